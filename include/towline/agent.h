@@ -1,0 +1,60 @@
+/* Agents and their notifications. Every call is thread-safe. */
+#ifndef TOWLINE_AGENT_H
+#define TOWLINE_AGENT_H
+
+#include "towline/types.h"
+
+typedef struct tow_agent tow_agent;
+
+/* Creates an agent and starts its workers. `settings` may be NULL; each overrides the variable
+ * TOW_<KEY> (see docs/settings.md). An unknown key or a bad value is TOW_ERR_INVALID. */
+TOW_API tow_status tow_agent_create(const char *name, const tow_setting *settings,
+                                    tow_agent **agent);
+
+/* Delivers accepted notifications, cancels active requests, deregisters everything and stops the
+ * workers. Blocks for up to the agent's timeout on each of a peer that takes no notification and
+ * a peer frozen inside a direct copy; TOW_ERR_TIMEOUT then means that the peer may still touch
+ * memory that was registered. Later calls on the agent and its handles give TOW_ERR_CLOSED. */
+TOW_API tow_status tow_agent_close(tow_agent *agent);
+
+/* Closes the agent and gives up the handle. Its lists and requests may be released later. */
+TOW_API tow_status tow_agent_destroy(tow_agent *agent);
+
+/* Valid as long as the handle. */
+TOW_API const char *tow_agent_name(const tow_agent *agent);
+
+/* A descriptor, owned by the agent, that turns readable when a request ends or a notification
+ * arrives. It starts readable. Call tow_agent_clear_fd(), then check both, then poll again. */
+TOW_API int tow_agent_fd(tow_agent *agent);
+TOW_API void tow_agent_clear_fd(tow_agent *agent);
+
+typedef struct tow_route_info {
+    const char *name;    /* static */
+    const char *summary; /* static */
+    bool usable;
+    char reason[256]; /* why it is off or was passed over; empty otherwise */
+} tow_route_info;
+
+/* Describes route number `index` of this agent. TOW_ERR_NOT_FOUND past the last one. */
+TOW_API tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info);
+
+typedef struct tow_notification {
+    const char *sender;
+    const void *data;
+    size_t size;
+} tow_notification;
+
+/* Copies a notification and queues it for `peer` (NULL is the agent itself). Those queued for one
+ * peer arrive in order. A failure to deliver is logged and reported by tow_notify_flush(). */
+TOW_API tow_status tow_notify(tow_agent *agent, const char *peer, const void *data, size_t size);
+
+/* Waits until no notification is queued for any peer. Returns TOW_PENDING if the time runs out,
+ * or the first delivery failure since the last call. */
+TOW_API tow_status tow_notify_flush(tow_agent *agent, int timeout_ms);
+
+/* Takes the oldest notification, which the caller frees. TOW_PENDING if none came in time. */
+TOW_API tow_status tow_notification_take(tow_agent *agent, int timeout_ms,
+                                         tow_notification **notification);
+TOW_API void tow_notification_free(tow_notification *notification);
+
+#endif

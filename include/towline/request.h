@@ -1,0 +1,89 @@
+/* Requests. One pairs local with remote blocks and can be posted any number of times. */
+#ifndef TOWLINE_REQUEST_H
+#define TOWLINE_REQUEST_H
+
+#include "towline/list.h"
+
+typedef struct tow_request tow_request;
+
+enum {
+    TOW_REQUEST_NO_MERGE = 1 << 0, /* move adjacent blocks one by one */
+};
+
+/* Pairs two lists block by block; paired blocks have equal lengths. A NULL `peer` is the agent
+ * itself. Where the destinations of a request overlap each other or its sources, their contents
+ * are unspecified. */
+TOW_API tow_status tow_request_create(tow_agent *agent, tow_direction direction,
+                                      const tow_list *local, const char *peer,
+                                      const tow_list *remote, unsigned flags,
+                                      tow_request **request);
+
+/* Pairs block local_indices[i] of `local` with block remote_indices[i] of `remote`. The indices
+ * are copied; NULL stands for 0 to count - 1. */
+TOW_API tow_status tow_request_select(tow_direction direction, tow_prepared *local,
+                                      const uint32_t *local_indices, tow_prepared *remote,
+                                      const uint32_t *remote_indices, size_t count, unsigned flags,
+                                      tow_request **request);
+
+/* Sets the notification that each later post delivers after its data; NULL removes it. The bytes
+ * are copied. TOW_ERR_ACTIVE while the request runs. */
+TOW_API tow_status tow_request_set_notification(tow_request *request, const void *data,
+                                                size_t size);
+
+/* Starts the request without blocking and returns its status, which for a small request may
+ * already be TOW_OK. TOW_ERR_ACTIVE leaves the running transfer alone. */
+TOW_API tow_status tow_request_post(tow_request *request);
+
+/* TOW_OK once every byte is in place and the notification is delivered, TOW_PENDING before that,
+ * or the failure. Does a small share of the pending work. After a failure the destination blocks
+ * hold unspecified bytes, and nothing writes the local ones again. */
+TOW_API tow_status tow_request_status(tow_request *request);
+
+/* Works and then sleeps until the request ends. TOW_PENDING if `timeout_ms` runs out first, in
+ * which case the request goes on. */
+TOW_API tow_status tow_request_wait(tow_request *request, int timeout_ms);
+
+/* These take requests of one agent. The first returns the status of one that has ended and sets
+ * `index`. The second waits for all, then returns the first failure and sets `index` (which may be
+ * NULL) if there is one. */
+TOW_API tow_status tow_request_wait_any(tow_request *const *requests, size_t count, int timeout_ms,
+                                        size_t *index);
+TOW_API tow_status tow_request_wait_all(tow_request *const *requests, size_t count, int timeout_ms,
+                                        size_t *index);
+
+/* Ends a running request with TOW_ERR_CANCELED, unless it finishes first. Never waits for the peer.
+ * On return nothing touches the local blocks. Bytes already sent may still land in remote blocks,
+ * though not on top of a later request from this agent. */
+TOW_API tow_status tow_request_cancel(tow_request *request);
+
+/* Cancels the request if it is running, and gives up the handle. */
+TOW_API void tow_request_release(tow_request *request);
+
+/* Gives up the handle but lets a running request finish. Its memory must outlive it. */
+TOW_API void tow_request_detach(tow_request *request);
+
+typedef struct tow_telemetry {
+    size_t size;          /* set to sizeof(tow_telemetry) before the call */
+    uint64_t start_ns;    /* CLOCK_MONOTONIC at the last post */
+    uint64_t post_ns;     /* time inside that post */
+    uint64_t transfer_ns; /* from the start of the post to the end of the request */
+    uint64_t bytes;
+    uint64_t blocks;        /* as given */
+    uint64_t merged_blocks; /* after joining those that are adjacent on both sides */
+} tow_telemetry;
+
+/* Fills `telemetry` if the last post succeeded, and otherwise returns the request's status. */
+TOW_API tow_status tow_request_telemetry(tow_request *request, tow_telemetry *telemetry);
+
+/* How long a post should take on an idle route: `duration_ns`, give or take `margin_ns`. */
+TOW_API tow_status tow_request_estimate(tow_request *request, uint64_t *duration_ns,
+                                        uint64_t *margin_ns);
+
+/* The route of the last post, or the one that the first would take. The string is static. */
+TOW_API const char *tow_request_route(tow_request *request);
+
+/* Describes route number `index` for this request. Every route but the one taken has a reason.
+ * TOW_ERR_NOT_FOUND past the last one. */
+TOW_API tow_status tow_request_explain(tow_request *request, size_t index, tow_route_info *info);
+
+#endif

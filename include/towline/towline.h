@@ -1,0 +1,13 @@
+/* All of Towline's public API. */
+#ifndef TOWLINE_TOWLINE_H
+#define TOWLINE_TOWLINE_H
+
+#include "towline/agent.h"
+#include "towline/list.h"
+#include "towline/log.h"
+#include "towline/memory.h"
+#include "towline/peer.h"
+#include "towline/request.h"
+#include "towline/types.h"
+
+#endif

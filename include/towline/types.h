@@ -1,0 +1,81 @@
+/* Statuses and the plain types that every other Towline header uses. */
+#ifndef TOWLINE_TYPES_H
+#define TOWLINE_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define TOW_API extern "C" __attribute__((visibility("default")))
+#else
+#define TOW_API __attribute__((visibility("default")))
+#endif
+
+/* Errors are negative. Each leaves a sentence for tow_last_error(). */
+typedef enum tow_status {
+    TOW_OK = 0,
+    TOW_PENDING = 1,             /* not finished yet, or nothing arrived in time */
+    TOW_ERR_INVALID = -1,        /* a bad argument, index or setting */
+    TOW_ERR_NO_MEMORY = -2,      /* out of memory, descriptors or threads */
+    TOW_ERR_NOT_FOUND = -3,      /* no such peer */
+    TOW_ERR_NOT_REGISTERED = -4, /* a block lies in no registered region */
+    TOW_ERR_MISMATCH = -5,       /* the two sides of a request differ in count or length */
+    TOW_ERR_ACTIVE = -6,         /* the request is still running */
+    TOW_ERR_NOT_POSTED = -7,     /* the request has never been posted */
+    TOW_ERR_BAD_DATA = -8,       /* damaged metadata or a malformed message */
+    TOW_ERR_NO_ROUTE = -9,       /* no permitted route can carry the request */
+    TOW_ERR_DENIED = -10,        /* read-only memory, or a peer that refused us */
+    TOW_ERR_PEER_LOST = -11,     /* the peer died or the connection broke */
+    TOW_ERR_TIMEOUT = -12,       /* no progress for the agent's timeout */
+    TOW_ERR_CANCELED = -13,
+    TOW_ERR_LIMIT = -14, /* past one of the stated limits */
+    TOW_ERR_UNSUPPORTED = -15,
+    TOW_ERR_IO = -16,     /* the operating system or a server reported a failure */
+    TOW_ERR_CLOSED = -17, /* the agent is closed, or belongs to the parent of a fork */
+} tow_status;
+
+typedef enum tow_memory {
+    TOW_MEM_HOST = 0,
+    TOW_MEM_CUDA = 1,
+    TOW_MEM_BLOCK = 2,
+    TOW_MEM_OBJECT = 3,
+    TOW_MEM_FILE = 4,
+} tow_memory;
+
+typedef enum tow_direction {
+    TOW_READ = 0,  /* remote blocks into local blocks */
+    TOW_WRITE = 1, /* local blocks into remote blocks */
+} tow_direction;
+
+typedef struct tow_block {
+    uint64_t address;
+    uint64_t length;
+    uint64_t device; /* must equal the device that the region was registered with */
+} tow_block;
+
+/* One setting, as text. An array of them ends with a NULL key. */
+typedef struct tow_setting {
+    const char *key;
+    const char *value;
+} tow_setting;
+
+#define TOW_NAME_MAX 1023                  /* bytes in an agent's name */
+#define TOW_NOTIFICATION_MAX (64u << 20)   /* bytes in one notification */
+#define TOW_METADATA_MAX (1024u << 20)     /* bytes in one metadata blob */
+#define TOW_BLOCKS_MAX 0x7fffffffu         /* blocks in one list or request */
+#define TOW_REGIONS_MAX (4u * 1024 * 1024) /* regions in one agent */
+#define TOW_FOREVER (-1)                   /* as a timeout in milliseconds */
+
+/* The enumerator's name, such as "TOW_ERR_TIMEOUT". */
+TOW_API const char *tow_status_name(tow_status status);
+
+/* The cause of the last failure on this thread. Valid until the thread's next Towline call. */
+TOW_API const char *tow_last_error(void);
+
+TOW_API const char *tow_memory_name(tow_memory type);
+
+/* The library's version, such as "0.1.0". */
+TOW_API const char *tow_version(void);
+
+#endif

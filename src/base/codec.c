@@ -1,0 +1,130 @@
+#include "base/codec.h"
+
+#include "base/util.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size)
+{
+    if (need <= *capacity)
+        return true;
+    size_t larger = tow_max(tow_max(need, 4), *capacity * 2);
+    void *array;
+    memcpy(&array, array_pointer, sizeof(array));
+    array = reallocarray(array, larger, item_size);
+    if (!array)
+        return false;
+    memcpy(array_pointer, &array, sizeof(array));
+    *capacity = larger;
+    return true;
+}
+
+void tow_put(struct tow_writer *writer, const void *bytes, size_t size)
+{
+    size_t end;
+    if (writer->failed || size == 0)
+        return;
+    if (__builtin_add_overflow(writer->size, size, &end) ||
+        !tow_grow(&writer->data, &writer->capacity, end, 1)) {
+        writer->failed = true;
+        return;
+    }
+    memcpy(writer->data + writer->size, bytes, size);
+    writer->size = end;
+}
+
+void tow_put_u8(struct tow_writer *writer, uint8_t value)
+{
+    tow_put(writer, &value, sizeof(value));
+}
+
+void tow_put_u32(struct tow_writer *writer, uint32_t value)
+{
+    tow_put(writer, &value, sizeof(value));
+}
+
+void tow_put_u64(struct tow_writer *writer, uint64_t value)
+{
+    tow_put(writer, &value, sizeof(value));
+}
+
+void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size_t size)
+{
+    if (!writer->failed)
+        memcpy(writer->data + offset, bytes, size);
+}
+
+struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size)
+{
+    if (reader->failed || size > reader->size) {
+        reader->failed = true;
+        return (struct tow_reader){.failed = true};
+    }
+    struct tow_reader part = tow_reader_of(reader->data, size);
+    if (size) {
+        reader->data += size;
+        reader->size -= size;
+    }
+    return part;
+}
+
+void tow_get(struct tow_reader *reader, void *bytes, size_t size)
+{
+    struct tow_reader part = tow_get_part(reader, size);
+    if (part.size)
+        memcpy(bytes, part.data, size);
+    else
+        memset(bytes, 0, size);
+}
+
+uint8_t tow_get_u8(struct tow_reader *reader)
+{
+    uint8_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
+
+uint32_t tow_get_u32(struct tow_reader *reader)
+{
+    uint32_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
+
+uint64_t tow_get_u64(struct tow_reader *reader)
+{
+    uint64_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
+
+bool tow_reader_is(const struct tow_reader *reader, const char *text)
+{
+    return !reader->failed && reader->size == strlen(text) &&
+           (reader->size == 0 || memcmp(reader->data, text, reader->size) == 0);
+}
+
+static uint32_t crc_table[256];
+
+static void fill_crc_table(void)
+{
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 8; bit++)
+            crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
+        crc_table[byte] = crc;
+    }
+}
+
+uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_crc_table);
+    const uint8_t *at = bytes;
+    crc = ~crc;
+    for (size_t i = 0; i < size; i++)
+        crc = (crc >> 8) ^ crc_table[(crc ^ at[i]) & 0xff];
+    return ~crc;
+}

@@ -1,0 +1,55 @@
+/* Little-endian byte strings. Both ends remember a failure, so one check at the end is enough. */
+#ifndef TOW_BASE_CODEC_H
+#define TOW_BASE_CODEC_H
+
+#include "towline/types.h"
+
+/* Starts zeroed. The owner frees `data`. */
+struct tow_writer {
+    uint8_t *data;
+    size_t size, capacity;
+    bool failed;
+};
+
+void tow_put(struct tow_writer *writer, const void *bytes, size_t size);
+void tow_put_u8(struct tow_writer *writer, uint8_t value);
+void tow_put_u32(struct tow_writer *writer, uint32_t value);
+void tow_put_u64(struct tow_writer *writer, uint64_t value);
+
+/* Overwrites bytes that were put earlier, at `offset`. */
+void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size_t size);
+
+struct tow_reader {
+    const uint8_t *data;
+    size_t size;
+    bool failed;
+};
+
+static inline struct tow_reader tow_reader_of(const void *data, size_t size)
+{
+    return (struct tow_reader){.data = data, .size = size};
+}
+
+/* Whether everything was read, and nothing more. */
+static inline bool tow_reader_done(const struct tow_reader *reader)
+{
+    return !reader->failed && reader->size == 0;
+}
+
+/* Past the end these fail the reader, and give an empty failed part or zeros. */
+struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size);
+void tow_get(struct tow_reader *reader, void *bytes, size_t size);
+uint8_t tow_get_u8(struct tow_reader *reader);
+uint32_t tow_get_u32(struct tow_reader *reader);
+uint64_t tow_get_u64(struct tow_reader *reader);
+
+/* Whether the unread bytes are exactly `text`. */
+bool tow_reader_is(const struct tow_reader *reader, const char *text);
+
+/* CRC32C. Start with 0 and pass each result on. */
+uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size);
+
+/* Makes room for `need` items in a malloc'd array, which on failure is left as it was. */
+bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size);
+
+#endif

@@ -1,0 +1,11 @@
+#ifndef TOW_BASE_LOG_H
+#define TOW_BASE_LOG_H
+
+#include "base/util.h"
+#include "towline/log.h"
+
+void tow_log(tow_log_level level, const char *format, ...) TOW_PRINTF(2, 3);
+
+tow_status tow_log_parse_level(const char *text, tow_log_level *level);
+
+#endif

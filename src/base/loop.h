@@ -1,0 +1,70 @@
+/* The event loop: a fixed pool of workers that run tasks and sleep together in one epoll.
+ *
+ * A task is a piece of state that moves in short steps which never block. At most one worker runs
+ * a task at a time. While a task is queued, timed or watching a descriptor, the loop holds a
+ * reference to its owner. Spurious steps happen and must be harmless. */
+#ifndef TOW_BASE_LOOP_H
+#define TOW_BASE_LOOP_H
+
+#include "base/chain.h"
+#include "base/util.h"
+#include "towline/types.h"
+
+struct tow_loop;
+
+enum tow_step {
+    TOW_STEP_IDLE, /* nothing to do until woken */
+    TOW_STEP_POLL, /* nothing now, but worth spinning for */
+    TOW_STEP_BUSY, /* did something */
+};
+
+struct tow_task {
+    enum tow_step (*step)(struct tow_task *task);
+    /* Optional. Arranges a wake-up before the task sleeps; false means that work has appeared. */
+    bool (*park)(struct tow_task *task);
+    struct tow_loop *loop;
+    struct tow_ref *owner;
+
+    atomic_uint state;
+    _Atomic uint64_t helped_at, polled_at;
+    uint64_t busy_at, due;
+    struct tow_task *next;
+    struct tow_chain timer;
+};
+
+tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
+
+/* Joins the workers and drops every task. Later wakes and watches do nothing. */
+void tow_loop_stop(struct tow_loop *loop);
+void tow_loop_destroy(struct tow_loop *loop);
+
+/* Runs deferred tasks now. */
+void tow_loop_hurry(struct tow_loop *loop);
+
+void tow_task_init(struct tow_task *task, struct tow_loop *loop, struct tow_ref *owner,
+                   enum tow_step (*step)(struct tow_task *), bool (*park)(struct tow_task *));
+
+/* These take no lock. The second runs the task within a millisecond and wakes no thread now. */
+void tow_task_wake(struct tow_task *task);
+void tow_task_defer(struct tow_task *task);
+
+/* Replaces the task's timer; TOW_NEVER removes it. The caller holds a reference to the owner. */
+void tow_task_wake_at(struct tow_task *task, uint64_t when);
+
+/* Wakes the task once when `fd` has one of the epoll `events`, or has failed. */
+tow_status tow_task_watch(struct tow_task *task, int fd, uint32_t events);
+
+/* These stop watching; the second also closes `*fd` if it is open. The caller holds a reference to
+ * the owner. An owner's destructor has nothing watched, and passes NULL to the second. */
+void tow_task_unwatch(struct tow_task *task, int fd);
+void tow_task_close_fd(struct tow_task *task, int *fd);
+
+/* A caller that polls does a task's work itself, between these two calls. While it keeps coming
+ * back at once, the workers leave that task alone and only look in every millisecond. */
+void tow_task_help_begin(struct tow_task *task);
+void tow_task_help_end(struct tow_task *task);
+
+/* The caller is going to sleep: the workers take over. */
+void tow_task_hand_over(struct tow_task *task);
+
+#endif

@@ -1,0 +1,67 @@
+/* Socket addresses, listening and dialling. Every socket is non-blocking and closes on exec. */
+#ifndef TOW_BASE_NET_H
+#define TOW_BASE_NET_H
+
+#include "towline/types.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+enum {
+    TOW_ADDRESSES_MAX = 32,
+    TOW_ADDRESS_TEXT = 120
+};
+
+struct tow_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_un local;
+    };
+    socklen_t size;
+};
+
+struct tow_addresses {
+    struct tow_address at[TOW_ADDRESSES_MAX];
+    size_t count;
+};
+
+uint16_t tow_address_port(const struct tow_address *address);
+void tow_address_set_port(struct tow_address *address, uint16_t port);
+bool tow_address_is_loopback(const struct tow_address *address);
+bool tow_address_is_wildcard(const struct tow_address *address);
+
+/* Writes at most TOW_ADDRESS_TEXT bytes to `text` and returns it. */
+const char *tow_address_text(const struct tow_address *address, char *text);
+
+/* These append to `list`, leaving out repeats and whatever does not fit. */
+void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *address, uint16_t port);
+/* The addresses of an interface that is up, or of all if `name` is NULL. No link-local IPv6. */
+tow_status tow_addresses_of_interface(struct tow_addresses *list, const char *name, uint16_t port);
+/* Blocks if `host` is a name that has to be looked up. */
+tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port);
+/* A list of interfaces, addresses and host names, each with an optional port. NULL, "all" and "*"
+ * give the wildcard. */
+tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t port);
+
+/* Fills in the port if it was 0. The IPv6 wildcard takes IPv4 too, or only that if it must. */
+tow_status tow_listen(struct tow_address *address, int type, int *fd);
+
+/* Starts to connect. The outcome shows on the first send. */
+tow_status tow_dial(const struct tow_address *address, int type, int *fd);
+
+/* For TCP: no delay for small messages, and keep-alives to notice a host that has vanished. */
+void tow_socket_tune(int fd);
+
+/* These return the bytes moved, 0 if the socket would block, or a negative errno. The end of the
+ * stream is -ECONNRESET. */
+ssize_t tow_socket_send(int fd, const struct iovec *iov, size_t count);
+ssize_t tow_socket_receive(int fd, const struct iovec *iov, size_t count);
+
+/* The same for one message on a Unix socket, with a descriptor or -1 beside it. */
+ssize_t tow_message_send(int fd, const void *bytes, size_t size, int passed);
+ssize_t tow_message_receive(int fd, void *bytes, size_t size, int *passed);
+
+#endif

@@ -1,0 +1,204 @@
+#include "base/os.h"
+
+#include "base/error.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static cpu_set_t cpus_at_load;
+static atomic_uint forks;
+
+static void count_fork(void)
+{
+    forks++;
+}
+
+__attribute__((constructor)) static void observe_process(void)
+{
+    sched_getaffinity(0, sizeof(cpus_at_load), &cpus_at_load);
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+unsigned tow_fork_count(void)
+{
+    return atomic_load_explicit(&forks, memory_order_relaxed);
+}
+
+void tow_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+tow_status tow_status_of_errno(int error)
+{
+    switch (error) {
+    case ENOMEM:
+    case ENOBUFS:
+    case EMFILE:
+    case ENFILE:
+        return TOW_ERR_NO_MEMORY;
+    case EACCES:
+    case EPERM:
+        return TOW_ERR_DENIED;
+    default:
+        return TOW_ERR_IO;
+    }
+}
+
+tow_status tow_random(void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = getrandom((char *)bytes + done, size - done, 0);
+        if (got < 0 && errno != EINTR)
+            return tow_fail_errno(TOW_ERR_IO, errno, "cannot get random bytes");
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return TOW_OK;
+}
+
+tow_status tow_memfd_create(const char *name, uint64_t size, int *fd)
+{
+    struct rlimit limit; /* going past it would raise SIGXFSZ */
+    if (size > INT64_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur))
+        return tow_fail(TOW_ERR_NO_MEMORY, "%lu bytes of shared memory exceed the file size limit",
+                        size);
+    *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
+        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+        return TOW_OK;
+    int error = errno;
+    tow_close(fd);
+    return tow_fail_errno(tow_status_of_errno(error), error, "cannot create shared memory");
+}
+
+tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address)
+{
+    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    struct stat file;
+    uint64_t page = (uint64_t)getpagesize();
+    char *reserved = MAP_FAILED;
+    /* hugetlbfs, which shows by its block size, does its own aligning. */
+    if (size >= TOW_HUGE_PAGE && fstat(fd, &file) == 0 && (uint64_t)file.st_blksize <= page)
+        reserved = mmap(NULL, size + TOW_HUGE_PAGE, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *mapped;
+    if (reserved == MAP_FAILED) {
+        mapped = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    } else {
+        size_t lead = -(uintptr_t)reserved % TOW_HUGE_PAGE;
+        mapped = mmap(reserved + lead, size, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+        int error = errno;
+        if (mapped == MAP_FAILED) {
+            munmap(reserved, size + TOW_HUGE_PAGE);
+        } else {
+            munmap(reserved, lead);
+            munmap(mapped + (size + page - 1) / page * page, TOW_HUGE_PAGE - lead);
+        }
+        errno = error;
+    }
+    if (mapped == MAP_FAILED)
+        return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot map %lu shared bytes",
+                              size);
+    *address = mapped;
+    return TOW_OK;
+}
+
+tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address)
+{
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
+        (uint64_t)file.st_size < size)
+        return tow_fail(TOW_ERR_BAD_DATA, "the peer's shared memory is unsealed or too small");
+    return tow_map_shared(fd, size, writable, address);
+}
+
+void tow_futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline)
+{
+    struct timespec until = {.tv_sec = (time_t)(deadline / (1000 * TOW_MS)),
+                             .tv_nsec = (long)(deadline % (1000 * TOW_MS))};
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+            deadline == TOW_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+void tow_futex_wake_all(atomic_uint *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+void tow_spin(unsigned *rounds)
+{
+    if (++*rounds % 16 == 0) {
+        sched_yield();
+        return;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+void tow_backoff(unsigned *rounds)
+{
+    enum {
+        SPINS = 512,
+        LONGEST_NAP_US = 1000
+    };
+    if (*rounds < SPINS)
+        tow_spin(rounds);
+    else
+        usleep((useconds_t)tow_min(20UL * (++*rounds - SPINS), LONGEST_NAP_US));
+}
+
+static void process_cpus(cpu_set_t *cpus)
+{
+    if (sched_getaffinity(getpid(), sizeof(*cpus), cpus) != 0)
+        CPU_ZERO(cpus);
+    CPU_OR(cpus, cpus, &cpus_at_load);
+}
+
+unsigned tow_cpu_count(void)
+{
+    cpu_set_t cpus;
+    process_cpus(&cpus);
+    long count = CPU_COUNT(&cpus) ? CPU_COUNT(&cpus) : sysconf(_SC_NPROCESSORS_ONLN);
+    return count > 0 ? (unsigned)count : 1;
+}
+
+tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot start a thread");
+    cpu_set_t cpus;
+    process_cpus(&cpus);
+    pthread_setaffinity_np(*thread, sizeof(cpus), &cpus);
+    pthread_setname_np(*thread, name);
+    return TOW_OK;
+}
+
+void tow_rwlock_init(pthread_rwlock_t *lock)
+{
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+}

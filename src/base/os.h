@@ -1,0 +1,51 @@
+/* Thin wrappers over Linux. */
+#ifndef TOW_BASE_OS_H
+#define TOW_BASE_OS_H
+
+#include "base/util.h"
+#include "towline/types.h"
+
+#include <pthread.h>
+
+#define TOW_HUGE_PAGE (2 * TOW_MIB)
+
+/* Closes `*fd` unless it is negative, and sets it to -1. */
+void tow_close(int *fd);
+
+tow_status tow_random(void *bytes, size_t size);
+
+/* The status that best describes a failed system call. */
+tow_status tow_status_of_errno(int error);
+
+/* A memfd that can neither shrink nor grow. More seals may be added. */
+tow_status tow_memfd_create(const char *name, uint64_t size, int *fd);
+
+/* Maps the start of a file shared, aligned so that the kernel can use huge pages. */
+tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address);
+
+/* The same for a memfd from a peer, which is refused unless touching it can never fault. */
+tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address);
+
+/* Sleeps while `*word` is `expected`, until `deadline` at most. May return early. */
+void tow_futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline);
+void tow_futex_wake_all(atomic_uint *word);
+
+/* One round of waiting for another thread or process: a pause at first, then a yield, then naps. */
+void tow_backoff(unsigned *rounds);
+
+/* One round of spinning. Yields now and then, in case the awaited thread shares this core. */
+void tow_spin(unsigned *rounds);
+
+/* The cores that the process may use, whatever the calling thread is pinned to. */
+unsigned tow_cpu_count(void);
+
+/* Starts a thread that takes no signals and may run on all those cores. */
+tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+/* A lock whose waiting writer holds back new readers. It must not be read-locked twice. */
+void tow_rwlock_init(pthread_rwlock_t *lock);
+
+/* Changes in the child of each fork. */
+unsigned tow_fork_count(void);
+
+#endif

@@ -1,0 +1,36 @@
+/* An index of ranges that may overlap or repeat: a treap in which each node knows the furthest
+ * end below it. Nodes are embedded in their owners, so nothing here allocates. */
+#ifndef TOW_BASE_RANGES_H
+#define TOW_BASE_RANGES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct tow_range {
+    uint64_t space; /* ranges in different spaces never meet */
+    uint64_t start, end;
+    struct tow_range *left, *right;
+    uint64_t reach_space, reach_end;
+};
+
+struct tow_ranges {
+    struct tow_range *root;
+};
+
+void tow_ranges_insert(struct tow_ranges *ranges, struct tow_range *range);
+void tow_ranges_remove(struct tow_ranges *ranges, struct tow_range *range);
+
+/* Returns true to stop the search. It must not change the index. */
+typedef bool (*tow_range_visit)(struct tow_range *range, void *arg);
+
+/* These visit in order of space and start, and return the range that stopped them, or NULL. */
+struct tow_range *tow_ranges_covering(const struct tow_ranges *ranges, uint64_t space,
+                                      uint64_t start, uint64_t end, tow_range_visit visit,
+                                      void *arg);
+struct tow_range *tow_ranges_overlapping(const struct tow_ranges *ranges, uint64_t space,
+                                         uint64_t start, uint64_t end, tow_range_visit visit,
+                                         void *arg);
+struct tow_range *tow_ranges_each(const struct tow_ranges *ranges, tow_range_visit visit,
+                                  void *arg);
+
+#endif

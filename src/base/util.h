@@ -1,0 +1,86 @@
+/* Small helpers with no state. */
+#ifndef TOW_BASE_UTIL_H
+#define TOW_BASE_UTIL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
+               "the formats are little-endian and hold 64-bit addresses");
+
+#define TOW_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define TOW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define TOW_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
+
+#define TOW_US UINT64_C(1000)
+#define TOW_MS UINT64_C(1000000)
+#define TOW_KIB UINT64_C(1024)
+#define TOW_MIB UINT64_C(1048576)
+#define TOW_NEVER UINT64_MAX
+
+static inline uint64_t tow_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t tow_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline void *tow_pointer(uint64_t address)
+{
+    return (void *)(uintptr_t)address;
+}
+
+/* Nanoseconds on the monotonic clock. */
+static inline uint64_t tow_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * TOW_MS + (uint64_t)now.tv_nsec;
+}
+
+/* A negative timeout never ends. */
+static inline uint64_t tow_deadline(int timeout_ms)
+{
+    return timeout_ms < 0 ? TOW_NEVER : tow_now() + (uint64_t)timeout_ms * TOW_MS;
+}
+
+/* For timestamps and counters that order nothing. */
+static inline uint64_t tow_peek(const _Atomic uint64_t *value)
+{
+    return atomic_load_explicit(value, memory_order_relaxed);
+}
+
+static inline void tow_poke(_Atomic uint64_t *value, uint64_t to)
+{
+    atomic_store_explicit(value, to, memory_order_relaxed);
+}
+
+struct tow_ref {
+    atomic_size_t count;
+    void (*destroy)(struct tow_ref *ref);
+};
+
+static inline void tow_ref_init(struct tow_ref *ref, void (*destroy)(struct tow_ref *))
+{
+    atomic_init(&ref->count, 1);
+    ref->destroy = destroy;
+}
+
+static inline void tow_ref_get(struct tow_ref *ref)
+{
+    atomic_fetch_add_explicit(&ref->count, 1, memory_order_relaxed);
+}
+
+static inline void tow_ref_put(struct tow_ref *ref)
+{
+    if (atomic_fetch_sub_explicit(&ref->count, 1, memory_order_acq_rel) == 1)
+        ref->destroy(ref);
+}
+
+#endif

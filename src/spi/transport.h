@@ -1,0 +1,197 @@
+/* A transport: how bytes move. A backend is a transport and a domain that share one instance per
+ * agent, and offers one or more routes. */
+#ifndef TOW_SPI_TRANSPORT_H
+#define TOW_SPI_TRANSPORT_H
+
+#include "base/chain.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "base/plan.h"
+#include "base/settings.h"
+#include "spi/domain.h"
+
+enum {
+    TOW_SECRET_SIZE = 32,
+    TOW_ROUTES_MAX = 16
+};
+
+struct tow_route;
+
+struct tow_identity {
+    const char *name;
+    uint64_t incarnation; /* random, so no two agents share one */
+    uint8_t secret[TOW_SECRET_SIZE];
+};
+
+/* A peer's claim on the agent's memory. */
+struct tow_access {
+    tow_memory type;
+    uint64_t serial; /* of the region that the peer has in mind */
+    uint64_t start, end;
+    bool write;
+};
+
+/* What the agent offers its backends. */
+struct tow_host {
+    struct tow_identity identity;
+    struct tow_loop *loop;
+    const struct tow_settings *settings;
+
+    bool (*permits)(const struct tow_host *host, const struct tow_route *route);
+
+    /* No region goes between these two, so nothing may block there. A check stays good for as
+     * long as pin() returns the same number. */
+    uint64_t (*pin)(struct tow_host *host);
+    void (*unpin)(struct tow_host *host);
+
+    /* While pinned. On success it widens `access` to the region that allows it. */
+    tow_status (*check)(struct tow_host *host, struct tow_access *access);
+
+    /* Queues a batch of notifications, all or none. On success it calls `acknowledge`, if given,
+     * at a moment when they can no longer be missed but have not been taken: a receiver that exits
+     * on a notification must not cost the sender its acknowledgement. */
+    tow_status (*deliver)(struct tow_host *host, const char *sender, const void *batch, size_t size,
+                          void (*acknowledge)(void *), void *arg);
+};
+
+enum tow_retry {
+    TOW_RETRY_NEVER,
+    TOW_RETRY_ELSEWHERE, /* another route may serve this request */
+    TOW_RETRY_ROUTE_OFF, /* and this route is no good for the peer from now on */
+};
+
+/* One transfer, or one batch of notifications: each a u32 length and its bytes. */
+struct tow_op {
+    const struct tow_plan *plan; /* NULL for notifications */
+    tow_direction direction;
+    tow_memory remote_type;
+    const void *batch;
+    size_t batch_size;
+
+    /* The core sets this to an error, then calls sweep(). */
+    atomic_int abort;
+
+    /* The carrier fills these in, then calls complete() exactly once, holding no lock. It never
+     * touches the op or its memory again. */
+    struct tow_fault fault;
+    enum tow_retry retry;
+    void (*complete)(struct tow_op *op);
+
+    /* The carrier's own, reset before each submit. */
+    struct tow_chain link;
+    struct tow_position cursor;
+    uint64_t stamp;
+    unsigned pending;
+    bool waiting;
+};
+
+/* Moves ops to one peer. Everything is thread-safe and nothing waits for the peer. */
+struct tow_carrier;
+struct tow_carrier_ops {
+    /* Takes any number of ops, allocates nothing, and may complete a small one at once. */
+    void (*submit)(struct tow_carrier *carrier, struct tow_op *op);
+
+    /* Ends each op whose `abort` is set, as soon as no thread is inside its memory. */
+    void (*sweep)(struct tow_carrier *carrier);
+
+    /* Does a short piece of the work on the caller's thread, and says whether there was any. */
+    bool (*help)(struct tow_carrier *carrier);
+    void (*hand_over)(struct tow_carrier *carrier);
+
+    /* When the op, or the work that it is queued behind, last advanced. The op may be ending, so
+     * only its address counts. */
+    uint64_t (*moved_at)(struct tow_carrier *carrier, const struct tow_op *op);
+
+    /* Optional. Whether bytes of an ended WRITE may still land. The carrier keeps its own later
+     * ops behind them, so those must not take another route. */
+    bool (*unsettled)(struct tow_carrier *carrier);
+};
+
+struct tow_carrier {
+    const struct tow_carrier_ops *ops;
+};
+
+/* A backend's state for one peer. Its carriers live as long as it does. */
+struct tow_endpoint {
+    struct tow_ref ref;
+};
+
+struct tow_path {
+    struct tow_carrier *data;
+    struct tow_carrier *messenger; /* NULL if notifications go to the agent itself */
+};
+
+struct tow_backend {
+    const char *name;
+    uint8_t id; /* stands for the backend in metadata, so it never changes */
+    bool local; /* serves the agent itself rather than peers */
+    struct tow_domain domain;
+
+    /* The first may set `*instance` and still fail, but only with TOW_ERR_NO_MEMORY. The loop has
+     * stopped before the second. */
+    tow_status (*open)(struct tow_host *host, void **instance);
+    void (*close)(void *instance);
+
+    /* Writes how peers reach this instance. NULL for a local backend. */
+    tow_status (*address)(void *instance, struct tow_writer *out);
+
+    /* Never blocks; connections are made on demand. `peer` outlives only this call.
+     * TOW_ERR_NO_ROUTE says why the peer cannot be reached this way. */
+    tow_status (*connect)(void *instance, const struct tow_identity *peer,
+                          struct tow_reader address, struct tow_endpoint **endpoint);
+
+    /* Optional. Closes the connections of an endpoint that has no op and will get none. */
+    void (*disconnect)(struct tow_endpoint *endpoint);
+};
+
+struct tow_route {
+    const char *name, *summary;
+    const struct tow_backend *backend;
+    unsigned rank; /* the lowest that works is taken; equals compete on measured speed */
+    double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
+
+    /* Optional. Fails with the reason if the route cannot work in this process at all. */
+    tow_status (*available)(void);
+
+    /* Fails with the reason if the route cannot reach this peer. */
+    tow_status (*attach)(struct tow_endpoint *endpoint, struct tow_path *path);
+
+    /* Optional. Why the route cannot reach a peer's region, or NULL if it can. */
+    const char *(*objection)(const struct tow_region *region);
+};
+
+/* Backends by id, with NULL for gaps; and routes in order of rank, ending with NULL. */
+extern const struct tow_backend *const tow_backends[TOW_BACKENDS_MAX];
+extern const struct tow_route *const tow_routes[TOW_ROUTES_MAX + 1];
+
+/* Ends connect(): hands over the endpoint, or drops it if `status` is a failure. */
+static inline tow_status tow_endpoint_finish(struct tow_endpoint *endpoint, tow_status status,
+                                             struct tow_endpoint **out)
+{
+    if (status == TOW_OK)
+        *out = endpoint;
+    else
+        tow_ref_put(&endpoint->ref);
+    return status;
+}
+
+/* Completes the ops that a carrier gathered in `ended` while it held its locks. */
+static inline void tow_ops_complete(struct tow_chain *ended)
+{
+    for (struct tow_chain *link; (link = tow_chain_pop(ended));) {
+        struct tow_op *op = TOW_CONTAINER(link, struct tow_op, link);
+        op->complete(op);
+    }
+}
+
+/* Turns a pending abort into the op's failure, and says whether the op has failed. */
+static inline bool tow_op_failed(struct tow_op *op)
+{
+    if (op->fault.status == TOW_OK) {
+        op->fault.status = (tow_status)op->abort;
+        op->fault.message[0] = '\0';
+    }
+    return op->fault.status != TOW_OK;
+}
+
+#endif
