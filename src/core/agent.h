@@ -1,0 +1,57 @@
+#ifndef TOW_CORE_AGENT_H
+#define TOW_CORE_AGENT_H
+
+#include "base/os.h"
+#include "core/inbox.h"
+#include "core/wakeup.h"
+#include "memory/registry.h"
+#include "towline/agent.h"
+
+enum {
+    TOW_PEER_BUCKETS = 1024
+};
+
+struct tow_peer;
+
+struct tow_agent {
+    struct tow_ref ref; /* the handle's, and one for each peer */
+    struct tow_host host;
+    struct tow_settings settings;
+    struct tow_registry registry;
+    struct tow_wakeup wakeup;
+    struct tow_inbox inbox;
+
+    /* Fixed once the agent is created. */
+    uint32_t permitted;              /* bits by route number */
+    char *route_off[TOW_ROUTES_MAX]; /* why not, for the others */
+    unsigned fork_count;
+
+    pthread_mutex_t close_lock;
+    atomic_bool closed;
+    atomic_uint callers; /* between tow_agent_enter() and tow_agent_leave() */
+
+    pthread_mutex_t load_lock;  /* held throughout a load or an invalidation */
+    pthread_mutex_t peers_lock; /* taken before any peer's lock */
+    uint64_t peers_made;
+    struct tow_peer *self;
+    struct tow_peer *named[TOW_PEER_BUCKETS];
+    struct tow_chain peers; /* all that are connected, named or not; holds a reference to each */
+
+    atomic_uint busy_outboxes;
+    pthread_mutex_t undelivered_lock;
+    struct tow_fault undelivered;
+};
+
+/* In the child of a fork the agent's threads are gone and its locks may be held for ever. */
+static inline bool tow_agent_inherited(const struct tow_agent *agent)
+{
+    return agent->fork_count != tow_fork_count();
+}
+
+tow_status tow_agent_fail_closed(const struct tow_agent *agent);
+
+/* Closing waits for the calls that are between these two. */
+tow_status tow_agent_enter(struct tow_agent *agent);
+void tow_agent_leave(struct tow_agent *agent);
+
+#endif

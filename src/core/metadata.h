@@ -1,0 +1,31 @@
+/* The metadata format, which docs/formats.md describes. */
+#ifndef TOW_CORE_METADATA_H
+#define TOW_CORE_METADATA_H
+
+#include "memory/registry.h"
+
+enum tow_coverage {
+    TOW_REGIONS_ONLY,
+    TOW_SOME_REGIONS,
+    TOW_ALL_REGIONS
+};
+
+/* Under the registry's lock. `regions` are grouped by type. */
+tow_status tow_metadata_write(const struct tow_identity *identity,
+                              const struct tow_registry *registry,
+                              const struct tow_regions *regions, enum tow_coverage coverage,
+                              struct tow_writer *out);
+
+struct tow_metadata {
+    char name[TOW_NAME_MAX + 1];
+    struct tow_identity identity;
+    enum tow_coverage coverage;
+    uint64_t last_serial, deaths;                  /* of the owner's registry at the export */
+    struct tow_reader addresses[TOW_BACKENDS_MAX]; /* these point into the blob */
+    struct tow_regions regions; /* `uses` is 1 in those that overlapped no other */
+};
+
+/* Parses and checks all of a blob. The caller releases `regions` whatever the outcome. */
+tow_status tow_metadata_read(const void *blob, size_t size, struct tow_metadata *metadata);
+
+#endif

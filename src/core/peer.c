@@ -1,0 +1,308 @@
+#include "core/peer.h"
+
+#include "core/routing.h"
+#include "towline/peer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char closed_cause[] = "the agent is closed";
+
+static void destroy(struct tow_ref *ref)
+{
+    struct tow_peer *peer = TOW_CONTAINER(ref, struct tow_peer, ref);
+    tow_table_destroy(&peer->own_table);
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (peer->endpoints[id])
+            tow_ref_put(&peer->endpoints[id]->ref);
+    }
+    for (size_t i = 0; i < TOW_ROUTES_MAX; i++)
+        free(peer->route_off[i]);
+    free((char *)peer->identity.name);
+    pthread_mutex_destroy(&peer->lock);
+    tow_ref_put(&peer->agent->ref);
+    free(peer);
+}
+
+static void disconnect(struct tow_peer *peer)
+{
+    pthread_mutex_lock(&peer->agent->peers_lock);
+    bool connected = !tow_chain_empty(&peer->link);
+    tow_chain_remove(&peer->link);
+    pthread_mutex_unlock(&peer->agent->peers_lock);
+    if (!connected)
+        return;
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (peer->endpoints[id] && tow_backends[id]->disconnect)
+            tow_backends[id]->disconnect(peer->endpoints[id]);
+    }
+    tow_ref_put(&peer->ref);
+}
+
+static void flag(struct tow_job *job, tow_status status, const char *cause)
+{
+    if (job->op.abort == TOW_OK) {
+        job->abort_cause = cause;
+        job->op.abort = status;
+    }
+}
+
+static void sweep(struct tow_peer *peer)
+{
+    for (size_t i = 0; tow_routes[i]; i++) {
+        struct tow_path *path = &peer->paths[i];
+        if (path->data)
+            path->data->ops->sweep(path->data);
+        if (path->messenger && path->messenger != path->data)
+            path->messenger->ops->sweep(path->messenger);
+    }
+}
+
+/* Ends the jobs that have stood still for the timeout, and disconnects a retired peer once its
+ * last job is over. */
+static enum tow_step watch(struct tow_task *task)
+{
+    struct tow_peer *peer = TOW_CONTAINER(task, struct tow_peer, watchdog);
+    uint64_t timeout = peer->agent->settings.timeout_ns, now = tow_now(), next = now + timeout;
+    bool expired = false;
+    pthread_mutex_lock(&peer->lock);
+    tow_chain_each (link, &peer->jobs) {
+        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
+        struct tow_carrier *carrier = job->carrier;
+        uint64_t moved_at = carrier ? carrier->ops->moved_at(carrier, &job->op) : now;
+        uint64_t due = tow_max(job->started_at, moved_at) + timeout;
+        if (due <= now) {
+            flag(job, TOW_ERR_TIMEOUT, "no progress within the timeout (TOW_TIMEOUT_MS)");
+            expired = true;
+        } else {
+            next = tow_min(next, due);
+        }
+    }
+    bool busy = !tow_chain_empty(&peer->jobs), finished = !busy && peer->retired;
+    peer->watched = busy;
+    pthread_mutex_unlock(&peer->lock);
+
+    tow_task_wake_at(task, busy ? next : TOW_NEVER);
+    if (expired)
+        sweep(peer);
+    if (finished)
+        disconnect(peer);
+    return TOW_STEP_IDLE;
+}
+
+tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *identity,
+                           const struct tow_reader *addresses, struct tow_peer **out)
+{
+    struct tow_peer *peer = calloc(1, sizeof(*peer));
+    if (!peer)
+        return tow_fail_memory();
+    tow_ref_init(&peer->ref, destroy);
+    tow_ref_get(&agent->ref);
+    peer->agent = agent;
+    peer->identity = *identity;
+    peer->identity.name = strdup(identity->name);
+    peer->table = addresses ? &peer->own_table : &agent->registry.table;
+    tow_table_init(&peer->own_table, true);
+    pthread_mutex_init(&peer->lock, NULL);
+    tow_chain_init(&peer->jobs);
+    tow_chain_init(&peer->outbox);
+    tow_task_init(&peer->watchdog, agent->host.loop, &peer->ref, watch, NULL);
+
+    tow_status status =
+        peer->identity.name ? tow_routes_attach(peer, addresses) : tow_fail_memory();
+    if (status != TOW_OK) {
+        tow_ref_put(&peer->ref);
+        return status;
+    }
+    pthread_mutex_lock(&agent->peers_lock);
+    peer->number = ++agent->peers_made;
+    tow_chain_append(&agent->peers, &peer->link);
+    pthread_mutex_unlock(&agent->peers_lock);
+    *out = peer;
+    return TOW_OK;
+}
+
+static struct tow_peer **slot_of(struct tow_agent *agent, const char *name)
+{
+    struct tow_peer **slot = &agent->named[tow_crc32c(0, name, strlen(name)) % TOW_PEER_BUCKETS];
+    while (*slot && strcmp((*slot)->identity.name, name) != 0)
+        slot = &(*slot)->next_named;
+    return slot;
+}
+
+tow_status tow_peer_find(struct tow_agent *agent, const char *name, struct tow_peer **out)
+{
+    struct tow_peer *peer = NULL;
+    if (name) {
+        pthread_mutex_lock(&agent->peers_lock);
+        peer = *slot_of(agent, name);
+        if (peer)
+            tow_ref_get(&peer->ref);
+        pthread_mutex_unlock(&agent->peers_lock);
+    }
+    if (!peer && name && strcmp(name, agent->host.identity.name) != 0)
+        return tow_fail(TOW_ERR_NOT_FOUND, "no metadata is loaded for peer \"%s\"", name);
+    if (!peer) {
+        peer = agent->self;
+        tow_ref_get(&peer->ref);
+    }
+    *out = peer;
+    return TOW_OK;
+}
+
+static void retire(struct tow_peer *peer, void *cause)
+{
+    pthread_mutex_lock(&peer->lock);
+    peer->retired = cause;
+    tow_status status = tow_peer_check_open(peer);
+    pthread_mutex_unlock(&peer->lock);
+    tow_peer_abort(peer, NULL, NULL, status, cause);
+    tow_task_wake(&peer->watchdog);
+}
+
+bool tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer)
+{
+    pthread_mutex_lock(&agent->peers_lock);
+    struct tow_peer **slot = slot_of(agent, name), *old = *slot;
+    if (old) {
+        tow_ref_get(&old->ref);
+        *slot = old->next_named;
+    }
+    if (peer) {
+        peer->next_named = *slot;
+        *slot = peer;
+    }
+    pthread_mutex_unlock(&agent->peers_lock);
+    if (!old)
+        return false;
+    retire(old, peer ? "another agent has taken its name" : "its metadata was invalidated");
+    tow_ref_put(&old->ref);
+    return true;
+}
+
+void tow_peers_each(struct tow_agent *agent, void (*visit)(struct tow_peer *, void *), void *arg)
+{
+    /* Peers are in order of creation, so their numbers mark the place while the lock is let go. */
+    pthread_mutex_lock(&agent->peers_lock);
+    struct tow_chain *link = agent->peers.next;
+    while (link != &agent->peers) {
+        struct tow_peer *peer = TOW_CONTAINER(link, struct tow_peer, link);
+        uint64_t number = peer->number;
+        tow_ref_get(&peer->ref);
+        pthread_mutex_unlock(&agent->peers_lock);
+        visit(peer, arg);
+        pthread_mutex_lock(&agent->peers_lock);
+        link = tow_chain_empty(link) ? agent->peers.next : link->next;
+        while (link != &agent->peers &&
+               TOW_CONTAINER(link, struct tow_peer, link)->number <= number)
+            link = link->next;
+        tow_ref_put(&peer->ref);
+    }
+    pthread_mutex_unlock(&agent->peers_lock);
+}
+
+void tow_peers_retire_all(struct tow_agent *agent)
+{
+    tow_peers_each(agent, retire, (void *)closed_cause);
+}
+
+static void disconnect_visit(struct tow_peer *peer, void *arg)
+{
+    disconnect(peer);
+}
+
+void tow_peers_drop_all(struct tow_agent *agent)
+{
+    tow_peers_each(agent, disconnect_visit, NULL);
+}
+
+tow_status tow_peer_check_open(const struct tow_peer *peer)
+{
+    if (!peer->retired)
+        return TOW_OK;
+    if (peer->retired == closed_cause)
+        return tow_agent_fail_closed(peer->agent);
+    return tow_fail(TOW_ERR_NOT_FOUND, "peer \"%s\" is gone: %s", peer->identity.name,
+                    peer->retired);
+}
+
+void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now)
+{
+    job->started_at = now;
+    atomic_store_explicit(&job->op.abort, TOW_OK, memory_order_relaxed);
+    atomic_store_explicit(&job->carrier, NULL, memory_order_relaxed);
+    tow_chain_append(&peer->jobs, &job->link);
+    if (!peer->watched)
+        tow_task_defer(&peer->watchdog);
+    peer->watched = true;
+}
+
+void tow_job_end(struct tow_peer *peer, struct tow_job *job)
+{
+    struct tow_fault *fault = &job->op.fault;
+    if (fault->status != TOW_OK && !fault->message[0])
+        tow_text_copy(fault->message, sizeof(fault->message), job->abort_cause);
+    tow_chain_remove(&job->link);
+    if (peer->retired)
+        tow_task_wake(&peer->watchdog);
+}
+
+void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier)
+{
+    struct tow_op *op = &job->op;
+    op->fault.status = TOW_OK;
+    op->retry = TOW_RETRY_NEVER;
+    op->cursor = (struct tow_position){0};
+    op->pending = 0;
+    op->waiting = false;
+    tow_chain_init(&op->link);
+    atomic_store_explicit(&job->carrier, carrier, memory_order_release);
+    carrier->ops->submit(carrier, op);
+}
+
+static bool any_request_flagged(struct tow_peer *peer)
+{
+    bool any = false;
+    pthread_mutex_lock(&peer->lock);
+    tow_chain_each (link, &peer->jobs) {
+        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
+        any |= job->is_request && job->op.abort;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    return any;
+}
+
+void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void *), void *arg,
+                    tow_status status, const char *cause)
+{
+    bool any = false;
+    pthread_mutex_lock(&peer->lock);
+    tow_chain_each (link, &peer->jobs) {
+        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
+        if (job->is_request && (!match || match(job, arg))) {
+            flag(job, status, cause);
+            any = true;
+        }
+    }
+    pthread_mutex_unlock(&peer->lock);
+    if (!any)
+        return;
+    sweep(peer);
+    for (unsigned rounds = 0; any_request_flagged(peer);)
+        tow_backoff(&rounds);
+}
+
+tow_status tow_peer_invalidate(tow_agent *agent, const char *name)
+{
+    if (!agent || !name)
+        return tow_fail_null();
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    pthread_mutex_lock(&agent->load_lock);
+    if (!tow_peer_rename(agent, name, NULL))
+        status = tow_fail(TOW_ERR_NOT_FOUND, "no metadata is loaded for peer \"%s\"", name);
+    pthread_mutex_unlock(&agent->load_lock);
+    tow_agent_leave(agent);
+    return status;
+}

@@ -1,0 +1,86 @@
+/* Peers, and the jobs that are active on each. The agent itself is a peer too. */
+#ifndef TOW_CORE_PEER_H
+#define TOW_CORE_PEER_H
+
+#include "core/agent.h"
+#include "core/cost.h"
+
+/* An op as the core tracks it: a posted request, or the outbox's current batch. */
+struct tow_job {
+    struct tow_op op;
+    _Atomic(struct tow_carrier *) carrier; /* the one that has the op, or last had it */
+    /* Under the peer's lock. */
+    struct tow_chain link;
+    uint64_t started_at;
+    const char *abort_cause;
+    bool is_request;
+};
+
+struct tow_peer {
+    struct tow_ref ref;
+    struct tow_agent *agent;
+    struct tow_identity identity;
+    struct tow_endpoint *endpoints[TOW_BACKENDS_MAX];
+    struct tow_path paths[TOW_ROUTES_MAX];
+
+    struct tow_table *table; /* `own_table`, or the registry's for the agent itself */
+    struct tow_table own_table;
+    /* Under the table's lock: how current the newest full metadata was. */
+    uint64_t known_serial, known_deaths;
+
+    /* Under the agent's peers_lock. */
+    uint64_t number;
+    struct tow_peer *next_named;
+    struct tow_chain link;
+
+    pthread_mutex_t lock;
+    uint32_t usable;                 /* bits by route number */
+    char *route_off[TOW_ROUTES_MAX]; /* why not, for permitted routes */
+    struct tow_cost costs[TOW_ROUTES_MAX][TOW_COST_CLASSES];
+    uint64_t bytes_done;
+    struct tow_chain jobs;
+    const char *retired; /* why it takes no new job, or NULL */
+    bool watched;        /* the watchdog is going to run */
+    struct tow_task watchdog;
+
+    struct tow_chain outbox;
+    uint64_t outbox_bytes;
+    struct tow_job outbox_job;
+};
+
+/* Makes a peer that has no name in the agent yet, and returns it without a reference of the
+ * caller's. `addresses` holds one reader for each backend id, or is NULL for the agent itself. */
+tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *identity,
+                           const struct tow_reader *addresses, struct tow_peer **peer);
+
+/* Gives a reference. A NULL name is the agent itself, and so is its own unless a peer has it. */
+tow_status tow_peer_find(struct tow_agent *agent, const char *name, struct tow_peer **peer);
+
+/* Gives `name` to `peer`, or to nobody if that is NULL. Retires the one that had it, and says
+ * whether there was one. */
+bool tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer);
+
+/* Calls `visit`, with no lock held, on each connected peer. */
+void tow_peers_each(struct tow_agent *agent, void (*visit)(struct tow_peer *, void *), void *arg);
+
+void tow_peers_retire_all(struct tow_agent *agent);
+
+/* After the loop has stopped. */
+void tow_peers_drop_all(struct tow_agent *agent);
+
+/* Under the peer's lock: fails, with the cause, if the peer is retired. */
+tow_status tow_peer_check_open(const struct tow_peer *peer);
+
+/* Under the peer's lock. */
+void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now);
+void tow_job_end(struct tow_peer *peer, struct tow_job *job);
+
+/* Without it. The job may have ended, and been freed, by the time this returns. */
+void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier);
+
+/* Fails the requests that `match`, and returns when nothing touches their memory any more. `cause`
+ * is static. `match` runs under the peer's lock; NULL matches all. */
+void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void *), void *arg,
+                    tow_status status, const char *cause);
+
+#endif

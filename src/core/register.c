@@ -1,0 +1,106 @@
+#include "core/list.h"
+#include "core/request.h"
+#include "towline/memory.h"
+
+tow_status tow_alloc(size_t size, void **address)
+{
+    if (!address)
+        return tow_fail_null();
+    if (size == 0)
+        return tow_fail(TOW_ERR_INVALID, "cannot allocate 0 bytes");
+    return tow_kind_of(TOW_MEM_HOST)->alloc(size, address);
+}
+
+tow_status tow_free(void *address)
+{
+    return address ? tow_kind_of(TOW_MEM_HOST)->free(address) : TOW_OK;
+}
+
+tow_status tow_memory_kind(size_t index, tow_memory_info *info)
+{
+    if (!info)
+        return tow_fail_null();
+    for (int type = 0; type < TOW_MEMORY_TYPES; type++) {
+        const struct tow_kind *kind = tow_kind_of((tow_memory)type);
+        if (!kind || index--)
+            continue;
+        info->type = kind->type;
+        info->usable = kind->query(info->detail, sizeof(info->detail)) == TOW_OK;
+        if (!info->usable)
+            tow_text_copy(info->detail, sizeof(info->detail), tow_last_error());
+        return TOW_OK;
+    }
+    return tow_fail(TOW_ERR_NOT_FOUND, "there are no more memory kinds");
+}
+
+static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *blocks,
+                      unsigned flags)
+{
+    if (!agent)
+        return tow_fail(TOW_ERR_INVALID, "cannot register with a NULL agent");
+    if (flags & ~(unsigned)TOW_REGISTER_READ_ONLY)
+        return tow_fail(TOW_ERR_INVALID, "unknown registration flags %#x", flags);
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    status = tow_registry_add(&agent->registry, type, blocks, flags & TOW_REGISTER_READ_ONLY);
+    tow_agent_leave(agent);
+    return status;
+}
+
+static void stop_users(struct tow_peer *peer, void *arg)
+{
+    tow_peer_abort(peer, tow_request_lost_local_region, NULL, TOW_ERR_NOT_REGISTERED,
+                   "one of its regions was deregistered");
+}
+
+static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs *blocks)
+{
+    if (!agent)
+        return tow_fail(TOW_ERR_INVALID, "cannot deregister from a NULL agent");
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    struct tow_withdrawal withdrawal;
+    status = tow_registry_withdraw(&agent->registry, type, blocks, &withdrawal);
+    if (status == TOW_OK) {
+        if (withdrawal.dying.count)
+            tow_peers_each(agent, stop_users, NULL);
+        status = tow_registry_settle(&agent->registry, &withdrawal,
+                                     tow_now() + agent->settings.timeout_ns);
+    }
+    tow_agent_leave(agent);
+    return status;
+}
+
+tow_status tow_register(tow_agent *agent, const void *address, size_t length, unsigned flags)
+{
+    struct tow_run run = {.address = (uintptr_t)address, .length = length, .count = 1};
+    return add(agent, TOW_MEM_HOST, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1}, flags);
+}
+
+tow_status tow_deregister(tow_agent *agent, const void *address, size_t length)
+{
+    struct tow_run run = {.address = (uintptr_t)address, .length = length, .count = 1};
+    return drop(agent, TOW_MEM_HOST, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1});
+}
+
+tow_status tow_register_list(tow_agent *agent, const tow_list *list, unsigned flags)
+{
+    if (!list)
+        return tow_fail_null();
+    struct tow_runs *blocks = tow_list_snapshot(list);
+    tow_status status = add(agent, tow_list_type(list), blocks, flags);
+    tow_ref_put(&blocks->ref);
+    return status;
+}
+
+tow_status tow_deregister_list(tow_agent *agent, const tow_list *list)
+{
+    if (!list)
+        return tow_fail_null();
+    struct tow_runs *blocks = tow_list_snapshot(list);
+    tow_status status = drop(agent, tow_list_type(list), blocks);
+    tow_ref_put(&blocks->ref);
+    return status;
+}

@@ -1,0 +1,247 @@
+/* A request's life: posted, moved by one route or the next, notified, ended. */
+#include "core/request.h"
+
+#include "base/log.h"
+#include "core/notify.h"
+#include "core/routing.h"
+
+static bool is_dead(const struct tow_region *region, const void *unused)
+{
+    return region->dead;
+}
+
+bool tow_request_lost_local_region(struct tow_job *job, void *unused)
+{
+    const tow_request *request = TOW_CONTAINER(job, tow_request, job);
+    const struct tow_plan *plan = &request->plan;
+    return tow_side_find(&plan->local, plan->blocks, is_dead, NULL) ||
+           (!request->peer->table->remote &&
+            tow_side_find(&plan->remote, plan->blocks, is_dead, NULL));
+}
+
+/* A deregistration marks its regions, then looks through the jobs under the peer's lock. This runs
+ * under that lock, so either it sees the marks or the deregistration sees the job. */
+static tow_status check_regions(tow_request *request)
+{
+    const struct tow_plan *plan = &request->plan;
+    uint64_t deaths = request->local->peer->table->deaths + request->peer->table->deaths;
+    if (deaths == request->deaths_seen)
+        return TOW_OK;
+    const struct tow_region *local = tow_side_find(&plan->local, plan->blocks, is_dead, NULL);
+    const struct tow_region *dead =
+        local ? local : tow_side_find(&plan->remote, plan->blocks, is_dead, NULL);
+    if (dead)
+        return tow_fail(TOW_ERR_NOT_REGISTERED, "the %s region at %#lx has been deregistered",
+                        local ? "local" : "remote", dead->range.start);
+    request->deaths_seen = deaths;
+    return TOW_OK;
+}
+
+/* Under the peer's lock. Returns the carrier of a route that has not been tried, or NULL. */
+static struct tow_carrier *next_route(tow_request *request, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    int route = tow_route_choose(peer, request->suiting & ~request->tried, &request->plan,
+                                 request->job.op.direction, true);
+    if (route == TOW_NO_ROUTE)
+        return NULL;
+    request->route = route;
+    request->tried |= 1u << route;
+    request->bytes_before = peer->bytes_done;
+    request->job.started_at = now;
+    request->job.op.plan = &request->plan;
+    return peer->paths[route].data;
+}
+
+/* Requests that overlap share the route, so each is charged its share of the time. */
+static void learn(tow_request *request, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    const struct tow_plan *plan = &request->plan;
+    peer->bytes_done += plan->bytes;
+    if (!plan->bytes)
+        return;
+    double share = (double)plan->bytes / (double)(peer->bytes_done - request->bytes_before);
+    tow_cost_record(&peer->costs[request->route][tow_cost_class(plan, request->job.op.direction)],
+                    tow_routes[request->route], plan,
+                    share * (double)(now - request->job.started_at));
+}
+
+/* Under the peer's lock, when an op has ended. Returns the carrier of the next one, or NULL. */
+static struct tow_carrier *advance(tow_request *request, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    struct tow_op *op = &request->job.op;
+    if (!op->plan)
+        return NULL;
+    if (op->retry == TOW_RETRY_ROUTE_OFF)
+        tow_route_turn_off(peer, request->route, op->fault.message);
+    if (op->fault.status != TOW_OK)
+        return op->retry && !op->abort ? next_route(request, now) : NULL;
+    learn(request, now);
+    if (!request->notifies || tow_op_failed(op))
+        return NULL;
+
+    struct tow_carrier *messenger = peer->paths[request->route].messenger;
+    struct tow_host *host = &peer->agent->host;
+    op->plan = NULL;
+    op->batch = request->notification.data;
+    op->batch_size = request->notification.size;
+    request->job.started_at = now;
+    if (!messenger)
+        tow_fault_keep(&op->fault, host->deliver(host, host->identity.name, op->batch,
+                                                 op->batch_size, NULL, NULL));
+    return messenger;
+}
+
+void tow_request_op_done(struct tow_op *op)
+{
+    tow_request *request = TOW_CONTAINER(op, tow_request, job.op);
+    struct tow_peer *peer = request->peer;
+    uint64_t now = tow_now();
+    pthread_mutex_lock(&peer->lock);
+    struct tow_carrier *next = advance(request, now);
+    if (next) {
+        tow_ref_get(&request->ref); /* it keeps the carrier alive until submit() returns */
+    } else {
+        tow_job_end(peer, &request->job);
+        request->ended_at = now;
+        request->status = op->fault.status;
+    }
+    pthread_mutex_unlock(&peer->lock);
+    if (next)
+        tow_job_submit(&request->job, next);
+    else
+        tow_wakeup_raise(&peer->agent->wakeup);
+    tow_ref_put(&request->ref);
+}
+
+tow_status tow_request_result(tow_request *request)
+{
+    struct tow_peer *peer = request->peer;
+    tow_status status = (tow_status)request->status;
+    if (status == TOW_OK)
+        return status;
+    if (tow_agent_inherited(peer->agent))
+        return tow_agent_fail_closed(peer->agent);
+    if (status == TOW_PENDING)
+        return status;
+    pthread_mutex_lock(&peer->lock);
+    status = (tow_status)request->status;
+    const struct tow_op *op = &request->job.op;
+    if (status == TOW_ERR_NOT_POSTED)
+        tow_set_error("the request has not been posted");
+    else if (status < 0 && !request->tried)
+        tow_fault_raise(&op->fault);
+    else if (status < 0)
+        tow_set_error("%s \"%.100s\" over %s: %s",
+                      op->direction == TOW_READ ? "READ from" : "WRITE to", peer->identity.name,
+                      tow_routes[request->route]->name, op->fault.message);
+    pthread_mutex_unlock(&peer->lock);
+    return status;
+}
+
+/* Under the peer's lock. A refusal becomes the request's status, so that an earlier success is not
+ * taken for this post's. */
+static struct tow_carrier *begin(tow_request *request, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    struct tow_carrier *carrier = NULL;
+    request->tried = 0;
+    tow_status status = tow_peer_check_open(peer);
+    if (status == TOW_OK)
+        status = check_regions(request);
+    if (status == TOW_OK && !(carrier = next_route(request, now)))
+        status = tow_routes_fail(peer, &request->plan);
+    if (status != TOW_OK) {
+        request->job.op.fault.status = TOW_OK;
+        tow_fault_keep(&request->job.op.fault, status);
+        request->status = status;
+        return NULL;
+    }
+    tow_ref_get(&request->ref);
+    tow_job_begin(peer, &request->job, now);
+    request->posted_at = now;
+    atomic_store_explicit(&request->status, TOW_PENDING, memory_order_release);
+    return carrier;
+}
+
+/* Takes the peer's lock, unless the request is running or out of reach. */
+static tow_status lock_if_idle(tow_request *request)
+{
+    struct tow_peer *peer = request->peer;
+    if (tow_agent_inherited(peer->agent))
+        return tow_agent_fail_closed(peer->agent);
+    pthread_mutex_lock(&peer->lock);
+    if (request->status != TOW_PENDING)
+        return TOW_OK;
+    pthread_mutex_unlock(&peer->lock);
+    return tow_fail(TOW_ERR_ACTIVE, "the request is still active from its last post");
+}
+
+tow_status tow_request_post(tow_request *request)
+{
+    if (!request)
+        return tow_fail_null();
+    uint64_t start = tow_now();
+    tow_status status = lock_if_idle(request);
+    if (status != TOW_OK)
+        return status;
+    struct tow_carrier *carrier = begin(request, start);
+    pthread_mutex_unlock(&request->peer->lock);
+    if (carrier) {
+        tow_job_submit(&request->job, carrier);
+        tow_poke(&request->post_ns, tow_now() - start);
+    }
+    return tow_request_result(request);
+}
+
+tow_status tow_request_set_notification(tow_request *request, const void *data, size_t size)
+{
+    if (!request)
+        return tow_fail_null();
+    tow_status status = lock_if_idle(request);
+    if (status != TOW_OK)
+        return status;
+    size_t before = request->notification.size;
+    request->notification.size = 0;
+    status = data ? tow_batch_add(&request->notification, data, size) : TOW_OK;
+    if (status == TOW_OK)
+        request->notifies = data;
+    else
+        request->notification.size = before;
+    pthread_mutex_unlock(&request->peer->lock);
+    return status;
+}
+
+static bool is_job(struct tow_job *job, void *wanted)
+{
+    return job == wanted;
+}
+
+tow_status tow_request_cancel(tow_request *request)
+{
+    if (!request)
+        return tow_fail_null();
+    if (tow_agent_inherited(request->peer->agent))
+        return tow_agent_fail_closed(request->peer->agent);
+    if (request->status == TOW_PENDING)
+        tow_peer_abort(request->peer, is_job, &request->job, TOW_ERR_CANCELED, "it was cancelled");
+    return TOW_OK;
+}
+
+void tow_request_release(tow_request *request)
+{
+    static atomic_bool warned;
+    if (request && request->status == TOW_PENDING && tow_request_cancel(request) == TOW_OK &&
+        request->status == TOW_ERR_CANCELED && !atomic_exchange(&warned, true))
+        tow_log(TOW_LOG_WARN, "a request was released while active, which cancels it; wait for "
+                              "it to end first (this is said only once)");
+    tow_request_detach(request);
+}
+
+void tow_request_detach(tow_request *request)
+{
+    if (request && !tow_agent_inherited(request->peer->agent))
+        tow_ref_put(&request->ref);
+}

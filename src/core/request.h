@@ -1,0 +1,41 @@
+#ifndef TOW_CORE_REQUEST_H
+#define TOW_CORE_REQUEST_H
+
+#include "core/list.h"
+#include "towline/request.h"
+
+struct tow_request {
+    struct tow_ref ref; /* the handle's, and one while active */
+    struct tow_peer *peer;
+    tow_prepared *local, *remote;
+    struct tow_plan plan;
+    uint32_t suiting; /* routes */
+    struct tow_job job;
+
+    atomic_int status; /* written under the peer's lock */
+    _Atomic uint64_t post_ns, merged_blocks;
+    atomic_uint idle_polls;
+
+    /* Under the peer's lock, and fixed while active. */
+    struct tow_writer notification;
+    bool notifies;
+
+    /* Under the peer's lock. */
+    uint64_t deaths_seen; /* in both tables, when its regions were last found alive */
+    int route;
+    uint32_t tried;
+    uint64_t posted_at, ended_at, bytes_before;
+
+    uint32_t indices[];
+};
+
+/* For tow_peer_abort(): whether the job's request uses a dead region of the agent's own. */
+bool tow_request_lost_local_region(struct tow_job *job, void *unused);
+
+/* The completion of each op that a request submits. */
+void tow_request_op_done(struct tow_op *op);
+
+/* The status as it stands, with the last error set if it is a failure. */
+tow_status tow_request_result(tow_request *request);
+
+#endif

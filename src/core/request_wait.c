@@ -1,0 +1,137 @@
+/* Polling and waiting. Callers do the work while they are here, since a thread that only spins
+ * would take a core from the workers. */
+#include "core/request.h"
+
+#include "towline/peer.h"
+
+#define SPIN_NS (200 * TOW_US)
+
+static bool help(tow_request *request)
+{
+    struct tow_carrier *carrier = request->job.carrier;
+    return request->status == TOW_PENDING && carrier && carrier->ops->help(carrier);
+}
+
+tow_status tow_request_status(tow_request *request)
+{
+    if (!request)
+        return tow_fail_null();
+    if (request->status == TOW_PENDING && !tow_agent_inherited(request->peer->agent) &&
+        !help(request)) {
+        unsigned polls = atomic_load_explicit(&request->idle_polls, memory_order_relaxed);
+        tow_spin(&polls);
+        atomic_store_explicit(&request->idle_polls, polls, memory_order_relaxed);
+    }
+    return tow_request_result(request);
+}
+
+struct waiter {
+    tow_request *const *requests;
+    size_t count, ended;
+};
+
+static bool any_ended(void *arg)
+{
+    struct waiter *waiter = arg;
+    for (waiter->ended = 0; waiter->ended < waiter->count; waiter->ended++) {
+        if (waiter->requests[waiter->ended]->status != TOW_PENDING)
+            return true;
+    }
+    return false;
+}
+
+/* Whether one of the requests ended before `deadline`. */
+static bool wait_any(struct waiter *waiter, uint64_t deadline)
+{
+    unsigned spins = 0;
+    size_t turn = 0;
+    for (uint64_t busy_at = tow_now(); !any_ended(waiter); turn++) {
+        bool busy = help(waiter->requests[turn % waiter->count]);
+        uint64_t now = tow_now();
+        busy_at = busy ? now : busy_at;
+        if (now >= deadline)
+            return any_ended(waiter);
+        if (now - busy_at > SPIN_NS)
+            break;
+        if (!busy)
+            tow_spin(&spins);
+    }
+    if (any_ended(waiter))
+        return true;
+    for (size_t i = 0; i < waiter->count; i++) {
+        struct tow_carrier *carrier = waiter->requests[i]->job.carrier;
+        if (carrier)
+            carrier->ops->hand_over(carrier);
+    }
+    return tow_wakeup_wait(&waiter->requests[0]->peer->agent->wakeup, any_ended, waiter, deadline);
+}
+
+static tow_status check_set(tow_request *const *requests, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!requests || !requests[i])
+            return tow_fail(TOW_ERR_INVALID, "request %zu is NULL", i);
+        if (requests[i]->peer->agent != requests[0]->peer->agent)
+            return tow_fail(TOW_ERR_INVALID, "request %zu belongs to another agent", i);
+    }
+    if (count && tow_agent_inherited(requests[0]->peer->agent))
+        return tow_agent_fail_closed(requests[0]->peer->agent);
+    return TOW_OK;
+}
+
+tow_status tow_request_wait_any(tow_request *const *requests, size_t count, int timeout_ms,
+                                size_t *index)
+{
+    if (!count || !index)
+        return tow_fail(TOW_ERR_INVALID,
+                        "waiting for any request takes at least one, and an index");
+    tow_status status = check_set(requests, count);
+    if (status != TOW_OK)
+        return status;
+    struct waiter waiter = {requests, count, 0};
+    if (!any_ended(&waiter) && !wait_any(&waiter, tow_deadline(timeout_ms)))
+        return TOW_PENDING;
+    *index = waiter.ended;
+    return tow_request_result(requests[waiter.ended]);
+}
+
+tow_status tow_request_wait(tow_request *request, int timeout_ms)
+{
+    size_t index;
+    return tow_request_wait_any(&request, 1, timeout_ms, &index);
+}
+
+tow_status tow_request_wait_all(tow_request *const *requests, size_t count, int timeout_ms,
+                                size_t *index)
+{
+    tow_status status = check_set(requests, count);
+    uint64_t deadline = tow_deadline(timeout_ms);
+    for (size_t i = 0; status == TOW_OK && i < count; i++) {
+        if (!wait_any(&(struct waiter){requests + i, 1, 0}, deadline))
+            status = TOW_PENDING;
+    }
+    for (size_t i = 0; status == TOW_OK && i < count; i++) {
+        status = tow_request_result(requests[i]);
+        if (status != TOW_OK && index)
+            *index = i;
+    }
+    return status;
+}
+
+/* An empty request opens the best route, and an empty batch behind it the way for notifications. */
+tow_status tow_peer_connect(tow_agent *agent, const char *peer)
+{
+    tow_list *nothing = NULL;
+    tow_request *request = NULL;
+    tow_status status = tow_list_create(TOW_MEM_HOST, &nothing);
+    if (status == TOW_OK)
+        status = tow_request_create(agent, TOW_READ, nothing, peer, nothing, 0, &request);
+    if (status == TOW_OK) {
+        request->notifies = true;
+        tow_request_post(request);
+        status = tow_request_wait(request, TOW_FOREVER);
+    }
+    tow_request_release(request);
+    tow_list_destroy(nothing);
+    return status;
+}

@@ -1,0 +1,239 @@
+#include "core/routing.h"
+
+#include "base/log.h"
+#include "base/parse.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A slower route gets one request in this many, times how much slower it is, to prove otherwise. */
+enum {
+    RETRY_EVERY = 32
+};
+
+static tow_status parse_routes(const char *text, uint32_t *permitted, uint32_t *named)
+{
+    char item[64];
+    tow_status status;
+    while ((status = tow_parse_item(&text, item, sizeof(item))) == TOW_OK) {
+        bool all = tow_word_in(item, "auto all");
+        uint32_t bits = 0;
+        for (size_t i = 0; tow_routes[i]; i++)
+            bits |= (uint32_t)(all || tow_word_in(item, tow_routes[i]->name)) << i;
+        if (!bits)
+            return tow_fail(TOW_ERR_INVALID, "there is no route \"%s\"; `tow info` lists them",
+                            item);
+        *permitted |= bits;
+        *named |= all ? 0 : bits;
+    }
+    return status < 0 ? status : TOW_OK;
+}
+
+static tow_status keep_reason(char **slot)
+{
+    free(*slot);
+    *slot = strdup(tow_last_error());
+    return *slot ? TOW_OK : tow_fail_memory();
+}
+
+static tow_status open_route(struct tow_agent *agent, const struct tow_route *route)
+{
+    void **instance = &agent->registry.backends[route->backend->id];
+    tow_status status = route->available ? route->available() : TOW_OK;
+    return status != TOW_OK || *instance ? status : route->backend->open(&agent->host, instance);
+}
+
+tow_status tow_routes_open(struct tow_agent *agent)
+{
+    uint32_t named = 0;
+    const char *wanted = agent->settings.routes ? agent->settings.routes : "auto";
+    if (parse_routes(wanted, &agent->permitted, &named) != TOW_OK)
+        return tow_fail(TOW_ERR_INVALID, "TOW_ROUTES: %s", tow_last_error());
+    for (size_t i = 0; tow_routes[i]; i++) {
+        const struct tow_route *route = tow_routes[i];
+        uint32_t bit = 1u << i;
+        agent->permitted |= route->backend->local ? bit : 0;
+        tow_status status = agent->permitted & bit
+                                ? open_route(agent, route)
+                                : tow_fail(TOW_ERR_NO_ROUTE, "not permitted by TOW_ROUTES");
+        if (status == TOW_OK)
+            continue;
+        if (status == TOW_ERR_INVALID || status == TOW_ERR_NO_MEMORY || (named & bit))
+            return tow_fail(status, "route %s: %s", route->name, tow_last_error());
+        if (agent->permitted & bit)
+            tow_log(TOW_LOG_INFO, "route %s is off: %s", route->name, tow_last_error());
+        agent->permitted &= ~bit;
+        if (keep_reason(&agent->route_off[i]) != TOW_OK)
+            return TOW_ERR_NO_MEMORY;
+    }
+    return TOW_OK;
+}
+
+void tow_routes_close(struct tow_agent *agent)
+{
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (agent->registry.backends[id])
+            tow_backends[id]->close(agent->registry.backends[id]);
+    }
+}
+
+tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)
+{
+    if (!agent || !info)
+        return tow_fail_null();
+    if (index >= TOW_ROUTES_MAX || !tow_routes[index])
+        return tow_fail(TOW_ERR_NOT_FOUND, "there is no route number %zu", index);
+    *info = (tow_route_info){.name = tow_routes[index]->name,
+                             .summary = tow_routes[index]->summary,
+                             .usable = !agent->route_off[index]};
+    if (!info->usable)
+        tow_text_copy(info->reason, sizeof(info->reason), agent->route_off[index]);
+    return TOW_OK;
+}
+
+static tow_status connect_backend(struct tow_peer *peer, const struct tow_backend *backend,
+                                  const struct tow_reader *addresses)
+{
+    if (backend->local == (addresses != NULL))
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer is %s",
+                        addresses ? "another agent" : "this agent itself");
+    if (addresses && !addresses[backend->id].data)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not offer it");
+    return backend->connect(peer->agent->registry.backends[backend->id], &peer->identity,
+                            addresses ? addresses[backend->id] : (struct tow_reader){0},
+                            &peer->endpoints[backend->id]);
+}
+
+tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *addresses)
+{
+    struct tow_fault refusals[TOW_BACKENDS_MAX] = {0};
+    for (size_t i = 0; tow_routes[i]; i++) {
+        const struct tow_route *route = tow_routes[i];
+        uint8_t id = route->backend->id;
+        if (!(peer->agent->permitted >> i & 1))
+            continue;
+        if (!peer->endpoints[id] && refusals[id].status == TOW_OK)
+            tow_fault_keep(&refusals[id], connect_backend(peer, route->backend, addresses));
+        tow_status status = tow_fault_raise(&refusals[id]);
+        if (status == TOW_OK)
+            status = route->attach(peer->endpoints[id], &peer->paths[i]);
+        if (status == TOW_OK)
+            peer->usable |= 1u << i;
+        else if (status == TOW_ERR_NO_ROUTE)
+            status = keep_reason(&peer->route_off[i]);
+        if (status != TOW_OK)
+            return status;
+    }
+    return TOW_OK;
+}
+
+static bool objects(const struct tow_region *region, const void *route)
+{
+    return ((const struct tow_route *)route)->objection(region);
+}
+
+static const struct tow_region *unsuitable_region(int route, const struct tow_plan *plan)
+{
+    if (!plan || !tow_routes[route]->objection)
+        return NULL;
+    return tow_side_find(&plan->remote, plan->blocks, objects, tow_routes[route]);
+}
+
+uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan)
+{
+    uint32_t suiting = 0;
+    for (int i = 0; tow_routes[i]; i++)
+        suiting |= (uint32_t)(peer->paths[i].data && !unsuitable_region(i, plan)) << i;
+    return suiting;
+}
+
+/* Chooses among routes of one rank. */
+static int compete(struct tow_peer *peer, uint32_t rivals, const struct tow_plan *plan,
+                   unsigned class, bool commit)
+{
+    double estimates[TOW_ROUTES_MAX];
+    int best = TOW_NO_ROUTE, least_known = TOW_NO_ROUTE;
+    for (int i = 0; tow_routes[i]; i++) {
+        if (!(rivals >> i & 1))
+            continue;
+        const struct tow_cost *cost = &peer->costs[i][class];
+        estimates[i] = tow_cost_estimate(cost, tow_routes[i], plan, NULL);
+        if (best < 0 || estimates[i] < estimates[best])
+            best = i;
+        if (!tow_cost_known(cost) &&
+            (least_known < 0 || cost->samples < peer->costs[least_known][class].samples))
+            least_known = i;
+    }
+    if (least_known >= 0)
+        return least_known;
+    for (int i = 0; commit && best >= 0 && tow_routes[i]; i++) {
+        struct tow_cost *cost = &peer->costs[i][class];
+        if (i == best || !(rivals >> i & 1))
+            continue;
+        if (++cost->passed_over * estimates[best] > RETRY_EVERY * estimates[i]) {
+            cost->passed_over = 0;
+            return i;
+        }
+    }
+    return best;
+}
+
+int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct tow_plan *plan,
+                     tow_direction direction, bool commit)
+{
+    candidates &= peer->usable;
+    if (!candidates)
+        return TOW_NO_ROUTE;
+    int first = __builtin_ctz(candidates);
+    uint32_t rivals = 0;
+    for (uint32_t left = candidates; left; left &= left - 1) {
+        int i = __builtin_ctz(left);
+        struct tow_carrier *carrier = peer->paths[i].data;
+        if (carrier->ops->unsettled && carrier->ops->unsettled(carrier))
+            return i;
+        rivals |= (uint32_t)(tow_routes[i]->rank == tow_routes[first]->rank) << i;
+    }
+    if (rivals == 1u << first)
+        return first;
+    return compete(peer, rivals, plan, tow_cost_class(plan, direction), commit);
+}
+
+void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason)
+{
+    if (!(peer->usable >> route & 1))
+        return;
+    peer->usable &= ~(1u << route);
+    peer->route_off[route] = strdup(reason);
+    tow_log(TOW_LOG_WARN, "route %s to \"%s\" is off from now on: %s", tow_routes[route]->name,
+            peer->identity.name, reason);
+}
+
+bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct tow_plan *plan)
+{
+    if (!(peer->usable >> route & 1)) {
+        const char *reason = peer->agent->route_off[route];
+        reason = reason ? reason : peer->route_off[route];
+        tow_set_error("%s", reason ? reason : "it has failed");
+        return false;
+    }
+    const struct tow_region *region = unsuitable_region(route, plan);
+    if (region)
+        tow_set_error("the region at %#lx %s", region->range.start,
+                      tow_routes[route]->objection(region));
+    return !region;
+}
+
+tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan)
+{
+    char reasons[TOW_MESSAGE_SIZE] = "";
+    size_t used = 0;
+    for (int i = 0; tow_routes[i] && used < sizeof(reasons); i++) {
+        if ((peer->agent->permitted >> i & 1) && !tow_routes[i]->backend->local &&
+            !tow_route_can_carry(peer, i, plan))
+            used += (size_t)snprintf(reasons + used, sizeof(reasons) - used, "%s%s: %s",
+                                     used ? "; " : "", tow_routes[i]->name, tow_last_error());
+    }
+    return tow_fail(TOW_ERR_NO_ROUTE, "no permitted route reaches \"%.100s\" (%s)",
+                    peer->identity.name, used ? reasons : "TOW_ROUTES permits none");
+}

@@ -1,0 +1,25 @@
+/* Tells sleeping callers, and the agent's descriptor, that something has happened. */
+#ifndef TOW_CORE_WAKEUP_H
+#define TOW_CORE_WAKEUP_H
+
+#include "base/util.h"
+#include "towline/types.h"
+
+struct tow_wakeup {
+    atomic_uint changes, sleepers;
+    atomic_bool armed; /* the descriptor has been cleared since it was last written */
+    int fd;
+};
+
+tow_status tow_wakeup_init(struct tow_wakeup *wakeup);
+void tow_wakeup_destroy(struct tow_wakeup *wakeup);
+
+/* Call after the change is visible. */
+void tow_wakeup_raise(struct tow_wakeup *wakeup);
+void tow_wakeup_clear_fd(struct tow_wakeup *wakeup);
+
+/* Sleeps until `ready` is true, and returns false if `deadline` comes first. */
+bool tow_wakeup_wait(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg,
+                     uint64_t deadline);
+
+#endif

@@ -1,0 +1,161 @@
+#include "memory/binding.h"
+
+#include <stdlib.h>
+
+struct binder {
+    struct tow_table *table;
+    tow_memory type;
+    const struct tow_runs *source;
+    struct tow_binding *binding;
+    size_t bound, region_of_capacity;
+    struct tow_region *region; /* of the last run */
+    uint32_t region_index;
+    uint32_t *seen; /* open addressing: an index into the binding's regions, plus one */
+    size_t seen_size;
+};
+
+static uint32_t *seen_slot(const struct binder *binder, const struct tow_region *region)
+{
+    size_t mask = binder->seen_size - 1;
+    size_t at = ((uintptr_t)region * UINT64_C(0x9e3779b97f4a7c15) >> 32) & mask;
+    while (binder->seen[at] && binder->binding->regions.at[binder->seen[at] - 1] != region)
+        at = (at + 1) & mask;
+    return &binder->seen[at];
+}
+
+static bool switch_region(struct binder *binder, struct tow_region *region)
+{
+    struct tow_regions *regions = &binder->binding->regions;
+    if (regions->count * 2 >= binder->seen_size) {
+        free(binder->seen);
+        binder->seen_size = tow_max(16, binder->seen_size * 4);
+        binder->seen = calloc(binder->seen_size, sizeof(*binder->seen));
+        if (!binder->seen)
+            return false;
+        for (size_t i = 0; i < regions->count; i++)
+            *seen_slot(binder, regions->at[i]) = (uint32_t)i + 1;
+    }
+    uint32_t *slot = seen_slot(binder, region);
+    if (!*slot) {
+        if (!tow_regions_push(regions, region))
+            return false;
+        tow_ref_get(&region->ref);
+        *slot = (uint32_t)regions->count;
+    }
+    binder->region = region;
+    binder->region_index = *slot - 1;
+    return true;
+}
+
+static bool holds(const struct tow_region *region, const struct tow_run *run)
+{
+    return region && region->facts.writable && region->device == run->device &&
+           run->address >= region->range.start && run->address <= region->range.end &&
+           run->length <= region->range.end - run->address;
+}
+
+static tow_status find_region(struct binder *binder, const struct tow_run *run)
+{
+    if (holds(binder->region, run))
+        return TOW_OK;
+    tow_block block = tow_run_block(run, run->first);
+    struct tow_region *region = tow_table_find(binder->table, binder->type, &block);
+    if (region)
+        return switch_region(binder, region) ? TOW_OK : tow_fail_memory();
+    if (block.address + block.length < block.address)
+        return tow_fail(TOW_ERR_INVALID, "the end of block %u (%#lx, %lu bytes) overflows",
+                        run->first, block.address, block.length);
+    return tow_fail(TOW_ERR_NOT_REGISTERED,
+                    "block %u (%#lx, %lu bytes, device %lu) lies in no registered %s region",
+                    run->first, block.address, block.length, block.device,
+                    tow_memory_name(binder->type));
+}
+
+/* From the first split on, the binding needs runs of its own. */
+static bool take_own_runs(struct binder *binder)
+{
+    struct tow_runs *own = tow_runs_create();
+    if (!own)
+        return false;
+    tow_ref_put(&binder->binding->runs->ref);
+    binder->binding->runs = own;
+    if (tow_runs_reserve(own, binder->bound, 0) != TOW_OK)
+        return false;
+    for (size_t i = 0; i < binder->bound; i++)
+        tow_runs_append(own, binder->source->at[i]);
+    return true;
+}
+
+static bool record(struct binder *binder, struct tow_run part, bool split)
+{
+    struct tow_binding *binding = binder->binding;
+    if (split && binding->runs == binder->source && !take_own_runs(binder))
+        return false;
+    if (binding->runs != binder->source) {
+        if (tow_runs_reserve(binding->runs, 1, 0) != TOW_OK)
+            return false;
+        tow_runs_append(binding->runs, part);
+    }
+    if (binder->bound == binder->region_of_capacity &&
+        !tow_grow(&binding->region_of, &binder->region_of_capacity,
+                  tow_max(binder->bound + 1, binder->source->count), sizeof(uint32_t)))
+        return false;
+    binding->region_of[binder->bound++] = binder->region_index;
+    return true;
+}
+
+static tow_status bind_run(struct binder *binder, struct tow_run run)
+{
+    while (run.count) {
+        tow_status status = find_region(binder, &run);
+        if (status != TOW_OK)
+            return status;
+        struct tow_run part = run;
+        uint64_t room = binder->region->range.end - run.address - run.length;
+        if (run.count > 1 && run.stride)
+            part.count = (uint32_t)tow_min(run.count, room / run.stride + 1);
+        if (!record(binder, part, part.count < run.count))
+            return tow_fail_memory();
+        run.address += part.count * run.stride;
+        run.first += part.count;
+        run.count -= part.count;
+    }
+    return TOW_OK;
+}
+
+static tow_status bind_all(struct binder *binder)
+{
+    const struct tow_runs *runs = binder->source;
+    if (runs->count && !runs->many_devices) {
+        tow_block bounds = {runs->low, runs->high - runs->low, runs->at[0].device};
+        struct tow_region *region = tow_table_find(binder->table, binder->type, &bounds);
+        if (region && region->facts.writable && runs->high != UINT64_MAX)
+            return switch_region(binder, region) ? TOW_OK : tow_fail_memory();
+    }
+    tow_status status = TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < runs->count; i++)
+        status = bind_run(binder, runs->at[i]);
+    return status;
+}
+
+tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
+                    struct tow_binding *binding)
+{
+    tow_ref_get(&runs->ref);
+    *binding = (struct tow_binding){.runs = runs};
+    struct binder binder = {.table = table, .type = type, .source = runs, .binding = binding};
+    pthread_rwlock_rdlock(&table->lock);
+    tow_status status = bind_all(&binder);
+    pthread_rwlock_unlock(&table->lock);
+    free(binder.seen);
+    if (status != TOW_OK)
+        tow_binding_release(binding);
+    return status;
+}
+
+void tow_binding_release(struct tow_binding *binding)
+{
+    tow_ref_put(&binding->runs->ref);
+    tow_regions_release(&binding->regions);
+    free(binding->region_of);
+}

@@ -1,0 +1,24 @@
+/* A list of blocks, each tied to the region that holds it. */
+#ifndef TOW_MEMORY_BINDING_H
+#define TOW_MEMORY_BINDING_H
+
+#include "memory/table.h"
+
+struct tow_binding {
+    struct tow_runs *runs; /* the list's own, unless a run had to be split between regions */
+    struct tow_regions regions;
+    uint32_t *region_of;
+};
+
+/* Takes the table's lock. On failure there is nothing to release. */
+tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
+                    struct tow_binding *binding);
+void tow_binding_release(struct tow_binding *binding);
+
+static inline struct tow_side tow_binding_side(const struct tow_binding *binding)
+{
+    return (struct tow_side){binding->runs, binding->regions.at, (uint32_t)binding->regions.count,
+                             binding->region_of, NULL};
+}
+
+#endif

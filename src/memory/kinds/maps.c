@@ -1,0 +1,182 @@
+#include "memory/kinds/maps.h"
+
+#include "base/codec.h"
+#include "base/error.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* PROCMAP_QUERY, from Linux 6.11. Older kernels only have the text. */
+struct mapping_query {
+    uint64_t size, query_flags, query_address;
+    uint64_t start, end, flags, page_size, offset, inode;
+    uint32_t major, minor, name_size, build_id_size;
+    uint64_t name, build_id;
+};
+#define MAPPING_QUERY _IOWR('f', 17, struct mapping_query)
+enum {
+    READABLE = 1,
+    WRITABLE = 2,
+    SHARED = 8
+};
+
+struct line {
+    struct tow_mapping mapping;
+    const char *path;
+};
+
+struct tow_maps {
+    int fd;
+    struct tow_mapping last;
+    struct tow_writer text;
+    struct line *lines;
+    size_t count, capacity;
+};
+
+tow_status tow_maps_open(struct tow_maps **out)
+{
+    struct tow_maps *maps = calloc(1, sizeof(*maps));
+    if (!maps)
+        return tow_fail_memory();
+    maps->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (maps->fd < 0) {
+        int error = errno;
+        free(maps);
+        bool exhausted = tow_status_of_errno(error) == TOW_ERR_NO_MEMORY;
+        return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_UNSUPPORTED, error,
+                              "cannot open /proc/self/maps");
+    }
+    *out = maps;
+    return TOW_OK;
+}
+
+void tow_maps_close(struct tow_maps *maps)
+{
+    close(maps->fd);
+    free(maps->text.data);
+    free(maps->lines);
+    free(maps);
+}
+
+static bool begins(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool is_driver(const char *path)
+{
+    return begins(path, "/dev/") && !begins(path, "/dev/shm/") && !begins(path, "/dev/zero") &&
+           !begins(path, "/dev/hugepages");
+}
+
+/* Reads a number and steps over the separator after it. */
+static uint64_t take_number(char **text, int base)
+{
+    uint64_t value = strtoull(*text, text, base);
+    *text += **text != '\0';
+    return value;
+}
+
+/* "start-end rwxs offset major:minor inode   path" */
+static struct line parse_line(char *text)
+{
+    struct tow_mapping mapping = {.start = take_number(&text, 16)};
+    mapping.end = take_number(&text, 16);
+    if (strnlen(text, 5) == 5) {
+        mapping.readable = text[0] == 'r';
+        mapping.writable = text[1] == 'w';
+        mapping.shared = text[3] == 's';
+        text += 5;
+    }
+    mapping.offset = take_number(&text, 16);
+    unsigned major = (unsigned)take_number(&text, 16);
+    unsigned minor = (unsigned)take_number(&text, 16);
+    mapping.device = makedev(major, minor);
+    mapping.inode = take_number(&text, 10);
+    text += strspn(text, " ");
+    mapping.driver_owned = is_driver(text);
+    return (struct line){mapping, text};
+}
+
+static tow_status read_text(struct tow_maps *maps)
+{
+    char chunk[4096];
+    for (ssize_t got; (got = read(maps->fd, chunk, sizeof(chunk)));) {
+        if (got < 0 && errno != EINTR)
+            return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot read /proc/self/maps");
+        tow_put(&maps->text, chunk, got > 0 ? (size_t)got : 0);
+    }
+    tow_put_u8(&maps->text, 0);
+    if (maps->text.failed)
+        return tow_fail_memory();
+    char *rest = (char *)maps->text.data;
+    for (char *text; (text = strsep(&rest, "\n")) && *text;) {
+        if (!tow_grow(&maps->lines, &maps->capacity, maps->count + 1, sizeof(*maps->lines)))
+            return tow_fail_memory();
+        maps->lines[maps->count++] = parse_line(text);
+    }
+    return TOW_OK;
+}
+
+static int compare_line(const void *key, const void *item)
+{
+    uint64_t address = *(const uint64_t *)key;
+    const struct tow_mapping *mapping = &((const struct line *)item)->mapping;
+    return address < mapping->start ? -1 : address >= mapping->end;
+}
+
+static tow_status find_in_text(struct tow_maps *maps, uint64_t address, char *path)
+{
+    tow_status status = maps->text.size ? TOW_OK : read_text(maps);
+    if (status != TOW_OK)
+        return status;
+    const struct line *line = NULL;
+    if (maps->count)
+        line = bsearch(&address, maps->lines, maps->count, sizeof(*line), compare_line);
+    if (!line)
+        return TOW_ERR_NOT_FOUND;
+    maps->last = line->mapping;
+    tow_text_copy(path, PATH_MAX, line->path);
+    return TOW_OK;
+}
+
+static tow_status find(struct tow_maps *maps, uint64_t address, char *path)
+{
+    struct mapping_query query = {.size = sizeof(query),
+                                  .query_address = address,
+                                  .name_size = PATH_MAX,
+                                  .name = (uintptr_t)path};
+    path[0] = '\0';
+    if (maps->text.size)
+        return find_in_text(maps, address, path);
+    if (ioctl(maps->fd, MAPPING_QUERY, &query) != 0)
+        return errno == ENOENT ? TOW_ERR_NOT_FOUND : find_in_text(maps, address, path);
+    maps->last = (struct tow_mapping){.start = query.start,
+                                      .end = query.end,
+                                      .device = makedev(query.major, query.minor),
+                                      .inode = query.inode,
+                                      .offset = query.offset,
+                                      .readable = query.flags & READABLE,
+                                      .writable = query.flags & WRITABLE,
+                                      .shared = query.flags & SHARED,
+                                      .driver_owned = is_driver(path)};
+    return TOW_OK;
+}
+
+tow_status tow_maps_find(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping,
+                         char *path)
+{
+    char unwanted[PATH_MAX];
+    tow_status status = TOW_OK;
+    if (path || address < maps->last.start || address >= maps->last.end)
+        status = find(maps, address, path ? path : unwanted);
+    *mapping = maps->last;
+    return status;
+}

@@ -1,0 +1,24 @@
+/* This process's mappings, as the kernel reports them. */
+#ifndef TOW_MEMORY_KINDS_MAPS_H
+#define TOW_MEMORY_KINDS_MAPS_H
+
+#include "towline/types.h"
+
+struct tow_mapping {
+    uint64_t start, end;
+    uint64_t device, inode, offset;
+    bool readable, writable, shared, driver_owned;
+};
+
+/* May answer from a snapshot, so keep one only for a batch of questions. */
+struct tow_maps;
+
+/* TOW_ERR_UNSUPPORTED if /proc is not there. */
+tow_status tow_maps_open(struct tow_maps **maps);
+void tow_maps_close(struct tow_maps *maps);
+
+/* TOW_ERR_NOT_FOUND if nothing is mapped there. `path` is NULL or has room for PATH_MAX bytes. */
+tow_status tow_maps_find(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping,
+                         char *path);
+
+#endif

@@ -1,0 +1,237 @@
+#include "memory/registry.h"
+
+#include <stdlib.h>
+
+static tow_status describe(const struct tow_kind *kind, void **scratch, const tow_block *block,
+                           struct tow_regions *fresh)
+{
+    uint64_t end;
+    if (block->length == 0)
+        return tow_fail(TOW_ERR_INVALID, "it is empty");
+    if (__builtin_add_overflow(block->address, block->length, &end) || end == UINT64_MAX)
+        return tow_fail(TOW_ERR_INVALID, "its end overflows");
+    struct tow_region *region = tow_region_create(kind->type, block);
+    if (!region || !tow_regions_push(fresh, region)) {
+        free(region);
+        return tow_fail_memory();
+    }
+    return kind->detect(scratch, block->address, block->length, &region->facts);
+}
+
+static tow_status describe_all(tow_memory type, const struct tow_runs *blocks,
+                               struct tow_regions *fresh)
+{
+    const struct tow_kind *kind = tow_kind_of(type);
+    if (!kind)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "%s memory is not supported", tow_memory_name(type));
+    if (blocks->blocks > TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
+    void *scratch = NULL;
+    size_t hint = 0;
+    tow_status status = TOW_OK;
+    for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
+        tow_block block = tow_runs_block(blocks, i, &hint);
+        status = describe(kind, &scratch, &block, fresh);
+        if (status != TOW_OK)
+            tow_set_error("cannot register block %u (%#lx, %lu bytes): %s", i, block.address,
+                          block.length, tow_last_error());
+    }
+    kind->detect_end(scratch);
+    return status;
+}
+
+static void revoke_keys(struct tow_registry *registry, struct tow_region *region)
+{
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (region->keys[id] && tow_backends[id]->domain.revoke)
+            tow_backends[id]->domain.revoke(registry->backends[id], region->keys[id]);
+    }
+}
+
+static void forget(struct tow_registry *registry, struct tow_region *region)
+{
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (region->keys[id])
+            tow_backends[id]->domain.remove(registry->backends[id], region->keys[id]);
+        region->keys[id] = NULL;
+    }
+    tow_table_remove(&registry->table, region);
+}
+
+/* The same address may hold other memory by now, if the first was freed while registered. */
+static bool is_twin(struct tow_region *region, void *arg)
+{
+    const struct tow_facts *a = &region->facts, *b = arg;
+    return !region->dead && a->writable == b->writable && a->shared == b->shared &&
+           a->driver_owned == b->driver_owned && a->file_device == b->file_device &&
+           a->file_inode == b->file_inode && a->file_offset == b->file_offset;
+}
+
+/* Gives `*slot` a use, first swapping it for its twin if it is registered already. */
+static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
+{
+    struct tow_region *region = *slot;
+    tow_block block = tow_region_block(region);
+    struct tow_region *twin =
+        tow_table_match(&registry->table, region->type, &block, is_twin, &region->facts);
+    if (twin) {
+        tow_ref_get(&twin->ref);
+        tow_ref_put(&region->ref);
+        twin->uses++;
+        *slot = twin;
+        return TOW_OK;
+    }
+    region->uses = 1;
+    region->serial = ++registry->last_serial;
+    tow_table_insert(&registry->table, region);
+    if (registry->table.count > TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
+    tow_status status = TOW_OK;
+    for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
+        if (registry->backends[id] && tow_backends[id]->domain.add)
+            status =
+                tow_backends[id]->domain.add(registry->backends[id], region, &region->keys[id]);
+    }
+    return status;
+}
+
+tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
+                            const struct tow_runs *blocks, bool read_only)
+{
+    struct tow_regions fresh = {0};
+    tow_status status = describe_all(type, blocks, &fresh);
+    size_t admitted = 0;
+    pthread_rwlock_wrlock(&registry->table.lock);
+    while (status == TOW_OK && admitted < fresh.count) {
+        fresh.at[admitted]->facts.writable &= !read_only;
+        status = admit(registry, &fresh.at[admitted++]);
+    }
+    while (status != TOW_OK && admitted) {
+        struct tow_region *region = fresh.at[--admitted];
+        if (--region->uses == 0) {
+            revoke_keys(registry, region);
+            forget(registry, region);
+        }
+    }
+    pthread_rwlock_unlock(&registry->table.lock);
+    tow_regions_release(&fresh);
+    return status;
+}
+
+/* One whose deregistration failed comes first, then the newest. */
+static bool prefer_for_removal(struct tow_region *region, void *arg)
+{
+    struct tow_region **best = arg;
+    if (region->uses && (!*best || region->dead || region->serial > (*best)->serial))
+        *best = region;
+    return *best == region && region->dead;
+}
+
+static tow_status take_uses(struct tow_withdrawal *withdrawal, struct tow_region *region,
+                            uint64_t uses)
+{
+    if (!tow_regions_push(&withdrawal->matched, region))
+        return tow_fail_memory();
+    tow_ref_get(&region->ref);
+    region->uses -= uses;
+    if (region->uses == 0 && !tow_regions_push(&withdrawal->dying, region))
+        return tow_fail_memory();
+    return TOW_OK;
+}
+
+static tow_status match_blocks(struct tow_table *table, tow_memory type,
+                               const struct tow_runs *blocks, struct tow_withdrawal *withdrawal)
+{
+    size_t hint = 0;
+    tow_status status = TOW_OK;
+    for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
+        tow_block block = tow_runs_block(blocks, i, &hint);
+        struct tow_region *region = NULL;
+        tow_table_match(table, type, &block, prefer_for_removal, &region);
+        if (!region)
+            return tow_fail(TOW_ERR_NOT_REGISTERED,
+                            "block %u (%#lx, %lu bytes, device %lu) is not a registered %s region",
+                            i, block.address, block.length, block.device, tow_memory_name(type));
+        status = take_uses(withdrawal, region, 1);
+    }
+    return status;
+}
+
+static tow_status match_everything(struct tow_table *table, struct tow_withdrawal *withdrawal)
+{
+    struct tow_regions all = {0};
+    tow_status status = tow_table_list(table, &all) ? TOW_OK : tow_fail_memory();
+    for (size_t i = 0; status == TOW_OK && i < all.count; i++)
+        status = take_uses(withdrawal, all.at[i], all.at[i]->uses);
+    free(all.at);
+    return status;
+}
+
+/* Undoes the counting. A region that someone else has killed meanwhile is theirs to finish. */
+static void return_uses(struct tow_withdrawal *withdrawal, bool killed)
+{
+    for (size_t i = 0; killed && i < withdrawal->dying.count; i++)
+        withdrawal->dying.at[i]->uses = 1;
+    for (size_t i = 0; i < withdrawal->matched.count; i++) {
+        struct tow_region *region = withdrawal->matched.at[i];
+        region->uses += !killed || !region->dead;
+    }
+}
+
+static void release(struct tow_withdrawal *withdrawal)
+{
+    tow_regions_release(&withdrawal->matched);
+    free(withdrawal->dying.at);
+}
+
+tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
+                                 const struct tow_runs *blocks, struct tow_withdrawal *withdrawal)
+{
+    struct tow_table *table = &registry->table;
+    *withdrawal = (struct tow_withdrawal){0};
+    pthread_rwlock_wrlock(&table->lock);
+    tow_status status = blocks ? match_blocks(table, type, blocks, withdrawal)
+                               : match_everything(table, withdrawal);
+    for (size_t i = 0; status == TOW_OK && i < withdrawal->dying.count; i++) {
+        tow_table_kill(table, withdrawal->dying.at[i]);
+        revoke_keys(registry, withdrawal->dying.at[i]);
+    }
+    if (status != TOW_OK)
+        return_uses(withdrawal, false);
+    pthread_rwlock_unlock(&table->lock);
+    if (status != TOW_OK)
+        release(withdrawal);
+    return status;
+}
+
+tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,
+                               uint64_t deadline)
+{
+    struct tow_regions *dying = &withdrawal->dying;
+    tow_status status = TOW_OK;
+    for (size_t id = 0; status == TOW_OK && dying->count && id < TOW_BACKENDS_MAX; id++) {
+        if (registry->backends[id] && tow_backends[id]->domain.drain)
+            status = tow_backends[id]->domain.drain(registry->backends[id], dying->at, dying->count,
+                                                    deadline);
+    }
+    pthread_rwlock_wrlock(&registry->table.lock);
+    for (size_t i = 0; status == TOW_OK && i < dying->count; i++)
+        forget(registry, dying->at[i]);
+    if (status != TOW_OK)
+        return_uses(withdrawal, true);
+    pthread_rwlock_unlock(&registry->table.lock);
+    release(withdrawal);
+    return status;
+}
+
+void tow_registry_destroy(struct tow_registry *registry)
+{
+    for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
+        for (struct tow_region *region;
+             (region = tow_region_of(registry->table.ranges[type].root));) {
+            revoke_keys(registry, region);
+            forget(registry, region);
+        }
+    }
+    tow_table_destroy(&registry->table);
+}

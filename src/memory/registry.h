@@ -1,0 +1,36 @@
+/* An agent's own regions, and their standing in each memory domain.
+ *
+ * Deregistration has two halves, between which the core stops local requests: withdraw() makes new
+ * accesses fail, and settle() waits for those under way. */
+#ifndef TOW_MEMORY_REGISTRY_H
+#define TOW_MEMORY_REGISTRY_H
+
+#include "memory/table.h"
+
+struct tow_registry {
+    struct tow_table table;
+    void *backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
+    uint64_t last_serial;
+};
+
+/* Registers each block, all or none. */
+tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
+                            const struct tow_runs *blocks, bool read_only);
+
+struct tow_withdrawal {
+    struct tow_regions matched; /* one for each block */
+    struct tow_regions dying;   /* those that lost their last use; holds no references */
+};
+
+/* `blocks` is NULL for every region. Only after success must `withdrawal` be settled. */
+tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
+                                 const struct tow_runs *blocks, struct tow_withdrawal *withdrawal);
+
+/* On failure the regions stay dead, but can be withdrawn again. */
+tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,
+                               uint64_t deadline);
+
+/* Drops whatever is left without waiting. */
+void tow_registry_destroy(struct tow_registry *registry);
+
+#endif

@@ -1,0 +1,215 @@
+#include "memory/table.h"
+
+#include "base/os.h"
+
+#include <stdlib.h>
+
+bool tow_regions_push(struct tow_regions *regions, struct tow_region *region)
+{
+    if (!tow_grow(&regions->at, &regions->capacity, regions->count + 1,
+                  sizeof(struct tow_region *)))
+        return false;
+    regions->at[regions->count++] = region;
+    return true;
+}
+
+void tow_regions_release(struct tow_regions *regions)
+{
+    for (size_t i = 0; i < regions->count; i++)
+        tow_ref_put(&regions->at[i]->ref);
+    free(regions->at);
+    *regions = (struct tow_regions){0};
+}
+
+static void destroy_region(struct tow_ref *ref)
+{
+    struct tow_region *region = TOW_CONTAINER(ref, struct tow_region, ref);
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (region->keys[id])
+            tow_backends[id]->domain.release(region->keys[id]);
+    }
+    free(region);
+}
+
+/* Memory has one address space whatever its device; each file or object has its own. */
+static uint64_t space_of(tow_memory type, uint64_t device)
+{
+    return type == TOW_MEM_HOST || type == TOW_MEM_CUDA ? 0 : device;
+}
+
+struct tow_region *tow_region_create(tow_memory type, const tow_block *block)
+{
+    struct tow_region *region = calloc(1, sizeof(*region));
+    if (!region)
+        return NULL;
+    tow_ref_init(&region->ref, destroy_region);
+    region->type = type;
+    region->device = block->device;
+    region->range.space = space_of(type, block->device);
+    region->range.start = block->address;
+    region->range.end = block->address + block->length;
+    return region;
+}
+
+void tow_table_init(struct tow_table *table, bool remote)
+{
+    *table = (struct tow_table){.remote = remote};
+    tow_rwlock_init(&table->lock);
+}
+
+void tow_table_destroy(struct tow_table *table)
+{
+    for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
+        while (table->ranges[type].root)
+            tow_table_remove(table, tow_region_of(table->ranges[type].root));
+    }
+    pthread_rwlock_destroy(&table->lock);
+}
+
+void tow_table_insert(struct tow_table *table, struct tow_region *region)
+{
+    tow_ref_get(&region->ref);
+    tow_ranges_insert(&table->ranges[region->type], &region->range);
+    table->count++;
+}
+
+void tow_table_kill(struct tow_table *table, struct tow_region *region)
+{
+    if (!atomic_exchange(&region->dead, true))
+        table->deaths++;
+}
+
+void tow_table_remove(struct tow_table *table, struct tow_region *region)
+{
+    tow_table_kill(table, region);
+    tow_ranges_remove(&table->ranges[region->type], &region->range);
+    table->count--;
+    tow_ref_put(&region->ref);
+}
+
+static struct tow_range *each_covering(const struct tow_table *table, tow_memory type,
+                                       const tow_block *block, tow_range_visit visit, void *arg)
+{
+    uint64_t end;
+    if (__builtin_add_overflow(block->address, block->length, &end))
+        return NULL;
+    return tow_ranges_covering(&table->ranges[type], space_of(type, block->device), block->address,
+                               end, visit, arg);
+}
+
+struct choice {
+    uint64_t device;
+    bool newest;
+    struct tow_region *best;
+};
+
+/* Of our own regions the oldest is likely to last longest. Of a peer's, the newest is the likeliest
+ * to exist still, and its owner accepts any older one in its place. */
+static bool choose(struct tow_range *range, void *arg)
+{
+    struct choice *choice = arg;
+    struct tow_region *region = tow_region_of(range), *best = choice->best;
+    if (region->dead || region->device != choice->device)
+        return false;
+    if (!best || (region->facts.writable != best->facts.writable
+                      ? region->facts.writable
+                      : (region->serial > best->serial) == choice->newest))
+        choice->best = region;
+    return false;
+}
+
+struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type,
+                                  const tow_block *block)
+{
+    struct choice choice = {.device = block->device, .newest = table->remote};
+    each_covering(table, type, block, choose, &choice);
+    return choice.best;
+}
+
+struct match {
+    const tow_block *block;
+    bool (*visit)(struct tow_region *, void *);
+    void *arg;
+};
+
+static bool visit_exact(struct tow_range *range, void *arg)
+{
+    const struct match *match = arg;
+    tow_block block = tow_region_block(tow_region_of(range));
+    return block.address == match->block->address && block.length == match->block->length &&
+           block.device == match->block->device && match->visit(tow_region_of(range), match->arg);
+}
+
+struct tow_region *tow_table_match(const struct tow_table *table, tow_memory type,
+                                   const tow_block *block,
+                                   bool (*visit)(struct tow_region *, void *), void *arg)
+{
+    return tow_region_of(
+        each_covering(table, type, block, visit_exact, &(struct match){block, visit, arg}));
+}
+
+struct overlap {
+    const struct tow_region *region;
+    uint64_t serial;
+};
+
+static bool is_older_other(struct tow_range *range, void *arg)
+{
+    const struct overlap *overlap = arg;
+    const struct tow_region *other = tow_region_of(range);
+    return other != overlap->region && other->serial < overlap->serial;
+}
+
+struct tow_region *tow_table_overlap(const struct tow_table *table, const struct tow_region *region,
+                                     uint64_t serial)
+{
+    const struct tow_range *range = &region->range;
+    return tow_region_of(tow_ranges_overlapping(&table->ranges[region->type], range->space,
+                                                range->start, range->end, is_older_other,
+                                                &(struct overlap){region, serial}));
+}
+
+static bool push_fails(struct tow_range *range, void *arg)
+{
+    return !tow_regions_push(arg, tow_region_of(range));
+}
+
+bool tow_table_list(const struct tow_table *table, struct tow_regions *regions)
+{
+    for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
+        if (tow_ranges_each(&table->ranges[type], push_fails, regions))
+            return false;
+    }
+    return true;
+}
+
+struct claim {
+    const struct tow_access *access;
+    tow_status verdict;
+};
+
+/* A region no newer than the one that the peer names has been registered ever since that one was,
+ * so the bytes are still the ones that the peer was told about. */
+static bool allows(struct tow_range *range, void *arg)
+{
+    struct claim *claim = arg;
+    const struct tow_region *region = tow_region_of(range);
+    if (region->dead || region->serial > claim->access->serial)
+        return false;
+    claim->verdict = claim->access->write && !region->facts.writable ? TOW_ERR_DENIED : TOW_OK;
+    return claim->verdict == TOW_OK;
+}
+
+tow_status tow_table_check(const struct tow_table *table, struct tow_access *access)
+{
+    struct claim claim = {access, TOW_ERR_NOT_REGISTERED};
+    if (access->type != TOW_MEM_HOST || access->end < access->start)
+        return claim.verdict;
+    const struct tow_range *range = tow_ranges_covering(&table->ranges[access->type], 0,
+                                                        access->start, access->end, allows, &claim);
+    if (range) {
+        access->start = range->start;
+        access->end = range->end;
+    }
+    return claim.verdict;
+}

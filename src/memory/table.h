@@ -1,0 +1,74 @@
+/* The regions of one agent or one peer, indexed by address. The table holds a reference to each.
+ * Callers take its lock: for writing to change it, for reading otherwise. */
+#ifndef TOW_MEMORY_TABLE_H
+#define TOW_MEMORY_TABLE_H
+
+#include "spi/transport.h"
+
+#include <pthread.h>
+
+enum {
+    TOW_MEMORY_TYPES = TOW_MEM_FILE + 1
+};
+
+struct tow_table {
+    pthread_rwlock_t lock;
+    struct tow_ranges ranges[TOW_MEMORY_TYPES];
+    size_t count;
+    _Atomic uint64_t deaths; /* advances after any region is marked dead */
+    bool remote;             /* may hold regions that their owner has deregistered */
+};
+
+/* An array of regions. */
+struct tow_regions {
+    struct tow_region **at;
+    size_t count, capacity;
+};
+
+bool tow_regions_push(struct tow_regions *regions, struct tow_region *region);
+
+/* Drops a reference to each region and frees the array. */
+void tow_regions_release(struct tow_regions *regions);
+
+/* The block must not wrap. Whatever keys are left at the end go to their domain's release(). */
+struct tow_region *tow_region_create(tow_memory type, const tow_block *block);
+
+static inline struct tow_region *tow_region_of(struct tow_range *range)
+{
+    return range ? TOW_CONTAINER(range, struct tow_region, range) : NULL;
+}
+
+static inline tow_block tow_region_block(const struct tow_region *region)
+{
+    return (tow_block){region->range.start, region->range.end - region->range.start,
+                       region->device};
+}
+
+void tow_table_init(struct tow_table *table, bool remote);
+void tow_table_destroy(struct tow_table *table);
+
+void tow_table_insert(struct tow_table *table, struct tow_region *region);
+void tow_table_kill(struct tow_table *table, struct tow_region *region);
+/* Kills the region too. */
+void tow_table_remove(struct tow_table *table, struct tow_region *region);
+
+/* The best live region that holds the block, or NULL. */
+struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type,
+                                  const tow_block *block);
+
+/* Visits the regions that are exactly `block`, and returns the one for which `visit` was true. */
+struct tow_region *tow_table_match(const struct tow_table *table, tow_memory type,
+                                   const tow_block *block,
+                                   bool (*visit)(struct tow_region *, void *), void *arg);
+
+/* A region that overlaps `region` and has a serial below `serial`, other than itself, or NULL. */
+struct tow_region *tow_table_overlap(const struct tow_table *table, const struct tow_region *region,
+                                     uint64_t serial);
+
+/* Appends all regions, by type and address, without taking references. */
+bool tow_table_list(const struct tow_table *table, struct tow_regions *regions);
+
+/* See check() in struct tow_host. */
+tow_status tow_table_check(const struct tow_table *table, struct tow_access *access);
+
+#endif
