@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.20)
+project(towline VERSION 0.1.0 LANGUAGES C)
+
+option(TOW_TESTS "Build the tests, examples and benchmarks" OFF)
+option(TOW_WERROR "Treat warnings as errors" OFF)
+set(TOW_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O3 -g")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(OpenSSL 1.1.1 REQUIRED)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wno-unused-parameter
+                    -Wno-missing-field-initializers $<$<BOOL:${TOW_WERROR}>:-Werror>)
+if(TOW_SANITIZE)
+  set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -g")
+  add_compile_options(-fsanitize=${TOW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TOW_SANITIZE})
+endif()
+
+function(tow_sources variable)
+  list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c")
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
+
+tow_sources(base_sources base)
+add_library(tow_base OBJECT ${base_sources})
+target_include_directories(tow_base PUBLIC include src)
+target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
+
+tow_sources(engine_sources memory core backends)
+add_library(tow_engine OBJECT ${engine_sources})
+target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads)
+
+add_library(towline SHARED)
+target_link_libraries(towline PRIVATE tow_engine tow_base)
+target_include_directories(towline PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# The workers may outlive a dlclose.
+target_link_options(towline PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/towline.map
+                    -Wl,-z,nodelete)
+set_target_properties(towline PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# Everything in one archive, for the tow command and for tests of the internals.
+add_library(towline_static STATIC)
+target_link_libraries(towline_static PUBLIC tow_engine tow_base)
+
+tow_sources(cli_sources cli)
+add_executable(tow ${cli_sources})
+target_link_libraries(tow PRIVATE towline_static)
+
+install(TARGETS towline tow)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+
+if(TOW_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+  add_subdirectory(tests)
+endif()

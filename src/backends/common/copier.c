@@ -1,0 +1,247 @@
+#include "backends/common/copier.h"
+
+#include "backends/common/stream.h"
+#include "base/copy.h"
+
+#include <stdlib.h>
+
+#define CHUNK_BYTES (512 * TOW_KIB)
+#define INLINE_BYTES (64 * TOW_KIB)
+#define INLINE_BLOCKS 64
+
+/* One thread's share of the copying. The last hand is the one that a polling caller replaces. */
+struct tow_hand {
+    struct tow_task task;
+    struct tow_copier *copier;
+};
+
+static struct tow_copier *copier_of(struct tow_carrier *carrier)
+{
+    return TOW_CONTAINER(carrier, struct tow_copier, carrier);
+}
+
+static struct tow_op *op_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct tow_op, link);
+}
+
+static struct tow_task *stand_in(struct tow_copier *copier)
+{
+    return &copier->hands[copier->hand_count - 1].task;
+}
+
+static void unlock(struct tow_copier *copier)
+{
+    atomic_store_explicit(&copier->has_work, !tow_chain_empty(&copier->queue),
+                          memory_order_relaxed);
+    pthread_mutex_unlock(&copier->lock);
+}
+
+void tow_chunk_copy(const struct tow_chunk *chunk)
+{
+    struct tow_move moves[TOW_CHUNK_PIECES];
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        char *local = tow_pointer(piece->local), *remote = tow_pointer(piece->remote);
+        moves[i] = chunk->direction == TOW_READ ? (struct tow_move){local, remote, piece->length}
+                                                : (struct tow_move){remote, local, piece->length};
+    }
+    tow_copy(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES);
+}
+
+/* Under the lock: decides about an op that no thread is copying and that is in no queue. */
+static void settle(struct tow_copier *copier, struct tow_op *op, struct tow_chain *ended)
+{
+    bool whole = op->cursor.block == op->plan->blocks && !op->waiting;
+    if (whole || tow_op_failed(op)) {
+        tow_chain_append(ended, &op->link);
+        return;
+    }
+    op->waiting = false;
+    op->cursor = (struct tow_position){0};
+    tow_chain_append(op->stamp == copier->resumes ? &copier->parked : &copier->queue, &op->link);
+}
+
+/* Called under the lock, which it releases. */
+static void copy_next(struct tow_copier *copier, struct tow_op *op)
+{
+    struct tow_slice slice = tow_plan_cut(op->plan, &op->cursor, CHUNK_BYTES, TOW_CHUNK_PIECES);
+    op->pending++;
+    if (op->cursor.block == op->plan->blocks)
+        tow_chain_remove(&op->link);
+    else
+        tow_chain_move(&copier->queue, &op->link);
+    uint64_t resumes = copier->resumes;
+    unlock(copier);
+
+    struct tow_chunk chunk;
+    chunk.plan = op->plan;
+    chunk.direction = op->direction;
+    chunk.retry = TOW_RETRY_NEVER;
+    chunk.count = tow_plan_pieces(op->plan, &slice, chunk.pieces);
+    tow_status status = copier->copy(copier, &chunk);
+    if (status == TOW_OK)
+        tow_poke(&copier->moved_at, tow_now());
+
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    pthread_mutex_lock(&copier->lock);
+    if (status == TOW_PENDING) {
+        op->stamp = op->waiting ? tow_min(op->stamp, resumes) : resumes;
+        op->waiting = true;
+    } else if (status != TOW_OK && op->fault.status == TOW_OK) {
+        tow_fault_keep(&op->fault, status);
+        op->retry = chunk.retry;
+    }
+    if (status != TOW_OK)
+        tow_chain_remove(&op->link);
+    bool requeued = false;
+    if (--op->pending == 0 && tow_chain_empty(&op->link)) {
+        settle(copier, op, &ended);
+        requeued = copier->queue.prev == &op->link;
+    }
+    unlock(copier);
+    if (requeued)
+        tow_task_wake(&copier->hands[0].task);
+    tow_ops_complete(&ended);
+}
+
+static bool work(struct tow_copier *copier)
+{
+    pthread_mutex_lock(&copier->lock);
+    if (tow_chain_empty(&copier->queue)) {
+        unlock(copier);
+        return false;
+    }
+    copy_next(copier, op_of(copier->queue.next));
+    return true;
+}
+
+/* Each hand calls in the next, so that a post wakes one thread however many there are. */
+static enum tow_step step(struct tow_task *task)
+{
+    struct tow_hand *hand = TOW_CONTAINER(task, struct tow_hand, task);
+    struct tow_copier *copier = hand->copier;
+    if (task != stand_in(copier) && copier->has_work) {
+        if (&hand[1].task == stand_in(copier))
+            tow_task_defer(&hand[1].task);
+        else
+            tow_task_wake(&hand[1].task);
+    }
+    return work(copier) ? TOW_STEP_BUSY : TOW_STEP_IDLE;
+}
+
+static void submit(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct tow_copier *copier = copier_of(carrier);
+    pthread_mutex_lock(&copier->lock);
+    if (tow_op_failed(op)) {
+        unlock(copier);
+        op->complete(op);
+    } else if (op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS) {
+        copy_next(copier, op);
+    } else {
+        tow_chain_append(&copier->queue, &op->link);
+        unlock(copier);
+        tow_task_wake(&copier->hands[0].task);
+    }
+}
+
+static void sweep_chain(struct tow_chain *ops, struct tow_chain *ended)
+{
+    tow_chain_each (link, ops) {
+        if (!tow_op_failed(op_of(link)))
+            continue;
+        tow_chain_remove(link);
+        if (op_of(link)->pending == 0)
+            tow_chain_append(ended, link);
+    }
+}
+
+static void sweep(struct tow_carrier *carrier)
+{
+    struct tow_copier *copier = copier_of(carrier);
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    pthread_mutex_lock(&copier->lock);
+    sweep_chain(&copier->queue, &ended);
+    sweep_chain(&copier->parked, &ended);
+    unlock(copier);
+    tow_ops_complete(&ended);
+}
+
+static bool help(struct tow_carrier *carrier)
+{
+    struct tow_copier *copier = copier_of(carrier);
+    tow_task_help_begin(stand_in(copier));
+    bool worked = copier->has_work && work(copier);
+    tow_task_help_end(stand_in(copier));
+    return worked;
+}
+
+static void hand_over(struct tow_carrier *carrier)
+{
+    if (copier_of(carrier)->has_work)
+        tow_task_hand_over(stand_in(copier_of(carrier)));
+}
+
+static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
+{
+    struct tow_copier *copier = copier_of(carrier);
+    uint64_t at = tow_peek(&copier->moved_at);
+    pthread_mutex_lock(&copier->lock);
+    tow_chain_each (link, &copier->parked)
+        at = link == &op->link ? 0 : at;
+    unlock(copier);
+    return at;
+}
+
+void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
+                       enum tow_retry retry)
+{
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    pthread_mutex_lock(&copier->lock);
+    copier->resumes++;
+    bool any = !tow_chain_empty(&copier->parked);
+    tow_chain_each (link, &copier->parked) {
+        if (fault) {
+            op_of(link)->fault = *fault;
+            op_of(link)->retry = retry;
+        }
+        tow_chain_move(fault ? &ended : &copier->queue, link);
+    }
+    unlock(copier);
+    if (any && !fault)
+        tow_task_wake(&copier->hands[0].task);
+    tow_ops_complete(&ended);
+}
+
+tow_status tow_copier_init(struct tow_copier *copier, const struct tow_host *host,
+                           struct tow_ref *owner, tow_copy_chunk copy)
+{
+    static const struct tow_carrier_ops ops = {.submit = submit,
+                                               .sweep = sweep,
+                                               .help = help,
+                                               .hand_over = hand_over,
+                                               .moved_at = moved_at};
+    *copier = (struct tow_copier){.carrier.ops = &ops, .copy = copy};
+    pthread_mutex_init(&copier->lock, NULL);
+    tow_chain_init(&copier->queue);
+    tow_chain_init(&copier->parked);
+    copier->hand_count = host->settings->threads;
+    copier->hands = calloc(copier->hand_count, sizeof(*copier->hands));
+    if (!copier->hands)
+        return tow_fail_memory();
+    for (unsigned i = 0; i < copier->hand_count; i++) {
+        tow_task_init(&copier->hands[i].task, host->loop, owner, step, NULL);
+        copier->hands[i].copier = copier;
+    }
+    return TOW_OK;
+}
+
+void tow_copier_destroy(struct tow_copier *copier)
+{
+    free(copier->hands);
+    pthread_mutex_destroy(&copier->lock);
+}

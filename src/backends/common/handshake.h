@@ -1,0 +1,52 @@
+/* The messages with which two agents prove to each other that they hold the target's secret,
+ * without sending it: hello, challenge, proof. */
+#ifndef TOW_BACKENDS_COMMON_HANDSHAKE_H
+#define TOW_BACKENDS_COMMON_HANDSHAKE_H
+
+#include "spi/transport.h"
+
+#define TOW_HELLO_MAGIC UINT64_C(0x01454e494c574f54) /* "TOWLINE" and the protocol's version */
+
+enum {
+    TOW_NONCE_SIZE = 16,
+    TOW_PROOF_SIZE = 32
+};
+
+enum tow_purpose {
+    TOW_FOR_WIRE = 1,
+    TOW_FOR_DIRECT = 2
+};
+
+struct tow_hello {
+    uint64_t magic;
+    uint64_t target, initiator; /* incarnations */
+    uint64_t generation;        /* rises each time the initiator connects anew */
+    uint64_t purpose;
+    uint8_t nonce[TOW_NONCE_SIZE];
+    char name[TOW_NAME_MAX + 1];
+};
+
+struct tow_challenge {
+    uint64_t target; /* the incarnation that answered */
+    uint8_t nonce[TOW_NONCE_SIZE];
+    uint8_t proof[TOW_PROOF_SIZE];
+};
+
+enum tow_prover {
+    TOW_BY_TARGET = 'T',
+    TOW_BY_INITIATOR = 'I'
+};
+
+/* HMAC-SHA256 of who speaks, the hello and the target's nonce. */
+tow_status tow_proof_make(const uint8_t *secret, enum tow_prover prover,
+                          const struct tow_hello *hello, const uint8_t *nonce, uint8_t *proof);
+tow_status tow_proof_check(const uint8_t *secret, enum tow_prover prover,
+                           const struct tow_hello *hello, const uint8_t *nonce,
+                           const uint8_t *proof);
+
+/* Sends or receives the rest of a message, of which `*done` bytes have moved. TOW_PENDING has
+ * arranged to wake the task. TOW_OK resets `*done`. */
+tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void *message,
+                              size_t size, size_t *done);
+
+#endif

@@ -1,0 +1,72 @@
+/* A byte stream in both directions that never blocks, and the scattered bytes that cross it. */
+#ifndef TOW_BACKENDS_COMMON_STREAM_H
+#define TOW_BACKENDS_COMMON_STREAM_H
+
+#include "base/loop.h"
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+/* From this size on, a request's destination is written past the cache. */
+#define TOW_STREAMING_BYTES (2 * TOW_MIB)
+
+struct tow_stream {
+    const struct tow_stream_kind *kind;
+    int fd;
+};
+
+/* One thread at a time uses a stream. */
+struct tow_stream_kind {
+    uint64_t burst; /* about how many bytes one call should move */
+
+    /* Takes over a socket that has passed the handshake, unless it fails. */
+    tow_status (*open)(int fd, bool initiator, struct tow_stream **stream);
+
+    /* `task` is NULL in its owner's destructor. */
+    void (*close)(struct tow_stream *stream, struct tow_task *task);
+
+    /* These return the bytes moved, 0 if none can be now, or a negative errno. */
+    ssize_t (*send)(struct tow_stream *stream, const struct iovec *iov, size_t count);
+    ssize_t (*receive)(struct tow_stream *stream, const struct iovec *iov, size_t count,
+                       bool streaming);
+
+    /* Arranges to wake the task when the stream is ready or broken. TOW_PENDING if it has, and
+     * TOW_OK if the stream is ready already. */
+    tow_status (*park)(struct tow_stream *stream, struct tow_task *task, bool receiving,
+                       bool sending);
+};
+
+enum {
+    TOW_FLOW_ENTRIES = 1024
+};
+
+/* What is left to send or receive. An entry with no address is sent as zeros, or thrown away. */
+struct tow_flow {
+    size_t first, count;
+    struct iovec at[TOW_FLOW_ENTRIES];
+};
+
+static inline bool tow_flow_done(const struct tow_flow *flow)
+{
+    return flow->first == flow->count;
+}
+
+static inline void tow_flow_reset(struct tow_flow *flow)
+{
+    flow->first = flow->count = 0;
+}
+
+static inline void tow_flow_add(struct tow_flow *flow, const void *bytes, size_t size)
+{
+    if (size)
+        flow->at[flow->count++] = (struct iovec){(void *)bytes, size};
+}
+
+/* Lets go of the memory of the entries from `begin` up to `end`. */
+void tow_flow_blank(struct tow_flow *flow, size_t begin, size_t end);
+
+/* One call on the stream, with its result. */
+ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream);
+ssize_t tow_flow_receive(struct tow_flow *flow, struct tow_stream *stream, bool streaming);
+
+#endif

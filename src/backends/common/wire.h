@@ -1,0 +1,49 @@
+/* The messages that the ring and TCP both carry.
+ *
+ * The initiator cuts each request into slices and sends each as a frame: a header, then spans, then
+ * for a WRITE their bytes. The target answers in order with one reply. To a READ that it accepts it
+ * adds the bytes and a second reply, since a region can go while it is being sent. */
+#ifndef TOW_BACKENDS_COMMON_WIRE_H
+#define TOW_BACKENDS_COMMON_WIRE_H
+
+#include "backends/common/stream.h"
+
+#define TOW_SLICE_BYTES TOW_MIB
+#define TOW_BATCH_BYTES (TOW_NOTIFICATION_MAX + sizeof(uint32_t))
+
+enum {
+    TOW_SLICE_SPANS = TOW_FLOW_ENTRIES - 2,
+    TOW_SPAN_LENGTH_BITS = 21
+};
+
+enum tow_frame_kind {
+    TOW_FRAME_READ = 1,
+    TOW_FRAME_WRITE = 2,
+    TOW_FRAME_NOTIFY = 3
+};
+
+struct tow_frame {
+    uint8_t kind;
+    uint8_t memory;
+    uint8_t streaming; /* the request is large */
+    uint8_t reserved;
+    uint32_t spans;
+    uint64_t bytes;
+};
+
+struct tow_span {
+    uint64_t address;
+    uint64_t serial_and_length; /* the region's serial, above TOW_SPAN_LENGTH_BITS of length */
+};
+
+struct tow_reply {
+    int64_t status;
+    uint64_t address; /* of the span that was refused */
+};
+
+static inline uint64_t tow_span_length(const struct tow_span *span)
+{
+    return span->serial_and_length & ((UINT64_C(1) << TOW_SPAN_LENGTH_BITS) - 1);
+}
+
+#endif

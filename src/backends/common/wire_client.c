@@ -1,0 +1,470 @@
+#include "backends/common/wire_client.h"
+
+#include "backends/common/lane.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+
+#define INLINE_BYTES (32 * TOW_KIB)
+#define INLINE_BLOCKS 64
+
+/* Runs one lane. */
+struct tow_driver {
+    struct tow_task task;
+    struct tow_wire_client *client;
+    _Atomic uint64_t moved_at;
+    atomic_bool in_flight;
+
+    pthread_mutex_t lock;
+    struct tow_dialer *dialer;
+    struct tow_lane *lane;
+    bool given_up; /* a further lane that could not be dialled; the others carry on */
+};
+
+static _Atomic uint64_t last_generation;
+
+static struct tow_wire_client *client_of(struct tow_carrier *carrier)
+{
+    return TOW_CONTAINER(carrier, struct tow_wire_client, carrier);
+}
+
+static struct tow_op *op_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct tow_op, link);
+}
+
+static void unlock(struct tow_wire_client *client)
+{
+    client->has_queue = !tow_chain_empty(&client->queue) && !client->abandoned_writes;
+    pthread_mutex_unlock(&client->lock);
+}
+
+/* Under the client's lock: one of the op's slices is over. */
+static void release_op(struct tow_op *op, struct tow_chain *ended)
+{
+    if (op->fault.status != TOW_OK)
+        tow_chain_remove(&op->link);
+    if (--op->pending == 0 && tow_chain_empty(&op->link))
+        tow_chain_append(ended, &op->link);
+}
+
+static tow_status refusal(const struct tow_reply *reply)
+{
+    switch (reply->status) {
+    case TOW_OK:
+        return TOW_OK;
+    case TOW_ERR_NOT_REGISTERED:
+        return tow_fail(TOW_ERR_NOT_REGISTERED,
+                        "the peer no longer has the region of the block at %#lx", reply->address);
+    case TOW_ERR_DENIED:
+        return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is read-only", reply->address);
+    case TOW_ERR_LIMIT:
+        return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
+    case TOW_ERR_NO_MEMORY:
+        return tow_fail(TOW_ERR_NO_MEMORY, "the peer is out of memory");
+    default:
+        return tow_fail(TOW_ERR_BAD_DATA, "the peer answered with status %ld", reply->status);
+    }
+}
+
+static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    struct tow_flight flight;
+    struct tow_reply reply;
+    ssize_t moved = tow_lane_receive(driver->lane, &flight, &reply);
+    if (moved > 0)
+        tow_poke(&driver->moved_at, tow_now());
+    if (!flight.kind)
+        return moved;
+    driver->in_flight = tow_lane_count(driver->lane) > 0;
+    pthread_mutex_lock(&client->lock);
+    if (flight.op) {
+        tow_fault_keep(&flight.op->fault, refusal(&reply));
+        release_op(flight.op, ended);
+    } else if (flight.kind == TOW_FRAME_WRITE && --client->abandoned_writes == 0) {
+        tow_task_wake(&client->drivers[0].task);
+    }
+    /* Any answer also shows that the target has superseded earlier generations. */
+    if (client->unsettled && !client->abandoned_writes)
+        client->unsettled = false;
+    unlock(client);
+    return moved;
+}
+
+/* Takes the next slice of the first op, which then goes to the back so that small ones get a turn.
+ * Nothing starts while an abandoned WRITE could still land on top of it. */
+static void start_slice(struct tow_driver *driver)
+{
+    struct tow_wire_client *client = driver->client;
+    pthread_mutex_lock(&client->lock);
+    struct tow_chain *link = client->abandoned_writes ? NULL : tow_chain_pop(&client->queue);
+    if (!link) {
+        unlock(client);
+        return;
+    }
+    struct tow_op *op = op_of(link);
+    struct tow_slice slice = {.bytes = op->batch_size};
+    if (op->plan)
+        slice = tow_plan_cut(op->plan, &op->cursor, TOW_SLICE_BYTES, TOW_SLICE_SPANS);
+    bool more = op->plan && op->cursor.block < op->plan->blocks;
+    if (more)
+        tow_chain_append(&client->queue, link);
+    op->pending++;
+    unlock(client);
+
+    if (tow_lane_count(driver->lane) == 0)
+        tow_poke(&driver->moved_at, tow_now());
+    driver->in_flight = true;
+    tow_lane_start(driver->lane, op, &slice);
+    if (more && driver + 1 < client->drivers + client->driver_count)
+        tow_task_wake(&driver[1].task);
+}
+
+static ssize_t send_some(struct tow_driver *driver)
+{
+    if (driver->client->has_queue && tow_lane_has_room(driver->lane))
+        start_slice(driver);
+    ssize_t moved = tow_lane_send(driver->lane);
+    /* Later slices only fill buffers, which says nothing about the peer. */
+    if (moved > 0 && tow_lane_count(driver->lane) == 1)
+        tow_poke(&driver->moved_at, tow_now());
+    return moved;
+}
+
+static tow_status open_lane(struct tow_driver *driver, int fd)
+{
+    struct tow_stream *stream;
+    tow_status status = driver->client->kind->open(fd, true, &stream);
+    if (status != TOW_OK)
+        tow_task_close_fd(&driver->task, &fd);
+    else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
+        stream->kind->close(stream, &driver->task);
+    return status;
+}
+
+static tow_status dial(struct tow_driver *driver)
+{
+    struct tow_wire_client *client = driver->client;
+    tow_status status = TOW_OK;
+    if (!driver->dialer) {
+        if (!client->has_queue || driver->given_up)
+            return TOW_PENDING;
+        status = tow_dialer_create(client->host, client->target, TOW_FOR_WIRE, client->generation,
+                                   &driver->dialer);
+    }
+    int fd = -1;
+    if (status == TOW_OK)
+        status = tow_dialer_step(driver->dialer, &driver->task, &fd);
+    if (status == TOW_PENDING)
+        return status;
+    tow_dialer_destroy(&driver->dialer, &driver->task);
+    status = status == TOW_OK ? open_lane(driver, fd) : status;
+    driver->given_up = status != TOW_OK && driver != client->drivers;
+    return driver->given_up ? TOW_PENDING : status;
+}
+
+static void lock_drivers(struct tow_wire_client *client)
+{
+    client->interrupts++;
+    for (unsigned i = 0; i < client->driver_count; i++)
+        pthread_mutex_lock(&client->drivers[i].lock);
+    client->interrupts--;
+}
+
+static void unlock_drivers(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++)
+        pthread_mutex_unlock(&client->drivers[i].lock);
+}
+
+static void mark_broken(struct tow_wire_client *client, tow_status status)
+{
+    pthread_mutex_lock(&client->lock);
+    tow_fault_keep(&client->broken, status);
+    unlock(client);
+}
+
+static void fail_op(struct tow_op *op, const struct tow_fault *fault)
+{
+    if (!tow_op_failed(op))
+        op->fault = *fault;
+}
+
+static void close_driver(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    for (size_t i = 0; driver->lane && i < tow_lane_count(driver->lane); i++) {
+        struct tow_flight *flight = tow_lane_flight(driver->lane, i);
+        if (flight->kind == TOW_FRAME_WRITE)
+            client->unsettled = true;
+        if (flight->op) {
+            fail_op(flight->op, &client->broken);
+            release_op(flight->op, ended);
+        }
+    }
+    if (driver->lane)
+        tow_lane_destroy(driver->lane, &driver->task);
+    tow_dialer_destroy(&driver->dialer, &driver->task);
+    driver->lane = NULL;
+    driver->given_up = false;
+    driver->in_flight = false;
+}
+
+/* With every driver locked: if the connection is broken, closes it and fails every op. */
+static void reset(struct tow_wire_client *client, struct tow_chain *ended)
+{
+    pthread_mutex_lock(&client->lock);
+    bool broken = client->broken.status != TOW_OK;
+    unlock(client);
+    if (!broken)
+        return;
+    /* A target that answers and then exits closes all its lanes, in any order. */
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        while (driver->in_flight && receive(driver, ended) > 0) {
+        }
+    }
+    pthread_mutex_lock(&client->lock);
+    for (unsigned i = 0; i < client->driver_count; i++)
+        close_driver(&client->drivers[i], ended);
+    tow_chain_each (link, &client->queue) {
+        fail_op(op_of(link), &client->broken);
+        tow_chain_move(ended, link);
+    }
+    client->broken.status = TOW_OK;
+    client->abandoned_writes = 0;
+    client->generation = ++last_generation;
+    unlock(client);
+}
+
+static void reset_now(struct tow_wire_client *client)
+{
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    lock_drivers(client);
+    reset(client, &ended);
+    unlock_drivers(client);
+    tow_ops_complete(&ended);
+}
+
+static bool try_lock(struct tow_driver *driver)
+{
+    return !driver->client->interrupts && pthread_mutex_trylock(&driver->lock) == 0;
+}
+
+static enum tow_step drive(struct tow_driver *driver)
+{
+    if (!try_lock(driver))
+        return TOW_STEP_POLL;
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    enum tow_step step = TOW_STEP_IDLE;
+    tow_status status = driver->lane ? TOW_OK : dial(driver);
+    if (status == TOW_OK) {
+        ssize_t sent = send_some(driver);
+        ssize_t received = sent < 0 ? sent : receive(driver, &ended);
+        if (received < 0)
+            status = tow_fail_errno(TOW_ERR_PEER_LOST, (int)-received, "the connection broke");
+        if (sent > 0 || received > 0)
+            step = TOW_STEP_BUSY;
+        else if (driver->in_flight)
+            step = TOW_STEP_POLL;
+    }
+    if (status < 0)
+        mark_broken(driver->client, status);
+    pthread_mutex_unlock(&driver->lock);
+    tow_ops_complete(&ended);
+    if (status < 0)
+        reset_now(driver->client);
+    return step;
+}
+
+static enum tow_step step_driver(struct tow_task *task)
+{
+    return drive(TOW_CONTAINER(task, struct tow_driver, task));
+}
+
+/* Whoever else drives a lane wakes its task afterwards, so what is arranged here cannot go stale.
+ */
+static bool park_driver(struct tow_task *task)
+{
+    struct tow_driver *driver = TOW_CONTAINER(task, struct tow_driver, task);
+    if (!try_lock(driver))
+        return false;
+    bool wanted = driver->client->has_queue;
+    tow_status status = TOW_PENDING;
+    if (driver->lane)
+        status =
+            wanted && tow_lane_has_room(driver->lane) ? TOW_OK : tow_lane_park(driver->lane, task);
+    else if (!driver->given_up && (wanted || driver->dialer))
+        status = dial(driver);
+    if (status < 0)
+        mark_broken(driver->client, status);
+    pthread_mutex_unlock(&driver->lock);
+    if (status < 0)
+        reset_now(driver->client);
+    return status == TOW_PENDING;
+}
+
+static void submit(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    struct tow_driver *first = client->drivers;
+    bool small = op->plan ? op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS
+                          : op->batch_size <= INLINE_BYTES;
+    pthread_mutex_lock(&client->lock);
+    bool failed = tow_op_failed(op), alone = tow_chain_empty(&client->queue);
+    if (!failed)
+        tow_chain_append(&client->queue, &op->link);
+    unlock(client);
+    if (failed) {
+        op->complete(op);
+        return;
+    }
+    if (small && alone && try_lock(first)) {
+        if (first->lane && tow_lane_has_room(first->lane))
+            send_some(first); /* a failure shows again on the next step */
+        pthread_mutex_unlock(&first->lock);
+    }
+    tow_task_wake(&first->task);
+}
+
+/* With everything locked. */
+static void abandon_aborted(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    for (size_t i = 0; driver->lane && i < tow_lane_count(driver->lane); i++) {
+        struct tow_flight *flight = tow_lane_flight(driver->lane, i);
+        struct tow_op *op = flight->op;
+        if (!op || !op->abort)
+            continue;
+        if (op->abort == TOW_ERR_TIMEOUT)
+            tow_fault_keep(&client->broken,
+                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+        if (!tow_lane_abandon(driver->lane, i))
+            tow_fault_keep(&client->broken, tow_fail_memory());
+        if (flight->kind == TOW_FRAME_WRITE) {
+            client->abandoned_writes++;
+            client->unsettled = true;
+        }
+        tow_op_failed(op);
+        release_op(op, ended);
+    }
+}
+
+static void sweep(struct tow_carrier *carrier)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    lock_drivers(client);
+    pthread_mutex_lock(&client->lock);
+    tow_chain_each (link, &client->queue) {
+        struct tow_op *op = op_of(link);
+        if (!tow_op_failed(op))
+            continue;
+        if (op->fault.status == TOW_ERR_TIMEOUT)
+            tow_fault_keep(&client->broken,
+                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+        op->pending++;
+        release_op(op, &ended);
+    }
+    for (unsigned i = 0; i < client->driver_count; i++)
+        abandon_aborted(&client->drivers[i], &ended);
+    unlock(client);
+    reset(client, &ended);
+    unlock_drivers(client);
+    tow_ops_complete(&ended);
+}
+
+static bool help(struct tow_carrier *carrier)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    bool worked = false;
+    for (unsigned i = 0; i < client->helped_count; i++)
+        tow_task_help_begin(&client->drivers[i].task);
+    for (unsigned i = 0; i < client->helped_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        if (i > 0 && !driver->in_flight && !(client->has_queue && client->drivers[0].in_flight))
+            continue;
+        worked |= drive(driver) == TOW_STEP_BUSY;
+        tow_task_defer(&driver->task);
+    }
+    for (unsigned i = 0; i < client->helped_count; i++)
+        tow_task_help_end(&client->drivers[i].task);
+    return worked;
+}
+
+static void hand_over(struct tow_carrier *carrier)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    for (unsigned i = 0; i < client->helped_count; i++) {
+        if (i == 0 || client->drivers[i].in_flight)
+            tow_task_hand_over(&client->drivers[i].task);
+    }
+}
+
+/* One stuck lane holds up its ops however well the others do. */
+static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    uint64_t slowest_busy = TOW_NEVER, latest = 0;
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        bool in_flight = client->drivers[i].in_flight;
+        uint64_t at = tow_peek(&client->drivers[i].moved_at);
+        slowest_busy = in_flight ? tow_min(slowest_busy, at) : slowest_busy;
+        latest = tow_max(latest, at);
+    }
+    return tow_min(slowest_busy, latest);
+}
+
+static bool unsettled(struct tow_carrier *carrier)
+{
+    return client_of(carrier)->unsettled;
+}
+
+tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow_host *host,
+                                struct tow_ref *owner, const struct tow_stream_kind *kind,
+                                struct tow_target *target, unsigned lanes)
+{
+    static const struct tow_carrier_ops ops = {submit, sweep, help, hand_over, moved_at, unsettled};
+    *client =
+        (struct tow_wire_client){.carrier.ops = &ops, .host = host, .kind = kind, .target = target};
+    pthread_mutex_init(&client->lock, NULL);
+    tow_chain_init(&client->queue);
+    client->generation = ++last_generation;
+    client->drivers = calloc(lanes, sizeof(*client->drivers));
+    if (!client->drivers)
+        return tow_fail_memory();
+    client->driver_count = lanes;
+    /* A polling caller takes the lanes for which there is no core to spare. */
+    client->helped_count =
+        lanes + 1 - (unsigned)tow_min(lanes, tow_max(host->settings->threads / 2, 1));
+    for (unsigned i = 0; i < lanes; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        tow_task_init(&driver->task, host->loop, owner, step_driver, park_driver);
+        pthread_mutex_init(&driver->lock, NULL);
+        driver->client = client;
+    }
+    return TOW_OK;
+}
+
+void tow_wire_client_disconnect(struct tow_wire_client *client)
+{
+    mark_broken(client, tow_fail(TOW_ERR_CLOSED, "the connection was closed"));
+    reset_now(client);
+}
+
+void tow_wire_client_destroy(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        if (driver->lane)
+            tow_lane_destroy(driver->lane, NULL);
+        tow_dialer_destroy(&driver->dialer, NULL);
+        pthread_mutex_destroy(&driver->lock);
+    }
+    free(client->drivers);
+    pthread_mutex_destroy(&client->lock);
+}

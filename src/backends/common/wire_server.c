@@ -1,0 +1,295 @@
+#include "backends/common/wire_server.h"
+
+#include "backends/common/wire.h"
+#include "base/log.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum stage {
+    READ_HEADER,
+    READ_SPANS,
+    READ_BATCH,
+    READ_BYTES,
+    SEND_REPLY
+};
+
+/* One stream. Only the loop holds it. */
+struct session {
+    struct tow_ref ref;
+    struct tow_task task;
+    struct tow_wire_server *server;
+    struct tow_chain link;
+    uint64_t initiator, generation;
+    char name[TOW_NAME_MAX + 1];
+
+    /* Held while bytes land. A superseded session writes no more: its initiator has given up on
+     * it, and may be writing the same blocks again through a newer one. */
+    pthread_mutex_t write_lock;
+    bool superseded;
+
+    struct tow_stream *stream;
+    enum stage stage;
+    struct tow_frame frame;
+    struct tow_reply opening, closing;
+    uint64_t checked_at; /* what pin() said when the spans were last checked */
+    bool touches_memory;
+    void *batch;
+    struct tow_span spans[TOW_SLICE_SPANS];
+    struct tow_flow flow;
+};
+
+static void expect(struct session *session, enum stage stage, void *bytes, size_t size)
+{
+    session->stage = stage;
+    session->touches_memory = false;
+    tow_flow_reset(&session->flow);
+    tow_flow_add(&session->flow, bytes, size);
+}
+
+static void reply(struct session *session)
+{
+    expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
+}
+
+/* While pinned. */
+static struct tow_reply check_spans(const struct session *session)
+{
+    struct tow_host *host = session->server->host;
+    struct tow_access allowed = {.start = 1};
+    for (uint32_t i = 0; i < session->frame.spans; i++) {
+        const struct tow_span *span = &session->spans[i];
+        struct tow_access wanted = {.type = (tow_memory)session->frame.memory,
+                                    .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
+                                    .start = span->address,
+                                    .end = span->address + tow_span_length(span),
+                                    .write = session->frame.kind == TOW_FRAME_WRITE};
+        if (wanted.serial == allowed.serial && wanted.start >= allowed.start &&
+            wanted.end <= allowed.end && wanted.end > wanted.start)
+            continue;
+        tow_status status = host->check(host, &wanted);
+        if (status != TOW_OK)
+            return (struct tow_reply){status, span->address};
+        allowed = wanted;
+    }
+    return (struct tow_reply){TOW_OK, 0};
+}
+
+static void let_go(struct session *session, struct tow_reply why)
+{
+    size_t first = session->frame.kind == TOW_FRAME_READ;
+    tow_flow_blank(&session->flow, first, first + session->frame.spans);
+    session->touches_memory = false;
+    session->closing = why;
+}
+
+static int start_transfer(struct session *session)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < session->frame.spans; i++) {
+        if (tow_span_length(&session->spans[i]) == 0)
+            return -EPROTO;
+        bytes += tow_span_length(&session->spans[i]);
+    }
+    if (bytes != session->frame.bytes)
+        return -EPROTO;
+
+    struct tow_host *host = session->server->host;
+    session->checked_at = host->pin(host);
+    session->closing = check_spans(session);
+    host->unpin(host);
+    bool reads = session->frame.kind == TOW_FRAME_READ, allowed = session->closing.status == TOW_OK;
+    if (reads && !allowed) {
+        reply(session);
+        return 0;
+    }
+    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
+           reads ? sizeof(session->opening) : 0);
+    for (uint32_t i = 0; i < session->frame.spans; i++)
+        tow_flow_add(&session->flow, allowed ? tow_pointer(session->spans[i].address) : NULL,
+                     tow_span_length(&session->spans[i]));
+    tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
+    session->touches_memory = allowed;
+    return 0;
+}
+
+static int start_frame(struct session *session)
+{
+    const struct tow_frame *frame = &session->frame;
+    if (frame->kind == TOW_FRAME_NOTIFY && frame->spans == 0 && frame->bytes <= TOW_BATCH_BYTES) {
+        session->batch = malloc(tow_max(frame->bytes, 1));
+        expect(session, READ_BATCH, session->batch, frame->bytes);
+        return 0;
+    }
+    if ((frame->kind != TOW_FRAME_READ && frame->kind != TOW_FRAME_WRITE) ||
+        frame->spans > TOW_SLICE_SPANS || frame->bytes > TOW_SLICE_BYTES)
+        return -EPROTO;
+    expect(session, READ_SPANS, session->spans, frame->spans * sizeof(struct tow_span));
+    return 0;
+}
+
+static void acknowledge(void *arg)
+{
+    struct session *session = arg;
+    tow_flow_send(&session->flow, session->stream); /* a failure shows again on the next step */
+}
+
+static void deliver(struct session *session)
+{
+    struct tow_host *host = session->server->host;
+    session->closing = (struct tow_reply){TOW_OK, 0};
+    reply(session);
+    tow_status status = session->batch ? host->deliver(host, session->name, session->batch,
+                                                       session->frame.bytes, acknowledge, session)
+                                       : TOW_ERR_NO_MEMORY;
+    session->closing.status = status;
+    free(session->batch);
+    session->batch = NULL;
+}
+
+static int next_stage(struct session *session)
+{
+    switch (session->stage) {
+    case READ_HEADER:
+        return start_frame(session);
+    case READ_SPANS:
+        return start_transfer(session);
+    case READ_BATCH:
+        deliver(session);
+        break;
+    case READ_BYTES:
+        reply(session);
+        break;
+    case SEND_REPLY:
+        expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
+        break;
+    }
+    return 0;
+}
+
+static ssize_t move(struct session *session)
+{
+    if (session->stage == SEND_REPLY)
+        return tow_flow_send(&session->flow, session->stream);
+    return tow_flow_receive(&session->flow, session->stream,
+                            session->stage == READ_BYTES && session->frame.streaming);
+}
+
+static ssize_t move_registered(struct session *session)
+{
+    struct tow_host *host = session->server->host;
+    pthread_mutex_lock(&session->write_lock);
+    uint64_t version = host->pin(host);
+    /* Once the last byte is out the answer is settled, and may be partly sent. */
+    size_t payload_end = session->flow.count - (session->frame.kind == TOW_FRAME_READ);
+    if (version != session->checked_at && session->flow.first < payload_end) {
+        struct tow_reply verdict = check_spans(session);
+        session->checked_at = version;
+        if (verdict.status != TOW_OK)
+            let_go(session, verdict);
+    }
+    if (session->superseded && session->frame.kind == TOW_FRAME_WRITE)
+        let_go(session, (struct tow_reply){TOW_ERR_CANCELED, 0});
+    ssize_t moved = move(session);
+    host->unpin(host);
+    pthread_mutex_unlock(&session->write_lock);
+    return moved;
+}
+
+static void hang_up(struct session *session, int error)
+{
+    if (error != ECONNRESET && error != EPIPE) {
+        tow_set_errno(error, "closed the connection from \"%.100s\"", session->name);
+        tow_log(TOW_LOG_WARN, "%s", tow_last_error());
+    }
+    session->stream->kind->close(session->stream, &session->task);
+    session->stream = NULL;
+}
+
+static enum tow_step step(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (!session->stream)
+        return TOW_STEP_IDLE;
+    ssize_t moved = session->touches_memory ? move_registered(session) : move(session);
+    int error = moved < 0 ? (int)moved : 0;
+    while (!error && tow_flow_done(&session->flow))
+        error = next_stage(session);
+    if (error) {
+        hang_up(session, -error);
+        return TOW_STEP_IDLE;
+    }
+    return moved ? TOW_STEP_BUSY : TOW_STEP_POLL;
+}
+
+static bool park(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (!session->stream)
+        return true;
+    bool sending = session->stage == SEND_REPLY;
+    tow_status status = session->stream->kind->park(session->stream, task, !sending, sending);
+    if (status < 0)
+        hang_up(session, ENOMEM);
+    return status != TOW_OK;
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    struct session *session = TOW_CONTAINER(ref, struct session, ref);
+    pthread_mutex_lock(&session->server->lock);
+    tow_chain_remove(&session->link);
+    pthread_mutex_unlock(&session->server->lock);
+    if (session->stream)
+        session->stream->kind->close(session->stream, NULL);
+    pthread_mutex_destroy(&session->write_lock);
+    free(session->batch);
+    free(session);
+}
+
+static void join(struct tow_wire_server *server, struct session *session)
+{
+    pthread_mutex_lock(&server->lock);
+    tow_chain_each (link, &server->sessions) {
+        struct session *other = TOW_CONTAINER(link, struct session, link);
+        if (other->initiator != session->initiator || other->generation == session->generation)
+            continue;
+        struct session *older = other->generation < session->generation ? other : session;
+        pthread_mutex_lock(&older->write_lock);
+        older->superseded = true;
+        pthread_mutex_unlock(&older->write_lock);
+    }
+    tow_chain_append(&server->sessions, &session->link);
+    pthread_mutex_unlock(&server->lock);
+}
+
+void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
+{
+    struct tow_wire_server *server = arg;
+    struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
+    if (!session || server->kind->open(fd, false, &session->stream) != TOW_OK) {
+        tow_close(&fd);
+        free(session);
+        return;
+    }
+    tow_ref_init(&session->ref, destroy);
+    tow_task_init(&session->task, server->host->loop, &session->ref, step, park);
+    pthread_mutex_init(&session->write_lock, NULL);
+    session->server = server;
+    session->initiator = hello->initiator;
+    session->generation = hello->generation;
+    tow_text_copy(session->name, sizeof(session->name), hello->name);
+    expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
+    join(server, session);
+    tow_task_wake(&session->task);
+    tow_ref_put(&session->ref);
+}
+
+void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,
+                          const struct tow_stream_kind *kind)
+{
+    *server = (struct tow_wire_server){.host = host, .kind = kind};
+    pthread_mutex_init(&server->lock, NULL);
+    tow_chain_init(&server->sessions);
+}

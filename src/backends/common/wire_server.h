@@ -1,0 +1,24 @@
+/* The target's end of the wire. It checks every span against the agent's regions. */
+#ifndef TOW_BACKENDS_COMMON_WIRE_SERVER_H
+#define TOW_BACKENDS_COMMON_WIRE_SERVER_H
+
+#include "backends/common/handshake.h"
+#include "backends/common/stream.h"
+
+#include <pthread.h>
+
+/* Needs no cleaning up once the loop has stopped. */
+struct tow_wire_server {
+    struct tow_host *host;
+    const struct tow_stream_kind *kind;
+    pthread_mutex_t lock;
+    struct tow_chain sessions;
+};
+
+void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,
+                          const struct tow_stream_kind *kind);
+
+/* A tow_welcome: serves `fd` until it closes or the loop stops. */
+void tow_wire_serve(void *server, int fd, const struct tow_hello *hello);
+
+#endif

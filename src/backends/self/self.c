@@ -1,0 +1,70 @@
+#include "backends/self/self.h"
+
+#include "backends/common/copier.h"
+
+#include <stdlib.h>
+
+struct self_endpoint {
+    struct tow_endpoint base;
+    struct tow_copier copier;
+};
+
+static tow_status self_open(struct tow_host *host, void **instance)
+{
+    *instance = host;
+    return TOW_OK;
+}
+
+static void self_close(void *instance)
+{
+}
+
+static tow_status copy(struct tow_copier *copier, struct tow_chunk *chunk)
+{
+    tow_chunk_copy(chunk);
+    return TOW_OK;
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    struct self_endpoint *endpoint = TOW_CONTAINER(ref, struct self_endpoint, base.ref);
+    tow_copier_destroy(&endpoint->copier);
+    free(endpoint);
+}
+
+static tow_status self_connect(void *host, const struct tow_identity *peer,
+                               struct tow_reader address, struct tow_endpoint **out)
+{
+    struct self_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+    if (!endpoint)
+        return tow_fail_memory();
+    tow_ref_init(&endpoint->base.ref, destroy);
+    return tow_endpoint_finish(
+        &endpoint->base, tow_copier_init(&endpoint->copier, host, &endpoint->base.ref, copy), out);
+}
+
+static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
+{
+    path->data = &TOW_CONTAINER(endpoint, struct self_endpoint, base)->copier.carrier;
+    return TOW_OK;
+}
+
+const struct tow_backend tow_self_backend = {
+    .name = "self",
+    .id = TOW_SELF_ID,
+    .local = true,
+    .open = self_open,
+    .close = self_close,
+    .connect = self_connect,
+};
+
+const struct tow_route tow_self_route = {
+    .name = "self",
+    .summary = "the agent itself: a direct copy",
+    .backend = &tow_self_backend,
+    .rank = 0,
+    .latency_ns = 200,
+    .block_ns = 100,
+    .bytes_per_ns = 14,
+    .attach = attach,
+};

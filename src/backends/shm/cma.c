@@ -1,0 +1,107 @@
+#include "backends/shm/cma.h"
+
+#include "backends/shm/shm.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+tow_status tow_beacon_create(uint64_t incarnation, struct tow_beacon **beacon)
+{
+    /* Far from where programs, heaps and libraries go; if it is taken, the kernel picks. */
+    uint64_t place;
+    tow_status status = tow_random(&place, sizeof(place));
+    if (status != TOW_OK)
+        return status;
+    place = (UINT64_C(1) << 45) + (place >> 19 & ~UINT64_C(0xffff));
+    void *page = mmap(tow_pointer(place), sizeof(**beacon), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED)
+        return tow_fail_memory();
+    madvise(page, sizeof(**beacon), MADV_DONTFORK);
+    *beacon = page;
+    (*beacon)->incarnation = incarnation;
+    return TOW_OK;
+}
+
+void tow_beacon_destroy(struct tow_beacon *beacon)
+{
+    if (beacon)
+        munmap(beacon, sizeof(*beacon));
+}
+
+static tow_status read_word(pid_t pid, uint64_t address, uint64_t expected)
+{
+    uint64_t word = 0;
+    if (process_vm_readv(pid, &(struct iovec){&word, sizeof(word)}, 1,
+                         &(struct iovec){tow_pointer(address), sizeof(word)}, 1, 0) < 0)
+        return tow_fail_errno(TOW_ERR_NO_ROUTE, errno, "the kernel refuses process_vm_readv");
+    return word == expected ? TOW_OK : tow_fail(TOW_ERR_NO_ROUTE, "its pid means another process");
+}
+
+tow_status tow_cma_available(void)
+{
+    static const uint64_t word = 1;
+    return read_word(getpid(), (uintptr_t)&word, word);
+}
+
+tow_status tow_cma_probe(const struct tow_link *link)
+{
+    if (!link->pid)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer is in another pid namespace");
+    return read_word(link->pid, link->beacon, link->target->incarnation);
+}
+
+static tow_status explain(const struct tow_link *link, struct tow_chunk *chunk, ssize_t moved)
+{
+    int error = errno;
+    if (tow_link_check_alive(link) != TOW_OK || (moved < 0 && (error == ESRCH || error == EFAULT)))
+        return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
+    if (moved < 0) {
+        chunk->retry = error == ENOMEM ? TOW_RETRY_ELSEWHERE : TOW_RETRY_ROUTE_OFF;
+        return tow_fail_errno(TOW_ERR_NO_ROUTE, error, "the kernel refuses the copy");
+    }
+    const struct tow_piece *piece = chunk->pieces;
+    for (uint64_t done = (uint64_t)moved - sizeof(uint64_t);
+         piece + 1 < chunk->pieces + chunk->count && done >= piece->length; piece++)
+        done -= piece->length;
+    /* A process that is being killed loses its memory a moment before its sockets. */
+    if (tow_cma_probe(link) != TOW_OK)
+        return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
+    return tow_fail(TOW_ERR_IO, "the memory at %#lx here or %#lx there is no longer mapped",
+                    piece->local, piece->remote);
+}
+
+tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk)
+{
+    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, cma);
+    struct iovec local[TOW_CHUNK_PIECES + 1], remote[TOW_CHUNK_PIECES + 1];
+    uint64_t word = 0, bytes = sizeof(word);
+    local[0] = (struct iovec){&word, sizeof(word)};
+    remote[0] = (struct iovec){tow_pointer(link->beacon + offsetof(struct tow_beacon, scratch)),
+                               sizeof(word)};
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        local[i + 1] = (struct iovec){tow_pointer(piece->local), piece->length};
+        remote[i + 1] = (struct iovec){tow_pointer(piece->remote), piece->length};
+        bytes += piece->length;
+    }
+    unsigned hazard;
+    tow_status status = tow_link_enter(link, chunk, &hazard);
+    if (status != TOW_OK)
+        return status;
+    ssize_t moved = (chunk->direction == TOW_READ ? process_vm_readv : process_vm_writev)(
+        link->pid, local, chunk->count + 1, remote, chunk->count + 1, 0);
+    if ((uint64_t)moved != bytes)
+        status = explain(link, chunk, moved);
+    tow_link_leave(link, hazard);
+    return status;
+}
+
+const char *tow_cma_objection(const struct tow_region *region)
+{
+    const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
+    return key && !key->driver_owned ? NULL : "belongs to a device driver";
+}

@@ -1,0 +1,17 @@
+/* The cma route: the kernel copies between two processes' ordinary memory. */
+#ifndef TOW_BACKENDS_SHM_CMA_H
+#define TOW_BACKENDS_SHM_CMA_H
+
+#include "backends/shm/link.h"
+
+/* Each fails with the reason if the kernel refuses: altogether, or for the link's owner. */
+tow_status tow_cma_available(void);
+tow_status tow_cma_probe(const struct tow_link *link);
+
+tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk);
+const char *tow_cma_objection(const struct tow_region *region);
+
+tow_status tow_beacon_create(uint64_t incarnation, struct tow_beacon **beacon);
+void tow_beacon_destroy(struct tow_beacon *beacon);
+
+#endif

@@ -1,0 +1,388 @@
+#include "backends/shm/grants.h"
+
+#include "backends/shm/process.h"
+#include "backends/shm/shm.h"
+#include "base/log.h"
+#include "base/net.h"
+#include "base/os.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* A shared file that holds one or more regions. */
+struct file {
+    struct tow_chain link;
+    struct tow_facts facts;
+    int fd;
+    uint32_t slot;
+    uint64_t id, size, users;
+};
+
+struct grant {
+    struct tow_shm_key key;
+    struct file *file;
+};
+
+/* A peer that may be copying. The loop holds it, and so does a drain that waits for it. */
+struct guest {
+    struct tow_ref ref;
+    struct tow_task task;
+    struct tow_grantor *grantor;
+    struct tow_chain link;
+    uint64_t number;
+    int fd, process; /* open as long as the guest exists */
+    struct tow_hazards *hazards;
+    char name[TOW_NAME_MAX + 1];
+};
+
+static bool take_slot(struct tow_slots *slots, uint32_t most, uint32_t *slot)
+{
+    if (slots->free_count) {
+        *slot = slots->free[--slots->free_count];
+        return true;
+    }
+    if (slots->used == most ||
+        !tow_grow(&slots->free, &slots->capacity, (size_t)slots->used + 1, sizeof(uint32_t)))
+        return false;
+    *slot = slots->used++;
+    return true;
+}
+
+static void return_slot(struct tow_slots *slots, uint32_t slot)
+{
+    slots->free[slots->free_count++] = slot;
+}
+
+static bool same_file(const struct tow_facts *a, const struct tow_facts *b)
+{
+    return a->file_device == b->file_device && a->file_inode == b->file_inode &&
+           a->writable == b->writable;
+}
+
+static struct file *file_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct file, link);
+}
+
+static struct guest *guest_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct guest, link);
+}
+
+static struct file *open_file(struct tow_grantor *grantor, const struct tow_region *region,
+                              uint64_t end)
+{
+    int fd = -1;
+    struct stat about;
+    if (tow_kind_of(region->type)->open_shared(region->range.start, &region->facts, &fd) !=
+        TOW_OK) {
+        tow_log(TOW_LOG_INFO, "peers cannot map the shared memory at %#lx: %s", region->range.start,
+                tow_last_error());
+        grantor->unshareable = region->facts;
+        return NULL;
+    }
+    struct file *file = calloc(1, sizeof(*file));
+    if (!file || fstat(fd, &about) != 0 || (uint64_t)about.st_size < end ||
+        !take_slot(&grantor->file_slots, TOW_FILES_MAX, &file->slot)) {
+        tow_close(&fd);
+        free(file);
+        return NULL;
+    }
+    file->facts = region->facts;
+    file->fd = fd;
+    file->id = ++grantor->last_file_id;
+    file->size = (uint64_t)about.st_size;
+    tow_chain_append(&grantor->files, &file->link);
+    grantor->grants->files[file->slot] = file->id;
+    return file;
+}
+
+/* NULL if peers cannot map the region, which leaves them the other routes. */
+static struct file *share_file(struct tow_grantor *grantor, const struct tow_region *region)
+{
+    if (!grantor->shares_files || !region->facts.shared ||
+        same_file(&region->facts, &grantor->unshareable))
+        return NULL;
+    uint64_t end = region->facts.file_offset + (region->range.end - region->range.start);
+    struct file *file = NULL;
+    pthread_mutex_lock(&grantor->lock);
+    tow_chain_each (link, &grantor->files) {
+        if (same_file(&file_of(link)->facts, &region->facts) && file_of(link)->size >= end)
+            file = file_of(link);
+    }
+    file = file ? file : open_file(grantor, region, end);
+    if (file)
+        file->users++;
+    pthread_mutex_unlock(&grantor->lock);
+    return file;
+}
+
+static void tell(const struct guest *guest, struct tow_direct_message message, int passed)
+{
+    /* A guest that misses a message would wait for ever; this way it reconnects. */
+    if (tow_message_send(guest->fd, &message, sizeof(message), passed) <= 0)
+        shutdown(guest->fd, SHUT_WR);
+}
+
+static void release_file(struct tow_grantor *grantor, struct file *file)
+{
+    pthread_mutex_lock(&grantor->lock);
+    if (--file->users == 0) {
+        grantor->grants->files[file->slot] = 0;
+        return_slot(&grantor->file_slots, file->slot);
+        tow_chain_remove(&file->link);
+        close(file->fd);
+        free(file);
+        tow_chain_each (link, &grantor->guests) {
+            if (!atomic_exchange(&guest_of(link)->hazards->notice_sent, 1))
+                tell(guest_of(link), (struct tow_direct_message){.kind = TOW_FILES_CHANGED}, -1);
+        }
+    }
+    pthread_mutex_unlock(&grantor->lock);
+}
+
+tow_status tow_grant_add(void *arg, const struct tow_region *region, void **key)
+{
+    struct tow_grantor *grantor = arg;
+    if (region->type != TOW_MEM_HOST || !grantor->grants)
+        return TOW_OK;
+    struct grant *grant = calloc(1, sizeof(*grant));
+    if (!grant || !take_slot(&grantor->region_slots, TOW_REGIONS_MAX, &grant->key.slot)) {
+        free(grant);
+        return tow_fail_memory();
+    }
+    grant->file = share_file(grantor, region);
+    grant->key.file_slot = grant->file ? grant->file->slot : TOW_NO_FILE;
+    grant->key.file_id = grant->file ? grant->file->id : 0;
+    grant->key.file_offset = grant->file ? region->facts.file_offset : 0;
+    grant->key.driver_owned = region->facts.driver_owned;
+    grantor->grants->regions[grant->key.slot] = region->serial;
+    *key = grant;
+    return TOW_OK;
+}
+
+void tow_grant_revoke(void *arg, void *key)
+{
+    ((struct tow_grantor *)arg)->grants->regions[((struct grant *)key)->key.slot] = 0;
+}
+
+void tow_grant_remove(void *arg, void *key)
+{
+    struct tow_grantor *grantor = arg;
+    struct grant *grant = key;
+    if (grant->file)
+        release_file(grantor, grant->file);
+    return_slot(&grantor->region_slots, grant->key.slot);
+    free(grant);
+}
+
+void tow_grant_pack(const void *key, struct tow_writer *out)
+{
+    tow_put(out, &((const struct grant *)key)->key, sizeof(struct tow_shm_key));
+}
+
+tow_status tow_grant_unpack(struct tow_reader bytes, const struct tow_region *region, void **out)
+{
+    struct tow_shm_key key;
+    tow_get(&bytes, &key, sizeof(key));
+    uint64_t length = region->range.end - region->range.start;
+    if (bytes.failed || key.slot >= TOW_REGIONS_MAX || key.file_slot > TOW_NO_FILE ||
+        key.file_offset + length < length || (key.file_slot != TOW_NO_FILE && !key.file_id))
+        return tow_fail(TOW_ERR_BAD_DATA, "the metadata's key for shared memory is malformed");
+    struct tow_shm_key *copy = malloc(sizeof(*copy));
+    if (!copy)
+        return tow_fail_memory();
+    *copy = key;
+    *out = copy;
+    return TOW_OK;
+}
+
+static bool covers_any(uint64_t hazard, struct tow_region *const *regions, size_t count)
+{
+    for (size_t i = 0; hazard && i < count; i++) {
+        const struct grant *grant = regions[i]->keys[TOW_SHM_ID];
+        if (grant && tow_hazard_covers(hazard, grant->key.slot))
+            return true;
+    }
+    return false;
+}
+
+static tow_status drain_guest(const struct guest *guest, struct tow_region *const *regions,
+                              size_t count, uint64_t deadline)
+{
+    for (size_t i = 0; i < TOW_HAZARDS; i++) {
+        _Atomic uint64_t *value = &guest->hazards->at[i].value;
+        uint64_t hazard = *value;
+        if (!covers_any(hazard, regions, count))
+            continue;
+        for (unsigned rounds = 0; *value == hazard && tow_process_lives(guest->fd, guest->process);
+             tow_backoff(&rounds)) {
+            if (tow_now() >= deadline)
+                return tow_fail(TOW_ERR_TIMEOUT,
+                                "peer \"%.100s\" (pid %d) is stuck inside a direct copy, so the "
+                                "memory is still in use",
+                                guest->name, (int)tow_process_of(guest->fd).pid);
+        }
+    }
+    return TOW_OK;
+}
+
+/* The first guest after `number`, with a reference. */
+static struct guest *next_guest(struct tow_grantor *grantor, uint64_t number)
+{
+    struct guest *found = NULL;
+    pthread_mutex_lock(&grantor->lock);
+    tow_chain_each (link, &grantor->guests) {
+        if (guest_of(link)->number > number) {
+            found = guest_of(link);
+            tow_ref_get(&found->ref);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&grantor->lock);
+    return found;
+}
+
+tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, size_t count,
+                           uint64_t deadline)
+{
+    tow_status status = TOW_OK;
+    uint64_t number = 0;
+    for (struct guest *guest; status == TOW_OK && (guest = next_guest(grantor, number));) {
+        status = drain_guest(guest, regions, count, deadline);
+        number = guest->number;
+        tow_ref_put(&guest->ref);
+    }
+    return status;
+}
+
+static void send_file(struct guest *guest, const struct tow_direct_message *wanted)
+{
+    struct tow_direct_message answer = {.kind = TOW_FILE, .slot = wanted->slot, .id = wanted->id};
+    int fd = -1;
+    pthread_mutex_lock(&guest->grantor->lock);
+    tow_chain_each (link, &guest->grantor->files) {
+        const struct file *file = file_of(link);
+        if (file->id == wanted->id) {
+            fd = file->fd;
+            answer.size = file->size;
+            answer.writable = file->facts.writable;
+        }
+    }
+    tell(guest, answer, fd);
+    pthread_mutex_unlock(&guest->grantor->lock);
+}
+
+static void leave(struct guest *guest)
+{
+    pthread_mutex_lock(&guest->grantor->lock);
+    tow_chain_remove(&guest->link);
+    pthread_mutex_unlock(&guest->grantor->lock);
+}
+
+/* A guest closes its socket only when none of its threads is copying, so until then it stays. */
+static enum tow_step step_guest(struct tow_task *task)
+{
+    struct guest *guest = TOW_CONTAINER(task, struct guest, task);
+    if (!tow_process_lives(guest->fd, guest->process)) {
+        leave(guest);
+        tow_task_wake_at(task, TOW_NEVER);
+        tow_task_unwatch(task, guest->fd);
+        if (guest->process >= 0)
+            tow_task_unwatch(task, guest->process);
+        return TOW_STEP_IDLE;
+    }
+    struct tow_direct_message message = {0};
+    ssize_t got = tow_socket_receive(guest->fd, &(struct iovec){&message, sizeof(message)}, 1);
+    if (got == sizeof(message) && message.kind == TOW_WANT_FILE)
+        send_file(guest, &message);
+    if (got > 0)
+        return TOW_STEP_BUSY;
+    if (tow_task_watch(task, guest->fd, EPOLLIN) != TOW_OK ||
+        (guest->process >= 0 && tow_task_watch(task, guest->process, EPOLLIN) != TOW_OK))
+        tow_task_wake_at(task, tow_now() + 50 * TOW_MS);
+    return TOW_STEP_IDLE;
+}
+
+static void destroy_guest(struct tow_ref *ref)
+{
+    struct guest *guest = TOW_CONTAINER(ref, struct guest, ref);
+    leave(guest);
+    if (guest->hazards)
+        munmap(guest->hazards, sizeof(*guest->hazards));
+    tow_close(&guest->fd);
+    tow_close(&guest->process);
+    free(guest);
+}
+
+static void admit(struct guest *guest)
+{
+    struct tow_grantor *grantor = guest->grantor;
+    int page = -1;
+    if (!grantor->grants || !tow_process_of(guest->fd).same_user) {
+        tell(guest, (struct tow_direct_message){.kind = TOW_REFUSED}, -1);
+    } else if (tow_memfd_create("towline-hazards", sizeof(*guest->hazards), &page) == TOW_OK &&
+               tow_map_shared(page, sizeof(*guest->hazards), true, (void **)&guest->hazards) ==
+                   TOW_OK) {
+        guest->process = tow_process_watch(guest->fd);
+        pthread_mutex_lock(&grantor->lock);
+        guest->number = ++grantor->last_guest;
+        tow_chain_append(&grantor->guests, &guest->link);
+        tell(guest, (struct tow_direct_message){.kind = TOW_GRANTS}, grantor->grants_fd);
+        tell(guest, (struct tow_direct_message){.kind = TOW_HAZARD_PAGE}, page);
+        pthread_mutex_unlock(&grantor->lock);
+        tow_task_wake(&guest->task);
+    }
+    tow_close(&page);
+}
+
+void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello)
+{
+    struct guest *guest = calloc(1, sizeof(*guest));
+    if (!guest) {
+        tow_close(&fd);
+        return;
+    }
+    tow_ref_init(&guest->ref, destroy_guest);
+    tow_task_init(&guest->task, grantor->host->loop, &guest->ref, step_guest, NULL);
+    tow_chain_init(&guest->link);
+    guest->grantor = grantor;
+    guest->fd = fd;
+    guest->process = -1;
+    tow_text_copy(guest->name, sizeof(guest->name), hello->name);
+    admit(guest);
+    tow_ref_put(&guest->ref);
+}
+
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, bool maps,
+                            bool copies)
+{
+    *grantor = (struct tow_grantor){.host = host, .grants_fd = -1, .shares_files = maps};
+    pthread_mutex_init(&grantor->lock, NULL);
+    tow_chain_init(&grantor->files);
+    tow_chain_init(&grantor->guests);
+    if (!maps && !copies)
+        return TOW_OK;
+    tow_status status =
+        tow_memfd_create("towline-grants", sizeof(*grantor->grants), &grantor->grants_fd);
+    if (status == TOW_OK)
+        status = tow_map_shared(grantor->grants_fd, sizeof(*grantor->grants), true,
+                                (void **)&grantor->grants);
+    if (status == TOW_OK) /* our mapping stays writable; no other can be */
+        fcntl(grantor->grants_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL);
+    return status;
+}
+
+void tow_grantor_destroy(struct tow_grantor *grantor)
+{
+    if (grantor->grants)
+        munmap(grantor->grants, sizeof(*grantor->grants));
+    tow_close(&grantor->grants_fd);
+    free(grantor->region_slots.free);
+    free(grantor->file_slots.free);
+    pthread_mutex_destroy(&grantor->lock);
+}

@@ -1,0 +1,48 @@
+/* The owner's side of direct copies: the memory domain of the shm backend. */
+#ifndef TOW_BACKENDS_SHM_GRANTS_H
+#define TOW_BACKENDS_SHM_GRANTS_H
+
+#include "backends/common/handshake.h"
+#include "backends/shm/direct.h"
+
+#include <pthread.h>
+
+/* Hands out small numbers, and takes them back without allocating. */
+struct tow_slots {
+    uint32_t *free;
+    size_t free_count, capacity;
+    uint32_t used;
+};
+
+struct tow_grantor {
+    struct tow_host *host;
+    int grants_fd;
+    struct tow_grants *grants;
+    bool shares_files;
+    struct tow_slots region_slots;
+    struct tow_facts unshareable; /* the last file that could not be opened */
+
+    pthread_mutex_t lock;
+    struct tow_slots file_slots;
+    struct tow_chain files, guests;
+    uint64_t last_file_id, last_guest;
+};
+
+/* `maps` and `copies` permit the two direct routes. It must be destroyed even if this fails. */
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, bool maps,
+                            bool copies);
+void tow_grantor_destroy(struct tow_grantor *grantor);
+
+/* Serves a peer's socket until it closes or the loop stops. */
+void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello);
+
+/* The operations of struct tow_domain. Their first argument is a grantor. */
+tow_status tow_grant_add(void *grantor, const struct tow_region *region, void **key);
+void tow_grant_revoke(void *grantor, void *key);
+void tow_grant_remove(void *grantor, void *key);
+void tow_grant_pack(const void *key, struct tow_writer *out);
+tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, size_t count,
+                           uint64_t deadline);
+tow_status tow_grant_unpack(struct tow_reader bytes, const struct tow_region *region, void **key);
+
+#endif

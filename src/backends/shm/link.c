@@ -1,0 +1,287 @@
+#include "backends/shm/link.h"
+
+#include "backends/shm/process.h"
+#include "backends/shm/shm.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static void drop_view(struct tow_view *view)
+{
+    if (view->base)
+        munmap(view->base, view->size);
+    free(view->touched);
+    *view = (struct tow_view){0};
+}
+
+/* No thread is copying, which is what closing the socket tells the owner. */
+static void tear_down(struct tow_link *link, struct tow_task *task)
+{
+    for (size_t i = 0; i < link->view_count; i++)
+        drop_view(&link->views[i]);
+    if (link->grants)
+        munmap((void *)link->grants, sizeof(*link->grants));
+    if (link->hazards)
+        munmap(link->hazards, sizeof(*link->hazards));
+    link->grants = NULL;
+    link->hazards = NULL;
+    link->asking = false;
+    tow_dialer_destroy(&link->dialer, task);
+    tow_task_close_fd(task, &link->fd);
+    tow_task_close_fd(task, &link->process);
+}
+
+static void resume(struct tow_link *link, const struct tow_fault *fault, enum tow_retry retry)
+{
+    tow_copier_resume(&link->map, fault, retry);
+    tow_copier_resume(&link->cma, fault, retry);
+}
+
+static void fail(struct tow_link *link, tow_status status)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, status);
+    pthread_rwlock_wrlock(&link->lock);
+    tear_down(link, &link->task);
+    link->wanted = false;
+    pthread_rwlock_unlock(&link->lock);
+    enum tow_retry retry = status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
+    resume(link, &fault, status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
+}
+
+static void map_view(struct tow_view *view, const struct tow_direct_message *message, int fd)
+{
+    struct stat about;
+    view->size = message->size;
+    view->writable = message->writable;
+    view->refused =
+        fd < 0 || fstat(fd, &about) != 0 || (uint64_t)about.st_size < view->size ||
+        !(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))) ||
+        tow_map_shared(fd, view->size, view->writable, (void **)&view->base) != TOW_OK;
+}
+
+/* Under the write lock. */
+static tow_status handle(struct tow_link *link, const struct tow_direct_message *message, int fd)
+{
+    bool up = link->hazards;
+    if (message->kind == TOW_REFUSED)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not let this process copy directly");
+    if ((message->kind == TOW_GRANTS || message->kind == TOW_HAZARD_PAGE) && fd < 0)
+        return tow_fail(TOW_ERR_NO_MEMORY, "out of descriptors");
+    if (message->kind == TOW_GRANTS && !link->grants)
+        return tow_map_sealed(fd, sizeof(*link->grants), false, (void **)&link->grants);
+    if (message->kind == TOW_HAZARD_PAGE && link->grants && !up)
+        return tow_map_sealed(fd, sizeof(*link->hazards), true, (void **)&link->hazards);
+    if (message->kind == TOW_FILE && link->asking && message->slot < link->view_count) {
+        struct tow_view *view = &link->views[message->slot];
+        if (view->id == message->id && !view->base && !view->refused)
+            map_view(view, message, fd);
+        link->asking = false;
+        return TOW_OK;
+    }
+    if (message->kind != TOW_FILES_CHANGED || !up)
+        return tow_fail(TOW_ERR_BAD_DATA, "the peer sent an unexpected message");
+    link->hazards->notice_sent = 0;
+    for (size_t i = 0; i < link->view_count; i++) {
+        if (link->views[i].id && link->views[i].id != link->grants->files[i])
+            drop_view(&link->views[i]);
+    }
+    return TOW_OK;
+}
+
+/* One file at a time, so that the socket never fills. */
+static tow_status ask_for_a_file(struct tow_link *link)
+{
+    struct tow_direct_message message = {.kind = TOW_WANT_FILE};
+    pthread_rwlock_rdlock(&link->lock);
+    for (uint32_t i = 0; link->hazards && !link->asking && i < link->view_count; i++) {
+        const struct tow_view *view = &link->views[i];
+        link->asking = view->id && !view->base && !view->refused;
+        message.slot = i;
+        message.id = link->asking ? view->id : 0;
+    }
+    pthread_rwlock_unlock(&link->lock);
+    if (message.id && tow_message_send(link->fd, &message, sizeof(message), -1) <= 0)
+        return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
+    return TOW_OK;
+}
+
+/* Returns TOW_OK after a message, and TOW_PENDING when there is none. */
+static tow_status converse(struct tow_link *link)
+{
+    struct tow_direct_message message = {0};
+    int fd;
+    ssize_t got = tow_message_receive(link->fd, &message, sizeof(message), &fd);
+    tow_status status = got > 0 ? TOW_OK : tow_link_check_alive(link);
+    if (got < 0)
+        status = tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
+    if (got > 0) {
+        pthread_rwlock_wrlock(&link->lock);
+        status = handle(link, &message, fd);
+        pthread_rwlock_unlock(&link->lock);
+        tow_close(&fd);
+    }
+    if (status == TOW_OK)
+        status = ask_for_a_file(link);
+    if (status == TOW_OK && link->hazards && !link->asking)
+        resume(link, NULL, TOW_RETRY_NEVER);
+    if (status != TOW_OK || got > 0)
+        return status;
+    status = tow_task_watch(&link->task, link->fd, EPOLLIN);
+    if (status == TOW_OK && link->process >= 0)
+        status = tow_task_watch(&link->task, link->process, EPOLLIN);
+    return status == TOW_OK ? TOW_PENDING : status;
+}
+
+static tow_status dial(struct tow_link *link)
+{
+    tow_status status = TOW_OK;
+    int fd = -1;
+    if (!link->dialer)
+        status = tow_dialer_create(link->host, link->target, TOW_FOR_DIRECT, 0, &link->dialer);
+    if (status == TOW_OK)
+        status = tow_dialer_step(link->dialer, &link->task, &fd);
+    if (status == TOW_OK) {
+        tow_dialer_destroy(&link->dialer, &link->task);
+        link->fd = fd;
+        link->process = tow_process_watch(fd);
+    }
+    return status;
+}
+
+static enum tow_step step(struct tow_task *task)
+{
+    struct tow_link *link = TOW_CONTAINER(task, struct tow_link, task);
+    tow_status status = TOW_PENDING;
+    if (link->closing)
+        status = tow_fail(TOW_ERR_CLOSED, "the connection was closed");
+    else if (link->fd >= 0)
+        status = converse(link);
+    else if (link->wanted)
+        status = dial(link);
+    if (status < 0)
+        fail(link, status);
+    return status == TOW_OK ? TOW_STEP_BUSY : TOW_STEP_IDLE;
+}
+
+tow_status tow_link_init(struct tow_link *link, const struct tow_host *host, struct tow_ref *owner,
+                         struct tow_target *target, tow_copy_chunk map, tow_copy_chunk cma)
+{
+    *link = (struct tow_link){.host = host, .target = target, .fd = -1, .process = -1};
+    tow_task_init(&link->task, host->loop, owner, step, NULL);
+    tow_rwlock_init(&link->lock);
+    tow_status status = tow_copier_init(&link->map, host, owner, map);
+    return tow_copier_init(&link->cma, host, owner, cma) == TOW_OK ? status : TOW_ERR_NO_MEMORY;
+}
+
+void tow_link_disconnect(struct tow_link *link)
+{
+    link->closing = true;
+    tow_task_wake(&link->task);
+}
+
+void tow_link_destroy(struct tow_link *link)
+{
+    tear_down(link, NULL);
+    free(link->views);
+    tow_copier_destroy(&link->map);
+    tow_copier_destroy(&link->cma);
+    pthread_rwlock_destroy(&link->lock);
+}
+
+static unsigned take_hazard(struct tow_link *link)
+{
+    unsigned rounds = 0;
+    for (uint64_t taken = link->taken_hazards;; taken = link->taken_hazards) {
+        uint64_t lowest_free = ~taken & (taken + 1);
+        if (!lowest_free)
+            tow_backoff(&rounds);
+        else if (atomic_compare_exchange_weak(&link->taken_hazards, &taken, taken | lowest_free))
+            return (unsigned)__builtin_ctzll(lowest_free);
+    }
+}
+
+static uint32_t slot_of(const struct tow_piece *piece)
+{
+    return ((const struct tow_shm_key *)piece->region->keys[TOW_SHM_ID])->slot;
+}
+
+tow_status tow_link_enter(struct tow_link *link, struct tow_chunk *chunk, unsigned *hazard)
+{
+    pthread_rwlock_rdlock(&link->lock);
+    if (!link->hazards) {
+        link->wanted = true;
+        pthread_rwlock_unlock(&link->lock);
+        tow_task_wake(&link->task);
+        return TOW_PENDING;
+    }
+    uint32_t lowest = TOW_REGIONS_MAX, highest = 0;
+    for (size_t i = 0; i < chunk->count; i++) {
+        lowest = (uint32_t)tow_min(lowest, slot_of(&chunk->pieces[i]));
+        highest = (uint32_t)tow_max(highest, slot_of(&chunk->pieces[i]));
+    }
+    *hazard = take_hazard(link);
+    link->hazards->at[*hazard].value = tow_hazard_make(link->tickets++, lowest, highest);
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        if ((i && piece->region == piece[-1].region) ||
+            link->grants->regions[slot_of(piece)] == piece->region->serial)
+            continue;
+        tow_status status = tow_link_check_alive(link);
+        tow_link_leave(link, *hazard);
+        if (status != TOW_OK)
+            return status;
+        chunk->retry = TOW_RETRY_ELSEWHERE; /* the owner may know an older region that covers it */
+        return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer no longer has the region at %#lx",
+                        piece->region->range.start);
+    }
+    return TOW_OK;
+}
+
+void tow_link_leave(struct tow_link *link, unsigned hazard)
+{
+    link->hazards->at[hazard].value = 0;
+    link->taken_hazards &= ~(UINT64_C(1) << hazard);
+    pthread_rwlock_unlock(&link->lock);
+}
+
+tow_status tow_link_check_alive(const struct tow_link *link)
+{
+    return tow_process_lives(link->fd, link->process)
+               ? TOW_OK
+               : tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
+}
+
+static bool want_fails(const struct tow_region *region, const void *arg)
+{
+    struct tow_link *link = (struct tow_link *)arg;
+    const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
+    if (!key || key->file_slot == TOW_NO_FILE ||
+        link->grants->files[key->file_slot] != key->file_id)
+        return false;
+    size_t before = link->view_count;
+    if (!tow_grow(&link->views, &link->view_count, (size_t)key->file_slot + 1,
+                  sizeof(*link->views)))
+        return true;
+    for (size_t i = before; i < link->view_count; i++)
+        link->views[i] = (struct tow_view){0};
+    struct tow_view *view = &link->views[key->file_slot];
+    if (view->id != key->file_id) {
+        drop_view(view);
+        view->id = key->file_id;
+    }
+    return false;
+}
+
+tow_status tow_link_want_files(struct tow_link *link, const struct tow_plan *plan)
+{
+    pthread_rwlock_wrlock(&link->lock);
+    bool failed = link->hazards && tow_side_find(&plan->remote, plan->blocks, want_fails, link);
+    link->wanted = true;
+    pthread_rwlock_unlock(&link->lock);
+    tow_task_wake(&link->task);
+    return failed ? tow_fail_memory() : TOW_PENDING;
+}

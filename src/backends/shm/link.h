@@ -1,0 +1,59 @@
+/* The initiator's side of direct copies: its connection to one owner, and the owner's files that it
+ * has mapped. Only its own task connects, maps and tears down; copying threads ask it to. */
+#ifndef TOW_BACKENDS_SHM_LINK_H
+#define TOW_BACKENDS_SHM_LINK_H
+
+#include "backends/common/copier.h"
+#include "backends/common/dialer.h"
+#include "backends/shm/direct.h"
+
+/* One of the owner's files. */
+struct tow_view {
+    uint64_t id, size;
+    char *base; /* NULL until it is mapped */
+    bool writable;
+    bool refused;
+    atomic_bool *touched; /* for each huge page's worth: whether its page tables are filled */
+};
+
+struct tow_link {
+    struct tow_task task;
+    const struct tow_host *host;
+    struct tow_target *target;
+    struct tow_copier map, cma;
+    pid_t pid;
+    uint64_t beacon;
+    atomic_bool wanted, closing;
+    _Atomic uint64_t taken_hazards, tickets;
+
+    /* The task's own. */
+    struct tow_dialer *dialer;
+    bool asking;
+
+    /* Read-locked for the whole of a chunk. */
+    pthread_rwlock_t lock;
+    int fd, process;
+    const struct tow_grants *grants;
+    struct tow_hazards *hazards; /* set last: the link is up */
+    struct tow_view *views;      /* by file slot */
+    size_t view_count;
+};
+
+/* A link must be destroyed even if this fails. `target` outlives it. */
+tow_status tow_link_init(struct tow_link *link, const struct tow_host *host, struct tow_ref *owner,
+                         struct tow_target *target, tow_copy_chunk map, tow_copy_chunk cma);
+void tow_link_disconnect(struct tow_link *link);
+void tow_link_destroy(struct tow_link *link);
+
+/* Starts a chunk: on TOW_OK its regions are granted, and stay so until tow_link_leave().
+ * TOW_PENDING has asked for a connection. */
+tow_status tow_link_enter(struct tow_link *link, struct tow_chunk *chunk, unsigned *hazard);
+void tow_link_leave(struct tow_link *link, unsigned hazard);
+
+/* Between those two. */
+tow_status tow_link_check_alive(const struct tow_link *link);
+
+/* Outside them: asks for all the files of a plan's remote regions. Returns TOW_PENDING. */
+tow_status tow_link_want_files(struct tow_link *link, const struct tow_plan *plan);
+
+#endif

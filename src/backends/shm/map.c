@@ -1,0 +1,69 @@
+#include "backends/shm/map.h"
+
+#include "backends/common/stream.h"
+#include "backends/shm/shm.h"
+#include "base/os.h"
+
+#include <sys/mman.h>
+
+/* Filling a stretch of page tables at once costs a fraction of faulting on each page. */
+static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
+{
+    for (uint64_t page = offset / TOW_HUGE_PAGE; page * TOW_HUGE_PAGE < offset + length; page++) {
+        if (atomic_load_explicit(&view->touched[page], memory_order_relaxed))
+            continue;
+        atomic_store_explicit(&view->touched[page], true, memory_order_relaxed);
+        uint64_t start = page * TOW_HUGE_PAGE;
+        madvise(view->base + start, tow_min(TOW_HUGE_PAGE, view->size - start), MADV_POPULATE_READ);
+    }
+}
+
+/* Turns the pieces' remote addresses into ours. TOW_PENDING if a file is not mapped yet. */
+static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk)
+{
+    for (size_t i = 0; i < chunk->count; i++) {
+        struct tow_piece *piece = &chunk->pieces[i];
+        const struct tow_shm_key *key = piece->region->keys[TOW_SHM_ID];
+        const struct tow_view *view =
+            key->file_slot < link->view_count ? &link->views[key->file_slot] : NULL;
+        bool known = view && view->id == key->file_id;
+        if (known ? !view->base && !view->refused
+                  : link->grants->files[key->file_slot] == key->file_id)
+            return TOW_PENDING;
+        uint64_t offset = key->file_offset + (piece->remote - piece->region->range.start);
+        if (!known || view->refused || offset + piece->length > view->size ||
+            (chunk->direction == TOW_WRITE && !view->writable)) {
+            chunk->retry = TOW_RETRY_ELSEWHERE;
+            return tow_fail(TOW_ERR_IO, "cannot map the peer's region at %#lx",
+                            piece->region->range.start);
+        }
+        if (chunk->plan->bytes >= TOW_STREAMING_BYTES)
+            touch(view, offset, piece->length);
+        piece->remote = (uintptr_t)view->base + offset;
+    }
+    return TOW_OK;
+}
+
+tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk)
+{
+    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, map);
+    unsigned hazard;
+    tow_status status = tow_link_enter(link, chunk, &hazard);
+    if (status != TOW_OK)
+        return status;
+    status = translate(link, chunk);
+    if (status == TOW_OK) {
+        tow_chunk_copy(chunk);
+        status = tow_link_check_alive(link); /* a mapping outlives its owner */
+    }
+    tow_link_leave(link, hazard);
+    return status == TOW_PENDING ? tow_link_want_files(link, chunk->plan) : status;
+}
+
+const char *tow_map_objection(const struct tow_region *region)
+{
+    const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
+    if (key && key->file_slot != TOW_NO_FILE)
+        return NULL;
+    return "is not memory that peers can map; allocate it with tow_alloc";
+}

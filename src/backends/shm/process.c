@@ -1,0 +1,39 @@
+#include "backends/shm/process.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77 /* Linux 6.5 */
+#endif
+
+struct tow_process tow_process_of(int socket)
+{
+    struct ucred peer;
+    socklen_t size = sizeof(peer);
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return (struct tow_process){0};
+    return (struct tow_process){peer.pid, peer.uid == geteuid()};
+}
+
+int tow_process_watch(int socket)
+{
+    int fd;
+    socklen_t size = sizeof(fd);
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &fd, &size) == 0)
+        return fd;
+    return (int)syscall(SYS_pidfd_open, tow_process_of(socket).pid, 0);
+}
+
+bool tow_process_lives(int socket, int watch)
+{
+    struct pollfd both[] = {{socket, POLLRDHUP, 0}, {watch, POLLIN, 0}};
+    int ready;
+    do
+        ready = poll(both, 2, 0);
+    while (ready < 0 && errno == EINTR);
+    return ready <= 0;
+}

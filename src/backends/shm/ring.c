@@ -1,0 +1,228 @@
+#include "backends/shm/ring.h"
+
+#include "base/copy.h"
+#include "base/error.h"
+#include "base/net.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+
+#ifndef RING_BYTES
+#define RING_BYTES (512 * TOW_KIB)
+#endif
+#ifndef BURST_BYTES
+#define BURST_BYTES (64 * TOW_KIB)
+#endif
+
+enum {
+    MOVES = 256,
+    POLLS_PER_LOOK = 4096,
+    WAKE_FOR_BYTES = 1,
+    WAKE_FOR_ROOM = 2
+};
+
+/* What one end publishes. The other may read anything here, so it checks what it reads. */
+struct side {
+    _Alignas(128) _Atomic uint64_t sent;
+    _Alignas(128) _Atomic uint64_t received;
+    _Alignas(128) atomic_uint asleep; /* what to ring its doorbell for */
+    atomic_uint closed;
+};
+
+struct shared {
+    struct side sides[2];
+    _Alignas(4096) char bytes[2][RING_BYTES];
+};
+
+struct ring {
+    struct tow_stream stream;
+    struct shared *shared; /* NULL until the initiator's descriptor has arrived */
+    bool initiator;
+    uint64_t sent, received;
+    unsigned polls;
+    int error; /* of the socket, as a negative errno */
+};
+
+static struct ring *ring_of(struct tow_stream *stream)
+{
+    return TOW_CONTAINER(stream, struct ring, stream);
+}
+
+static struct side *ours(const struct ring *ring)
+{
+    return &ring->shared->sides[ring->initiator];
+}
+
+static struct side *theirs(const struct ring *ring)
+{
+    return &ring->shared->sides[!ring->initiator];
+}
+
+static tow_status share(struct ring *ring)
+{
+    int memory;
+    tow_status status = tow_memfd_create("towline-ring", sizeof(struct shared), &memory);
+    if (status != TOW_OK)
+        return status;
+    status = tow_map_shared(memory, sizeof(struct shared), true, (void **)&ring->shared);
+    ssize_t sent = status == TOW_OK ? tow_message_send(ring->stream.fd, "", 1, memory) : 1;
+    tow_close(&memory);
+    if (sent <= 0) {
+        munmap(ring->shared, sizeof(struct shared));
+        return tow_fail_errno(TOW_ERR_PEER_LOST, sent ? (int)-sent : EAGAIN,
+                              "cannot share the ring");
+    }
+    return status;
+}
+
+static tow_status ring_open(int fd, bool initiator, struct tow_stream **stream)
+{
+    struct ring *ring = calloc(1, sizeof(*ring));
+    if (!ring)
+        return tow_fail_memory();
+    ring->stream = (struct tow_stream){&tow_ring_stream, fd};
+    ring->initiator = initiator;
+    tow_status status = initiator ? share(ring) : TOW_OK;
+    if (status == TOW_OK)
+        *stream = &ring->stream;
+    else
+        free(ring);
+    return status;
+}
+
+static void ring_close(struct tow_stream *stream, struct tow_task *task)
+{
+    struct ring *ring = ring_of(stream);
+    if (ring->shared) {
+        ours(ring)->closed = true;
+        munmap(ring->shared, sizeof(struct shared));
+    }
+    tow_task_close_fd(task, &stream->fd);
+    free(ring);
+}
+
+/* Takes the doorbell's rings, and the shared memory if that is still to come. */
+static void look_at_socket(struct ring *ring)
+{
+    for (int left = 16; left && !ring->error; left--) {
+        char byte;
+        int memory;
+        ssize_t got = tow_message_receive(ring->stream.fd, &byte, 1, &memory);
+        if (got == 0)
+            return;
+        if (got < 0)
+            ring->error = (int)got;
+        else if (!ring->shared && tow_map_sealed(memory, sizeof(struct shared), true,
+                                                 (void **)&ring->shared) != TOW_OK)
+            ring->error = -ENOMEM;
+        tow_close(&memory);
+    }
+}
+
+static ssize_t nothing_moved(struct ring *ring)
+{
+    int error = ring->error; /* bytes that came before it have been looked for only if it is old */
+    if (!ring->shared || ++ring->polls % POLLS_PER_LOOK == 0)
+        look_at_socket(ring);
+    return error;
+}
+
+/* Both the store before this and the sleeper's are sequentially consistent, so either the sleeper
+ * sees the new position or this sees the sleeper. */
+static void ring_doorbell(struct ring *ring, unsigned cause)
+{
+    atomic_uint *asleep = &theirs(ring)->asleep;
+    if ((*asleep & cause) && atomic_exchange(asleep, 0))
+        tow_message_send(ring->stream.fd, "", 1, -1);
+}
+
+/* Copies up to `most` bytes between `iov` and a ring, starting at `position`. */
+static size_t copy(char *bytes, uint64_t position, const struct iovec *iov, size_t count,
+                   size_t most, bool sending, bool streaming)
+{
+    struct tow_move moves[MOVES];
+    size_t moved = 0, made = 0, offset = 0;
+    while (count && moved < most && made < MOVES) {
+        size_t at = (position + moved) % RING_BYTES;
+        size_t size = tow_min(tow_min(iov->iov_len - offset, most - moved), RING_BYTES - at);
+        char *user = (char *)iov->iov_base + offset;
+        moves[made++] = sending ? (struct tow_move){bytes + at, user, size}
+                                : (struct tow_move){user, bytes + at, size};
+        moved += size;
+        offset += size;
+        if (offset == iov->iov_len) {
+            iov++;
+            count--;
+            offset = 0;
+        }
+    }
+    tow_copy(moves, made, streaming);
+    return moved;
+}
+
+static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
+{
+    struct ring *ring = ring_of(stream);
+    uint64_t used = ring->sent - theirs(ring)->received;
+    if (used > RING_BYTES)
+        return -EPROTO;
+    if (used == RING_BYTES || ring->error)
+        return nothing_moved(ring);
+    size_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count,
+                        tow_min(RING_BYTES - used, BURST_BYTES), true, false);
+    ours(ring)->sent = ring->sent += moved;
+    ring_doorbell(ring, WAKE_FOR_BYTES);
+    return (ssize_t)moved;
+}
+
+static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
+                            bool streaming)
+{
+    struct ring *ring = ring_of(stream);
+    if (!ring->shared)
+        return nothing_moved(ring);
+    /* An initiator that has closed has given up on whatever it left in the ring. */
+    if (!ring->initiator && theirs(ring)->closed)
+        return -ECONNRESET;
+    uint64_t waiting = theirs(ring)->sent - ring->received;
+    if (waiting > RING_BYTES)
+        return -EPROTO;
+    if (waiting == 0)
+        return nothing_moved(ring);
+    size_t moved = copy(ring->shared->bytes[!ring->initiator], ring->received, iov, count,
+                        tow_min(waiting, BURST_BYTES), false, streaming);
+    ours(ring)->received = ring->received += moved;
+    ring_doorbell(ring, WAKE_FOR_ROOM);
+    return (ssize_t)moved;
+}
+
+static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bool receiving,
+                            bool sending)
+{
+    struct ring *ring = ring_of(stream);
+    look_at_socket(ring);
+    if (ring->error)
+        return TOW_OK;
+    if (ring->shared) {
+        ours(ring)->asleep = (receiving ? WAKE_FOR_BYTES : 0) | (sending ? WAKE_FOR_ROOM : 0);
+        if ((receiving && theirs(ring)->sent != ring->received) ||
+            (sending && ring->sent - theirs(ring)->received != RING_BYTES)) {
+            ours(ring)->asleep = 0;
+            return TOW_OK;
+        }
+    }
+    tow_status status = tow_task_watch(task, stream->fd, EPOLLIN);
+    return status == TOW_OK ? TOW_PENDING : status;
+}
+
+const struct tow_stream_kind tow_ring_stream = {
+    .burst = BURST_BYTES,
+    .open = ring_open,
+    .close = ring_close,
+    .send = ring_send,
+    .receive = ring_receive,
+    .park = ring_park,
+};

@@ -1,0 +1,10 @@
+/* A stream through two rings in shared memory, one for each direction. The Unix socket that
+ * carried the memory stays as the doorbell, and shows when the other end has gone. */
+#ifndef TOW_BACKENDS_SHM_RING_H
+#define TOW_BACKENDS_SHM_RING_H
+
+#include "backends/common/stream.h"
+
+extern const struct tow_stream_kind tow_ring_stream;
+
+#endif

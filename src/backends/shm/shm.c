@@ -1,0 +1,243 @@
+/* The routes between processes of one host. They meet on an abstract Unix socket. */
+#include "backends/shm/shm.h"
+
+#include "backends/common/acceptor.h"
+#include "backends/common/wire_client.h"
+#include "backends/common/wire_server.h"
+#include "backends/shm/cma.h"
+#include "backends/shm/grants.h"
+#include "backends/shm/map.h"
+#include "backends/shm/process.h"
+#include "backends/shm/ring.h"
+#include "base/os.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    OFFERS_MAP = 1,
+    OFFERS_RING = 2,
+    OFFERS_CMA = 4
+};
+
+struct shm {
+    struct tow_grantor grantor; /* first, so that the instance serves as the domain's */
+    struct tow_wire_server server;
+    struct tow_beacon *beacon;
+    uint8_t offers;
+};
+
+struct shm_endpoint {
+    struct tow_endpoint base;
+    struct tow_target target;
+    struct tow_wire_client client;
+    struct tow_link link;
+    uint8_t offers;
+    bool same_user;
+};
+
+static struct tow_address socket_of(uint64_t incarnation)
+{
+    struct tow_address address = {.local.sun_family = AF_UNIX};
+    int length = snprintf(address.local.sun_path + 1, sizeof(address.local.sun_path) - 1,
+                          "towline-%016lx", incarnation);
+    address.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return address;
+}
+
+static void welcome(void *arg, int fd, const struct tow_hello *hello)
+{
+    struct shm *shm = arg;
+    if (hello->purpose == TOW_FOR_DIRECT)
+        tow_grantor_serve(&shm->grantor, fd, hello);
+    else
+        tow_wire_serve(&shm->server, fd, hello);
+}
+
+static void shm_close(void *instance)
+{
+    struct shm *shm = instance;
+    tow_grantor_destroy(&shm->grantor);
+    tow_beacon_destroy(shm->beacon);
+    free(shm);
+}
+
+static tow_status shm_start(struct tow_host *host, void **instance)
+{
+    struct shm *shm = calloc(1, sizeof(*shm));
+    if (!shm)
+        return tow_fail_memory();
+    shm->offers = (host->permits(host, &tow_map_route) ? OFFERS_MAP : 0) |
+                  (host->permits(host, &tow_ring_route) ? OFFERS_RING : 0) |
+                  (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0);
+    tow_wire_server_init(&shm->server, host, &tow_ring_stream);
+    struct tow_address address = socket_of(host->identity.incarnation);
+    int fd = -1;
+    tow_status status =
+        tow_grantor_init(&shm->grantor, host, shm->offers & OFFERS_MAP, shm->offers & OFFERS_CMA);
+    if (status == TOW_OK)
+        status = tow_beacon_create(host->identity.incarnation, &shm->beacon);
+    if (status == TOW_OK)
+        status = tow_listen(&address, SOCK_SEQPACKET, &fd);
+    if (status == TOW_OK)
+        status = tow_acceptor_start(host, &fd, false, welcome, shm);
+    tow_close(&fd);
+    if (status == TOW_OK)
+        *instance = shm;
+    else
+        shm_close(shm);
+    return status;
+}
+
+static tow_status shm_address(void *instance, struct tow_writer *out)
+{
+    const struct shm *shm = instance;
+    tow_put_u8(out, shm->offers);
+    tow_put_u64(out, (uintptr_t)shm->beacon);
+    return TOW_OK;
+}
+
+static struct shm_endpoint *endpoint_of(struct tow_endpoint *base)
+{
+    return TOW_CONTAINER(base, struct shm_endpoint, base);
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    struct shm_endpoint *endpoint = TOW_CONTAINER(ref, struct shm_endpoint, base.ref);
+    tow_wire_client_destroy(&endpoint->client);
+    tow_link_destroy(&endpoint->link);
+    free(endpoint);
+}
+
+/* Connecting needs nothing from the peer, and is the one sure test of being on its host. */
+static tow_status knock(struct shm_endpoint *endpoint)
+{
+    int fd;
+    tow_status status = tow_dial(&endpoint->target.addresses.at[0], SOCK_SEQPACKET, &fd);
+    if (status == TOW_ERR_PEER_LOST)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer is on another host, in another network "
+                                          "namespace, or gone");
+    if (status != TOW_OK)
+        return status;
+    struct tow_process process = tow_process_of(fd);
+    endpoint->link.pid = process.pid;
+    endpoint->same_user = process.same_user;
+    tow_close(&fd);
+    return TOW_OK;
+}
+
+static tow_status shm_connect(void *instance, const struct tow_identity *peer,
+                              struct tow_reader address, struct tow_endpoint **out)
+{
+    const struct tow_host *host = ((struct shm *)instance)->server.host;
+    struct shm_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+    if (!endpoint)
+        return tow_fail_memory();
+    struct tow_ref *ref = &endpoint->base.ref;
+    struct tow_target *target = &endpoint->target;
+    tow_ref_init(ref, destroy);
+    tow_target_init(target, peer, SOCK_SEQPACKET);
+    target->addresses.at[target->addresses.count++] = socket_of(peer->incarnation);
+
+    unsigned lanes = host->settings->streams;
+    lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(host->settings->threads / 2, 4));
+    tow_status status =
+        tow_link_init(&endpoint->link, host, ref, target, tow_map_copy, tow_cma_copy);
+    if (tow_wire_client_init(&endpoint->client, host, ref, &tow_ring_stream, target, lanes) !=
+        TOW_OK)
+        status = TOW_ERR_NO_MEMORY;
+    endpoint->offers = tow_get_u8(&address);
+    endpoint->link.beacon = tow_get_u64(&address);
+    if (address.failed)
+        status = tow_fail(TOW_ERR_BAD_DATA, "the metadata's shared-memory address is malformed");
+    return tow_endpoint_finish(&endpoint->base, status == TOW_OK ? knock(endpoint) : status, out);
+}
+
+static void shm_disconnect(struct tow_endpoint *base)
+{
+    tow_wire_client_disconnect(&endpoint_of(base)->client);
+    tow_link_disconnect(&endpoint_of(base)->link);
+}
+
+/* Notifications always take the ring. */
+static tow_status attach(struct shm_endpoint *endpoint, uint8_t route, struct tow_carrier *carrier,
+                         struct tow_path *path)
+{
+    if (!(endpoint->offers & route))
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not offer it");
+    if (route != OFFERS_RING && !endpoint->same_user)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer runs as another user");
+    tow_status status = route == OFFERS_CMA ? tow_cma_probe(&endpoint->link) : TOW_OK;
+    if (status == TOW_OK)
+        *path = (struct tow_path){carrier, &endpoint->client.carrier};
+    return status;
+}
+
+static tow_status attach_map(struct tow_endpoint *base, struct tow_path *path)
+{
+    return attach(endpoint_of(base), OFFERS_MAP, &endpoint_of(base)->link.map.carrier, path);
+}
+
+static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
+{
+    return attach(endpoint_of(base), OFFERS_RING, &endpoint_of(base)->client.carrier, path);
+}
+
+static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
+{
+    return attach(endpoint_of(base), OFFERS_CMA, &endpoint_of(base)->link.cma.carrier, path);
+}
+
+const struct tow_backend tow_shm_backend = {
+    .name = "shm",
+    .id = TOW_SHM_ID,
+    .domain = {.add = tow_grant_add,
+               .revoke = tow_grant_revoke,
+               .remove = tow_grant_remove,
+               .pack = tow_grant_pack,
+               .drain = tow_grant_drain,
+               .unpack = tow_grant_unpack,
+               .release = free},
+    .open = shm_start,
+    .close = shm_close,
+    .address = shm_address,
+    .connect = shm_connect,
+    .disconnect = shm_disconnect,
+};
+
+const struct tow_route tow_map_route = {
+    .name = "map",
+    .summary = "same host, shared memory: one copy through a mapping",
+    .backend = &tow_shm_backend,
+    .rank = 1,
+    .latency_ns = 700,
+    .block_ns = 100,
+    .bytes_per_ns = 14,
+    .attach = attach_map,
+    .objection = tow_map_objection,
+};
+
+const struct tow_route tow_ring_route = {
+    .name = "ring",
+    .summary = "same host, any memory: a pipeline through a shared ring",
+    .backend = &tow_shm_backend,
+    .rank = 2,
+    .latency_ns = 10000,
+    .block_ns = 300,
+    .bytes_per_ns = 8,
+    .attach = attach_ring,
+};
+
+const struct tow_route tow_cma_route = {
+    .name = "cma",
+    .summary = "same host, any memory: the kernel copies between the processes",
+    .backend = &tow_shm_backend,
+    .rank = 2,
+    .latency_ns = 2000,
+    .block_ns = 500,
+    .bytes_per_ns = 8,
+    .available = tow_cma_available,
+    .attach = attach_cma,
+    .objection = tow_cma_objection,
+};

@@ -1,0 +1,13 @@
+#ifndef TOW_BACKENDS_SHM_SHM_H
+#define TOW_BACKENDS_SHM_SHM_H
+
+#include "spi/transport.h"
+
+enum {
+    TOW_SHM_ID = 1
+};
+
+extern const struct tow_backend tow_shm_backend;
+extern const struct tow_route tow_map_route, tow_ring_route, tow_cma_route;
+
+#endif

@@ -1,0 +1,50 @@
+#include "backends/tcp/socket_stream.h"
+
+#include "base/error.h"
+#include "base/net.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+static tow_status socket_open(int fd, bool initiator, struct tow_stream **stream)
+{
+    *stream = malloc(sizeof(**stream));
+    if (!*stream)
+        return tow_fail_memory();
+    **stream = (struct tow_stream){&tow_socket_stream, fd};
+    return TOW_OK;
+}
+
+static void socket_close(struct tow_stream *stream, struct tow_task *task)
+{
+    tow_task_close_fd(task, &stream->fd);
+    free(stream);
+}
+
+static ssize_t socket_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
+{
+    return tow_socket_send(stream->fd, iov, count);
+}
+
+static ssize_t socket_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
+                              bool streaming)
+{
+    return tow_socket_receive(stream->fd, iov, count);
+}
+
+static tow_status socket_park(struct tow_stream *stream, struct tow_task *task, bool receiving,
+                              bool sending)
+{
+    tow_status status =
+        tow_task_watch(task, stream->fd, (receiving ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0));
+    return status == TOW_OK ? TOW_PENDING : status;
+}
+
+const struct tow_stream_kind tow_socket_stream = {
+    .burst = 512 * TOW_KIB,
+    .open = socket_open,
+    .close = socket_close,
+    .send = socket_send,
+    .receive = socket_receive,
+    .park = socket_park,
+};

@@ -1,0 +1,206 @@
+#include "cli/bench_initiator.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static tow_status send_order(const struct initiator *initiator, struct order order)
+{
+    order.magic = CONTROL_MAGIC;
+    return control_send(initiator->fd, &order, sizeof(order));
+}
+
+static tow_status take_answer(const struct initiator *initiator, struct answer *answer)
+{
+    tow_status status = control_receive(initiator->fd, answer, sizeof(*answer));
+    if (status == TOW_OK && answer->status != TOW_OK)
+        return tow_fail(answer->status < 0 ? (tow_status)answer->status : TOW_ERR_BAD_DATA,
+                        "target: %.*s", (int)sizeof(answer->message), answer->message);
+    return status;
+}
+
+static tow_status ask(const struct initiator *initiator, struct order order, struct answer *answer)
+{
+    tow_status status = send_order(initiator, order);
+    return status == TOW_OK ? take_answer(initiator, answer) : status;
+}
+
+static tow_status meet_target(struct initiator *initiator)
+{
+    struct answer answer;
+    tow_status status = take_answer(initiator, &answer);
+    if (status != TOW_OK)
+        return status;
+    void *metadata = answer.metadata_size <= TOW_METADATA_MAX ? malloc(answer.metadata_size) : NULL;
+    status = metadata ? control_receive(initiator->fd, metadata, answer.metadata_size)
+                      : tow_fail_memory();
+    if (status == TOW_OK && initiator->agent)
+        status = tow_peer_load(initiator->agent, metadata, answer.metadata_size, NULL);
+    free(metadata);
+    initiator->remote = answer.address;
+    return status;
+}
+
+static tow_status start_here(struct initiator *initiator, const char *routes, bool shared)
+{
+    tow_status status = TOW_OK;
+    if (!initiator->stand_in.bytes || initiator->pool.shared != shared) {
+        pool_destroy(&initiator->pool);
+        pool_destroy(&initiator->stand_in);
+        status = pool_create(&initiator->pool, initiator->pool_size, INITIATOR, shared);
+        if (status == TOW_OK)
+            status = pool_create(&initiator->stand_in, initiator->pool_size, TARGET, shared);
+    }
+    tow_setting settings[] = {{"routes", routes}, {NULL, NULL}};
+    if (status == TOW_OK)
+        status = tow_agent_create("bench-initiator", settings, &initiator->agent);
+    if (status == TOW_OK)
+        status = tow_register(initiator->agent, initiator->pool.bytes, initiator->pool_size, 0);
+    return status;
+}
+
+tow_status initiator_start(struct initiator *initiator, const char *route)
+{
+    tow_agent_destroy(initiator->agent);
+    initiator->agent = NULL;
+    initiator->peer = strcmp(route, "self") == 0 ? NULL : "bench-target";
+    struct order order = {.kind = ORDER_START,
+                          .pool_size = initiator->pool_size,
+                          .shared = strcmp(route, "map") == 0};
+    /* Left empty, the setting falls back to TOW_ROUTES. */
+    tow_text_copy(order.routes, sizeof(order.routes), strcmp(route, "auto") == 0 ? "" : route);
+
+    /* The target fills its pool meanwhile, and must be heard out whatever happens here. */
+    tow_status status = initiator->peer ? send_order(initiator, order) : TOW_OK;
+    if (status != TOW_OK)
+        return status;
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, start_here(initiator, order.routes, order.shared));
+    tow_fault_keep(&fault, initiator->peer ? meet_target(initiator) : TOW_OK);
+    if (fault.status != TOW_OK)
+        return tow_fault_raise(&fault);
+    if (initiator->peer)
+        return tow_peer_connect(initiator->agent, initiator->peer);
+    initiator->remote = (uintptr_t)initiator->stand_in.bytes;
+    return tow_register(initiator->agent, initiator->stand_in.bytes, initiator->pool_size, 0);
+}
+
+void initiator_stop(struct initiator *initiator)
+{
+    tow_agent_destroy(initiator->agent);
+    pool_destroy(&initiator->pool);
+    pool_destroy(&initiator->stand_in);
+}
+
+static tow_status make_request(const struct initiator *initiator, tow_direction direction,
+                               const struct picks *picks, tow_request **request)
+{
+    tow_list *local = NULL, *remote = NULL;
+    tow_status status = tow_list_create(TOW_MEM_HOST, &local);
+    if (status == TOW_OK)
+        status = tow_list_create(TOW_MEM_HOST, &remote);
+    for (uint64_t i = 0; status == TOW_OK && i < picks->count; i++) {
+        status = tow_list_add(local, (uintptr_t)initiator->pool.bytes + picks->of[INITIATOR][i],
+                              picks->block_size, 0);
+        if (status == TOW_OK)
+            status = tow_list_add(remote, initiator->remote + picks->of[TARGET][i],
+                                  picks->block_size, 0);
+    }
+    if (status == TOW_OK)
+        status = tow_request_create(initiator->agent, direction, local, initiator->peer, remote, 0,
+                                    request);
+    tow_list_destroy(local);
+    tow_list_destroy(remote);
+    return status;
+}
+
+static tow_status verify(const struct initiator *initiator, tow_direction direction,
+                         const struct picks *picks, bool in_this_process, bool *right)
+{
+    if (direction == TOW_READ || in_this_process) {
+        *right &= pool_check_and_restore(
+            direction == TOW_READ ? &initiator->pool : &initiator->stand_in, picks);
+        return TOW_OK;
+    }
+    struct answer answer = {0};
+    tow_status status = ask(initiator, (struct order){.kind = ORDER_CHECK}, &answer);
+    *right &= answer.right != 0;
+    return status;
+}
+
+static void plain_memcpy(const struct initiator *initiator, tow_direction direction,
+                         const struct picks *picks)
+{
+    for (uint64_t i = 0; i < picks->count; i++) {
+        char *here = initiator->pool.bytes + picks->of[INITIATOR][i];
+        char *there = initiator->stand_in.bytes + picks->of[TARGET][i];
+        memcpy(direction == TOW_READ ? here : there, direction == TOW_READ ? there : here,
+               picks->block_size);
+    }
+}
+
+static tow_status plain_tcp(const struct initiator *initiator, tow_direction direction,
+                            const struct picks *picks)
+{
+    struct answer answer;
+    bool sending = direction == TOW_WRITE;
+    tow_status status =
+        send_order(initiator, (struct order){.kind = sending ? ORDER_RECEIVE : ORDER_SEND});
+    if (status == TOW_OK)
+        status = control_move_blocks(initiator->fd, sending, &initiator->pool, picks);
+    return status == TOW_OK ? take_answer(initiator, &answer) : status;
+}
+
+static tow_status time_baseline(const struct initiator *initiator, tow_direction direction,
+                                const struct picks *picks, bool over_tcp, struct sample *sample)
+{
+    tow_status status = TOW_OK;
+    uint64_t start = tow_now();
+    if (over_tcp)
+        status = plain_tcp(initiator, direction, picks);
+    else
+        plain_memcpy(initiator, direction, picks);
+    sample->baseline_ns = tow_now() - start;
+    sample->baseline = over_tcp ? "writev" : "memcpy";
+    return status == TOW_OK ? verify(initiator, direction, picks, !over_tcp, &sample->right)
+                            : status;
+}
+
+static tow_status time_towline(const struct initiator *initiator, tow_direction direction,
+                               const struct picks *picks, tow_request *request,
+                               struct sample *sample)
+{
+    uint64_t start = tow_now();
+    tow_status status = tow_request_post(request);
+    if (status == TOW_PENDING)
+        status = tow_request_wait(request, TOW_FOREVER);
+    sample->ns = tow_now() - start;
+    sample->route = tow_request_route(request);
+    return status == TOW_OK ? verify(initiator, direction, picks, !initiator->peer, &sample->right)
+                            : status;
+}
+
+tow_status initiator_sample(struct initiator *initiator, tow_direction direction, uint64_t blocks,
+                            uint64_t block_size, struct sample *sample)
+{
+    struct order order = {
+        .kind = ORDER_PICK, .count = blocks, .block_size = block_size, .seed = ++initiator->seed};
+    struct picks picks;
+    struct answer answer;
+    tow_request *request = NULL;
+    tow_status status = picks_create(&picks, initiator->pool_size, blocks, block_size, order.seed);
+    if (status == TOW_OK && initiator->peer)
+        status = ask(initiator, order, &answer);
+    if (status == TOW_OK)
+        status = make_request(initiator, direction, &picks, &request);
+    bool over_tcp = strcmp(tow_request_route(request), "tcp") == 0;
+    sample->right = true;
+    /* Whichever goes second may find some of the blocks in the cache, so they take turns. */
+    for (uint64_t turn = order.seed; status == TOW_OK && turn < order.seed + 2; turn++)
+        status = turn % 2 ? time_towline(initiator, direction, &picks, request, sample)
+                          : time_baseline(initiator, direction, &picks, over_tcp, sample);
+    tow_request_release(request);
+    picks_destroy(&picks);
+    return status;
+}

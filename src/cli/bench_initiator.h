@@ -1,0 +1,31 @@
+/* The benchmark's initiator: takes samples of Towline and of its baseline, turn and turn about. */
+#ifndef TOW_CLI_BENCH_INITIATOR_H
+#define TOW_CLI_BENCH_INITIATOR_H
+
+#include "cli/control.h"
+
+/* Starts zeroed but for the first two. Its pools are kept from one route to the next. */
+struct initiator {
+    int fd;
+    uint64_t pool_size;
+    tow_agent *agent;
+    const char *peer;
+    struct pool pool;
+    struct pool stand_in; /* a target's pool in this process, for memcpy and the self route */
+    uint64_t remote, seed;
+};
+
+struct sample {
+    uint64_t ns, baseline_ns;
+    bool right;
+    const char *route, *baseline;
+};
+
+/* Sets up both agents for one route, or "auto". */
+tow_status initiator_start(struct initiator *initiator, const char *route);
+void initiator_stop(struct initiator *initiator);
+
+tow_status initiator_sample(struct initiator *initiator, tow_direction direction, uint64_t blocks,
+                            uint64_t block_size, struct sample *sample);
+
+#endif

@@ -1,0 +1,12 @@
+#ifndef TOW_CLI_COMMANDS_H
+#define TOW_CLI_COMMANDS_H
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* Each takes the arguments from its own name on, and returns the exit status. */
+int command_info(int argc, char **argv);
+int command_bench(int argc, char **argv);
+
+#endif

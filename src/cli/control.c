@@ -1,0 +1,127 @@
+#include "cli/control.h"
+
+#include "base/error.h"
+#include "base/net.h"
+#include "base/os.h"
+#include "base/parse.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_S = 300
+};
+
+static tow_status move_all(int fd, bool sending, struct iovec *iov, size_t count)
+{
+    while (count) {
+        ssize_t moved = (sending ? writev : readv)(fd, iov, (int)count);
+        if (moved <= 0)
+            return tow_fail_errno(TOW_ERR_PEER_LOST, moved ? errno : ECONNRESET,
+                                  "lost the other benchmark process");
+        size_t left = (size_t)moved;
+        for (; count && left >= iov->iov_len; iov++, count--)
+            left -= iov->iov_len;
+        if (count)
+            *iov = (struct iovec){(char *)iov->iov_base + left, iov->iov_len - left};
+    }
+    return TOW_OK;
+}
+
+tow_status control_send(int fd, const void *bytes, size_t size)
+{
+    return move_all(fd, true, &(struct iovec){(void *)bytes, size}, size > 0);
+}
+
+tow_status control_receive(int fd, void *bytes, size_t size)
+{
+    return move_all(fd, false, &(struct iovec){bytes, size}, size > 0);
+}
+
+tow_status control_move_blocks(int fd, bool sending, const struct pool *pool,
+                               const struct picks *picks)
+{
+    struct iovec iov[IOV_MAX];
+    tow_status status = TOW_OK;
+    for (uint64_t first = 0; status == TOW_OK && first < picks->count; first += IOV_MAX) {
+        size_t count = tow_min(picks->count - first, IOV_MAX);
+        for (size_t i = 0; i < count; i++)
+            iov[i] =
+                (struct iovec){pool->bytes + picks->of[pool->owner][first + i], picks->block_size};
+        status = move_all(fd, sending, iov, count);
+    }
+    return status;
+}
+
+static void make_blocking(int fd)
+{
+    struct timeval patience = {.tv_sec = PATIENCE_S};
+    fcntl(fd, F_SETFL, 0);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+    tow_socket_tune(fd);
+}
+
+tow_status control_listen(const char *where, uint16_t *port, int *fd)
+{
+    uint64_t number;
+    if (where && tow_parse_count(where, 0, UINT16_MAX, &number) == TOW_OK) {
+        *port = (uint16_t)number;
+        where = NULL;
+    }
+    const char *bind = getenv("TOW_BIND");
+    struct tow_addresses list = {0};
+    tow_status status = tow_addresses_parse(&list,
+                                            where           ? where
+                                            : bind && *bind ? bind
+                                                            : NULL,
+                                            *port);
+    if (status == TOW_OK && list.count == 0)
+        return tow_fail(TOW_ERR_INVALID, "there is no address to listen on");
+    if (status == TOW_OK)
+        status = tow_listen(&list.at[0], SOCK_STREAM, fd);
+    if (status == TOW_OK) {
+        *port = tow_address_port(&list.at[0]);
+        fcntl(*fd, F_SETFL, 0);
+    }
+    return status;
+}
+
+tow_status control_accept(int listener, int *fd)
+{
+    *fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (*fd < 0)
+        return tow_fail_errno(TOW_ERR_IO, errno, "cannot accept a connection");
+    make_blocking(*fd);
+    return TOW_OK;
+}
+
+tow_status control_connect(const char *where, uint16_t port, int *fd)
+{
+    char host[256];
+    struct tow_addresses list = {0};
+    tow_status status = tow_parse_host(where, host, sizeof(host), &port);
+    if (status == TOW_OK)
+        status = tow_addresses_of_host(&list, host, port);
+    for (size_t i = 0; i < list.count; i++) {
+        status = tow_dial(&list.at[i], SOCK_STREAM, fd);
+        if (status != TOW_OK)
+            continue;
+        int error = ETIMEDOUT;
+        if (poll(&(struct pollfd){*fd, POLLOUT, 0}, 1, 10000) == 1)
+            getsockopt(*fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+        if (!error) {
+            make_blocking(*fd);
+            return TOW_OK;
+        }
+        tow_close(fd);
+        status =
+            tow_fail_errno(TOW_ERR_PEER_LOST, error, "no `tow bench --serve` answers at %s", where);
+    }
+    return status;
+}

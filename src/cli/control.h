@@ -1,0 +1,50 @@
+/* The blocking TCP connection over which the benchmark's initiator directs its target. It also
+ * carries the baseline for tcp. */
+#ifndef TOW_CLI_CONTROL_H
+#define TOW_CLI_CONTROL_H
+
+#include "cli/pool.h"
+
+#define CONTROL_MAGIC UINT64_C(0x3168636e6562776f)
+
+enum {
+    CONTROL_PORT = 7471
+};
+
+enum order_kind {
+    ORDER_START = 1, /* make an agent and a pool; the answer is followed by metadata */
+    ORDER_PICK,      /* derive a sample's blocks */
+    ORDER_CHECK,     /* check and restore them */
+    ORDER_SEND,      /* write them to this connection */
+    ORDER_RECEIVE,   /* read them from it */
+};
+
+struct order {
+    uint64_t magic, kind;
+    uint64_t pool_size, shared;
+    uint64_t count, block_size, seed;
+    char routes[64];
+};
+
+struct answer {
+    int64_t status;
+    uint64_t address, metadata_size, right;
+    char message[256];
+};
+
+tow_status control_send(int fd, const void *bytes, size_t size);
+tow_status control_receive(int fd, void *bytes, size_t size);
+
+/* The plain writev or readv loop over a pool's picked blocks. */
+tow_status control_move_blocks(int fd, bool sending, const struct pool *pool,
+                               const struct picks *picks);
+
+/* `where` is a host, a port or both. The first fills in `port`. */
+tow_status control_listen(const char *where, uint16_t *port, int *fd);
+tow_status control_accept(int listener, int *fd);
+tow_status control_connect(const char *where, uint16_t port, int *fd);
+
+/* Obeys one initiator until it hangs up. */
+void control_serve(int fd);
+
+#endif

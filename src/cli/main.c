@@ -1,0 +1,30 @@
+#include "cli/commands.h"
+
+#include "towline/towline.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char usage[] = "usage: tow COMMAND\n"
+                            "\n"
+                            "  info      list the routes and memory kinds, and why any is off\n"
+                            "  bench     measure transfers (see tow bench --help)\n"
+                            "  version   print the version\n";
+
+int main(int argc, char **argv)
+{
+    const char *command = argc > 1 ? argv[1] : "";
+    if (strcmp(command, "info") == 0)
+        return command_info(argc - 1, argv + 1);
+    if (strcmp(command, "bench") == 0)
+        return command_bench(argc - 1, argv + 1);
+    if (strcmp(command, "version") == 0 || strcmp(command, "--version") == 0)
+        return printf("towline %s\n", tow_version()) < 0;
+    if (strcmp(command, "help") == 0 || strcmp(command, "--help") == 0 ||
+        strcmp(command, "-h") == 0)
+        return fputs(usage, stdout) < 0;
+    if (*command)
+        fprintf(stderr, "tow: there is no command \"%s\"\n", command);
+    fputs(usage, stderr);
+    return EXIT_USAGE;
+}
