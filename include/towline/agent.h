@@ -14,7 +14,8 @@ TOW_API tow_status tow_agent_create(const char *name, const tow_setting *setting
 /* Delivers accepted notifications, cancels active requests, deregisters everything and stops the
  * workers. Blocks for up to the agent's timeout on each of a peer that takes no notification and
  * a peer frozen inside a direct copy; TOW_ERR_TIMEOUT then means that the peer may still touch
- * memory that was registered. Later calls on the agent and its handles give TOW_ERR_CLOSED. */
+ * memory that was registered. Closing again repeats the result; other calls on the agent and its
+ * handles give TOW_ERR_CLOSED. */
 TOW_API tow_status tow_agent_close(tow_agent *agent);
 
 /* Closes the agent and gives up the handle. Its lists and requests may be released later. */

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <linux/magic.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -13,6 +14,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static cpu_set_t cpus_at_load;
@@ -118,9 +120,10 @@ tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address)
 tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address)
 {
     struct stat file;
+    struct statfs system; /* hugetlbfs faults when it runs out of pages */
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) != 0 ||
-        (uint64_t)file.st_size < size)
+        (uint64_t)file.st_size < size || fstatfs(fd, &system) != 0 || system.f_type != TMPFS_MAGIC)
         return tow_fail(TOW_ERR_BAD_DATA, "the peer's shared memory is unsealed or too small");
     return tow_map_shared(fd, size, writable, address);
 }

@@ -171,7 +171,9 @@ tow_status tow_agent_close(tow_agent *agent)
     if (tow_agent_inherited(agent))
         return TOW_OK;
     pthread_mutex_lock(&agent->close_lock);
-    tow_status status = atomic_exchange(&agent->closed, true) ? TOW_OK : shut_down(agent);
+    if (!atomic_exchange(&agent->closed, true))
+        tow_fault_keep(&agent->close_result, shut_down(agent));
+    tow_status status = tow_fault_raise(&agent->close_result);
     pthread_mutex_unlock(&agent->close_lock);
     return status;
 }

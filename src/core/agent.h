@@ -27,6 +27,7 @@ struct tow_agent {
     unsigned fork_count;
 
     pthread_mutex_t close_lock;
+    struct tow_fault close_result;
     atomic_bool closed;
     atomic_uint callers; /* between tow_agent_enter() and tow_agent_leave() */
 

@@ -172,6 +172,7 @@ static tow_status prepare(struct tow_peer *peer, const tow_list *list, tow_prepa
     tow_prepared *prepared = calloc(1, sizeof(*prepared));
     if (!prepared)
         return tow_fail_memory();
+    prepared->life = peer->life;
     struct tow_runs *runs = tow_list_snapshot(list);
     tow_status status = tow_bind(peer->table, list->type, runs, &prepared->binding);
     tow_ref_put(&runs->ref);
@@ -221,6 +222,15 @@ tow_status tow_peer_check(tow_agent *agent, const char *peer, const tow_list *li
     tow_status status = find_and_prepare(agent, peer, list, &prepared);
     tow_prepared_release(prepared);
     return status;
+}
+
+tow_status tow_prepared_check_open(const tow_prepared *prepared)
+{
+    const struct tow_peer *peer = prepared->peer;
+    if (peer->retired || prepared->life == peer->life)
+        return tow_peer_check_open(peer);
+    return tow_fail(TOW_ERR_NOT_FOUND, "peer \"%s\" was invalidated after this list was prepared",
+                    peer->identity.name);
 }
 
 size_t tow_prepared_count(const tow_prepared *prepared)

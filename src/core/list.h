@@ -11,8 +11,12 @@ struct tow_runs *tow_list_snapshot(const tow_list *list);
 struct tow_prepared {
     struct tow_ref ref;
     struct tow_peer *peer;
+    uint64_t life; /* of the peer */
     tow_memory type;
     struct tow_binding binding;
 };
+
+/* Under the peer's lock: fails, with the cause, if the peer that it was prepared for has gone. */
+tow_status tow_prepared_check_open(const tow_prepared *prepared);
 
 #endif

@@ -172,7 +172,9 @@ static tow_status commit(tow_agent *agent, const struct tow_metadata *metadata)
                         "this partial metadata does not say how to reach \"%s\"; load a blob with "
                         "its connection first",
                         identity->name);
-    tow_status status = tow_peer_create(agent, identity, metadata->addresses, &peer);
+    peer = tow_peer_revive(agent, identity);
+    tow_status status =
+        peer ? TOW_OK : tow_peer_create(agent, identity, metadata->addresses, &peer);
     if (status != TOW_OK)
         return status;
     merge(peer, metadata); /* into an empty table, which cannot fail */

@@ -10,7 +10,8 @@
 enum {
     FORMAT_VERSION = 1,
     READ_ONLY = 1,
-    ALONE = 2
+    ALONE = 2,
+    WITH_CONNECTION = 4
 };
 
 static uint32_t name_checksum(const char *name)
@@ -72,7 +73,7 @@ static tow_status write_connection(const struct tow_identity *identity,
 }
 
 static void write_region(const struct tow_registry *registry, const struct tow_region *region,
-                         uint64_t incarnation, uint32_t seed, struct tow_writer *out)
+                         uint64_t incarnation, uint8_t flags, uint32_t seed, struct tow_writer *out)
 {
     size_t start = tow_field_open(out, "");
     tow_block block = tow_region_block(region);
@@ -81,7 +82,7 @@ static void write_region(const struct tow_registry *registry, const struct tow_r
     tow_put_u8(out, FORMAT_VERSION);
     tow_put_u64(out, incarnation);
     tow_put_u64(out, region->serial);
-    tow_put_u8(out, (region->facts.writable ? 0 : READ_ONLY) | (alone ? ALONE : 0));
+    tow_put_u8(out, flags | (region->facts.writable ? 0 : READ_ONLY) | (alone ? ALONE : 0));
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (!region->keys[id] || !tow_backends[id]->domain.pack)
             continue;
@@ -93,7 +94,7 @@ static void write_region(const struct tow_registry *registry, const struct tow_r
 }
 
 static void write_sections(const struct tow_identity *identity, const struct tow_registry *registry,
-                           const struct tow_regions *regions, struct tow_writer *out)
+                           const struct tow_regions *regions, uint8_t flags, struct tow_writer *out)
 {
     uint64_t counts[TOW_MEMORY_TYPES] = {0}, sections = 0;
     for (size_t i = 0; i < regions->count; i++)
@@ -108,7 +109,7 @@ static void write_sections(const struct tow_identity *identity, const struct tow
         tow_field_put(out, "t", &type, sizeof(type));
         tow_field_put_u64(out, "n", counts[type]);
         for (size_t end = i + counts[type]; i < end; i++)
-            write_region(registry, regions->at[i], identity->incarnation, seed, out);
+            write_region(registry, regions->at[i], identity->incarnation, flags, seed, out);
     }
 }
 
@@ -125,7 +126,8 @@ tow_status tow_metadata_write(const struct tow_identity *identity,
         if (status != TOW_OK)
             return status;
     }
-    write_sections(identity, registry, regions, out);
+    write_sections(identity, registry, regions, coverage == TOW_REGIONS_ONLY ? 0 : WITH_CONNECTION,
+                   out);
     return out->failed ? tow_fail_memory() : TOW_OK;
 }
 
@@ -201,6 +203,8 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
     if (!read_parts(&field, parts) || type >= TOW_MEMORY_TYPES || serial == 0 ||
         block.address + block.length <= block.address)
         return damaged("a region is malformed");
+    if ((flags & WITH_CONNECTION) && metadata->coverage == TOW_REGIONS_ONLY)
+        return damaged("its connection is missing");
     if (incarnation != metadata->identity.incarnation)
         return damaged("it mixes the regions of two agents");
     if (metadata->regions.count == TOW_REGIONS_MAX)

@@ -24,13 +24,17 @@ static void destroy(struct tow_ref *ref)
     free(peer);
 }
 
-static void disconnect(struct tow_peer *peer)
+/* Does nothing if the peer has been revived, or disconnected already. */
+static void disconnect(struct tow_peer *peer, void *unused)
 {
     pthread_mutex_lock(&peer->agent->peers_lock);
-    bool connected = !tow_chain_empty(&peer->link);
-    tow_chain_remove(&peer->link);
+    pthread_mutex_lock(&peer->lock);
+    bool due = peer->retired && tow_chain_empty(&peer->jobs) && !tow_chain_empty(&peer->link);
+    if (due)
+        tow_chain_remove(&peer->link);
+    pthread_mutex_unlock(&peer->lock);
     pthread_mutex_unlock(&peer->agent->peers_lock);
-    if (!connected)
+    if (!due)
         return;
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (peer->endpoints[id] && tow_backends[id]->disconnect)
@@ -58,8 +62,16 @@ static void sweep(struct tow_peer *peer)
     }
 }
 
+static bool is_unsettled(const struct tow_peer *peer)
+{
+    bool any = false;
+    for (size_t i = 0; tow_routes[i]; i++)
+        any |= peer->paths[i].data && tow_carrier_unsettled(peer->paths[i].data);
+    return any;
+}
+
 /* Ends the jobs that have stood still for the timeout, and disconnects a retired peer once its
- * last job is over. */
+ * last job is over and its abandoned writes have landed. */
 static enum tow_step watch(struct tow_task *task)
 {
     struct tow_peer *peer = TOW_CONTAINER(task, struct tow_peer, watchdog);
@@ -80,13 +92,18 @@ static enum tow_step watch(struct tow_task *task)
     }
     bool busy = !tow_chain_empty(&peer->jobs), finished = !busy && peer->retired;
     peer->watched = busy;
+    if (finished && is_unsettled(peer) && now < peer->retired_at + timeout) {
+        next = now + 10 * TOW_MS;
+        finished = false;
+        busy = true;
+    }
     pthread_mutex_unlock(&peer->lock);
 
     tow_task_wake_at(task, busy ? next : TOW_NEVER);
     if (expired)
         sweep(peer);
     if (finished)
-        disconnect(peer);
+        disconnect(peer, NULL);
     return TOW_STEP_IDLE;
 }
 
@@ -122,6 +139,33 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     return TOW_OK;
 }
 
+struct tow_peer *tow_peer_revive(struct tow_agent *agent, const struct tow_identity *identity)
+{
+    struct tow_peer *peer = NULL;
+    pthread_mutex_lock(&agent->peers_lock);
+    tow_chain_each (link, &agent->peers) {
+        struct tow_peer *one = TOW_CONTAINER(link, struct tow_peer, link);
+        if (one->identity.incarnation == identity->incarnation &&
+            strcmp(one->identity.name, identity->name) == 0 &&
+            memcmp(one->identity.secret, identity->secret, sizeof(identity->secret)) == 0)
+            peer = one;
+    }
+    if (peer) {
+        pthread_mutex_lock(&peer->lock);
+        peer->retired = NULL;
+        peer->life++;
+        pthread_mutex_unlock(&peer->lock);
+    }
+    pthread_mutex_unlock(&agent->peers_lock);
+    if (peer) {
+        pthread_rwlock_wrlock(&peer->table->lock);
+        tow_table_clear(peer->table);
+        peer->known_serial = peer->known_deaths = 0;
+        pthread_rwlock_unlock(&peer->table->lock);
+    }
+    return peer;
+}
+
 static struct tow_peer **slot_of(struct tow_agent *agent, const char *name)
 {
     struct tow_peer **slot = &agent->named[tow_crc32c(0, name, strlen(name)) % TOW_PEER_BUCKETS];
@@ -154,6 +198,7 @@ static void retire(struct tow_peer *peer, void *cause)
 {
     pthread_mutex_lock(&peer->lock);
     peer->retired = cause;
+    peer->retired_at = tow_now();
     tow_status status = tow_peer_check_open(peer);
     pthread_mutex_unlock(&peer->lock);
     tow_peer_abort(peer, NULL, NULL, status, cause);
@@ -206,14 +251,9 @@ void tow_peers_retire_all(struct tow_agent *agent)
     tow_peers_each(agent, retire, (void *)closed_cause);
 }
 
-static void disconnect_visit(struct tow_peer *peer, void *arg)
-{
-    disconnect(peer);
-}
-
 void tow_peers_drop_all(struct tow_agent *agent)
 {
-    tow_peers_each(agent, disconnect_visit, NULL);
+    tow_peers_each(agent, disconnect, NULL);
 }
 
 tow_status tow_peer_check_open(const struct tow_peer *peer)

@@ -40,7 +40,9 @@ struct tow_peer {
     uint64_t bytes_done;
     struct tow_chain jobs;
     const char *retired; /* why it takes no new job, or NULL */
-    bool watched;        /* the watchdog is going to run */
+    uint64_t retired_at;
+    _Atomic uint64_t life; /* counts its revivals */
+    bool watched;          /* the watchdog is going to run */
     struct tow_task watchdog;
 
     struct tow_chain outbox;
@@ -52,6 +54,10 @@ struct tow_peer {
  * caller's. `addresses` holds one reader for each backend id, or is NULL for the agent itself. */
 tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *identity,
                            const struct tow_reader *addresses, struct tow_peer **peer);
+
+/* A retired peer of this identity that is still connected, emptied and open again; or NULL. Its
+ * connections may hold notifications and abandoned writes, which new ones must not overtake. */
+struct tow_peer *tow_peer_revive(struct tow_agent *agent, const struct tow_identity *identity);
 
 /* Gives a reference. A NULL name is the agent itself, and so is its own unless a peer has it. */
 tow_status tow_peer_find(struct tow_agent *agent, const char *name, struct tow_peer **peer);

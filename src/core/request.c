@@ -148,7 +148,7 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     struct tow_peer *peer = request->peer;
     struct tow_carrier *carrier = NULL;
     request->tried = 0;
-    tow_status status = tow_peer_check_open(peer);
+    tow_status status = tow_prepared_check_open(request->remote);
     if (status == TOW_OK)
         status = check_regions(request);
     if (status == TOW_OK && !(carrier = next_route(request, now)))

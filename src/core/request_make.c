@@ -84,7 +84,7 @@ static tow_status check(tow_request *request)
 
     request->suiting = tow_routes_suiting(peer, plan);
     pthread_mutex_lock(&peer->lock);
-    status = tow_peer_check_open(peer);
+    status = tow_prepared_check_open(request->remote);
     if (status == TOW_OK && !(request->suiting & peer->usable))
         status = tow_routes_fail(peer, plan);
     pthread_mutex_unlock(&peer->lock);

@@ -71,7 +71,7 @@ tow_status tow_request_estimate(tow_request *request, uint64_t *duration_ns, uin
         return status;
     int route = likely_route(request);
     status = route == TOW_NO_ROUTE ? tow_routes_fail(request->peer, &request->plan)
-                                   : tow_peer_check_open(request->peer);
+                                   : tow_prepared_check_open(request->remote);
     if (status == TOW_OK) {
         double margin;
         *duration_ns = (uint64_t)estimate(request, route, &margin) + 1;

@@ -189,8 +189,7 @@ int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct to
     uint32_t rivals = 0;
     for (uint32_t left = candidates; left; left &= left - 1) {
         int i = __builtin_ctz(left);
-        struct tow_carrier *carrier = peer->paths[i].data;
-        if (carrier->ops->unsettled && carrier->ops->unsettled(carrier))
+        if (tow_carrier_unsettled(peer->paths[i].data))
             return i;
         rivals |= (uint32_t)(tow_routes[i]->rank == tow_routes[first]->rank) << i;
     }

@@ -171,11 +171,13 @@ static tow_status match_everything(struct tow_table *table, struct tow_withdrawa
 static void return_uses(struct tow_withdrawal *withdrawal, bool killed)
 {
     for (size_t i = 0; killed && i < withdrawal->dying.count; i++)
-        withdrawal->dying.at[i]->uses = 1;
+        withdrawal->dying.at[i]->returning = true;
     for (size_t i = 0; i < withdrawal->matched.count; i++) {
         struct tow_region *region = withdrawal->matched.at[i];
-        region->uses += !killed || !region->dead;
+        region->uses += !killed || !region->dead || region->returning;
     }
+    for (size_t i = 0; i < withdrawal->dying.count; i++)
+        withdrawal->dying.at[i]->returning = false;
 }
 
 static void release(struct tow_withdrawal *withdrawal)

@@ -57,12 +57,17 @@ void tow_table_init(struct tow_table *table, bool remote)
     tow_rwlock_init(&table->lock);
 }
 
-void tow_table_destroy(struct tow_table *table)
+void tow_table_clear(struct tow_table *table)
 {
     for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
         while (table->ranges[type].root)
             tow_table_remove(table, tow_region_of(table->ranges[type].root));
     }
+}
+
+void tow_table_destroy(struct tow_table *table)
+{
+    tow_table_clear(table);
     pthread_rwlock_destroy(&table->lock);
 }
 

@@ -45,6 +45,7 @@ static inline tow_block tow_region_block(const struct tow_region *region)
 }
 
 void tow_table_init(struct tow_table *table, bool remote);
+void tow_table_clear(struct tow_table *table);
 void tow_table_destroy(struct tow_table *table);
 
 void tow_table_insert(struct tow_table *table, struct tow_region *region);

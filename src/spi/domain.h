@@ -21,7 +21,10 @@ struct tow_region {
     struct tow_facts facts; /* of a peer's region, only `writable` is known */
     atomic_bool dead;
     void *keys[TOW_BACKENDS_MAX]; /* each domain's own, by backend id; may be NULL */
-    uint64_t uses;                /* for the table that holds the region */
+
+    /* For the table that holds the region. */
+    uint64_t uses;
+    bool returning;
 };
 
 /* The first argument is the backend's instance. Calls to the first four never overlap each other,

@@ -111,6 +111,11 @@ struct tow_carrier {
     const struct tow_carrier_ops *ops;
 };
 
+static inline bool tow_carrier_unsettled(struct tow_carrier *carrier)
+{
+    return carrier->ops->unsettled && carrier->ops->unsettled(carrier);
+}
+
 /* A backend's state for one peer. Its carriers live as long as it does. */
 struct tow_endpoint {
     struct tow_ref ref;

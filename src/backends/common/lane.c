@@ -145,8 +145,10 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
     landed->kind = 0;
     ssize_t moved =
         can_receive(lane) ? tow_flow_receive(&lane->in, lane->stream, lane->streaming) : 0;
-    if (moved > 0 && lane->count == 0)
+    if (moved > 0 && lane->count == 0) {
+        expect_reply(lane);
         return -EPROTO;
+    }
     if (!tow_flow_done(&lane->in))
         return moved;
     struct tow_flight *flight = tow_lane_flight(lane, 0);

@@ -159,6 +159,10 @@ static tow_status dial(struct tow_driver *driver)
     if (status == TOW_PENDING)
         return status;
     tow_dialer_destroy(&driver->dialer, &driver->task);
+    if (status == TOW_ERR_TIMEOUT) { /* whatever waits now has a deadline of its own */
+        tow_task_wake(&driver->task);
+        return TOW_PENDING;
+    }
     status = status == TOW_OK ? open_lane(driver, fd) : status;
     driver->given_up = status != TOW_OK && driver != client->drivers;
     return driver->given_up ? TOW_PENDING : status;

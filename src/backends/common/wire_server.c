@@ -24,8 +24,8 @@ struct session {
     uint64_t initiator, generation;
     char name[TOW_NAME_MAX + 1];
 
-    /* Held while bytes land. A superseded session writes no more: its initiator has given up on
-     * it, and may be writing the same blocks again through a newer one. */
+    /* Held while bytes or notifications land. A superseded session takes no more of either: its
+     * initiator has given up on it, and what it sends through a newer one must not be overtaken. */
     pthread_mutex_t write_lock;
     bool superseded;
 
@@ -140,9 +140,14 @@ static void deliver(struct session *session)
     struct tow_host *host = session->server->host;
     session->closing = (struct tow_reply){TOW_OK, 0};
     reply(session);
-    tow_status status = session->batch ? host->deliver(host, session->name, session->batch,
-                                                       session->frame.bytes, acknowledge, session)
-                                       : TOW_ERR_NO_MEMORY;
+    tow_status status = TOW_ERR_NO_MEMORY;
+    pthread_mutex_lock(&session->write_lock);
+    if (session->superseded)
+        status = TOW_ERR_CANCELED;
+    else if (session->batch)
+        status = host->deliver(host, session->name, session->batch, session->frame.bytes,
+                               acknowledge, session);
+    pthread_mutex_unlock(&session->write_lock);
     session->closing.status = status;
     free(session->batch);
     session->batch = NULL;

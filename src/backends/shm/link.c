@@ -49,7 +49,9 @@ static void fail(struct tow_link *link, tow_status status)
     link->wanted = false;
     pthread_rwlock_unlock(&link->lock);
     enum tow_retry retry = status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
-    resume(link, &fault, status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
+    /* After a dial has timed out, whatever waits has a deadline of its own, and asks again. */
+    resume(link, status == TOW_ERR_TIMEOUT ? NULL : &fault,
+           status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
 }
 
 static void map_view(struct tow_view *view, const struct tow_direct_message *message, int fd)

@@ -1,0 +1,2 @@
+add_executable(two_processes two_processes.c)
+target_link_libraries(two_processes PRIVATE towline)

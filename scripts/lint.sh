@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# usage: lint.sh BUILD_DIRECTORY
+set -euo pipefail
+cd "$(dirname "$0")/.."
+build=$1
+tools=$build/venv/bin
+
+mapfile -t c_files < <(find include src tests bench examples -name '*.[ch]' | sort)
+clang-format --dry-run --Werror "${c_files[@]}"
+"$tools/python" scripts/check_layers.py
+"$tools/ruff" check
+"$tools/ruff" format --check
+"$tools/mypy"
+printf '%s\n' "${c_files[@]}" | grep '\.c$' | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build" \
+    2> >(grep -v 'warnings\? generated' >&2)
+echo "clang-format, clang-tidy, ruff and mypy have no complaint."

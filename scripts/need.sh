@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# usage: need.sh GROUP...
+# Installs the Debian packages of each group that are missing, and says which.
+set -euo pipefail
+
+declare -A groups=(
+    [build]="gcc libc6-dev make cmake ninja-build libssl-dev"
+    [test]="libcmocka-dev iproute2 util-linux binutils python3 python3-venv"
+    [lint]="clang-format clang-tidy python3 python3-venv"
+)
+
+if ! command -v dpkg-query >/dev/null; then
+    for group; do
+        echo "This is not Debian, so nothing is installed. You need the like of: ${groups[$group]}"
+    done
+    exit 0
+fi
+
+missing=()
+for group; do
+    for package in ${groups[$group]}; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+as_root=()
+[ "$(id -u)" = 0 ] || as_root=(sudo)
+echo "Installing with apt-get${as_root[*]:+, through sudo}: ${missing[*]}"
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

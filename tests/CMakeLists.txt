@@ -1,0 +1,48 @@
+find_library(CMOCKA cmocka REQUIRED)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC towline_static ${CMOCKA})
+
+if(TOW_SANITIZE STREQUAL "thread")
+  target_link_options(test_support PUBLIC -Wl,--undefined=payload_is_unordered)
+  foreach(function tow_copy tow_socket_send tow_socket_receive process_vm_readv)
+    target_link_options(test_support PUBLIC -Wl,--wrap=${function})
+  endforeach()
+endif()
+
+function(tow_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+endfunction()
+
+# tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
+function(tow_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
+  add_test(NAME ${name} COMMAND ${test_COMMAND})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;${test_ENV}")
+  if(NOT DEFINED ENV{CI})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endfunction()
+
+file(GLOB standalone CONFIGURE_DEPENDS unit/*.c engine/*.c)
+foreach(source ${standalone})
+  get_filename_component(name ${source} NAME_WE)
+  tow_test_program(test_${name} ${source})
+  tow_test(${name} COMMAND test_${name})
+endforeach()
+
+file(GLOB conformance_sources CONFIGURE_DEPENDS conformance/*.c)
+tow_test_program(conformance ${conformance_sources})
+foreach(route self map ring cma tcp auto)
+  tow_test(conformance-${route} COMMAND conformance ${route})
+endforeach()
+tow_test(conformance-ring-wide ENV TOW_THREADS=6 COMMAND conformance ring)
+tow_test(conformance-map-one-thread ENV TOW_THREADS=1 COMMAND conformance map)
+set(two_hosts bash ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh)
+tow_test(conformance-tcp-two-hosts-ipv4 COMMAND ${two_hosts} 4 $<TARGET_FILE:conformance> tcp)
+tow_test(conformance-auto-two-hosts-ipv6 COMMAND ${two_hosts} 6 $<TARGET_FILE:conformance> auto)
+
+tow_test(example COMMAND two_processes)

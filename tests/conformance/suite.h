@@ -1,0 +1,31 @@
+/* One suite for every route. A case runs wherever the route has the traits that it needs. */
+#ifndef TESTS_CONFORMANCE_SUITE_H
+#define TESTS_CONFORMANCE_SUITE_H
+
+#include "support/pair.h"
+
+enum trait {
+    ANY = 0,
+    TWO_PROCESSES = 1,
+    OWNER_CHECKS = 2, /* the target moves the bytes, and checks each block */
+    DIRECT = 4,       /* the initiator reaches into the target's memory */
+};
+
+struct suite_case {
+    struct CMUnitTest test;
+    unsigned needs;
+};
+
+#define CASE(name, needs)                                                                          \
+    {                                                                                              \
+        PAIR_TEST(name), needs                                                                     \
+    }
+#define IMPATIENT_CASE(name, needs)                                                                \
+    {                                                                                              \
+        cmocka_unit_test_setup_teardown(name, pair_setup_impatient, pair_teardown), needs          \
+    }
+
+/* Each ends with a zeroed case. */
+extern const struct suite_case transfer_cases[], model_cases[], region_cases[], promise_cases[];
+
+#endif

@@ -1,0 +1,76 @@
+#include "support/check.h"
+
+#include "base/util.h"
+
+#include <dirent.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+void check_status(tow_status got, tow_status wanted, const char *words, const char *file, int line)
+{
+    if (got == wanted && strstr(tow_last_error(), words))
+        return;
+    print_error("expected %s \"%s\", got %s \"%s\"\n", tow_status_name(wanted), words,
+                tow_status_name(got), got < 0 ? tow_last_error() : "");
+    _fail(file, line);
+}
+
+uint64_t random_below(uint64_t bound)
+{
+    static _Thread_local uint64_t state;
+    if (!state) {
+        const char *seed = getenv("TOW_TEST_SEED");
+        state = (seed ? strtoull(seed, NULL, 0) : 0) * 2 + UINT64_C(0x2545f4914f6cdd1d);
+    }
+    state ^= state << 13;
+    state ^= state >> 7;
+    state ^= state << 17;
+    return (state >> 8) % bound;
+}
+
+void random_fill(void *bytes, size_t size)
+{
+    uint64_t word = random_below(UINT64_MAX);
+    for (size_t at = 0; at < size; at += sizeof(word)) {
+        word = word * UINT64_C(6364136223846793005) + 1442695040888963407;
+        memcpy((char *)bytes + at, &word, tow_min(sizeof(word), size - at));
+    }
+}
+
+bool all_bytes_are(const void *bytes, size_t size, int value)
+{
+    const unsigned char *at = bytes;
+    return size == 0 || (at[0] == (unsigned char)value && memcmp(at, at + 1, size - 1) == 0);
+}
+
+char *pages_map(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_true(pages != MAP_FAILED);
+    return pages;
+}
+
+tow_list *list_of(uint64_t address, uint64_t length, uint64_t stride, uint64_t count)
+{
+    tow_list *list = NULL;
+    assert_ok(tow_list_create(TOW_MEM_HOST, &list));
+    assert_ok(tow_list_add_stride(list, address, length, 0, stride, count));
+    return list;
+}
+
+void wait_until(bool (*condition)(void *), void *arg)
+{
+    for (uint64_t deadline = tow_deadline(PATIENCE_MS); !condition(arg); usleep(500))
+        assert_true(tow_now() < deadline);
+}
+
+size_t open_descriptors(void)
+{
+    size_t count = 0;
+    DIR *directory = opendir("/proc/self/fd");
+    while (directory && readdir(directory))
+        count++;
+    if (directory)
+        closedir(directory);
+    return count;
+}

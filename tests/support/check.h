@@ -1,0 +1,49 @@
+/* cmocka, and the assertions and helpers that all C tests share. */
+#ifndef TESTS_SUPPORT_CHECK_H
+#define TESTS_SUPPORT_CHECK_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "towline/towline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define KIB ((size_t)1024)
+#define MIB (KIB * KIB)
+
+/* Long enough for a sanitised build on a busy machine. No passing test waits it out. */
+enum {
+    PATIENCE_MS = 30000
+};
+
+void check_status(tow_status got, tow_status wanted, const char *words, const char *file, int line);
+
+#define assert_ok(call) check_status(call, TOW_OK, "", __FILE__, __LINE__)
+#define assert_pending(call) check_status(call, TOW_PENDING, "", __FILE__, __LINE__)
+/* The error's sentence must contain `words`. */
+#define assert_fails(call, status, words) check_status(call, status, words, __FILE__, __LINE__)
+
+/* A number below `bound`. Tests that use it are repeatable; TOW_TEST_SEED varies them. */
+uint64_t random_below(uint64_t bound);
+void random_fill(void *bytes, size_t size);
+
+bool all_bytes_are(const void *bytes, size_t size, int value);
+
+/* Private, zeroed pages. */
+char *pages_map(size_t size);
+
+/* A list of `count` blocks in one stride. */
+tow_list *list_of(uint64_t address, uint64_t length, uint64_t stride, uint64_t count);
+
+/* Polls until `condition` holds, and fails the test if it never does. */
+void wait_until(bool (*condition)(void *), void *arg);
+
+size_t open_descriptors(void);
+
+#endif

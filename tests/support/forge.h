@@ -1,0 +1,18 @@
+/* Edits to metadata that keep its checksums right, to test what the target itself refuses. Each
+ * takes a blob with a connection and at least one region. */
+#ifndef TESTS_SUPPORT_FORGE_H
+#define TESTS_SUPPORT_FORGE_H
+
+#include "support/check.h"
+
+enum {
+    SECRET_SIZE = 32
+};
+
+const uint8_t *forge_find_secret(tow_bytes blob);
+void forge_wrong_secret(tow_bytes blob);
+
+/* Makes the first region `block`, and writable. */
+void forge_region(tow_bytes blob, tow_block block);
+
+#endif

@@ -1,0 +1,43 @@
+#include "support/payload.h"
+
+#include "base/copy.h"
+#include "base/net.h"
+
+atomic_bool payload_is_unordered;
+
+#ifdef __SANITIZE_THREAD__
+
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+static bool look_away(void)
+{
+    bool unordered = atomic_load_explicit(&payload_is_unordered, memory_order_relaxed);
+    if (unordered)
+        AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    return unordered;
+}
+
+static void look_back(bool *unordered)
+{
+    if (*unordered)
+        AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
+/* The linker's --wrap sends the library's calls here. */
+#define WRAP(type, name, parameters, arguments)                                                    \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        bool unordered __attribute__((cleanup(look_back))) = look_away();                          \
+        return __real_##name arguments;                                                            \
+    }
+
+WRAP(void, tow_copy, (const struct tow_move *m, size_t n, bool s), (m, n, s))
+WRAP(ssize_t, tow_socket_send, (int fd, const struct iovec *v, size_t n), (fd, v, n))
+WRAP(ssize_t, tow_socket_receive, (int fd, const struct iovec *v, size_t n), (fd, v, n))
+WRAP(ssize_t, process_vm_readv,
+     (pid_t p, const void *l, size_t m, const void *r, size_t n, size_t f), (p, l, m, r, n, f))
+
+#endif

@@ -1,0 +1,23 @@
+/* A TCP relay on loopback, which keeps what passes and can be cut. */
+#ifndef TESTS_SUPPORT_RELAY_H
+#define TESTS_SUPPORT_RELAY_H
+
+#include "support/check.h"
+
+struct relay;
+
+/* A loopback port that was free a moment ago. */
+uint16_t free_port(void);
+
+/* A blocking connection to a loopback port. */
+int connect_to_port(uint16_t port);
+
+struct relay *relay_start(uint16_t to_port, uint16_t *port);
+
+/* Closes the connections that it has now. */
+void relay_cut(struct relay *relay);
+
+/* Returns the first megabyte that passed, in both directions. */
+tow_bytes relay_stop(struct relay *relay);
+
+#endif

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# usage: two_hosts.sh 4|6 COMMAND...
+# Runs COMMAND in a new network namespace that is joined to a second one, TOW_TEST_NETNS, by a
+# veth pair with only IPv4 or only IPv6. Both vanish with it.
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+
+if [ "${1:-}" != --inside ]; then
+    flags=(--net)
+    [ "$(id -u)" = 0 ] || flags+=(--user --map-root-user)
+    if ! unshare "${flags[@]}" true; then
+        echo "this system does not let us make network namespaces" >&2
+        exit 77
+    fi
+    exec unshare "${flags[@]}" bash "$0" --inside "$@"
+fi
+family=$2
+shift 2
+
+coproc unshare --net bash -c 'echo ready; read -r'
+read -r <&"${COPROC[0]}"
+far=/proc/$COPROC_PID/ns/net
+
+ip link add near type veth peer name far netns "$COPROC_PID"
+configure() { # device, host number, then the command that enters its namespace
+    local device=$1 number=$2
+    shift 2
+    if [ "$family" = 4 ]; then
+        "$@" ip address add "10.203.0.$number/24" dev "$device"
+    else
+        "$@" ip address add "fd00:70:77::$number/64" dev "$device" nodad
+    fi
+    "$@" ip link set lo up
+    "$@" ip link set "$device" up
+}
+configure near 1 env
+configure far 2 nsenter --net="$far"
+for _ in $(seq 200); do
+    ip link show near | grep -q 'state UP' && nsenter --net="$far" ip link show far | grep -q 'state UP' && break
+    sleep 0.05
+done
+
+TOW_BIND=all TOW_TEST_NETNS=$far "$@"
