@@ -126,7 +126,8 @@ static int compare(const void *a, const void *b)
 static double median_rate(uint64_t *ns, size_t count, uint64_t bytes)
 {
     qsort(ns, count, sizeof(*ns), compare);
-    return 2.0 * (double)bytes / (double)(ns[count / 2] + ns[(count - 1) / 2]);
+    uint64_t twice_median = ns[count / 2] + ns[(count - 1) / 2];
+    return 2.0 * (double)bytes / (double)twice_median;
 }
 
 static tow_status measure(struct initiator *initiator, uint64_t samples, struct row *row)
