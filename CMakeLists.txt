@@ -40,9 +40,10 @@ add_library(tow_base OBJECT ${base_sources})
 target_include_directories(tow_base PUBLIC include src)
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
-tow_sources(engine_sources memory core backends)
+tow_sources(engine_sources memory core backends exchange)
 add_library(tow_engine OBJECT ${engine_sources})
-target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads)
+target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
+include(src/exchange/dependencies.cmake OPTIONAL)
 
 add_library(towline SHARED)
 target_link_libraries(towline PRIVATE tow_engine tow_base)

@@ -14,6 +14,7 @@ FRONT_END = ("towline/", "base/")
 # What each part may include besides itself. The first matching prefix counts.
 ALLOWED: dict[str, tuple[str, ...]] = {
     "include/towline/": ("towline/",),
+    "include/nixl_capi": ("nixl_capi_common.h",),
     "src/base/": TYPES,
     "src/spi/": LOWER,
     "src/memory/kinds/": LOWER,
@@ -23,6 +24,8 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "src/backends/common/": LOWER,
     "src/backends/": ("backends/common/", *LOWER),
     "src/cli/": FRONT_END,
+    "src/exchange/": FRONT_END,
+    "src/nixl/": ("nixl_capi", *FRONT_END),
 }
 
 

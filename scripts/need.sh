@@ -4,8 +4,8 @@
 set -euo pipefail
 
 declare -A groups=(
-    [build]="gcc libc6-dev make cmake ninja-build libssl-dev"
-    [test]="libcmocka-dev iproute2 util-linux binutils python3 python3-venv"
+    [build]="gcc libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev"
+    [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl python3 python3-venv"
     [lint]="clang-format clang-tidy python3 python3-venv"
 )
 

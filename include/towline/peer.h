@@ -4,14 +4,6 @@
 
 #include "towline/list.h"
 
-/* Bytes that the library allocated. Give them back with tow_bytes_free(). */
-typedef struct tow_bytes {
-    void *data;
-    size_t size;
-} tow_bytes;
-
-TOW_API void tow_bytes_free(tow_bytes *bytes);
-
 /* How to reach the agent, and all its memory regions. */
 TOW_API tow_status tow_metadata_export(tow_agent *agent, tow_bytes *blob);
 
@@ -24,6 +16,11 @@ enum {
  * the connection alone. */
 TOW_API tow_status tow_metadata_export_partial(tow_agent *agent, const tow_list *regions,
                                                unsigned flags, tow_bytes *blob);
+
+/* Checks a blob and says whose it is. An incarnation tells apart agents of one name. Either result
+ * may be NULL; `name` has room for TOW_NAME_MAX + 1 bytes. */
+TOW_API tow_status tow_metadata_identify(const void *blob, size_t size, char *name,
+                                         uint64_t *incarnation);
 
 /* Loads a peer, or adds to it; a newer full blob also drops regions that have been deregistered.
  * A blob from another agent with a known name replaces the old peer, whose lists and requests then
@@ -38,5 +35,9 @@ TOW_API tow_status tow_peer_connect(tow_agent *agent, const char *peer);
 
 /* Forgets a peer. Its requests fail; notifications that tow_notify() accepted are still sent. */
 TOW_API tow_status tow_peer_invalidate(tow_agent *agent, const char *peer);
+
+/* The same, but TOW_ERR_NOT_FOUND if another incarnation has taken the name. */
+TOW_API tow_status tow_peer_invalidate_incarnation(tow_agent *agent, const char *peer,
+                                                   uint64_t incarnation);
 
 #endif

@@ -3,6 +3,7 @@
 #define TOWLINE_TOWLINE_H
 
 #include "towline/agent.h"
+#include "towline/discovery.h"
 #include "towline/list.h"
 #include "towline/log.h"
 #include "towline/memory.h"

@@ -54,6 +54,14 @@ typedef struct tow_block {
     uint64_t device; /* must equal the device that the region was registered with */
 } tow_block;
 
+/* Those that the library allocated go back with tow_bytes_free(), or with free() on `data`. */
+typedef struct tow_bytes {
+    void *data;
+    size_t size;
+} tow_bytes;
+
+TOW_API void tow_bytes_free(tow_bytes *bytes);
+
 /* One setting, as text. An array of them ends with a NULL key. */
 typedef struct tow_setting {
     const char *key;

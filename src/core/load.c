@@ -202,3 +202,17 @@ tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size, char *
     tow_agent_leave(agent);
     return status;
 }
+
+tow_status tow_metadata_identify(const void *blob, size_t size, char *name, uint64_t *incarnation)
+{
+    if (!blob)
+        return tow_fail_null();
+    struct tow_metadata metadata;
+    tow_status status = tow_metadata_read(blob, size, &metadata);
+    if (status == TOW_OK && name)
+        tow_text_copy(name, TOW_NAME_MAX + 1, metadata.name);
+    if (status == TOW_OK && incarnation)
+        *incarnation = metadata.identity.incarnation;
+    tow_regions_release(&metadata.regions);
+    return status;
+}

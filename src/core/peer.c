@@ -205,7 +205,7 @@ static void retire(struct tow_peer *peer, void *cause)
     tow_task_wake(&peer->watchdog);
 }
 
-bool tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer)
+void tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer)
 {
     pthread_mutex_lock(&agent->peers_lock);
     struct tow_peer **slot = slot_of(agent, name), *old = *slot;
@@ -219,10 +219,9 @@ bool tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer 
     }
     pthread_mutex_unlock(&agent->peers_lock);
     if (!old)
-        return false;
+        return;
     retire(old, peer ? "another agent has taken its name" : "its metadata was invalidated");
     tow_ref_put(&old->ref);
-    return true;
 }
 
 void tow_peers_each(struct tow_agent *agent, void (*visit)(struct tow_peer *, void *), void *arg)
@@ -332,17 +331,36 @@ void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void 
         tow_backoff(&rounds);
 }
 
-tow_status tow_peer_invalidate(tow_agent *agent, const char *name)
+static bool has_name(struct tow_agent *agent, const char *name, const uint64_t *incarnation)
 {
-    if (!agent || !name)
-        return tow_fail_null();
+    pthread_mutex_lock(&agent->peers_lock);
+    const struct tow_peer *peer = *slot_of(agent, name);
+    bool has = peer && (!incarnation || peer->identity.incarnation == *incarnation);
+    pthread_mutex_unlock(&agent->peers_lock);
+    return has;
+}
+
+static tow_status invalidate(tow_agent *agent, const char *name, const uint64_t *incarnation)
+{
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
     pthread_mutex_lock(&agent->load_lock);
-    if (!tow_peer_rename(agent, name, NULL))
+    if (has_name(agent, name, incarnation))
+        tow_peer_rename(agent, name, NULL);
+    else
         status = tow_fail(TOW_ERR_NOT_FOUND, "no metadata is loaded for peer \"%s\"", name);
     pthread_mutex_unlock(&agent->load_lock);
     tow_agent_leave(agent);
     return status;
+}
+
+tow_status tow_peer_invalidate(tow_agent *agent, const char *name)
+{
+    return agent && name ? invalidate(agent, name, NULL) : tow_fail_null();
+}
+
+tow_status tow_peer_invalidate_incarnation(tow_agent *agent, const char *name, uint64_t incarnation)
+{
+    return agent && name ? invalidate(agent, name, &incarnation) : tow_fail_null();
 }

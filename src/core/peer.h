@@ -62,9 +62,8 @@ struct tow_peer *tow_peer_revive(struct tow_agent *agent, const struct tow_ident
 /* Gives a reference. A NULL name is the agent itself, and so is its own unless a peer has it. */
 tow_status tow_peer_find(struct tow_agent *agent, const char *name, struct tow_peer **peer);
 
-/* Gives `name` to `peer`, or to nobody if that is NULL. Retires the one that had it, and says
- * whether there was one. */
-bool tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer);
+/* Gives `name` to `peer`, or to nobody if that is NULL. Retires the one that had it. */
+void tow_peer_rename(struct tow_agent *agent, const char *name, struct tow_peer *peer);
 
 /* Calls `visit`, with no lock held, on each connected peer. */
 void tow_peers_each(struct tow_agent *agent, void (*visit)(struct tow_peer *, void *), void *arg);

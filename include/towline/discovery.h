@@ -1,0 +1,47 @@
+/* Getting metadata from one agent to another: through NIXL's socket protocol, or through etcd.
+ * Every call is thread-safe, and none but flush and destroy waits for the network: the others queue
+ * their work, in order for each destination. A failure is logged and reported by flush. */
+#ifndef TOWLINE_DISCOVERY_H
+#define TOWLINE_DISCOVERY_H
+
+#include "towline/peer.h"
+
+#define TOW_LISTENER_PORT 8888
+
+typedef struct tow_discovery tow_discovery;
+
+/* `agent` must outlive the result. `settings` may be NULL; docs/discovery.md lists them. With
+ * "listen" it serves the agent's metadata, and loads and invalidates peers as clients ask. etcd is
+ * used if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set. It costs no thread until it needs one. */
+TOW_API tow_status tow_discovery_create(tow_agent *agent, const tow_setting *settings,
+                                        tow_discovery **discovery);
+
+/* Frees the listener's port, gives queued sends a few seconds, and removes the agent's etcd keys.
+ */
+TOW_API void tow_discovery_destroy(tow_discovery *discovery);
+
+/* The listener's port, or 0 if there is none. */
+TOW_API uint16_t tow_discovery_port(const tow_discovery *discovery);
+
+/* These talk to the listener at `address`: "host", "host:port", "::1" or "[::1]:port". They give it
+ * a blob (which is copied; NULL is the agent's full metadata), ask for its agent's metadata and
+ * load that, and tell it to forget this agent. */
+TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *address,
+                                      const tow_bytes *blob);
+TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
+TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address);
+
+/* These use etcd, and give TOW_ERR_UNSUPPORTED if it is not set. A NULL `label` is "metadata".
+ * What is published stays for as long as `discovery` lives, across restarts of etcd. A lookup waits
+ * for the key to appear, loads it, and drops that incarnation of the peer when its keys go. */
+TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
+                                         const tow_bytes *blob);
+TOW_API tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer,
+                                        const char *label);
+TOW_API tow_status tow_discovery_unpublish(tow_discovery *discovery);
+
+/* Waits until everything queued is done. Returns TOW_PENDING if the time runs out, or else the
+ * first failure since the last call. */
+TOW_API tow_status tow_discovery_flush(tow_discovery *discovery, int timeout_ms);
+
+#endif
