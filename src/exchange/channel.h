@@ -1,0 +1,69 @@
+/* One connection in NIXL's socket protocol. Both ends obey LOAD, SEND and INVL. */
+#ifndef TOW_EXCHANGE_CHANNEL_H
+#define TOW_EXCHANGE_CHANNEL_H
+
+#include "base/codec.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "base/net.h"
+#include "towline/peer.h"
+
+enum tow_verb {
+    TOW_VERB_LOAD,
+    TOW_VERB_SEND,
+    TOW_VERB_INVL
+};
+
+struct tow_frame_head {
+    uint64_t length; /* of all that follows it */
+    char command[13];
+} __attribute__((packed));
+
+struct tow_channel {
+    int fd;
+    tow_agent *agent;
+    char remote[TOW_ADDRESS_TEXT];
+    uint64_t moved_at; /* when a byte last passed */
+    bool connected;    /* one has */
+    bool ended;        /* the other end will send no more */
+
+    struct tow_frame_head in_head;
+    size_t in_head_size;
+    enum tow_verb in_verb;
+    struct tow_writer in_body;
+    uint64_t frames;
+
+    /* Set by whoever has asked for metadata. The next LOAD clears it and fills `answer`. */
+    bool asking;
+    struct tow_fault answer;
+
+    bool sending;
+    struct tow_frame_head out_head;
+    tow_bytes out_body;
+    size_t out_done;
+    uint64_t owed; /* SENDs not yet answered; only one reply exists at a time */
+    tow_bytes reply;
+};
+
+/* Takes over `fd`. */
+void tow_channel_open(struct tow_channel *channel, tow_agent *agent, int fd,
+                      const struct tow_address *remote);
+
+/* `task` is the one that waited, or NULL in its owner's destructor. */
+void tow_channel_close(struct tow_channel *channel, struct tow_task *task);
+
+/* Starts a frame on a channel that is not sending. `body` must last until it no longer is. */
+void tow_channel_send(struct tow_channel *channel, enum tow_verb verb, tow_bytes body);
+
+/* Does one short step. TOW_PENDING if nothing could move; a failure ends the connection. */
+tow_status tow_channel_pump(struct tow_channel *channel);
+
+/* Wakes `task` when a pump is worth while, or at `latest`, and returns TOW_PENDING. Fails if a
+ * frame, an answer or whatever `latest` is set for has been stuck for `timeout_ns`. */
+tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, uint64_t timeout_ns,
+                            uint64_t latest);
+
+/* Whether the other host has acknowledged every byte. */
+bool tow_channel_delivered(const struct tow_channel *channel);
+
+#endif

@@ -1,0 +1,32 @@
+/* Carries frames to listeners, in order for each, over connections that it keeps. */
+#ifndef TOW_EXCHANGE_COURIER_H
+#define TOW_EXCHANGE_COURIER_H
+
+#include "exchange/channel.h"
+#include "exchange/ledger.h"
+
+struct tow_courier {
+    tow_agent *agent;
+    struct tow_ledger *ledger;
+    uint64_t timeout_ns;
+    atomic_uint undelivered;
+
+    pthread_mutex_t lock;
+    struct tow_chain destinations; /* holds a reference to each */
+    size_t destination_count;
+};
+
+void tow_courier_init(struct tow_courier *courier, tow_agent *agent, struct tow_ledger *ledger,
+                      uint64_t timeout_ns);
+
+/* Takes over `body`, even on failure. */
+tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, const char *address,
+                            enum tow_verb verb, tow_bytes body);
+
+/* Waits until nothing is queued, or for the deadline. */
+void tow_courier_drain(struct tow_courier *courier, uint64_t deadline);
+
+/* Call once the loop has stopped. */
+void tow_courier_free(struct tow_courier *courier);
+
+#endif

@@ -1,0 +1,223 @@
+#include "exchange/listener.h"
+
+#include "base/log.h"
+#include "base/os.h"
+#include "base/parse.h"
+#include "exchange/channel.h"
+#include "towline/discovery.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+
+#define PAUSE_NS (50 * TOW_MS)
+
+enum {
+    CLIENTS_MAX = 4096
+};
+
+struct door {
+    struct tow_task task;
+    struct tow_listener *listener;
+    int fd;
+};
+
+struct tow_listener {
+    struct tow_ref ref;
+    tow_agent *agent;
+    uint64_t timeout_ns;
+    uint16_t port;
+    struct tow_chain clients; /* holds a reference to each; only the worker touches it */
+    size_t client_count, client_limit, door_count;
+    struct door doors[TOW_ADDRESSES_MAX];
+};
+
+struct client {
+    struct tow_ref ref;
+    struct tow_task task;
+    struct tow_chain link;
+    struct tow_listener *listener;
+    struct tow_channel channel;
+};
+
+static void destroy_client(struct tow_ref *ref)
+{
+    struct client *client = TOW_CONTAINER(ref, struct client, ref);
+    tow_channel_close(&client->channel, NULL);
+    free(client);
+}
+
+static void dismiss(struct client *client, tow_log_level level, const char *reason)
+{
+    tow_log(level, "the listener dropped %s: %s", client->channel.remote, reason);
+    tow_task_wake_at(&client->task, TOW_NEVER);
+    tow_channel_close(&client->channel, &client->task);
+    tow_chain_remove(&client->link);
+    client->listener->client_count--;
+    tow_ref_put(&client->ref);
+}
+
+static enum tow_step step_client(struct tow_task *task)
+{
+    struct client *client = TOW_CONTAINER(task, struct client, task);
+    if (client->channel.fd < 0)
+        return TOW_STEP_IDLE;
+    tow_status status = tow_channel_pump(&client->channel);
+    if (status == TOW_PENDING)
+        status = tow_channel_wait(&client->channel, task, client->listener->timeout_ns, TOW_NEVER);
+    if (status < 0)
+        dismiss(client, status == TOW_ERR_PEER_LOST ? TOW_LOG_DEBUG : TOW_LOG_INFO,
+                tow_last_error());
+    return status == TOW_OK ? TOW_STEP_BUSY : TOW_STEP_IDLE;
+}
+
+/* Turning newcomers away instead would let silent connections shut everybody out. */
+static void make_room(struct tow_listener *listener)
+{
+    struct client *victim = NULL;
+    uint64_t least = TOW_NEVER;
+    tow_chain_each (link, &listener->clients) {
+        struct client *client = TOW_CONTAINER(link, struct client, link);
+        uint64_t worth = (uint64_t)(client->channel.frames > 0) << 63 | client->channel.moved_at;
+        if (worth < least) {
+            least = worth;
+            victim = client;
+        }
+    }
+    if (victim)
+        dismiss(victim, TOW_LOG_INFO, "there are too many connections");
+}
+
+static void admit(struct door *door, int fd, const struct tow_address *remote)
+{
+    struct tow_listener *listener = door->listener;
+    struct client *client = calloc(1, sizeof(*client));
+    if (!client) {
+        tow_close(&fd);
+        return;
+    }
+    if (listener->client_count >= listener->client_limit)
+        make_room(listener);
+    tow_socket_tune(fd);
+    tow_ref_init(&client->ref, destroy_client);
+    client->listener = listener;
+    tow_channel_open(&client->channel, listener->agent, fd, remote);
+    tow_chain_append(&listener->clients, &client->link);
+    listener->client_count++;
+    tow_task_init(&client->task, door->task.loop, &client->ref, step_client, NULL);
+    tow_task_wake(&client->task);
+}
+
+static enum tow_step step_door(struct tow_task *task)
+{
+    struct door *door = TOW_CONTAINER(task, struct door, task);
+    struct tow_address remote = {.size = sizeof(remote.v6)};
+    int fd = accept4(door->fd, &remote.any, &remote.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0) {
+        admit(door, fd, &remote);
+        return TOW_STEP_BUSY;
+    }
+    /* Out of descriptors or shut down, the socket stays readable, so watching it would spin. */
+    bool drained = errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
+    if (!drained || tow_task_watch(task, door->fd, EPOLLIN) != TOW_OK)
+        tow_task_wake_at(task, tow_now() + PAUSE_NS);
+    return TOW_STEP_IDLE;
+}
+
+static tow_status choose_addresses(const struct tow_options *options, struct tow_addresses *list)
+{
+    uint64_t port;
+    if (tow_parse_count(options->listen, 0, UINT64_MAX, &port) != TOW_OK)
+        return tow_addresses_parse(list, options->listen, TOW_LISTENER_PORT);
+    if (port > UINT16_MAX)
+        return tow_fail(TOW_ERR_INVALID, "%lu is not a port", port);
+    struct tow_addresses hosts = {0};
+    tow_status status = tow_addresses_parse(&hosts, options->bind, 0);
+    for (size_t i = 0; i < hosts.count; i++)
+        tow_addresses_add(list, &hosts.at[i].any, (uint16_t)port);
+    return status;
+}
+
+static tow_status open_doors(struct tow_listener *listener, struct tow_addresses *list)
+{
+    if (list->count == 0)
+        return tow_fail(TOW_ERR_INVALID, "there is no address to listen on");
+    for (size_t i = 0; i < list->count; i++) {
+        struct door *door = &listener->doors[i];
+        if (tow_address_port(&list->at[i]) == 0)
+            tow_address_set_port(&list->at[i], listener->port);
+        tow_status status = tow_listen(&list->at[i], SOCK_STREAM, &door->fd);
+        if (status != TOW_OK)
+            return status;
+        /* Connections inherit this, and without it they would hold a picked port after closing. */
+        setsockopt(door->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+        listener->door_count++;
+        listener->port = tow_address_port(&list->at[0]);
+    }
+    return TOW_OK;
+}
+
+/* Leaves the process half of its descriptors. */
+static size_t client_limit(void)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 ? tow_min(files.rlim_cur / 2, CLIENTS_MAX)
+                                                 : CLIENTS_MAX;
+}
+
+static void destroy_listener(struct tow_ref *ref)
+{
+    struct tow_listener *listener = TOW_CONTAINER(ref, struct tow_listener, ref);
+    for (size_t i = 0; i < listener->door_count; i++)
+        tow_close(&listener->doors[i].fd);
+    tow_chain_each (link, &listener->clients)
+        tow_ref_put(&TOW_CONTAINER(link, struct client, link)->ref);
+    free(listener);
+}
+
+tow_status tow_listener_create(tow_agent *agent, const struct tow_options *options,
+                               struct tow_loop *loop, struct tow_listener **out)
+{
+    struct tow_listener *listener = calloc(1, sizeof(*listener));
+    if (!listener)
+        return tow_fail_memory();
+    tow_ref_init(&listener->ref, destroy_listener);
+    tow_chain_init(&listener->clients);
+    listener->agent = agent;
+    listener->timeout_ns = options->timeout_ns;
+    listener->client_limit = client_limit();
+    struct tow_addresses list = {0};
+    tow_status status = choose_addresses(options, &list);
+    if (status == TOW_OK)
+        status = open_doors(listener, &list);
+    if (status != TOW_OK) {
+        destroy_listener(&listener->ref);
+        return tow_fail(status, "listen: %s", tow_last_error());
+    }
+    for (size_t i = 0; i < listener->door_count; i++) {
+        struct door *door = &listener->doors[i];
+        door->listener = listener;
+        tow_task_init(&door->task, loop, &listener->ref, step_door, NULL);
+        tow_task_wake(&door->task);
+    }
+    *out = listener;
+    return TOW_OK;
+}
+
+uint16_t tow_listener_port(const struct tow_listener *listener)
+{
+    return listener->port;
+}
+
+void tow_listener_refuse(struct tow_listener *listener)
+{
+    /* Unlike closing, this is safe beside the worker, and also reaches forked children. */
+    for (size_t i = 0; i < listener->door_count; i++)
+        shutdown(listener->doors[i].fd, SHUT_RDWR);
+}
+
+void tow_listener_destroy(struct tow_listener *listener)
+{
+    tow_ref_put(&listener->ref);
+}

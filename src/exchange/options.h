@@ -1,0 +1,33 @@
+/* Discovery's settings: those given to the API, then the variable, then the default. */
+#ifndef TOW_EXCHANGE_OPTIONS_H
+#define TOW_EXCHANGE_OPTIONS_H
+
+#include "base/util.h"
+#include "towline/types.h"
+
+#define TOW_SECOND (1000 * TOW_MS)
+
+/* How long destroy waits for queued sends and for etcd. */
+#define TOW_FAREWELL_NS (3 * TOW_SECOND)
+
+enum {
+    TOW_ENDPOINTS_MAX = 32,
+    TOW_ENDPOINT_TEXT = 280
+};
+
+struct tow_endpoints {
+    char (*urls)[TOW_ENDPOINT_TEXT]; /* scheme, host and port */
+    size_t count;
+};
+
+struct tow_options {
+    char *listen, *bind, *etcd, *space, *ca_file, *cert_file, *key_file; /* NULL if unset */
+    uint64_t timeout_ns, lease_ns, wait_ns;
+    struct tow_endpoints endpoints; /* parsed from `etcd` */
+};
+
+/* On failure there is nothing to free. */
+tow_status tow_options_read(struct tow_options *options, const tow_setting *given);
+void tow_options_free(struct tow_options *options);
+
+#endif

@@ -1,0 +1,38 @@
+/* Keeps this agent's keys in etcd equal to what it has published. */
+#ifndef TOW_EXCHANGE_PUBLISHER_H
+#define TOW_EXCHANGE_PUBLISHER_H
+
+#include "base/chain.h"
+#include "exchange/ledger.h"
+#include "exchange/store.h"
+
+/* Starts zeroed, but for the first three fields. */
+struct tow_publisher {
+    struct tow_store *store;
+    struct tow_ledger *ledger;
+    struct tow_chain records;
+    int64_t lease;     /* the one under which the records were written */
+    int64_t abandoned; /* a lease that is yet to be revoked */
+    unsigned waiters;
+    uint64_t deadline;
+};
+
+/* Each settles one piece of the ledger's work, now or later. The first takes over its arguments. */
+void tow_publisher_add(struct tow_publisher *publisher, struct tow_place place, tow_bytes blob);
+void tow_publisher_clear(struct tow_publisher *publisher);
+
+/* With NULL, anything may have changed. */
+void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_change *change);
+
+bool tow_publisher_has_work(const struct tow_publisher *publisher);
+
+/* A failure means that etcd could not serve, and the work is still to do. */
+tow_status tow_publisher_work(struct tow_publisher *publisher);
+
+/* Reports `outage` to callers who have waited too long. What they asked for still stands. */
+void tow_publisher_expire(struct tow_publisher *publisher, const struct tow_fault *outage);
+
+/* Removes the keys if it can, and frees everything. */
+void tow_publisher_close(struct tow_publisher *publisher);
+
+#endif

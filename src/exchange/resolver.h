@@ -1,0 +1,22 @@
+/* Looks up a host name on a thread of its own, which nobody ever has to wait for. */
+#ifndef TOW_EXCHANGE_RESOLVER_H
+#define TOW_EXCHANGE_RESOLVER_H
+
+#include "base/loop.h"
+#include "base/net.h"
+
+enum {
+    TOW_HOST_TEXT = 256
+};
+
+struct tow_resolver;
+
+/* Starts with `*resolver` NULL. Returns TOW_PENDING and later wakes `task`, which calls again. An
+ * address in digits is answered at once. */
+tow_status tow_resolve(struct tow_resolver **resolver, struct tow_task *task, const char *host,
+                       uint16_t port, struct tow_addresses *found);
+
+/* Gives up a lookup, if there is one. `task` is NULL in its owner's destructor. */
+void tow_resolver_release(struct tow_resolver **resolver, struct tow_task *task);
+
+#endif

@@ -1,0 +1,63 @@
+/* NIXL's keys in etcd, and the lease that ours hold. Statuses are those of the gateway. */
+#ifndef TOW_EXCHANGE_STORE_H
+#define TOW_EXCHANGE_STORE_H
+
+#include "exchange/gateway.h"
+
+struct tow_store {
+    const struct tow_options *options;
+    struct tow_gateway *gateway;
+    int64_t lease; /* 0 if none has been granted, or if it has run out */
+    uint64_t renew_at;
+};
+
+/* Where an agent keeps one label. The owner frees `marker`, which frees `key` too. */
+struct tow_place {
+    char *marker, *key;
+};
+
+/* A place as it was at one revision. */
+struct tow_sighting {
+    bool marked;
+    int64_t marker_lease;
+    int64_t revision; /* of the key's last change; 0 if there is no key */
+    int64_t lease;
+    tow_bytes value; /* the caller frees it */
+};
+
+struct tow_change {
+    tow_bytes key; /* the caller frees it */
+    bool deleted;
+    int64_t lease;
+};
+
+tow_status tow_place_make(struct tow_place *place, const char *space, const char *agent,
+                          const char *label);
+
+/* False if the watch's event cannot be read, so that any key may have changed. */
+bool tow_change_read(struct tow_change *change, const json_t *event);
+bool tow_change_is(const struct tow_change *change, const char *key);
+
+/* Watches every agent's keys, for deletions alone unless `puts`. */
+tow_status tow_store_watch(struct tow_store *store, bool puts);
+
+/* Renews the lease if that is due. Every read and write does this too, so long work keeps it. */
+tow_status tow_store_renew(struct tow_store *store);
+tow_status tow_store_grant(struct tow_store *store);
+
+/* Deletes exactly the keys that hold `lease`. */
+tow_status tow_store_revoke(struct tow_store *store, int64_t lease);
+
+/* TOW_PENDING if there is no such key. */
+tow_status tow_store_get(struct tow_store *store, const char *key, tow_bytes *value);
+tow_status tow_store_look(struct tow_store *store, const struct tow_place *place, bool with_value,
+                          struct tow_sighting *sighting);
+
+/* These write under `lease`, and give TOW_ERR_NOT_FOUND if it has run out. The second writes the
+ * marker and the key, and deletes the keys from `stale` up to `stale_end`, all in one step. */
+tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key, tow_bytes value);
+tow_status tow_store_commit(struct tow_store *store, int64_t lease, const struct tow_place *place,
+                            tow_bytes value, const char *stale, const char *stale_end,
+                            int64_t *revision);
+
+#endif
