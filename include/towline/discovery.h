@@ -17,7 +17,7 @@ TOW_API tow_status tow_discovery_create(tow_agent *agent, const tow_setting *set
                                         tow_discovery **discovery);
 
 /* Frees the listener's port, gives queued sends a few seconds, and removes the agent's etcd keys.
- */
+ * In a forked child it does nothing, and the calls that return a status give TOW_ERR_CLOSED. */
 TOW_API void tow_discovery_destroy(tow_discovery *discovery);
 
 /* The listener's port, or 0 if there is none. */
@@ -25,7 +25,8 @@ TOW_API uint16_t tow_discovery_port(const tow_discovery *discovery);
 
 /* These talk to the listener at `address`: "host", "host:port", "::1" or "[::1]:port". They give it
  * a blob (which is copied; NULL is the agent's full metadata), ask for its agent's metadata and
- * load that, and tell it to forget this agent. */
+ * load that, and tell it to forget this agent. The protocol confirms nothing, so a send or a
+ * withdrawal is done when the listener's host has the bytes, which may be before it has acted. */
 TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *address,
                                       const tow_bytes *blob);
 TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
@@ -33,7 +34,8 @@ TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *
 
 /* These use etcd, and give TOW_ERR_UNSUPPORTED if it is not set. A NULL `label` is "metadata".
  * What is published stays for as long as `discovery` lives, across restarts of etcd. A lookup waits
- * for the key to appear, loads it, and drops that incarnation of the peer when its keys go. */
+ * for the key to appear, loads it, and drops that incarnation of the peer when its keys go. If they
+ * return, or a restarted peer replaces them, it loads them again. */
 TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
                                          const tow_bytes *blob);
 TOW_API tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer,

@@ -43,7 +43,7 @@ struct tow_etcd {
     struct tow_follower follower;
     bool watches_puts;
     struct tow_fault outage;
-    uint64_t retry_ns, resume_at;
+    uint64_t retry_ns, resume_at, watched_at;
 };
 
 static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -113,12 +113,16 @@ static tow_status mend_watch(struct tow_etcd *etcd)
         return TOW_OK;
     etcd->watches_puts = follows(etcd);
     tow_status status = tow_store_watch(&etcd->store, etcd->watches_puts);
+    etcd->watched_at = tow_now();
     notice(etcd, NULL);
     return status;
 }
 
 static uint64_t next_work(const struct tow_etcd *etcd)
 {
+    /* A server that ends every watch at once must not make this spin. */
+    if (needs_watch(etcd) && !tow_gateway_watching(etcd->store.gateway))
+        return tow_max(etcd->resume_at, etcd->watched_at + RETRY_LEAST_NS);
     if (etcd->outage.status != TOW_OK || !watch_is_right(etcd) ||
         tow_publisher_has_work(&etcd->publisher) || tow_follower_has_work(&etcd->follower))
         return etcd->resume_at;
@@ -156,8 +160,6 @@ static void work(struct tow_etcd *etcd)
     }
     tow_gateway_reset_patience(etcd->store.gateway);
     etcd->retry_ns = 0;
-    /* A server that ends every watch at once must not make this spin. */
-    etcd->resume_at = watch_is_right(etcd) ? 0 : tow_now() + RETRY_LEAST_NS;
 }
 
 static void *run(void *arg)
