@@ -11,6 +11,10 @@ typedef struct tow_agent tow_agent;
 TOW_API tow_status tow_agent_create(const char *name, const tow_setting *settings,
                                     tow_agent **agent);
 
+/* Opens the routes of an agent that was created with the routes "none", and which until then can
+ * neither export nor load metadata. `routes` is as that setting; NULL means TOW_ROUTES. */
+TOW_API tow_status tow_agent_open_routes(tow_agent *agent, const char *routes);
+
 /* Delivers accepted notifications, cancels active requests, deregisters everything and stops the
  * workers. Blocks for up to the agent's timeout on each of a peer that takes no notification and
  * a peer frozen inside a direct copy; TOW_ERR_TIMEOUT then means that the peer may still touch

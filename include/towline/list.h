@@ -18,6 +18,10 @@ TOW_API tow_status tow_list_add_blocks(tow_list *list, const tow_block *blocks, 
 TOW_API tow_status tow_list_add_stride(tow_list *list, uint64_t address, uint64_t length,
                                        uint64_t device, uint64_t stride, uint64_t count);
 
+/* Adds a block with metadata, which is copied. Storage is registered by it, as a path or a key. */
+TOW_API tow_status tow_list_add_described(tow_list *list, const tow_block *block,
+                                          const void *metadata, size_t size);
+
 TOW_API void tow_list_clear(tow_list *list);
 TOW_API tow_memory tow_list_type(const tow_list *list);
 TOW_API size_t tow_list_count(const tow_list *list);
@@ -25,6 +29,35 @@ TOW_API size_t tow_list_count(const tow_list *list);
 /* Copies out `count` blocks, starting at index `first`. */
 TOW_API tow_status tow_list_get(const tow_list *list, size_t first, size_t count,
                                 tow_block *blocks);
+
+/* Copies out a block's metadata; `data` is NULL if it has none. */
+TOW_API tow_status tow_list_get_metadata(const tow_list *list, size_t index, tow_bytes *metadata);
+
+/* After the first two, each block is stored on its own. Growing adds blocks of all zeros. */
+TOW_API tow_status tow_list_set(tow_list *list, size_t index, const tow_block *block,
+                                const void *metadata, size_t size);
+TOW_API tow_status tow_list_remove(tow_list *list, size_t index);
+TOW_API tow_status tow_list_resize(tow_list *list, size_t count);
+
+/* The order is by device, address and length, and equal blocks keep theirs. O(n log n). */
+TOW_API tow_status tow_list_sort(tow_list *list);
+TOW_API bool tow_list_is_sorted(const tow_list *list);
+
+/* Whether two blocks of one device share a byte. O(n log n). */
+TOW_API tow_status tow_list_overlaps(const tow_list *list, bool *overlaps);
+
+typedef enum tow_list_form {
+    TOW_LIST_TRANSFER = 0,     /* the blocks alone */
+    TOW_LIST_REGISTRATION = 1, /* with their metadata */
+} tow_list_form;
+
+TOW_API tow_status tow_list_copy(const tow_list *list, tow_list_form form, tow_list **copy);
+
+/* The bytes are those of the nixl-sys crate's XferDescList or RegDescList (see docs/formats.md).
+ * They do not say which form they have. */
+TOW_API tow_status tow_list_serialize(const tow_list *list, tow_list_form form, tow_bytes *bytes);
+TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list_form form,
+                                        tow_list **list);
 
 /* Checks a list once against the regions of `peer`, or against the agent's own if that is NULL.
  * Each block must lie inside one region. Later changes to `list` do not affect the result. */

@@ -56,7 +56,11 @@ TOW_API tow_status tow_request_wait_all(tow_request *const *requests, size_t cou
  * though not on top of a later request from this agent. */
 TOW_API tow_status tow_request_cancel(tow_request *request);
 
-/* Cancels the request if it is running, and gives up the handle. */
+/* Cancels a request that is about to be given up, and warns, once per process, if it was running.
+ */
+TOW_API void tow_request_stop(tow_request *request);
+
+/* Stops the request and gives up the handle. */
 TOW_API void tow_request_release(tow_request *request);
 
 /* Gives up the handle but lets a running request finish. Its memory must outlive it. */

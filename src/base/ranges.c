@@ -14,10 +14,12 @@ static bool precedes(const struct tow_range *a, const struct tow_range *b)
     return pair_less(a->space, a->start, b->space, b->start);
 }
 
-/* Scrambling the node's address gives a priority that input cannot steer. */
+/* The node's address alone would not do: a table is freed in order of priority, and malloc then
+ * hands the same addresses to ranges that arrive sorted. */
 static uint64_t priority(const struct tow_range *range)
 {
-    uint64_t x = (uintptr_t)range * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t x = ((uintptr_t)range ^ range->start * UINT64_C(0xd6e8feb86659fd93)) *
+                 UINT64_C(0x9e3779b97f4a7c15);
     return (x ^ (x >> 29)) * UINT64_C(0xbf58476d1ce4e5b9);
 }
 

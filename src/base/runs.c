@@ -99,6 +99,23 @@ static inline void add_one(struct tow_runs *runs, const tow_block *block)
         (struct tow_run){block->address, block->length, 0, block->device, index, 1};
 }
 
+/* Adds as many blocks as continue the last run, which is where regular lists spend their time. */
+static size_t extend(struct tow_runs *runs, const tow_block *blocks, size_t count)
+{
+    struct tow_run *run = &runs->at[runs->count - 1];
+    tow_block next = tow_run_block(run, runs->blocks - 1);
+    size_t taken = 0;
+    while (taken < count && !__builtin_add_overflow(next.address, run->stride, &next.address) &&
+           ((blocks[taken].address ^ next.address) | (blocks[taken].length ^ next.length) |
+            (blocks[taken].device ^ next.device)) == 0)
+        taken++;
+    if (taken)
+        widen(runs, &blocks[taken - 1]);
+    run->count += (uint32_t)taken;
+    runs->blocks += (uint32_t)taken;
+    return taken;
+}
+
 tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t count)
 {
     /* Room is made as needed, since regular blocks need next to none. Adding rewrites at most the
@@ -118,8 +135,16 @@ tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t c
             return TOW_ERR_NO_MEMORY;
         }
         add_one(runs, &blocks[i]);
+        if (runs->at[runs->count - 1].count > 1)
+            i += extend(runs, blocks + i + 1, count - i - 1);
     }
     return TOW_OK;
+}
+
+void tow_runs_replace(struct tow_runs *runs, uint32_t index, const tow_block *block)
+{
+    widen(runs, block);
+    runs->at[index] = (struct tow_run){block->address, block->length, 0, block->device, index, 1};
 }
 
 size_t tow_runs_search(const struct tow_runs *runs, uint32_t index)

@@ -33,6 +33,9 @@ void tow_runs_append(struct tow_runs *runs, struct tow_run run);
 /* Appends blocks, all or none, joining evenly spaced ones into runs. */
 tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t count);
 
+/* Replaces a block of runs that hold one block each. */
+void tow_runs_replace(struct tow_runs *runs, uint32_t index, const tow_block *block);
+
 size_t tow_runs_search(const struct tow_runs *runs, uint32_t index);
 
 /* The run that holds block `index`. `hint` is any run, at best the last answer. */

@@ -79,7 +79,7 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
         status = tow_loop_create(agent->settings.threads, &agent->host.loop);
     agent->inbox.limit = agent->settings.inbox_bytes;
     if (status == TOW_OK)
-        status = tow_routes_open(agent);
+        status = tow_routes_open(agent, agent->settings.routes);
     if (status == TOW_OK)
         status = tow_peer_create(agent, identity, NULL, &agent->self);
     return status;

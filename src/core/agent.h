@@ -21,9 +21,10 @@ struct tow_agent {
     struct tow_wakeup wakeup;
     struct tow_inbox inbox;
 
-    /* Fixed once the agent is created. */
-    uint32_t permitted;              /* bits by route number */
-    char *route_off[TOW_ROUTES_MAX]; /* why not, for the others */
+    /* Set when the routes open: bits by route number, and why each that failed to start did. */
+    _Atomic uint32_t permitted;
+    _Atomic(char *) route_off[TOW_ROUTES_MAX];
+    atomic_bool routes_open;
     unsigned fork_count;
 
     pthread_mutex_t close_lock;

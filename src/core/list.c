@@ -1,14 +1,10 @@
 #include "core/list.h"
 
-#include "towline/peer.h"
+#include "base/codec.h"
+#include "base/error.h"
 
 #include <stdlib.h>
-
-struct tow_list {
-    pthread_mutex_t lock;
-    tow_memory type;
-    struct tow_runs *runs; /* shared with prepared lists, so copied before a change */
-};
+#include <string.h>
 
 static void no_destructor(struct tow_ref *ref)
 {
@@ -17,16 +13,6 @@ static void no_destructor(struct tow_ref *ref)
 /* Never changed, since it always counts as shared. */
 static struct tow_runs no_runs = {
     .ref = {1, no_destructor}, .low = UINT64_MAX, .shortest = UINT64_MAX};
-
-static void lock(const tow_list *list)
-{
-    pthread_mutex_lock((pthread_mutex_t *)&list->lock);
-}
-
-static void unlock(const tow_list *list)
-{
-    pthread_mutex_unlock((pthread_mutex_t *)&list->lock);
-}
 
 static struct tow_runs *empty_runs(void)
 {
@@ -38,7 +24,7 @@ tow_status tow_list_create(tow_memory type, tow_list **out)
 {
     if (!out)
         return tow_fail_null();
-    if ((unsigned)type >= TOW_MEMORY_TYPES)
+    if ((unsigned)type > TOW_MEM_FILE)
         return tow_fail(TOW_ERR_INVALID, "%d is not a memory type", (int)type);
     tow_list *list = calloc(1, sizeof(*list));
     if (!list)
@@ -50,16 +36,24 @@ tow_status tow_list_create(tow_memory type, tow_list **out)
     return TOW_OK;
 }
 
+void tow_list_cut_metadata(tow_list *list, size_t count)
+{
+    while (list->metadata_count > count)
+        free(list->metadata[--list->metadata_count].data);
+}
+
 void tow_list_destroy(tow_list *list)
 {
     if (!list)
         return;
+    tow_list_cut_metadata(list, 0);
+    free(list->metadata);
     tow_ref_put(&list->runs->ref);
     pthread_mutex_destroy(&list->lock);
     free(list);
 }
 
-static tow_status make_room(tow_list *list, size_t runs, uint64_t blocks)
+tow_status tow_list_make_room(tow_list *list, size_t runs, uint64_t blocks)
 {
     if (list->runs->ref.count > 1) {
         struct tow_runs *own = tow_runs_clone(list->runs);
@@ -80,11 +74,11 @@ tow_status tow_list_add_blocks(tow_list *list, const tow_block *blocks, size_t c
 {
     if (!list || (!blocks && count))
         return tow_fail_null();
-    lock(list);
-    tow_status status = make_room(list, 0, count);
+    tow_list_lock(list);
+    tow_status status = tow_list_make_room(list, 0, count);
     if (status == TOW_OK)
         status = tow_runs_add(list->runs, blocks, count);
-    unlock(list);
+    tow_list_unlock(list);
     return status;
 }
 
@@ -100,12 +94,12 @@ tow_status tow_list_add_stride(tow_list *list, uint64_t address, uint64_t length
         __builtin_add_overflow(address, last, &last))
         return tow_fail(TOW_ERR_INVALID, "%lu blocks, %lu bytes apart from %#lx, overflow", count,
                         stride, address);
-    lock(list);
-    tow_status status = make_room(list, 1, count);
+    tow_list_lock(list);
+    tow_status status = tow_list_make_room(list, 1, count);
     if (status == TOW_OK)
         tow_runs_append(list->runs,
                         (struct tow_run){address, length, stride, device, 0, (uint32_t)count});
-    unlock(list);
+    tow_list_unlock(list);
     return status;
 }
 
@@ -113,10 +107,11 @@ void tow_list_clear(tow_list *list)
 {
     if (!list)
         return;
-    lock(list);
+    tow_list_lock(list);
+    tow_list_cut_metadata(list, 0);
     tow_ref_put(&list->runs->ref);
     list->runs = empty_runs();
-    unlock(list);
+    tow_list_unlock(list);
 }
 
 tow_memory tow_list_type(const tow_list *list)
@@ -128,118 +123,110 @@ size_t tow_list_count(const tow_list *list)
 {
     if (!list)
         return 0;
-    lock(list);
+    tow_list_lock(list);
     size_t count = list->runs->blocks;
-    unlock(list);
+    tow_list_unlock(list);
     return count;
+}
+
+tow_status tow_list_check_range(const tow_list *list, size_t first, size_t count)
+{
+    size_t total = list->runs->blocks;
+    if (first <= total && count <= total - first)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_INVALID, "index %zd is out of range for a list of %zu blocks",
+                    (size_t)tow_max(first, total), total);
+}
+
+static bool copy_bytes(const void *data, size_t size, tow_bytes *copy)
+{
+    *copy = (tow_bytes){size ? malloc(size) : NULL, size};
+    if (copy->data)
+        memcpy(copy->data, data, size);
+    return copy->data || !size;
+}
+
+tow_status tow_list_put_metadata(tow_list *list, size_t index, const void *data, size_t size)
+{
+    if (!size && index >= list->metadata_count)
+        return TOW_OK;
+    tow_bytes copy;
+    if (!tow_grow(&list->metadata, &list->metadata_capacity, index + 1, sizeof(tow_bytes)) ||
+        !copy_bytes(data, size, &copy))
+        return tow_fail_memory();
+    while (list->metadata_count <= index)
+        list->metadata[list->metadata_count++] = (tow_bytes){0};
+    free(list->metadata[index].data);
+    list->metadata[index] = copy;
+    return TOW_OK;
+}
+
+tow_status tow_list_add_described(tow_list *list, const tow_block *block, const void *metadata,
+                                  size_t size)
+{
+    if (!list || !block || (!metadata && size))
+        return tow_fail_null();
+    tow_list_lock(list);
+    tow_status status = tow_list_make_room(list, 1, 1);
+    if (status == TOW_OK)
+        status = tow_list_put_metadata(list, list->runs->blocks, metadata, size);
+    if (status == TOW_OK)
+        status = tow_runs_add(list->runs, block, 1);
+    tow_list_unlock(list);
+    return status;
+}
+
+tow_status tow_list_get_metadata(const tow_list *list, size_t index, tow_bytes *metadata)
+{
+    if (!list || !metadata)
+        return tow_fail_null();
+    tow_list_lock(list);
+    tow_bytes stored = tow_list_metadata_of(list, index);
+    tow_status status = tow_list_check_range(list, index, 1);
+    if (status == TOW_OK && !copy_bytes(stored.data, stored.size, metadata))
+        status = tow_fail_memory();
+    tow_list_unlock(list);
+    return status;
+}
+
+tow_status tow_list_copy(const tow_list *list, tow_list_form form, tow_list **copy)
+{
+    if (!list)
+        return tow_fail_null();
+    tow_status status = tow_list_create(list->type, copy);
+    if (status != TOW_OK)
+        return status;
+    tow_list_lock(list);
+    tow_ref_put(&(*copy)->runs->ref);
+    tow_ref_get(&list->runs->ref);
+    (*copy)->runs = list->runs;
+    for (size_t i = 0;
+         status == TOW_OK && form == TOW_LIST_REGISTRATION && i < list->metadata_count; i++)
+        status = tow_list_put_metadata(*copy, i, list->metadata[i].data, list->metadata[i].size);
+    tow_list_unlock(list);
+    if (status != TOW_OK)
+        tow_list_destroy(*copy);
+    return status;
 }
 
 tow_status tow_list_get(const tow_list *list, size_t first, size_t count, tow_block *blocks)
 {
     if (!list || (!blocks && count))
         return tow_fail_null();
-    tow_status status = TOW_OK;
-    lock(list);
-    size_t total = list->runs->blocks, hint = 0;
-    if (first > total || count > total - first)
-        status = tow_fail(TOW_ERR_INVALID, "index %zu is out of range for a list of %zu blocks",
-                          (size_t)tow_max(first, total), total);
+    tow_list_lock(list);
+    size_t hint = 0;
+    tow_status status = tow_list_check_range(list, first, count);
     for (size_t i = 0; status == TOW_OK && i < count; i++)
         blocks[i] = tow_runs_block(list->runs, (uint32_t)(first + i), &hint);
-    unlock(list);
+    tow_list_unlock(list);
     return status;
 }
 
 struct tow_runs *tow_list_snapshot(const tow_list *list)
 {
-    lock(list);
+    tow_list_lock(list);
     struct tow_runs *runs = list->runs;
     tow_ref_get(&runs->ref);
-    unlock(list);
+    tow_list_unlock(list);
     return runs;
-}
-
-static void destroy_prepared(struct tow_ref *ref)
-{
-    tow_prepared *prepared = TOW_CONTAINER(ref, tow_prepared, ref);
-    tow_binding_release(&prepared->binding);
-    tow_ref_put(&prepared->peer->ref);
-    free(prepared);
-}
-
-static tow_status prepare(struct tow_peer *peer, const tow_list *list, tow_prepared **out)
-{
-    tow_prepared *prepared = calloc(1, sizeof(*prepared));
-    if (!prepared)
-        return tow_fail_memory();
-    prepared->life = peer->life;
-    struct tow_runs *runs = tow_list_snapshot(list);
-    tow_status status = tow_bind(peer->table, list->type, runs, &prepared->binding);
-    tow_ref_put(&runs->ref);
-    if (status != TOW_OK) {
-        free(prepared);
-        return tow_fail(status, "%s \"%.100s\": %s", peer->table->remote ? "peer" : "agent",
-                        peer->identity.name, tow_last_error());
-    }
-    tow_ref_init(&prepared->ref, destroy_prepared);
-    tow_ref_get(&peer->ref);
-    prepared->peer = peer;
-    prepared->type = list->type;
-    *out = prepared;
-    return TOW_OK;
-}
-
-/* With a NULL list this only looks for the peer. */
-static tow_status find_and_prepare(tow_agent *agent, const char *name, const tow_list *list,
-                                   tow_prepared **prepared)
-{
-    tow_status status = tow_agent_enter(agent);
-    if (status != TOW_OK)
-        return status;
-    struct tow_peer *peer;
-    status = tow_peer_find(agent, name, &peer);
-    if (status == TOW_OK) {
-        status = list ? prepare(peer, list, prepared) : TOW_OK;
-        tow_ref_put(&peer->ref);
-    }
-    tow_agent_leave(agent);
-    return status;
-}
-
-tow_status tow_prepare(tow_agent *agent, const char *peer, const tow_list *list,
-                       tow_prepared **prepared)
-{
-    if (!agent || !list || !prepared)
-        return tow_fail_null();
-    return find_and_prepare(agent, peer, list, prepared);
-}
-
-tow_status tow_peer_check(tow_agent *agent, const char *peer, const tow_list *list)
-{
-    if (!agent)
-        return tow_fail_null();
-    tow_prepared *prepared = NULL;
-    tow_status status = find_and_prepare(agent, peer, list, &prepared);
-    tow_prepared_release(prepared);
-    return status;
-}
-
-tow_status tow_prepared_check_open(const tow_prepared *prepared)
-{
-    const struct tow_peer *peer = prepared->peer;
-    if (peer->retired || prepared->life == peer->life)
-        return tow_peer_check_open(peer);
-    return tow_fail(TOW_ERR_NOT_FOUND, "peer \"%s\" was invalidated after this list was prepared",
-                    peer->identity.name);
-}
-
-size_t tow_prepared_count(const tow_prepared *prepared)
-{
-    return prepared ? prepared->binding.runs->blocks : 0;
-}
-
-void tow_prepared_release(tow_prepared *prepared)
-{
-    if (prepared && !tow_agent_inherited(prepared->peer->agent))
-        tow_ref_put(&prepared->ref);
 }

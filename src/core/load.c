@@ -1,6 +1,7 @@
 /* Exporting the agent's metadata, and committing a peer's. */
 #include "core/list.h"
 #include "core/metadata.h"
+#include "core/routing.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
@@ -55,7 +56,9 @@ static tow_status list_some(const struct tow_table *table, const tow_list *list,
 static tow_status export(tow_agent *agent, const tow_list *list, enum tow_coverage coverage,
                          tow_bytes *blob)
 {
-    tow_status status = tow_agent_enter(agent);
+    tow_status status = tow_routes_check_open(agent);
+    if (status == TOW_OK)
+        status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
     struct tow_table *table = &agent->registry.table;
@@ -186,7 +189,9 @@ tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size, char *
 {
     if (!agent || !blob)
         return tow_fail_null();
-    tow_status status = tow_agent_enter(agent);
+    tow_status status = tow_routes_check_open(agent);
+    if (status == TOW_OK)
+        status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
     struct tow_metadata metadata;

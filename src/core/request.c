@@ -230,13 +230,18 @@ tow_status tow_request_cancel(tow_request *request)
     return TOW_OK;
 }
 
-void tow_request_release(tow_request *request)
+void tow_request_stop(tow_request *request)
 {
     static atomic_bool warned;
     if (request && request->status == TOW_PENDING && tow_request_cancel(request) == TOW_OK &&
         request->status == TOW_ERR_CANCELED && !atomic_exchange(&warned, true))
         tow_log(TOW_LOG_WARN, "a request was released while active, which cancels it; wait for "
                               "it to end first (this is said only once)");
+}
+
+void tow_request_release(tow_request *request)
+{
+    tow_request_stop(request);
     tow_request_detach(request);
 }
 

@@ -1,7 +1,7 @@
 #ifndef TOW_CORE_REQUEST_H
 #define TOW_CORE_REQUEST_H
 
-#include "core/list.h"
+#include "core/prepared.h"
 #include "towline/request.h"
 
 struct tow_request {

@@ -39,35 +39,73 @@ static tow_status keep_reason(char **slot)
 
 static tow_status open_route(struct tow_agent *agent, const struct tow_route *route)
 {
-    void **instance = &agent->registry.backends[route->backend->id];
+    const struct tow_backend *backend = route->backend;
     tow_status status = route->available ? route->available() : TOW_OK;
-    return status != TOW_OK || *instance ? status : route->backend->open(&agent->host, instance);
+    if (status != TOW_OK || agent->registry.backends[backend->id])
+        return status;
+    void *instance = NULL;
+    status = backend->open(&agent->host, &instance);
+    tow_status joined =
+        instance ? tow_registry_join(&agent->registry, backend->id, instance) : TOW_OK;
+    return status == TOW_OK ? joined : status;
 }
 
-tow_status tow_routes_open(struct tow_agent *agent)
+tow_status tow_routes_open(struct tow_agent *agent, const char *wanted)
 {
-    uint32_t named = 0;
-    const char *wanted = agent->settings.routes ? agent->settings.routes : "auto";
-    if (parse_routes(wanted, &agent->permitted, &named) != TOW_OK)
+    uint32_t permitted = 0, named = 0;
+    wanted = wanted && *wanted ? wanted : "auto";
+    bool none = tow_word_in(wanted, "none");
+    if (!none && parse_routes(wanted, &permitted, &named) != TOW_OK)
         return tow_fail(TOW_ERR_INVALID, "TOW_ROUTES: %s", tow_last_error());
+    for (size_t i = 0; tow_routes[i]; i++)
+        permitted |= (uint32_t)tow_routes[i]->backend->local << i;
+    agent->permitted = permitted;
     for (size_t i = 0; tow_routes[i]; i++) {
         const struct tow_route *route = tow_routes[i];
-        uint32_t bit = 1u << i;
-        agent->permitted |= route->backend->local ? bit : 0;
-        tow_status status = agent->permitted & bit
-                                ? open_route(agent, route)
-                                : tow_fail(TOW_ERR_NO_ROUTE, "not permitted by TOW_ROUTES");
+        tow_status status = permitted >> i & 1 ? open_route(agent, route) : TOW_OK;
         if (status == TOW_OK)
             continue;
-        if (status == TOW_ERR_INVALID || status == TOW_ERR_NO_MEMORY || (named & bit))
+        agent->permitted &= ~(1u << i);
+        if (!agent->route_off[i])
+            agent->route_off[i] = strdup(tow_last_error());
+        if (status == TOW_ERR_INVALID || status == TOW_ERR_NO_MEMORY || (named >> i & 1))
             return tow_fail(status, "route %s: %s", route->name, tow_last_error());
-        if (agent->permitted & bit)
-            tow_log(TOW_LOG_INFO, "route %s is off: %s", route->name, tow_last_error());
-        agent->permitted &= ~bit;
-        if (keep_reason(&agent->route_off[i]) != TOW_OK)
-            return TOW_ERR_NO_MEMORY;
+        tow_log(TOW_LOG_INFO, "route %s is off: %s", route->name, tow_last_error());
     }
+    agent->routes_open = !none;
     return TOW_OK;
+}
+
+tow_status tow_agent_open_routes(tow_agent *agent, const char *routes)
+{
+    if (!agent)
+        return tow_fail_null();
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    pthread_mutex_lock(&agent->load_lock);
+    status = agent->routes_open ? tow_fail(TOW_ERR_INVALID, "the agent's routes are open already")
+                                : tow_routes_open(agent, routes ? routes : getenv("TOW_ROUTES"));
+    pthread_mutex_unlock(&agent->load_lock);
+    tow_agent_leave(agent);
+    return status;
+}
+
+tow_status tow_routes_check_open(const struct tow_agent *agent)
+{
+    if (agent->routes_open)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_NO_ROUTE, "agent \"%s\" has opened no routes",
+                    agent->host.identity.name);
+}
+
+/* NULL if the route is on. */
+static const char *why_off(const struct tow_agent *agent, size_t route)
+{
+    if (agent->permitted >> route & 1)
+        return NULL;
+    const char *failure = agent->route_off[route];
+    return failure ? failure : "not permitted by TOW_ROUTES";
 }
 
 void tow_routes_close(struct tow_agent *agent)
@@ -84,11 +122,10 @@ tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)
         return tow_fail_null();
     if (index >= TOW_ROUTES_MAX || !tow_routes[index])
         return tow_fail(TOW_ERR_NOT_FOUND, "there is no route number %zu", index);
-    *info = (tow_route_info){.name = tow_routes[index]->name,
-                             .summary = tow_routes[index]->summary,
-                             .usable = !agent->route_off[index]};
-    if (!info->usable)
-        tow_text_copy(info->reason, sizeof(info->reason), agent->route_off[index]);
+    const char *reason = why_off(agent, index);
+    *info = (tow_route_info){
+        .name = tow_routes[index]->name, .summary = tow_routes[index]->summary, .usable = !reason};
+    tow_text_copy(info->reason, sizeof(info->reason), reason ? reason : "");
     return TOW_OK;
 }
 
@@ -211,7 +248,7 @@ void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason)
 bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct tow_plan *plan)
 {
     if (!(peer->usable >> route & 1)) {
-        const char *reason = peer->agent->route_off[route];
+        const char *reason = why_off(peer->agent, (size_t)route);
         reason = reason ? reason : peer->route_off[route];
         tow_set_error("%s", reason ? reason : "it has failed");
         return false;

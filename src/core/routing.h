@@ -10,7 +10,11 @@ enum {
 
 /* Opens the backends of the permitted routes. One that cannot start is off, with a reason, unless
  * it was asked for by name. */
-tow_status tow_routes_open(struct tow_agent *agent);
+tow_status tow_routes_open(struct tow_agent *agent, const char *wanted);
+
+/* Fails while the routes are "none". */
+tow_status tow_routes_check_open(const struct tow_agent *agent);
+
 void tow_routes_close(struct tow_agent *agent);
 
 /* Makes a new peer's endpoints and paths. */

@@ -95,6 +95,23 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
     return status;
 }
 
+tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance)
+{
+    const struct tow_domain *domain = &tow_backends[id]->domain;
+    struct tow_regions all = {0};
+    pthread_rwlock_wrlock(&registry->table.lock);
+    registry->backends[id] = instance;
+    tow_status status =
+        !domain->add || tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
+    for (size_t i = 0; status == TOW_OK && i < all.count; i++) {
+        if (!all.at[i]->dead)
+            status = domain->add(instance, all.at[i], &all.at[i]->keys[id]);
+    }
+    pthread_rwlock_unlock(&registry->table.lock);
+    free(all.at);
+    return status;
+}
+
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, bool read_only)
 {

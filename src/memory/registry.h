@@ -9,9 +9,12 @@
 
 struct tow_registry {
     struct tow_table table;
-    void *backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
+    _Atomic(void *) backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
     uint64_t last_serial;
 };
+
+/* Takes over a backend's instance, and shows it the regions so far. */
+tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance);
 
 /* Registers each block, all or none. */
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,

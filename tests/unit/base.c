@@ -89,7 +89,10 @@ static void runs_give_back_the_blocks_that_were_added(void **state)
         blocks[i].address += step;
         blocks[i].length += random_below(20) == 0;
         blocks[i].device += random_below(20) == 0;
-        assert_ok(tow_runs_add(runs, &blocks[i], 1));
+    }
+    for (size_t i = 0, some; i < COUNT; i += some) {
+        some = tow_min(1 + random_below(20), COUNT - i);
+        assert_ok(tow_runs_add(runs, &blocks[i], some));
     }
     assert_in_range(runs->count, 100, COUNT - 100);
     for (size_t i = 0, hint = 0; i < 3 * (size_t)COUNT; i++) {

@@ -1,0 +1,75 @@
+/* Lists as bytes, in the bincode encoding of the nixl-sys crate. */
+#include "core/list.h"
+
+#include "base/codec.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+
+static tow_status check_form(tow_list_form form)
+{
+    if (form == TOW_LIST_TRANSFER || form == TOW_LIST_REGISTRATION)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_INVALID, "%d is not a form of list", (int)form);
+}
+
+tow_status tow_list_serialize(const tow_list *list, tow_list_form form, tow_bytes *bytes)
+{
+    if (!list || !bytes)
+        return tow_fail_null();
+    if (check_form(form) != TOW_OK)
+        return TOW_ERR_INVALID;
+    struct tow_writer out = {0};
+    size_t hint = 0;
+    tow_list_lock(list);
+    tow_put_u32(&out, list->type);
+    tow_put_u64(&out, list->runs->blocks);
+    for (uint32_t i = 0; !out.failed && i < list->runs->blocks; i++) {
+        tow_block block = tow_runs_block(list->runs, i, &hint);
+        tow_put(&out, &block, sizeof(block));
+        if (form == TOW_LIST_REGISTRATION) {
+            tow_bytes metadata = tow_list_metadata_of(list, i);
+            tow_put_u64(&out, metadata.size);
+            tow_put(&out, metadata.data, metadata.size);
+        }
+    }
+    tow_list_unlock(list);
+    if (out.failed) {
+        free(out.data);
+        return tow_fail_memory();
+    }
+    *bytes = (tow_bytes){out.data, out.size};
+    return TOW_OK;
+}
+
+tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list_form form, tow_list **out)
+{
+    if (!bytes || !out)
+        return tow_fail_null();
+    if (check_form(form) != TOW_OK)
+        return TOW_ERR_INVALID;
+    struct tow_reader in = tow_reader_of(bytes, size);
+    uint32_t type = tow_get_u32(&in);
+    uint64_t count = tow_get_u64(&in);
+    if (type > TOW_MEM_FILE)
+        return tow_fail(TOW_ERR_BAD_DATA, "a serialised list has the unknown memory type %u", type);
+    tow_list *list = NULL;
+    tow_status status = tow_list_create((tow_memory)type, &list);
+    for (uint64_t i = 0; status == TOW_OK && !in.failed && i < count; i++) {
+        tow_block block;
+        tow_get(&in, &block, sizeof(block));
+        struct tow_reader metadata =
+            tow_get_part(&in, form == TOW_LIST_REGISTRATION ? tow_get_u64(&in) : 0);
+        status = tow_list_add_described(list, &block, metadata.data, metadata.size);
+    }
+    if (status == TOW_OK && !tow_reader_done(&in))
+        status = tow_fail(TOW_ERR_BAD_DATA,
+                          "%zu bytes are too %s for a serialised %s list of %lu blocks", size,
+                          in.failed ? "few" : "many",
+                          form == TOW_LIST_REGISTRATION ? "registration" : "transfer", count);
+    if (status == TOW_OK)
+        *out = list;
+    else
+        tow_list_destroy(list);
+    return status;
+}
