@@ -57,13 +57,33 @@ set_target_properties(towline PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_library(towline_static STATIC)
 target_link_libraries(towline_static PUBLIC tow_engine tow_base)
 
+# NIXL's semantics, which its C API and its Python API share.
+tow_sources(nixl_model_sources nixl/model)
+add_library(nixl_model STATIC ${nixl_model_sources})
+target_link_libraries(nixl_model PUBLIC towline_static)
+
+# Whole in itself, so that it can be copied to wherever NIXL's was.
+tow_sources(nixl_capi_sources nixl/capi)
+add_library(nixl_capi SHARED ${nixl_capi_sources})
+target_link_libraries(nixl_capi PRIVATE nixl_model)
+target_include_directories(nixl_capi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/nixl/capi.map
+                    -Wl,-z,nodelete)
+
 tow_sources(cli_sources cli)
 add_executable(tow ${cli_sources})
 target_link_libraries(tow PRIVATE towline_static)
 
-install(TARGETS towline tow)
-install(DIRECTORY include/ TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+# With the tests it is built too, for the compiler's and the linter's sake.
+if(SKBUILD OR (TOW_TESTS AND NOT TOW_SANITIZE))
+  add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD)
+  install(TARGETS towline nixl_capi tow)
+  install(DIRECTORY include/ TYPE INCLUDE)
+  install(FILES LICENSE TYPE DOC)
+endif()
 
 if(TOW_TESTS)
   enable_testing()

@@ -6,9 +6,11 @@ VENV := $(BUILD)/venv
 # Tests and benchmarks keep to loopback.
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
+QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
-.PHONY: build build-tests demo test test-asan test-tsan lint bench-engine install clean
+.PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
+	test-tsan lint bench bench-engine install clean
 
 build:
 	@bash scripts/need.sh build
@@ -24,7 +26,7 @@ build-tests:
 define pip
 @[ -x $(VENV)/bin/pip ] || python3 -m venv $(VENV)
 @echo "Installing into $(VENV), if missing:" $$(cat $(1))
-@$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $(1)
+@$(VENV)/bin/pip install $(QUIET) -r $(1)
 endef
 
 demo: build
@@ -32,10 +34,38 @@ demo: build
 	@printf '\nMoving a KV cache of 4096 scattered pages of 32 KiB over each route:\n\n'
 	@$(LOCAL) $(BUILD)/tow bench --route all --blocks 4096 --block-size 32K --samples 5
 
-test: build-tests
+# NIXL itself, as the oracle and the rival. Its CUDA and torch dependencies are left out.
+nixl-venv:
+	@bash scripts/need.sh test
+	@[ -x $(BUILD)/nixl-venv/bin/pip ] || python3 -m venv $(BUILD)/nixl-venv
+	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat tests/requirements-nixl.txt)
+	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r tests/requirements-nixl.txt
+
+wheels: build
+	@bash scripts/need.sh test
 	$(call pip,tests/requirements.txt)
+	@rm -rf $(BUILD)/dist compat/nixl/build
+	SKBUILD_BUILD_DIR=$(abspath $(BUILD))/wheel $(VENV)/bin/pip wheel $(QUIET) --no-deps \
+		--wheel-dir $(BUILD)/dist . ./compat/nixl
+	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
+
+test: build-tests nixl-venv wheels
 	cd $(BUILD) && $(CTEST)
 	$(LOCAL) $(VENV)/bin/pytest -q
+
+test-rust: build-tests
+	@bash scripts/need.sh rust
+	bash tests/rust/run.sh $(BUILD)
+
+# About 8 GB of packages, and a model from Hugging Face.
+test-vllm: wheels
+	@[ -x $(BUILD)/vllm-venv/bin/pip ] || python3 -m venv $(BUILD)/vllm-venv
+	@echo "Installing into $(BUILD)/vllm-venv, if missing:" $$(grep -v '^#' tests/vllm/requirements.txt)
+	@$(BUILD)/vllm-venv/bin/pip install $(QUIET) uv pytest
+	@$(BUILD)/vllm-venv/bin/uv pip install --quiet --python $(BUILD)/vllm-venv \
+		-r tests/vllm/requirements.txt --override tests/vllm/overrides.txt
+	@$(BUILD)/vllm-venv/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
+	$(LOCAL) $(BUILD)/vllm-venv/bin/pytest -q -s tests/vllm
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
@@ -49,6 +79,9 @@ lint: build-tests
 	@bash scripts/need.sh lint
 	$(call pip,scripts/requirements-lint.txt)
 	@bash scripts/lint.sh $(BUILD)
+
+bench: build-tests nixl-venv
+	$(LOCAL) python3 bench/compare.py $(BUILD)
 
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21

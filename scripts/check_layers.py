@@ -23,9 +23,11 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "src/backends/backends.c": ("backends/", *LOWER),
     "src/backends/common/": LOWER,
     "src/backends/": ("backends/common/", *LOWER),
+    "python/ext/": ("ext.h", "nixl/model/", *FRONT_END),
     "src/cli/": FRONT_END,
     "src/exchange/": FRONT_END,
-    "src/nixl/": ("nixl_capi", *FRONT_END),
+    "src/nixl/model/": FRONT_END,
+    "src/nixl/": ("nixl_capi", "nixl/model/", *FRONT_END),
 }
 
 
@@ -49,7 +51,11 @@ def faults(path: str, text: str) -> list[str]:
 
 
 def main() -> int:
-    files = [path for top in ("include", "src") for path in sorted((ROOT / top).rglob("*.[ch]"))]
+    files = [
+        path
+        for top in ("include", "src", "python")
+        for path in sorted((ROOT / top).rglob("*.[ch]"))
+    ]
     found = [
         line for path in files for line in faults(str(path.relative_to(ROOT)), path.read_text())
     ]

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 build=$1
 tools=$build/venv/bin
 
-mapfile -t c_files < <(find include src tests bench examples -name '*.[ch]' | sort)
+mapfile -t c_files < <(find include src python tests bench examples -name '*.[ch]' | sort)
 clang-format --dry-run --Werror "${c_files[@]}"
 "$tools/python" scripts/check_layers.py
 "$tools/ruff" check

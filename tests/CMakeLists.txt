@@ -46,3 +46,12 @@ tow_test(conformance-tcp-two-hosts-ipv4 COMMAND ${two_hosts} 4 $<TARGET_FILE:con
 tow_test(conformance-auto-two-hosts-ipv6 COMMAND ${two_hosts} 6 $<TARGET_FILE:conformance> auto)
 
 tow_test(example COMMAND two_processes)
+
+foreach(name capi capi_v05)
+  tow_test_program(test_${name} nixl/${name}.c)
+  target_link_libraries(test_${name} PRIVATE nixl_capi)
+  tow_test(${name} COMMAND test_${name})
+endforeach()
+
+add_executable(rust_partner rust/partner.c)
+target_link_libraries(rust_partner PRIVATE towline)

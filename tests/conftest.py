@@ -1,6 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
+
+# Nothing that a test starts may leave loopback.
+os.environ.update(TOW_BIND="127.0.0.1", UCX_NET_DEVICES="lo")
+os.environ.pop("NIXL_ETCD_ENDPOINTS", None)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -10,3 +15,14 @@ def pytest_runtest_makereport(item, call):
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("TOW_BUILD", Path(__file__).parent.parent / "build"))
+
+
+@pytest.fixture(scope="session")
+def nixl_library(build):
+    """NIXL's own libnixl_capi.so, from the wheel that `make test` installs."""
+    return next((build / "nixl-venv").rglob("libnixl_capi.so"))

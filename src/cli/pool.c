@@ -30,6 +30,11 @@ static bool holds(const char *bytes, uint64_t size, enum pool_owner owner, uint6
            memcmp(bytes + at, &(uint64_t){word_at(owner, offset + at)}, size - at) == 0;
 }
 
+void pool_fill(const struct pool *pool)
+{
+    fill(pool->bytes, pool->size, pool->owner, 0);
+}
+
 tow_status pool_create(struct pool *pool, uint64_t size, enum pool_owner owner, bool shared)
 {
     void *bytes = NULL;
@@ -43,7 +48,7 @@ tow_status pool_create(struct pool *pool, uint64_t size, enum pool_owner owner, 
             return tow_fail(TOW_ERR_NO_MEMORY, "cannot allocate a pool of %lu bytes", size);
     }
     *pool = (struct pool){bytes, size, owner, shared};
-    fill(pool->bytes, size, owner, 0);
+    pool_fill(pool);
     return TOW_OK;
 }
 

@@ -20,6 +20,9 @@ struct pool {
 tow_status pool_create(struct pool *pool, uint64_t size, enum pool_owner owner, bool shared);
 void pool_destroy(struct pool *pool);
 
+/* For a pool whose memory came from elsewhere. */
+void pool_fill(const struct pool *pool);
+
 /* One sample's blocks, as offsets. Both processes derive the same from a seed. */
 struct picks {
     uint64_t count, block_size;

@@ -1,0 +1,298 @@
+"""NIXL's raw agent, whose handles are plain numbers."""
+
+import atexit
+import contextlib
+import itertools
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import towline
+from nixl._lists import nixlRegDList, nixlRemoteDList, nixlXferDList
+from nixl._types import (
+    NIXL_COST_ANALYTICAL_BACKEND,
+    NIXL_ERR_INVALID_PARAM,
+    NIXL_ERR_NOT_FOUND,
+    NIXL_ERR_NOT_SUPPORTED,
+    NIXL_IN_PROG,
+    NIXL_INIT_AGENT,
+    NIXL_SUCCESS,
+    error_for,
+    nixl_mem_t,
+    nixl_status_t,
+    nixl_xfer_op_t,
+    nixlAgentConfig,
+    nixlInvalidParamError,
+    nixlXferTelemetry,
+)
+from towline import _core, _log
+
+Text = str | bytes
+Described = tuple[dict[str, str], list[str]]
+
+_STATES = (NIXL_SUCCESS, NIXL_IN_PROG)
+_EXIT_FLUSH_MS = 5000
+_numbers = itertools.count(1)
+_agents: "weakref.WeakSet[nixlAgent]" = weakref.WeakSet()
+
+
+@atexit.register
+def _send_last_notifications() -> None:
+    for agent in list(_agents):
+        with contextlib.suppress(towline.Error):  # the log has said what was lost
+            _core.notify_flush(agent._agent, _EXIT_FLUSH_MS)
+
+
+class _Handles(dict[int, _core.Handle]):
+    def add(self, handle: _core.Handle) -> int:
+        self[number := next(_numbers)] = handle
+        return number
+
+    def __missing__(self, number: int) -> _core.Handle:
+        raise error_for(NIXL_ERR_INVALID_PARAM, f"{number!r} is not a live handle of this agent")
+
+
+def _mask(backends: Iterable[int]) -> int:
+    """A backend's handle is its bit."""
+    mask = 0
+    for backend in backends:
+        mask |= backend
+    return mask
+
+
+def _blocks(descs: Any, kind: type[nixlXferDList | nixlRegDList]) -> _core.Handle:
+    if not isinstance(descs, kind):
+        raise TypeError(f"expected a {kind.__name__}, not {type(descs).__name__}")
+    return descs._blocks
+
+
+def _describe(params: list[tuple[str, str]], types: int) -> Described:
+    return dict(params), [kind.name for kind in nixl_mem_t if types >> kind & 1]
+
+
+def _port(port: int) -> int:
+    if not 0 <= port <= 65535:
+        raise error_for(NIXL_ERR_INVALID_PARAM, f"{port} is not a port")
+    return port
+
+
+def _strided(mem_type: nixl_mem_t, rows: Any) -> _core.Handle:
+    blocks = _core.list_create(mem_type)
+    try:
+        _core.list_add(blocks, rows, 5)
+    except towline.Error as error:
+        raise error_for(NIXL_ERR_NOT_FOUND, str(error)) from None
+    return blocks
+
+
+class nixlAgent:
+    def __init__(self, name: Text, config: nixlAgentConfig, /) -> None:
+        _log.start()
+        port = _port(config.listenPort) if config.useListenThread else 0
+        try:
+            self._agent = _core.nx_create(
+                name, config.useListenThread, port, config.captureTelemetry
+            )
+        except nixlInvalidParamError as error:
+            raise ValueError(str(error)) from None
+        self._prepared, self._requests = _Handles(), _Handles()
+        _agents.add(self)
+
+    def getAvailPlugins(self) -> list[str]:
+        return _core.nx_plugin_names()
+
+    def getPluginParams(self, name: Text, /) -> Described:
+        return _describe(*_core.nx_plugin_params(name))
+
+    def getBackendParams(self, backend: int, /) -> Described:
+        return _describe(*_core.nx_backend_params(self._agent, backend.bit_length() - 1))
+
+    def createBackend(self, name: Text, params: Mapping[str, str], /) -> int:
+        return 1 << _core.nx_backend(self._agent, name, dict(params))
+
+    def registerMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
+        return _STATES[
+            _core.nx_registration(self._agent, _blocks(descs, nixlRegDList), _mask(backends), True)
+        ]
+
+    def deregisterMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
+        return _STATES[
+            _core.nx_registration(self._agent, _blocks(descs, nixlRegDList), _mask(backends), False)
+        ]
+
+    def queryMem(self, descs: nixlRegDList, backend: int) -> list[dict[str, str] | None]:
+        answers = _core.nx_query(self._agent, _blocks(descs, nixlRegDList), backend)
+        return [None if answer is None else dict(answer) for answer in answers]
+
+    def makeConnection(self, remote_agent: Text, backends: Sequence[int], /) -> nixl_status_t:
+        return _STATES[_core.nx_connect(self._agent, remote_agent)]
+
+    def prepXferDlist(self, *args: Any, **named: Any) -> int:
+        """([agent_name,] descs, backend=[]) or (agent_name, mem_type, Nx5 array, backend=[])."""
+        if args and isinstance(args[0], str | bytes):
+            named["agent_name"], args = args[0], args[1:]
+        if args and isinstance(args[0], nixl_mem_t):
+            named["mem_type"], args = args[0], args[1:]
+        return self._prepare(*args, **named)
+
+    def _prepare(
+        self,
+        descs: Any,
+        backend: Sequence[int] = [],
+        *,
+        agent_name: Text = NIXL_INIT_AGENT,
+        mem_type: nixl_mem_t | None = None,
+    ) -> int:
+        blocks = _blocks(descs, nixlXferDList) if mem_type is None else _strided(mem_type, descs)
+        return self._prepared.add(_core.nx_prepare(self._agent, agent_name, blocks, _mask(backend)))
+
+    def makeXferReq(
+        self,
+        operation: nixl_xfer_op_t,
+        local_side: int,
+        local_indices: object,
+        remote_side: int,
+        remote_indices: object,
+        notif_msg: Text = "",
+        backend: Sequence[int] = [],
+        skip_desc_merg: bool = False,
+    ) -> int:
+        local, remote = self._prepared[local_side], self._prepared[remote_side]
+        return self._requests.add(
+            _core.nx_make(
+                self._agent,
+                operation,
+                local,
+                local_indices,
+                remote,
+                remote_indices,
+                notif_msg,
+                _mask(backend),
+                skip_desc_merg,
+            )
+        )
+
+    def createXferReq(
+        self,
+        operation: nixl_xfer_op_t,
+        local_descs: nixlXferDList,
+        remote_descs: nixlXferDList,
+        remote_agent: Text,
+        notif_msg: Text = "",
+        backend: Sequence[int] = [],
+    ) -> int:
+        local, remote = _blocks(local_descs, nixlXferDList), _blocks(remote_descs, nixlXferDList)
+        return self._requests.add(
+            _core.nx_pair(
+                self._agent, operation, local, remote, remote_agent, notif_msg, _mask(backend)
+            )
+        )
+
+    def estimateXferCost(self, req_handle: int) -> tuple[int, int, int]:
+        return *_core.nx_estimate(self._requests[req_handle]), int(NIXL_COST_ANALYTICAL_BACKEND)
+
+    def postXferReq(self, reqh: int, notif_msg: Text = "") -> nixl_status_t:
+        return _STATES[_core.nx_post(self._requests[reqh], notif_msg)]
+
+    def getXferStatus(self, reqh: int, /) -> nixl_status_t:
+        return _STATES[_core.nx_poll(self._requests[reqh])]
+
+    def getXferTelemetry(self, reqh: int) -> nixlXferTelemetry:
+        return tuple.__new__(nixlXferTelemetry, _core.nx_telemetry(self._requests[reqh]))
+
+    def queryXferBackend(self, reqh: int, /) -> int:
+        return 1 << _core.nx_backend_of(self._requests[reqh])
+
+    def releaseXferReq(self, reqh: int, /) -> nixl_status_t:
+        _core.nx_release(self._requests[reqh])
+        self._requests.pop(reqh, None)
+        return NIXL_SUCCESS
+
+    def _abandon(self, reqh: int) -> None:
+        """Gives up a request but lets it finish."""
+        self._requests.pop(reqh, None)
+
+    def releasedDlistH(self, handle: int, /) -> nixl_status_t:
+        self._prepared.pop(handle, None)
+        return NIXL_SUCCESS
+
+    def getNotifs(
+        self, notif_map: Mapping[str, Sequence[bytes]], backends: Sequence[int] = []
+    ) -> dict[str, list[bytes]]:
+        found = (
+            {sender: list(messages) for sender, messages in notif_map.items()} if notif_map else {}
+        )
+        for sender, message in _core.nx_notifications(
+            self._agent, _mask(backends) if backends else 0
+        ):
+            found.setdefault(sender, []).append(message)
+        return found
+
+    def genNotif(
+        self, remote_agent: Text, msg: Text, backends: Sequence[int] = []
+    ) -> nixl_status_t:
+        return _STATES[_core.nx_notify(self._agent, remote_agent, msg, _mask(backends))]
+
+    def getLocalMD(self) -> bytes:
+        return _core.nx_export(self._agent, None, True, 0)
+
+    def getLocalPartialMD(
+        self, descs: nixlRegDList, inc_conn_info: bool = False, backends: Sequence[int] = []
+    ) -> bytes:
+        return _core.nx_export(
+            self._agent, _blocks(descs, nixlRegDList), inc_conn_info, _mask(backends)
+        )
+
+    def loadRemoteMD(self, metadata: Text, /) -> bytes:
+        return _core.nx_load(self._agent, metadata)
+
+    def invalidateRemoteMD(self, remote_agent: Text, /) -> nixl_status_t:
+        return nixl_status_t(_core.nx_invalidate(self._agent, remote_agent))
+
+    def checkRemoteMD(self, remote_agent: Text, descs: nixlXferDList, /) -> nixl_status_t:
+        return nixl_status_t(
+            _core.nx_check(self._agent, remote_agent, _blocks(descs, nixlXferDList))
+        )
+
+    def sendLocalMD(self, ip_addr: Text = "", port: int = 0) -> None:
+        _core.nx_exchange(self._agent, ip_addr, _port(port), "", None, False, None, True, 0)
+
+    def sendLocalPartialMD(
+        self,
+        descs: nixlRegDList,
+        inc_conn_info: bool = False,
+        backends: Sequence[int] = [],
+        ip_addr: Text = "",
+        port: int = 0,
+        label: Text = "",
+    ) -> None:
+        regions = _blocks(descs, nixlRegDList)
+        _core.nx_exchange(
+            self._agent,
+            ip_addr,
+            _port(port),
+            label,
+            None,
+            False,
+            regions,
+            inc_conn_info,
+            _mask(backends),
+        )
+
+    def fetchRemoteMD(
+        self, remote_agent: Text, ip_addr: Text = "", port: int = 0, label: Text = ""
+    ) -> None:
+        _core.nx_exchange(
+            self._agent, ip_addr, _port(port), label, remote_agent, False, None, False, 0
+        )
+
+    def invalidateLocalMD(self, ip_addr: Text = "", port: int = 0) -> None:
+        _core.nx_exchange(self._agent, ip_addr, _port(port), "", None, True, None, False, 0)
+
+    def prepMemView(
+        self, dlist: nixlXferDList | nixlRemoteDList, backends: Sequence[int] = []
+    ) -> int:
+        raise error_for(NIXL_ERR_NOT_SUPPORTED, "Towline does not support GPU-side memory views")
+
+    def releaseMemView(self, mvh: int) -> None:
+        raise error_for(NIXL_ERR_NOT_SUPPORTED, "Towline does not support GPU-side memory views")

@@ -1,0 +1,53 @@
+"""Descriptor lists from tuples, arrays and tensors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nixl._lists import _List, nixlRegDList, nixlRemoteDList, nixlXferDList
+from nixl._types import DRAM_SEG, VRAM_SEG, nixl_mem_t
+from nixl.logging import get_logger
+from towline.memory import is_tensor
+
+_logger = get_logger("api")
+
+
+class _Unusable(Exception):
+    pass
+
+
+def _from_tensors(kind: type[_List], tensors: Any) -> _List:
+    if any(tensor.device != tensors[0].device or not tensor.is_contiguous() for tensor in tensors):
+        raise _Unusable("tensors must be contiguous and on one device")
+    device, rest = tensors[0].get_device(), ("",) * (kind._WIDTH - 3)
+    rows = [
+        (one.data_ptr(), one.numel() * one.element_size(), max(device, 0), *rest) for one in tensors
+    ]
+    return kind(DRAM_SEG if device < 0 else VRAM_SEG, rows)
+
+
+def _convert(
+    kind: type[_List], descs: Any, mem_type: str | None, types: Mapping[str, nixl_mem_t]
+) -> _List:
+    if isinstance(descs, nixlXferDList | nixlRegDList):
+        raise _Unusable(f"this is a {type(descs).__name__}")
+    if hasattr(descs, "strides") and kind is not nixlRemoteDList:
+        if descs.shape[1:] != (3,):
+            raise _Unusable(f"the array's shape is {descs.shape}, not (N, 3)")
+    elif kind is not nixlRemoteDList and (is_tensor(descs) or is_tensor(descs[0])):
+        return _from_tensors(kind, [descs] if is_tensor(descs) else descs)
+    elif not isinstance(descs[0], tuple) or len(descs[0]) != kind._WIDTH:
+        raise _Unusable(f"{descs[0]!r} is not a tuple of {kind._WIDTH} elements")
+    if mem_type is None:
+        raise _Unusable("only tensors can do without a mem_type")
+    return kind(types[mem_type], descs)
+
+
+def make_descriptors(
+    kind: type[_List], descs: Any, mem_type: str | None, types: Mapping[str, nixl_mem_t]
+) -> Any:
+    """As in NIXL, what cannot be converted is logged and gives None."""
+    try:
+        return descs if isinstance(descs, kind) else _convert(kind, descs, mem_type, types)
+    except _Unusable as error:
+        _logger.error("cannot make a %s: %s", kind.__name__, error)
+        return None

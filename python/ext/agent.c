@@ -1,0 +1,223 @@
+/* The native API's agent. Taking and flushing notifications serve NIXL's agents too. */
+#include "ext.h"
+
+#include "base/codec.h"
+
+bool read_settings(PyObject *dict, struct nx_params *settings)
+{
+    if (!read_params(dict, settings))
+        return false;
+    if (!tow_grow(&settings->at, &settings->capacity, settings->count + 1, sizeof(tow_setting)))
+        return PyErr_NoMemory();
+    settings->at[settings->count] = (tow_setting){NULL, NULL};
+    return true;
+}
+
+struct handle *agent_handle_new(void)
+{
+    struct handle *handle = handle_new(AGENT);
+    if (!handle || (handle->agent = calloc(1, sizeof(*handle->agent))))
+        return handle;
+    Py_DECREF((PyObject *)handle);
+    return (struct handle *)PyErr_NoMemory();
+}
+
+static PyObject *agent_create(PyObject *module, PyObject *args)
+{
+    const char *name;
+    PyObject *dict, *result = NULL;
+    struct nx_params settings = {0};
+    struct handle *handle = NULL;
+    if (PyArg_ParseTuple(args, "O&O!", to_text, &name, &PyDict_Type, &dict) &&
+        read_settings(dict, &settings))
+        handle = agent_handle_new();
+    if (handle)
+        result = native_result(
+            WITHOUT_GIL(tow_agent_create(name, settings.at, &handle->agent->agent)), handle);
+    nx_params_free(&settings);
+    return result;
+}
+
+static PyObject *agent_close(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    return to_agent(object, &nx) ? native_result(WITHOUT_GIL(tow_agent_close(nx->agent)), NULL)
+                                 : NULL;
+}
+
+static PyObject *agent_fd(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    return to_agent(object, &nx) ? PyLong_FromLong(tow_agent_fd(nx->agent)) : NULL;
+}
+
+static PyObject *agent_clear_fd(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    if (!to_agent(object, &nx))
+        return NULL;
+    tow_agent_clear_fd(nx->agent);
+    Py_RETURN_NONE;
+}
+
+PyObject *route_object(const tow_route_info *route)
+{
+    return Py_BuildValue("sNN", route->name, PyBool_FromLong(route->usable),
+                         text_object(route->reason));
+}
+
+static PyObject *agent_routes(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    PyObject *routes = to_agent(object, &nx) ? PyList_New(0) : NULL;
+    tow_route_info route;
+    for (size_t i = 0; routes && tow_agent_route(nx->agent, i, &route) == TOW_OK; i++)
+        append_new(&routes, route_object(&route));
+    return routes;
+}
+
+static PyObject *register_list(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    tow_list *list;
+    int read_only;
+    if (!PyArg_ParseTuple(args, "O&O&p", to_agent, &nx, to_list, &list, &read_only))
+        return NULL;
+    unsigned flags = read_only ? TOW_REGISTER_READ_ONLY : 0;
+    return native_result(WITHOUT_GIL(tow_register_list(nx->agent, list, flags)), NULL);
+}
+
+static PyObject *deregister_list(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    tow_list *list;
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_list, &list))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_deregister_list(nx->agent, list)), NULL);
+}
+
+static PyObject *metadata_export(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    tow_list *regions;
+    tow_bytes blob;
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_optional_list, &regions))
+        return NULL;
+    tow_status status = WITHOUT_GIL(
+        regions ? tow_metadata_export_partial(nx->agent, regions, TOW_EXPORT_CONNECTION, &blob)
+                : tow_metadata_export(nx->agent, &blob));
+    return status == TOW_OK ? take_bytes(&blob) : native_result(status, NULL);
+}
+
+static PyObject *peer_load(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    Py_buffer blob;
+    char name[TOW_NAME_MAX + 1];
+    if (!PyArg_ParseTuple(args, "O&y*", to_agent, &nx, &blob))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_peer_load(nx->agent, blob.buf, (size_t)blob.len, name));
+    PyBuffer_Release(&blob);
+    return status == TOW_OK ? text_object(name) : native_result(status, NULL);
+}
+
+static PyObject *with_peer(PyObject *args, tow_status (*call)(tow_agent *, const char *))
+{
+    struct nx_agent *nx;
+    const char *peer;
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_optional_text, &peer))
+        return NULL;
+    return native_result(WITHOUT_GIL(call(nx->agent, peer)), NULL);
+}
+
+static tow_status check_peer(tow_agent *agent, const char *peer)
+{
+    return tow_peer_check(agent, peer, NULL);
+}
+
+static PyObject *peer_check(PyObject *module, PyObject *args)
+{
+    return with_peer(args, check_peer);
+}
+
+static PyObject *peer_connect(PyObject *module, PyObject *args)
+{
+    return with_peer(args, tow_peer_connect);
+}
+
+static PyObject *peer_invalidate(PyObject *module, PyObject *args)
+{
+    return with_peer(args, tow_peer_invalidate);
+}
+
+static PyObject *notify(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    const char *peer;
+    Py_buffer data;
+    if (!PyArg_ParseTuple(args, "O&O&s*", to_agent, &nx, to_optional_text, &peer, &data))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_notify(nx->agent, peer, data.buf, (size_t)data.len));
+    PyBuffer_Release(&data);
+    return native_result(status, NULL);
+}
+
+static PyObject *notify_flush(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_notify_flush(nx->agent, timeout_ms)), NULL);
+}
+
+PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, tow_status *status)
+{
+    PyObject *taken = PyList_New(0);
+    *status = TOW_OK;
+    for (Py_ssize_t i = 0; taken && i < most; i++) {
+        tow_notification *one;
+        tow_status next = timeout_ms && i == 0
+                              ? WITHOUT_GIL(tow_notification_take(agent, timeout_ms, &one))
+                              : tow_notification_take(agent, 0, &one);
+        if (next != TOW_OK) {
+            *status = i ? TOW_OK : next;
+            break;
+        }
+        append_new(&taken, Py_BuildValue("Ny#", text_object(one->sender), one->data,
+                                         (Py_ssize_t)one->size));
+        tow_notification_free(one);
+    }
+    return taken;
+}
+
+static PyObject *notifications_take(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    Py_ssize_t most;
+    int timeout_ms;
+    tow_status status;
+    if (!PyArg_ParseTuple(args, "O&ni", to_agent, &nx, &most, &timeout_ms))
+        return NULL;
+    PyObject *taken = take_notifications(nx->agent, most, timeout_ms, &status);
+    return taken ? native_result(status, taken) : NULL;
+}
+
+PyMethodDef agent_functions[] = {
+    {"agent_create", agent_create, METH_VARARGS},
+    {"agent_close", agent_close, METH_O},
+    {"agent_fd", agent_fd, METH_O},
+    {"agent_clear_fd", agent_clear_fd, METH_O},
+    {"agent_routes", agent_routes, METH_O},
+    {"register", register_list, METH_VARARGS},
+    {"deregister", deregister_list, METH_VARARGS},
+    {"metadata_export", metadata_export, METH_VARARGS},
+    {"peer_load", peer_load, METH_VARARGS},
+    {"peer_check", peer_check, METH_VARARGS},
+    {"peer_connect", peer_connect, METH_VARARGS},
+    {"peer_invalidate", peer_invalidate, METH_VARARGS},
+    {"notify", notify, METH_VARARGS},
+    {"notify_flush", notify_flush, METH_VARARGS},
+    {"notifications_take", notifications_take, METH_VARARGS},
+    {NULL},
+};

@@ -1,0 +1,81 @@
+#include "ext.h"
+
+static int to_discovery(PyObject *object, void *discovery)
+{
+    struct handle *handle = handle_of(object, DISCOVERY);
+    *(tow_discovery **)discovery = handle ? handle->discovery : NULL;
+    return handle != NULL;
+}
+
+static PyObject *discovery_create(PyObject *module, PyObject *args)
+{
+    PyObject *owner, *dict, *result = NULL;
+    struct nx_agent *nx;
+    struct nx_params settings = {0};
+    struct handle *handle = NULL;
+    if (PyArg_ParseTuple(args, "OO!", &owner, &PyDict_Type, &dict) && to_agent(owner, &nx) &&
+        read_settings(dict, &settings))
+        handle = handle_new(DISCOVERY);
+    if (handle) {
+        handle->owner = Py_NewRef(owner);
+        result = native_result(
+            WITHOUT_GIL(tow_discovery_create(nx->agent, settings.at, &handle->discovery)), handle);
+    }
+    nx_params_free(&settings);
+    return result;
+}
+
+static PyObject *discovery_port(PyObject *module, PyObject *object)
+{
+    tow_discovery *discovery;
+    return to_discovery(object, &discovery) ? PyLong_FromLong(tow_discovery_port(discovery)) : NULL;
+}
+
+static tow_status queue(tow_discovery *discovery, const char *verb, const char *first,
+                        const char *second, const tow_bytes *blob)
+{
+    if (strcmp(verb, "send") == 0)
+        return tow_discovery_send(discovery, first, blob);
+    if (strcmp(verb, "fetch") == 0)
+        return tow_discovery_fetch(discovery, first);
+    if (strcmp(verb, "withdraw") == 0)
+        return tow_discovery_withdraw(discovery, first);
+    if (strcmp(verb, "publish") == 0)
+        return tow_discovery_publish(discovery, first, blob);
+    if (strcmp(verb, "lookup") == 0)
+        return tow_discovery_lookup(discovery, first, second);
+    if (strcmp(verb, "unpublish") == 0)
+        return tow_discovery_unpublish(discovery);
+    return tow_fail(TOW_ERR_INVALID, "discovery cannot \"%s\"", verb);
+}
+
+static PyObject *discovery_queue(PyObject *module, PyObject *args)
+{
+    tow_discovery *discovery;
+    const char *verb, *first, *second;
+    char *data;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&szzz#", to_discovery, &discovery, &verb, &first, &second, &data,
+                          &size))
+        return NULL;
+    tow_bytes blob = {data, (size_t)size};
+    return native_result(WITHOUT_GIL(queue(discovery, verb, first, second, data ? &blob : NULL)),
+                         NULL);
+}
+
+static PyObject *discovery_flush(PyObject *module, PyObject *args)
+{
+    tow_discovery *discovery;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&i", to_discovery, &discovery, &timeout_ms))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_discovery_flush(discovery, timeout_ms)), NULL);
+}
+
+PyMethodDef discovery_functions[] = {
+    {"discovery_create", discovery_create, METH_VARARGS},
+    {"discovery_port", discovery_port, METH_O},
+    {"discovery_queue", discovery_queue, METH_VARARGS},
+    {"discovery_flush", discovery_flush, METH_VARARGS},
+    {NULL},
+};

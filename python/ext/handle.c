@@ -1,0 +1,93 @@
+#include "ext.h"
+
+static PyTypeObject *handle_type;
+
+static void handle_dealloc(PyObject *object)
+{
+    struct handle *handle = (struct handle *)object;
+    switch (handle->kind) {
+    case LIST:
+        tow_list_destroy(handle->list);
+        break;
+    case AGENT:
+        if (handle->agent)
+            (void)WITHOUT_GIL(nx_agent_destroy(handle->agent));
+        free(handle->agent);
+        break;
+    case DISCOVERY:
+        if (handle->discovery)
+            (void)WITHOUT_GIL((tow_discovery_destroy(handle->discovery), 0));
+        break;
+    case PREPARED:
+        tow_prepared_release(handle->prepared.prepared);
+        break;
+    case REQUEST:
+        tow_request_detach(handle->request.request);
+        break;
+    case VIEW:
+        PyBuffer_Release(&handle->view);
+        break;
+    }
+    Py_XDECREF(handle->owner);
+    PyObject_Free(object);
+    Py_DECREF(handle_type);
+}
+
+int handles_init(void)
+{
+    static PyType_Slot slots[] = {{Py_tp_dealloc, handle_dealloc}, {0, NULL}};
+    static PyType_Spec spec = {"towline._core.Handle", sizeof(struct handle), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return handle_type ? 0 : -1;
+}
+
+struct handle *handle_new(enum handle_kind kind)
+{
+    struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, 0);
+    if (handle)
+        handle->kind = kind;
+    return handle;
+}
+
+struct handle *handle_of(PyObject *object, enum handle_kind kind)
+{
+    if (Py_TYPE(object) == handle_type && ((struct handle *)object)->kind == kind)
+        return (struct handle *)object;
+    PyErr_Format(PyExc_TypeError, "%R is not the right kind of handle", object);
+    return NULL;
+}
+
+int to_list(PyObject *object, void *list)
+{
+    struct handle *handle = handle_of(object, LIST);
+    *(tow_list **)list = handle ? handle->list : NULL;
+    return handle != NULL;
+}
+
+int to_optional_list(PyObject *object, void *list)
+{
+    *(tow_list **)list = NULL;
+    return object == Py_None || to_list(object, list);
+}
+
+int to_agent(PyObject *object, void *agent)
+{
+    struct handle *handle = handle_of(object, AGENT);
+    *(struct nx_agent **)agent = handle ? handle->agent : NULL;
+    return handle != NULL;
+}
+
+int to_prepared(PyObject *object, void *prepared)
+{
+    struct handle *handle = handle_of(object, PREPARED);
+    *(struct nx_prepared **)prepared = handle ? &handle->prepared : NULL;
+    return handle != NULL;
+}
+
+int to_request(PyObject *object, void *request)
+{
+    struct handle *handle = handle_of(object, REQUEST);
+    *(struct nx_request **)request = handle ? &handle->request : NULL;
+    return handle != NULL;
+}

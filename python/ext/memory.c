@@ -1,0 +1,64 @@
+/* Shareable memory as a buffer, and other objects' buffers as addresses. */
+#include "ext.h"
+
+struct memory {
+    PyObject base;
+    void *address;
+    Py_ssize_t size;
+};
+
+static PyTypeObject *memory_type;
+
+static void memory_dealloc(PyObject *object)
+{
+    (void)WITHOUT_GIL(tow_free(((struct memory *)object)->address));
+    PyObject_Free(object);
+    Py_DECREF(memory_type);
+}
+
+static int memory_export(PyObject *object, Py_buffer *view, int flags)
+{
+    const struct memory *memory = (struct memory *)object;
+    return PyBuffer_FillInfo(view, object, memory->address, memory->size, 0, flags);
+}
+
+int memory_init(void)
+{
+    static PyType_Slot slots[] = {
+        {Py_tp_dealloc, memory_dealloc}, {Py_bf_getbuffer, memory_export}, {0, NULL}};
+    static PyType_Spec spec = {"towline._core.Memory", sizeof(struct memory), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    memory_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return memory_type ? 0 : -1;
+}
+
+static PyObject *alloc(PyObject *module, PyObject *size_object)
+{
+    uint64_t size;
+    if (!to_u64(size_object, &size))
+        return NULL;
+    struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
+    if (!memory)
+        return NULL;
+    memory->size = (Py_ssize_t)size;
+    return native_result(WITHOUT_GIL(tow_alloc(size, &memory->address)), memory);
+}
+
+/* The handle keeps the object from being freed or resized. */
+static PyObject *hold_buffer(PyObject *module, PyObject *object)
+{
+    struct handle *handle = handle_new(VIEW);
+    if (!handle || PyObject_GetBuffer(object, &handle->view, PyBUF_C_CONTIGUOUS) != 0) {
+        Py_XDECREF((PyObject *)handle);
+        return NULL;
+    }
+    const Py_buffer *view = &handle->view;
+    return Py_BuildValue("NKnnN", handle, (unsigned long long)(uintptr_t)view->buf, view->len,
+                         view->ndim > 1 ? view->shape[0] : 1, PyBool_FromLong(view->readonly));
+}
+
+PyMethodDef memory_functions[] = {
+    {"alloc", alloc, METH_O},
+    {"hold_buffer", hold_buffer, METH_O},
+    {NULL},
+};

@@ -1,0 +1,386 @@
+/* NIXL's semantics, for the nixl package. A set of backends is an int with a bit for each. */
+#include "ext.h"
+
+#include "nixl/model/metadata.h"
+
+enum {
+    TAKEN_PER_CALL = 1 << 20
+};
+
+static PyObject *nx_create(PyObject *module, PyObject *args)
+{
+    const char *name;
+    int listen, telemetry;
+    unsigned short port;
+    if (!PyArg_ParseTuple(args, "O&pHp", to_text, &name, &listen, &port, &telemetry))
+        return NULL;
+    struct nx_config config = {.listen = listen, .telemetry = telemetry, .port = port};
+    struct handle *handle = agent_handle_new();
+    return handle ? nixl_result(WITHOUT_GIL(nx_agent_init(handle->agent, name, &config)), handle)
+                  : NULL;
+}
+
+static PyObject *params_object(const struct nx_params *params)
+{
+    PyObject *pairs = PyList_New(0);
+    for (size_t i = 0; i < params->count; i++)
+        append_new(&pairs, Py_BuildValue("NN", text_object(params->at[i].key),
+                                         text_object(params->at[i].value)));
+    return pairs;
+}
+
+static PyObject *nx_plugin_names(PyObject *module, PyObject *unused)
+{
+    PyObject *names = PyList_New(0);
+    for (size_t i = 0; i < NX_PLUGINS; i++)
+        append_new(&names, text_object(nx_plugins[i].name));
+    return names;
+}
+
+static PyObject *nx_plugin_params(PyObject *module, PyObject *object)
+{
+    const char *name;
+    unsigned number;
+    struct nx_params params = {0};
+    if (!to_text(object, &name))
+        return NULL;
+    nx_status status = nx_plugin_find(name, &number);
+    if (status == NX_SUCCESS)
+        status = nx_plugins[number].defaults(&params);
+    PyObject *result = status == NX_SUCCESS ? Py_BuildValue("NI", params_object(&params),
+                                                            nx_plugins[number].memory_types())
+                                            : nixl_result(status, NULL);
+    nx_params_free(&params);
+    return result;
+}
+
+static PyObject *nx_backend_params(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    unsigned backend;
+    if (!PyArg_ParseTuple(args, "O&I", to_agent, &agent, &backend))
+        return NULL;
+    if (nx_backend_check(agent, backend) != NX_SUCCESS)
+        return nixl_result(NX_INVALID_PARAM, NULL);
+    return Py_BuildValue("NI", params_object(&agent->params[backend]),
+                         agent->memory_types[backend]);
+}
+
+static PyObject *nx_backend(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *name;
+    PyObject *dict, *result = NULL;
+    struct nx_params params = {0};
+    unsigned backend;
+    if (PyArg_ParseTuple(args, "O&O&O!", to_agent, &agent, to_text, &name, &PyDict_Type, &dict) &&
+        read_params(dict, &params)) {
+        nx_status status = WITHOUT_GIL(nx_backend_create(agent, name, &params, &backend));
+        result = status == NX_SUCCESS ? PyLong_FromLong(backend) : nixl_result(status, NULL);
+    }
+    nx_params_free(&params);
+    return result;
+}
+
+static PyObject *nx_registration(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    tow_list *list;
+    struct nx_options options = {0};
+    int adding;
+    if (!PyArg_ParseTuple(args, "O&O&Ip", to_agent, &agent, to_list, &list, &options.backends,
+                          &adding))
+        return NULL;
+    return nixl_result(WITHOUT_GIL((adding ? nx_register : nx_deregister)(agent, list, &options)),
+                       NULL);
+}
+
+static PyObject *nx_ask(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    tow_list *given, *list = NULL;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&O&I", to_agent, &agent, to_list, &given, &options.backends))
+        return NULL;
+    if (tow_list_copy(given, TOW_LIST_REGISTRATION, &list) !=
+        TOW_OK) /* its length must hold still */
+        return PyErr_NoMemory();
+    size_t count = tow_list_count(list);
+    struct nx_answer *answers = calloc(count + 1, sizeof(*answers));
+    nx_status status = answers ? WITHOUT_GIL(nx_query(agent, list, &options, answers))
+                               : nx_status_of(tow_fail_memory());
+    PyObject *result = status == NX_SUCCESS ? PyList_New(0) : nixl_result(status, NULL);
+    for (size_t i = 0; answers && i < count; i++) {
+        if (result)
+            append_new(&result,
+                       answers[i].exists ? params_object(&answers[i].params) : Py_NewRef(Py_None));
+        nx_params_free(&answers[i].params);
+    }
+    free(answers);
+    tow_list_destroy(list);
+    return result;
+}
+
+static PyObject *nx_connection(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_text, &peer))
+        return NULL;
+    return nixl_result(WITHOUT_GIL(nx_connect(agent, peer)), NULL);
+}
+
+static PyObject *nx_prepared_list(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    tow_list *list;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&O&O&I", to_agent, &agent, to_text, &peer, to_list, &list,
+                          &options.backends))
+        return NULL;
+    struct handle *handle = handle_new(PREPARED);
+    return handle ? nixl_result(
+                        WITHOUT_GIL(nx_prepare(agent, peer, list, &options, &handle->prepared)),
+                        handle)
+                  : NULL;
+}
+
+/* In Python an empty notification is none. */
+static int to_notification(PyObject *object, void *arg)
+{
+    struct nx_options *options = arg;
+    Py_ssize_t size = 0;
+    char *data = NULL;
+
+    int good = PyArg_Parse(object, "s#", &data, &size);
+    options->notification = (tow_bytes){data, (size_t)size};
+    options->notifies = size > 0;
+    return good;
+}
+
+static PyObject *nx_make(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    int operation, skip_merge;
+    struct nx_prepared *local, *remote;
+    PyObject *local_picks, *remote_picks, *result = NULL;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&iO&OO&OO&Ip", to_agent, &agent, &operation, to_prepared, &local,
+                          &local_picks, to_prepared, &remote, &remote_picks, to_notification,
+                          &options, &options.backends, &skip_merge))
+        return NULL;
+    options.skip_merge = skip_merge;
+    struct indices here = {0}, there = {0};
+    struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
+                                ? handle_new(REQUEST)
+                                : NULL;
+    if (handle)
+        result = nixl_result(
+            WITHOUT_GIL(nx_request_make(
+                agent, operation, (struct nx_indices){local, here.at, here.count},
+                (struct nx_indices){remote, there.at, there.count}, &options, &handle->request)),
+            handle);
+    indices_release(&here);
+    indices_release(&there);
+    return result;
+}
+
+static PyObject *nx_pair(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    int operation;
+    tow_list *local, *remote;
+    const char *peer;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&iO&O&O&O&I", to_agent, &agent, &operation, to_list, &local,
+                          to_list, &remote, to_text, &peer, to_notification, &options,
+                          &options.backends))
+        return NULL;
+    struct handle *handle = handle_new(REQUEST);
+    if (!handle)
+        return NULL;
+    return nixl_result(WITHOUT_GIL(nx_request_create(agent, operation, local, remote, peer,
+                                                     &options, &handle->request)),
+                       handle);
+}
+
+static PyObject *nx_post(PyObject *module, PyObject *args)
+{
+    struct nx_request *request;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&O&", to_request, &request, to_notification, &options))
+        return NULL;
+    return nixl_result(WITHOUT_GIL(nx_request_post(request, options.notifies ? &options : NULL)),
+                       NULL);
+}
+
+static PyObject *nx_poll(PyObject *module, PyObject *object)
+{
+    struct nx_request *request;
+    if (!to_request(object, &request))
+        return NULL;
+    return nixl_result(nx_status_of(WITHOUT_GIL(tow_request_status(request->request))), NULL);
+}
+
+static PyObject *nx_release(PyObject *module, PyObject *object)
+{
+    struct nx_request *request;
+    if (!to_request(object, &request))
+        return NULL;
+    /* Another thread may be inside a call on it, so the request is only stopped here. */
+    (void)WITHOUT_GIL((tow_request_stop(request->request), 0));
+    Py_RETURN_NONE;
+}
+
+static PyObject *nx_estimate(PyObject *module, PyObject *object)
+{
+    struct nx_request *request;
+    int64_t duration, margin;
+    if (!to_request(object, &request))
+        return NULL;
+    nx_status status = nx_request_estimate(request, &duration, &margin);
+    return status == NX_SUCCESS ? Py_BuildValue("ll", duration, margin) : nixl_result(status, NULL);
+}
+
+static PyObject *nx_telemetry(PyObject *module, PyObject *object)
+{
+    struct nx_request *request;
+    struct nx_telemetry found = {0};
+    if (!to_request(object, &request))
+        return NULL;
+    nx_status status = nx_request_telemetry(request, &found);
+    if (status < 0)
+        return nixl_result(status, NULL);
+    return Py_BuildValue("kkkkk", found.start_us, found.post_us, found.transfer_us, found.bytes,
+                         found.blocks);
+}
+
+static PyObject *nx_backend_of(PyObject *module, PyObject *object)
+{
+    struct nx_request *request;
+    return to_request(object, &request) ? PyLong_FromLong(request->backend) : NULL;
+}
+
+static PyObject *nx_send_notification(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    Py_buffer data;
+    struct nx_options options = {0};
+    if (!PyArg_ParseTuple(args, "O&O&s*I", to_agent, &agent, to_text, &peer, &data,
+                          &options.backends))
+        return NULL;
+    nx_status status = WITHOUT_GIL(nx_notify(agent, peer, data.buf, (size_t)data.len, &options));
+    PyBuffer_Release(&data);
+    return nixl_result(status, NULL);
+}
+
+static PyObject *nx_notifications(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    struct nx_options options = {0};
+    tow_status status;
+    if (!PyArg_ParseTuple(args, "O&I", to_agent, &agent, &options.backends))
+        return NULL;
+    if (nx_check_remote_backend(agent, &options, NX_BACKEND) != NX_SUCCESS)
+        return nixl_result(NX_BACKEND, NULL);
+    PyObject *taken = take_notifications(agent->agent, TAKEN_PER_CALL, 0, &status);
+    return taken ? nixl_result(nx_status_of(status), taken) : NULL;
+}
+
+static PyObject *nx_export(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    tow_list *regions;
+    struct nx_options options = {0};
+    int with_connection;
+    tow_bytes blob;
+    if (!PyArg_ParseTuple(args, "O&O&pI", to_agent, &agent, to_optional_list, &regions,
+                          &with_connection, &options.backends))
+        return NULL;
+    options.with_connection = with_connection;
+    nx_status status = WITHOUT_GIL(nx_metadata_get(agent, regions, &options, &blob));
+    return status == NX_SUCCESS ? take_bytes(&blob) : nixl_result(status, NULL);
+}
+
+static PyObject *nx_load(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    Py_buffer blob;
+    char name[TOW_NAME_MAX + 1];
+    if (!PyArg_ParseTuple(args, "O&s*", to_agent, &agent, &blob))
+        return NULL;
+    nx_status status = WITHOUT_GIL(nx_metadata_load(agent, blob.buf, (size_t)blob.len, name));
+    PyBuffer_Release(&blob);
+    return status == NX_SUCCESS ? PyBytes_FromString(name) : nixl_result(status, NULL);
+}
+
+/* This and the next give their status rather than raise it. */
+static PyObject *nx_check(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    tow_list *list;
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_agent, &agent, to_text, &peer, to_list, &list))
+        return NULL;
+    return PyLong_FromLong(WITHOUT_GIL(nx_metadata_check(agent, peer, list)));
+}
+
+static PyObject *nx_invalidate(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_text, &peer))
+        return NULL;
+    return PyLong_FromLong(WITHOUT_GIL(nx_metadata_invalidate(agent, peer)));
+}
+
+/* Fetches `peer` if that is given, or else withdraws, or else sends. */
+static PyObject *nx_exchange(PyObject *module, PyObject *args)
+{
+    struct nx_agent *agent;
+    const char *peer;
+    tow_list *regions;
+    struct nx_options options = {0};
+    int withdraw, with_connection;
+    if (!PyArg_ParseTuple(args, "O&O&HO&O&pO&pI", to_agent, &agent, to_text, &options.host,
+                          &options.port, to_text, &options.label, to_optional_text, &peer,
+                          &withdraw, to_optional_list, &regions, &with_connection,
+                          &options.backends))
+        return NULL;
+    options.with_connection = with_connection;
+    if (peer)
+        return nixl_result(WITHOUT_GIL(nx_metadata_fetch(agent, peer, &options)), NULL);
+    return nixl_result(WITHOUT_GIL(withdraw ? nx_metadata_withdraw(agent, &options)
+                                            : nx_metadata_send(agent, regions, &options)),
+                       NULL);
+}
+
+PyMethodDef nixl_functions[] = {
+    {"nx_create", nx_create, METH_VARARGS},
+    {"nx_plugin_names", nx_plugin_names, METH_NOARGS},
+    {"nx_plugin_params", nx_plugin_params, METH_O},
+    {"nx_backend_params", nx_backend_params, METH_VARARGS},
+    {"nx_backend", nx_backend, METH_VARARGS},
+    {"nx_registration", nx_registration, METH_VARARGS},
+    {"nx_query", nx_ask, METH_VARARGS},
+    {"nx_connect", nx_connection, METH_VARARGS},
+    {"nx_prepare", nx_prepared_list, METH_VARARGS},
+    {"nx_make", nx_make, METH_VARARGS},
+    {"nx_pair", nx_pair, METH_VARARGS},
+    {"nx_post", nx_post, METH_VARARGS},
+    {"nx_poll", nx_poll, METH_O},
+    {"nx_release", nx_release, METH_O},
+    {"nx_estimate", nx_estimate, METH_O},
+    {"nx_telemetry", nx_telemetry, METH_O},
+    {"nx_backend_of", nx_backend_of, METH_O},
+    {"nx_notify", nx_send_notification, METH_VARARGS},
+    {"nx_notifications", nx_notifications, METH_VARARGS},
+    {"nx_export", nx_export, METH_VARARGS},
+    {"nx_load", nx_load, METH_VARARGS},
+    {"nx_check", nx_check, METH_VARARGS},
+    {"nx_invalidate", nx_invalidate, METH_VARARGS},
+    {"nx_exchange", nx_exchange, METH_VARARGS},
+    {NULL},
+};

@@ -1,0 +1,169 @@
+/* The native API's prepared lists and requests. */
+#include "ext.h"
+
+static PyObject *prepare(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    const char *peer;
+    tow_list *list;
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_agent, &nx, to_optional_text, &peer, to_list, &list))
+        return NULL;
+    struct handle *handle = handle_new(PREPARED);
+    if (!handle)
+        return NULL;
+    return native_result(
+        WITHOUT_GIL(tow_prepare(nx->agent, peer, list, &handle->prepared.prepared)), handle);
+}
+
+/* The indices as an array of u32, which a selection keeps so that its source may change. */
+static PyObject *pack_indices(PyObject *module, PyObject *object)
+{
+    struct indices indices = {0};
+    PyObject *packed = NULL;
+    if (indices_read(object, &indices))
+        packed = PyBytes_FromStringAndSize((const char *)indices.at,
+                                           (Py_ssize_t)(indices.count * sizeof(uint32_t)));
+    indices_release(&indices);
+    return packed;
+}
+
+static PyObject *request_create(PyObject *module, PyObject *args)
+{
+    int direction, merge;
+    struct nx_prepared *local, *remote;
+    PyObject *local_picks, *remote_picks, *result = NULL;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(args, "iO&OO&Onp", &direction, to_prepared, &local, &local_picks,
+                          to_prepared, &remote, &remote_picks, &count, &merge))
+        return NULL;
+    struct indices here = {0}, there = {0};
+    struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
+                                ? handle_new(REQUEST)
+                                : NULL;
+    if (handle &&
+        ((here.at && here.count != (size_t)count) || (there.at && there.count != (size_t)count)))
+        result =
+            native_result(tow_fail(TOW_ERR_MISMATCH, "there are not %zd indices", count), handle);
+    else if (handle)
+        result = native_result(
+            WITHOUT_GIL(tow_request_select(
+                (tow_direction)direction, local->prepared, here.at, remote->prepared, there.at,
+                (size_t)count, merge ? 0 : TOW_REQUEST_NO_MERGE, &handle->request.request)),
+            handle);
+    indices_release(&here);
+    indices_release(&there);
+    return result;
+}
+
+static PyObject *request_notify(PyObject *module, PyObject *args)
+{
+    struct nx_request *nx;
+    Py_buffer data;
+    if (!PyArg_ParseTuple(args, "O&z*", to_request, &nx, &data))
+        return NULL;
+    tow_status status = tow_request_set_notification(nx->request, data.buf, (size_t)data.len);
+    PyBuffer_Release(&data);
+    return native_result(status, NULL);
+}
+
+static PyObject *with_request(PyObject *object, tow_status (*call)(tow_request *))
+{
+    struct nx_request *nx;
+    return to_request(object, &nx) ? native_result(WITHOUT_GIL(call(nx->request)), NULL) : NULL;
+}
+
+static PyObject *request_post(PyObject *module, PyObject *object)
+{
+    return with_request(object, tow_request_post);
+}
+
+static PyObject *request_status(PyObject *module, PyObject *object)
+{
+    return with_request(object, tow_request_status);
+}
+
+static PyObject *request_cancel(PyObject *module, PyObject *object)
+{
+    return with_request(object, tow_request_cancel);
+}
+
+/* The index of a request that has ended, well or badly, or -1. */
+static PyObject *request_wait_any(PyObject *module, PyObject *args)
+{
+    PyObject *handles;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O!i", &PyTuple_Type, &handles, &timeout_ms))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(handles), index = SIZE_MAX, read = 0;
+    tow_request **requests = calloc(count + 1, sizeof(tow_request *));
+    if (!requests)
+        return PyErr_NoMemory();
+    for (struct nx_request *nx;
+         read < count && to_request(PyTuple_GetItem(handles, (Py_ssize_t)read), &nx);)
+        requests[read++] = nx->request;
+    tow_status status = read == count
+                            ? WITHOUT_GIL(tow_request_wait_any(requests, count, timeout_ms, &index))
+                            : TOW_OK;
+    free(requests);
+    if (read < count)
+        return NULL;
+    return status < 0 && index == SIZE_MAX ? native_result(status, NULL)
+                                           : PyLong_FromSsize_t((Py_ssize_t)index);
+}
+
+static PyObject *request_telemetry(PyObject *module, PyObject *object)
+{
+    struct nx_request *nx;
+    tow_telemetry found = {.size = sizeof(found)};
+    if (!to_request(object, &nx))
+        return NULL;
+    tow_status status = tow_request_telemetry(nx->request, &found);
+    if (status == TOW_PENDING)
+        status = tow_fail(TOW_ERR_ACTIVE, "the transfer is still running");
+    if (status != TOW_OK)
+        return native_result(status, NULL);
+    return Py_BuildValue("kkkkkk", found.start_ns, found.post_ns, found.transfer_ns, found.bytes,
+                         found.blocks, found.merged_blocks);
+}
+
+static PyObject *request_estimate(PyObject *module, PyObject *object)
+{
+    struct nx_request *nx;
+    uint64_t duration, margin;
+    if (!to_request(object, &nx))
+        return NULL;
+    tow_status status = tow_request_estimate(nx->request, &duration, &margin);
+    return status == TOW_OK ? Py_BuildValue("kk", duration, margin) : native_result(status, NULL);
+}
+
+static PyObject *request_route(PyObject *module, PyObject *object)
+{
+    struct nx_request *nx;
+    return to_request(object, &nx) ? text_object(tow_request_route(nx->request)) : NULL;
+}
+
+static PyObject *request_explain(PyObject *module, PyObject *object)
+{
+    struct nx_request *nx;
+    PyObject *routes = to_request(object, &nx) ? PyList_New(0) : NULL;
+    tow_route_info route;
+    for (size_t i = 0; routes && tow_request_explain(nx->request, i, &route) == TOW_OK; i++)
+        append_new(&routes, route_object(&route));
+    return routes;
+}
+
+PyMethodDef request_functions[] = {
+    {"prepare", prepare, METH_VARARGS},
+    {"pack_indices", pack_indices, METH_O},
+    {"request_create", request_create, METH_VARARGS},
+    {"request_notify", request_notify, METH_VARARGS},
+    {"request_post", request_post, METH_O},
+    {"request_status", request_status, METH_O},
+    {"request_cancel", request_cancel, METH_O},
+    {"request_wait_any", request_wait_any, METH_VARARGS},
+    {"request_telemetry", request_telemetry, METH_O},
+    {"request_estimate", request_estimate, METH_O},
+    {"request_route", request_route, METH_O},
+    {"request_explain", request_explain, METH_O},
+    {NULL},
+};

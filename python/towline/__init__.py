@@ -1,0 +1,63 @@
+"""Moves KV caches and model weights between processes. docs/python.md is the guide."""
+
+from pathlib import Path
+
+from towline import _core
+from towline.agent import Agent, Notification
+from towline.blocks import Blocks, Region
+from towline.discovery import Discovery
+from towline.errors import (
+    ActiveError,
+    BadDataError,
+    CancelledError,
+    ClosedError,
+    DeniedError,
+    Error,
+    InvalidError,
+    LimitError,
+    NoRouteError,
+    NotFoundError,
+    NotRegisteredError,
+    PeerLostError,
+    StalledError,
+)
+from towline.memory import alloc, zeros
+from towline.transfer import Estimate, Route, Telemetry, Transfer, wait_all, wait_any
+
+__version__ = _core.VERSION
+
+LIBRARY_DIR = Path(_core.__file__).parent / "lib"
+"""Holds libtowline.so.0 and libnixl_capi.so."""
+
+INCLUDE_DIR = Path(_core.__file__).parent / "include"
+
+__all__ = [
+    "INCLUDE_DIR",
+    "LIBRARY_DIR",
+    "ActiveError",
+    "Agent",
+    "BadDataError",
+    "Blocks",
+    "CancelledError",
+    "ClosedError",
+    "DeniedError",
+    "Discovery",
+    "Error",
+    "Estimate",
+    "InvalidError",
+    "LimitError",
+    "NoRouteError",
+    "NotFoundError",
+    "NotRegisteredError",
+    "Notification",
+    "PeerLostError",
+    "Region",
+    "Route",
+    "StalledError",
+    "Telemetry",
+    "Transfer",
+    "alloc",
+    "wait_all",
+    "wait_any",
+    "zeros",
+]

@@ -1,0 +1,176 @@
+"""The agent, which owns memory, knows peers and moves bytes."""
+
+import sys
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+from towline import _core, _log, _waiting
+from towline.blocks import Blocks, Region, make_list, split_shared
+from towline.discovery import as_text
+from towline.errors import InvalidError, NotFoundError, StalledError
+from towline.memory import HOST, Extent, extent_of
+from towline.transfer import READ, WRITE, Route, Transfer
+
+# Buffers that a frozen peer may still write, and that must therefore never be freed.
+_haunted: list[object] = []
+
+
+class Notification(NamedTuple):
+    sender: str
+    data: bytes
+
+
+def _close(handle: _core.Handle, kept: dict[_core.Handle, object]) -> None:
+    try:
+        _core.agent_close(handle)
+    except StalledError:
+        _haunted.extend(kept.values())
+        raise
+    finally:
+        kept.clear()
+
+
+class Agent:
+    """Thread-safe. `settings` are those of docs/settings.md, such as routes=["ring", "tcp"]."""
+
+    def __init__(self, name: str, **settings: object) -> None:
+        _log.start()
+        self.name = name
+        self._handle = _core.agent_create(name, as_text(settings))
+        self._bell = _waiting.Bell(self._handle)
+        self._kept: dict[_core.Handle, object] = {}
+        self._finalizer = weakref.finalize(self, _close, self._handle, self._kept)
+
+    def close(self) -> None:
+        """Sends accepted notifications, cancels transfers and deregisters everything."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<towline.Agent {self.name!r}>"
+
+    def routes(self) -> list[Route]:
+        return [Route(*route) for route in _core.agent_routes(self._handle)]
+
+    def register(self, buffer: Any, *, read_only: bool = False) -> Region:
+        """Registers a contiguous buffer, NumPy array or torch tensor, without copying it."""
+        extent = extent_of(buffer)
+        return Region(self, extent._replace(read_only=read_only or extent.read_only))
+
+    def register_address(self, address: int, size: int, *, read_only: bool = False) -> Region:
+        """Registers host memory that the caller keeps alive."""
+        return Region(self, Extent(None, address, size, read_only=read_only))
+
+    def blocks(self, rows: Any, peer: str | None = None) -> Blocks:
+        """Any blocks of host memory, ours or a peer's.
+
+        `rows` are tuples or a 64-bit array of (address, length, device[, stride, count]).
+        """
+        return Blocks(self, peer, make_list(HOST, rows))
+
+    def metadata(self, regions: Iterable[Region] | None = None) -> bytes:
+        """What a peer needs to reach `regions`, or all of them. Whoever holds it has access."""
+        if regions is None:
+            return _core.metadata_export(self._handle, None)
+        rows = [(region.address, region.size, region._extent.device) for region in regions]
+        return _core.metadata_export(self._handle, make_list(HOST, rows))
+
+    def load(self, metadata: bytes) -> str:
+        """Loads a peer, or adds to it, and returns its name."""
+        return _core.peer_load(self._handle, metadata)
+
+    def attach(self, shared: bytes) -> Blocks:
+        """Loads a peer from its Blocks.share(), and returns those blocks."""
+        metadata, blocks = split_shared(shared)
+        return Blocks(self, self.load(metadata), blocks)
+
+    def knows(self, peer: str) -> bool:
+        try:
+            _core.peer_check(self._handle, peer)
+        except NotFoundError:
+            return False
+        return True
+
+    def connect(self, peer: str) -> None:
+        """Connects now, rather than at the first transfer."""
+        _core.peer_connect(self._handle, peer)
+
+    def forget(self, peer: str) -> None:
+        """Drops a peer. Its transfers fail."""
+        _core.peer_invalidate(self._handle, peer)
+
+    def _transfer(
+        self,
+        direction: int,
+        local: Blocks,
+        remote: Blocks,
+        notify: bytes | str | None,
+        merge: bool,
+        post: bool,
+    ) -> Transfer:
+        if not isinstance(local, Blocks) or not isinstance(remote, Blocks):
+            raise TypeError("a transfer takes Blocks, such as region.pages()")
+        if local._agent is not self:
+            raise InvalidError("the local blocks belong to another agent")
+        transfer = Transfer(direction, local, remote, merge)
+        if notify is not None:
+            _core.request_notify(transfer._handle, notify)
+        return transfer.post() if post else transfer
+
+    def read(
+        self,
+        local: Blocks,
+        remote: Blocks,
+        *,
+        notify: bytes | str | None = None,
+        merge: bool = True,
+        post: bool = True,
+    ) -> Transfer:
+        """Starts to copy `remote` into `local`. The peer gets `notify` when that is done."""
+        return self._transfer(READ, local, remote, notify, merge, post)
+
+    def write(
+        self,
+        local: Blocks,
+        remote: Blocks,
+        *,
+        notify: bytes | str | None = None,
+        merge: bool = True,
+        post: bool = True,
+    ) -> Transfer:
+        """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes."""
+        return self._transfer(WRITE, local, remote, notify, merge, post)
+
+    def notify(self, peer: str | None, data: bytes | str) -> None:
+        """Queues a notification. Those for one peer arrive in order; flush() reports failures."""
+        _core.notify(self._handle, peer, data)
+
+    def flush(self, timeout: float | None = None) -> None:
+        _waiting.flush(
+            lambda milliseconds: _core.notify_flush(self._handle, milliseconds),
+            timeout,
+            "the notifications were not delivered",
+        )
+
+    def _take(self, milliseconds: int) -> Notification | None:
+        taken = _core.notifications_take(self._handle, 1, milliseconds)
+        return Notification(*taken[0]) if taken else None
+
+    def receive(self, timeout: float | None = None) -> Notification:
+        """The oldest notification. Raises TimeoutError if none comes in `timeout` seconds."""
+        return self._bell.wait(self._take, timeout, "no notification came")
+
+    async def receive_async(self) -> Notification:
+        return await self._bell.wait_async(self._take)
+
+    def notifications(self) -> list[Notification]:
+        """Takes all that have arrived, without waiting."""
+        return [
+            Notification(*one) for one in _core.notifications_take(self._handle, sys.maxsize, 0)
+        ]

@@ -1,0 +1,122 @@
+"""Registered regions, and the blocks within them that transfers move."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import struct
+from typing import TYPE_CHECKING, Any, Self
+
+from towline import _core
+from towline.errors import BadDataError, InvalidError
+from towline.memory import Extent, is_tensor
+
+if TYPE_CHECKING:
+    from towline.agent import Agent
+
+# Then the metadata, then the serialised list.
+_SHARED = struct.Struct("<8sQ")
+_MAGIC = b"TOWBLKS1"
+
+
+def make_list(memory_type: int, rows: Any) -> _core.Handle:
+    """From rows of (address, length, device), each optionally followed by a stride and a count."""
+    blocks = _core.list_create(memory_type)
+    rows = rows.numpy() if is_tensor(rows) else rows
+    if len(rows):
+        width = rows.shape[-1] if hasattr(rows, "shape") else len(rows[0])
+        _core.list_add(blocks, rows, 5 if width == 5 else 3)
+    return blocks
+
+
+def split_shared(shared: bytes) -> tuple[bytes, _core.Handle]:
+    """The metadata and the list that Blocks.share() joined."""
+    if len(shared) < _SHARED.size or shared[: len(_MAGIC)] != _MAGIC:
+        raise BadDataError("these bytes did not come from Blocks.share()")
+    end = _SHARED.size + _SHARED.unpack_from(shared)[1]
+    return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), False, False)
+
+
+class Blocks:
+    """A sequence of blocks of one agent, checked once against its regions.
+
+    Index it with an int, a slice, or a list or array of ints to choose some for a transfer.
+    """
+
+    def __init__(self, agent: Agent, peer: str | None, blocks: _core.Handle) -> None:
+        self.peer = peer
+        """The agent that owns them, or None for our own."""
+        self._agent = agent
+        self._list = blocks
+        self._prepared = _core.prepare(agent._handle, peer, blocks)
+        self._count = _core.list_shape(blocks)[1]
+        self._indices: memoryview | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, which: Any) -> Self:
+        if self._indices is not None:
+            raise InvalidError("a choice of blocks cannot be indexed again")
+        which = which.numpy() if is_tensor(which) else which
+        if isinstance(which, slice):
+            which = range(self._count)[which]
+        elif hasattr(which, "__index__") and not getattr(which, "ndim", 0):
+            which = [range(self._count)[operator.index(which)]]
+        chosen = copy.copy(self)
+        chosen._indices = memoryview(_core.pack_indices(which)).cast("I")
+        chosen._count = len(chosen._indices)
+        return chosen
+
+    def __repr__(self) -> str:
+        return f"<{self._count} blocks of {self.peer or self._agent.name!r}>"
+
+    def share(self) -> bytes:
+        """Bytes for another agent's attach(). They hold this agent's metadata, so guard them."""
+        if self.peer is not None or self._indices is not None:
+            raise InvalidError("only a whole sequence of the agent's own blocks can be shared")
+        metadata = self._agent.metadata()
+        return (
+            _SHARED.pack(_MAGIC, len(metadata))
+            + metadata
+            + _core.list_dump(self._list, False, False)
+        )
+
+
+class Region:
+    """Registered memory. It keeps its buffer alive until it or its agent is closed."""
+
+    def __init__(self, agent: Agent, extent: Extent) -> None:
+        self.address, self.size = extent.address, extent.size
+        self._agent = agent
+        self._extent = extent._replace(keeper=None)
+        self._list = make_list(extent.memory_type, [(extent.address, extent.size, extent.device)])
+        _core.register(agent._handle, self._list, extent.read_only)
+        agent._kept[self._list] = extent.keeper
+
+    def pages(self, size: int | None = None) -> Blocks:
+        """The region cut into blocks of `size` bytes.
+
+        By default each index of an array's first dimension is a page; a flat buffer is one page.
+        """
+        size = self.size // self._extent.rows if size is None else size
+        if size <= 0 or self.size % size:
+            raise InvalidError(f"{self.size} bytes are not a whole number of pages of {size}")
+        row = (self.address, size, self._extent.device, size, self.size // size)
+        return Blocks(self._agent, None, make_list(self._extent.memory_type, [row]))
+
+    def close(self) -> None:
+        """Deregisters, after which nobody touches the memory.
+
+        StalledError means that a frozen peer still may; the region stays open, so try again.
+        """
+        kept = self._agent._kept
+        if self._list in kept:
+            _core.deregister(self._agent._handle, self._list)
+            kept.pop(self._list, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,128 @@
+"""Transfers, and waiting for them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from typing import Any, NamedTuple, Self
+
+from towline import _core
+from towline._waiting import Deadline
+from towline.blocks import Blocks
+from towline.errors import InvalidError
+
+READ, WRITE = 0, 1
+
+
+class Telemetry(NamedTuple):
+    """Times are in seconds, and `start` is on the clock of time.monotonic()."""
+
+    start: float
+    post_time: float
+    transfer_time: float
+    bytes: int
+    blocks: int
+    merged_blocks: int
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    margin: float
+
+
+class Route(NamedTuple):
+    name: str
+    usable: bool
+    reason: str
+    """Why it is off or was passed over; empty otherwise."""
+
+
+class Transfer:
+    """Made by Agent.read() and Agent.write(). Wait for it, await it, or poll done().
+
+    Leaving it as a context manager cancels it. Merely dropping it lets it finish.
+    """
+
+    def __init__(self, direction: int, local: Blocks, remote: Blocks, merge: bool) -> None:
+        if len(local) != len(remote):
+            raise InvalidError(
+                f"{len(local)} local blocks cannot pair with {len(remote)} remote ones"
+            )
+        self._agent = local._agent
+        self._handle = _core.request_create(
+            direction,
+            local._prepared,
+            local._indices,
+            remote._prepared,
+            remote._indices,
+            len(local),
+            merge,
+        )
+
+    def post(self, notify: bytes | str | None = None) -> Self:
+        """Starts it, for the first time or again. `notify` replaces its notification."""
+        if notify is not None:
+            _core.request_notify(self._handle, notify)
+        _core.request_post(self._handle)
+        return self
+
+    def done(self) -> bool:
+        """Whether every byte is in place and the notification delivered. Raises if it failed."""
+        return not _core.request_status(self._handle)
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Raises TimeoutError after `timeout` seconds, and the transfer goes on."""
+        wait_any((self,), timeout).done()
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._agent._bell.wait_async(lambda _: self if self.done() else None).__await__()
+
+    def cancel(self) -> None:
+        """Stops it. On return nothing touches the local blocks."""
+        _core.request_cancel(self._handle)
+
+    def telemetry(self) -> Telemetry:
+        start, post, transfer, *counts = _core.request_telemetry(self._handle)
+        return Telemetry(start / 1e9, post / 1e9, transfer / 1e9, *counts)
+
+    def estimate(self) -> Estimate:
+        duration, margin = _core.request_estimate(self._handle)
+        return Estimate(duration / 1e9, margin / 1e9)
+
+    @property
+    def route(self) -> str:
+        """The route of the last post, or the one that the first would take."""
+        return _core.request_route(self._handle)
+
+    def explain(self) -> list[Route]:
+        """Every route, with why it was passed over."""
+        return [Route(*route) for route in _core.request_explain(self._handle)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+
+def wait_any(transfers: Iterable[Transfer], timeout: float | None = None) -> Transfer:
+    """One of an agent's transfers that has ended. Its done() raises if it failed."""
+    listed = list(transfers)
+    if not listed:
+        raise InvalidError("there is no transfer to wait for")
+    handles = tuple(transfer._handle for transfer in listed)
+
+    def attempt(milliseconds: int) -> Transfer | None:
+        index = _core.request_wait_any(handles, milliseconds)
+        return listed[index] if index >= 0 else None
+
+    return listed[0]._agent._bell.wait(attempt, timeout, "the transfer did not end")
+
+
+def wait_all(transfers: Iterable[Transfer], timeout: float | None = None) -> None:
+    """Waits until all have ended, then raises the first failure."""
+    listed, deadline = list(transfers), Deadline(timeout)
+    for transfer in listed:
+        wait_any((transfer,), deadline.left())
+    for transfer in listed:
+        transfer.done()

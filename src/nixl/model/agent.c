@@ -1,0 +1,158 @@
+#include "nixl/model/agent.h"
+
+#include "base/parse.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static nx_status read_telemetry_switch(bool *enabled)
+{
+    const char *text = getenv("NIXL_TELEMETRY_ENABLE");
+    if (text && *text && tow_parse_bool(text, enabled) != TOW_OK)
+        return tow_fail(NX_INVALID_PARAM, "NIXL_TELEMETRY_ENABLE: %s", tow_last_error());
+    return NX_SUCCESS;
+}
+
+nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct nx_config *config)
+{
+    *agent = (struct nx_agent){.telemetry = config->telemetry};
+    pthread_mutex_init(&agent->lock, NULL);
+    if (read_telemetry_switch(&agent->telemetry) != NX_SUCCESS)
+        return NX_INVALID_PARAM;
+    char port[8];
+    snprintf(port, sizeof(port), "%u", config->port);
+    const tow_setting no_routes[] = {{"routes", "none"}, {NULL, NULL}};
+    const tow_setting listen[] = {{"listen", port}, {NULL, NULL}};
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, tow_agent_create(name, no_routes, &agent->agent));
+    if (fault.status == TOW_OK)
+        tow_fault_keep(&fault, tow_discovery_create(agent->agent, config->listen ? listen : NULL,
+                                                    &agent->discovery));
+    if (fault.status != TOW_OK)
+        nx_agent_destroy(agent);
+    return nx_status_of(tow_fault_raise(&fault));
+}
+
+nx_status nx_agent_destroy(struct nx_agent *agent)
+{
+    if (agent->discovery)
+        tow_discovery_destroy(agent->discovery);
+    tow_status status = tow_agent_destroy(agent->agent);
+    for (size_t i = 0; i < NX_PLUGINS; i++)
+        nx_params_free(&agent->params[i]);
+    agent->agent = NULL;
+    agent->discovery = NULL;
+    return nx_status_of(status);
+}
+
+static nx_status open_backend(struct nx_agent *agent, unsigned backend,
+                              const struct nx_params *params)
+{
+    const struct nx_plugin *plugin = &nx_plugins[backend];
+    if (agent->backends >> backend & 1)
+        return tow_fail(NX_INVALID_PARAM, "the agent has a %s backend already", plugin->name);
+    nx_params_free(&agent->params[backend]);
+    nx_status status = nx_params_merge(&agent->params[backend], params);
+    if (status == NX_SUCCESS)
+        status = plugin->open(agent->agent, &agent->params[backend]);
+    if (status == NX_SUCCESS) {
+        agent->memory_types[backend] = plugin->memory_types();
+        agent->backends |= 1u << backend;
+    }
+    return status;
+}
+
+nx_status nx_backend_create(struct nx_agent *agent, const char *name,
+                            const struct nx_params *params, unsigned *backend)
+{
+    nx_status status = nx_plugin_find(name, backend);
+    if (status != NX_SUCCESS)
+        return status;
+    pthread_mutex_lock(&agent->lock);
+    status = open_backend(agent, *backend, params);
+    pthread_mutex_unlock(&agent->lock);
+    return status;
+}
+
+nx_status nx_backend_check(const struct nx_agent *agent, unsigned backend)
+{
+    if (backend < NX_PLUGINS && (agent->backends >> backend & 1))
+        return NX_SUCCESS;
+    return tow_fail(NX_INVALID_PARAM, "the agent has no such backend");
+}
+
+static unsigned allowed(const struct nx_agent *agent, const struct nx_options *options)
+{
+    return agent->backends & (options && options->backends ? options->backends : ~0u);
+}
+
+nx_status nx_backends_for(const struct nx_agent *agent, const struct nx_options *options,
+                          tow_memory type, unsigned *backends)
+{
+    *backends = allowed(agent, options);
+    for (unsigned i = 0; i < NX_PLUGINS; i++) {
+        if ((*backends >> i & 1) && !(agent->memory_types[i] >> type & 1))
+            *backends &= ~(1u << i);
+    }
+    if (*backends)
+        return NX_SUCCESS;
+    return tow_fail(NX_NOT_FOUND, "no backend that was created and asked for serves %s memory",
+                    tow_memory_name(type));
+}
+
+nx_status nx_check_remote_backend(const struct nx_agent *agent, const struct nx_options *options,
+                                  nx_status status)
+{
+    for (unsigned i = 0, backends = allowed(agent, options); i < NX_PLUGINS; i++) {
+        if ((backends >> i & 1) && nx_plugins[i].remote)
+            return NX_SUCCESS;
+    }
+    return tow_fail(status, "no backend reaches other agents; create \"UCX\" first");
+}
+
+const char *nx_peer_name(const struct nx_agent *agent, const char *name)
+{
+    return strcmp(name, tow_agent_name(agent->agent)) == 0 ? NULL : name;
+}
+
+nx_status nx_register(struct nx_agent *agent, const tow_list *list,
+                      const struct nx_options *options)
+{
+    unsigned backends;
+    if (nx_backends_for(agent, options, tow_list_type(list), &backends) != NX_SUCCESS)
+        return options && options->backends ? NX_BACKEND : NX_NOT_FOUND;
+    return tow_register_list(agent->agent, list, 0) == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+}
+
+nx_status nx_deregister(struct nx_agent *agent, const tow_list *list,
+                        const struct nx_options *options)
+{
+    unsigned backends;
+    nx_status status = nx_backends_for(agent, options, tow_list_type(list), &backends);
+    return status == NX_SUCCESS ? nx_status_of(tow_deregister_list(agent->agent, list)) : status;
+}
+
+nx_status nx_query(struct nx_agent *agent, const tow_list *list, const struct nx_options *options,
+                   struct nx_answer *answers)
+{
+    if (!options || __builtin_popcount(options->backends) != 1 || !allowed(agent, options))
+        return tow_fail(NX_INVALID_PARAM, "a query needs exactly one of the agent's backends");
+    const struct nx_plugin *plugin = &nx_plugins[__builtin_ctz(options->backends)];
+    if (!plugin->query)
+        return tow_fail(NX_NOT_SUPPORTED, "the %s backend answers no queries", plugin->name);
+    return plugin->query(agent->agent, list, answers);
+}
+
+nx_status nx_connect(struct nx_agent *agent, const char *peer)
+{
+    return nx_status_of(tow_peer_connect(agent->agent, nx_peer_name(agent, peer)));
+}
+
+nx_status nx_notify(struct nx_agent *agent, const char *peer, const void *data, size_t size,
+                    const struct nx_options *options)
+{
+    if (nx_check_remote_backend(agent, options, NX_BACKEND) != NX_SUCCESS)
+        return NX_BACKEND;
+    return nx_status_of(tow_notify(agent->agent, nx_peer_name(agent, peer), data, size));
+}

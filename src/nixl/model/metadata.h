@@ -1,0 +1,24 @@
+/* NIXL's metadata calls. Those that send go to a listener if the options name a host, and else to
+ * etcd. A NULL `regions` means all of them. */
+#ifndef TOW_NIXL_MODEL_METADATA_H
+#define TOW_NIXL_MODEL_METADATA_H
+
+#include "nixl/model/agent.h"
+
+nx_status nx_metadata_get(struct nx_agent *agent, const tow_list *regions,
+                          const struct nx_options *options, tow_bytes *blob);
+
+/* `name` has room for TOW_NAME_MAX + 1 bytes. */
+nx_status nx_metadata_load(struct nx_agent *agent, const void *blob, size_t size, char *name);
+
+/* `list` may be NULL. */
+nx_status nx_metadata_check(struct nx_agent *agent, const char *peer, const tow_list *list);
+nx_status nx_metadata_invalidate(struct nx_agent *agent, const char *peer);
+
+nx_status nx_metadata_send(struct nx_agent *agent, const tow_list *regions,
+                           const struct nx_options *options);
+nx_status nx_metadata_fetch(struct nx_agent *agent, const char *peer,
+                            const struct nx_options *options);
+nx_status nx_metadata_withdraw(struct nx_agent *agent, const struct nx_options *options);
+
+#endif
