@@ -80,8 +80,12 @@ lint: build-tests
 	$(call pip,scripts/requirements-lint.txt)
 	@bash scripts/lint.sh $(BUILD)
 
-bench: build-tests nixl-venv
-	$(LOCAL) python3 bench/compare.py $(BUILD)
+# Mooncake listens on every interface, so all of this runs in a network namespace of its own.
+# ONLY picks some of those in bench/compare.py.
+bench: build-tests nixl-venv wheels
+	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
+	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
+	bash tests/two_hosts.sh 4 python3 bench/compare.py $(BUILD) $(ONLY)
 
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21

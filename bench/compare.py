@@ -1,7 +1,7 @@
-"""usage: compare.py BUILD_DIRECTORY [SAMPLES]
+"""usage: compare.py BUILD_DIRECTORY [GROUP...]
 
-Runs bench_nixl_api on Towline's library and on NIXL's. The contenders take turns on the same
-blocks, and each is stopped while it is not its turn, since some spin when idle.
+Runs bench_nixl_api and python_api.py on Towline and on its rivals. The contenders of a group take
+turns on the same blocks, and each is stopped while it is not its turn, since some spin when idle.
 """
 
 import os
@@ -15,7 +15,29 @@ from pathlib import Path
 
 SHAPES = [(4096, 32 * 1024), (16384, 4 * 1024)]
 WARM_UPS = 6
-NO_ERROR_HANDLING = ["--parameter", "ucx_error_handling_mode=none"]
+SAMPLES = 11
+BULK = ["prepare-and-make", "prepare", "prepare-shuffled", "make"]
+CALLS = [
+    "get_xfer_descs",
+    "prep_xfer_dlist",
+    "make_prepped_xfer",
+    "initialize_xfer",
+    "transfer-until-done",
+    "check_xfer_state",
+    "get_xfer_telemetry",
+    "release_xfer_handle",
+    "get_new_notifs",
+    "send_notif",
+]
+TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
+TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
+MOONCAKE = {
+    "MC_FORCE_TCP": "1",
+    "MC_TCP_BIND_ADDRESS": "127.0.0.1",
+    "GLOG_minloglevel": "2",
+    "MC_TCP_ENABLE_CONNECTION_POOL": "1",
+    "MC_TCP_MAX_QUEUED_TRANSFERS_PER_PEER": "65535",
+}
 
 
 @dataclass
@@ -25,27 +47,30 @@ class Contender:
     env: dict[str, str] = field(default_factory=dict)
 
 
-GROUPS = [
-    [
+GROUPS = {
+    "c": [
         Contender("Towline"),
         Contender("Towline, shared memory", ["--shared"]),
         Contender("NIXL default"),
         Contender("NIXL sleeping", ["--delay-us", "100000"]),
-        Contender(
-            "NIXL tuned",
-            ["--spin", *NO_ERROR_HANDLING],
-            {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"},
-        ),
+        Contender("NIXL tuned", ["--spin", "--parameter", "ucx_error_handling_mode=none"], TUNED),
     ],
-    [
+    "c-tcp": [
         Contender("Towline, tcp", ["--parameter", "routes=tcp"]),
-        Contender(
-            "NIXL tuned TCP",
-            ["--spin"],
-            {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"},
-        ),
+        Contender("NIXL tuned TCP", ["--spin"], TUNED_TCP),
     ],
-]
+    "python": [
+        Contender("Towline", ["nixl"]),
+        Contender("NIXL default", ["nixl"]),
+        Contender("NIXL tuned", ["nixl-spin"], TUNED),
+    ],
+    "python-tcp": [
+        Contender("Towline, tcp", ["nixl"], {"TOW_ROUTES": "tcp"}),
+        Contender("NIXL tuned TCP", ["nixl-spin"], TUNED_TCP),
+        Contender("Mooncake", ["mooncake"], MOONCAKE),
+    ],
+}
+GROUPS["python-calls"] = GROUPS["python"]
 
 
 class Runner:
@@ -77,27 +102,27 @@ class Runner:
         self.process.wait()
 
 
-def medians(runners: dict[str, Runner], work: str, samples: int) -> dict[str, float]:
+def medians(runners: dict[str, Runner], work: str) -> dict[str, float]:
     """Each runner's median nanoseconds. The seed that ends each line changes every round."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     names = list(runners)
-    for seed in range(WARM_UPS + samples):
+    for seed in range(WARM_UPS + SAMPLES):
         for name in names[seed % len(names) :] + names[: seed % len(names)]:
             times[name].append(runners[name].sample(f"{work} {seed}"))
     return {name: statistics.median(found[WARM_UPS:]) for name, found in times.items()}
 
 
 def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) -> None:
-    print(f"\n{title:<46}" + "".join(f"{column:>20}" for column in columns))
+    print(f"\n{title:<46}" + "".join(f"{column:>21}" for column in columns))
     for name, values in rows.items():
-        print(f"{name:<46}" + "".join(f"{value:>20.2f}" for value in values), flush=True)
+        print(f"{name:<46}" + "".join(f"{value:>21.2f}" for value in values), flush=True)
 
 
-def compare_rates(runners: dict[str, Runner], samples: int) -> None:
+def compare_rates(runners: dict[str, Runner]) -> None:
     cases = [(op, blocks, size) for blocks, size in SHAPES for op in ("read", "write")]
     rates: dict[str, list[float]] = {name: [] for name in runners}
     for op, blocks, size in cases:
-        for name, ns in medians(runners, f"{op} {blocks} {size}", samples).items():
+        for name, ns in medians(runners, f"{op} {blocks} {size}").items():
             rates[name].append(blocks * size / ns)
     ours = [name for name in rates if name.startswith("Towline")]
     ratios = {
@@ -111,22 +136,39 @@ def compare_rates(runners: dict[str, Runner], samples: int) -> None:
     print_table("Ratio", columns, ratios)
 
 
+def compare_calls(runners: dict[str, Runner]) -> None:
+    rivals, rows = list(runners)[1:], {}
+    for work in [*(f"bulk {what}" for what in BULK), *(f"call {what}" for what in CALLS)]:
+        ours, *theirs = medians(runners, work).values()
+        rows[work] = [ours / 1000, *(ns / ours for ns in theirs)]
+    print_table(
+        "Bulk is 100,000 blocks", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows
+    )
+
+
+def start(build: Path, group: str, contender: Contender) -> Runner:
+    ours = contender.name.startswith("Towline")
+    if group.startswith("python"):
+        python = build / ("venv" if ours else "nixl-venv") / "bin/python"
+        script = Path(__file__).with_name("python_api.py")
+        return Runner([str(python), str(script), *contender.args], contender.env)
+    library = build if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
+    command = [str(build / "bench/bench_nixl_api"), *contender.args]
+    return Runner(command, {"LD_LIBRARY_PATH": str(library), **contender.env})
+
+
 def main() -> None:
-    build = Path(sys.argv[1]).resolve()
-    samples = int(sys.argv[2]) if len(sys.argv) > 2 else 11
-    nixl = next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
-    for group in GROUPS:
+    for group in sys.argv[2:] or GROUPS:
+        print(f"\n== {group}", flush=True)
         with ExitStack() as stack:
             runners = {}
-            for contender in group:
-                library = build if contender.name.startswith("Towline") else nixl
-                runner = runners[contender.name] = Runner(
-                    [str(build / "bench/bench_nixl_api"), *contender.args],
-                    {"LD_LIBRARY_PATH": str(library), **contender.env},
+            for contender in GROUPS[group]:
+                runner = runners[contender.name] = start(
+                    Path(sys.argv[1]).resolve(), group, contender
                 )
                 stack.callback(runner.close)
                 runner.sample("read 1 8 0")
-            compare_rates(runners, samples)
+            (compare_calls if group == "python-calls" else compare_rates)(runners)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ struct handle {
     };
 };
 
-int handles_init(void);
+int handles_init(PyObject *module);
 
 /* Zeroed, and safe to drop as it is. */
 struct handle *handle_new(enum handle_kind kind);

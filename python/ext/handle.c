@@ -33,13 +33,13 @@ static void handle_dealloc(PyObject *object)
     Py_DECREF(handle_type);
 }
 
-int handles_init(void)
+int handles_init(PyObject *module)
 {
     static PyType_Slot slots[] = {{Py_tp_dealloc, handle_dealloc}, {0, NULL}};
     static PyType_Spec spec = {"towline._core.Handle", sizeof(struct handle), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return handle_type ? 0 : -1;
+    return handle_type ? PyModule_AddType(module, handle_type) : -1;
 }
 
 struct handle *handle_new(enum handle_kind kind)

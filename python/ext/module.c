@@ -84,7 +84,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyMethodDef *groups[] = {agent_functions,  discovery_functions, list_functions,
                              memory_functions, nixl_functions,      request_functions};
     PyObject *module = PyModule_Create(&definition);
-    bool good = module && handles_init() == 0 && memory_init() == 0 &&
+    bool good = module && handles_init(module) == 0 && memory_init() == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", tow_version()) == 0;
     for (size_t i = 0; good && i < TOW_COUNT(groups); i++)
         good = PyModule_AddFunctions(module, groups[i]) == 0;

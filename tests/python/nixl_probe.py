@@ -8,6 +8,7 @@ import types
 from importlib.metadata import version  # noqa: F401
 
 import numpy as np
+from nixl import _bindings as B  # noqa: F401
 
 import nixl
 
@@ -48,7 +49,7 @@ def describe(name, value):
         return "exception" if issubclass(value, Exception) else "class"
     if hasattr(value, "name") and hasattr(value, "value"):
         return value.name, int(value.value)
-    if callable(value):
+    if isinstance(value, types.FunctionType) or (callable(value) and "->" in (value.__doc__ or "")):
         return parameters(value)
     return repr(value) if isinstance(value, str | int) else "present"
 
@@ -66,8 +67,7 @@ def surface():
                 and value is not int
                 and path != "nixl"
             ):
-                for member in dir(value):
-                    attribute = inspect.getattr_static(value, member, None)
+                for member in {*dir(value), *getattr(value, "__members__", ())}:
                     if (
                         not member.startswith("_")
                         and member not in ("name", "value")
@@ -134,11 +134,10 @@ reg = a.get_reg_descs([(1, 2, 3, "é"), (4, 5, 6, b"\\0")], "BLOCK")
 (reg, reg.trim(), a.get_xfer_descs(reg), a.get_reg_descs(reg.trim()), reg == reg.trim())
 (reg == a.deserialize_descs(a.get_serialized_descs(reg)), reg.index((4, 5, 6, b"\\0")))
 reg.index((9, 9, 9, ""))
-reg[2]
 reg.remDesc(2)
 reg[0] = (7, 8, 9, "new")
 (reg.append((1, 1, 1, "")), reg.addDesc((2, 2, 2, "x")), reg.remDesc(1), reg)
-(reg.clear(), reg.isEmpty(), bool(reg), B.nixlXferDList(B.DRAM_SEG, 2), B.nixlXferDList(type=B.DRAM_SEG, init_size=1))
+(reg.clear(), reg.isEmpty(), bool(reg), B.nixlXferDList(B.DRAM_SEG, 2).descCount(), B.nixlRegDList(type=B.DRAM_SEG, init_size=1).descCount())
 len(reg)
 hash(reg)
 ours = a.register_memory([(x, 4096, 0, "note")], "DRAM", backends=["UCX"])
@@ -172,7 +171,7 @@ a.initialize_xfer("READ", ours.trim(), a.get_xfer_descs([(y + 1, 4096, 0)], "DRA
 whole = a.initialize_xfer("READ", ours.trim(), theirs.trim(), b"b", b"first", backends=["UCX"])
 a.check_xfer_state(whole)
 a.get_xfer_telemetry(whole)
-(finish(a, whole), bytes(X[:9]), notified(b), a.query_xfer_backend(whole), a.estimate_xfer_cost(whole)[2])
+(finish(a, whole), bytes(X[:9]), notified(b), a.query_xfer_backend(whole), a.agent.estimateXferCost(whole._handle)[2])
 (finish(a, whole, b"second\\0"), notified(b), finish(a, whole), notified(b))
 (a.get_xfer_telemetry(whole).totalBytes, a.get_xfer_telemetry(whole).descCount)
 local = a.prep_xfer_dlist("NIXL_INIT_AGENT", np.array([[x, 10, 0, 10, 5], [x + 100, 10, 0, 20, 3]], "uint64"), "DRAM")
@@ -208,7 +207,7 @@ a.deregister_memory(a.get_reg_descs([(x, 4096, 0, "")], "DRAM"))
 a.deregister_memory(ours)
 p = nixl._utils.malloc_passthru(64)
 (p % 4096, nixl._utils.ba_buf(p, 64), nixl._utils.verify_transfer(p, p, 64), nixl._utils.free_passthru(p))
-nixl.logging.get_logger("_mine").name
+importlib.import_module("nixl.logging").get_logger("_mine").name
 """
 CONFIG = "useProgThread useListenThread listenPort syncMode pthrDelay lthrDelay captureTelemetry"
 

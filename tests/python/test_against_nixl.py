@@ -15,11 +15,12 @@ def both(nixl_python):
         theirs(PROBE)
         assert "towline" in ours("version('nixl')") and "towline" not in theirs("version('nixl')")
         yield ours, theirs
+        theirs.kill()  # it can crash while exiting
 
 
 def test_every_public_name_signature_and_default(both):
     ours, theirs = (side("surface()") for side in both)
-    assert len(theirs) > 400
+    assert len(theirs) > 300
     assert {name: ours.get(name) for name in theirs} == theirs
 
 

@@ -94,7 +94,7 @@ class nixlAgent:
                 name, config.useListenThread, port, config.captureTelemetry
             )
         except nixlInvalidParamError as error:
-            raise ValueError(str(error)) from None
+            raise ValueError(str(error).partition(": ")[2]) from None
         self._prepared, self._requests = _Handles(), _Handles()
         _agents.add(self)
 
