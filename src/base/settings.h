@@ -4,6 +4,21 @@
 
 #include "towline/types.h"
 
+struct tow_known_setting {
+    const char *key, *variable; /* the variable may be NULL */
+    tow_status (*read)(const char *text, void *field);
+    size_t offset;
+};
+
+/* Reads each setting that is given or in the environment into its field of `into`. */
+tow_status tow_settings_apply(const struct tow_known_setting *known, size_t count,
+                              const tow_setting *given, void *into);
+
+/* Readers. The first makes a copy for the caller to free; the last is for writing others. */
+tow_status tow_setting_text(const char *text, void *field);
+tow_status tow_setting_timeout(const char *text, void *field);
+tow_status tow_setting_span(const char *text, uint64_t least_ms, uint64_t *ns);
+
 enum {
     TOW_THREADS_MAX = 64
 };

@@ -2,114 +2,51 @@
 
 #include "base/error.h"
 #include "base/parse.h"
+#include "base/settings.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 enum {
     ETCD_PORT = 2379
 };
 
-static tow_status read_text(const char *text, void *field)
-{
-    char **copy = field;
-    *copy = strdup(text);
-    return *copy ? TOW_OK : tow_fail_memory();
-}
-
 static tow_status read_path(const char *text, void *field)
 {
     /* The text is left out in case it is the key itself. */
     if (access(text, R_OK) != 0)
         return tow_fail_errno(TOW_ERR_INVALID, errno, "cannot read the file that it names");
-    return read_text(text, field);
-}
-
-static tow_status read_span(const char *text, uint64_t least_ms, uint64_t *ns)
-{
-    tow_status status = tow_parse_duration(text, ns);
-    if (status == TOW_OK && (*ns < least_ms * TOW_MS || *ns > INT32_MAX * TOW_MS))
-        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not between %lu ms and 24 days", text,
-                        least_ms);
-    return status;
-}
-
-static tow_status read_timeout(const char *text, void *field)
-{
-    return read_span(text, 1, field);
+    return tow_setting_text(text, field);
 }
 
 static tow_status read_lease(const char *text, void *field)
 {
-    return read_span(text, 1000, field);
+    return tow_setting_span(text, 1000, field);
 }
 
 static tow_status read_wait(const char *text, void *field)
 {
-    return read_span(text, 0, field);
+    return tow_setting_span(text, 0, field);
 }
 
 #define FIELD(name) offsetof(struct tow_options, name)
 
-static const struct known {
-    const char *key, *variable;
-    tow_status (*read)(const char *text, void *field);
-    size_t offset;
-} known[] = {
+static const struct tow_known_setting known[] = {
     /* No variable, since every agent of the process would then ask for the same port. */
-    {"listen", NULL, read_text, FIELD(listen)},
-    {"bind", "TOW_BIND", read_text, FIELD(bind)},
-    {"discovery_timeout", "TOW_DISCOVERY_TIMEOUT", read_timeout, FIELD(timeout_ns)},
-    {"etcd_endpoints", "NIXL_ETCD_ENDPOINTS", read_text, FIELD(etcd)},
-    {"etcd_namespace", "NIXL_ETCD_NAMESPACE", read_text, FIELD(space)},
+    {"listen", NULL, tow_setting_text, FIELD(listen)},
+    {"bind", "TOW_BIND", tow_setting_text, FIELD(bind)},
+    {"discovery_timeout", "TOW_DISCOVERY_TIMEOUT", tow_setting_timeout, FIELD(timeout_ns)},
+    {"etcd_endpoints", "NIXL_ETCD_ENDPOINTS", tow_setting_text, FIELD(etcd)},
+    {"etcd_namespace", "NIXL_ETCD_NAMESPACE", tow_setting_text, FIELD(space)},
     {"etcd_lease", "TOW_ETCD_LEASE", read_lease, FIELD(lease_ns)},
     {"etcd_wait", "TOW_ETCD_WAIT", read_wait, FIELD(wait_ns)},
     {"etcd_cacert", "TOW_ETCD_CACERT", read_path, FIELD(ca_file)},
     {"etcd_cert", "TOW_ETCD_CERT", read_path, FIELD(cert_file)},
     {"etcd_key", "TOW_ETCD_KEY", read_path, FIELD(key_file)},
 };
-
-static bool names(const char *key, const struct known *setting)
-{
-    return strcasecmp(key, setting->key) == 0 ||
-           (setting->variable && strcasecmp(key, setting->variable) == 0);
-}
-
-static bool is_set(const char *text)
-{
-    return text && text[strspn(text, " \t\r\n")];
-}
-
-static tow_status check_keys(const tow_setting *given)
-{
-    for (; given && given->key; given++) {
-        bool found = false;
-        for (size_t i = 0; i < TOW_COUNT(known); i++)
-            found |= names(given->key, &known[i]);
-        if (!found)
-            return tow_fail(TOW_ERR_INVALID, "there is no discovery setting \"%s\"", given->key);
-    }
-    return TOW_OK;
-}
-
-static tow_status read_one(struct tow_options *options, const struct known *setting,
-                           const tow_setting *given)
-{
-    const char *source = setting->variable, *text = source ? getenv(source) : NULL;
-    for (; given && given->key; given++) {
-        if (names(given->key, setting) && is_set(given->value)) {
-            source = setting->key;
-            text = given->value;
-        }
-    }
-    tow_status status =
-        is_set(text) ? setting->read(text, (char *)options + setting->offset) : TOW_OK;
-    return status == TOW_OK ? TOW_OK : tow_fail(status, "%s: %s", source, tow_last_error());
-}
 
 static tow_status parse_endpoint(char *item, bool secure, char *url)
 {
@@ -167,16 +104,14 @@ static tow_status finish_etcd(struct tow_options *options)
     tow_status status = parse_endpoints(&options->endpoints, options->etcd, secure);
     if (status != TOW_OK)
         return tow_fail(status, "etcd_endpoints (NIXL_ETCD_ENDPOINTS): %s", tow_last_error());
-    return options->space ? TOW_OK : read_text("/nixl/agents/", &options->space);
+    return options->space ? TOW_OK : tow_setting_text("/nixl/agents/", &options->space);
 }
 
 tow_status tow_options_read(struct tow_options *options, const tow_setting *given)
 {
     *options = (struct tow_options){
         .timeout_ns = 10 * TOW_SECOND, .lease_ns = 10 * TOW_SECOND, .wait_ns = 30 * TOW_SECOND};
-    tow_status status = check_keys(given);
-    for (size_t i = 0; status == TOW_OK && i < TOW_COUNT(known); i++)
-        status = read_one(options, &known[i], given);
+    tow_status status = tow_settings_apply(known, TOW_COUNT(known), given, options);
     if (status == TOW_OK && options->etcd)
         status = finish_etcd(options);
     if (status != TOW_OK)

@@ -8,9 +8,9 @@ import types
 from importlib.metadata import version  # noqa: F401
 
 import numpy as np
-from nixl import _bindings as B  # noqa: F401
 
 import nixl
+from nixl import _bindings as B  # noqa: F401
 
 # What NIXL's modules merely import or leave lying about.
 STRAYS = {"Enum", "Optional", "Union", "TYPE_CHECKING", "annotations", "detect_cuda_major"}

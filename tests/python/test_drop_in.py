@@ -145,7 +145,8 @@ def test_hicache_replaces_the_raw_agent():
 def test_lmcache_registers_each_page_and_sends_its_list(route, pair):
     pair.other("agent.deregister_memory(regions)")
     pair.other(
-        f"pages = agent.register_memory([(base + at, 4096, 0, '') for at in range(0, {SIZE}, 4096)], 'cpu')"
+        f"rows = [(base + at, 4096, 0, '') for at in range(0, {SIZE}, 4096)]\n"
+        "pages = agent.register_memory(rows, 'cpu')"
     )
     pair.agent.add_remote_agent(pair.other("agent.get_agent_metadata()"))
     theirs = pair.agent.deserialize_descs(pair.other("agent.get_serialized_descs(pages.trim())"))

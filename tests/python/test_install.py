@@ -82,7 +82,8 @@ def test_towline_lives_beside_nvidias_wheel_and_a_clash_is_reported(venv, build)
     venv.run("pip", "install", "--no-deps", wheel(build, "towline"))
     assert venv.run("python", "-c", "import towline; towline.Agent('a').notify(None, b'')") == ""
     venv.run("pip", "install", "--no-deps", "-r", ROOT / "tests/requirements-nixl.txt")
-    both = f"import towline; ours = towline.Agent('t')\n{MOVE_WITH_NIXL}\nprint(nixl._bindings.__file__)"
+    both = f"import towline; ours = towline.Agent('t')\n{MOVE_WITH_NIXL}"
+    both += "print(nixl._bindings.__file__)"
     *_, verdict, origin = [
         line for line in venv.run("python", "-c", both).splitlines() if " " not in line
     ]
