@@ -177,9 +177,8 @@ PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, 
     *status = TOW_OK;
     for (Py_ssize_t i = 0; taken && i < most; i++) {
         tow_notification *one;
-        tow_status next = timeout_ms && i == 0
-                              ? WITHOUT_GIL(tow_notification_take(agent, timeout_ms, &one))
-                              : tow_notification_take(agent, 0, &one);
+        tow_status next = i == 0 ? WITHOUT_GIL(tow_notification_take(agent, timeout_ms, &one))
+                                 : tow_notification_take(agent, 0, &one);
         if (next != TOW_OK) {
             *status = i ? TOW_OK : next;
             break;

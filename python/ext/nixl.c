@@ -147,16 +147,11 @@ static PyObject *nx_prepared_list(PyObject *module, PyObject *args)
 }
 
 /* In Python an empty notification is none. */
-static int to_notification(PyObject *object, void *arg)
+static struct nx_options *noted(struct nx_options *options, const Py_buffer *note)
 {
-    struct nx_options *options = arg;
-    Py_ssize_t size = 0;
-    char *data = NULL;
-
-    int good = PyArg_Parse(object, "s#", &data, &size);
-    options->notification = (tow_bytes){data, (size_t)size};
-    options->notifies = size > 0;
-    return good;
+    options->notification = (tow_bytes){note->buf, (size_t)note->len};
+    options->notifies = note->len > 0;
+    return options;
 }
 
 static PyObject *nx_make(PyObject *module, PyObject *args)
@@ -166,9 +161,10 @@ static PyObject *nx_make(PyObject *module, PyObject *args)
     struct nx_prepared *local, *remote;
     PyObject *local_picks, *remote_picks, *result = NULL;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&iO&OO&OO&Ip", to_agent, &agent, &operation, to_prepared, &local,
-                          &local_picks, to_prepared, &remote, &remote_picks, to_notification,
-                          &options, &options.backends, &skip_merge))
+    Py_buffer note;
+    if (!PyArg_ParseTuple(args, "O&iO&OO&Os*Ip", to_agent, &agent, &operation, to_prepared, &local,
+                          &local_picks, to_prepared, &remote, &remote_picks, &note,
+                          &options.backends, &skip_merge))
         return NULL;
     options.skip_merge = skip_merge;
     struct indices here = {0}, there = {0};
@@ -176,11 +172,12 @@ static PyObject *nx_make(PyObject *module, PyObject *args)
                                 ? handle_new(REQUEST)
                                 : NULL;
     if (handle)
-        result = nixl_result(
-            WITHOUT_GIL(nx_request_make(
-                agent, operation, (struct nx_indices){local, here.at, here.count},
-                (struct nx_indices){remote, there.at, there.count}, &options, &handle->request)),
-            handle);
+        result = nixl_result(WITHOUT_GIL(nx_request_make(
+                                 agent, operation, (struct nx_indices){local, here.at, here.count},
+                                 (struct nx_indices){remote, there.at, there.count},
+                                 noted(&options, &note), &handle->request)),
+                             handle);
+    PyBuffer_Release(&note);
     indices_release(&here);
     indices_release(&there);
     return result;
@@ -193,26 +190,30 @@ static PyObject *nx_pair(PyObject *module, PyObject *args)
     tow_list *local, *remote;
     const char *peer;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&iO&O&O&O&I", to_agent, &agent, &operation, to_list, &local,
-                          to_list, &remote, to_text, &peer, to_notification, &options,
-                          &options.backends))
+    Py_buffer note;
+    if (!PyArg_ParseTuple(args, "O&iO&O&O&s*I", to_agent, &agent, &operation, to_list, &local,
+                          to_list, &remote, to_text, &peer, &note, &options.backends))
         return NULL;
     struct handle *handle = handle_new(REQUEST);
-    if (!handle)
-        return NULL;
-    return nixl_result(WITHOUT_GIL(nx_request_create(agent, operation, local, remote, peer,
-                                                     &options, &handle->request)),
-                       handle);
+    nx_status status =
+        handle ? WITHOUT_GIL(nx_request_create(agent, operation, local, remote, peer,
+                                               noted(&options, &note), &handle->request))
+               : NX_SUCCESS;
+    PyBuffer_Release(&note);
+    return handle ? nixl_result(status, handle) : NULL;
 }
 
 static PyObject *nx_post(PyObject *module, PyObject *args)
 {
     struct nx_request *request;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&O&", to_request, &request, to_notification, &options))
+    Py_buffer note;
+    if (!PyArg_ParseTuple(args, "O&s*", to_request, &request, &note))
         return NULL;
-    return nixl_result(WITHOUT_GIL(nx_request_post(request, options.notifies ? &options : NULL)),
-                       NULL);
+    nx_status status =
+        WITHOUT_GIL(nx_request_post(request, note.len ? noted(&options, &note) : NULL));
+    PyBuffer_Release(&note);
+    return nixl_result(status, NULL);
 }
 
 static PyObject *nx_poll(PyObject *module, PyObject *object)

@@ -1,14 +1,16 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
 import sys
+import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from towline import _core, _log, _waiting
 from towline.blocks import Blocks, Region, make_list, split_shared
 from towline.discovery import as_text
-from towline.errors import InvalidError, NotFoundError, StalledError
+from towline.errors import InvalidError, NotFoundError
 from towline.memory import HOST, Extent, extent_of
 from towline.transfer import READ, WRITE, Route, Transfer
 
@@ -21,14 +23,13 @@ class Notification(NamedTuple):
     data: bytes
 
 
-def _close(handle: _core.Handle, kept: dict[_core.Handle, object]) -> None:
+def _close(handle: _core.Handle, kept: dict[_core.Handle, Extent]) -> None:
     try:
         _core.agent_close(handle)
-    except StalledError:
+    except BaseException:
         _haunted.extend(kept.values())
         raise
-    finally:
-        kept.clear()
+    kept.clear()
 
 
 class Agent:
@@ -39,12 +40,15 @@ class Agent:
         self.name = name
         self._handle = _core.agent_create(name, as_text(settings))
         self._bell = _waiting.Bell(self._handle)
-        self._kept: dict[_core.Handle, object] = {}
+        self._kept: dict[_core.Handle, Extent] = {}
+        self._ranges: Counter[tuple[int, int, bool]] = Counter()
+        self._registering = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, self._handle, self._kept)
 
     def close(self) -> None:
         """Sends accepted notifications, cancels transfers and deregisters everything."""
-        self._finalizer()
+        self._finalizer.detach()
+        _close(self._handle, self._kept)
 
     def __enter__(self) -> Self:
         return self

@@ -5,10 +5,11 @@ from __future__ import annotations
 import copy
 import operator
 import struct
+import threading
 from typing import TYPE_CHECKING, Any, Self
 
 from towline import _core
-from towline.errors import BadDataError, InvalidError
+from towline.errors import BadDataError, Error, InvalidError
 from towline.memory import Extent, is_tensor
 
 if TYPE_CHECKING:
@@ -59,6 +60,9 @@ class Blocks:
         if self._indices is not None:
             raise InvalidError("a choice of blocks cannot be indexed again")
         which = which.numpy() if is_tensor(which) else which
+        first = which[0] if isinstance(which, list | tuple) and which else which
+        if which is None or isinstance(first, bool) or str(getattr(first, "dtype", "")) == "bool":
+            raise TypeError("blocks are chosen by integers, not by None or a mask")
         if isinstance(which, slice):
             which = range(self._count)[which]
         elif hasattr(which, "__index__") and not getattr(which, "ndim", 0):
@@ -90,9 +94,21 @@ class Region:
         self.address, self.size = extent.address, extent.size
         self._agent = agent
         self._extent = extent._replace(keeper=None)
+        self._closing = threading.Lock()
         self._list = make_list(extent.memory_type, [(extent.address, extent.size, extent.device)])
-        _core.register(agent._handle, self._list, extent.read_only)
-        agent._kept[self._list] = extent.keeper
+        self._key = extent.address, extent.size, extent.read_only
+        with agent._registering:
+            # Deregistration goes by range, so it could not tell these two apart.
+            if agent._ranges[extent.address, extent.size, not extent.read_only]:
+                raise InvalidError("this range cannot be registered both read-only and writable")
+            # First, since Ctrl-C can strike as the call returns.
+            agent._kept[self._list] = extent
+            try:
+                _core.register(agent._handle, self._list, extent.read_only)
+            except Error:
+                agent._kept.pop(self._list, None)
+                raise
+            agent._ranges[self._key] += 1
 
     def pages(self, size: int | None = None) -> Blocks:
         """The region cut into blocks of `size` bytes.
@@ -110,10 +126,15 @@ class Region:
 
         StalledError means that a frozen peer still may; the region stays open, so try again.
         """
-        kept = self._agent._kept
-        if self._list in kept:
-            _core.deregister(self._agent._handle, self._list)
-            kept.pop(self._list, None)
+        agent = self._agent
+        with self._closing:
+            if self._list in agent._kept:
+                _core.deregister(agent._handle, self._list)
+                with agent._registering:
+                    agent._kept.pop(self._list, None)
+                    agent._ranges[self._key] -= 1
+                    if agent._ranges[self._key] <= 0:
+                        del agent._ranges[self._key]
 
     def __enter__(self) -> Self:
         return self

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from typing import TYPE_CHECKING, Self
 
 from towline import _core, _waiting
-from towline.errors import ClosedError
+from towline.errors import ClosedError, Error
 
 if TYPE_CHECKING:
     from towline.agent import Agent
@@ -24,6 +26,7 @@ class Discovery:
 
     def __init__(self, agent: Agent, **settings: object) -> None:
         self._agent = agent
+        self._turn = threading.Lock()
         self._handle: _core.Handle | None = _core.discovery_create(agent._handle, as_text(settings))
         self.port = _core.discovery_port(self._handle)
         """The port of `listen`, or 0."""
@@ -35,11 +38,21 @@ class Discovery:
         second: str | None = None,
         blob: bytes | None = None,
     ) -> None:
-        handle = self._handle
-        if handle is None:
+        # A flush reports one failure for all that is queued, so calls take turns.
+        with self._turn:
+            with contextlib.suppress(Error):  # that of a call which Ctrl-C interrupted
+                self._flush()
+            _core.discovery_queue(self._open(), verb, first, second, blob)
+            self._flush()
+
+    def _open(self) -> _core.Handle:
+        """Never store the result: a traceback would keep the listener alive after close()."""
+        if self._handle is None:
             raise ClosedError("this discovery is closed")
-        _core.discovery_queue(handle, verb, first, second, blob)
-        _waiting.flush(lambda milliseconds: _core.discovery_flush(handle, milliseconds), None, verb)
+        return self._handle
+
+    def _flush(self) -> None:
+        _waiting.flush(lambda slice_ms: _core.discovery_flush(self._open(), slice_ms), None, "")
 
     def send(self, address: str, metadata: bytes | None = None) -> None:
         """Gives the listener at "host:port" the agent's metadata."""

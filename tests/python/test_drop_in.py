@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -218,6 +219,19 @@ def test_a_finaliser_lets_its_request_finish(route, pair):
     pair.memory[:] = 9
     assert pair.agent.transfer(pair.request("WRITE", notif=b"whole")) == "PROC"
     gc.collect()
+    until(lambda: pair.other("agent.check_remote_xfer_done('initiator', b'whole')"))
+    assert (pair.other("memory") == 9).all()
+
+
+def test_a_dropped_agent_first_finishes_its_requests(route, pair):
+    pair.memory[:] = 9
+    local, remote = pair.prepare(SIZE, SIZE, 1)
+    zeros = np.zeros(32, np.int32)
+    handle = pair.agent.make_prepped_xfer("WRITE", local, zeros, remote, zeros, bytearray(b"whole"))
+    assert pair.agent.transfer(handle) == "PROC"
+    raw_agent = weakref.ref(pair.agent.agent)
+    pair.agent = handle = local = remote = None
+    assert raw_agent() is None
     until(lambda: pair.other("agent.check_remote_xfer_done('initiator', b'whole')"))
     assert (pair.other("memory") == 9).all()
 

@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import signal
+import socket
 import threading
 import time
 import weakref
@@ -128,6 +129,10 @@ def test_mistakes_are_named(pair):
         (towline.BadDataError, "damaged", lambda: agent.load(agent.metadata()[:-1])),
         (TypeError, "Blocks", lambda: agent.read(pair.cache, theirs)),
         (TypeError, "integer", lambda: ours[[0.5]]),
+        (TypeError, "mask", lambda: ours[None]),
+        (TypeError, "mask", lambda: ours[[True, False]]),
+        (TypeError, "mask", lambda: ours[np.ones(PAGES, bool)]),
+        (towline.InvalidError, "both", lambda: agent.register(pair.cache, read_only=True)),
         (ValueError, "-1", lambda: agent.blocks([(-1, 8, 0)])),
         (TimeoutError, "no notification", lambda: agent.receive(0.01)),
     ]:
@@ -245,3 +250,26 @@ def test_discovery_through_a_listener(other):
         assert not other("agent.knows('client')")
         with pytest.raises(towline.Error, match="etcd"):
             discovery.publish()
+
+
+def test_discovery_frees_its_port_while_its_failure_is_still_held():
+    with towline.Agent("a") as agent:
+        with pytest.raises(towline.Error) as failure, towline.Discovery(agent, listen=0) as first:
+            first.publish()
+        with towline.Discovery(agent, listen=first.port) as second:
+            assert second.port == first.port and "etcd" in str(failure.value)
+
+
+def test_each_discovery_call_gets_its_own_result(other):
+    other(TARGET + "discovery = towline.Discovery(agent, listen=0)")
+    good = f"127.0.0.1:{other('discovery.port')}"
+    with (
+        towline.Agent("client") as agent,
+        towline.Discovery(agent, discovery_timeout="200ms") as discovery,
+        socket.socket() as deaf,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        deaf.bind(("127.0.0.1", 0))
+        bad = f"127.0.0.1:{deaf.getsockname()[1]}"
+        calls = [pool.submit(discovery.fetch, address) for address in [bad, good, good] * 3]
+        assert [call.exception() is None for call in calls] == [False, True, True] * 3

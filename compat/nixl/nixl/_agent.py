@@ -1,9 +1,9 @@
 """NIXL's raw agent, whose handles are plain numbers."""
 
-import atexit
 import contextlib
 import itertools
 import weakref
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,29 +25,36 @@ from nixl._types import (
     nixlInvalidParamError,
     nixlXferTelemetry,
 )
-from towline import _core, _log
+from towline import _core, _log, _waiting
 
 Text = str | bytes
 Described = tuple[dict[str, str], list[str]]
 
 _STATES = (NIXL_SUCCESS, NIXL_IN_PROG)
-_EXIT_FLUSH_MS = 5000
+_LAST_WAIT_S = 5
 _numbers = itertools.count(1)
-_agents: "weakref.WeakSet[nixlAgent]" = weakref.WeakSet()
+_new_tuple = tuple.__new__
 
 
-@atexit.register
-def _send_last_notifications() -> None:
-    for agent in list(_agents):
-        with contextlib.suppress(towline.Error):  # the log has said what was lost
-            _core.notify_flush(agent._agent, _EXIT_FLUSH_MS)
+def _runs(request: _core.Handle, milliseconds: int = 0) -> bool:
+    with contextlib.suppress(towline.Error):
+        return _core.request_wait_any((request,), milliseconds) < 0
+    return False
+
+
+def _settle(
+    agent: _core.Handle, held: Mapping[int, _core.Handle], dropped: Iterable[_core.Handle]
+) -> None:
+    """When an agent or the interpreter goes: finishes what was posted, as far as time allows."""
+    deadline = _waiting.Deadline(_LAST_WAIT_S)
+    for request in [*dropped, *held.values()]:
+        _runs(request, int(deadline.left() * 1000))
+        _core.nx_release(request)
+    with contextlib.suppress(towline.Error):  # the log has said what was lost
+        _core.notify_flush(agent, _LAST_WAIT_S * 1000)
 
 
 class _Handles(dict[int, _core.Handle]):
-    def add(self, handle: _core.Handle) -> int:
-        self[number := next(_numbers)] = handle
-        return number
-
     def __missing__(self, number: int) -> _core.Handle:
         raise error_for(NIXL_ERR_INVALID_PARAM, f"{number!r} is not a live handle of this agent")
 
@@ -96,7 +103,8 @@ class nixlAgent:
         except nixlInvalidParamError as error:
             raise ValueError(str(error).partition(": ")[2]) from None
         self._prepared, self._requests = _Handles(), _Handles()
-        _agents.add(self)
+        self._dropped: deque[_core.Handle] = deque()
+        weakref.finalize(self, _settle, self._agent, self._requests, self._dropped)
 
     def getAvailPlugins(self) -> list[str]:
         return _core.nx_plugin_names()
@@ -129,6 +137,8 @@ class nixlAgent:
 
     def prepXferDlist(self, *args: Any, **named: Any) -> int:
         """([agent_name,] descs, backend=[]) or (agent_name, mem_type, Nx5 array, backend=[])."""
+        if len(args) == 3 and type(args[1]) is nixlXferDList and not named:  # the usual call
+            return self._prepare(args[1], args[2], args[0])
         if args and isinstance(args[0], str | bytes):
             named["agent_name"], args = args[0], args[1:]
         if args and isinstance(args[0], nixl_mem_t):
@@ -139,12 +149,14 @@ class nixlAgent:
         self,
         descs: Any,
         backend: Sequence[int] = [],
-        *,
         agent_name: Text = NIXL_INIT_AGENT,
         mem_type: nixl_mem_t | None = None,
     ) -> int:
         blocks = _blocks(descs, nixlXferDList) if mem_type is None else _strided(mem_type, descs)
-        return self._prepared.add(_core.nx_prepare(self._agent, agent_name, blocks, _mask(backend)))
+        self._prepared[number := next(_numbers)] = _core.nx_prepare(
+            self._agent, agent_name, blocks, _mask(backend) if backend else 0
+        )
+        return number
 
     def makeXferReq(
         self,
@@ -157,20 +169,18 @@ class nixlAgent:
         backend: Sequence[int] = [],
         skip_desc_merg: bool = False,
     ) -> int:
-        local, remote = self._prepared[local_side], self._prepared[remote_side]
-        return self._requests.add(
-            _core.nx_make(
-                self._agent,
-                operation,
-                local,
-                local_indices,
-                remote,
-                remote_indices,
-                notif_msg,
-                _mask(backend),
-                skip_desc_merg,
-            )
+        self._requests[number := next(_numbers)] = _core.nx_make(
+            self._agent,
+            operation,
+            self._prepared[local_side],
+            local_indices,
+            self._prepared[remote_side],
+            remote_indices,
+            notif_msg,
+            _mask(backend) if backend else 0,
+            skip_desc_merg,
         )
+        return number
 
     def createXferReq(
         self,
@@ -182,11 +192,16 @@ class nixlAgent:
         backend: Sequence[int] = [],
     ) -> int:
         local, remote = _blocks(local_descs, nixlXferDList), _blocks(remote_descs, nixlXferDList)
-        return self._requests.add(
-            _core.nx_pair(
-                self._agent, operation, local, remote, remote_agent, notif_msg, _mask(backend)
-            )
+        self._requests[number := next(_numbers)] = _core.nx_pair(
+            self._agent,
+            operation,
+            local,
+            remote,
+            remote_agent,
+            notif_msg,
+            _mask(backend) if backend else 0,
         )
+        return number
 
     def estimateXferCost(self, req_handle: int) -> tuple[int, int, int]:
         return *_core.nx_estimate(self._requests[req_handle]), int(NIXL_COST_ANALYTICAL_BACKEND)
@@ -198,7 +213,7 @@ class nixlAgent:
         return _STATES[_core.nx_poll(self._requests[reqh])]
 
     def getXferTelemetry(self, reqh: int) -> nixlXferTelemetry:
-        return tuple.__new__(nixlXferTelemetry, _core.nx_telemetry(self._requests[reqh]))
+        return _new_tuple(nixlXferTelemetry, _core.nx_telemetry(self._requests[reqh]))
 
     def queryXferBackend(self, reqh: int, /) -> int:
         return 1 << _core.nx_backend_of(self._requests[reqh])
@@ -210,7 +225,12 @@ class nixlAgent:
 
     def _abandon(self, reqh: int) -> None:
         """Gives up a request but lets it finish."""
-        self._requests.pop(reqh, None)
+        if reqh in self._requests:
+            self._dropped.append(self._requests.pop(reqh))
+        with contextlib.suppress(IndexError):
+            while not _runs(request := self._dropped.popleft()):
+                pass
+            self._dropped.append(request)
 
     def releasedDlistH(self, handle: int, /) -> nixl_status_t:
         self._prepared.pop(handle, None)

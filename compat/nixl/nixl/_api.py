@@ -216,14 +216,16 @@ class nixl_agent:
         An N by 5 array adds a stride and a count to each row; indices count the expanded blocks.
         """
         name = nixlBind.NIXL_INIT_AGENT if agent_name == "NIXL_INIT_AGENT" else agent_name
-        if not hasattr(xfer_list, "strides") or xfer_list.shape[1:] != (5,):
-            what = [self.get_xfer_descs(xfer_list, mem_type)]
+        agent, chosen = self.agent, self._handles(backends) if backends else []
+        if type(xfer_list) is nixlBind.nixlXferDList:
+            handle = agent.prepXferDlist(name, xfer_list, chosen)
+        elif not hasattr(xfer_list, "strides") or xfer_list.shape[1:] != (5,):
+            handle = agent.prepXferDlist(name, self.get_xfer_descs(xfer_list, mem_type), chosen)
         elif mem_type is None:
             raise ValueError("strided descriptors need a mem_type")
         else:
-            what = [self.nixl_mems[mem_type], xfer_list]
-        handle = self.agent.prepXferDlist(name, *what, self._handles(backends))
-        return nixl_prepped_dlist_handle(self.agent, handle)
+            handle = agent.prepXferDlist(name, self.nixl_mems[mem_type], xfer_list, chosen)
+        return nixl_prepped_dlist_handle(agent, handle)
 
     def make_prepped_xfer(
         self,
@@ -245,7 +247,7 @@ class nixl_agent:
                 remote_xfer_side._handle,
                 remote_indices,
                 notif_msg,
-                self._handles(backends),
+                self._handles(backends) if backends else [],
                 skip_desc_merge,
             ),
         )
@@ -267,7 +269,7 @@ class nixl_agent:
                 remote_descs,
                 remote_agent,
                 notif_msg,
-                self._handles(backends),
+                self._handles(backends) if backends else [],
             ),
         )
 
@@ -310,7 +312,7 @@ class nixl_agent:
         )
 
     def get_new_notifs(self, backends: list[str] = []) -> dict[str, list[bytes]]:
-        return self.agent.getNotifs({}, self._handles(backends))
+        return self.agent.getNotifs({}, self._handles(backends) if backends else [])
 
     def update_notifs(self, backends: list[str] = []) -> dict[str, list[bytes]]:
         """Adds the new notifications to `notifs`, and returns that."""

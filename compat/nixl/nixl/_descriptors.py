@@ -46,6 +46,9 @@ def make_descriptors(
     kind: type[_List], descs: Any, mem_type: str | None, types: Mapping[str, nixl_mem_t]
 ) -> Any:
     """As in NIXL, what cannot be converted is logged and gives None."""
+    first = descs[0] if type(descs) is list and descs else None
+    if mem_type and type(first) is tuple and len(first) == kind._WIDTH:  # the usual call
+        return kind(types[mem_type], descs)
     try:
         return descs if isinstance(descs, kind) else _convert(kind, descs, mem_type, types)
     except _Unusable as error:
