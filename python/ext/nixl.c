@@ -130,14 +130,29 @@ static PyObject *nx_connection(PyObject *module, PyObject *args)
     return nixl_result(WITHOUT_GIL(nx_connect(agent, peer)), NULL);
 }
 
-static PyObject *nx_prepared_list(PyObject *module, PyObject *args)
+/* The hottest calls read their arguments directly, since PyArg_ParseTuple would be a tenth of them.
+ */
+#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
+static bool has_count(Py_ssize_t count, Py_ssize_t wanted)
+{
+    return count == wanted || PyErr_Format(PyExc_TypeError, "expected %zd arguments", wanted);
+}
+
+static bool to_unsigned(PyObject *object, unsigned *number)
+{
+    *number = (unsigned)PyLong_AsUnsignedLongMask(object);
+    return *number != UINT_MAX || !PyErr_Occurred();
+}
+
+static PyObject *nx_prepared_list(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     struct nx_agent *agent;
     const char *peer;
     tow_list *list;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&O&O&I", to_agent, &agent, to_text, &peer, to_list, &list,
-                          &options.backends))
+    if (!has_count(count, 4) || !to_agent(args[0], &agent) || !to_text(args[1], &peer) ||
+        !to_list(args[2], &list) || !to_unsigned(args[3], &options.backends))
         return NULL;
     struct handle *handle = handle_new(PREPARED);
     return handle ? nixl_result(
@@ -154,29 +169,30 @@ static struct nx_options *noted(struct nx_options *options, const Py_buffer *not
     return options;
 }
 
-static PyObject *nx_make(PyObject *module, PyObject *args)
+static PyObject *nx_make(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     struct nx_agent *agent;
-    int operation, skip_merge;
+    unsigned operation;
     struct nx_prepared *local, *remote;
-    PyObject *local_picks, *remote_picks, *result = NULL;
+    PyObject *result = NULL;
     struct nx_options options = {0};
     Py_buffer note;
-    if (!PyArg_ParseTuple(args, "O&iO&OO&Os*Ip", to_agent, &agent, &operation, to_prepared, &local,
-                          &local_picks, to_prepared, &remote, &remote_picks, &note,
-                          &options.backends, &skip_merge))
+    int skip_merge = has_count(count, 9) ? PyObject_IsTrue(args[8]) : -1;
+    if (skip_merge < 0 || !to_agent(args[0], &agent) || !to_unsigned(args[1], &operation) ||
+        !to_prepared(args[2], &local) || !to_prepared(args[4], &remote) ||
+        !to_unsigned(args[7], &options.backends) || !PyArg_Parse(args[6], "s*", &note))
         return NULL;
     options.skip_merge = skip_merge;
     struct indices here = {0}, there = {0};
-    struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
-                                ? handle_new(REQUEST)
-                                : NULL;
+    struct handle *handle =
+        indices_read(args[3], &here) && indices_read(args[5], &there) ? handle_new(REQUEST) : NULL;
     if (handle)
-        result = nixl_result(WITHOUT_GIL(nx_request_make(
-                                 agent, operation, (struct nx_indices){local, here.at, here.count},
-                                 (struct nx_indices){remote, there.at, there.count},
-                                 noted(&options, &note), &handle->request)),
-                             handle);
+        result =
+            nixl_result(WITHOUT_GIL(nx_request_make(
+                            agent, (int)operation, (struct nx_indices){local, here.at, here.count},
+                            (struct nx_indices){remote, there.at, there.count},
+                            noted(&options, &note), &handle->request)),
+                        handle);
     PyBuffer_Release(&note);
     indices_release(&here);
     indices_release(&there);
@@ -244,17 +260,29 @@ static PyObject *nx_estimate(PyObject *module, PyObject *object)
     return status == NX_SUCCESS ? Py_BuildValue("ll", duration, margin) : nixl_result(status, NULL);
 }
 
-static PyObject *nx_telemetry(PyObject *module, PyObject *object)
+/* Fills an instance of the given subclass of tuple, which is quicker than converting to it. */
+static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     struct nx_request *request;
     struct nx_telemetry found = {0};
-    if (!to_request(object, &request))
+    if (count != 2 || !PyType_Check(args[1]) ||
+        !PyType_IsSubtype((PyTypeObject *)args[1], &PyTuple_Type))
+        return PyErr_Format(PyExc_TypeError, "expected a request and a subclass of tuple");
+    if (!to_request(args[0], &request))
         return NULL;
     nx_status status = nx_request_telemetry(request, &found);
     if (status < 0)
         return nixl_result(status, NULL);
-    return Py_BuildValue("kkkkk", found.start_us, found.post_us, found.transfer_us, found.bytes,
-                         found.blocks);
+    const uint64_t values[] = {found.start_us, found.post_us, found.transfer_us, found.bytes,
+                               found.blocks};
+    const Py_ssize_t size = sizeof(values) / sizeof(*values);
+    PyObject *tuple = PyType_GenericAlloc((PyTypeObject *)args[1], size);
+    for (Py_ssize_t i = 0; tuple && i < size; i++) {
+        PyObject *value = PyLong_FromUnsignedLong(values[i]);
+        if (!value || PyTuple_SetItem(tuple, i, value) != 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
 }
 
 static PyObject *nx_backend_of(PyObject *module, PyObject *object)
@@ -367,14 +395,14 @@ PyMethodDef nixl_functions[] = {
     {"nx_registration", nx_registration, METH_VARARGS},
     {"nx_query", nx_ask, METH_VARARGS},
     {"nx_connect", nx_connection, METH_VARARGS},
-    {"nx_prepare", nx_prepared_list, METH_VARARGS},
-    {"nx_make", nx_make, METH_VARARGS},
+    {"nx_prepare", FAST(nx_prepared_list)},
+    {"nx_make", FAST(nx_make)},
     {"nx_pair", nx_pair, METH_VARARGS},
     {"nx_post", nx_post, METH_VARARGS},
     {"nx_poll", nx_poll, METH_O},
     {"nx_release", nx_release, METH_O},
     {"nx_estimate", nx_estimate, METH_O},
-    {"nx_telemetry", nx_telemetry, METH_O},
+    {"nx_telemetry", FAST(nx_telemetry)},
     {"nx_backend_of", nx_backend_of, METH_O},
     {"nx_notify", nx_send_notification, METH_VARARGS},
     {"nx_notifications", nx_notifications, METH_VARARGS},

@@ -5,6 +5,15 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+/* After this many blocks that formed few runs, the rest are expected to form none. */
+#define IRREGULAR_AFTER 1024
 
 static void destroy(struct tow_ref *ref)
 {
@@ -116,6 +125,18 @@ static size_t extend(struct tow_runs *runs, const tow_block *blocks, size_t coun
     return taken;
 }
 
+/* One call faults the pages in faster than touching each does. */
+static tow_status reserve_resident(struct tow_runs *runs, size_t more)
+{
+    tow_status status = tow_runs_reserve(runs, more, 0);
+    if (status == TOW_OK) {
+        char *start = (char *)(runs->at + runs->count);
+        size_t lead = (uintptr_t)start % (size_t)getpagesize();
+        (void)madvise(start - lead, lead + more * sizeof(*runs->at), MADV_POPULATE_WRITE);
+    }
+    return status;
+}
+
 tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t count)
 {
     /* Room is made as needed, since regular blocks need next to none. Adding rewrites at most the
@@ -126,7 +147,9 @@ tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t c
     for (size_t i = 0; i < kept; i++)
         tail[i] = runs->at[before.count - 1 - i];
     for (size_t i = 0; i < count; i++) {
-        if (runs->count == runs->capacity && tow_runs_reserve(runs, 1, 0) != TOW_OK) {
+        bool irregular = i >= IRREGULAR_AFTER && runs->count > before.count + i - i / 8;
+        if (runs->count == runs->capacity && (irregular ? reserve_resident(runs, count - i)
+                                                        : tow_runs_reserve(runs, 1, 0)) != TOW_OK) {
             before.at = runs->at;
             before.capacity = runs->capacity;
             *runs = before;

@@ -33,7 +33,6 @@ Described = tuple[dict[str, str], list[str]]
 _STATES = (NIXL_SUCCESS, NIXL_IN_PROG)
 _LAST_WAIT_S = 5
 _numbers = itertools.count(1)
-_new_tuple = tuple.__new__
 
 
 def _runs(request: _core.Handle, milliseconds: int = 0) -> bool:
@@ -213,7 +212,7 @@ class nixlAgent:
         return _STATES[_core.nx_poll(self._requests[reqh])]
 
     def getXferTelemetry(self, reqh: int) -> nixlXferTelemetry:
-        return _new_tuple(nixlXferTelemetry, _core.nx_telemetry(self._requests[reqh]))
+        return _core.nx_telemetry(self._requests[reqh], nixlXferTelemetry)
 
     def queryXferBackend(self, reqh: int, /) -> int:
         return 1 << _core.nx_backend_of(self._requests[reqh])

@@ -14,6 +14,7 @@ DEFAULT_COMM_PORT = nixlBind.DEFAULT_COMM_PORT
 nixl_backend_handle = int
 
 _STATES = {nixlBind.NIXL_SUCCESS: "DONE", nixlBind.NIXL_IN_PROG: "PROC"}
+_new = object.__new__
 _THREAD_PARAMETERS = {"UCX": "num_threads"}
 
 
@@ -238,19 +239,20 @@ class nixl_agent:
         backends: list[str] = [],
         skip_desc_merge: bool = False,
     ) -> nixl_xfer_handle:
-        return nixl_xfer_handle(
-            self.agent,
-            self.agent.makeXferReq(
-                self.nixl_ops[operation],
-                local_xfer_side._handle,
-                local_indices,
-                remote_xfer_side._handle,
-                remote_indices,
-                notif_msg,
-                self._handles(backends) if backends else [],
-                skip_desc_merge,
-            ),
+        agent = self.agent
+        number = agent.makeXferReq(
+            self.nixl_ops[operation],
+            local_xfer_side._handle,
+            local_indices,
+            remote_xfer_side._handle,
+            remote_indices,
+            notif_msg,
+            self._handles(backends) if backends else [],
+            skip_desc_merge,
         )
+        handle = _new(nixl_xfer_handle)  # __init__ would add a tenth to this call
+        handle._agent, handle._handle, handle._released = agent, number, False
+        return handle
 
     def initialize_xfer(
         self,
