@@ -141,7 +141,7 @@ tow_status tow_list_check_range(const tow_list *list, size_t first, size_t count
 static bool copy_bytes(const void *data, size_t size, tow_bytes *copy)
 {
     *copy = (tow_bytes){size ? malloc(size) : NULL, size};
-    if (copy->data)
+    if (size && copy->data)
         memcpy(copy->data, data, size);
     return copy->data || !size;
 }
