@@ -27,7 +27,7 @@ static void look_back(bool *unordered)
 /* The linker's --wrap sends the library's calls here. */
 #define WRAP(type, name, parameters, arguments)                                                    \
     type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
+    __attribute__((visibility("default"))) type __wrap_##name parameters;                          \
     type __wrap_##name parameters                                                                  \
     {                                                                                              \
         bool unordered __attribute__((cleanup(look_back))) = look_away();                          \
