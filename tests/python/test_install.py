@@ -83,7 +83,8 @@ def test_towline_lives_beside_nvidias_wheel_and_a_clash_is_reported(venv, build)
     assert venv.run("python", "-c", "import towline; towline.Agent('a').notify(None, b'')") == ""
     venv.run("pip", "install", "--no-deps", "-r", ROOT / "tests/requirements-nixl.txt")
     both = f"import towline; ours = towline.Agent('t')\n{MOVE_WITH_NIXL}"
-    both += "print(nixl._bindings.__file__)"
+    # NVIDIA's wheel can crash as the interpreter exits, with or without Towline.
+    both += "print(nixl._bindings.__file__, flush=True); import os; os._exit(0)"
     *_, verdict, origin = [
         line for line in venv.run("python", "-c", both).splitlines() if " " not in line
     ]
