@@ -265,11 +265,10 @@ static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_
 {
     struct nx_request *request;
     struct nx_telemetry found = {0};
-    if (count != 2 || !PyType_Check(args[1]) ||
-        !PyType_IsSubtype((PyTypeObject *)args[1], &PyTuple_Type))
-        return PyErr_Format(PyExc_TypeError, "expected a request and a subclass of tuple");
-    if (!to_request(args[0], &request))
+    if (!has_count(count, 2) || !to_request(args[0], &request))
         return NULL;
+    if (!PyType_Check(args[1]) || !PyType_IsSubtype((PyTypeObject *)args[1], &PyTuple_Type))
+        return PyErr_Format(PyExc_TypeError, "expected a subclass of tuple");
     nx_status status = nx_request_telemetry(request, &found);
     if (status < 0)
         return nixl_result(status, NULL);
