@@ -11,6 +11,8 @@ clang-format --dry-run --Werror "${c_files[@]}"
 "$tools/ruff" check
 "$tools/ruff" format --check
 "$tools/mypy"
-printf '%s\n' "${c_files[@]}" | grep '\.c$' | xargs -P "$(nproc)" -n 4 clang-tidy --quiet -p "$build" \
+# One file per process: clang-tidy 14's analyser keeps pointers to the names of one file's functions,
+# and in the next file takes whatever lands there for va_start.
+printf '%s\n' "${c_files[@]}" | grep '\.c$' | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
     2> >(grep -v 'warnings\? generated' >&2)
 echo "clang-format, clang-tidy, ruff and mypy have no complaint."
