@@ -43,7 +43,7 @@ target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 tow_sources(engine_sources memory core backends exchange)
 add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
-include(src/exchange/dependencies.cmake OPTIONAL)
+include(dependencies.cmake)
 
 add_library(towline SHARED)
 target_link_libraries(towline PRIVATE tow_engine tow_base)

@@ -8,6 +8,7 @@ typedef struct tow_request tow_request;
 
 enum {
     TOW_REQUEST_NO_MERGE = 1 << 0, /* move adjacent blocks one by one */
+    TOW_REQUEST_DURABLE = 1 << 1,  /* a WRITE to storage is done once it would survive a crash */
 };
 
 /* Pairs two lists block by block; paired blocks have equal lengths. A NULL `peer` is the agent
@@ -51,7 +52,14 @@ TOW_API tow_status tow_request_wait_any(tow_request *const *requests, size_t cou
 TOW_API tow_status tow_request_wait_all(tow_request *const *requests, size_t count, int timeout_ms,
                                         size_t *index);
 
-/* Ends a running request with TOW_ERR_CANCELED, unless it finishes first. Never waits for the peer.
+/* After a request has ended: the outcome of `count` of its pairs, from number `first`. Storage goes
+ * on past a block that fails, and those that read TOW_OK are whole. After any other failure each
+ * pair has the request's status. Returns TOW_PENDING while the request runs. */
+TOW_API tow_status tow_request_results(tow_request *request, size_t first, size_t count,
+                                       tow_status *results);
+
+/* Ends a running request with TOW_ERR_CANCELED, unless it finishes first. Never waits for the peer,
+ * only for reads and writes that a disk already has and for an object store to drop an upload.
  * On return nothing touches the local blocks. Bytes already sent may still land in remote blocks,
  * though not on top of a later request from this agent. */
 TOW_API tow_status tow_request_cancel(tow_request *request);

@@ -9,6 +9,7 @@
 #include "towline/memory.h"
 #include "towline/peer.h"
 #include "towline/request.h"
+#include "towline/storage.h"
 #include "towline/types.h"
 
 #endif

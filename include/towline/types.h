@@ -18,7 +18,7 @@ typedef enum tow_status {
     TOW_PENDING = 1,             /* not finished yet, or nothing arrived in time */
     TOW_ERR_INVALID = -1,        /* a bad argument, index or setting */
     TOW_ERR_NO_MEMORY = -2,      /* out of memory, descriptors or threads */
-    TOW_ERR_NOT_FOUND = -3,      /* no such peer */
+    TOW_ERR_NOT_FOUND = -3,      /* no such peer, file or object */
     TOW_ERR_NOT_REGISTERED = -4, /* a block lies in no registered region */
     TOW_ERR_MISMATCH = -5,       /* the two sides of a request differ in count or length */
     TOW_ERR_ACTIVE = -6,         /* the request is still running */
@@ -61,6 +61,14 @@ typedef struct tow_bytes {
 } tow_bytes;
 
 TOW_API void tow_bytes_free(tow_bytes *bytes);
+
+/* What a query found out about a file or an object. */
+typedef struct tow_stat {
+    bool exists;
+    uint32_t mode; /* as in stat(2); 0 for an object */
+    uint64_t size;
+    int64_t modified; /* seconds since 1970, or 0 if unknown */
+} tow_stat;
 
 /* One setting, as text. An array of them ends with a NULL key. */
 typedef struct tow_setting {

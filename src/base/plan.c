@@ -40,15 +40,8 @@ struct tow_slice tow_plan_cut(const struct tow_plan *plan, struct tow_position *
     return slice;
 }
 
-/* Walks a plan's pairs in order. */
-struct walk {
-    size_t local_run, remote_run;
-    struct tow_piece piece;
-    struct tow_region *local_region;
-};
-
 /* Moves to `pair`, and returns whether it directly follows the one before on both sides. */
-static inline bool walk_to(const struct tow_plan *plan, struct walk *walk, uint32_t pair)
+static inline bool walk_to(const struct tow_plan *plan, struct tow_walk *walk, uint32_t pair)
 {
     const struct tow_side *local = &plan->local, *remote = &plan->remote;
     tow_block here = tow_runs_block(local->runs, tow_side_index(local, pair), &walk->local_run);
@@ -64,10 +57,16 @@ static inline bool walk_to(const struct tow_plan *plan, struct walk *walk, uint3
     return follows && plan->merge;
 }
 
+struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *walk, uint32_t pair)
+{
+    walk_to(plan, walk, pair);
+    return walk->piece;
+}
+
 size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slice,
                        struct tow_piece *pieces)
 {
-    struct walk walk = {0};
+    struct tow_walk walk = {0};
     size_t count = 0;
     bool joinable = false;
     uint64_t skip = slice->begin.offset, left = slice->bytes;
@@ -88,7 +87,7 @@ size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slic
 
 uint64_t tow_plan_merged_blocks(const struct tow_plan *plan)
 {
-    struct walk walk = {0};
+    struct tow_walk walk = {0};
     uint64_t count = 0;
     for (uint32_t pair = 0; pair < plan->blocks; pair++)
         count += !walk_to(plan, &walk, pair);

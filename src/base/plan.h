@@ -13,6 +13,7 @@ struct tow_side {
     uint32_t region_count;
     const uint32_t *region_of; /* an index into `regions` for each run; NULL if there is only one */
     const uint32_t *picks;     /* a block index for each pair; NULL for 0, 1, 2... */
+    tow_memory type;
 };
 
 struct tow_plan {
@@ -58,6 +59,16 @@ struct tow_slice tow_plan_cut(const struct tow_plan *plan, struct tow_position *
 /* Returns the number of pieces, which is at most the `most_blocks` that the slice was cut with. */
 size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slice,
                        struct tow_piece *pieces);
+
+/* Starts zeroed, and makes it cheap to look up pairs in order. */
+struct tow_walk {
+    size_t local_run, remote_run;
+    struct tow_piece piece;
+    struct tow_region *local_region;
+};
+
+/* One pair, which may be empty. */
+struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *walk, uint32_t pair);
 
 uint64_t tow_plan_merged_blocks(const struct tow_plan *plan);
 

@@ -2,6 +2,8 @@
 #ifndef TOW_BASE_UTIL_H
 #define TOW_BASE_UTIL_H
 
+#include "towline/types.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -29,6 +31,11 @@ static inline uint64_t tow_min(uint64_t a, uint64_t b)
 static inline uint64_t tow_max(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
+}
+
+static inline bool tow_is_storage(tow_memory type)
+{
+    return type == TOW_MEM_BLOCK || type == TOW_MEM_OBJECT || type == TOW_MEM_FILE;
 }
 
 static inline void *tow_pointer(uint64_t address)

@@ -230,3 +230,40 @@ struct tow_runs *tow_list_snapshot(const tow_list *list)
     tow_list_unlock(list);
     return runs;
 }
+
+void tow_description_release(struct tow_description *description)
+{
+    for (size_t i = 0; description->names && i < description->runs->blocks; i++)
+        free(description->names[i]);
+    free(description->names);
+    tow_ref_put(&description->runs->ref);
+}
+
+static tow_status copy_names(const tow_list *list, struct tow_description *description)
+{
+    size_t count = list->runs->blocks;
+    if (count > TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "a list names at most %u files or objects", TOW_REGIONS_MAX);
+    description->names = calloc(count + 1, sizeof(char *));
+    for (size_t i = 0; i < count; i++) {
+        tow_bytes name = tow_list_metadata_of(list, i);
+        if (name.size && strnlen(name.data, name.size) < name.size - 1)
+            return tow_fail(TOW_ERR_INVALID, "the path or key of block %zu holds a zero byte", i);
+        if (!description->names ||
+            !(description->names[i] = strndup(name.size ? name.data : "", name.size)))
+            return tow_fail_memory();
+    }
+    return TOW_OK;
+}
+
+tow_status tow_list_describe(const tow_list *list, struct tow_description *description)
+{
+    tow_list_lock(list);
+    *description = (struct tow_description){.runs = list->runs};
+    tow_ref_get(&list->runs->ref);
+    tow_status status = tow_is_storage(list->type) ? copy_names(list, description) : TOW_OK;
+    tow_list_unlock(list);
+    if (status != TOW_OK)
+        tow_description_release(description);
+    return status;
+}

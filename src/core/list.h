@@ -17,6 +17,16 @@ struct tow_list {
 /* The list's blocks as they are now, with a reference. */
 struct tow_runs *tow_list_snapshot(const tow_list *list);
 
+/* A snapshot that, for storage, also has each block's metadata as text. */
+struct tow_description {
+    struct tow_runs *runs;
+    char **names;
+};
+
+/* On failure there is nothing to release. */
+tow_status tow_list_describe(const tow_list *list, struct tow_description *description);
+void tow_description_release(struct tow_description *description);
+
 static inline void tow_list_lock(const tow_list *list)
 {
     pthread_mutex_lock((pthread_mutex_t *)&list->lock);

@@ -21,7 +21,7 @@ static tow_status list_all(const struct tow_table *table, struct tow_regions *re
     size_t kept = 0;
     for (size_t i = 0; i < regions->count; i++) {
         const struct tow_region *region = regions->at[i];
-        if (!region->dead && region->type <= TOW_MEM_CUDA)
+        if (!region->dead && !tow_is_storage(region->type))
             regions->at[kept++] = regions->at[i];
     }
     regions->count = kept;
@@ -38,6 +38,9 @@ static tow_status list_some(const struct tow_table *table, const tow_list *list,
 {
     struct tow_runs *blocks = tow_list_snapshot(list);
     tow_status status = TOW_OK;
+    if (blocks->blocks && tow_is_storage(list->type))
+        status =
+            tow_fail(TOW_ERR_NO_ROUTE, "only its own agent reaches storage, so metadata has none");
     size_t hint = 0;
     for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
         tow_block block = tow_runs_block(blocks, i, &hint);

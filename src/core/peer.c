@@ -292,6 +292,7 @@ void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier)
     op->fault.status = TOW_OK;
     op->retry = TOW_RETRY_NEVER;
     op->cursor = (struct tow_position){0};
+    op->state = NULL;
     op->pending = 0;
     op->waiting = false;
     tow_chain_init(&op->link);

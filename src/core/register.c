@@ -34,7 +34,7 @@ tow_status tow_memory_kind(size_t index, tow_memory_info *info)
 }
 
 static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *blocks,
-                      unsigned flags)
+                      char *const *names, unsigned flags)
 {
     if (!agent)
         return tow_fail(TOW_ERR_INVALID, "cannot register with a NULL agent");
@@ -43,7 +43,8 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    status = tow_registry_add(&agent->registry, type, blocks, flags & TOW_REGISTER_READ_ONLY);
+    status =
+        tow_registry_add(&agent->registry, type, blocks, names, flags & TOW_REGISTER_READ_ONLY);
     tow_agent_leave(agent);
     return status;
 }
@@ -76,7 +77,8 @@ static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs 
 tow_status tow_register(tow_agent *agent, const void *address, size_t length, unsigned flags)
 {
     struct tow_run run = {.address = (uintptr_t)address, .length = length, .count = 1};
-    return add(agent, TOW_MEM_HOST, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1}, flags);
+    return add(agent, TOW_MEM_HOST, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1}, NULL,
+               flags);
 }
 
 tow_status tow_deregister(tow_agent *agent, const void *address, size_t length)
@@ -89,9 +91,12 @@ tow_status tow_register_list(tow_agent *agent, const tow_list *list, unsigned fl
 {
     if (!list)
         return tow_fail_null();
-    struct tow_runs *blocks = tow_list_snapshot(list);
-    tow_status status = add(agent, tow_list_type(list), blocks, flags);
-    tow_ref_put(&blocks->ref);
+    struct tow_description described;
+    tow_status status = tow_list_describe(list, &described);
+    if (status != TOW_OK)
+        return status;
+    status = add(agent, tow_list_type(list), described.runs, described.names, flags);
+    tow_description_release(&described);
     return status;
 }
 

@@ -5,6 +5,8 @@
 #include "core/notify.h"
 #include "core/routing.h"
 
+#include <stdlib.h>
+
 static bool is_dead(const struct tow_region *region, const void *unused)
 {
     return region->dead;
@@ -133,6 +135,9 @@ tow_status tow_request_result(tow_request *request)
         tow_set_error("the request has not been posted");
     else if (status < 0 && !request->tried)
         tow_fault_raise(&op->fault);
+    else if (status < 0 && tow_is_storage(request->plan.remote.type))
+        tow_set_error("%s over %s: %s", op->direction == TOW_READ ? "READ" : "WRITE",
+                      tow_routes[request->route]->name, op->fault.message);
     else if (status < 0)
         tow_set_error("%s \"%.100s\" over %s: %s",
                       op->direction == TOW_READ ? "READ from" : "WRITE to", peer->identity.name,
@@ -148,6 +153,8 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     struct tow_peer *peer = request->peer;
     struct tow_carrier *carrier = NULL;
     request->tried = 0;
+    free(request->job.op.verdicts);
+    request->job.op.verdicts = NULL;
     tow_status status = tow_prepared_check_open(request->remote);
     if (status == TOW_OK)
         status = check_regions(request);

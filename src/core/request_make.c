@@ -12,6 +12,7 @@ static void destroy(struct tow_ref *ref)
     tow_ref_put(&request->local->ref);
     tow_ref_put(&request->remote->ref);
     free(request->notification.data);
+    free(request->job.op.verdicts);
     free(request);
 }
 
@@ -78,9 +79,17 @@ static tow_status check(tow_request *request)
     bool writes = request->job.op.direction == TOW_WRITE;
     const struct tow_region *region =
         tow_side_find(writes ? &plan->remote : &plan->local, plan->blocks, is_read_only, NULL);
+    if (region && tow_is_storage(region->type))
+        return tow_fail(TOW_ERR_DENIED, "device %lu (%s) is read-only", region->device,
+                        region->name ? region->name : "a descriptor");
     if (region)
         return tow_fail(TOW_ERR_DENIED, "the %s region at %#lx is read-only",
                         writes ? "remote" : "local", region->range.start);
+
+    const struct tow_backend *keeper =
+        tow_is_storage(plan->remote.type) ? tow_keeper_of(plan->remote.type) : NULL;
+    if (keeper && keeper->vet && (status = keeper->vet(plan, request->job.op.direction)) != TOW_OK)
+        return status;
 
     request->suiting = tow_routes_suiting(peer, plan);
     pthread_mutex_lock(&peer->lock);
@@ -94,7 +103,7 @@ static tow_status check(tow_request *request)
 static struct tow_side make_side(const tow_prepared *prepared, const uint32_t *indices,
                                  size_t count, uint32_t *storage)
 {
-    struct tow_side side = tow_binding_side(&prepared->binding);
+    struct tow_side side = tow_binding_side(&prepared->binding, prepared->type);
     if (indices)
         side.picks = memcpy(storage, indices, count * sizeof(*indices));
     return side;
@@ -105,8 +114,12 @@ static tow_status check_arguments(tow_direction direction, const tow_prepared *l
 {
     if (direction != TOW_READ && direction != TOW_WRITE)
         return tow_fail(TOW_ERR_INVALID, "%d is neither TOW_READ nor TOW_WRITE", (int)direction);
-    if (flags & ~(unsigned)TOW_REQUEST_NO_MERGE)
+    if (flags & ~(unsigned)(TOW_REQUEST_NO_MERGE | TOW_REQUEST_DURABLE))
         return tow_fail(TOW_ERR_INVALID, "unknown request flags %#x", flags);
+    if ((flags & TOW_REQUEST_DURABLE) && !tow_is_storage(remote->type))
+        return tow_fail(TOW_ERR_INVALID, "only a request to storage can be durable");
+    if (tow_is_storage(local->type))
+        return tow_fail(TOW_ERR_INVALID, "storage must be the remote side of a request");
     if (count > TOW_BLOCKS_MAX)
         return tow_fail(TOW_ERR_LIMIT, "a request holds at most %u blocks", TOW_BLOCKS_MAX);
     if (local->peer->agent != remote->peer->agent)
@@ -148,7 +161,7 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
         .merge = !(flags & TOW_REQUEST_NO_MERGE)};
     request->job.is_request = true;
     request->job.op.direction = direction;
-    request->job.op.remote_type = remote->type;
+    request->job.op.durable = direction == TOW_WRITE && (flags & TOW_REQUEST_DURABLE);
     request->job.op.complete = tow_request_op_done;
     request->route = TOW_NO_ROUTE;
     atomic_init(&request->status, TOW_ERR_NOT_POSTED);

@@ -44,6 +44,27 @@ tow_status tow_request_telemetry(tow_request *request, tow_telemetry *telemetry)
     return TOW_OK;
 }
 
+tow_status tow_request_results(tow_request *request, size_t first, size_t count,
+                               tow_status *results)
+{
+    if (!request || (count && !results))
+        return tow_fail_null();
+    if (first > request->plan.blocks || count > request->plan.blocks - first)
+        return tow_fail(TOW_ERR_INVALID, "the request has only %u pairs", request->plan.blocks);
+    tow_status status = lock(request);
+    if (status != TOW_OK)
+        return status;
+    status = (tow_status)request->status;
+    bool ended = status != TOW_PENDING && status != TOW_ERR_NOT_POSTED;
+    const int8_t *verdicts = ended ? request->job.op.verdicts : NULL;
+    for (size_t i = 0; ended && i < count; i++)
+        results[i] = verdicts ? (tow_status)verdicts[first + i] : status;
+    unlock(request);
+    if (status == TOW_ERR_NOT_POSTED)
+        return tow_fail(status, "the request has not been posted");
+    return ended ? TOW_OK : TOW_PENDING;
+}
+
 static int likely_route(tow_request *request)
 {
     return tow_route_choose(request->peer, request->suiting, &request->plan,

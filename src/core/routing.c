@@ -177,11 +177,19 @@ static const struct tow_region *unsuitable_region(int route, const struct tow_pl
     return tow_side_find(&plan->remote, plan->blocks, objects, tow_routes[route]);
 }
 
+static bool takes_types(int route, const struct tow_plan *plan)
+{
+    return !plan || ((tow_routes[route]->local_types >> plan->local.type) &
+                     (tow_routes[route]->remote_types >> plan->remote.type) & 1);
+}
+
 uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan)
 {
     uint32_t suiting = 0;
     for (int i = 0; tow_routes[i]; i++)
-        suiting |= (uint32_t)(peer->paths[i].data && !unsuitable_region(i, plan)) << i;
+        suiting |=
+            (uint32_t)(peer->paths[i].data && takes_types(i, plan) && !unsuitable_region(i, plan))
+            << i;
     return suiting;
 }
 
@@ -253,6 +261,11 @@ bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct to
         tow_set_error("%s", reason ? reason : "it has failed");
         return false;
     }
+    if (!takes_types(route, plan)) {
+        tow_set_error("it does not pair %s with %s memory", tow_memory_name(plan->local.type),
+                      tow_memory_name(plan->remote.type));
+        return false;
+    }
     const struct tow_region *region = unsuitable_region(route, plan);
     if (region)
         tow_set_error("the region at %#lx %s", region->range.start,
@@ -265,7 +278,8 @@ tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *p
     char reasons[TOW_MESSAGE_SIZE] = "";
     size_t used = 0;
     for (int i = 0; tow_routes[i] && used < sizeof(reasons); i++) {
-        if ((peer->agent->permitted >> i & 1) && !tow_routes[i]->backend->local &&
+        if ((peer->agent->permitted >> i & 1) &&
+            tow_routes[i]->backend->local != peer->table->remote &&
             !tow_route_can_carry(peer, i, plan))
             used += (size_t)snprintf(reasons + used, sizeof(reasons) - used, "%s%s: %s",
                                      used ? "; " : "", tow_routes[i]->name, tow_last_error());

@@ -1,9 +1,9 @@
 #include "exchange/etcd.h"
 
+#include "base/libcurl.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "exchange/follower.h"
-#include "exchange/libcurl.h"
 #include "exchange/publisher.h"
 
 #include <errno.h>

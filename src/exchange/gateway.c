@@ -2,8 +2,8 @@
 
 #include "base/codec.h"
 #include "base/error.h"
+#include "base/libcurl.h"
 #include "base/log.h"
-#include "exchange/libcurl.h"
 
 #include <stdio.h>
 #include <stdlib.h>

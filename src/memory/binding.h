@@ -15,10 +15,14 @@ tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *r
                     struct tow_binding *binding);
 void tow_binding_release(struct tow_binding *binding);
 
-static inline struct tow_side tow_binding_side(const struct tow_binding *binding)
+static inline struct tow_side tow_binding_side(const struct tow_binding *binding, tow_memory type)
 {
-    return (struct tow_side){binding->runs, binding->regions.at, (uint32_t)binding->regions.count,
-                             binding->region_of, NULL};
+    return (struct tow_side){binding->runs,
+                             binding->regions.at,
+                             (uint32_t)binding->regions.count,
+                             binding->region_of,
+                             NULL,
+                             type};
 }
 
 #endif

@@ -1,28 +1,41 @@
 #include "memory/registry.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static tow_status describe(const struct tow_kind *kind, void **scratch, const tow_block *block,
-                           struct tow_regions *fresh)
+/* Storage of length 0 reaches as far as an offset can. */
+static tow_block block_at(tow_memory type, const struct tow_runs *blocks, uint32_t index,
+                          size_t *hint)
+{
+    tow_block block = tow_runs_block(blocks, index, hint);
+    uint64_t room = INT64_MAX - tow_min(block.address, INT64_MAX);
+    if (tow_is_storage(type) && (block.length == 0 || block.length > room))
+        block.length = room;
+    return block;
+}
+
+static tow_status make_region(tow_memory type, const tow_block *block, struct tow_regions *fresh)
 {
     uint64_t end;
     if (block->length == 0)
         return tow_fail(TOW_ERR_INVALID, "it is empty");
     if (__builtin_add_overflow(block->address, block->length, &end) || end == UINT64_MAX)
         return tow_fail(TOW_ERR_INVALID, "its end overflows");
-    struct tow_region *region = tow_region_create(kind->type, block);
+    struct tow_region *region = tow_region_create(type, block);
     if (!region || !tow_regions_push(fresh, region)) {
         free(region);
         return tow_fail_memory();
     }
-    return kind->detect(scratch, block->address, block->length, &region->facts);
+    return TOW_OK;
 }
 
-static tow_status describe_all(tow_memory type, const struct tow_runs *blocks,
+static tow_status describe_all(struct tow_registry *registry, tow_memory type,
+                               const struct tow_runs *blocks, char *const *names,
                                struct tow_regions *fresh)
 {
     const struct tow_kind *kind = tow_kind_of(type);
-    if (!kind)
+    const struct tow_backend *keeper = tow_keeper_of(type);
+    if (!kind && !keeper)
         return tow_fail(TOW_ERR_UNSUPPORTED, "%s memory is not supported", tow_memory_name(type));
     if (blocks->blocks > TOW_REGIONS_MAX)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
@@ -30,13 +43,21 @@ static tow_status describe_all(tow_memory type, const struct tow_runs *blocks,
     size_t hint = 0;
     tow_status status = TOW_OK;
     for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
-        tow_block block = tow_runs_block(blocks, i, &hint);
-        status = describe(kind, &scratch, &block, fresh);
-        if (status != TOW_OK)
+        tow_block block = block_at(type, blocks, i, &hint);
+        status = make_region(type, &block, fresh);
+        if (status == TOW_OK && keeper)
+            status = keeper->domain.claim(registry->backends[keeper->id], fresh->at[i], names[i],
+                                          &fresh->at[i]->keys[keeper->id]);
+        else if (status == TOW_OK)
+            status = kind->detect(&scratch, block.address, block.length, &fresh->at[i]->facts);
+        if (status != TOW_OK && keeper)
+            tow_set_error("cannot register block %u: %s", i, tow_last_error());
+        else if (status != TOW_OK)
             tow_set_error("cannot register block %u (%#lx, %lu bytes): %s", i, block.address,
                           block.length, tow_last_error());
     }
-    kind->detect_end(scratch);
+    if (kind)
+        kind->detect_end(scratch);
     return status;
 }
 
@@ -67,6 +88,27 @@ static bool is_twin(struct tow_region *region, void *arg)
            a->file_inode == b->file_inode && a->file_offset == b->file_offset;
 }
 
+static bool names_another(struct tow_range *range, void *name)
+{
+    const struct tow_region *region = tow_region_of(range);
+    return !region->dead &&
+           (name && region->name ? strcmp(name, region->name) != 0 : name != region->name);
+}
+
+/* Blocks name storage by its device alone, so a number must not stand for two things. */
+static tow_status check_device(const struct tow_table *table, const struct tow_region *region)
+{
+    const struct tow_range *range = &region->range;
+    const struct tow_region *other = tow_region_of(
+        tow_ranges_overlapping(&table->ranges[region->type], range->space, range->start, range->end,
+                               names_another, region->name));
+    if (!other)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_INVALID, "device %lu stands for \"%s\" already, and not for \"%s\"",
+                    region->device, other->name ? other->name : "a descriptor",
+                    region->name ? region->name : "a descriptor");
+}
+
 /* Gives `*slot` a use, first swapping it for its twin if it is registered already. */
 static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
 {
@@ -88,7 +130,7 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
     tow_status status = TOW_OK;
     for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
-        if (registry->backends[id] && tow_backends[id]->domain.add)
+        if (registry->backends[id] && tow_backends[id]->domain.add && !tow_is_storage(region->type))
             status =
                 tow_backends[id]->domain.add(registry->backends[id], region, &region->keys[id]);
     }
@@ -104,7 +146,7 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
     tow_status status =
         !domain->add || tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
     for (size_t i = 0; status == TOW_OK && i < all.count; i++) {
-        if (!all.at[i]->dead)
+        if (!all.at[i]->dead && !tow_is_storage(all.at[i]->type))
             status = domain->add(instance, all.at[i], &all.at[i]->keys[id]);
     }
     pthread_rwlock_unlock(&registry->table.lock);
@@ -113,15 +155,18 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 }
 
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
-                            const struct tow_runs *blocks, bool read_only)
+                            const struct tow_runs *blocks, char *const *names, bool read_only)
 {
     struct tow_regions fresh = {0};
-    tow_status status = describe_all(type, blocks, &fresh);
+    tow_status status = describe_all(registry, type, blocks, names, &fresh);
     size_t admitted = 0;
     pthread_rwlock_wrlock(&registry->table.lock);
     while (status == TOW_OK && admitted < fresh.count) {
         fresh.at[admitted]->facts.writable &= !read_only;
-        status = admit(registry, &fresh.at[admitted++]);
+        if (tow_is_storage(type))
+            status = check_device(&registry->table, fresh.at[admitted]);
+        if (status == TOW_OK)
+            status = admit(registry, &fresh.at[admitted++]);
     }
     while (status != TOW_OK && admitted) {
         struct tow_region *region = fresh.at[--admitted];
@@ -162,7 +207,7 @@ static tow_status match_blocks(struct tow_table *table, tow_memory type,
     size_t hint = 0;
     tow_status status = TOW_OK;
     for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
-        tow_block block = tow_runs_block(blocks, i, &hint);
+        tow_block block = block_at(type, blocks, i, &hint);
         struct tow_region *region = NULL;
         tow_table_match(table, type, &block, prefer_for_removal, &region);
         if (!region)

@@ -16,9 +16,9 @@ struct tow_registry {
 /* Takes over a backend's instance, and shows it the regions so far. */
 tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance);
 
-/* Registers each block, all or none. */
+/* Registers each block, all or none. For storage, `names` has each block's metadata. */
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
-                            const struct tow_runs *blocks, bool read_only);
+                            const struct tow_runs *blocks, char *const *names, bool read_only);
 
 struct tow_withdrawal {
     struct tow_regions matched; /* one for each block */

@@ -28,13 +28,14 @@ static void destroy_region(struct tow_ref *ref)
         if (region->keys[id])
             tow_backends[id]->domain.release(region->keys[id]);
     }
+    free(region->name);
     free(region);
 }
 
 /* Memory has one address space whatever its device; each file or object has its own. */
 static uint64_t space_of(tow_memory type, uint64_t device)
 {
-    return type == TOW_MEM_HOST || type == TOW_MEM_CUDA ? 0 : device;
+    return tow_is_storage(type) ? device : 0;
 }
 
 struct tow_region *tow_region_create(tow_memory type, const tow_block *block)
@@ -109,7 +110,8 @@ struct choice {
 };
 
 /* Of our own regions the oldest is likely to last longest. Of a peer's, the newest is the likeliest
- * to exist still, and its owner accepts any older one in its place. */
+ * to exist still, and its owner accepts any older one in its place. So is the newest of a
+ * descriptor, which may have been closed and opened again. */
 static bool choose(struct tow_range *range, void *arg)
 {
     struct choice *choice = arg;
@@ -126,7 +128,8 @@ static bool choose(struct tow_range *range, void *arg)
 struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type,
                                   const tow_block *block)
 {
-    struct choice choice = {.device = block->device, .newest = table->remote};
+    struct choice choice = {.device = block->device,
+                            .newest = table->remote || tow_is_storage(type)};
     each_covering(table, type, block, choose, &choice);
     return choice.best;
 }

@@ -19,6 +19,7 @@ struct tow_region {
     uint64_t device;
     uint64_t serial;        /* counts the owner's registrations from 1 */
     struct tow_facts facts; /* of a peer's region, only `writable` is known */
+    char *name;             /* the metadata of storage that goes by a path or key; else NULL */
     atomic_bool dead;
     void *keys[TOW_BACKENDS_MAX]; /* each domain's own, by backend id; may be NULL */
 
@@ -27,9 +28,15 @@ struct tow_region {
     bool returning;
 };
 
-/* The first argument is the backend's instance. Calls to the first four never overlap each other,
- * except that pack() may overlap itself. */
+/* The first argument is the backend's instance. Calls from add() to pack() never overlap each
+ * other, except that pack() may overlap itself. */
 struct tow_domain {
+    /* For the backend that keeps a type of storage, in place of add(). Opens what `description`
+     * names, and fills in the region's `facts` and, with malloc, its `name`. It holds no lock and
+     * may block. The key goes to remove(), or to release() if the region is not admitted. */
+    tow_status (*claim)(void *backend, struct tow_region *region, const char *description,
+                        void **key);
+
     /* May leave `*key` NULL for a region that the domain has nothing to do with. */
     tow_status (*add)(void *backend, const struct tow_region *region, void **key);
 

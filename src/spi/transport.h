@@ -15,6 +15,8 @@ enum {
     TOW_ROUTES_MAX = 16
 };
 
+#define TOW_HOST_BIT (1u << TOW_MEM_HOST)
+
 struct tow_route;
 
 struct tow_identity {
@@ -64,7 +66,7 @@ enum tow_retry {
 struct tow_op {
     const struct tow_plan *plan; /* NULL for notifications */
     tow_direction direction;
-    tow_memory remote_type;
+    bool durable;
     const void *batch;
     size_t batch_size;
 
@@ -74,11 +76,13 @@ struct tow_op {
     /* The carrier fills these in, then calls complete() exactly once, holding no lock. It never
      * touches the op or its memory again. */
     struct tow_fault fault;
+    int8_t *verdicts; /* NULL, or a status for each pair, from malloc */
     enum tow_retry retry;
     void (*complete)(struct tow_op *op);
 
     /* The carrier's own, reset before each submit. */
     struct tow_chain link;
+    void *state;
     struct tow_position cursor;
     uint64_t stamp;
     unsigned pending;
@@ -128,9 +132,17 @@ struct tow_path {
 
 struct tow_backend {
     const char *name;
-    uint8_t id; /* stands for the backend in metadata, so it never changes */
-    bool local; /* serves the agent itself rather than peers */
+    uint8_t id;     /* stands for the backend in metadata, so it never changes */
+    bool local;     /* serves the agent itself rather than peers */
+    unsigned keeps; /* the types of storage that it registers, as bits */
     struct tow_domain domain;
+
+    /* For one that keeps storage. Both may block. The second gets zeroed `stats`. */
+    tow_status (*configure)(void *instance, const tow_setting *settings);
+    tow_status (*query)(void *instance, const char *const *names, size_t count, tow_stat *stats);
+
+    /* Optional. Refuses a request as it is made. Its regions may be dead, so it uses no key. */
+    tow_status (*vet)(const struct tow_plan *plan, tow_direction direction);
 
     /* The first may set `*instance` and still fail, but only with TOW_ERR_NO_MEMORY. The loop has
      * stopped before the second. */
@@ -152,6 +164,7 @@ struct tow_backend {
 struct tow_route {
     const char *name, *summary;
     const struct tow_backend *backend;
+    unsigned local_types, remote_types; /* bits by tow_memory */
     unsigned rank; /* the lowest that works is taken; equals compete on measured speed */
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
 
@@ -168,6 +181,16 @@ struct tow_route {
 /* Backends by id, with NULL for gaps; and routes in order of rank, ending with NULL. */
 extern const struct tow_backend *const tow_backends[TOW_BACKENDS_MAX];
 extern const struct tow_route *const tow_routes[TOW_ROUTES_MAX + 1];
+
+/* NULL for memory. */
+static inline const struct tow_backend *tow_keeper_of(tow_memory type)
+{
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (tow_backends[id] && (tow_backends[id]->keeps >> type & 1))
+            return tow_backends[id];
+    }
+    return NULL;
+}
 
 /* Ends connect(): hands over the endpoint, or drops it if `status` is a failure. */
 static inline tow_status tow_endpoint_finish(struct tow_endpoint *endpoint, tow_status status,

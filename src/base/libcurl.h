@@ -1,6 +1,6 @@
 /* libcurl, loaded when first needed. */
-#ifndef TOW_EXCHANGE_LIBCURL_H
-#define TOW_EXCHANGE_LIBCURL_H
+#ifndef TOW_BASE_LIBCURL_H
+#define TOW_BASE_LIBCURL_H
 
 #include "towline/types.h"
 

@@ -1,4 +1,4 @@
-#include "exchange/libcurl.h"
+#include "base/libcurl.h"
 
 #include "base/error.h"
 
@@ -27,13 +27,13 @@ static tow_status load(void)
 {
     void *library = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        tow_set_error("etcd needs libcurl, which cannot be loaded: %s", dlerror());
+        tow_set_error("libcurl cannot be loaded: %s", dlerror());
     if (!library && !(library = dlopen("libcurl-gnutls.so.4", RTLD_NOW | RTLD_LOCAL)))
         return TOW_ERR_UNSUPPORTED;
     for (size_t i = 0; i < TOW_COUNT(symbols); i++) {
         void *address = dlsym(library, symbols[i].name);
         if (!address)
-            return tow_fail(TOW_ERR_UNSUPPORTED, "etcd needs a libcurl with %s", symbols[i].name);
+            return tow_fail(TOW_ERR_UNSUPPORTED, "this libcurl lacks %s", symbols[i].name);
         memcpy((char *)&tow_curl + symbols[i].offset, &address, sizeof(address));
     }
     CURLcode code = tow_curl.global_init(CURL_GLOBAL_DEFAULT);

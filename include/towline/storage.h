@@ -1,0 +1,30 @@
+/* Files, block devices and objects. They are registered like memory and are the remote side of a
+ * request whose peer is the agent itself. A block's address is its offset, and its device says
+ * which file or object it is in. docs/storage.md has the rest.
+ *
+ * In a list for tow_register_list(), a length of 0 means "to any length", and the metadata is:
+ *   FILE, BLOCK  "ro" or "rw", any of ",create", ",direct", ",sync" and ",noatime", a colon and a
+ *                path; the device is then any number that no other file has. With other metadata,
+ *                or none, the device is a descriptor, which stays the caller's.
+ *   OBJECT       the key. Without one, the key is the device in decimal. */
+#ifndef TOWLINE_STORAGE_H
+#define TOWLINE_STORAGE_H
+
+#include "towline/list.h"
+
+/* Changes the settings of the route "file" or "s3". Those not given come from the environment.
+ * TOW_ERR_ACTIVE once the route has been used. */
+TOW_API tow_status tow_storage_configure(tow_agent *agent, const char *route,
+                                         const tow_setting *settings);
+
+/* Registers all of a file or object, with `description` as its metadata, under a new device number
+ * that no descriptor can have. `flags` are those of tow_register(). */
+TOW_API tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *description,
+                                    unsigned flags, uint64_t *device);
+TOW_API tow_status tow_storage_close(tow_agent *agent, tow_memory type, uint64_t device);
+
+/* Looks up the path or key in each block's metadata, which need not be registered, and blocks
+ * until it has all answers. A missing one is no failure. `stats` has room for each block. */
+TOW_API tow_status tow_storage_query(tow_agent *agent, const tow_list *list, tow_stat *stats);
+
+#endif

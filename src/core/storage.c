@@ -1,0 +1,107 @@
+#include "towline/storage.h"
+
+#include "base/parse.h"
+#include "core/agent.h"
+#include "core/list.h"
+#include "towline/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Above the small numbers that callers choose, and still a positive int64 and an exact double. */
+#define FIRST_DEVICE (UINT64_C(1) << 48)
+
+tow_status tow_storage_configure(tow_agent *agent, const char *route, const tow_setting *settings)
+{
+    if (!agent || !route)
+        return tow_fail_null();
+    const struct tow_backend *backend = NULL;
+    for (size_t i = 0; tow_routes[i]; i++) {
+        if (tow_routes[i]->backend->configure && tow_word_in(route, tow_routes[i]->name))
+            backend = tow_routes[i]->backend;
+    }
+    if (!backend)
+        return tow_fail(TOW_ERR_INVALID, "there is no storage route \"%s\"", route);
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    status = backend->configure(agent->registry.backends[backend->id], settings);
+    tow_agent_leave(agent);
+    return status;
+}
+
+static tow_status check_type(tow_memory type)
+{
+    if (tow_is_storage(type))
+        return TOW_OK;
+    return tow_fail(TOW_ERR_INVALID, "%s memory is not storage", tow_memory_name(type));
+}
+
+static tow_status list_whole(tow_memory type, uint64_t device, const char *description,
+                             tow_list **list)
+{
+    tow_status status = check_type(type);
+    if (status == TOW_OK)
+        status = tow_list_create(type, list);
+    if (status == TOW_OK)
+        status = tow_list_add_described(*list, &(tow_block){.device = device}, description,
+                                        strlen(description));
+    return status;
+}
+
+tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *description,
+                            unsigned flags, uint64_t *device)
+{
+    static _Atomic uint64_t next = FIRST_DEVICE;
+    if (!description || !device)
+        return tow_fail_null();
+    if (!*description)
+        return tow_fail(TOW_ERR_INVALID, "the path or key is empty");
+    tow_list *list = NULL;
+    *device = next++;
+    tow_status status = list_whole(type, *device, description, &list);
+    if (status == TOW_OK)
+        status = tow_register_list(agent, list, flags);
+    tow_list_destroy(list);
+    return status;
+}
+
+tow_status tow_storage_close(tow_agent *agent, tow_memory type, uint64_t device)
+{
+    tow_list *list = NULL;
+    tow_status status = list_whole(type, device, "", &list);
+    if (status == TOW_OK)
+        status = tow_deregister_list(agent, list);
+    tow_list_destroy(list);
+    return status;
+}
+
+static tow_status query(tow_agent *agent, const tow_list *list, tow_stat *stats)
+{
+    struct tow_description described;
+    tow_status status = tow_list_describe(list, &described);
+    if (status != TOW_OK)
+        return status;
+    const struct tow_backend *backend = tow_keeper_of(list->type);
+    size_t count = described.runs->blocks;
+    memset(stats, 0, count * sizeof(*stats));
+    status = backend ? backend->query(agent->registry.backends[backend->id],
+                                      (const char *const *)described.names, count, stats)
+                     : tow_fail(TOW_ERR_UNSUPPORTED, "no route keeps this type");
+    tow_description_release(&described);
+    return status;
+}
+
+tow_status tow_storage_query(tow_agent *agent, const tow_list *list, tow_stat *stats)
+{
+    if (!agent || !list || !stats)
+        return tow_fail_null();
+    tow_status status = check_type(list->type);
+    if (status == TOW_OK)
+        status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    status = query(agent, list, stats);
+    tow_agent_leave(agent);
+    return status;
+}
