@@ -37,6 +37,7 @@ typedef struct tow_route_info {
     const char *name;    /* static */
     const char *summary; /* static */
     bool usable;
+    bool storage;     /* it reaches files or objects, not memory */
     char reason[256]; /* why it is off or was passed over; empty otherwise */
 } tow_route_info;
 

@@ -104,7 +104,7 @@ void append_new(PyObject **list, PyObject *item);
     })
 
 extern PyMethodDef agent_functions[], discovery_functions[], list_functions[], memory_functions[],
-    nixl_functions[], request_functions[];
+    nixl_functions[], request_functions[], storage_functions[];
 
 int memory_init(void);
 

@@ -33,7 +33,7 @@ static PyObject *nx_plugin_names(PyObject *module, PyObject *unused)
 {
     PyObject *names = PyList_New(0);
     for (size_t i = 0; i < NX_PLUGINS; i++)
-        append_new(&names, text_object(nx_plugins[i].name));
+        append_new(&names, text_object(nx_plugins[i]->name));
     return names;
 }
 
@@ -46,9 +46,9 @@ static PyObject *nx_plugin_params(PyObject *module, PyObject *object)
         return NULL;
     nx_status status = nx_plugin_find(name, &number);
     if (status == NX_SUCCESS)
-        status = nx_plugins[number].defaults(&params);
+        status = nx_plugins[number]->defaults(&params);
     PyObject *result = status == NX_SUCCESS ? Py_BuildValue("NI", params_object(&params),
-                                                            nx_plugins[number].memory_types())
+                                                            nx_plugins[number]->memory_types())
                                             : nixl_result(status, NULL);
     nx_params_free(&params);
     return result;

@@ -29,13 +29,14 @@ static PyObject *pack_indices(PyObject *module, PyObject *object)
 
 static PyObject *request_create(PyObject *module, PyObject *args)
 {
-    int direction, merge;
+    int direction, merge, durable;
     struct nx_prepared *local, *remote;
     PyObject *local_picks, *remote_picks, *result = NULL;
     Py_ssize_t count;
-    if (!PyArg_ParseTuple(args, "iO&OO&Onp", &direction, to_prepared, &local, &local_picks,
-                          to_prepared, &remote, &remote_picks, &count, &merge))
+    if (!PyArg_ParseTuple(args, "iO&OO&Onpp", &direction, to_prepared, &local, &local_picks,
+                          to_prepared, &remote, &remote_picks, &count, &merge, &durable))
         return NULL;
+    unsigned flags = (merge ? 0 : TOW_REQUEST_NO_MERGE) | (durable ? TOW_REQUEST_DURABLE : 0);
     struct indices here = {0}, there = {0};
     struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
                                 ? handle_new(REQUEST)
@@ -45,11 +46,11 @@ static PyObject *request_create(PyObject *module, PyObject *args)
         result =
             native_result(tow_fail(TOW_ERR_MISMATCH, "there are not %zd indices", count), handle);
     else if (handle)
-        result = native_result(
-            WITHOUT_GIL(tow_request_select(
-                (tow_direction)direction, local->prepared, here.at, remote->prepared, there.at,
-                (size_t)count, merge ? 0 : TOW_REQUEST_NO_MERGE, &handle->request.request)),
-            handle);
+        result =
+            native_result(WITHOUT_GIL(tow_request_select(
+                              (tow_direction)direction, local->prepared, here.at, remote->prepared,
+                              there.at, (size_t)count, flags, &handle->request.request)),
+                          handle);
     indices_release(&here);
     indices_release(&there);
     return result;

@@ -22,6 +22,7 @@ from towline.errors import (
     StalledError,
 )
 from towline.memory import alloc, zeros
+from towline.storage import Stat, Storage, pages_of
 from towline.transfer import Estimate, Route, Telemetry, Transfer, wait_all, wait_any
 
 __version__ = _core.VERSION
@@ -54,9 +55,12 @@ __all__ = [
     "Region",
     "Route",
     "StalledError",
+    "Stat",
+    "Storage",
     "Telemetry",
     "Transfer",
     "alloc",
+    "pages_of",
     "wait_all",
     "wait_any",
     "zeros",

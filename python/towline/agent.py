@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from towline import _core, _log, _waiting
+from towline import _core, _log, _waiting, storage
 from towline.blocks import Blocks, Region, make_list, split_shared
 from towline.discovery import as_text
 from towline.errors import InvalidError, NotFoundError
 from towline.memory import HOST, Extent, extent_of
+from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.transfer import READ, WRITE, Route, Transfer
 
 # Buffers that a frozen peer may still write, and that must therefore never be freed.
@@ -71,6 +72,33 @@ class Agent:
         """Registers host memory that the caller keeps alive."""
         return Region(self, Extent(None, address, size, read_only=read_only))
 
+    def configure(self, route: str, **settings: object) -> None:
+        """Changes the settings of the route "file" or "s3", before its first use."""
+        _core.storage_configure(self._handle, route, as_text(settings))
+
+    def open_file(
+        self,
+        file: PathLike | int | HasDescriptor,
+        *,
+        read_only: bool = False,
+        create: bool = False,
+        direct: bool = False,
+        sync: bool = False,
+    ) -> Storage:
+        """Registers a file or block device by its path, or an open one that stays the caller's."""
+        return storage.open_file(self, file, read_only, create=create, direct=direct, sync=sync)
+
+    def open_object(self, key: str, *, read_only: bool = False) -> Storage:
+        """Registers an object of the configured bucket. It need not exist."""
+        return Storage(self, OBJECT, _core.storage_open(self._handle, OBJECT, key, read_only), key)
+
+    def query_files(self, paths: Iterable[PathLike]) -> list[Stat | None]:
+        """None stands for one that does not exist."""
+        return storage.query(self, FILE, paths)
+
+    def query_objects(self, keys: Iterable[str]) -> list[Stat | None]:
+        return storage.query(self, OBJECT, keys)
+
     def blocks(self, rows: Any, peer: str | None = None) -> Blocks:
         """Any blocks of host memory, ours or a peer's.
 
@@ -117,12 +145,13 @@ class Agent:
         notify: bytes | str | None,
         merge: bool,
         post: bool,
+        durable: bool = False,
     ) -> Transfer:
         if not isinstance(local, Blocks) or not isinstance(remote, Blocks):
             raise TypeError("a transfer takes Blocks, such as region.pages()")
         if local._agent is not self:
             raise InvalidError("the local blocks belong to another agent")
-        transfer = Transfer(direction, local, remote, merge)
+        transfer = Transfer(direction, local, remote, merge, durable)
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
         return transfer.post() if post else transfer
@@ -147,9 +176,13 @@ class Agent:
         notify: bytes | str | None = None,
         merge: bool = True,
         post: bool = True,
+        durable: bool = False,
     ) -> Transfer:
-        """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes."""
-        return self._transfer(WRITE, local, remote, notify, merge, post)
+        """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes.
+
+        A `durable` write to storage is done only once it would survive a crash.
+        """
+        return self._transfer(WRITE, local, remote, notify, merge, post, durable)
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order; flush() reports failures."""

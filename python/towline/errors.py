@@ -12,7 +12,7 @@ class InvalidError(Error, ValueError):
 
 
 class NotFoundError(Error, LookupError):
-    """No such peer is loaded."""
+    """No such peer is loaded, or there is no such file or object."""
 
 
 class NotRegisteredError(Error):
@@ -76,4 +76,9 @@ _BY_STATUS: dict[int, type[Error]] = {
     -17: ClosedError,
 }
 
-_core.set_error_maker(False, lambda status, cause: _BY_STATUS.get(status, Error)(cause))
+
+def class_of(status: int) -> type[Error]:
+    return _BY_STATUS.get(status, Error)
+
+
+_core.set_error_maker(False, lambda status, cause: class_of(status)(cause))

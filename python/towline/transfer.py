@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from towline import _core
 from towline._waiting import Deadline
 from towline.blocks import Blocks
-from towline.errors import InvalidError
+from towline.errors import Error, InvalidError, class_of
 
 READ, WRITE = 0, 1
 
@@ -42,12 +42,15 @@ class Transfer:
     Leaving it as a context manager cancels it. Merely dropping it lets it finish.
     """
 
-    def __init__(self, direction: int, local: Blocks, remote: Blocks, merge: bool) -> None:
+    def __init__(
+        self, direction: int, local: Blocks, remote: Blocks, merge: bool, durable: bool
+    ) -> None:
         if len(local) != len(remote):
             raise InvalidError(
                 f"{len(local)} local blocks cannot pair with {len(remote)} remote ones"
             )
         self._agent = local._agent
+        self._count = len(local)
         self._handle = _core.request_create(
             direction,
             local._prepared,
@@ -56,6 +59,7 @@ class Transfer:
             remote._indices,
             len(local),
             merge,
+            durable,
         )
 
     def post(self, notify: bytes | str | None = None) -> Self:
@@ -80,6 +84,11 @@ class Transfer:
     def cancel(self) -> None:
         """Stops it. On return nothing touches the local blocks."""
         _core.request_cancel(self._handle)
+
+    def failures(self) -> dict[int, type[Error]]:
+        """Once it has ended: the blocks that failed, by position, and how. The others are whole."""
+        failed = _core.request_failures(self._handle, self._count)
+        return {index: class_of(status) for index, status in failed}
 
     def telemetry(self) -> Telemetry:
         start, post, transfer, *counts = _core.request_telemetry(self._handle)

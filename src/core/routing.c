@@ -124,7 +124,10 @@ tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)
         return tow_fail(TOW_ERR_NOT_FOUND, "there is no route number %zu", index);
     const char *reason = why_off(agent, index);
     *info = (tow_route_info){
-        .name = tow_routes[index]->name, .summary = tow_routes[index]->summary, .usable = !reason};
+        .name = tow_routes[index]->name,
+        .summary = tow_routes[index]->summary,
+        .usable = !reason,
+        .storage = !(tow_routes[index]->remote_types & (1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA))};
     tow_text_copy(info->reason, sizeof(info->reason), reason ? reason : "");
     return TOW_OK;
 }

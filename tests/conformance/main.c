@@ -6,18 +6,23 @@
 static const struct {
     const char *name;
     unsigned traits;
+    const struct store *store;
 } routes[] = {
-    {"self", ANY},
-    {"map", TWO_PROCESSES | DIRECT},
-    {"ring", TWO_PROCESSES | OWNER_CHECKS},
-    {"cma", TWO_PROCESSES | DIRECT},
-    {"tcp", TWO_PROCESSES | OWNER_CHECKS},
-    {"auto", TWO_PROCESSES},
+    {"self", MEMORY | IN_PLACE},
+    {"map", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
+    {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS},
+    {"cma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
+    {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS},
+    {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
+    {"file", STORAGE | IN_PLACE, &file_store},
+    {"file-direct", STORAGE | IN_PLACE, &direct_store},
+    {"loop", STORAGE | IN_PLACE, &loop_store},
 };
 
 static int run_suite(unsigned traits)
 {
-    const struct suite_case *groups[] = {transfer_cases, model_cases, region_cases, promise_cases};
+    const struct suite_case *groups[] = {transfer_cases, model_cases, region_cases, promise_cases,
+                                         storage_cases};
     struct CMUnitTest tests[128];
     size_t count = 0;
     for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++) {
@@ -35,10 +40,17 @@ int main(int argc, char **argv)
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
     for (size_t i = 0; argc > 1 && i < sizeof(routes) / sizeof(routes[0]); i++) {
-        pair_routes = routes[i].name;
-        if (strcmp(argv[1], pair_routes) == 0)
-            return run_suite(routes[i].traits) != 0;
+        if (strcmp(argv[1], routes[i].name) != 0)
+            continue;
+        store = routes[i].store;
+        pair_routes = store ? "self" : routes[i].name;
+        if (store && store->possible && !store->possible())
+            return 77;
+        return run_suite(routes[i].traits) != 0;
     }
-    fprintf(stderr, "usage: conformance self|map|ring|cma|tcp|auto [PATTERN]\n");
+    fprintf(stderr, "usage: conformance ROUTE [PATTERN]\nroutes:");
+    for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++)
+        fprintf(stderr, " %s", routes[i].name);
+    fprintf(stderr, "\n");
     return 2;
 }

@@ -44,14 +44,13 @@ static void make_shape(struct shape *shape, const uint64_t *bases, bool uniform)
         for (int side = 0; side < 2; side++) {
             bool as_stride = random_below(2);
             if (as_stride)
-                assert_ok(tow_list_add_stride(shape->lists[side], bases[side] + next[side], length,
-                                              0, strides[side], count));
+                list_add_stride(shape->lists[side], bases[side] + next[side], length, strides[side],
+                                count);
             for (size_t i = 0; i < count; i++, next[side] += strides[side]) {
                 shape->offsets[side][shape->count + i] = next[side];
                 shape->lengths[shape->count + i] = length;
                 if (!as_stride)
-                    assert_ok(
-                        tow_list_add(shape->lists[side], bases[side] + next[side], length, 0));
+                    list_add(shape->lists[side], bases[side] + next[side], length);
             }
         }
         shape->count += count;
@@ -76,7 +75,7 @@ static void one_round(struct pair *pair, char *const *model)
     tow_direction direction = random_below(2) ? TOW_READ : TOW_WRITE;
     unsigned flags = random_below(4) ? 0 : TOW_REQUEST_NO_MERGE;
     for (int side = 0; side < 2; side++)
-        assert_ok(tow_list_create(TOW_MEM_HOST, &shape.lists[side]));
+        shape.lists[side] = list_of(bases[side], 0, 0, 0);
     make_shape(&shape, bases, uniform);
 
     /* Blocks of one length can be paired in any way; others only with their own partner. */
@@ -114,7 +113,7 @@ static void one_round(struct pair *pair, char *const *model)
 static void check_against_model(struct pair *pair)
 {
     char *model[] = {malloc(POOL), malloc(POOL)};
-    for (int round = 0; round < ROUNDS / 2; round++) {
+    for (int round = 0; round < (store ? ROUNDS / 6 : ROUNDS / 2); round++) {
         if (round % 10 == 0) {
             random_fill(model[0], POOL);
             random_fill(model[1], POOL);
@@ -146,7 +145,7 @@ static void random_requests_match_memcpy_across_regions(void **state)
 }
 
 const struct suite_case model_cases[] = {
-    CASE(random_requests_match_memcpy, ANY),
-    CASE(random_requests_match_memcpy_across_regions, ANY),
+    CASE(random_requests_match_memcpy, IN_PLACE),
+    CASE(random_requests_match_memcpy_across_regions, IN_PLACE),
     {{NULL}},
 };

@@ -372,7 +372,8 @@ static void p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only(voi
 static void p5_read_only_memory_is_read_but_not_written(void **state)
 {
     struct pair *pair = *state;
-    for (unsigned flags = 0; flags <= TOW_REGISTER_READ_ONLY; flags++) {
+    /* Only memory can be made read-only behind Towline's back. */
+    for (unsigned flags = store != NULL; flags <= TOW_REGISTER_READ_ONLY; flags++) {
         assert_ok(remote_call(&pair->target, REMOTE_ALLOCATE, 4096, pair->memory, 0));
         uint64_t address = pair->target.value;
         assert_ok(remote_call(&pair->target, REMOTE_FILL, address, 4096, 3));
@@ -412,7 +413,7 @@ static uint64_t worker_activity(pid_t pid)
     DIR *tasks = opendir(path);
     for (struct dirent *task; tasks && (task = readdir(tasks));) {
         const char *files[] = {"comm", "schedstat"};
-        for (size_t i = 0; i == 0 || (i == 1 && strcmp(text, "tow-worker\n") == 0); i++) {
+        for (size_t i = 0; i == 0 || (i == 1 && strncmp(text, "tow-", 4) == 0); i++) {
             snprintf(path, sizeof(path), "/proc/%d/task/%s/%s", pid, task->d_name, files[i]);
             FILE *file = fopen(path, "r");
             text[0] = '\0';
@@ -451,10 +452,10 @@ const struct suite_case promise_cases[] = {
     CASE(p1_a_target_may_exit_as_soon_as_it_is_notified, TWO_PROCESSES),
     CASE(p1_closing_sends_accepted_notifications_in_order, TWO_PROCESSES),
     CASE(p1_reloading_a_peer_keeps_its_notifications_in_order, TWO_PROCESSES),
-    CASE(p2_nothing_touches_local_memory_after_cancel_or_release, ANY),
+    CASE(p2_nothing_touches_local_memory_after_cancel_or_release, IN_PLACE),
     CASE(p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one, OWNER_CHECKS),
     IMPATIENT_CASE(p2_a_read_that_timed_out_writes_nothing_later, OWNER_CHECKS),
-    CASE(p3_no_peer_writes_a_region_after_deregistration, ANY),
+    CASE(p3_no_peer_writes_a_region_after_deregistration, IN_PLACE),
     CASE(p3_no_peer_reads_a_region_after_deregistration, ANY),
     CASE(p3_a_read_is_never_done_with_a_mixture, ANY),
     CASE(p3_local_requests_fail_first_and_later_posts_too, ANY),
@@ -462,7 +463,7 @@ const struct suite_case promise_cases[] = {
     CASE(p3_a_frozen_or_dead_peer_outside_a_copy_holds_nothing_up, TWO_PROCESSES),
     CASE(p4_a_dead_peer_fails_requests_and_is_never_reported_done, TWO_PROCESSES),
     IMPATIENT_CASE(p4_a_frozen_peer_times_out_and_works_again_when_thawed, TWO_PROCESSES),
-    IMPATIENT_CASE(p4_a_request_that_makes_progress_outlives_the_timeout, ANY),
+    IMPATIENT_CASE(p4_a_request_that_makes_progress_outlives_the_timeout, IN_PLACE),
     CASE(p5_the_wrong_secret_reaches_nothing, TWO_PROCESSES),
     CASE(p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only, OWNER_CHECKS),
     CASE(p5_read_only_memory_is_read_but_not_written, ANY),

@@ -132,12 +132,13 @@ static void one_request_spans_many_allocations(void **state)
     };
     struct pair *pair = *state;
     tow_list *local = list_of((uintptr_t)pair->local, SIZE, SIZE, COUNT),
-             *remote = list_of(0, 0, 0, 0);
+             *remote = list_of(pair->remote, 0, 0, 0);
     for (int i = 0; i < COUNT; i++) {
-        enum remote_memory memory = pair->memory == PRIVATE ? PRIVATE : ALLOCATED + i % 3;
+        enum remote_memory memory =
+            pair->memory == ALLOCATED ? ALLOCATED + (unsigned)i % 3 : pair->memory;
         uint64_t address = remote_region(&pair->target, SIZE, memory);
         assert_ok(remote_call(&pair->target, REMOTE_FILL, address, SIZE, (uint64_t)i + 1));
-        assert_ok(tow_list_add(remote, address, SIZE, 0));
+        list_add(remote, address, SIZE);
     }
     remote_introduce(&pair->target, pair->agent);
     tow_request *request;
@@ -152,9 +153,9 @@ static void one_request_spans_many_allocations(void **state)
 
 const struct suite_case region_cases[] = {
     CASE(a_range_registered_twice_lasts_until_deregistered_twice, ANY),
-    CASE(nested_and_overlapping_regions_work_alone, ANY),
+    CASE(nested_and_overlapping_regions_work_alone, IN_PLACE),
     CASE(an_outer_region_serves_after_an_inner_one_has_gone, OWNER_CHECKS),
-    CASE(old_metadata_does_not_reach_a_reregistered_address, ANY),
+    CASE(old_metadata_does_not_reach_a_reregistered_address, IN_PLACE),
     CASE(partial_metadata_adds_only_what_it_lists, TWO_PROCESSES),
     CASE(invalidating_a_peer_fails_its_requests_for_good, TWO_PROCESSES),
     CASE(a_restarted_peer_replaces_the_old_one, TWO_PROCESSES),

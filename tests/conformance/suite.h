@@ -3,12 +3,16 @@
 #define TESTS_CONFORMANCE_SUITE_H
 
 #include "support/pair.h"
+#include "support/store.h"
 
 enum trait {
     ANY = 0,
     TWO_PROCESSES = 1,
     OWNER_CHECKS = 2, /* the target moves the bytes, and checks each block */
     DIRECT = 4,       /* the initiator reaches into the target's memory */
+    IN_PLACE = 8,     /* a WRITE may go anywhere, and changes only its blocks */
+    MEMORY = 16,      /* the target is no storage */
+    STORAGE = 32,
 };
 
 struct suite_case {
@@ -26,6 +30,7 @@ struct suite_case {
     }
 
 /* Each ends with a zeroed case. */
-extern const struct suite_case transfer_cases[], model_cases[], region_cases[], promise_cases[];
+extern const struct suite_case transfer_cases[], model_cases[], region_cases[], promise_cases[],
+    storage_cases[];
 
 #endif

@@ -22,7 +22,7 @@ static void a_request_can_be_posted_again_and_again(void **state)
             assert_memory_equal(pair->local + POOL / 2, pair->local + 1, size);
         }
         if (strcmp(pair_routes, "auto") != 0)
-            assert_string_equal(tow_request_route(write), pair_routes);
+            assert_string_equal(tow_request_route(write), store ? store->route : pair_routes);
         tow_request_release(write);
         tow_request_release(read);
     }
@@ -31,10 +31,10 @@ static void a_request_can_be_posted_again_and_again(void **state)
 static void an_empty_request_carries_its_notification(void **state)
 {
     struct pair *pair = *state;
-    tow_list *nothing = list_of(0, 0, 0, 0);
+    tow_list *nothing = list_of(0, 0, 0, 0), *nowhere = list_of(pair->remote, 0, 0, 0);
     tow_request *request;
     assert_ok(
-        tow_request_create(pair->agent, TOW_WRITE, nothing, pair->peer, nothing, 0, &request));
+        tow_request_create(pair->agent, TOW_WRITE, nothing, pair->peer, nowhere, 0, &request));
     assert_ok(tow_request_set_notification(request, "", 0));
     assert_ok(run(request));
     assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
@@ -45,6 +45,7 @@ static void an_empty_request_carries_its_notification(void **state)
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
     tow_request_release(request);
     tow_list_destroy(nothing);
+    tow_list_destroy(nowhere);
 }
 
 static void a_repost_while_active_is_refused_and_changes_nothing(void **state)
@@ -170,8 +171,8 @@ static void telemetry_counts_blocks_before_and_after_merging(void **state)
     struct pair *pair = *state;
     tow_list *local = list_of((uintptr_t)pair->local, 1000, 1000, 30);
     tow_list *remote = list_of(pair->remote, 1000, 1000, 10);
-    assert_ok(tow_list_add_stride(remote, pair->remote + MIB, 1000, 0, 1000, 18));
-    assert_ok(tow_list_add_stride(remote, pair->remote + 2 * MIB, 1000, 0, 1001, 2));
+    list_add_stride(remote, pair->remote + MIB, 1000, 1000, 18);
+    list_add_stride(remote, pair->remote + 2 * MIB, 1000, 1001, 2);
     for (unsigned flags = 0; flags <= TOW_REQUEST_NO_MERGE; flags++) {
         tow_request *request;
         tow_telemetry telemetry = {.size = sizeof(telemetry)};
@@ -294,19 +295,19 @@ static void handles_outlive_their_agent(void **state)
 }
 
 const struct suite_case transfer_cases[] = {
-    CASE(a_request_can_be_posted_again_and_again, ANY),
+    CASE(a_request_can_be_posted_again_and_again, IN_PLACE),
     CASE(an_empty_request_carries_its_notification, ANY),
     CASE(a_repost_while_active_is_refused_and_changes_nothing, ANY),
-    CASE(a_small_request_is_not_stuck_behind_a_large_one, ANY),
-    CASE(many_requests_can_be_active_at_once, ANY),
+    CASE(a_small_request_is_not_stuck_behind_a_large_one, IN_PLACE),
+    CASE(many_requests_can_be_active_at_once, IN_PLACE),
     CASE(a_transfer_finishes_when_nobody_polls, ANY),
     CASE(a_detached_request_finishes, ANY),
     CASE(the_descriptor_announces_a_notification, TWO_PROCESSES),
-    CASE(a_notification_may_be_large_and_binary, ANY),
+    CASE(a_notification_may_be_large_and_binary, MEMORY),
     CASE(telemetry_counts_blocks_before_and_after_merging, ANY),
     CASE(the_estimate_grows_with_size_and_learns, ANY),
-    CASE(connecting_early_leaves_no_trace, ANY),
-    CASE(threads_share_an_agent_while_regions_come_and_go, ANY),
-    CASE(handles_outlive_their_agent, ANY),
+    CASE(connecting_early_leaves_no_trace, MEMORY),
+    CASE(threads_share_an_agent_while_regions_come_and_go, IN_PLACE),
+    CASE(handles_outlive_their_agent, IN_PLACE),
     {{NULL}},
 };

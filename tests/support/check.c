@@ -1,6 +1,6 @@
 #include "support/check.h"
 
-#include "base/util.h"
+#include "support/place.h"
 
 #include <dirent.h>
 #include <sys/mman.h>
@@ -50,11 +50,24 @@ char *pages_map(size_t size)
     return pages;
 }
 
-tow_list *list_of(uint64_t address, uint64_t length, uint64_t stride, uint64_t count)
+void list_add(tow_list *list, uint64_t place, uint64_t length)
+{
+    tow_block block = place_block(place, length);
+    assert_ok(tow_list_add(list, block.address, length, block.device));
+}
+
+void list_add_stride(tow_list *list, uint64_t place, uint64_t length, uint64_t stride,
+                     uint64_t count)
+{
+    tow_block block = place_block(place, length);
+    assert_ok(tow_list_add_stride(list, block.address, length, block.device, stride, count));
+}
+
+tow_list *list_of(uint64_t place, uint64_t length, uint64_t stride, uint64_t count)
 {
     tow_list *list = NULL;
-    assert_ok(tow_list_create(TOW_MEM_HOST, &list));
-    assert_ok(tow_list_add_stride(list, address, length, 0, stride, count));
+    assert_ok(tow_list_create(place_type(place), &list));
+    list_add_stride(list, place, length, stride, count);
     return list;
 }
 

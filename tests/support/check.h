@@ -38,8 +38,11 @@ bool all_bytes_are(const void *bytes, size_t size, int value);
 /* Private, zeroed pages. */
 char *pages_map(size_t size);
 
-/* A list of `count` blocks in one stride. */
-tow_list *list_of(uint64_t address, uint64_t length, uint64_t stride, uint64_t count);
+/* A list of `count` blocks in one stride, of the type that `place` has (see place.h). */
+tow_list *list_of(uint64_t place, uint64_t length, uint64_t stride, uint64_t count);
+void list_add(tow_list *list, uint64_t place, uint64_t length);
+void list_add_stride(tow_list *list, uint64_t place, uint64_t length, uint64_t stride,
+                     uint64_t count);
 
 /* Polls until `condition` holds, and fails the test if it never does. */
 void wait_until(bool (*condition)(void *), void *arg);

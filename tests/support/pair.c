@@ -1,6 +1,7 @@
 #include "support/pair.h"
 
 #include "support/payload.h"
+#include "support/store.h"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -12,8 +13,10 @@ struct pair *pair_open(const char *timeout)
     struct pair *pair = calloc(1, sizeof(*pair));
     tow_setting settings[] = {{"routes", pair_routes}, {"timeout_ms", timeout ? timeout : ""}, {0}};
     payload_is_unordered = false;
-    pair->memory = strcmp(pair_routes, "map") == 0 ? ALLOCATED : PRIVATE;
+    pair->memory = strcmp(pair_routes, "map") == 0 ? ALLOCATED : store ? STORED : PRIVATE;
     assert_ok(tow_agent_create("initiator", settings, &pair->agent));
+    if (store && store->configure)
+        store->configure(pair->agent);
     if (strcmp(pair_routes, "self") == 0) {
         pair->target.agent = pair->agent;
     } else {
@@ -50,6 +53,8 @@ int pair_teardown(void **state)
         remote_thaw(&pair->target);
     assert_ok(tow_agent_destroy(pair->agent));
     remote_stop(&pair->target);
+    if (store)
+        store->clear();
     if (pair->memory == ALLOCATED)
         assert_ok(tow_free(pair->local));
     else

@@ -16,7 +16,8 @@ struct pair {
     enum remote_memory memory;
 };
 
-/* What pair_open() uses. With "map" both pools come from tow_alloc. */
+/* What pair_open() uses. With "map" both pools come from tow_alloc. With "self" the target's is in
+ * `store`, if there is one. */
 extern const char *pair_routes;
 
 /* `timeout` is a setting's value, or NULL. */

@@ -3,6 +3,8 @@
 #include "base/codec.h"
 #include "base/error.h"
 #include "support/payload.h"
+#include "support/place.h"
+#include "support/store.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -17,6 +19,8 @@
 enum {
     CHILD_FD = 200
 };
+
+const struct store *store;
 
 struct header {
     int64_t code; /* a verb, or a status */
@@ -51,6 +55,10 @@ static bool receive_message(int fd, struct header *header, tow_bytes *bytes)
 static tow_status allocate(size_t size, enum remote_memory memory, uint64_t *address)
 {
     void *bytes = NULL;
+    if (memory == STORED) {
+        *address = place_of(store->type, store->create(size), 0);
+        return TOW_OK;
+    }
     if (memory == ALLOCATED) {
         tow_status status = tow_alloc(size, &bytes);
         *address = (uintptr_t)bytes;
@@ -69,6 +77,48 @@ static tow_status allocate(size_t size, enum remote_memory memory, uint64_t *add
     return bytes == MAP_FAILED ? TOW_ERR_NO_MEMORY : TOW_OK;
 }
 
+static tow_bytes peek(uint64_t place, size_t size)
+{
+    tow_block block = place_block(place, size);
+    tow_bytes bytes = {malloc(size + 1), size};
+    if (tow_is_storage(place_type(place)))
+        store->read(block.device, block.address, bytes.data, size);
+    else
+        memcpy(bytes.data, tow_pointer(place), size);
+    return bytes;
+}
+
+static void poke(uint64_t place, const void *bytes, size_t size)
+{
+    tow_block block = place_block(place, size);
+    if (tow_is_storage(place_type(place)))
+        store->write(block.device, block.address, bytes, size);
+    else if (size)
+        memcpy(tow_pointer(place), bytes, size);
+}
+
+static void fill(uint64_t place, size_t size, int value)
+{
+    void *bytes = place_type(place) == TOW_MEM_HOST ? NULL : malloc(size);
+    memset(bytes ? bytes : tow_pointer(place), value, size);
+    if (bytes)
+        poke(place, bytes, size);
+    free(bytes);
+}
+
+static tow_status registration(tow_agent *agent, const struct header *call)
+{
+    tow_block block = place_block(call->a, call->b);
+    const char *metadata = tow_is_storage(place_type(call->a)) ? store->describe(block.device) : "";
+    tow_list *list = list_of(call->a, 0, 0, 0);
+    tow_status status = tow_list_add_described(list, &block, metadata, strlen(metadata));
+    if (status == TOW_OK)
+        status = call->code == REMOTE_REGISTER ? tow_register_list(agent, list, (unsigned)call->c)
+                                               : tow_deregister_list(agent, list);
+    tow_list_destroy(list);
+    return status;
+}
+
 static tow_status take(tow_agent *agent, const struct header *call, uint64_t *crc, tow_bytes *out)
 {
     tow_notification *notification;
@@ -76,9 +126,11 @@ static tow_status take(tow_agent *agent, const struct header *call, uint64_t *cr
     if (status != TOW_OK)
         return status;
     /* From the end, which is what arrives last. */
+    tow_bytes copy = place_type(call->b) == TOW_MEM_HOST ? (tow_bytes){0} : peek(call->b, call->c);
+    const char *bytes = copy.data ? copy.data : tow_pointer(call->b);
     for (uint64_t left = call->c; left; left -= tow_min(left, 4096))
-        *crc +=
-            tow_crc32c(0, tow_pointer(call->b + left - tow_min(left, 4096)), tow_min(left, 4096));
+        *crc += tow_crc32c(0, bytes + left - tow_min(left, 4096), tow_min(left, 4096));
+    free(copy.data);
     struct tow_writer writer = {0};
     tow_put(&writer, notification->sender, strlen(notification->sender) + 1);
     tow_put(&writer, notification->data, notification->size);
@@ -117,9 +169,8 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
     case REMOTE_PROTECT:
         return mprotect(address, call->b, (int)call->c) == 0 ? TOW_OK : TOW_ERR_IO;
     case REMOTE_REGISTER:
-        return tow_register(agent, address, call->b, (unsigned)call->c);
     case REMOTE_DEREGISTER:
-        return tow_deregister(agent, address, call->b);
+        return registration(agent, call);
     case REMOTE_EXPORT:
         return tow_metadata_export(agent, out);
     case REMOTE_EXPORT_PARTIAL:
@@ -130,15 +181,13 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
     case REMOTE_LOAD:
         return tow_peer_load(agent, in->data, in->size, NULL);
     case REMOTE_PEEK:
-        *out = (tow_bytes){malloc(call->b), call->b};
-        memcpy(out->data, address, call->b);
+        *out = peek(call->a, call->b);
         return TOW_OK;
     case REMOTE_POKE:
-        if (in->data)
-            memcpy(address, in->data, in->size);
+        poke(call->a, in->data, in->size);
         return TOW_OK;
     case REMOTE_FILL:
-        memset(address, (int)call->c, call->b);
+        fill(call->a, call->b, (int)call->c);
         return TOW_OK;
     case REMOTE_TAKE:
         return take(agent, call, value, out);
@@ -314,7 +363,7 @@ void remote_meet(struct remote *remote, tow_agent *agent)
 void remote_poke(struct remote *remote, uint64_t address, const void *bytes, size_t size)
 {
     if (remote->agent) {
-        memcpy(tow_pointer(address), bytes, size);
+        poke(address, bytes, size);
         return;
     }
     remote_send(remote, REMOTE_POKE, address, 0, 0, (tow_bytes){(void *)bytes, size});

@@ -10,7 +10,8 @@ enum remote_memory {
     PRIVATE,
     ALLOCATED,
     MEMFD,
-    TMPFS_FILE
+    TMPFS_FILE,
+    STORED /* in `store`, which only an agent of this process reaches */
 };
 
 enum remote_verb {

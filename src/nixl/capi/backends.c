@@ -3,7 +3,7 @@
 
 /* The only list of strings is that of the plugins. */
 struct nixl_capi_string_list_s {
-    const struct nx_plugin *plugins;
+    const struct nx_plugin *const *plugins;
     size_t count;
 };
 
@@ -40,7 +40,7 @@ nixl_capi_status_t nixl_capi_string_list_get(nixl_capi_string_list_t list, size_
 {
     if (!list || !str || index >= list->count)
         return INVALID;
-    *str = list->plugins[index].name;
+    *str = list->plugins[index]->name;
     return NIXL_CAPI_SUCCESS;
 }
 
@@ -85,9 +85,9 @@ nixl_capi_status_t nixl_capi_get_plugin_params(nixl_capi_agent_t agent, const ch
     struct nx_params defaults = {0};
     nx_status status = nx_plugin_find(plugin_name, &number);
     if (status == NX_SUCCESS)
-        status = nx_plugins[number].defaults(&defaults);
+        status = nx_plugins[number]->defaults(&defaults);
     if (status == NX_SUCCESS)
-        status = describe(nx_plugins[number].memory_types(), &defaults, mems, params);
+        status = describe(nx_plugins[number]->memory_types(), &defaults, mems, params);
     nx_params_free(&defaults);
     return report(agent, __func__, blurred(status));
 }

@@ -49,7 +49,7 @@ nx_status nx_agent_destroy(struct nx_agent *agent)
 static nx_status open_backend(struct nx_agent *agent, unsigned backend,
                               const struct nx_params *params)
 {
-    const struct nx_plugin *plugin = &nx_plugins[backend];
+    const struct nx_plugin *plugin = nx_plugins[backend];
     if (agent->backends >> backend & 1)
         return tow_fail(NX_INVALID_PARAM, "the agent has a %s backend already", plugin->name);
     nx_params_free(&agent->params[backend]);
@@ -105,7 +105,7 @@ nx_status nx_check_remote_backend(const struct nx_agent *agent, const struct nx_
                                   nx_status status)
 {
     for (unsigned i = 0, backends = allowed(agent, options); i < NX_PLUGINS; i++) {
-        if ((backends >> i & 1) && nx_plugins[i].remote)
+        if ((backends >> i & 1) && nx_plugins[i]->remote)
             return NX_SUCCESS;
     }
     return tow_fail(status, "no backend reaches other agents; create \"UCX\" first");
@@ -133,15 +133,48 @@ nx_status nx_deregister(struct nx_agent *agent, const tow_list *list,
     return status == NX_SUCCESS ? nx_status_of(tow_deregister_list(agent->agent, list)) : status;
 }
 
+static tow_status retype(const tow_list *list, tow_memory type, size_t count, tow_list **copy)
+{
+    tow_status status = tow_list_create(type, copy);
+    for (size_t i = 0; status == TOW_OK && i < count; i++) {
+        tow_bytes name = {0};
+        status = tow_list_get_metadata(list, i, &name);
+        if (status == TOW_OK)
+            status = tow_list_add_described(*copy, &(tow_block){0}, name.data, name.size);
+        tow_bytes_free(&name);
+    }
+    return status;
+}
+
+static nx_status ask(tow_agent *agent, const struct nx_plugin *plugin, const tow_list *list,
+                     struct nx_answer *answers)
+{
+    size_t count = tow_list_count(list);
+    tow_list *names = NULL;
+    tow_stat *stats = calloc(count + 1, sizeof(*stats));
+    tow_status found = stats ? retype(list, plugin->queried_as, count, &names) : tow_fail_memory();
+    if (found == TOW_OK)
+        found = tow_storage_query(agent, names, stats);
+    nx_status status = found == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+    for (size_t i = 0; status == NX_SUCCESS && i < count; i++) {
+        answers[i].exists = stats[i].exists;
+        if (stats[i].exists && plugin->describe)
+            status = plugin->describe(&stats[i], &answers[i].params);
+    }
+    tow_list_destroy(names);
+    free(stats);
+    return status;
+}
+
 nx_status nx_query(struct nx_agent *agent, const tow_list *list, const struct nx_options *options,
                    struct nx_answer *answers)
 {
     if (!options || __builtin_popcount(options->backends) != 1 || !allowed(agent, options))
         return tow_fail(NX_INVALID_PARAM, "a query needs exactly one of the agent's backends");
-    const struct nx_plugin *plugin = &nx_plugins[__builtin_ctz(options->backends)];
-    if (!plugin->query)
+    const struct nx_plugin *plugin = nx_plugins[__builtin_ctz(options->backends)];
+    if (!plugin->queried_as)
         return tow_fail(NX_NOT_SUPPORTED, "the %s backend answers no queries", plugin->name);
-    return plugin->query(agent->agent, list, answers);
+    return ask(agent->agent, plugin, list, answers);
 }
 
 nx_status nx_connect(struct nx_agent *agent, const char *peer)

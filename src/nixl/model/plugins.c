@@ -1,51 +1,16 @@
 #include "nixl/model/plugins.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-static unsigned memory_kinds(void)
-{
-    unsigned types = 0;
-    tow_memory_info kind;
-    for (size_t i = 0; tow_memory_kind(i, &kind) == TOW_OK; i++)
-        types |= (unsigned)kind.usable << kind.type;
-    return types;
-}
-
-/* NIXL's own keys are there for callers that look them up. An empty `routes` means TOW_ROUTES. */
-static nx_status memory_defaults(struct nx_params *params)
-{
-    static const tow_setting defaults[] = {{"num_workers", "1"},
-                                           {"routes", ""},
-                                           {"ucx_devices", ""},
-                                           {"ucx_error_handling_mode", "peer"}};
-    return nx_params_merge(params,
-                           &(struct nx_params){(tow_setting *)defaults, TOW_COUNT(defaults), 0});
-}
-
-static nx_status open_memory(tow_agent *agent, struct nx_params *params)
-{
-    if (tow_agent_open_routes(agent, nx_params_get(params, "routes")) != TOW_OK)
-        return NX_BACKEND;
-    char routes[256] = "";
-    tow_route_info route;
-    for (size_t i = 0, used = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++) {
-        if (route.usable)
-            used += (size_t)snprintf(routes + used, sizeof(routes) - used, "%s%s", used ? "," : "",
-                                     route.name);
-    }
-    return nx_params_set(params, "routes", routes);
-}
-
-const struct nx_plugin nx_plugins[NX_PLUGINS] = {
-    [NX_UCX] = {"UCX", true, memory_kinds, memory_defaults, open_memory, NULL},
+const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
+    [NX_POSIX] = &nx_posix_plugin,
+    [NX_UCX] = &nx_ucx_plugin,
 };
 
 nx_status nx_plugin_find(const char *name, unsigned *number)
 {
     for (*number = 0; *number < NX_PLUGINS; ++*number) {
-        if (strcmp(nx_plugins[*number].name, name) == 0)
+        if (strcmp(nx_plugins[*number]->name, name) == 0)
             return NX_SUCCESS;
     }
     return tow_fail(NX_NOT_FOUND, "there is no backend plugin \"%s\"", name);

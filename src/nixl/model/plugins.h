@@ -7,6 +7,7 @@
 #include "towline/towline.h"
 
 enum {
+    NX_POSIX,
     NX_UCX,
     NX_PLUGINS
 };
@@ -28,11 +29,17 @@ struct nx_plugin {
     /* Changes `params` to what is in force. */
     nx_status (*open)(tow_agent *agent, struct nx_params *params);
 
-    /* Optional. Fills one zeroed answer for each block. */
-    nx_status (*query)(tow_agent *agent, const tow_list *list, struct nx_answer *answers);
+    /* The storage in which a query looks, whatever its list's type; 0 if it answers none. */
+    tow_memory queried_as;
+
+    /* Optional. Fills in the answer for something that exists. */
+    nx_status (*describe)(const tow_stat *stat, struct nx_params *params);
 };
 
-extern const struct nx_plugin nx_plugins[NX_PLUGINS];
+extern const struct nx_plugin nx_posix_plugin, nx_ucx_plugin;
+
+/* In the order of their names. */
+extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];
 
 nx_status nx_plugin_find(const char *name, unsigned *number);
 

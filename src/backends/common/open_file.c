@@ -1,0 +1,232 @@
+#include "backends/common/open_file.h"
+
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#define UNIT_MAX (64 * TOW_KIB)
+
+const char *tow_path_mode_parse(const char *text, int *flags)
+{
+    static const struct {
+        const char *word;
+        int flag;
+    } options[] = {
+        {",create", O_CREAT}, {",direct", O_DIRECT}, {",sync", O_SYNC}, {",noatime", O_NOATIME}};
+    if (strncmp(text, "ro", 2) != 0 && strncmp(text, "rw", 2) != 0)
+        return NULL;
+    *flags = text[1] == 'o' ? O_RDONLY : O_RDWR;
+    for (text += 2; *text == ',';) {
+        size_t i = 0;
+        while (i < TOW_COUNT(options) &&
+               strncmp(text, options[i].word, strlen(options[i].word)) != 0)
+            i++;
+        if (i == TOW_COUNT(options))
+            return NULL;
+        *flags |= options[i].flag;
+        text += strlen(options[i].word);
+    }
+    return text[0] == ':' && text[1] ? text + 1 : NULL;
+}
+
+static tow_status status_of(int error)
+{
+    return error == ENOENT                                       ? TOW_ERR_NOT_FOUND
+           : error == EACCES || error == EPERM || error == EROFS ? TOW_ERR_DENIED
+                                                                 : tow_status_of_errno(error);
+}
+
+static void link_of(int fd, char link[32])
+{
+    snprintf(link, 32, "/proc/self/fd/%d", fd);
+}
+
+static void path_of(int fd, char path[PATH_MAX])
+{
+    char link[32];
+    link_of(fd, link);
+    ssize_t size = readlink(link, path, PATH_MAX - 1);
+    if (size > 0)
+        path[size] = '\0';
+    else
+        snprintf(path, PATH_MAX, "descriptor %d", fd);
+}
+
+/* A write that shares a page or a filesystem block with another goes through the page cache, where
+ * the kernel merges the two, even across processes. So direct writes cover only whole ones. */
+static void find_units(struct tow_file *file, const struct stat *about)
+{
+    file->memory_unit = file->read_unit = file->write_unit = 1;
+    if (!(file->flags & O_DIRECT))
+        return;
+    int sector = 4096;
+    if (S_ISBLK(about->st_mode))
+        ioctl(file->fd, BLKSSZGET, &sector);
+    file->memory_unit = file->read_unit = (uint32_t)sector;
+#ifdef STATX_DIOALIGN
+    struct statx more;
+    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &more) == 0 &&
+        (more.stx_mask & STATX_DIOALIGN) && more.stx_dio_offset_align) {
+        file->read_unit = more.stx_dio_offset_align;
+        /* Many kernels refuse a sector that a page boundary splits, whatever they report. */
+        file->memory_unit = (uint32_t)tow_max(more.stx_dio_mem_align, file->read_unit);
+    }
+#endif
+    struct statfs filesystem;
+    file->write_unit = (uint32_t)tow_max(file->read_unit, (uint64_t)getpagesize());
+    if (fstatfs(file->fd, &filesystem) == 0 && (uint64_t)filesystem.f_bsize <= UNIT_MAX &&
+        __builtin_popcountl((unsigned long)filesystem.f_bsize) == 1)
+        file->write_unit = (uint32_t)tow_max(file->write_unit, (uint64_t)filesystem.f_bsize);
+}
+
+static tow_status examine(struct tow_file *file, struct tow_facts *facts)
+{
+    struct stat about;
+    if (fstat(file->fd, &about) != 0)
+        return tow_fail_errno(TOW_ERR_IO, errno, "cannot examine %s", file->path);
+    if (!S_ISREG(about.st_mode) && !S_ISBLK(about.st_mode))
+        return tow_fail(TOW_ERR_INVALID, "%s is neither a file nor a block device", file->path);
+    if (file->flags & O_PATH)
+        return tow_fail(TOW_ERR_INVALID, "%s was opened with O_PATH", file->path);
+    if (file->flags & O_APPEND)
+        return tow_fail(TOW_ERR_INVALID, "%s was opened with O_APPEND, which ignores offsets",
+                        file->path);
+    facts->writable = (file->flags & O_ACCMODE) != O_RDONLY;
+    facts->file_device = file->device = about.st_dev;
+    facts->file_inode = file->inode = about.st_ino;
+    facts->file_offset = (uint64_t)file->flags; /* so that one opened differently is no twin */
+    file->entry_unsynced = S_ISREG(about.st_mode);
+    find_units(file, &about);
+    return TOW_OK;
+}
+
+/* O_NONBLOCK keeps a FIFO from hanging the call. */
+static tow_status open_path(const char *path, int *flags, int *fd)
+{
+    *fd = open(path, *flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644);
+    if (*fd < 0 && errno == EWOULDBLOCK) /* a lease is being broken */
+        *fd = open(path, *flags | O_CLOEXEC | O_NOCTTY, 0644);
+    if (*fd < 0 && errno == EINVAL && (*flags & O_DIRECT))
+        return tow_fail(TOW_ERR_UNSUPPORTED, "%s cannot be opened with O_DIRECT", path);
+    if (*fd < 0)
+        return tow_fail_errno(status_of(errno), errno, "cannot open %s", path);
+    fcntl(*fd, F_SETFL, *flags);
+    return TOW_OK;
+}
+
+tow_status tow_file_open(struct tow_region *region, const char *description, struct tow_file **out)
+{
+    int flags, fd = (int)tow_min(region->device, INT_MAX);
+    char found[PATH_MAX];
+    const char *path = tow_path_mode_parse(description, &flags);
+    bool owned = path;
+    if (owned) {
+        region->name = strdup(description);
+        tow_status status = region->name ? open_path(path, &flags, &fd) : tow_fail_memory();
+        if (status != TOW_OK)
+            return status;
+    } else if ((flags = fcntl(fd, F_GETFL)) < 0) {
+        return tow_fail(TOW_ERR_INVALID,
+                        "%lu is no open descriptor, and \"%s\" is no path mode such as "
+                        "\"rw,create:/data/cache\"",
+                        region->device, description);
+    } else {
+        path_of(fd, found);
+        path = found;
+    }
+    struct tow_file *file = malloc(sizeof(*file) + strlen(path) + 1);
+    if (!file) {
+        if (owned)
+            close(fd);
+        return tow_fail_memory();
+    }
+    *file = (struct tow_file){.fd = fd, .flags = flags, .owned = owned, .cached_fd = -1};
+    memcpy(file->path, path, strlen(path) + 1);
+    *out = file;
+    return examine(file, &region->facts);
+}
+
+void tow_file_close(struct tow_file *file)
+{
+    if (file->owned)
+        close(file->fd);
+    if (file->cached_fd >= 0)
+        close(file->cached_fd);
+    free(file);
+}
+
+static tow_status check_identity(const struct tow_file *file, int fd)
+{
+    struct stat about;
+    if (fstat(fd, &about) != 0)
+        return tow_fail_errno(TOW_ERR_IO, errno, "descriptor %d of %s %s", file->fd, file->path,
+                              errno == EBADF ? "has been closed" : "cannot be examined");
+    if (about.st_dev != file->device || about.st_ino != file->inode)
+        return tow_fail(TOW_ERR_IO, "descriptor %d of %s has been closed, and is another file now",
+                        file->fd, file->path);
+    return TOW_OK;
+}
+
+tow_status tow_file_check(struct tow_file *file, uint64_t began)
+{
+    if (file->owned || tow_peek(&file->checked_at) >= began)
+        return TOW_OK;
+    tow_status status = check_identity(file, file->fd);
+    if (status == TOW_OK)
+        tow_poke(&file->checked_at, began);
+    return status;
+}
+
+tow_status tow_file_cached_fd(struct tow_file *file, int *fd)
+{
+    if ((*fd = file->cached_fd) >= 0)
+        return TOW_OK;
+    char link[32];
+    link_of(file->fd, link);
+    int fresh = open(link, (file->flags & (O_ACCMODE | O_SYNC)) | O_CLOEXEC);
+    if (fresh < 0 && errno == ENOENT)
+        fresh = open(file->path, (file->flags & (O_ACCMODE | O_SYNC)) | O_CLOEXEC);
+    if (fresh < 0)
+        return tow_fail_errno(tow_status_of_errno(errno), errno,
+                              "cannot open %s again, which an unaligned write needs", file->path);
+    tow_status status = check_identity(file, fresh);
+    if (status == TOW_OK && atomic_compare_exchange_strong(&file->cached_fd, fd, fresh))
+        *fd = fresh;
+    else
+        close(fresh);
+    return status;
+}
+
+/* A file that has no directory, or one that we may not read, has no entry that we could sync. */
+static tow_status sync_entry(const struct tow_file *file)
+{
+    char path[PATH_MAX];
+    path_of(file->fd, path);
+    int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = fd < 0 || fsync(fd) != 0 ? errno : 0;
+    tow_close(&fd);
+    if (!error || error == ENOENT || error == EACCES || error == EINVAL)
+        return TOW_OK;
+    return tow_fail_errno(TOW_ERR_IO, error, "cannot sync the directory of %s", file->path);
+}
+
+tow_status tow_file_sync(struct tow_file *file)
+{
+    if (fdatasync(file->fd) != 0)
+        return tow_fail_errno(TOW_ERR_IO, errno, "cannot sync %s", file->path);
+    tow_status status = file->entry_unsynced ? sync_entry(file) : TOW_OK;
+    if (status == TOW_OK)
+        file->entry_unsynced = false;
+    return status;
+}

@@ -1,0 +1,44 @@
+/* A registered file or block device. */
+#ifndef TOW_BACKENDS_COMMON_OPEN_FILE_H
+#define TOW_BACKENDS_COMMON_OPEN_FILE_H
+
+#include "spi/transport.h"
+
+enum {
+    TOW_FILE_ID = 3 /* the backend whose key in a region is a tow_file */
+};
+
+struct tow_file {
+    int fd, flags;
+    bool owned; /* opened from a path */
+    uint64_t device, inode;
+
+    /* What O_DIRECT needs: addresses, reads and writes on these boundaries. Otherwise all 1. */
+    uint32_t memory_unit, read_unit, write_unit;
+
+    atomic_int cached_fd;        /* the same file without O_DIRECT, or -1 */
+    atomic_bool reads_block;     /* its filesystem lacks RWF_NOWAIT */
+    atomic_bool entry_unsynced;  /* it may be new to its directory */
+    _Atomic uint64_t checked_at; /* see tow_file_check() */
+    uint64_t synced_for;         /* the carrier's own */
+    char path[];
+};
+
+/* `*flags` are for open(2). Returns the path within `text`, or NULL if that is no path mode. */
+const char *tow_path_mode_parse(const char *text, int *flags);
+
+/* As claim() in struct tow_domain. */
+tow_status tow_file_open(struct tow_region *region, const char *description,
+                         struct tow_file **file);
+void tow_file_close(struct tow_file *file);
+
+/* Fails if the caller has closed the descriptor, or it is another file by now. It looks once for
+ * all the requests that began by `began`. */
+tow_status tow_file_check(struct tow_file *file, uint64_t began);
+
+tow_status tow_file_cached_fd(struct tow_file *file, int *fd);
+
+/* Blocks until the file's bytes, and its name if that is new, would survive a crash. */
+tow_status tow_file_sync(struct tow_file *file);
+
+#endif

@@ -1,0 +1,88 @@
+/* From a request's blocks to I/Os, and back. */
+#include "backends/file/io.h"
+
+/* Bounds the time that one cut holds the lock. */
+enum {
+    PAIRS_MAX = 1024
+};
+
+static struct tow_file *file_of(const struct tow_piece *piece)
+{
+    return piece->region->keys[TOW_FILE_ID];
+}
+
+static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
+{
+    io->op = op;
+    io->file = NULL;
+    io->writes = op->direction == TOW_WRITE;
+    io->syncs = syncs;
+    io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
+    io->size = io->count = 0;
+    io->next = io->vectors;
+    return (uint32_t)tow_min(op->plan->blocks, (uint64_t)op->cursor.block + PAIRS_MAX);
+}
+
+static bool add(struct tow_io *io, uint64_t address, uint64_t length)
+{
+    struct iovec *last = io->count ? &io->vectors[io->count - 1] : NULL;
+    if (last && (uintptr_t)last->iov_base + last->iov_len == address)
+        last->iov_len += length;
+    else if (io->count < TOW_IO_VECTORS)
+        io->vectors[io->count++] = (struct iovec){tow_pointer(address), length};
+    else
+        return false;
+    io->size += length;
+    return true;
+}
+
+void tow_io_cut(struct tow_io *io, struct tow_op *op)
+{
+    struct tow_walk walk = {0};
+    struct tow_position *at = &op->cursor;
+    uint64_t room = 0;
+    for (uint32_t stop = begin(io, op, false); at->block < stop;) {
+        struct tow_piece piece = tow_plan_pair(op->plan, &walk, at->block);
+        uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
+        if (rest && !io->file) {
+            io->file = file_of(&piece);
+            io->offset = offset;
+            /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
+            room = TOW_IO_BYTES - offset % io->file->write_unit;
+        } else if (rest && (!op->plan->merge || file_of(&piece) != io->file ||
+                            offset != io->offset + io->size)) {
+            break;
+        }
+        uint64_t length = tow_min(rest, room - io->size);
+        if (length && !add(io, piece.local + at->offset, length))
+            break;
+        at->offset += length;
+        if (length < rest)
+            break;
+        *at = (struct tow_position){at->block + 1, 0};
+    }
+    io->slice.end = *at;
+    io->slice.bytes = io->size;
+}
+
+void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
+{
+    struct tow_walk walk = {0};
+    for (uint32_t stop = begin(io, op, true); !io->file && op->cursor.block < stop;) {
+        struct tow_piece piece = tow_plan_pair(op->plan, &walk, op->cursor.block++);
+        if (file_of(&piece)->synced_for != op->stamp)
+            io->file = file_of(&piece);
+        file_of(&piece)->synced_for = op->stamp;
+    }
+}
+
+void tow_io_unfinished(const struct tow_io *io, uint32_t *first, uint32_t *count)
+{
+    struct tow_walk walk = {0};
+    uint64_t done = io->slice.begin.offset + io->slice.bytes - io->size;
+    *first = io->slice.begin.block;
+    for (uint64_t length; (length = tow_plan_pair(io->op->plan, &walk, *first).length) <= done;
+         ++*first)
+        done -= length;
+    *count = io->slice.end.block + (io->slice.end.offset > 0) - *first;
+}

@@ -1,0 +1,186 @@
+#include "backends/file/file.h"
+
+#include "backends/file/uring.h"
+#include "base/log.h"
+#include "base/parse.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#define TYPES (1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK)
+
+enum engine {
+    AUTO,
+    URING,
+    THREADS
+};
+
+struct options {
+    enum engine engine;
+    uint64_t depth;
+};
+
+/* It is its own endpoint, since only the agent itself connects. */
+struct instance {
+    struct tow_endpoint endpoint;
+    struct tow_file_queue queue;
+    unsigned copiers;
+    /* Under the queue's lock. */
+    struct options options;
+    struct tow_uring *uring;
+    bool started;
+};
+
+static tow_status read_engine(const char *text, void *field)
+{
+    enum engine *engine = field;
+    *engine = tow_word_in(text, "uring io_uring io-uring")          ? URING
+              : tow_word_in(text, "threads thread pool threadpool") ? THREADS
+                                                                    : AUTO;
+    if (*engine == AUTO && !tow_word_in(text, "auto"))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not auto, uring or threads", text);
+    return TOW_OK;
+}
+
+static tow_status read_depth(const char *text, void *field)
+{
+    return tow_parse_count(text, 1, TOW_CREW_MAX, field);
+}
+
+static tow_status configure(void *arg, const tow_setting *settings)
+{
+    static const struct tow_known_setting known[] = {
+        {"engine", "TOW_FILE_ENGINE", read_engine, offsetof(struct options, engine)},
+        {"depth", "TOW_FILE_DEPTH", read_depth, offsetof(struct options, depth)},
+    };
+    struct instance *instance = arg;
+    struct options options = {.depth = 64};
+    tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, &options);
+    pthread_mutex_lock(&instance->queue.lock);
+    if (status == TOW_OK && instance->started)
+        status = tow_fail(TOW_ERR_ACTIVE, "the file route is in use already");
+    if (status == TOW_OK)
+        instance->options = options;
+    pthread_mutex_unlock(&instance->queue.lock);
+    return status;
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
+}
+
+static tow_status file_open(struct tow_host *host, void **out)
+{
+    struct instance *instance = calloc(1, sizeof(*instance));
+    if (!instance)
+        return tow_fail_memory();
+    tow_ref_init(&instance->endpoint.ref, destroy);
+    tow_file_queue_init(&instance->queue);
+    instance->copiers = host->settings->threads;
+    tow_status status = configure(instance, NULL);
+    if (status == TOW_OK)
+        *out = instance;
+    else
+        free(instance);
+    return status;
+}
+
+static void file_close(void *arg)
+{
+    struct instance *instance = arg;
+    if (instance->uring)
+        tow_uring_stop(instance->uring);
+    tow_file_queue_stop(&instance->queue);
+    tow_ref_put(&instance->endpoint.ref);
+}
+
+static tow_status start(struct instance *instance)
+{
+    const struct options *options = &instance->options;
+    unsigned depth = (unsigned)options->depth;
+    tow_status status = tow_file_queue_start(&instance->queue, instance->copiers, depth);
+    if (status != TOW_OK || options->engine == THREADS)
+        return status;
+    status = tow_uring_start(&instance->queue, depth, &instance->uring);
+    if (status == TOW_OK || options->engine == URING)
+        return status;
+    tow_log(TOW_LOG_INFO, "files use threads, since %s", tow_last_error());
+    return TOW_OK;
+}
+
+static tow_status claim(void *arg, struct tow_region *region, const char *description, void **key)
+{
+    struct instance *instance = arg;
+    pthread_mutex_lock(&instance->queue.lock);
+    tow_status status = instance->started ? TOW_OK : start(instance);
+    instance->started = status == TOW_OK;
+    pthread_mutex_unlock(&instance->queue.lock);
+    return status == TOW_OK ? tow_file_open(region, description, (struct tow_file **)key) : status;
+}
+
+static void release(void *key)
+{
+    tow_file_close(key);
+}
+
+static void remove_file(void *instance, void *key)
+{
+    tow_file_close(key);
+}
+
+/* A name is a path, or else a path mode, so that one list serves to query and to register. */
+static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct stat about;
+        int flags;
+        const char *within = tow_path_mode_parse(names[i], &flags);
+        if (stat(names[i], &about) == 0 || (within && stat(within, &about) == 0))
+            stats[i] = (tow_stat){true, about.st_mode, (uint64_t)about.st_size, about.st_mtime};
+        else if (errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG)
+            return tow_fail_errno(TOW_ERR_IO, errno, "cannot examine %s", names[i]);
+    }
+    return TOW_OK;
+}
+
+static tow_status file_connect(void *arg, const struct tow_identity *peer,
+                               struct tow_reader address, struct tow_endpoint **out)
+{
+    *out = &((struct instance *)arg)->endpoint;
+    tow_ref_get(&(*out)->ref);
+    return TOW_OK;
+}
+
+static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
+{
+    path->data = &TOW_CONTAINER(endpoint, struct instance, endpoint)->queue.carrier;
+    return TOW_OK;
+}
+
+const struct tow_backend tow_file_backend = {
+    .name = "file",
+    .id = TOW_FILE_ID,
+    .local = true,
+    .keeps = TYPES,
+    .domain = {.claim = claim, .remove = remove_file, .release = release},
+    .configure = configure,
+    .query = query,
+    .open = file_open,
+    .close = file_close,
+    .connect = file_connect,
+};
+
+const struct tow_route tow_file_route = {
+    .name = "file",
+    .summary = "files and block devices: io_uring, or threads where that is refused",
+    .backend = &tow_file_backend,
+    .local_types = TOW_HOST_BIT,
+    .remote_types = TYPES,
+    .rank = 10,
+    .latency_ns = 50000,
+    .block_ns = 2000,
+    .bytes_per_ns = 2,
+    .attach = attach,
+};

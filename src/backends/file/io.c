@@ -1,0 +1,170 @@
+#include "backends/file/io.h"
+
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static uint64_t unit_of(const struct tow_io *io)
+{
+    return io->writes ? io->file->write_unit : io->file->read_unit;
+}
+
+/* Copies the vectors of the next `size` bytes, and returns how many there are. */
+static unsigned prefix(const struct tow_io *io, uint64_t size, struct iovec *vectors)
+{
+    unsigned count = 0;
+    for (; size; count++) {
+        vectors[count] = io->next[count];
+        vectors[count].iov_len = tow_min(size, vectors[count].iov_len);
+        size -= vectors[count].iov_len;
+    }
+    return count;
+}
+
+static bool memory_aligned(const struct tow_file *file, const struct iovec *vectors, unsigned count)
+{
+    uint64_t bits = 0;
+    for (unsigned i = 0; i < count; i++)
+        bits |= (uintptr_t)vectors[i].iov_base | vectors[i].iov_len;
+    return bits % file->memory_unit == 0;
+}
+
+bool tow_io_aligned(const struct tow_io *io)
+{
+    return (io->offset | io->size) % unit_of(io) == 0 &&
+           memory_aligned(io->file, io->next, io->count);
+}
+
+void tow_io_advance(struct tow_io *io, uint64_t size)
+{
+    io->offset += size;
+    io->size -= size;
+    for (; io->count && size >= io->next->iov_len; io->next++, io->count--)
+        size -= io->next->iov_len;
+    if (size) {
+        io->next->iov_base = (char *)io->next->iov_base + size;
+        io->next->iov_len -= size;
+    }
+}
+
+void tow_io_try(struct tow_io *io)
+{
+    ssize_t got = preadv2(io->file->fd, io->next, (int)io->count, (off_t)io->offset, RWF_NOWAIT);
+    if (got > 0)
+        tow_io_advance(io, (uint64_t)got);
+    else if (got < 0 && (errno == EOPNOTSUPP || errno == ENOSYS))
+        io->file->reads_block = true;
+}
+
+/* The steps below move a part and return its size, or -1 with errno set. */
+
+static ssize_t move(const struct tow_io *io, int fd, const struct iovec *vectors, unsigned count)
+{
+    return (io->writes ? pwritev : preadv)(fd, vectors, (int)count, (off_t)io->offset);
+}
+
+/* Like a direct write, it is on the device when it returns and leaves no page behind. */
+static ssize_t write_cached(const struct tow_io *io, int fd, uint64_t size)
+{
+    struct iovec vectors[TOW_IO_VECTORS];
+    ssize_t put = move(io, fd, vectors, prefix(io, size, vectors));
+    off_t unit = io->file->write_unit, start = (off_t)io->offset / unit * unit;
+    unsigned how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (put > 0 && sync_file_range(fd, start, unit, how) != 0 && errno != ENOSYS)
+        return -1;
+    if (put > 0)
+        posix_fadvise(fd, start, unit, POSIX_FADV_DONTNEED);
+    return put;
+}
+
+static void shuttle(const struct tow_io *io, char *buffer, uint64_t size)
+{
+    for (const struct iovec *vector = io->next; size; vector++) {
+        uint64_t length = tow_min(size, vector->iov_len);
+        memcpy(io->writes ? buffer : vector->iov_base, io->writes ? vector->iov_base : buffer,
+               length);
+        buffer += length;
+        size -= length;
+    }
+}
+
+/* A write is of whole units; a read is widened to them. */
+static ssize_t bounce(const struct tow_io *io, uint64_t size)
+{
+    uint64_t unit = unit_of(io), skip = io->offset % unit;
+    uint64_t span = (skip + size + unit - 1) / unit * unit;
+    char *buffer = NULL;
+    if ((errno = posix_memalign((void **)&buffer, tow_max(io->file->memory_unit, 4096), span)))
+        return -1;
+    ssize_t moved;
+    if (io->writes) {
+        shuttle(io, buffer, size);
+        moved = pwrite(io->file->fd, buffer, span, (off_t)io->offset);
+    } else if ((moved = pread(io->file->fd, buffer, span, (off_t)(io->offset - skip))) >= 0) {
+        moved = (ssize_t)tow_min(size, tow_max((uint64_t)moved, skip) - skip);
+        shuttle(io, buffer + skip, (uint64_t)moved);
+    }
+    int error = errno;
+    free(buffer);
+    errno = error;
+    return moved;
+}
+
+/* A read whose middle is unaligned in memory takes its ends along, in one trip to the device. */
+static tow_status step(struct tow_io *io, ssize_t *moved)
+{
+    uint64_t unit = unit_of(io), head = tow_min(io->size, (unit - io->offset % unit) % unit);
+    uint64_t size = head ? head : io->size < unit ? io->size : io->size / unit * unit;
+    struct iovec vectors[TOW_IO_VECTORS];
+    unsigned count = prefix(io, size, vectors);
+    bool whole = !head && size >= unit;
+    bool in_step = ((uintptr_t)io->next->iov_base - io->offset) % io->file->memory_unit == 0;
+    if (whole && memory_aligned(io->file, vectors, count)) {
+        *moved = move(io, io->file->fd, vectors, count);
+    } else if (!io->writes) {
+        *moved = bounce(io, head && in_step && io->size > 64 * TOW_KIB ? head : io->size);
+    } else if (whole) {
+        *moved = bounce(io, size);
+    } else {
+        int fd;
+        tow_status status = tow_file_cached_fd(io->file, &fd);
+        if (status != TOW_OK)
+            return status;
+        *moved = write_cached(io, fd, size);
+    }
+    return TOW_OK;
+}
+
+static tow_status fail(const struct tow_io *io, int error)
+{
+    const char *path = io->file->path;
+    if (!error && !io->writes)
+        return tow_fail(TOW_ERR_IO, "cannot read %s at offset %lu, which is past its end", path,
+                        io->offset);
+    if (error == EBADF && !io->writes && (io->file->flags & O_ACCMODE) == O_WRONLY)
+        return tow_fail(TOW_ERR_DENIED, "%s is open for writing only", path);
+    return tow_fail_errno(error == ENOMEM ? TOW_ERR_NO_MEMORY : TOW_ERR_IO, error ? error : ENOSPC,
+                          "cannot %s %s at offset %lu", io->writes ? "write" : "read", path,
+                          io->offset);
+}
+
+tow_status tow_io_run(struct tow_io *io)
+{
+    if (io->syncs)
+        return tow_file_sync(io->file);
+    while (io->size) {
+        ssize_t moved = 0;
+        tow_status status = step(io, &moved);
+        if (status != TOW_OK)
+            return status;
+        if (moved > 0)
+            tow_io_advance(io, (uint64_t)moved);
+        else if (moved == 0 || errno != EINTR)
+            return fail(io, moved ? errno : 0);
+    }
+    return TOW_OK;
+}

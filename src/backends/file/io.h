@@ -1,0 +1,50 @@
+/* One stretch of a file, and the memory that it moves to or from. */
+#ifndef TOW_BACKENDS_FILE_IO_H
+#define TOW_BACKENDS_FILE_IO_H
+
+#include "backends/common/open_file.h"
+
+#include <sys/uio.h>
+
+#define TOW_IO_BYTES TOW_MIB
+
+enum {
+    TOW_IO_VECTORS = 128
+};
+
+struct tow_io {
+    struct tow_chain link;
+    struct tow_op *op;
+    struct tow_file *file; /* NULL if there is nothing to do */
+    bool writes, syncs;    /* the second moves nothing, and makes the file durable */
+    struct tow_slice slice;
+
+    /* What is left. */
+    uint64_t offset, size;
+    struct iovec *next;
+    unsigned count;
+    struct iovec vectors[TOW_IO_VECTORS];
+};
+
+/* Takes the next blocks that are adjacent in one file, from the op's cursor. */
+void tow_io_cut(struct tow_io *io, struct tow_op *op);
+
+/* Takes the next file that the op has not synced. */
+void tow_io_cut_sync(struct tow_io *io, struct tow_op *op);
+
+/* Whether the kernel takes what is left as it is. */
+bool tow_io_aligned(const struct tow_io *io);
+
+void tow_io_advance(struct tow_io *io, uint64_t size);
+
+/* Reads what is in the page cache. */
+void tow_io_try(struct tow_io *io);
+
+/* Blocks until all is moved, whatever its alignment. Only for threads that take no signals, since a
+ * size limit raises SIGXFSZ. */
+tow_status tow_io_run(struct tow_io *io);
+
+/* The pairs that have bytes left. */
+void tow_io_unfinished(const struct tow_io *io, uint32_t *first, uint32_t *count);
+
+#endif

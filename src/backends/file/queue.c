@@ -1,0 +1,291 @@
+#include "backends/file/queue.h"
+
+#include "backends/common/verdicts.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#define QUEUED_BYTES (64 * TOW_MIB)
+#define BATCH_BYTES (512 * TOW_KIB)
+#define INLINE_BYTES (64 * TOW_KIB)
+
+enum {
+    IO_COUNT = 256,
+    BATCH_IOS = 16
+};
+
+/* In an op, `pending` counts its I/Os, `waiting` says that its data is written and its files are
+ * being synced, and `state` is set once it has been cut short. */
+
+static struct tow_file_queue *queue_of(struct tow_carrier *carrier)
+{
+    return TOW_CONTAINER(carrier, struct tow_file_queue, carrier);
+}
+
+static struct tow_op *op_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct tow_op, link);
+}
+
+static enum tow_file_lane deep_lane(const struct tow_file_queue *queue)
+{
+    return queue->call_ring ? TOW_LANE_RING : TOW_LANE_BLOCKING;
+}
+
+static enum tow_file_lane first_lane(const struct tow_file_queue *queue, const struct tow_io *io)
+{
+    if (!io->file)
+        return TOW_LANE_CACHED;
+    if (io->syncs)
+        return TOW_LANE_BLOCKING;
+    if (io->file->flags & O_DIRECT)
+        return tow_io_aligned(io) ? deep_lane(queue) : TOW_LANE_BLOCKING;
+    if (io->writes)
+        return io->file->flags & O_DSYNC ? TOW_LANE_BLOCKING : TOW_LANE_DIRTYING;
+    return io->file->reads_block ? TOW_LANE_BLOCKING : TOW_LANE_CACHED;
+}
+
+static void fill(struct tow_file_queue *queue)
+{
+    while (!tow_chain_empty(&queue->ops) && !tow_chain_empty(&queue->spare) &&
+           queue->bytes < QUEUED_BYTES) {
+        struct tow_op *op = op_of(tow_chain_pop(&queue->ops));
+        struct tow_io *io = tow_io_of(tow_chain_pop(&queue->spare));
+        (op->waiting ? tow_io_cut_sync : tow_io_cut)(io, op);
+        op->pending++;
+        queue->bytes += io->slice.bytes;
+        tow_chain_append(&queue->lanes[first_lane(queue, io)], &io->link);
+        if (op->cursor.block < op->plan->blocks)
+            tow_chain_append(&queue->ops, &op->link);
+    }
+}
+
+/* Finds hands for every lane but the one whose thread is about to look again. */
+static void call_hands(struct tow_file_queue *queue, enum tow_file_lane served)
+{
+    for (enum tow_file_lane lane = 0; lane < TOW_FILE_LANES; lane++) {
+        if (lane == served || tow_chain_empty(&queue->lanes[lane]))
+            continue;
+        if (lane == TOW_LANE_RING)
+            queue->call_ring(queue->ring);
+        else
+            tow_crew_call(&queue->crews[lane]);
+    }
+    atomic_store_explicit(&queue->can_help, !tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]),
+                          memory_order_relaxed);
+}
+
+/* Moves on an op that has no I/O left. */
+static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_chain *ended)
+{
+    if (op->pending || !tow_chain_empty(&op->link))
+        return;
+    bool unsynced = op->durable && !op->waiting;
+    if (op->state || (unsynced && op->abort)) {
+        tow_op_fail_whole(op, TOW_OK);
+    } else if (unsynced) {
+        op->waiting = true;
+        op->cursor = (struct tow_position){0};
+        tow_chain_append(&queue->ops, &op->link);
+        return;
+    }
+    tow_chain_append(ended, &op->link);
+}
+
+static void retire(struct tow_file_queue *queue, struct tow_io *io, struct tow_chain *ended)
+{
+    queue->bytes -= io->slice.bytes;
+    tow_chain_move(&queue->spare, &io->link);
+    io->op->pending--;
+    settle(queue, io->op, ended);
+}
+
+void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from,
+                           struct tow_chain *batch, struct tow_chain *ended)
+{
+    if (!tow_chain_empty(batch))
+        tow_poke(&queue->moved_at, tow_now());
+    tow_chain_each (link, batch) {
+        struct tow_io *io = tow_io_of(link);
+        if (io->size == 0)
+            retire(queue, io, ended);
+        else if (from == TOW_LANE_CACHED && !io->file->reads_block)
+            tow_chain_move(&queue->lanes[deep_lane(queue)], link);
+        else
+            tow_chain_move(&queue->lanes[TOW_LANE_BLOCKING], link);
+    }
+    fill(queue);
+    call_hands(queue, from);
+}
+
+static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct tow_io *io)
+{
+    if (!io->file)
+        return;
+    tow_status status = tow_file_check(io->file, io->op->stamp);
+    if (lane == TOW_LANE_CACHED) {
+        if (status == TOW_OK)
+            tow_io_try(io);
+        return;
+    }
+    if (status == TOW_OK && (status = tow_io_run(io)) == TOW_OK)
+        return;
+    uint32_t first = 0, count = 0;
+    if (!io->syncs)
+        tow_io_unfinished(io, &first, &count);
+    io->size = 0;
+    pthread_mutex_lock(&queue->lock);
+    if (io->syncs)
+        tow_op_fail_whole(io->op, status);
+    else
+        tow_op_fail_blocks(io->op, first, count, status);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+/* Under the lock, which it lets go of meanwhile. */
+static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool stays)
+{
+    struct tow_chain batch, ended, *waiting = &queue->lanes[lane];
+    tow_chain_init(&batch);
+    tow_chain_init(&ended);
+    fill(queue);
+    unsigned room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS;
+    for (uint64_t bytes = 0; room-- && bytes < BATCH_BYTES && !tow_chain_empty(waiting);) {
+        bytes += tow_io_of(waiting->next)->size;
+        tow_chain_move(&batch, waiting->next);
+    }
+    call_hands(queue, TOW_FILE_LANES);
+    if (tow_chain_empty(&batch))
+        return false;
+    pthread_mutex_unlock(&queue->lock);
+    tow_chain_each (link, &batch)
+        run(queue, lane, tow_io_of(link));
+    pthread_mutex_lock(&queue->lock);
+    tow_file_queue_return(queue, lane, &batch, &ended);
+    if (!stays)
+        call_hands(queue, TOW_FILE_LANES);
+    if (!tow_chain_empty(&ended)) {
+        pthread_mutex_unlock(&queue->lock);
+        tow_ops_complete(&ended);
+        pthread_mutex_lock(&queue->lock);
+    }
+    return true;
+}
+
+static bool crew_work(struct tow_crew *crew)
+{
+    struct tow_file_queue *queue = TOW_CONTAINER(crew->lock, struct tow_file_queue, lock);
+    return work(queue, (enum tow_file_lane)(crew - queue->crews), true);
+}
+
+static void submit(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct tow_file_queue *queue = queue_of(carrier);
+    pthread_mutex_lock(&queue->lock);
+    if (tow_op_failed(op) || op->plan->blocks == 0) {
+        pthread_mutex_unlock(&queue->lock);
+        op->complete(op);
+        return;
+    }
+    bool alone = tow_chain_empty(&queue->ops) && tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]);
+    op->stamp = ++queue->last_stamp;
+    tow_chain_append(&queue->ops, &op->link);
+    if (alone && op->plan->blocks <= BATCH_IOS && op->plan->bytes <= INLINE_BYTES) {
+        work(queue, TOW_LANE_CACHED, false);
+    } else if (alone && op->plan->blocks <= BATCH_IOS && op->direction == TOW_WRITE) {
+        fill(queue);
+        call_hands(queue, TOW_FILE_LANES);
+    } else {
+        queue->can_help = true;
+        tow_crew_call(&queue->crews[TOW_LANE_CACHED]);
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+/* What the kernel has is left to finish: only then is its memory free. */
+static void sweep(struct tow_carrier *carrier)
+{
+    struct tow_file_queue *queue = queue_of(carrier);
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    pthread_mutex_lock(&queue->lock);
+    tow_chain_each (link, &queue->ops) {
+        if (op_of(link)->abort) {
+            op_of(link)->state = queue;
+            tow_chain_remove(link);
+            settle(queue, op_of(link), &ended);
+        }
+    }
+    for (size_t lane = 0; lane < TOW_FILE_LANES; lane++) {
+        tow_chain_each (link, &queue->lanes[lane]) {
+            if (tow_io_of(link)->op->abort) {
+                tow_io_of(link)->op->state = queue;
+                retire(queue, tow_io_of(link), &ended);
+            }
+        }
+    }
+    fill(queue);
+    call_hands(queue, TOW_FILE_LANES);
+    pthread_mutex_unlock(&queue->lock);
+    tow_ops_complete(&ended);
+}
+
+static bool help(struct tow_carrier *carrier)
+{
+    struct tow_file_queue *queue = queue_of(carrier);
+    if (!atomic_load_explicit(&queue->can_help, memory_order_relaxed))
+        return false;
+    pthread_mutex_lock(&queue->lock);
+    bool worked = work(queue, TOW_LANE_CACHED, false);
+    pthread_mutex_unlock(&queue->lock);
+    return worked;
+}
+
+static void hand_over(struct tow_carrier *carrier)
+{
+}
+
+static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
+{
+    return tow_peek(&queue_of(carrier)->moved_at);
+}
+
+void tow_file_queue_init(struct tow_file_queue *queue)
+{
+    static const struct tow_carrier_ops ops = {.submit = submit,
+                                               .sweep = sweep,
+                                               .help = help,
+                                               .hand_over = hand_over,
+                                               .moved_at = moved_at};
+    static const char *const names[] = {"tow-file-read", "tow-file-write", "tow-file-io"};
+    queue->carrier.ops = &ops;
+    pthread_mutex_init(&queue->lock, NULL);
+    tow_chain_init(&queue->ops);
+    tow_chain_init(&queue->spare);
+    for (size_t lane = 0; lane < TOW_FILE_LANES; lane++)
+        tow_chain_init(&queue->lanes[lane]);
+    for (size_t lane = 0; lane < TOW_COUNT(queue->crews); lane++)
+        tow_crew_init(&queue->crews[lane], names[lane], &queue->lock, crew_work);
+}
+
+tow_status tow_file_queue_start(struct tow_file_queue *queue, unsigned copiers, unsigned depth)
+{
+    if (!queue->ios) {
+        queue->ios = calloc(IO_COUNT, sizeof(*queue->ios));
+        if (!queue->ios)
+            return tow_fail_memory();
+        for (size_t i = 0; i < IO_COUNT; i++)
+            tow_chain_append(&queue->spare, &queue->ios[i].link);
+    }
+    tow_status status = TOW_OK;
+    for (size_t lane = 0; status == TOW_OK && lane < TOW_COUNT(queue->crews); lane++)
+        status = tow_crew_start(&queue->crews[lane], lane == TOW_LANE_BLOCKING ? depth : copiers);
+    return status;
+}
+
+void tow_file_queue_stop(struct tow_file_queue *queue)
+{
+    for (size_t lane = 0; lane < TOW_COUNT(queue->crews); lane++)
+        tow_crew_stop(&queue->crews[lane]);
+    free(queue->ios);
+}

@@ -1,0 +1,47 @@
+/* The "POSIX" plugin. */
+#include "nixl/model/plugins.h"
+
+#include <stdio.h>
+
+static unsigned memory_types(void)
+{
+    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK;
+}
+
+static nx_status no_defaults(struct nx_params *params)
+{
+    return NX_SUCCESS;
+}
+
+/* NIXL's use_aio, use_uring and use_posix_aio choose among its own engines, and bind nothing. */
+static nx_status open_files(tow_agent *agent, struct nx_params *params)
+{
+    const tow_setting settings[] = {{"engine", nx_params_get(params, "engine")},
+                                    {"depth", nx_params_get(params, "depth")},
+                                    {NULL, NULL}};
+    return tow_storage_configure(agent, "file", settings) == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+}
+
+static nx_status set_number(struct nx_params *params, const char *key, int64_t number)
+{
+    char text[24];
+    snprintf(text, sizeof(text), "%ld", number);
+    return nx_params_set(params, key, text);
+}
+
+static nx_status describe(const tow_stat *stat, struct nx_params *params)
+{
+    nx_status status = set_number(params, "size", (int64_t)stat->size);
+    if (status == NX_SUCCESS)
+        status = set_number(params, "mode", stat->mode);
+    return status == NX_SUCCESS ? set_number(params, "mtime", stat->modified) : status;
+}
+
+const struct nx_plugin nx_posix_plugin = {
+    .name = "POSIX",
+    .memory_types = memory_types,
+    .defaults = no_defaults,
+    .open = open_files,
+    .queried_as = TOW_MEM_FILE,
+    .describe = describe,
+};
