@@ -10,7 +10,7 @@ QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
 .PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
-	test-tsan lint bench bench-engine install clean
+	test-tsan lint bench bench-files bench-engine install clean
 
 build:
 	@bash scripts/need.sh build
@@ -86,6 +86,10 @@ bench: build-tests nixl-venv wheels
 	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
 	bash tests/two_hosts.sh 4 python3 bench/compare.py $(BUILD) $(ONLY)
+
+bench-files: build-tests nixl-venv
+	@bash scripts/need.sh bench
+	python3 bench/files.py $(BUILD) $(ONLY)
 
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21

@@ -9,9 +9,11 @@ import signal
 import statistics
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 SHAPES = [(4096, 32 * 1024), (16384, 4 * 1024)]
 WARM_UPS = 6
@@ -74,6 +76,10 @@ GROUPS = {
 GROUPS["python-calls"] = GROUPS["python"]
 
 
+class Sampler(Protocol):
+    def sample(self, line: str) -> float: ...
+
+
 class Runner:
     """A contender's pair of processes, which answers each line with a time."""
 
@@ -103,14 +109,16 @@ class Runner:
         self.process.wait()
 
 
-def medians(runners: dict[str, Runner], work: str) -> dict[str, float]:
+def medians(
+    runners: Mapping[str, Sampler], work: str, warm_ups: int = WARM_UPS
+) -> dict[str, float]:
     """Each runner's median nanoseconds. The seed that ends each line changes every round."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     names = list(runners)
-    for seed in range(WARM_UPS + SAMPLES):
+    for seed in range(warm_ups + SAMPLES):
         for name in names[seed % len(names) :] + names[: seed % len(names)]:
             times[name].append(runners[name].sample(f"{work} {seed}"))
-    return {name: statistics.median(found[WARM_UPS:]) for name, found in times.items()}
+    return {name: statistics.median(found[warm_ups:]) for name, found in times.items()}
 
 
 def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) -> None:

@@ -1,10 +1,10 @@
 /* Times transfers through NIXL's C API, and nothing else, on whichever libnixl_capi.so is found
- * first. It forks a target, then answers each line "read|write BLOCKS BLOCK_SIZE SEED" on standard
- * input with the nanoseconds from post to done. compare.py drives it. */
+ * first. It forks a target or makes a file, then answers each line "read|write BLOCKS BLOCK_SIZE
+ * SEED" on standard input with the nanoseconds from post to done. compare.py drives it. */
 #include <nixl_capi.h>
 
 #include "base/util.h"
-#include "cli/pool.h"
+#include "cli/pool_file.h"
 
 #include <getopt.h>
 #include <sched.h>
@@ -24,12 +24,15 @@ struct options {
     bool spin;   /* no progress thread; each process is pinned and polls */
     bool shared; /* the pools are shared mappings */
     char *parameter;
+    const char *directory; /* the target is a file there */
+    bool direct;
 };
 
 struct side {
     nixl_capi_agent_t agent;
     struct pool pool;
-    int channel;
+    struct pool_file file;
+    int channel; /* -1 if the target is the file */
 };
 
 struct sample {
@@ -79,13 +82,21 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     nixl_capi_reg_dlist_t regions;
     MUST(nixl_capi_create_configured_agent(owner == TARGET ? "target" : "initiator", &config,
                                            &side->agent));
-    MUST(nixl_capi_get_plugin_params(side->agent, "UCX", &mems, &params));
+    const char *plugin = options->directory ? "POSIX" : "UCX";
+    MUST(nixl_capi_get_plugin_params(side->agent, plugin, &mems, &params));
     char *value = options->parameter, *key = strsep(&value, "=");
     if (value)
         MUST(nixl_capi_params_add(params, key, value));
-    MUST(nixl_capi_create_backend(side->agent, "UCX", params, &backend));
+    MUST(nixl_capi_create_backend(side->agent, plugin, params, &backend));
     MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &regions));
     MUST(nixl_capi_reg_dlist_add_desc(regions, (uintptr_t)bytes, POOL_SIZE, 0, NULL, 0));
+    MUST(nixl_capi_register_mem(side->agent, regions, NULL));
+    if (!options->directory)
+        return;
+    require(pool_file_create(&side->file, options->directory, POOL_SIZE, options->direct) == TOW_OK,
+            "make the file");
+    MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_FILE, &regions));
+    MUST(nixl_capi_reg_dlist_add_desc(regions, 0, POOL_SIZE, (uint64_t)side->file.fd, NULL, 0));
     MUST(nixl_capi_register_mem(side->agent, regions, NULL));
 }
 
@@ -130,14 +141,17 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
             "pick");
     for (int owner = INITIATOR; owner <= TARGET; owner++) {
         uint64_t base = owner == TARGET ? remote_base : (uintptr_t)side->pool.bytes;
-        MUST(nixl_capi_create_xfer_dlist(NIXL_CAPI_MEM_DRAM, &lists[owner]));
+        bool in_file = owner == TARGET && side->channel < 0;
+        MUST(nixl_capi_create_xfer_dlist(in_file ? NIXL_CAPI_MEM_FILE : NIXL_CAPI_MEM_DRAM,
+                                         &lists[owner]));
         for (uint64_t i = 0; i < picks.count; i++)
             MUST(nixl_capi_xfer_dlist_add_desc(lists[owner], base + picks.of[owner][i],
-                                               picks.block_size, 0));
+                                               picks.block_size,
+                                               in_file ? (uint64_t)side->file.fd : 0));
     }
-    MUST(nixl_capi_create_xfer_req(side->agent,
-                                   writes ? NIXL_CAPI_XFER_OP_WRITE : NIXL_CAPI_XFER_OP_READ,
-                                   lists[INITIATOR], lists[TARGET], "target", &request, NULL));
+    MUST(nixl_capi_create_xfer_req(
+        side->agent, writes ? NIXL_CAPI_XFER_OP_WRITE : NIXL_CAPI_XFER_OP_READ, lists[INITIATOR],
+        lists[TARGET], side->channel < 0 ? "initiator" : "target", &request, NULL));
     uint64_t before = tow_now();
     nixl_capi_status_t status = nixl_capi_post_xfer_req(side->agent, request, NULL);
     while (status == NIXL_CAPI_IN_PROG)
@@ -146,7 +160,9 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
     require(status == NIXL_CAPI_SUCCESS, "transfer");
 
     bool right = !writes && check(side, sample);
-    if (writes && send(side->channel, sample, sizeof(*sample), 0) > 0)
+    if (writes && side->channel < 0)
+        right = pool_file_check_and_restore(&side->file, &picks);
+    else if (writes && send(side->channel, sample, sizeof(*sample), 0) > 0)
         recv(side->channel, &right, sizeof(right), 0);
     require(right, "verify the bytes");
     MUST(nixl_capi_release_xfer_req(side->agent, request));
@@ -157,15 +173,22 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
     return ns;
 }
 
-static void initiate(const struct side *side)
+static uint64_t meet_target(const struct side *side)
 {
     static char metadata[65536];
-    char *name, line[128];
+    char *name;
     uint64_t remote_base = 0;
     ssize_t size = recv(side->channel, metadata, sizeof(metadata), 0);
     require(size > 0 && recv(side->channel, &remote_base, sizeof(remote_base), 0) > 0,
             "meet the target");
     MUST(nixl_capi_load_remote_md(side->agent, metadata, (size_t)size, &name));
+    return remote_base;
+}
+
+static void initiate(const struct side *side)
+{
+    char line[128];
+    uint64_t remote_base = side->channel < 0 ? 0 : meet_target(side);
     while (fgets(line, sizeof(line), stdin)) {
         char *rest = line + strcspn(line, " ");
         struct sample sample = {.blocks = strtoull(rest, &rest, 10)};
@@ -181,6 +204,8 @@ int main(int argc, char **argv)
     static const struct option known[] = {{"delay-us", required_argument, NULL, 'd'},
                                           {"parameter", required_argument, NULL, 'p'},
                                           {"spin", no_argument, NULL, 's'},
+                                          {"file", required_argument, NULL, 'f'},
+                                          {"direct", no_argument, NULL, 'o'},
                                           {"shared", no_argument, NULL, 'm'},
                                           {NULL, 0, NULL, 0}};
     struct options options = {0};
@@ -190,10 +215,13 @@ int main(int argc, char **argv)
         options.parameter = letter == 'p' ? optarg : options.parameter;
         options.spin |= letter == 's';
         options.shared |= letter == 'm';
+        options.directory = letter == 'f' ? optarg : options.directory;
+        options.direct |= letter == 'o';
     }
-    int channel[2];
-    require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0, "make a channel");
-    bool is_target = fork() == 0;
+    int channel[2] = {-1, -1};
+    require(options.directory || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0,
+            "make a channel");
+    bool is_target = !options.directory && fork() == 0;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct side side = {.channel = channel[is_target]};
     close(channel[!is_target]);

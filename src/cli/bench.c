@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "base/parse.h"
-#include "cli/bench_initiator.h"
+#include "cli/bench_object.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -22,16 +22,20 @@ static const char usage[] =
     "       tow bench --serve [[ADDRESS:]PORT] wait for another host (port 7471, on TOW_BIND)\n"
     "       tow bench [OPTIONS] HOST[:PORT]   against that host\n"
     "\n"
-    "  --route LIST       auto (the default), self, map, ring, cma, tcp, or all\n"
+    "  --route LIST       auto (the default), self, map, ring, cma, tcp, or all of those;\n"
+    "                     or storage: file, file-direct, s3\n"
+    "  --dir DIRECTORY    where a file of the pool's size goes (default: this one)\n"
     "  --op OP            read, write or both (the default)\n"
     "  --blocks N         blocks in a request     (default: 4096 x 32 KiB, then 16384 x 4 KiB)\n"
-    "  --block-size SIZE  such as 4096 or 32K\n"
+    "  --block-size SIZE  such as 4096 or 32K     (for storage: 4096 x 128 KiB)\n"
     "  --samples N        samples for each figure (default 15)\n"
     "  --pool SIZE        memory on each side     (default 1 GiB)\n"
     "  --json             one JSON object per line\n"
     "\n"
     "Each sample moves fresh random blocks, checks them, and times a baseline on the same ones:\n"
-    "one thread of memcpy, or for tcp a plain writev and readv loop. Figures are medians.\n";
+    "one thread of memcpy, or a plain loop of writev and readv or of pwrite and pread. Figures "
+    "are\n"
+    "medians. s3 writes the object \"" BENCH_KEY "\" in AWS_DEFAULT_BUCKET and leaves it there.\n";
 
 enum {
     WARM_UPS = 6,
@@ -39,7 +43,7 @@ enum {
 };
 
 struct options {
-    const char *routes, *host;
+    const char *routes, *host, *directory;
     bool serve, json, help, ops[2];
     uint64_t blocks, block_size, samples, pool_size;
 };
@@ -74,6 +78,9 @@ static tow_status apply_option(struct options *options, int letter, const char *
     case 'r':
         options->routes = value;
         return TOW_OK;
+    case 'd':
+        options->directory = value;
+        return TOW_OK;
     case 'o':
         return parse_ops(value, options->ops);
     case 'n':
@@ -95,14 +102,22 @@ static tow_status apply_option(struct options *options, int letter, const char *
 
 static tow_status parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {
-        {"route", required_argument, NULL, 'r'},   {"op", required_argument, NULL, 'o'},
-        {"blocks", required_argument, NULL, 'n'},  {"block-size", required_argument, NULL, 'b'},
-        {"samples", required_argument, NULL, 'k'}, {"pool", required_argument, NULL, 'p'},
-        {"serve", optional_argument, NULL, 's'},   {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
-    *options = (struct options){
-        .routes = "auto", .ops = {true, true}, .samples = 15, .pool_size = 1024 * TOW_MIB};
+    static const struct option known[] = {{"route", required_argument, NULL, 'r'},
+                                          {"op", required_argument, NULL, 'o'},
+                                          {"blocks", required_argument, NULL, 'n'},
+                                          {"block-size", required_argument, NULL, 'b'},
+                                          {"samples", required_argument, NULL, 'k'},
+                                          {"pool", required_argument, NULL, 'p'},
+                                          {"serve", optional_argument, NULL, 's'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"dir", required_argument, NULL, 'd'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {NULL, 0, NULL, 0}};
+    *options = (struct options){.routes = "auto",
+                                .directory = ".",
+                                .ops = {true, true},
+                                .samples = 15,
+                                .pool_size = 1024 * TOW_MIB};
     for (int letter, which = 0; (letter = getopt_long(argc, argv, ":h", known, &which)) != -1;) {
         if (letter == '?' || letter == ':')
             return tow_fail(TOW_ERR_INVALID, "%s %s", argv[optind - 1],
@@ -180,7 +195,7 @@ static void print_row(const struct row *row, bool json)
     headed = true;
     char route[80], shape[48];
     bool kib = row->block_size % TOW_KIB == 0;
-    if (strcmp(row->route, row->taken) == 0)
+    if (strncmp(row->route, row->taken, strlen(row->taken)) == 0)
         tow_text_copy(route, sizeof(route), row->route);
     else
         snprintf(route, sizeof(route), "%s (%s)", row->route, row->taken);
@@ -193,13 +208,18 @@ static void print_row(const struct row *row, bool json)
 static tow_status run_route(struct initiator *initiator, const struct options *options,
                             const char *route)
 {
-    uint64_t shapes[2][2] = {{4096, 32 * TOW_KIB}, {16384, 4 * TOW_KIB}};
-    size_t shape_count = options->blocks || options->block_size ? 1 : 2;
+    bool storage = tow_word_in(route, STORAGE_ROUTES);
+    uint64_t shapes[2][2] = {{4096, (storage ? 128 : 32) * TOW_KIB}, {16384, 4 * TOW_KIB}};
+    size_t shape_count = storage || options->blocks || options->block_size ? 1 : 2;
     shapes[0][0] = options->blocks ? options->blocks : shapes[0][0];
     shapes[0][1] = options->block_size ? options->block_size : shapes[0][1];
     struct picks trial; /* refuse an impossible shape before filling any pool */
     tow_status status = picks_create(&trial, options->pool_size, shapes[0][0], shapes[0][1], 0);
     picks_destroy(&trial);
+    if (status == TOW_OK && strcmp(route, "file-direct") == 0 &&
+        (shapes[0][1] | options->pool_size) % 4096)
+        status =
+            tow_fail(TOW_ERR_INVALID, "the plain loop on file-direct needs multiples of 4 KiB");
     if (status == TOW_OK && !options->json && !isatty(STDOUT_FILENO))
         fprintf(stderr, "measuring %s\n", route);
     if (status == TOW_OK)
@@ -225,7 +245,8 @@ static tow_status run_route(struct initiator *initiator, const struct options *o
 /* With "all", a route that is off here is reported and left out. */
 static tow_status run_routes(const struct options *options, int fd)
 {
-    struct initiator initiator = {.fd = fd, .pool_size = options->pool_size};
+    struct initiator initiator = {
+        .fd = fd, .pool_size = options->pool_size, .directory = options->directory};
     bool all = tow_word_in(options->routes, "all");
     const char *rest = !all ? options->routes : options->host ? "tcp" : "map self ring cma tcp";
     char route[32];

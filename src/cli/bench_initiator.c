@@ -1,6 +1,8 @@
 #include "cli/bench_initiator.h"
 
 #include "base/error.h"
+#include "base/parse.h"
+#include "cli/bench_object.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -60,10 +62,50 @@ static tow_status start_here(struct initiator *initiator, const char *routes, bo
     return status;
 }
 
-tow_status initiator_start(struct initiator *initiator, const char *route)
+static tow_status start_storage(struct initiator *initiator, const char *route)
+{
+    initiator->peer = NULL;
+    initiator->remote = 0;
+    tow_status status = start_here(initiator, "none", false);
+    if (status == TOW_OK && strcmp(route, "s3") == 0) {
+        initiator->remote_type = TOW_MEM_OBJECT;
+        status = tow_register(initiator->agent, initiator->stand_in.bytes, initiator->pool_size, 0);
+        return status == TOW_OK ? tow_storage_open(initiator->agent, TOW_MEM_OBJECT, BENCH_KEY, 0,
+                                                   &initiator->device)
+                                : status;
+    }
+    if (status != TOW_OK)
+        return status;
+    initiator->remote_type = TOW_MEM_FILE;
+    status = pool_file_create(&initiator->file, initiator->directory, initiator->pool_size,
+                              strcmp(route, "file-direct") == 0);
+    initiator->device = (uint64_t)initiator->file.fd;
+    tow_list *list = NULL;
+    if (status == TOW_OK)
+        status = tow_list_create(TOW_MEM_FILE, &list);
+    if (status == TOW_OK)
+        status = tow_list_add(list, 0, 0, initiator->device);
+    if (status == TOW_OK)
+        status = tow_register_list(initiator->agent, list, 0);
+    tow_list_destroy(list);
+    return status;
+}
+
+static void stop_route(struct initiator *initiator)
 {
     tow_agent_destroy(initiator->agent);
+    if (initiator->remote_type == TOW_MEM_FILE)
+        pool_file_destroy(&initiator->file);
     initiator->agent = NULL;
+    initiator->remote_type = TOW_MEM_HOST;
+    initiator->device = 0;
+}
+
+tow_status initiator_start(struct initiator *initiator, const char *route)
+{
+    stop_route(initiator);
+    if (tow_word_in(route, STORAGE_ROUTES))
+        return start_storage(initiator, route);
     initiator->peer = strcmp(route, "self") == 0 ? NULL : "bench-target";
     struct order order = {.kind = ORDER_START,
                           .pool_size = initiator->pool_size,
@@ -88,7 +130,7 @@ tow_status initiator_start(struct initiator *initiator, const char *route)
 
 void initiator_stop(struct initiator *initiator)
 {
-    tow_agent_destroy(initiator->agent);
+    stop_route(initiator);
     pool_destroy(&initiator->pool);
     pool_destroy(&initiator->stand_in);
 }
@@ -99,13 +141,13 @@ static tow_status make_request(const struct initiator *initiator, tow_direction 
     tow_list *local = NULL, *remote = NULL;
     tow_status status = tow_list_create(TOW_MEM_HOST, &local);
     if (status == TOW_OK)
-        status = tow_list_create(TOW_MEM_HOST, &remote);
+        status = tow_list_create(initiator->remote_type, &remote);
     for (uint64_t i = 0; status == TOW_OK && i < picks->count; i++) {
         status = tow_list_add(local, (uintptr_t)initiator->pool.bytes + picks->of[INITIATOR][i],
                               picks->block_size, 0);
         if (status == TOW_OK)
             status = tow_list_add(remote, initiator->remote + picks->of[TARGET][i],
-                                  picks->block_size, 0);
+                                  picks->block_size, initiator->device);
     }
     if (status == TOW_OK)
         status = tow_request_create(initiator->agent, direction, local, initiator->peer, remote, 0,
@@ -118,6 +160,10 @@ static tow_status make_request(const struct initiator *initiator, tow_direction 
 static tow_status verify(const struct initiator *initiator, tow_direction direction,
                          const struct picks *picks, bool in_this_process, bool *right)
 {
+    if (direction == TOW_WRITE && initiator->remote_type == TOW_MEM_FILE) {
+        *right &= pool_file_check_and_restore(&initiator->file, picks);
+        return TOW_OK;
+    }
     if (direction == TOW_READ || in_this_process) {
         *right &= pool_check_and_restore(
             direction == TOW_READ ? &initiator->pool : &initiator->stand_in, picks);
@@ -157,12 +203,15 @@ static tow_status time_baseline(const struct initiator *initiator, tow_direction
 {
     tow_status status = TOW_OK;
     uint64_t start = tow_now();
+    bool on_file = initiator->remote_type == TOW_MEM_FILE;
     if (over_tcp)
         status = plain_tcp(initiator, direction, picks);
+    else if (on_file)
+        status = pool_file_move(&initiator->file, direction, &initiator->pool, picks);
     else
         plain_memcpy(initiator, direction, picks);
     sample->baseline_ns = tow_now() - start;
-    sample->baseline = over_tcp ? "writev" : "memcpy";
+    sample->baseline = over_tcp ? "writev" : !on_file ? "memcpy" : direction ? "pwrite" : "pread";
     return status == TOW_OK ? verify(initiator, direction, picks, !over_tcp, &sample->right)
                             : status;
 }
@@ -190,6 +239,11 @@ tow_status initiator_sample(struct initiator *initiator, tow_direction direction
     struct answer answer;
     tow_request *request = NULL;
     tow_status status = picks_create(&picks, initiator->pool_size, blocks, block_size, order.seed);
+    if (status == TOW_OK && initiator->remote_type == TOW_MEM_OBJECT) {
+        status = object_sample(initiator, direction, &picks, sample);
+        picks_destroy(&picks);
+        return status;
+    }
     if (status == TOW_OK && initiator->peer)
         status = ask(initiator, order, &answer);
     if (status == TOW_OK)

@@ -3,16 +3,22 @@
 #define TOW_CLI_BENCH_INITIATOR_H
 
 #include "cli/control.h"
+#include "cli/pool_file.h"
 
-/* Starts zeroed but for the first two. Its pools are kept from one route to the next. */
+#define STORAGE_ROUTES "file file-direct s3"
+
+/* Starts zeroed but for the first three. Its pools are kept from one route to the next. */
 struct initiator {
     int fd;
     uint64_t pool_size;
+    const char *directory;
     tow_agent *agent;
     const char *peer;
     struct pool pool;
     struct pool stand_in; /* a target's pool in this process, for memcpy and the self route */
-    uint64_t remote, seed;
+    struct pool_file file;
+    tow_memory remote_type;
+    uint64_t remote, device, seed;
 };
 
 struct sample {
@@ -21,7 +27,7 @@ struct sample {
     const char *route, *baseline;
 };
 
-/* Sets up both agents for one route, or "auto". */
+/* Sets up both agents for one route, "auto" or "file-direct". */
 tow_status initiator_start(struct initiator *initiator, const char *route);
 void initiator_stop(struct initiator *initiator);
 

@@ -87,7 +87,7 @@ static void plugins_and_backends_describe_themselves(void **state)
     assert_false(nixl_capi_is_stub());
     OK(nixl_capi_get_available_plugins(a->agent, &plugins));
     OK(nixl_capi_string_list_size(plugins, &size));
-    OK(nixl_capi_string_list_get(plugins, 0, &text));
+    OK(nixl_capi_string_list_get(plugins, size - 1, &text));
     assert_string_equal(text, "UCX");
     INVALID(nixl_capi_string_list_get(plugins, size, &text));
     OK(nixl_capi_destroy_string_list(plugins));
@@ -335,6 +335,65 @@ static void metadata_travels_through_a_listener(void **state)
     OK(nixl_capi_destroy_xfer_dlist(blocks));
 }
 
+static void posix_moves_a_file_and_answers_queries(void **state)
+{
+    struct side *a = *state;
+    char path[] = "capi-XXXXXX";
+    int fd = mkstemp(path);
+    nixl_capi_backend_t posix, taken;
+    nixl_capi_params_t params;
+    nixl_capi_reg_dlist_t files;
+    nixl_capi_xfer_dlist_t local = blocks_of(a, 1, 5000), remote;
+    nixl_capi_xfer_req_t request;
+    OK(nixl_capi_create_params(&params));
+    OK(nixl_capi_create_backend(a->agent, "POSIX", params, &posix));
+    OK(nixl_capi_destroy_params(params));
+    OK(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_FILE, &files));
+    OK(nixl_capi_reg_dlist_add_desc(files, 0, 0, (uint64_t)fd, path, strlen(path)));
+    OK(nixl_capi_register_mem(a->agent, files, NULL));
+    OK(nixl_capi_create_xfer_dlist(NIXL_CAPI_MEM_FILE, &remote));
+    OK(nixl_capi_xfer_dlist_add_desc(remote, 7, 5000, (uint64_t)fd));
+    random_fill(a->bytes, 5000);
+    OK(nixl_capi_create_xfer_req(a->agent, NIXL_CAPI_XFER_OP_WRITE, local, remote, "a", &request,
+                                 NULL));
+    nixl_capi_status_t status = nixl_capi_post_xfer_req(a->agent, request, NULL);
+    while (status == NIXL_CAPI_IN_PROG)
+        status = nixl_capi_get_xfer_status(a->agent, request);
+    OK(status);
+    OK(nixl_capi_query_xfer_backend(a->agent, request, &taken));
+    assert_int_equal(pread(fd, a->bytes + 5000, 6000, 7), 5000);
+    assert_memory_equal(a->bytes, a->bytes + 5000, 5000);
+    OK(nixl_capi_destroy_xfer_req(request));
+    OK(nixl_capi_deregister_mem(a->agent, files, NULL));
+
+    nixl_capi_query_resp_list_t answers;
+    nixl_capi_opt_args_t args;
+    nixl_capi_param_iter_t iter;
+    const char *key = "", *value = "";
+    bool flag = true;
+    OK(nixl_capi_reg_dlist_add_desc(files, 0, 0, 0, "missing", 7));
+    OK(nixl_capi_create_opt_args(&args));
+    OK(nixl_capi_opt_args_add_backend(args, taken));
+    OK(nixl_capi_create_query_resp_list(&answers));
+    OK(nixl_capi_query_mem(a->agent, files, answers, args));
+    OK(nixl_capi_query_resp_list_get_params(answers, 0, &params));
+    OK(nixl_capi_params_create_iterator(params, &iter));
+    while (flag)
+        OK(nixl_capi_params_iterator_next(iter, &key, &value, &flag));
+    assert_string_equal(key, "size");
+    assert_string_equal(value, "5007");
+    assert_gives(nixl_capi_query_resp_list_has_value(answers, 1, &flag), flag, false);
+    OK(nixl_capi_params_destroy_iterator(iter));
+    OK(nixl_capi_destroy_params(params));
+    OK(nixl_capi_destroy_query_resp_list(answers));
+    OK(nixl_capi_destroy_opt_args(args));
+    OK(nixl_capi_destroy_reg_dlist(files));
+    OK(nixl_capi_destroy_xfer_dlist(local));
+    OK(nixl_capi_destroy_xfer_dlist(remote));
+    close(fd);
+    unlink(path);
+}
+
 static void memory_answers_no_queries_and_has_no_views(void **state)
 {
     struct side *a = *state;
@@ -393,6 +452,7 @@ int main(void)
         SIDES_TEST(partial_metadata_is_enough_to_read),
         SIDES_TEST(metadata_travels_through_a_listener),
         SIDES_TEST(memory_answers_no_queries_and_has_no_views),
+        SIDES_TEST(posix_moves_a_file_and_answers_queries),
         cmocka_unit_test(an_agent_without_a_backend_does_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -34,6 +34,9 @@ trap 'kill $!; wait $! || true; rm -rf "$data"' EXIT
 ETCDCTL_API=3 etcdctl --command-timeout 30s --dial-timeout 30s endpoint health
 
 export LD_LIBRARY_PATH=$build TOW_BIND=127.0.0.1 NIXL_ETCD_ENDPOINTS=127.0.0.1:2379
-cargo "${suite[@]}" --offline
+cargo "${suite[@]}" --offline -- --show-output >"$work/suite.log" 2>&1 || { cat "$work/suite.log"; exit 1; }
+grep '^test result' "$work/suite.log"
+# The crate's tests pass without doing anything when they find no plugin.
+if grep -i 'skipping' "$work/suite.log"; then exit 1; fi
 "$CARGO_TARGET_DIR/debug/towline-rust-test" "$build/tests/rust_partner"
 python3 "$here/check_header.py" "$work/nixl-sys/wrapper.h"

@@ -1,10 +1,23 @@
 #include "nixl/model/transfer.h"
 
+/* A storage backend takes memory only as the local side. */
+static nx_status remote_backends_for(const struct nx_agent *agent, const struct nx_options *options,
+                                     tow_memory type, unsigned *backends)
+{
+    nx_status status = nx_backends_for(agent, options, type, backends);
+    for (unsigned i = 0; !tow_is_storage(type) && i < NX_PLUGINS; i++)
+        *backends &= ~((unsigned)!nx_plugins[i]->remote << i);
+    if (status == NX_SUCCESS && !*backends)
+        return tow_fail(NX_NOT_FOUND, "memory as the remote side needs the UCX backend");
+    return status;
+}
+
 nx_status nx_prepare(struct nx_agent *agent, const char *peer, const tow_list *list,
                      const struct nx_options *options, struct nx_prepared *prepared)
 {
     prepared->initiator = !*peer;
     nx_status status = nx_backends_for(agent, options, tow_list_type(list), &prepared->backends);
+    prepared->type = tow_list_type(list);
     if (status != NX_SUCCESS)
         return status;
     if (tow_list_count(list) == 0)
@@ -53,7 +66,9 @@ nx_status nx_request_make(struct nx_agent *agent, int operation, struct nx_indic
     if (local.count == 0 || local.count != remote.count || !local.at || !remote.at)
         return tow_fail(NX_INVALID_PARAM, "there are %zu local and %zu remote indices", local.count,
                         remote.count);
-    if (!backends)
+    unsigned able = 0;
+    remote_backends_for(agent, options, remote.list->type, &able);
+    if (!(backends &= able))
         return tow_fail(NX_INVALID_PARAM, "the two lists have no backend in common");
     request->from_prepared = true;
     return finish(agent,
@@ -73,7 +88,7 @@ nx_status nx_request_create(struct nx_agent *agent, int operation, const tow_lis
                         count, tow_list_count(remote));
     unsigned here, there;
     if (nx_backends_for(agent, options, tow_list_type(local), &here) != NX_SUCCESS ||
-        nx_backends_for(agent, options, tow_list_type(remote), &there) != NX_SUCCESS)
+        remote_backends_for(agent, options, tow_list_type(remote), &there) != NX_SUCCESS)
         return NX_NOT_FOUND;
     if (count == 0 || !(here & there))
         return tow_fail(NX_NOT_FOUND,

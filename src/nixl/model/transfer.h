@@ -7,6 +7,7 @@
 struct nx_prepared {
     tow_prepared *prepared;
     unsigned backends;
+    tow_memory type;
     bool initiator; /* prepared under the empty name */
 };
 

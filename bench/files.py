@@ -1,0 +1,73 @@
+"""usage: files.py BUILD_DIRECTORY [direct|cached]...
+
+Moves 4096 random blocks of 128 KiB of a 1 GiB file, in turns, with Towline, NIXL and fio.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from compare import Contender, Sampler, medians, print_table, start
+
+BLOCKS, SIZE = 4096, 128 * 1024
+CONTENDERS = [
+    Contender("Towline"),
+    Contender("Towline, threads", ["--parameter", "engine=threads"]),
+    Contender("NIXL, io_uring", ["--parameter", "use_uring=true"]),
+    Contender("NIXL, AIO", ["--parameter", "use_aio=true"]),
+]
+FIO = {
+    "fio, io_uring, 32": ["--ioengine=io_uring", "--iodepth=32", "--fixedbufs", "--registerfiles"],
+    "fio, io_uring, 128": ["--ioengine=io_uring", "--iodepth=128", "--iodepth_batch=16"],
+    "fio, libaio, 64": ["--ioengine=libaio", "--iodepth=64"],
+}
+
+
+class Fio:
+    """It reuses a few buffers and checks no bytes, which both favour it."""
+
+    def __init__(self, path: str, options: list[str]) -> None:
+        self.command = ["fio", "--name=job", f"--filename={path}", "--size=1g", "--direct=1"]
+        self.command += [f"--bs={SIZE}", "--output-format=json", *options]
+
+    def run(self, op: str, *options: str) -> float:
+        done = subprocess.run([*self.command, *options], check=True, capture_output=True)
+        return BLOCKS * SIZE * 1e9 / float(json.loads(done.stdout)["jobs"][0][op]["bw_bytes"])
+
+    def sample(self, line: str) -> float:
+        op, *_, seed = line.split()
+        return self.run(op, f"--rw=rand{op}", f"--number_ios={BLOCKS}", f"--randseed={seed}")
+
+
+def compare(build: Path, direct: bool) -> None:
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(dir=build))
+        runners: dict[str, Sampler] = {}
+        for one in CONTENDERS:
+            args = [*one.args, "--file", directory, *["--direct"] * direct]
+            runner = runners[one.name] = start(build, "c", Contender(one.name, args))
+            stack.callback(runner.close)
+            runner.sample("read 1 4096 0")
+        if direct:
+            Fio(f"{directory}/fio", []).run("write", "--rw=write", "--bs=16m", "--end_fsync=1")
+            runners |= {name: Fio(f"{directory}/fio", options) for name, options in FIO.items()}
+        found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1) for op in ("read", "write")]
+    rates = {name: [BLOCKS * SIZE / times[name] for times in found] for name in runners}
+    ratios = {
+        f"Towline / the best {rival}": [
+            min(ns for name, ns in times.items() if name.startswith(rival)) / times["Towline"]
+            for times in found
+        ]
+        for rival in ["NIXL", *["fio"] * direct]
+    }
+    ratios["threads / io_uring"] = [one["Towline"] / one["Towline, threads"] for one in found]
+    print_table("O_DIRECT, GB/s" if direct else "Cached, GB/s", ["read", "write"], rates)
+    print_table("Ratio", ["read", "write"], ratios)
+
+
+if __name__ == "__main__":
+    for kind in sys.argv[2:] or ["direct", "cached"]:
+        compare(Path(sys.argv[1]).resolve(), kind == "direct")
