@@ -2,6 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 VENV := $(BUILD)/venv
+S3_TOOLS := $(abspath $(BUILD))/s3-tools
 
 # Tests and benchmarks keep to loopback.
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))
@@ -9,6 +10,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
+.PHONY: s3-tools bench-s3
 .PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
 	test-tsan lint bench bench-files bench-engine install clean
 
@@ -41,6 +43,9 @@ nixl-venv:
 	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat tests/requirements-nixl.txt)
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r tests/requirements-nixl.txt
 
+s3-tools:
+	@bash scripts/s3_tools.sh $(S3_TOOLS)
+
 wheels: build
 	@bash scripts/need.sh test
 	$(call pip,tests/requirements.txt)
@@ -49,7 +54,7 @@ wheels: build
 		--wheel-dir $(BUILD)/dist . ./compat/nixl
 	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
 
-test: build-tests nixl-venv wheels
+test: build-tests nixl-venv s3-tools wheels
 	cd $(BUILD) && $(CTEST)
 	$(LOCAL) $(VENV)/bin/pytest -q
 
@@ -69,9 +74,10 @@ test-vllm: wheels
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
-test-asan test-tsan:
+test-asan test-tsan: s3-tools
 	@bash scripts/need.sh build test
-	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE)
+	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
+		-DTOW_S3_TOOLS=$(S3_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
 
@@ -82,7 +88,7 @@ lint: build-tests
 
 # Mooncake listens on every interface, so all of this runs in a network namespace of its own.
 # ONLY picks some of those in bench/compare.py.
-bench: build-tests nixl-venv wheels
+bench: build-tests nixl-venv s3-tools wheels
 	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
 	bash tests/two_hosts.sh 4 python3 bench/compare.py $(BUILD) $(ONLY)

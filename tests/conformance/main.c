@@ -17,6 +17,7 @@ static const struct {
     {"file", STORAGE | IN_PLACE, &file_store},
     {"file-direct", STORAGE | IN_PLACE, &direct_store},
     {"loop", STORAGE | IN_PLACE, &loop_store},
+    {"s3", STORAGE, &s3_store},
 };
 
 static int run_suite(unsigned traits)

@@ -33,4 +33,7 @@ extern const struct store *store;
 /* By descriptor, by path with O_DIRECT, and a loop device by descriptor with O_DIRECT. */
 extern const struct store file_store, direct_store, loop_store;
 
+/* Objects on a real server, which possible() starts. */
+extern const struct store s3_store;
+
 #endif

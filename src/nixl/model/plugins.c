@@ -3,6 +3,7 @@
 #include <string.h>
 
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
+    [NX_OBJ] = &nx_obj_plugin,
     [NX_POSIX] = &nx_posix_plugin,
     [NX_UCX] = &nx_ucx_plugin,
 };

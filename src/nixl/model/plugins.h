@@ -7,6 +7,7 @@
 #include "towline/towline.h"
 
 enum {
+    NX_OBJ,
     NX_POSIX,
     NX_UCX,
     NX_PLUGINS
@@ -36,7 +37,7 @@ struct nx_plugin {
     nx_status (*describe)(const tow_stat *stat, struct nx_params *params);
 };
 
-extern const struct nx_plugin nx_posix_plugin, nx_ucx_plugin;
+extern const struct nx_plugin nx_obj_plugin, nx_posix_plugin, nx_ucx_plugin;
 
 /* In the order of their names. */
 extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];

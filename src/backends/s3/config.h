@@ -1,0 +1,26 @@
+/* The route's settings: those given, then the environment, then the AWS profile. */
+#ifndef TOW_BACKENDS_S3_CONFIG_H
+#define TOW_BACKENDS_S3_CONFIG_H
+
+#include "backends/s3/profile.h"
+
+enum {
+    TOW_S3_CONNECTIONS_MAX = 256
+};
+
+struct tow_s3_config {
+    struct tow_s3_keys keys; /* all NULL for anonymous requests */
+    char *bucket, *region;
+    char *ca_bundle, *proxy; /* may be NULL */
+    char *host;              /* with the port, and the bucket if that is addressed by host */
+    char *path;              /* what comes before the slash and the key */
+    bool tls, signs_payload;
+    uint64_t part_size;
+    unsigned connections, retries;
+};
+
+/* Sends nothing. On failure there is nothing to free. */
+tow_status tow_s3_config_read(struct tow_s3_config *config, const tow_setting *given);
+void tow_s3_config_free(struct tow_s3_config *config);
+
+#endif

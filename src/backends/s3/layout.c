@@ -1,0 +1,96 @@
+#include "backends/s3/layout.h"
+
+#include "base/error.h"
+#include "spi/domain.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define OBJECT_MAX (UINT64_C(5) << 40)
+#define RULE "an object is written whole, from offset 0"
+
+enum {
+    FIRST_CHECK = 4096
+};
+
+static int compare_keys(const struct tow_s3_tile *a, const struct tow_s3_tile *b)
+{
+    return a->key == b->key ? 0 : strcmp(a->key, b->key);
+}
+
+static int in_order(const void *left, const void *right)
+{
+    const struct tow_s3_tile *a = left, *b = right;
+    int order = compare_keys(a, b);
+    if (order || a->offset != b->offset)
+        return order ? order : a->offset < b->offset ? -1 : 1;
+    return (a->length > b->length) - (a->length < b->length);
+}
+
+static tow_status check(struct tow_s3_layout *layout, bool complete)
+{
+    if (layout->count)
+        qsort(layout->tiles, layout->count, sizeof(*layout->tiles), in_order);
+    for (size_t i = 0; i < layout->count; i++) {
+        const struct tow_s3_tile *tile = &layout->tiles[i];
+        bool follows = i && compare_keys(tile - 1, tile) == 0;
+        uint64_t end = follows ? tile[-1].offset + tile[-1].length : 0;
+        if (tile->offset < end)
+            return tow_fail(TOW_ERR_INVALID, "object \"%.200s\": blocks overlap at byte %lu; " RULE,
+                            tile->key, tile->offset);
+        if (complete && tile->offset > end)
+            return tow_fail(TOW_ERR_INVALID,
+                            "object \"%.200s\": no block has bytes %lu to %lu; " RULE, tile->key,
+                            end, tile->offset - 1);
+        if (complete && tile->offset + tile->length > OBJECT_MAX)
+            return tow_fail(TOW_ERR_LIMIT, "object \"%.200s\": an object has at most 5 TiB",
+                            tile->key);
+    }
+    return TOW_OK;
+}
+
+static bool extend(struct tow_s3_tile *tile, const struct tow_piece *pair, uint32_t index)
+{
+    bool follows = pair->remote == tile->offset + tile->length &&
+                   pair->local == tile->local + tile->length;
+    if (tile->key != pair->region->name || tile->first + tile->pairs != index ||
+        (pair->length && !follows))
+        return false;
+    tile->length += pair->length;
+    tile->pairs++;
+    return true;
+}
+
+tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout *layout)
+{
+    *layout = (struct tow_s3_layout){0};
+    struct tow_walk walk = {0};
+    tow_status status = TOW_OK;
+    size_t next_check = FIRST_CHECK;
+    for (uint32_t i = 0; status == TOW_OK && i < plan->blocks; i++) {
+        struct tow_piece pair = tow_plan_pair(plan, &walk, i);
+        /* An empty block counts only at 0, where it may stand for an empty object. */
+        if ((layout->count && extend(&layout->tiles[layout->count - 1], &pair, i)) ||
+            (!pair.length && pair.remote))
+            continue;
+        if (!tow_grow(&layout->tiles, &layout->capacity, layout->count + 1,
+                      sizeof(*layout->tiles))) {
+            status = tow_fail_memory();
+            break;
+        }
+        layout->tiles[layout->count++] =
+            (struct tow_s3_tile){pair.region->name, pair.remote, pair.length, pair.local, i, 1};
+        /* A list that repeats one block a billion times is refused before it fills the memory. */
+        if (layout->count == next_check) {
+            status = check(layout, false);
+            next_check *= 8;
+        }
+    }
+    if (status == TOW_OK)
+        status = check(layout, true);
+    if (status != TOW_OK) {
+        free(layout->tiles);
+        *layout = (struct tow_s3_layout){0};
+    }
+    return status;
+}

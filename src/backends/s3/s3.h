@@ -1,0 +1,14 @@
+/* Objects in a bucket of S3, or of a server that speaks its protocol. */
+#ifndef TOW_BACKENDS_S3_S3_H
+#define TOW_BACKENDS_S3_S3_H
+
+#include "spi/transport.h"
+
+enum {
+    TOW_S3_ID = 4
+};
+
+extern const struct tow_backend tow_s3_backend;
+extern const struct tow_route tow_s3_route;
+
+#endif

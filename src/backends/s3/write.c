@@ -1,0 +1,368 @@
+/* A WRITE: one PUT for each small object, and a multipart upload for each large one. */
+#include "backends/common/verdicts.h"
+#include "backends/s3/layout.h"
+#include "backends/s3/pool.h"
+#include "base/copy.h"
+#include "base/log.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define DROP_FOR_NS (600000 * TOW_MS)
+#define UNSETTLED_NAP_NS (5 * TOW_MS)
+
+enum {
+    PARTS_MAX = 10000
+};
+
+struct upload {
+    struct tow_chain link;
+    struct tow_s3_job *job;
+    const struct tow_s3_tile *tiles;
+    size_t tile_count;
+    uint64_t size, part_size, drop_until;
+    unsigned parts, next_part, workers;
+    char (*etags)[TOW_S3_TAG_SIZE];
+    char *id; /* escaped; set while the server holds an open upload */
+    char mark[33];
+    atomic_bool failed;
+    bool done;
+    char key[];
+};
+
+struct writing {
+    struct tow_s3_job job;
+    struct tow_s3_layout layout;
+    size_t next_tile;
+    bool begun, laid_out;
+    struct tow_chain uploads; /* valid once laid out */
+};
+
+struct sending {
+    struct tow_s3_call call;
+    struct upload *upload;
+    uint64_t start; /* of its body in the object */
+};
+
+static bool is_lost(const struct upload *upload)
+{
+    return upload->failed || upload->job->halted;
+}
+
+static bool wanted(struct tow_s3_call *call)
+{
+    return !is_lost(TOW_CONTAINER(call, struct sending, call)->upload);
+}
+
+static const struct tow_s3_tile *tile_at(const struct upload *upload, uint64_t offset)
+{
+    size_t low = 0, high = upload->tile_count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(upload->tiles[middle].offset <= offset ? &low : &high) = middle;
+    }
+    return &upload->tiles[low];
+}
+
+/* The only place where a WRITE touches the caller's memory. */
+static bool gather(struct tow_s3_call *call, uint64_t at, void *to, size_t size)
+{
+    const struct sending *sending = TOW_CONTAINER(call, struct sending, call);
+    if (!tow_s3_job_enter(sending->upload->job))
+        return false;
+    char *bytes = to;
+    at += sending->start;
+    for (const struct tow_s3_tile *tile = tile_at(sending->upload, at); size; tile++) {
+        size_t length = tow_min(size, tile->offset + tile->length - at);
+        struct tow_move move = {bytes, tow_pointer(tile->local + (at - tile->offset)), length};
+        tow_copy(&move, 1, false);
+        bytes += length;
+        at += length;
+        size -= length;
+    }
+    tow_s3_job_leave(sending->upload->job);
+    return true;
+}
+
+static void fail(struct upload *upload, tow_status status, bool general)
+{
+    struct tow_s3_job *job = upload->job;
+    if (is_lost(upload))
+        return;
+    upload->failed = true;
+    if (general) {
+        tow_s3_job_fail(job, status);
+        return;
+    }
+    for (size_t i = 0; i < upload->tile_count; i++)
+        tow_op_fail_blocks(job->op, upload->tiles[i].first, upload->tiles[i].pairs, status);
+    tow_s3_job_interrupt(job);
+}
+
+static struct sending sending_of(struct upload *upload, const char *method)
+{
+    return (struct sending){.call = {.method = method, .key = upload->key, .wanted = wanted},
+                            .upload = upload};
+}
+
+/* Makes a call about the open upload, or one of its parts. */
+static tow_status call_on(struct tow_s3_worker *worker, struct sending *sending, unsigned part)
+{
+    struct tow_writer query = {0};
+    if (part)
+        tow_s3_print(&query, "partNumber=%u&", part);
+    tow_s3_print(&query, "uploadId=%s", sending->upload->id);
+    sending->call.query = tow_s3_text(&query);
+    tow_status status =
+        query.failed ? tow_fail_memory() : tow_s3_call(&worker->connection, &sending->call);
+    free(query.data);
+    return status;
+}
+
+/* A cancelled write whose last byte has left may yet land, and must not do so on top of this. */
+static void begin_commit(struct tow_s3_worker *worker, struct upload *upload)
+{
+    while (!is_lost(upload) && tow_s3_pool_unsettled(worker->pool, upload->key)) {
+        tow_s3_step_unlock(worker);
+        tow_s3_connection_nap(&worker->connection, tow_now() + UNSETTLED_NAP_NS);
+        tow_s3_step_lock(worker);
+    }
+    worker->commits = upload->key;
+    tow_s3_step_unlock(worker);
+}
+
+static void end_commit(struct tow_s3_worker *worker, struct sending *sending, tow_status status)
+{
+    tow_s3_step_lock(worker);
+    worker->commits = NULL;
+    sending->upload->done = status == TOW_OK;
+    if (status != TOW_OK)
+        fail(sending->upload, status, sending->call.general);
+}
+
+static void put_whole(struct tow_s3_worker *worker, struct upload *upload)
+{
+    struct sending sending = sending_of(upload, "PUT");
+    sending.call.size = upload->size;
+    sending.call.gather = gather;
+    sending.call.lingers = true;
+    begin_commit(worker, upload);
+    end_commit(worker, &sending, tow_s3_call(&worker->connection, &sending.call));
+}
+
+/* The call lingers because only its reply names the upload that a cancel has to drop. */
+static void open_upload(struct tow_s3_worker *worker, struct upload *upload)
+{
+    struct sending sending = sending_of(upload, "POST");
+    sending.call.query = "uploads=";
+    sending.call.root = "InitiateMultipartUploadResult";
+    sending.call.mark = upload->mark;
+    sending.call.lingers = true;
+    tow_s3_step_unlock(worker);
+    uint8_t mark[16] = {0};
+    struct tow_writer id = {0};
+    upload->etags = calloc(upload->parts, sizeof(*upload->etags));
+    tow_status status = upload->etags ? tow_random(mark, sizeof(mark)) : tow_fail_memory();
+    tow_s3_hex(mark, sizeof(mark), upload->mark);
+    if (status == TOW_OK)
+        status = tow_s3_call(&worker->connection, &sending.call);
+    if (status == TOW_OK)
+        tow_s3_put_escaped(&id, sending.call.reply.document.upload_id, false);
+    if (status == TOW_OK && (id.failed || !id.size))
+        status = id.failed ? tow_fail_memory()
+                           : tow_fail(TOW_ERR_IO, "object \"%.200s\": the server named no upload",
+                                      upload->key);
+    tow_s3_step_lock(worker);
+    if (status == TOW_OK) {
+        upload->id = (char *)id.data;
+    } else {
+        free(id.data);
+        fail(upload, status, sending.call.general);
+    }
+}
+
+static void put_part(struct tow_s3_worker *worker, struct upload *upload)
+{
+    unsigned part = upload->next_part++;
+    struct sending sending = sending_of(upload, "PUT");
+    sending.start = part * upload->part_size;
+    sending.call.size = tow_min(upload->part_size, upload->size - sending.start);
+    sending.call.gather = gather;
+    tow_s3_step_unlock(worker);
+    tow_status status = call_on(worker, &sending, part + 1);
+    tow_s3_step_lock(worker);
+    if (status == TOW_OK)
+        memcpy(upload->etags[part], sending.call.reply.etag, TOW_S3_TAG_SIZE);
+    else
+        fail(upload, status, sending.call.general);
+}
+
+/* An upload is unknown once it is complete, and the reply that said so may have been lost. */
+static tow_status confirm(struct tow_s3_worker *worker, struct upload *upload, tow_status status)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, status);
+    struct sending head = sending_of(upload, "HEAD");
+    if (tow_s3_call(&worker->connection, &head.call) == TOW_OK &&
+        strcmp(head.call.reply.mark, upload->mark) == 0 && head.call.reply.length == upload->size)
+        return TOW_OK;
+    return tow_fault_raise(&fault);
+}
+
+static void complete(struct tow_s3_worker *worker, struct upload *upload)
+{
+    begin_commit(worker, upload);
+    struct tow_writer body = {0};
+    tow_s3_print(&body, "<CompleteMultipartUpload>");
+    for (unsigned part = 0; part < upload->parts; part++) {
+        tow_s3_print(&body, "<Part><PartNumber>%u</PartNumber><ETag>", part + 1);
+        tow_s3_put_xml(&body, upload->etags[part]);
+        tow_s3_print(&body, "</ETag></Part>");
+    }
+    tow_s3_print(&body, "</CompleteMultipartUpload>");
+    struct sending sending = sending_of(upload, "POST");
+    sending.call.text = tow_s3_text(&body);
+    sending.call.size = body.size;
+    sending.call.root = "CompleteMultipartUploadResult";
+    sending.call.lingers = true;
+    tow_status status = body.failed ? tow_fail_memory() : call_on(worker, &sending, 0);
+    if (status != TOW_OK && sending.call.reply.status == 404)
+        status = confirm(worker, upload, status);
+    free(body.data);
+    end_commit(worker, &sending, status);
+}
+
+static void drop(struct tow_s3_worker *worker, struct upload *upload)
+{
+    struct sending sending = {.call = {.method = "DELETE", .key = upload->key, .insists = true},
+                              .upload = upload};
+    if (!upload->drop_until)
+        upload->drop_until = tow_now() + DROP_FOR_NS;
+    tow_s3_step_unlock(worker);
+    tow_status status = call_on(worker, &sending, 0);
+    bool gone = status == TOW_OK || sending.call.reply.status == 404;
+    bool again = !gone && sending.call.passing && tow_now() < upload->drop_until;
+    if (!gone && !again)
+        tow_log(TOW_LOG_WARN, "an unfinished upload of \"%.200s\" stays open on the server: %s",
+                upload->key, tow_last_error());
+    tow_s3_step_lock(worker);
+    if (!again) {
+        free(upload->id);
+        upload->id = NULL;
+    }
+}
+
+static void discard(struct upload *upload)
+{
+    tow_chain_remove(&upload->link);
+    free(upload->etags);
+    free(upload->id);
+    free(upload);
+}
+
+static bool take_step(struct tow_s3_worker *worker, struct upload *upload)
+{
+    void (*action)(struct tow_s3_worker *, struct upload *);
+    if (!is_lost(upload) && upload->id && upload->next_part < upload->parts)
+        action = put_part;
+    else if (upload->workers)
+        return false;
+    else if (upload->id)
+        action = is_lost(upload) ? drop : complete;
+    else
+        action = upload->parts > 1 ? open_upload : put_whole;
+    upload->workers++;
+    action(worker, upload);
+    if (--upload->workers == 0 && (upload->done || (is_lost(upload) && !upload->id)))
+        discard(upload);
+    else if (action == drop) /* one that the server will not drop must not hold up the rest */
+        tow_chain_move(&((struct writing *)upload->job)->uploads, &upload->link);
+    return true;
+}
+
+static struct upload *next_upload(struct writing *writing)
+{
+    const struct tow_s3_tile *tiles = writing->layout.tiles + writing->next_tile;
+    size_t count = 1, left = writing->layout.count - writing->next_tile;
+    while (count < left &&
+           (tiles[count].key == tiles->key || strcmp(tiles[count].key, tiles->key) == 0))
+        count++;
+    size_t key_size = strlen(tiles->key) + 1;
+    struct upload *upload = calloc(1, sizeof(*upload) + key_size);
+    if (!upload)
+        return NULL;
+    memcpy(upload->key, tiles->key, key_size);
+    upload->job = &writing->job;
+    upload->tiles = tiles;
+    upload->tile_count = count;
+    upload->size = tiles[count - 1].offset + tiles[count - 1].length;
+    upload->part_size = tow_max(writing->job.pool->service.config.part_size,
+                                (upload->size + PARTS_MAX - 1) / PARTS_MAX);
+    upload->parts = (unsigned)((upload->size + upload->part_size - 1) / upload->part_size);
+    writing->next_tile += count;
+    tow_chain_append(&writing->uploads, &upload->link);
+    return upload;
+}
+
+static void lay_out(struct writing *writing, struct tow_s3_worker *worker)
+{
+    struct tow_s3_job *job = &writing->job;
+    struct tow_s3_layout layout = {0};
+    tow_status status = TOW_OK;
+    writing->begun = true;
+    tow_s3_step_unlock(worker);
+    if (tow_s3_job_enter(job)) {
+        status = tow_s3_layout_make(job->op->plan, &layout);
+        tow_s3_job_leave(job);
+    }
+    tow_s3_step_lock(worker);
+    writing->layout = layout;
+    writing->laid_out = true;
+    tow_chain_init(&writing->uploads);
+    if (status != TOW_OK)
+        tow_s3_job_fail(job, status);
+}
+
+/* Open uploads come first, which keeps their number near that of the workers. */
+static bool step(struct tow_s3_job *job, struct tow_s3_worker *worker)
+{
+    struct writing *writing = (struct writing *)job;
+    if (!writing->begun) {
+        lay_out(writing, worker);
+        return true;
+    }
+    if (!writing->laid_out)
+        return false;
+    tow_chain_each (link, &writing->uploads) {
+        if (take_step(worker, TOW_CONTAINER(link, struct upload, link)))
+            return true;
+    }
+    if (job->halted || writing->next_tile == writing->layout.count)
+        return false;
+    struct upload *upload = next_upload(writing);
+    if (!upload)
+        tow_s3_job_fail(job, tow_fail_memory());
+    return !upload || take_step(worker, upload);
+}
+
+static enum tow_s3_phase phase(struct tow_s3_job *job)
+{
+    struct writing *writing = (struct writing *)job;
+    if (!job->halted && (!writing->laid_out || writing->next_tile < writing->layout.count))
+        return TOW_S3_WORKING;
+    if (!writing->laid_out || tow_chain_empty(&writing->uploads))
+        return TOW_S3_FINISHED;
+    tow_chain_each (link, &writing->uploads) {
+        if (!is_lost(TOW_CONTAINER(link, struct upload, link)))
+            return TOW_S3_WORKING;
+    }
+    return TOW_S3_TIDYING;
+}
+
+static void destroy(struct tow_s3_job *job)
+{
+    free(((struct writing *)job)->layout.tiles);
+}
+
+const struct tow_s3_kind tow_s3_writing = {sizeof(struct writing), step, phase, destroy};

@@ -1,0 +1,38 @@
+/* The "OBJ" plugin. */
+#include "nixl/model/plugins.h"
+
+#include "base/util.h"
+
+static const char *const keys[] = {
+    "access_key",   "secret_key",    "session_token", "bucket",    "endpoint_override",
+    "scheme",       "region",        "ca_bundle",     "profile",   "use_virtual_addressing",
+    "req_checksum", "resp_checksum", "proxy",         "part_size", "connections",
+    "retries",
+};
+
+static unsigned memory_types(void)
+{
+    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_OBJECT;
+}
+
+static nx_status no_defaults(struct nx_params *params)
+{
+    return NX_SUCCESS;
+}
+
+/* NIXL ignores keys that it does not know, and its others tune clients that Towline lacks. */
+static nx_status open_objects(tow_agent *agent, struct nx_params *params)
+{
+    tow_setting settings[TOW_COUNT(keys) + 1] = {{NULL, NULL}};
+    for (size_t i = 0; i < TOW_COUNT(keys); i++)
+        settings[i] = (tow_setting){keys[i], nx_params_get(params, keys[i])};
+    return tow_storage_configure(agent, "s3", settings) == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+}
+
+const struct nx_plugin nx_obj_plugin = {
+    .name = "OBJ",
+    .memory_types = memory_types,
+    .defaults = no_defaults,
+    .open = open_objects,
+    .queried_as = TOW_MEM_OBJECT,
+};

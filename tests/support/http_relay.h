@@ -1,0 +1,44 @@
+/* An HTTP relay on loopback, which spoils the requests that it is told to. */
+#ifndef TESTS_SUPPORT_HTTP_RELAY_H
+#define TESTS_SUPPORT_HTTP_RELAY_H
+
+#include "support/check.h"
+
+enum http_fault {
+    /* The server never sees these. */
+    HTTP_SLOW_DOWN, /* 503 */
+    HTTP_FORBID,    /* 403, with a message that quotes the request's token */
+    HTTP_ERROR_IN_200,
+    HTTP_EMPTY_200,
+    HTTP_CUT_REQUEST,
+
+    /* The server acts on these. */
+    HTTP_CUT_REPLY, /* halfway */
+    HTTP_LOSE_REPLY,
+    HTTP_SHIFT_RANGE,  /* Content-Range names other bytes */
+    HTTP_IGNORE_RANGE, /* 206 becomes 200 */
+    HTTP_DAMAGE_BODY,  /* of the request */
+    HTTP_HOLD,         /* until the rules are cleared, even if the client has gone by then */
+};
+
+enum {
+    HTTP_ALWAYS = 1 << 30
+};
+
+struct http_relay;
+
+struct http_counts {
+    size_t connections, requests, spoilt, holding;
+};
+
+struct http_relay *http_relay_start(uint16_t to_port, uint16_t *port);
+void http_relay_stop(struct http_relay *relay);
+
+/* Spoils the next `times` requests whose first line and headers match a shell pattern. */
+void http_relay_spoil(struct http_relay *relay, const char *pattern, enum http_fault fault,
+                      unsigned times);
+void http_relay_clear(struct http_relay *relay);
+
+struct http_counts http_relay_counts(struct http_relay *relay);
+
+#endif

@@ -1,0 +1,41 @@
+/* A real S3 server on loopback: MinIO, which checks signatures. */
+#ifndef TESTS_SUPPORT_S3_SERVER_H
+#define TESTS_SUPPORT_S3_SERVER_H
+
+#include "support/check.h"
+
+#include <sys/types.h>
+
+#define S3_ACCESS_KEY "tester"
+#define S3_SECRET_KEY "not/much+of=a-secret"
+#define S3_BUCKET "cache"
+
+struct s3_server {
+    pid_t pid;
+    uint16_t port;
+    char url[64], directory[64];
+    char certificate[96]; /* empty without TLS; good for 127.0.0.1 and the bucket at localhost */
+};
+
+/* Call first. It leaves no AWS variable or file that could lead off loopback, and aims the default
+ * endpoint and the proxy variables at a closed port. */
+void s3_clean_environment(void);
+
+/* The first returns once the bucket exists. */
+void s3_start(struct s3_server *server, bool secure);
+void s3_stop(struct s3_server *server);
+
+/* Points an agent at the server. `more` may be NULL, and overrides the rest. */
+tow_status s3_configure(const struct s3_server *server, tow_agent *agent, const tow_setting *more);
+
+/* These use libcurl's own signatures, and so take only plain keys. The last gives NULL data for a
+ * missing object. */
+void s3_put(const struct s3_server *server, const char *key, const void *bytes, size_t size);
+void s3_remove(const struct s3_server *server, const char *key);
+tow_bytes s3_get(const struct s3_server *server, const char *key);
+
+/* These look at the server's disk. */
+bool s3_has(const struct s3_server *server, const char *key);
+size_t s3_open_uploads(const struct s3_server *server);
+
+#endif
