@@ -33,15 +33,18 @@ def test_info_says_why_a_route_is_off():
     assert "TOW_ROUTES" in lines["tcp"]
 
 
-@pytest.mark.parametrize("route", ["self", "map", "ring", "cma", "tcp", "auto"])
+@pytest.mark.parametrize(
+    "route", ["self", "map", "ring", "cma", "tcp", "auto", "file", "file-direct"]
+)
 def test_bench_measures_and_verifies(route):
-    found = rows(tow("bench", "--route", route, "--json", *SMALL))
+    found = rows(tow("bench", "--route", route, "--dir", BUILD, "--json", *SMALL))
     assert [(row["route"], row["op"]) for row in found] == [(route, "read"), (route, "write")]
     for row in found:
         assert row["verified"] is True
         assert row["gbps"] > 0 and row["baseline_gbps"] > 0
-        assert row["taken"] in (("ring", "cma") if route == "auto" else (route,))
-        assert row["baseline"] == ("writev" if route == "tcp" else "memcpy")
+        assert row["taken"] in (("ring", "cma") if route == "auto" else (route.split("-")[0],))
+        plain = {"tcp": "writev", "file": "p" + row["op"]}
+        assert row["baseline"] == plain.get(row["taken"], "memcpy")
 
 
 def test_bench_prints_a_table_for_odd_sizes():

@@ -363,6 +363,7 @@ static void posix_moves_a_file_and_answers_queries(void **state)
     OK(nixl_capi_query_xfer_backend(a->agent, request, &taken));
     assert_int_equal(pread(fd, a->bytes + 5000, 6000, 7), 5000);
     assert_memory_equal(a->bytes, a->bytes + 5000, 5000);
+    OK(nixl_capi_release_xfer_req(a->agent, request));
     OK(nixl_capi_destroy_xfer_req(request));
     OK(nixl_capi_deregister_mem(a->agent, files, NULL));
 
@@ -390,6 +391,8 @@ static void posix_moves_a_file_and_answers_queries(void **state)
     OK(nixl_capi_destroy_reg_dlist(files));
     OK(nixl_capi_destroy_xfer_dlist(local));
     OK(nixl_capi_destroy_xfer_dlist(remote));
+    OK(nixl_capi_destroy_backend(posix));
+    OK(nixl_capi_destroy_backend(taken));
     close(fd);
     unlink(path);
 }

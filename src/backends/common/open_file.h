@@ -20,7 +20,11 @@ struct tow_file {
     atomic_bool reads_block;     /* its filesystem lacks RWF_NOWAIT */
     atomic_bool entry_unsynced;  /* it may be new to its directory */
     _Atomic uint64_t checked_at; /* see tow_file_check() */
-    uint64_t synced_for;         /* the carrier's own */
+
+    /* The file route's own. */
+    uint64_t synced_for;
+    bool being_dirtied;
+
     char path[];
 };
 

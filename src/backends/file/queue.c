@@ -60,11 +60,28 @@ static void fill(struct tow_file_queue *queue)
     }
 }
 
+/* The kernel locks a file for each write to its page cache, so a second thread would only spin. */
+static struct tow_io *next_io(struct tow_file_queue *queue, enum tow_file_lane lane)
+{
+    struct tow_chain *waiting = &queue->lanes[lane];
+    tow_chain_each (link, waiting) {
+        if (lane != TOW_LANE_DIRTYING || !tow_io_of(link)->file->being_dirtied)
+            return tow_io_of(link);
+    }
+    return NULL;
+}
+
+static void mark_dirtying(struct tow_chain *batch, bool being_dirtied)
+{
+    tow_chain_each (link, batch)
+        tow_io_of(link)->file->being_dirtied = being_dirtied;
+}
+
 /* Finds hands for every lane but the one whose thread is about to look again. */
 static void call_hands(struct tow_file_queue *queue, enum tow_file_lane served)
 {
     for (enum tow_file_lane lane = 0; lane < TOW_FILE_LANES; lane++) {
-        if (lane == served || tow_chain_empty(&queue->lanes[lane]))
+        if (lane == served || !next_io(queue, lane))
             continue;
         if (lane == TOW_LANE_RING)
             queue->call_ring(queue->ring);
@@ -145,15 +162,18 @@ static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct to
 /* Under the lock, which it lets go of meanwhile. */
 static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool stays)
 {
-    struct tow_chain batch, ended, *waiting = &queue->lanes[lane];
+    struct tow_chain batch, ended;
     tow_chain_init(&batch);
     tow_chain_init(&ended);
     fill(queue);
     unsigned room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS;
-    for (uint64_t bytes = 0; room-- && bytes < BATCH_BYTES && !tow_chain_empty(waiting);) {
-        bytes += tow_io_of(waiting->next)->size;
-        tow_chain_move(&batch, waiting->next);
+    struct tow_io *io;
+    for (uint64_t bytes = 0; room-- && bytes < BATCH_BYTES && (io = next_io(queue, lane));) {
+        bytes += io->size;
+        tow_chain_move(&batch, &io->link);
     }
+    if (lane == TOW_LANE_DIRTYING)
+        mark_dirtying(&batch, true);
     call_hands(queue, TOW_FILE_LANES);
     if (tow_chain_empty(&batch))
         return false;
@@ -161,6 +181,8 @@ static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool sta
     tow_chain_each (link, &batch)
         run(queue, lane, tow_io_of(link));
     pthread_mutex_lock(&queue->lock);
+    if (lane == TOW_LANE_DIRTYING)
+        mark_dirtying(&batch, false);
     tow_file_queue_return(queue, lane, &batch, &ended);
     if (!stays)
         call_hands(queue, TOW_FILE_LANES);

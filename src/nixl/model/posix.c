@@ -8,12 +8,19 @@ static unsigned memory_types(void)
     return 1u << TOW_MEM_HOST | 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK;
 }
 
-static nx_status no_defaults(struct nx_params *params)
+/* NIXL's keys are there for callers that look them up. They tune its own engines, and bind nothing.
+ */
+static nx_status nixl_defaults(struct nx_params *params)
 {
-    return NX_SUCCESS;
+    static const tow_setting defaults[] = {{"ios_pool_size", "65536"},
+                                           {"kernel_queue_size", "256"},
+                                           {"use_aio", "false"},
+                                           {"use_posix_aio", "false"},
+                                           {"use_uring", "false"}};
+    return nx_params_merge(params,
+                           &(struct nx_params){(tow_setting *)defaults, TOW_COUNT(defaults), 0});
 }
 
-/* NIXL's use_aio, use_uring and use_posix_aio choose among its own engines, and bind nothing. */
 static nx_status open_files(tow_agent *agent, struct nx_params *params)
 {
     const tow_setting settings[] = {{"engine", nx_params_get(params, "engine")},
@@ -40,7 +47,7 @@ static nx_status describe(const tow_stat *stat, struct nx_params *params)
 const struct nx_plugin nx_posix_plugin = {
     .name = "POSIX",
     .memory_types = memory_types,
-    .defaults = no_defaults,
+    .defaults = nixl_defaults,
     .open = open_files,
     .queried_as = TOW_MEM_FILE,
     .describe = describe,
