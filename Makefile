@@ -97,6 +97,10 @@ bench-files: build-tests nixl-venv
 	@bash scripts/need.sh bench
 	python3 bench/files.py $(BUILD) $(ONLY)
 
+# ONLY may be put or get.
+bench-s3: s3-tools wheels
+	$(LOCAL) $(VENV)/bin/python bench/s3.py $(BUILD) $(ONLY)
+
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21
 	$(LOCAL) $(BUILD)/bench/bench_engine

@@ -1,0 +1,162 @@
+"""usage: s3.py BUILD_DIRECTORY [put|get]...
+
+Moves one object of 1 GiB with Towline and with rclone, in turns, on a MinIO that keeps its data in
+/dev/shm. rclone gets the best of several settings, and its time to start is taken off.
+"""
+
+import os
+import statistics
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import towline
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests/python"))
+import s3_server
+
+SIZE = 1 << 30
+SAMPLES = 5
+KEY = "object"
+REMOTE = f"s3:{s3_server.BUCKET}/{KEY}"
+# Towline checks no digest by default, so rclone is spared all of its own.
+UNCHECKED = [
+    "--ignore-checksum",
+    "--no-check-dest",
+    "--inplace",
+    "--s3-disable-checksum",
+    "--s3-no-check-bucket",
+    "--s3-no-head",
+    "--s3-use-unsigned-payload=true",
+]
+SETTINGS = {
+    "put": [
+        "--s3-upload-cutoff=5G --multi-thread-streams=0",
+        "--s3-chunk-size=16M --s3-upload-concurrency=4",
+        "--s3-chunk-size=16M --s3-upload-concurrency=16",
+        "--s3-chunk-size=64M --s3-upload-concurrency=4",
+        "--s3-chunk-size=64M --s3-upload-concurrency=16",
+    ],
+    "get": [
+        "--multi-thread-streams=0",
+        "--multi-thread-streams=2 --multi-thread-chunk-size=256M",
+        "--multi-thread-streams=4 --multi-thread-chunk-size=64M",
+        "--multi-thread-streams=4 --multi-thread-write-buffer-size=1M",
+        "--multi-thread-streams=16 --multi-thread-chunk-size=16M",
+    ],
+}
+
+
+def timed(action) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def memory(field: str) -> int:
+    line = next(
+        line for line in Path("/proc/self/status").read_text().splitlines() if field in line
+    )
+    return int(line.split()[1]) * 1024
+
+
+def same(a, b) -> bool:
+    """In pieces, so that the comparison does not count as Towline's memory."""
+    step = 1 << 18
+    return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, SIZE, step))
+
+
+class Bench:
+    def __init__(self, server: s3_server.Server) -> None:
+        self.server = server
+        self.source_path, self.copy_path = server.directory / "source", server.directory / "copy"
+        self.source = np.memmap(self.source_path, "uint8", "w+", shape=SIZE)
+        self.source[:] = np.random.default_rng(1).integers(0, 1 << 63, SIZE // 8).view("uint8")
+        self.back = np.ones(SIZE, "uint8")
+        self.copy_path.write_bytes(b"x")
+        self.start_up = min(timed(partial(server.rclone, "cat", self.copy_path)) for _ in range(5))
+
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        self.resident = memory("VmRSS")
+        self.agent = towline.Agent("bench")
+        self.agent.configure("s3", **server.settings)
+        self.object = self.agent.open_object(KEY).pages(SIZE)
+        self.put = self.agent.write(
+            self.agent.register(self.source).pages(SIZE), self.object, post=False
+        )
+        self.get = self.agent.read(
+            self.agent.register(self.back).pages(SIZE), self.object, post=False
+        )
+        self.put.post().wait()
+
+    def towline_get(self) -> float:
+        self.back[::4096] ^= 0xFF
+        seconds = timed(lambda: self.get.post().wait())
+        if not same(self.back, self.source):
+            sys.exit("the object differs from its source")
+        return seconds
+
+    def checked_put(self, action) -> float:
+        self.source[::4096] += 1
+        seconds = timed(action)
+        self.towline_get()
+        return seconds
+
+    def towline_put(self) -> float:
+        return self.checked_put(lambda: self.put.post().wait())
+
+    def rclone_put(self, settings: str) -> float:
+        arguments = ["copyto", *UNCHECKED, *settings.split(), self.source_path, REMOTE]
+        return self.checked_put(partial(self.server.rclone, *arguments)) - self.start_up
+
+    def rclone_get(self, settings: str) -> float:
+        self.copy_path.unlink()
+        arguments = ["copyto", *UNCHECKED, *settings.split(), REMOTE, self.copy_path]
+        seconds = timed(partial(self.server.rclone, *arguments))
+        with self.copy_path.open("rb") as copy:
+            copy.readinto(self.back)
+        if self.copy_path.stat().st_size != SIZE or not same(self.back, self.source):
+            sys.exit("rclone's copy differs from the source")
+        return seconds - self.start_up
+
+    def rclone_discard(self) -> float:
+        return timed(partial(self.server.rclone, "cat", "--discard", REMOTE)) - self.start_up
+
+
+def compare(bench: Bench, direction: str) -> None:
+    rclone = getattr(bench, f"rclone_{direction}")
+    best = min(SETTINGS[direction], key=rclone)
+    contenders = {
+        "Towline": getattr(bench, f"towline_{direction}"),
+        f"rclone {best}": partial(rclone, best),
+    }
+    if direction == "get":
+        contenders["rclone cat --discard (keeps no bytes)"] = bench.rclone_discard
+    rates = {name: [] for name in contenders}
+    for _ in range(SAMPLES):
+        for name, run in contenders.items():
+            rates[name].append(SIZE / run() / 1e9)
+    print(f"{direction.upper()} of 1 GiB: median GB/s (range), and Towline's ratio to it")
+    ours = statistics.median(rates["Towline"])
+    for name, samples in rates.items():
+        median = statistics.median(samples)
+        print(f"  {median:.2f} ({min(samples):.2f}-{max(samples):.2f}) {ours / median:.2f}x {name}")
+
+
+def main() -> None:
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(SETTINGS):
+        sys.exit(__doc__)
+    s3_server.clean_environment(os.environ)
+    with s3_server.Server(sys.argv[1], "/dev/shm") as server:
+        bench = Bench(server)
+        for direction in sys.argv[2:] or SETTINGS:
+            compare(bench, direction)
+        print(f"Towline's extra memory: {(memory('VmHWM') - bench.resident) >> 20} MiB at its peak")
+        bench.agent.close()
+
+
+if __name__ == "__main__":
+    main()
