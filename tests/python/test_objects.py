@@ -111,7 +111,8 @@ def test_a_missing_object_fails_only_its_pages(server):
 
 def test_a_process_exits_cleanly_in_the_middle_of_a_transfer(server):
     script = f"""
-import ctypes, towline
+import ctypes, hashlib, towline
+hashlib.sha256()  # OpenSSL now has an exit handler
 agent = towline.Agent("leaver")
 agent.configure("s3", **{server.settings!r})
 pages = agent.register(bytearray(20000)).pages(1)
@@ -121,4 +122,5 @@ transfer = agent.read(pages, stored.pages(1, 20000), merge=False)
 agent.query_objects(["leaver"] * 100)
 ctypes.CDLL(None).exit(0)
 """
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    for _ in range(5):
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -1,5 +1,6 @@
 #include "backends/s3/call.h"
 
+#include "backends/s3/gate.h"
 #include "backends/s3/reply.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -31,6 +32,7 @@ struct exchange {
     char payload_hash[TOW_S3_HASH_TEXT];
     uint64_t moved_at, furthest; /* refilling the buffers to a silent server is no progress */
     bool redialled, asks_first;
+    bool exiting; /* the gate has closed */
 
     /* Of one attempt. */
     uint64_t sent, due;
@@ -44,6 +46,12 @@ static void advance(struct exchange *exchange)
     exchange->moved_at = tow_now();
     exchange->redialled = false;
     tow_poke(&exchange->connection->service->moved_at, exchange->moved_at);
+}
+
+static bool pass_gate(struct exchange *exchange)
+{
+    exchange->exiting = !tow_s3_gate_enter();
+    return !exchange->exiting;
 }
 
 static size_t on_header(char *bytes, size_t one, size_t size, void *arg)
@@ -178,9 +186,10 @@ tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
     connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (connection->wake_fd < 0)
         return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
-    connection->multi = tow_curl.multi_init();
-    connection->easy = tow_curl.easy_init();
-    if (connection->multi && connection->easy && set_up(connection))
+    bool ready = tow_s3_gate_enter() && (connection->multi = tow_curl.multi_init()) &&
+                 (connection->easy = tow_curl.easy_init()) && set_up(connection);
+    tow_s3_gate_leave();
+    if (ready)
         return TOW_OK;
     tow_s3_connection_destroy(connection);
     return tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot set up a connection");
@@ -188,10 +197,12 @@ tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
 
 void tow_s3_connection_destroy(struct tow_s3_connection *connection)
 {
-    if (connection->easy)
+    bool open = tow_s3_gate_enter();
+    if (open && connection->easy)
         tow_curl.easy_cleanup(connection->easy);
-    if (connection->multi)
+    if (open && connection->multi)
         tow_curl.multi_cleanup(connection->multi);
+    tow_s3_gate_leave();
     tow_close(&connection->wake_fd);
 }
 
@@ -218,7 +229,7 @@ void tow_s3_connection_nap(struct tow_s3_connection *connection, uint64_t until)
 static bool goes_on(const struct exchange *exchange, bool in_flight)
 {
     struct tow_s3_call *call = exchange->call;
-    if (tow_now() >= exchange->connection->service->closes_at)
+    if (exchange->exiting || tow_now() >= exchange->connection->service->closes_at)
         return false;
     return !call->wanted || call->wanted(call) ||
            (in_flight && call->lingers && exchange->sent == call->size);
@@ -343,8 +354,12 @@ static tow_status await(struct exchange *exchange, CURLcode *code)
         }
         eventfd_t wakes;
         struct curl_waitfd wake = {.fd = connection->wake_fd, .events = CURL_WAIT_POLLIN};
-        if (tow_curl.multi_wait(connection->multi, &wake, 1, ms_until(connection, due), NULL) !=
-            CURLM_OK)
+        tow_s3_gate_leave();
+        CURLMcode waited =
+            tow_curl.multi_wait(connection->multi, &wake, 1, ms_until(connection, due), NULL);
+        if (!pass_gate(exchange))
+            return TOW_ERR_CANCELED;
+        if (waited != CURLM_OK)
             return tow_fail_memory();
         if (wake.revents)
             eventfd_read(wake.fd, &wakes);
@@ -407,7 +422,8 @@ static tow_status attempt(struct exchange *exchange)
     if (status == TOW_OK) {
         bool added = tow_curl.multi_add_handle(connection->multi, connection->easy) == CURLM_OK;
         status = added ? await(exchange, &code) : tow_fail_memory();
-        tow_curl.multi_remove_handle(connection->multi, connection->easy);
+        if (!exchange->exiting)
+            tow_curl.multi_remove_handle(connection->multi, connection->easy);
     }
     tow_curl.slist_free_all(headers);
     return status == TOW_OK ? judge(exchange, code) : status;
@@ -419,8 +435,10 @@ static void back_off(struct exchange *exchange, unsigned failures)
     uint64_t longest = tow_min(FIRST_PAUSE << tow_min(failures, 16), LONGEST_PAUSE);
     uint64_t now = tow_now(), jitter = tow_crc32c(0, &now, sizeof(now));
     uint64_t until = now + longest / 2 + jitter % (longest / 2);
+    tow_s3_gate_leave();
     while (tow_now() < until && goes_on(exchange, false))
         tow_s3_connection_nap(exchange->connection, until);
+    pass_gate(exchange);
 }
 
 tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call *call)
@@ -428,7 +446,7 @@ tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call 
     struct tow_s3_service *service = connection->service;
     struct exchange exchange = {.connection = connection, .call = call, .moved_at = tow_now()};
     unsigned retries = call->insists ? INSISTENT_RETRIES : service->config.retries, failures = 0;
-    tow_status status = hash_payload(&exchange);
+    tow_status status = pass_gate(&exchange) ? hash_payload(&exchange) : TOW_ERR_CANCELED;
     while (status == TOW_OK && (status = attempt(&exchange)) != TOW_OK) {
         if (!call->passing || failures++ == retries)
             break;
@@ -443,7 +461,9 @@ tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call 
             exchange.furthest = 0;
         status = TOW_OK;
     }
+    tow_s3_gate_leave();
     free(exchange.document.data);
+    call->general |= exchange.exiting;
     if (status == TOW_ERR_CANCELED)
         return tow_fail(status, "the call was given up");
     if (status == TOW_OK || !call->passing)

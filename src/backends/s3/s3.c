@@ -1,9 +1,9 @@
 #include "backends/s3/s3.h"
 
+#include "backends/s3/gate.h"
 #include "backends/s3/layout.h"
 #include "backends/s3/query.h"
 
-#include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -38,8 +38,7 @@ static void s3_close(void *instance)
 
 static tow_status read_settings(struct s3 *s3, const tow_setting *settings)
 {
-    /* A process may exit while the workers use OpenSSL, which must then not tear itself down. */
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+    tow_s3_gate_prepare();
     struct tow_s3_config config;
     tow_status status = tow_libcurl_load();
     if (status == TOW_OK)

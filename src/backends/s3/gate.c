@@ -1,0 +1,47 @@
+#include "backends/s3/gate.h"
+
+#include "base/os.h"
+
+#include <openssl/crypto.h>
+
+static atomic_uint inside;
+static atomic_bool closed;
+
+/* The wait has an end because a worker may be the one that exits, from a log callback. */
+static void close_gate(void)
+{
+    closed = true;
+    uint64_t deadline = tow_deadline(1000);
+    for (unsigned rounds = 0; inside && tow_now() < deadline;)
+        tow_backoff(&rounds);
+}
+
+static void forget_parent(void)
+{
+    inside = 0;
+}
+
+/* The flag spares all this, but only if nobody else in the process has used OpenSSL yet. */
+static void prepare(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+    OPENSSL_atexit(close_gate);
+    pthread_atfork(NULL, NULL, forget_parent);
+}
+
+void tow_s3_gate_prepare(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+}
+
+bool tow_s3_gate_enter(void)
+{
+    inside++;
+    return !closed;
+}
+
+void tow_s3_gate_leave(void)
+{
+    inside--;
+}
