@@ -43,6 +43,7 @@ class Agent:
         self._bell = _waiting.Bell(self._handle)
         self._kept: dict[_core.Handle, Extent] = {}
         self._ranges: Counter[tuple[int, int, bool]] = Counter()
+        self._descriptors: dict[int, object] = {}  # keeps registered file objects open
         self._registering = threading.Lock()
         self._finalizer = weakref.finalize(self, _close, self._handle, self._kept)
 
@@ -50,6 +51,7 @@ class Agent:
         """Sends accepted notifications, cancels transfers and deregisters everything."""
         self._finalizer.detach()
         _close(self._handle, self._kept)
+        self._descriptors.clear()
 
     def __enter__(self) -> Self:
         return self

@@ -39,7 +39,7 @@ class Storage:
         self.device = device
         self._agent = agent
         self._type = memory_type
-        self._name = name  # which keeps a file object open
+        self._name = name
         self._closed = threading.Lock()
 
     def __repr__(self) -> str:
@@ -54,6 +54,7 @@ class Storage:
         if self._closed.acquire(blocking=False):
             with contextlib.suppress(ClosedError):
                 _core.deregister(self._agent._handle, make_list(self._type, [(0, 0, self.device)]))
+            self._agent._descriptors.pop(self.device, None)
 
     def __enter__(self) -> Self:
         return self
@@ -67,6 +68,9 @@ def pages_of(storages: Iterable[Storage], size: int, count: int = 1, *, offset: 
     listed = list(storages)
     if len({(one._agent, one._type) for one in listed}) != 1:
         raise InvalidError("pages come from the files, or from the objects, of one agent")
+    for one in listed:
+        if one._closed.locked():
+            raise ClosedError(f"{one!r} is closed")
     rows = [(offset, size, one.device, size, count) for one in listed]
     return Blocks(listed[0]._agent, None, make_list(listed[0]._type, rows))
 
@@ -82,7 +86,12 @@ def open_file(
         raise InvalidError(f"{asked[0]} applies to a path; open the descriptor as you want it")
     else:
         device = file if isinstance(file, int) else file.fileno()
-        _core.register(agent._handle, make_list(FILE, [(0, 0, device)]), read_only)
+        with agent._registering:
+            # Blocks and deregistration go by the number, so it must stand for one thing.
+            if device in agent._descriptors:
+                raise InvalidError(f"descriptor {device} is registered already; close that first")
+            _core.register(agent._handle, make_list(FILE, [(0, 0, device)]), read_only)
+            agent._descriptors[device] = file
     return Storage(agent, FILE, device, file)
 
 

@@ -69,13 +69,20 @@ static void revoke_keys(struct tow_registry *registry, struct tow_region *region
     }
 }
 
-static void forget(struct tow_registry *registry, struct tow_region *region)
+static void remove_keys(struct tow_registry *registry, struct tow_region *region)
 {
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (region->keys[id])
             tow_backends[id]->domain.remove(registry->backends[id], region->keys[id]);
         region->keys[id] = NULL;
     }
+}
+
+/* Closing a file can take long, so the keys of storage are removed once the lock is free. */
+static void forget(struct tow_registry *registry, struct tow_region *region)
+{
+    if (!tow_is_storage(region->type))
+        remove_keys(registry, region);
     tow_table_remove(&registry->table, region);
 }
 
@@ -139,7 +146,7 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
 
 tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance)
 {
-    const struct tow_domain *domain = &tow_backends[id]->domain;
+    const struct tow_domain_ops *domain = &tow_backends[id]->domain;
     struct tow_regions all = {0};
     pthread_rwlock_wrlock(&registry->table.lock);
     registry->backends[id] = instance;
@@ -284,6 +291,8 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
     if (status != TOW_OK)
         return_uses(withdrawal, true);
     pthread_rwlock_unlock(&registry->table.lock);
+    for (size_t i = 0; status == TOW_OK && i < dying->count; i++)
+        remove_keys(registry, dying->at[i]);
     release(withdrawal);
     return status;
 }
@@ -294,7 +303,8 @@ void tow_registry_destroy(struct tow_registry *registry)
         for (struct tow_region *region;
              (region = tow_region_of(registry->table.ranges[type].root));) {
             revoke_keys(registry, region);
-            forget(registry, region);
+            remove_keys(registry, region);
+            tow_table_remove(&registry->table, region);
         }
     }
     tow_table_destroy(&registry->table);

@@ -30,10 +30,11 @@ struct tow_region {
 
 /* The first argument is the backend's instance. Calls from add() to pack() never overlap each
  * other, except that pack() may overlap itself. */
-struct tow_domain {
+struct tow_domain_ops {
     /* For the backend that keeps a type of storage, in place of add(). Opens what `description`
      * names, and fills in the region's `facts` and, with malloc, its `name`. It holds no lock and
-     * may block. The key goes to remove(), or to release() if the region is not admitted. */
+     * may block. So may remove(), which gets the key, or release() if the region is not admitted.
+     */
     tow_status (*claim)(void *backend, struct tow_region *region, const char *description,
                         void **key);
 

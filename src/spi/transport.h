@@ -135,7 +135,7 @@ struct tow_backend {
     uint8_t id;     /* stands for the backend in metadata, so it never changes */
     bool local;     /* serves the agent itself rather than peers */
     unsigned keeps; /* the types of storage that it registers, as bits */
-    struct tow_domain domain;
+    struct tow_domain_ops domain;
 
     /* For one that keeps storage. Both may block. The second gets zeroed `stats`. */
     tow_status (*configure)(void *instance, const tow_setting *settings);

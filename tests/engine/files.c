@@ -109,7 +109,11 @@ static void a_closed_descriptor_is_an_error_even_once_it_is_reused(void **state)
         assert_round_trip(pair, 0, MIB);
         close(fd);
         assert_fails(move(pair, TOW_READ, 0, 0, MIB), TOW_ERR_IO, PATH " has been closed");
-        assert_int_equal(open(".", O_TMPFILE | O_RDWR, 0600), fd);
+        assert_int_equal(open(PATH, O_RDWR | O_APPEND | direct), fd);
+        assert_fails(move(pair, TOW_WRITE, 0, 0, MIB), TOW_ERR_IO, "other flags");
+        close(fd);
+        unlink(PATH); /* the next file is likely to get its inode number too */
+        assert_int_equal(open(PATH, O_RDWR | O_CREAT | direct, 0600), fd);
         assert_fails(move(pair, TOW_WRITE, 0, 0, MIB), TOW_ERR_IO, "another file now");
         assert_int_equal(lseek(fd, 0, SEEK_END), 0);
         assert_ok(open_as(pair, "", (uint64_t)fd));

@@ -71,6 +71,18 @@ def test_a_short_file_fails_only_its_own_block(directory):
     assert [set(back[i]) for i in (0, 1, 2, 4)] == [{1}, {2}, {3}, {5}]
 
 
+def test_a_file_object_stays_open_and_its_number_stands_for_one_file(directory):
+    with towline.Agent("a") as agent:
+        file = agent.open_file(open(directory / "kept", "w+b"))  # noqa: SIM115
+        agent.write(agent.register(b"text").pages(), file.pages(4)).wait()
+        with pytest.raises(towline.InvalidError, match="registered already"):
+            agent.open_file(file.device, read_only=True)
+        file.close()
+        with pytest.raises(towline.ClosedError):
+            file.pages(4)
+    assert (directory / "kept").read_bytes() == b"text"
+
+
 FULL_DISK = """
 import sys, towline
 with towline.Agent("a") as agent:

@@ -90,6 +90,28 @@ static void find_units(struct tow_file *file, const struct stat *about)
         file->write_unit = (uint32_t)tow_max(file->write_unit, (uint64_t)filesystem.f_bsize);
 }
 
+static uint32_t generation_of(int fd, const struct stat *about)
+{
+    unsigned long generation = 0;
+    if (S_ISREG(about->st_mode))
+        ioctl(fd, FS_IOC_GETVERSION, &generation);
+    return (uint32_t)generation;
+}
+
+/* A file that has no directory, or one that we may not read, has no entry that we could sync. */
+static tow_status sync_entry(struct tow_file *file)
+{
+    char path[PATH_MAX];
+    path_of(file->fd, path);
+    int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int error = fd < 0 || fsync(fd) != 0 ? errno : 0;
+    tow_close(&fd);
+    if (error && error != ENOENT && error != EACCES && error != EINVAL)
+        return tow_fail_errno(TOW_ERR_IO, error, "cannot sync the directory of %s", file->path);
+    file->entry_unsynced = false;
+    return TOW_OK;
+}
+
 static tow_status examine(struct tow_file *file, struct tow_facts *facts)
 {
     struct stat about;
@@ -105,10 +127,12 @@ static tow_status examine(struct tow_file *file, struct tow_facts *facts)
     facts->writable = (file->flags & O_ACCMODE) != O_RDONLY;
     facts->file_device = file->device = about.st_dev;
     facts->file_inode = file->inode = about.st_ino;
-    facts->file_offset = (uint64_t)file->flags; /* so that one opened differently is no twin */
+    file->generation = file->owned ? 0 : generation_of(file->fd, &about);
+    /* So that a later file, or one opened differently, is no twin. */
+    facts->file_offset = (uint64_t)file->generation << 32 | (uint32_t)file->flags;
     file->entry_unsynced = S_ISREG(about.st_mode);
     find_units(file, &about);
-    return TOW_OK;
+    return (file->flags & O_CREAT) && (file->flags & O_DSYNC) ? sync_entry(file) : TOW_OK;
 }
 
 /* O_NONBLOCK keeps a FIFO from hanging the call. */
@@ -153,6 +177,7 @@ tow_status tow_file_open(struct tow_region *region, const char *description, str
     }
     *file = (struct tow_file){.fd = fd, .flags = flags, .owned = owned, .cached_fd = -1};
     memcpy(file->path, path, strlen(path) + 1);
+    tow_rwlock_init(&file->flushes);
     *out = file;
     return examine(file, &region->facts);
 }
@@ -172,7 +197,8 @@ static tow_status check_identity(const struct tow_file *file, int fd)
     if (fstat(fd, &about) != 0)
         return tow_fail_errno(TOW_ERR_IO, errno, "descriptor %d of %s %s", file->fd, file->path,
                               errno == EBADF ? "has been closed" : "cannot be examined");
-    if (about.st_dev != file->device || about.st_ino != file->inode)
+    if (about.st_dev != file->device || about.st_ino != file->inode ||
+        (file->generation && generation_of(fd, &about) != file->generation))
         return tow_fail(TOW_ERR_IO, "descriptor %d of %s has been closed, and is another file now",
                         file->fd, file->path);
     return TOW_OK;
@@ -183,6 +209,11 @@ tow_status tow_file_check(struct tow_file *file, uint64_t began)
     if (file->owned || tow_peek(&file->checked_at) >= began)
         return TOW_OK;
     tow_status status = check_identity(file, file->fd);
+    if (status == TOW_OK &&
+        ((fcntl(file->fd, F_GETFL) ^ file->flags) & (O_APPEND | O_DIRECT | O_SYNC)))
+        status =
+            tow_fail(TOW_ERR_IO, "descriptor %d of %s has other flags by now; register it again",
+                     file->fd, file->path);
     if (status == TOW_OK)
         tow_poke(&file->checked_at, began);
     return status;
@@ -208,25 +239,33 @@ tow_status tow_file_cached_fd(struct tow_file *file, int *fd)
     return status;
 }
 
-/* A file that has no directory, or one that we may not read, has no entry that we could sync. */
-static tow_status sync_entry(const struct tow_file *file)
+/* The kernel reports lost pages to one flush only, which may be another request's. So wait for
+ * those that ran beside this one, and fail if any has since the request began. */
+static int end_flush(struct tow_file *file, int error, uint64_t began)
 {
-    char path[PATH_MAX];
-    path_of(file->fd, path);
-    int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int error = fd < 0 || fsync(fd) != 0 ? errno : 0;
-    tow_close(&fd);
-    if (!error || error == ENOENT || error == EACCES || error == EINVAL)
-        return TOW_OK;
-    return tow_fail_errno(TOW_ERR_IO, error, "cannot sync the directory of %s", file->path);
+    for (uint64_t now = tow_now(), was = 0; error && was < now;) {
+        if (atomic_compare_exchange_weak(&file->lost_at, &was, now))
+            break;
+    }
+    pthread_rwlock_unlock(&file->flushes);
+    pthread_rwlock_wrlock(&file->flushes);
+    pthread_rwlock_unlock(&file->flushes);
+    return error ? error : file->lost_at >= began ? EIO : 0;
 }
 
-tow_status tow_file_sync(struct tow_file *file)
+tow_status tow_file_sync(struct tow_file *file, uint64_t began)
 {
-    if (fdatasync(file->fd) != 0)
-        return tow_fail_errno(TOW_ERR_IO, errno, "cannot sync %s", file->path);
-    tow_status status = file->entry_unsynced ? sync_entry(file) : TOW_OK;
-    if (status == TOW_OK)
-        file->entry_unsynced = false;
-    return status;
+    pthread_rwlock_rdlock(&file->flushes);
+    int error = end_flush(file, fdatasync(file->fd) == 0 ? 0 : errno, began);
+    if (error)
+        return tow_fail_errno(TOW_ERR_IO, error, "cannot sync %s", file->path);
+    return file->entry_unsynced ? sync_entry(file) : TOW_OK;
+}
+
+int tow_file_flush(struct tow_file *file, uint64_t start, uint64_t size, uint64_t began)
+{
+    unsigned how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    pthread_rwlock_rdlock(&file->flushes);
+    int result = sync_file_range(file->cached_fd, (off_t)start, (off_t)size, how);
+    return end_flush(file, result == 0 || errno == ENOSYS ? 0 : errno, began);
 }

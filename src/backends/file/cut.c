@@ -70,9 +70,10 @@ void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
     struct tow_walk walk = {0};
     for (uint32_t stop = begin(io, op, true); !io->file && op->cursor.block < stop;) {
         struct tow_piece piece = tow_plan_pair(op->plan, &walk, op->cursor.block++);
-        if (file_of(&piece)->synced_for != op->stamp)
-            io->file = file_of(&piece);
-        file_of(&piece)->synced_for = op->stamp;
+        const uint32_t *region_of = op->plan->remote.region_of;
+        bool *synced = (bool *)op->state + (region_of ? region_of[walk.remote_run] : 0);
+        io->file = *synced ? NULL : file_of(&piece);
+        *synced = true;
     }
 }
 

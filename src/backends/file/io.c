@@ -73,8 +73,8 @@ static ssize_t write_cached(const struct tow_io *io, int fd, uint64_t size)
     struct iovec vectors[TOW_IO_VECTORS];
     ssize_t put = move(io, fd, vectors, prefix(io, size, vectors));
     off_t unit = io->file->write_unit, start = (off_t)io->offset / unit * unit;
-    unsigned how = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    if (put > 0 && sync_file_range(fd, start, unit, how) != 0 && errno != ENOSYS)
+    if (put > 0 &&
+        (errno = tow_file_flush(io->file, (uint64_t)start, (uint64_t)unit, io->op->stamp)))
         return -1;
     if (put > 0)
         posix_fadvise(fd, start, unit, POSIX_FADV_DONTNEED);
@@ -155,7 +155,7 @@ static tow_status fail(const struct tow_io *io, int error)
 tow_status tow_io_run(struct tow_io *io)
 {
     if (io->syncs)
-        return tow_file_sync(io->file);
+        return tow_file_sync(io->file, io->op->stamp);
     while (io->size) {
         ssize_t moved = 0;
         tow_status status = step(io, &moved);

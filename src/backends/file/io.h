@@ -29,7 +29,7 @@ struct tow_io {
 /* Takes the next blocks that are adjacent in one file, from the op's cursor. */
 void tow_io_cut(struct tow_io *io, struct tow_op *op);
 
-/* Takes the next file that the op has not synced. */
+/* Takes the next file that the op has not synced. Its `state` has a flag for each remote region. */
 void tow_io_cut_sync(struct tow_io *io, struct tow_op *op);
 
 /* Whether the kernel takes what is left as it is. */

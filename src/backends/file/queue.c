@@ -14,8 +14,8 @@ enum {
     BATCH_IOS = 16
 };
 
-/* In an op, `pending` counts its I/Os, `waiting` says that its data is written and its files are
- * being synced, and `state` is set once it has been cut short. */
+/* In an op, `stamp` is when it began, `pending` counts its I/Os, and `waiting` says that its data
+ * is written and its files are being synced. */
 
 static struct tow_file_queue *queue_of(struct tow_carrier *carrier)
 {
@@ -97,15 +97,18 @@ static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_c
 {
     if (op->pending || !tow_chain_empty(&op->link))
         return;
-    bool unsynced = op->durable && !op->waiting;
-    if (op->state || (unsynced && op->abort)) {
+    bool unsynced = op->durable && !op->waiting && (op->fault.status == TOW_OK || op->verdicts);
+    if (unsynced && op->abort) {
         tow_op_fail_whole(op, TOW_OK);
+    } else if (unsynced && !(op->state = calloc(op->plan->remote.region_count, sizeof(bool)))) {
+        tow_op_fail_whole(op, tow_fail_memory());
     } else if (unsynced) {
         op->waiting = true;
         op->cursor = (struct tow_position){0};
         tow_chain_append(&queue->ops, &op->link);
         return;
     }
+    free(op->state);
     tow_chain_append(ended, &op->link);
 }
 
@@ -210,7 +213,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         return;
     }
     bool alone = tow_chain_empty(&queue->ops) && tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]);
-    op->stamp = ++queue->last_stamp;
+    op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
     tow_chain_append(&queue->ops, &op->link);
     if (alone && op->plan->blocks <= BATCH_IOS && op->plan->bytes <= INLINE_BYTES) {
         work(queue, TOW_LANE_CACHED, false);
@@ -233,7 +236,7 @@ static void sweep(struct tow_carrier *carrier)
     pthread_mutex_lock(&queue->lock);
     tow_chain_each (link, &queue->ops) {
         if (op_of(link)->abort) {
-            op_of(link)->state = queue;
+            tow_op_fail_whole(op_of(link), TOW_OK);
             tow_chain_remove(link);
             settle(queue, op_of(link), &ended);
         }
@@ -241,7 +244,7 @@ static void sweep(struct tow_carrier *carrier)
     for (size_t lane = 0; lane < TOW_FILE_LANES; lane++) {
         tow_chain_each (link, &queue->lanes[lane]) {
             if (tow_io_of(link)->op->abort) {
-                tow_io_of(link)->op->state = queue;
+                tow_op_fail_whole(tow_io_of(link)->op, TOW_OK);
                 retire(queue, tow_io_of(link), &ended);
             }
         }

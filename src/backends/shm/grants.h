@@ -36,7 +36,7 @@ void tow_grantor_destroy(struct tow_grantor *grantor);
 /* Serves a peer's socket until it closes or the loop stops. */
 void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello);
 
-/* The operations of struct tow_domain. Their first argument is a grantor. */
+/* The operations of struct tow_domain_ops. Their first argument is a grantor. */
 tow_status tow_grant_add(void *grantor, const struct tow_region *region, void **key);
 void tow_grant_revoke(void *grantor, void *key);
 void tow_grant_remove(void *grantor, void *key);
