@@ -51,9 +51,9 @@ static inline bool walk_to(const struct tow_plan *plan, struct tow_walk *walk, u
     struct tow_piece *last = &walk->piece;
     bool follows = here.address == last->local + last->length &&
                    there.address == last->remote + last->length && remote_region == last->region &&
-                   local_region == walk->local_region;
-    *last = (struct tow_piece){here.address, there.address, here.length, remote_region};
-    walk->local_region = local_region;
+                   local_region == last->local_region;
+    *last =
+        (struct tow_piece){here.address, there.address, here.length, remote_region, local_region};
     return follows && plan->merge;
 }
 
@@ -77,8 +77,9 @@ size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slic
         if (joinable) {
             pieces[count - 1].length += length;
         } else if (length) {
-            pieces[count++] = (struct tow_piece){walk.piece.local + skip, walk.piece.remote + skip,
-                                                 length, walk.piece.region};
+            pieces[count++] =
+                (struct tow_piece){walk.piece.local + skip, walk.piece.remote + skip, length,
+                                   walk.piece.region, walk.piece.local_region};
             joinable = true;
         }
     }

@@ -39,6 +39,7 @@ struct tow_slice {
 struct tow_piece {
     uint64_t local, remote, length;
     struct tow_region *region; /* the remote one */
+    struct tow_region *local_region;
 };
 
 static inline uint32_t tow_side_index(const struct tow_side *side, uint32_t pair)
@@ -64,7 +65,6 @@ size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slic
 struct tow_walk {
     size_t local_run, remote_run;
     struct tow_piece piece;
-    struct tow_region *local_region;
 };
 
 /* One pair, which may be empty. */

@@ -21,7 +21,7 @@ static tow_status list_all(const struct tow_table *table, struct tow_regions *re
     size_t kept = 0;
     for (size_t i = 0; i < regions->count; i++) {
         const struct tow_region *region = regions->at[i];
-        if (!region->dead && !tow_is_storage(region->type))
+        if (!region->dead && region->domains && !tow_is_storage(region->type))
             regions->at[kept++] = regions->at[i];
     }
     regions->count = kept;
@@ -30,7 +30,7 @@ static tow_status list_all(const struct tow_table *table, struct tow_regions *re
 
 static bool push_live_fails(struct tow_region *region, void *regions)
 {
-    return !region->dead && !tow_regions_push(regions, region);
+    return !region->dead && region->domains && !tow_regions_push(regions, region);
 }
 
 static tow_status list_some(const struct tow_table *table, const tow_list *list,

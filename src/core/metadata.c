@@ -83,6 +83,7 @@ static void write_region(const struct tow_registry *registry, const struct tow_r
     tow_put_u64(out, incarnation);
     tow_put_u64(out, region->serial);
     tow_put_u8(out, flags | (region->facts.writable ? 0 : READ_ONLY) | (alone ? ALONE : 0));
+    tow_put_u8(out, region->domains);
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (!region->keys[id] || !tow_backends[id]->domain.pack)
             continue;
@@ -196,7 +197,7 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
     if (status != TOW_OK)
         return status;
     uint64_t incarnation = tow_get_u64(&field), serial = tow_get_u64(&field);
-    uint8_t flags = tow_get_u8(&field);
+    uint8_t flags = tow_get_u8(&field), domains = tow_get_u8(&field);
     struct tow_reader parts[TOW_BACKENDS_MAX] = {0};
     if (metadata->coverage == TOW_REGIONS_ONLY && metadata->regions.count == 0)
         metadata->identity.incarnation = incarnation;
@@ -216,6 +217,7 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
         return tow_fail_memory();
     }
     region->serial = serial;
+    region->domains = domains;
     region->facts.writable = !(flags & READ_ONLY);
     region->uses = (flags & ALONE) != 0;
     for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {

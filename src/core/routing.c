@@ -168,14 +168,22 @@ tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *add
     return TOW_OK;
 }
 
-static bool objects(const struct tow_region *region, const void *route)
+static const char *objection(const struct tow_route *route, const struct tow_region *region)
 {
-    return ((const struct tow_route *)route)->objection(region);
+    if (!route->backend->local && !(region->domains >> route->backend->id & 1))
+        return "is registered only in other domains";
+    return route->objection ? route->objection(region) : NULL;
 }
 
-static const struct tow_region *unsuitable_region(int route, const struct tow_plan *plan)
+static bool objects(const struct tow_region *region, const void *route)
 {
-    if (!plan || !tow_routes[route]->objection)
+    return objection(route, region);
+}
+
+static const struct tow_region *unsuitable_region(const struct tow_peer *peer, int route,
+                                                  const struct tow_plan *plan)
+{
+    if (!plan || (!tow_routes[route]->objection && !peer->table->choosy))
         return NULL;
     return tow_side_find(&plan->remote, plan->blocks, objects, tow_routes[route]);
 }
@@ -190,9 +198,9 @@ uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *
 {
     uint32_t suiting = 0;
     for (int i = 0; tow_routes[i]; i++)
-        suiting |=
-            (uint32_t)(peer->paths[i].data && takes_types(i, plan) && !unsuitable_region(i, plan))
-            << i;
+        suiting |= (uint32_t)(peer->paths[i].data && takes_types(i, plan) &&
+                              !unsuitable_region(peer, i, plan))
+                   << i;
     return suiting;
 }
 
@@ -269,10 +277,10 @@ bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct to
                       tow_memory_name(plan->remote.type));
         return false;
     }
-    const struct tow_region *region = unsuitable_region(route, plan);
+    const struct tow_region *region = unsuitable_region(peer, route, plan);
     if (region)
         tow_set_error("the region at %#lx %s", region->range.start,
-                      tow_routes[route]->objection(region));
+                      objection(tow_routes[route], region));
     return !region;
 }
 

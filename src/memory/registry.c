@@ -61,6 +61,11 @@ static tow_status describe_all(struct tow_registry *registry, tow_memory type,
     return status;
 }
 
+static bool is_in(const struct tow_region *region, size_t id)
+{
+    return !tow_is_storage(region->type) && (region->domains >> id & 1);
+}
+
 static void revoke_keys(struct tow_registry *registry, struct tow_region *region)
 {
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
@@ -137,7 +142,7 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
     tow_status status = TOW_OK;
     for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
-        if (registry->backends[id] && tow_backends[id]->domain.add && !tow_is_storage(region->type))
+        if (registry->backends[id] && tow_backends[id]->domain.add && is_in(region, id))
             status =
                 tow_backends[id]->domain.add(registry->backends[id], region, &region->keys[id]);
     }
@@ -153,7 +158,7 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
     tow_status status =
         !domain->add || tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
     for (size_t i = 0; status == TOW_OK && i < all.count; i++) {
-        if (!all.at[i]->dead && !tow_is_storage(all.at[i]->type))
+        if (!all.at[i]->dead && is_in(all.at[i], id))
             status = domain->add(instance, all.at[i], &all.at[i]->keys[id]);
     }
     pthread_rwlock_unlock(&registry->table.lock);

@@ -45,6 +45,7 @@ struct tow_region *tow_region_create(tow_memory type, const tow_block *block)
         return NULL;
     tow_ref_init(&region->ref, destroy_region);
     region->type = type;
+    region->domains = TOW_ALL_DOMAINS;
     region->device = block->device;
     region->range.space = space_of(type, block->device);
     region->range.start = block->address;
@@ -77,6 +78,8 @@ void tow_table_insert(struct tow_table *table, struct tow_region *region)
     tow_ref_get(&region->ref);
     tow_ranges_insert(&table->ranges[region->type], &region->range);
     table->count++;
+    if (region->domains != TOW_ALL_DOMAINS)
+        table->choosy = true;
 }
 
 void tow_table_kill(struct tow_table *table, struct tow_region *region)
@@ -105,9 +108,15 @@ static struct tow_range *each_covering(const struct tow_table *table, tow_memory
 
 struct choice {
     uint64_t device;
-    bool newest;
+    bool newest, remote;
     struct tow_region *best;
 };
+
+static int merit(const struct tow_region *region, bool remote)
+{
+    return region->facts.writable << 4 |
+           (remote ? __builtin_popcount(region->domains) : !!region->pin);
+}
 
 /* Of our own regions the oldest is likely to last longest. Of a peer's, the newest is the likeliest
  * to exist still, and its owner accepts any older one in its place. So is the newest of a
@@ -118,9 +127,8 @@ static bool choose(struct tow_range *range, void *arg)
     struct tow_region *region = tow_region_of(range), *best = choice->best;
     if (region->dead || region->device != choice->device)
         return false;
-    if (!best || (region->facts.writable != best->facts.writable
-                      ? region->facts.writable
-                      : (region->serial > best->serial) == choice->newest))
+    int lead = best ? merit(region, choice->remote) - merit(best, choice->remote) : 1;
+    if (lead ? lead > 0 : (region->serial > best->serial) == choice->newest)
         choice->best = region;
     return false;
 }
@@ -129,7 +137,8 @@ struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type
                                   const tow_block *block)
 {
     struct choice choice = {.device = block->device,
-                            .newest = table->remote || tow_is_storage(type)};
+                            .newest = table->remote || tow_is_storage(type),
+                            .remote = table->remote};
     each_covering(table, type, block, choose, &choice);
     return choice.best;
 }
@@ -202,7 +211,8 @@ static bool allows(struct tow_range *range, void *arg)
 {
     struct claim *claim = arg;
     const struct tow_region *region = tow_region_of(range);
-    if (region->dead || region->serial > claim->access->serial)
+    if (region->dead || region->serial > claim->access->serial ||
+        !(region->domains >> claim->access->domain & 1))
         return false;
     claim->verdict = claim->access->write && !region->facts.writable ? TOW_ERR_DENIED : TOW_OK;
     return claim->verdict == TOW_OK;

@@ -16,6 +16,7 @@ struct tow_table {
     struct tow_ranges ranges[TOW_MEMORY_TYPES];
     size_t count;
     _Atomic uint64_t deaths; /* advances after any region is marked dead */
+    atomic_bool choosy;      /* some region has been in only some domains */
     bool remote;             /* may hold regions that their owner has deregistered */
 };
 

@@ -8,7 +8,8 @@
 #include "spi/kind.h"
 
 enum {
-    TOW_BACKENDS_MAX = 8
+    TOW_BACKENDS_MAX = 8,
+    TOW_ALL_DOMAINS = 0xff
 };
 
 /* A registered range, either the agent's own or one from a peer's metadata. */
@@ -20,17 +21,37 @@ struct tow_region {
     uint64_t serial;        /* counts the owner's registrations from 1 */
     struct tow_facts facts; /* of a peer's region, only `writable` is known */
     char *name;             /* the metadata of storage that goes by a path or key; else NULL */
+    uint8_t domains;        /* bits by backend id: through which peers may reach it */
     atomic_bool dead;
     void *keys[TOW_BACKENDS_MAX]; /* each domain's own, by backend id; may be NULL */
+
+    /* A key for the agent's own use, from pin(). See tow_region_pin(). */
+    void *pin;
+    uint8_t pinned_by;
+    atomic_bool stale; /* its address may have other pages by now */
 
     /* For the table that holds the region. */
     uint64_t uses;
     bool returning;
 };
 
+/* The pin that domain `id` has on a local region, or NULL if it has none that can be trusted. The
+ * local side of a request may have neither a pin nor a key, and must be served all the same. */
+static inline void *tow_region_pin(const struct tow_region *region, uint8_t id)
+{
+    return region->pinned_by == id && !region->stale ? region->pin : NULL;
+}
+
 /* The first argument is the backend's instance. Calls from add() to pack() never overlap each
  * other, except that pack() may overlap itself. */
 struct tow_domain_ops {
+    const char *summary; /* NULL keeps it out of the public list */
+    bool shares;         /* its allocations are memory that peers can map */
+    bool sockets;        /* it connects by socket addresses */
+
+    /* Whether drain() can be trusted to have cut peers off. NULL means that it can. */
+    bool (*invalidates)(void *backend);
+
     /* For the backend that keeps a type of storage, in place of add(). Opens what `description`
      * names, and fills in the region's `facts` and, with malloc, its `name`. It holds no lock and
      * may block. So may remove(), which gets the key, or release() if the region is not admitted.
@@ -46,6 +67,11 @@ struct tow_domain_ops {
 
     /* Frees a key that is revoked and drained. */
     void (*remove)(void *backend, void *key);
+
+    /* Registers memory for the local side of requests alone, giving no peer access. The second
+     * comes when no request uses it, on any thread. */
+    tow_status (*pin)(void *backend, const struct tow_region *region, void **pin);
+    void (*unpin)(void *backend, void *pin);
 
     void (*pack)(const void *key, struct tow_writer *out);
 

@@ -28,6 +28,7 @@ struct tow_identity {
 /* A peer's claim on the agent's memory. */
 struct tow_access {
     tow_memory type;
+    uint8_t domain;  /* the id of the backend that asks */
     uint64_t serial; /* of the region that the peer has in mind */
     uint64_t start, end;
     bool write;

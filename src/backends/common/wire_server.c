@@ -61,6 +61,7 @@ static struct tow_reply check_spans(const struct session *session)
     for (uint32_t i = 0; i < session->frame.spans; i++) {
         const struct tow_span *span = &session->spans[i];
         struct tow_access wanted = {.type = (tow_memory)session->frame.memory,
+                                    .domain = session->server->domain,
                                     .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
                                     .start = span->address,
                                     .end = span->address + tow_span_length(span),
@@ -292,9 +293,9 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 }
 
 void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,
-                          const struct tow_stream_kind *kind)
+                          const struct tow_stream_kind *kind, uint8_t domain)
 {
-    *server = (struct tow_wire_server){.host = host, .kind = kind};
+    *server = (struct tow_wire_server){.host = host, .kind = kind, .domain = domain};
     pthread_mutex_init(&server->lock, NULL);
     tow_chain_init(&server->sessions);
 }

@@ -11,12 +11,13 @@
 struct tow_wire_server {
     struct tow_host *host;
     const struct tow_stream_kind *kind;
+    uint8_t domain;
     pthread_mutex_t lock;
     struct tow_chain sessions;
 };
 
 void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,
-                          const struct tow_stream_kind *kind);
+                          const struct tow_stream_kind *kind, uint8_t domain);
 
 /* A tow_welcome: serves `fd` until it closes or the loop stops. */
 void tow_wire_serve(void *server, int fd, const struct tow_hello *hello);

@@ -53,6 +53,7 @@ const struct tow_backend tow_self_backend = {
     .name = "self",
     .id = TOW_SELF_ID,
     .local = true,
+    .domain = {.summary = "the agent itself, and no peer"},
     .open = self_open,
     .close = self_close,
     .connect = self_connect,

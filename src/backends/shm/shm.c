@@ -70,7 +70,7 @@ static tow_status shm_start(struct tow_host *host, void **instance)
     shm->offers = (host->permits(host, &tow_map_route) ? OFFERS_MAP : 0) |
                   (host->permits(host, &tow_ring_route) ? OFFERS_RING : 0) |
                   (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0);
-    tow_wire_server_init(&shm->server, host, &tow_ring_stream);
+    tow_wire_server_init(&shm->server, host, &tow_ring_stream, TOW_SHM_ID);
     struct tow_address address = socket_of(host->identity.incarnation);
     int fd = -1;
     tow_status status =
@@ -192,7 +192,9 @@ static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 const struct tow_backend tow_shm_backend = {
     .name = "shm",
     .id = TOW_SHM_ID,
-    .domain = {.add = tow_grant_add,
+    .domain = {.summary = "peers on this host, by map, ring and cma",
+               .shares = true,
+               .add = tow_grant_add,
                .revoke = tow_grant_revoke,
                .remove = tow_grant_remove,
                .pack = tow_grant_pack,

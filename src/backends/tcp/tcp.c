@@ -54,7 +54,7 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
-    tow_wire_server_init(&tcp->server, host, &tow_socket_stream);
+    tow_wire_server_init(&tcp->server, host, &tow_socket_stream, TOW_TCP_ID);
     tcp->network = network_id();
     int fds[TOW_ADDRESSES_MAX];
     size_t count = 0;
@@ -196,6 +196,7 @@ static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
 const struct tow_backend tow_tcp_backend = {
     .name = "tcp",
     .id = TOW_TCP_ID,
+    .domain = {.summary = "peers anywhere, by tcp", .sockets = true},
     .open = tcp_open,
     .close = free,
     .address = tcp_address,
