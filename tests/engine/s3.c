@@ -139,7 +139,7 @@ static void a_missing_and_a_short_object_fail_only_their_blocks(void **state)
 static void awkward_keys_are_stored_as_they_are(void **state)
 {
     struct s3_client *client = *state;
-    const char *keys[] = {"a b",    "a+b",        "a%20b",   "k=v&x?uploads", "naïve/鍵/🔑",
+    const char *keys[] = {"a b",    "a+b",        "a%20b",     "k=v&x?uploads", "naïve/鍵/🔑",
                           "#;,@$!", "~*'()\"<>[", "100%.../x", "tab\there"};
     for (size_t i = 0; i < TOW_COUNT(keys); i++) {
         tow_stat stat;
@@ -250,6 +250,23 @@ static void a_proxy_is_used_if_a_setting_names_it(void **state)
     assert_int_equal(http_relay_counts(client->relay).requests, 2);
 }
 
+static void a_small_request_shares_the_connection_of_an_endless_one(void **state)
+{
+    struct s3_client *client = *state;
+    s3_reopen(client, NULL, SETTINGS({"connections", "1"}));
+    s3_put(&s3, "endless", client->out, 100);
+    tow_list *remote = object_list();
+    tow_request *endless;
+    assert_ok(tow_list_add_stride(remote, 0, 100, s3_object(client, "endless"), 0, 1 << 30));
+    assert_ok(pair_up(client, TOW_READ, list_of((uintptr_t)client->back + MIB, 100, 0, 1 << 30),
+                      remote, &endless));
+    assert_pending(tow_request_post(endless));
+    s3_round_trip(client, "brief", 1000);
+    assert_pending(tow_request_status(endless));
+    assert_ok(tow_request_cancel(endless));
+    tow_request_release(endless);
+}
+
 static void cycles_reuse_connections_and_leak_nothing(void **state)
 {
     struct s3_client *client = *state;
@@ -298,6 +315,7 @@ int main(int argc, char **argv)
         S3_TEST(a_wrong_secret_or_bucket_is_named),
         S3_TEST(tls_checks_the_server_in_both_addressing_styles),
         S3_TEST(a_proxy_is_used_if_a_setting_names_it),
+        S3_TEST(a_small_request_shares_the_connection_of_an_endless_one),
         S3_TEST(cycles_reuse_connections_and_leak_nothing),
         S3_TEST(closing_gives_back_every_descriptor),
     };

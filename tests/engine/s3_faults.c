@@ -109,6 +109,15 @@ static void a_fault_that_stays_leaves_the_old_object_and_no_upload(void **state)
     s3_round_trip(client, "kept", S3_LARGE);
 }
 
+static void an_upload_that_has_vanished_is_not_taken_for_complete(void **state)
+{
+    struct s3_client *client = *state;
+    assert_ok(s3_write(client, "vanished", S3_LARGE));
+    http_relay_spoil(client->relay, COMPLETE, HTTP_NO_SUCH_UPLOAD, 1);
+    assert_fails(s3_write(client, "vanished", S3_LARGE), TOW_ERR_IO, "404 NoSuchUpload");
+    wait_until(no_upload_is_open, NULL);
+}
+
 static void one_refused_object_spoils_no_other_of_a_write(void **state)
 {
     struct s3_client *client = *state;
@@ -195,6 +204,29 @@ static void a_cancelled_write_leaves_no_object_and_no_upload(void **state)
     }
 }
 
+static void a_write_cancelled_at_any_moment_is_all_or_nothing(void **state)
+{
+    struct s3_client *client = *state;
+    const size_t size = 5 * MIB + 1;
+    s3_reopen(client, NULL, SETTINGS({"endpoint_override", s3.url}));
+    tow_request *request = s3_request(client, TOW_WRITE, "moment", 0, size);
+    for (int round = 1; round <= 24; round++) {
+        memset(client->out, round, size);
+        tow_request_post(request);
+        tow_request_wait(request, round == 1 ? PATIENCE_MS : (int)random_below(1u << round % 8));
+        assert_ok(tow_request_cancel(request));
+        memset(client->out, 0xff, size);
+        tow_bytes object = s3_get(&s3, "moment");
+        assert_int_equal(object.size, size);
+        int version = *(uint8_t *)object.data;
+        assert_in_range(version, tow_request_status(request) == TOW_OK ? round : 1, round);
+        assert_true(all_bytes_are(object.data, size, version));
+        free(object.data);
+    }
+    tow_request_release(request);
+    wait_until(no_upload_is_open, NULL);
+}
+
 static void a_cancelled_write_does_not_land_on_a_later_one(void **state)
 {
     struct s3_client *client = *state;
@@ -260,7 +292,8 @@ static void a_stopped_server_times_out_and_works_again(void **state)
     kill(s3.pid, SIGCONT);
     for (size_t i = 0; i < TOW_COUNT(statuses); i++)
         assert_int_equal(statuses[i], TOW_ERR_TIMEOUT);
-    s3_round_trip(client, "going", 100);
+    s3_put(&s3, "going", client->out, 100);
+    assert_ok(s3_read(client, "going", 0, 100));
 }
 
 static void a_silent_connection_is_replaced(void **state)
@@ -294,12 +327,14 @@ int main(int argc, char **argv)
         S3_TEST(every_call_is_repeated_after_a_passing_fault),
         S3_TEST(a_cut_reply_is_resumed_and_a_lost_one_is_made_up_for),
         S3_TEST(a_fault_that_stays_leaves_the_old_object_and_no_upload),
+        S3_TEST(an_upload_that_has_vanished_is_not_taken_for_complete),
         S3_TEST(one_refused_object_spoils_no_other_of_a_write),
         S3_TEST(other_bytes_than_those_asked_for_are_not_taken),
         S3_TEST(a_read_never_mixes_two_versions),
         S3_TEST(a_signed_payload_that_is_damaged_is_sent_again),
         S3_TEST(an_error_never_repeats_the_token),
         S3_TEST(a_cancelled_write_leaves_no_object_and_no_upload),
+        S3_TEST(a_write_cancelled_at_any_moment_is_all_or_nothing),
         S3_TEST(a_cancelled_write_does_not_land_on_a_later_one),
         S3_TEST(a_frozen_server_holds_up_neither_cancel_nor_close),
         S3_TEST(an_upload_is_dropped_once_the_server_is_back),

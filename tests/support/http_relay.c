@@ -160,6 +160,8 @@ static bool answer(struct client *client, struct tow_writer *request, size_t siz
         return refuse(client->fd, 503, strncmp(head, "HEAD", 4) == 0 ? NULL : "SlowDown", head);
     case HTTP_FORBID:
         return refuse(client->fd, 403, "AccessDenied", head);
+    case HTTP_NO_SUCH_UPLOAD:
+        return refuse(client->fd, 404, "NoSuchUpload", head);
     case HTTP_ERROR_IN_200:
         return refuse(client->fd, 200, "InternalError", head);
     case HTTP_EMPTY_200:

@@ -8,6 +8,7 @@ enum http_fault {
     /* The server never sees these. */
     HTTP_SLOW_DOWN, /* 503 */
     HTTP_FORBID,    /* 403, with a message that quotes the request's token */
+    HTTP_NO_SUCH_UPLOAD,
     HTTP_ERROR_IN_200,
     HTTP_EMPTY_200,
     HTTP_CUT_REQUEST,

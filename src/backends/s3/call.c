@@ -92,7 +92,7 @@ static tow_status take_body(struct exchange *exchange, const char *bytes, size_t
     tow_status status = call->scatter && !exchange->examined ? examine(exchange) : TOW_OK;
     if (status != TOW_OK)
         return status;
-    if (!exchange->streaming) {
+    if (!call->scatter || !exchange->streaming) {
         tow_put(&exchange->document, bytes, size);
         if (exchange->document.size > DOCUMENT_MAX)
             return tow_fail(TOW_ERR_IO, "the server's reply (%u) is too long", call->reply.status);
