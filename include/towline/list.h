@@ -63,6 +63,12 @@ TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list
  * Each block must lie inside one region. Later changes to `list` do not affect the result. */
 TOW_API tow_status tow_prepare(tow_agent *agent, const char *peer, const tow_list *list,
                                tow_prepared **prepared);
+
+/* Prepares local memory that need not be registered, for requests with `remote`. What is not comes
+ * from the registration cache. It must stay mapped whenever such a request is active. */
+TOW_API tow_status tow_prepare_unregistered(const tow_list *list, const tow_prepared *remote,
+                                            tow_prepared **prepared);
+
 TOW_API size_t tow_prepared_count(const tow_prepared *prepared);
 
 /* Requests made from it keep working. */

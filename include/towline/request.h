@@ -9,6 +9,8 @@ typedef struct tow_request tow_request;
 enum {
     TOW_REQUEST_NO_MERGE = 1 << 0, /* move adjacent blocks one by one */
     TOW_REQUEST_DURABLE = 1 << 1,  /* a WRITE to storage is done once it would survive a crash */
+    /* For tow_request_create(): prepare the local list as tow_prepare_unregistered() does. */
+    TOW_REQUEST_UNREGISTERED = 1 << 2,
 };
 
 /* Pairs two lists block by block; paired blocks have equal lengths. A NULL `peer` is the agent

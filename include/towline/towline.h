@@ -4,6 +4,7 @@
 
 #include "towline/agent.h"
 #include "towline/discovery.h"
+#include "towline/domain.h"
 #include "towline/list.h"
 #include "towline/log.h"
 #include "towline/memory.h"

@@ -43,6 +43,21 @@ typedef enum tow_memory {
     TOW_MEM_FILE = 4,
 } tow_memory;
 
+typedef enum tow_alloc_method {
+    TOW_ALLOC_HUGE = 1,        /* host: 2 MiB pages from the system's reserve */
+    TOW_ALLOC_TRANSPARENT = 2, /* host: transparent huge pages, as far as the kernel has them */
+    TOW_ALLOC_PAGES = 3,       /* host: ordinary pages */
+    TOW_ALLOC_DEVICE = 4,      /* CUDA */
+    TOW_ALLOC_MANAGED = 5,     /* CUDA */
+    TOW_ALLOC_PINNED = 6,      /* host: locked by the CUDA driver */
+} tow_alloc_method;
+
+typedef enum tow_advice {
+    TOW_ADVISE_NORMAL,
+    TOW_ADVISE_WILL_NEED, /* bring the pages in now */
+    TOW_ADVISE_HUGE_PAGES,
+} tow_advice;
+
 typedef enum tow_direction {
     TOW_READ = 0,  /* remote blocks into local blocks */
     TOW_WRITE = 1, /* local blocks into remote blocks */

@@ -168,6 +168,23 @@ void tow_socket_tune(int fd)
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
 }
 
+tow_status tow_address_probe(struct tow_address *address, bool local)
+{
+    char text[TOW_ADDRESS_TEXT];
+    tow_address_set_port(address, local ? 0 : 9);
+    int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool works = fd >= 0 && (local ? bind(fd, &address->any, address->size)
+                                   : connect(fd, &address->any, address->size)) == 0;
+    int error = errno;
+    tow_close(&fd);
+    if (works)
+        return TOW_OK;
+    tow_address_set_port(address, 0);
+    bool exhausted = tow_status_of_errno(error) == TOW_ERR_NO_MEMORY;
+    return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_NO_ROUTE, error, "%s is %s",
+                          tow_address_text(address, text), local ? "not local" : "out of reach");
+}
+
 tow_status tow_dial(const struct tow_address *address, int type, int *fd)
 {
     *fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -52,6 +52,9 @@ tow_status tow_listen(struct tow_address *address, int type, int *fd);
 /* Starts to connect. The outcome shows on the first send. */
 tow_status tow_dial(const struct tow_address *address, int type, int *fd);
 
+/* Whether the address is this host's, or else whether there is a route to it. Sends nothing. */
+tow_status tow_address_probe(struct tow_address *address, bool local);
+
 /* For TCP: no delay for small messages, and keep-alives to notice a host that has vanished. */
 void tow_socket_tune(int fd);
 

@@ -72,11 +72,16 @@ tow_status tow_random(void *bytes, size_t size)
 
 tow_status tow_memfd_create(const char *name, uint64_t size, int *fd)
 {
+    return tow_memfd_create_with(name, size, 0, fd);
+}
+
+tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd)
+{
     struct rlimit limit; /* going past it would raise SIGXFSZ */
     if (size > INT64_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur))
         return tow_fail(TOW_ERR_NO_MEMORY, "%lu bytes of shared memory exceed the file size limit",
                         size);
-    *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     if (*fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
         return TOW_OK;

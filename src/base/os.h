@@ -19,6 +19,7 @@ tow_status tow_status_of_errno(int error);
 
 /* A memfd that can neither shrink nor grow. More seals may be added. */
 tow_status tow_memfd_create(const char *name, uint64_t size, int *fd);
+tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd);
 
 /* Maps the start of a file shared, aligned so that the kernel can use huge pages. */
 tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address);

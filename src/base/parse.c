@@ -107,6 +107,15 @@ tow_status tow_parse_duration(const char *text, uint64_t *ns)
     return TOW_OK;
 }
 
+tow_status tow_parse_instant(const char *text, uint64_t *ns)
+{
+    static const struct unit units[] = {
+        {"ns nsec", 1}, {"us usec \u00b5s \u03bcs", TOW_US}, {"ms msec", TOW_MS}};
+    if (!parse_scaled(text, units, TOW_COUNT(units), ns))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not a time such as 180ns or 2us", text);
+    return TOW_OK;
+}
+
 tow_status tow_parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *value)
 {
     static const struct unit none = {"", 1};

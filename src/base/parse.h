@@ -19,6 +19,9 @@ tow_status tow_parse_size(const char *text, uint64_t *bytes);
 /* Milliseconds by default: "500", "500 ms", "30s", "2 min". */
 tow_status tow_parse_duration(const char *text, uint64_t *ns);
 
+/* Nanoseconds by default: "180", "180 ns", "0.5us". */
+tow_status tow_parse_instant(const char *text, uint64_t *ns);
+
 /* A whole number from `least` to `most`. */
 tow_status tow_parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *value);
 

@@ -30,6 +30,26 @@ static tow_status read_size(const char *text, void *field)
     return tow_parse_size(text, field);
 }
 
+static tow_status read_limit(const char *text, void *field)
+{
+    *(uint64_t *)field = UINT64_MAX;
+    return tow_word_in(text, "inf infinity unlimited") ? TOW_OK : tow_parse_size(text, field);
+}
+
+static tow_status read_alignment(const char *text, void *field)
+{
+    uint64_t *unit = field;
+    tow_status status = tow_parse_size(text, unit);
+    if (status == TOW_OK && (__builtin_popcountl(*unit) != 1 || *unit > 1024 * TOW_MIB))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not a power of two up to 1 GiB", text);
+    return status;
+}
+
+static tow_status read_instant(const char *text, void *field)
+{
+    return tow_parse_instant(text, field);
+}
+
 tow_status tow_setting_span(const char *text, uint64_t least_ms, uint64_t *ns)
 {
     tow_status status = tow_parse_duration(text, ns);
@@ -60,6 +80,15 @@ static const struct tow_known_setting agent_settings[] = {
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout,
      offsetof(struct tow_settings, timeout_ns)},
     {"inbox_size", "TOW_INBOX_SIZE", read_size, offsetof(struct tow_settings, inbox_bytes)},
+    {"cache_alignment", "TOW_CACHE_ALIGNMENT", read_alignment,
+     offsetof(struct tow_settings, cache.alignment)},
+    {"cache_regions", "TOW_CACHE_REGIONS", read_limit,
+     offsetof(struct tow_settings, cache.regions)},
+    {"cache_size", "TOW_CACHE_SIZE", read_limit, offsetof(struct tow_settings, cache.bytes)},
+    {"cache_unreleased", "TOW_CACHE_UNRELEASED", read_limit,
+     offsetof(struct tow_settings, cache.unreleased)},
+    {"cache_overhead", "TOW_CACHE_OVERHEAD", read_instant,
+     offsetof(struct tow_settings, cache.overhead_ns)},
     {"log", "TOW_LOG", read_level, 0},
 };
 
@@ -112,7 +141,9 @@ tow_status tow_settings_apply(const struct tow_known_setting *known, size_t coun
 
 tow_status tow_settings_read(struct tow_settings *settings, const tow_setting *given)
 {
-    *settings = (struct tow_settings){.timeout_ns = 30000 * TOW_MS, .inbox_bytes = 4096 * TOW_MIB};
+    *settings = (struct tow_settings){.timeout_ns = 30000 * TOW_MS,
+                                      .inbox_bytes = 4096 * TOW_MIB,
+                                      .cache = {4096, 4096, 8192 * TOW_MIB, 512 * TOW_MIB, 400}};
     tow_status status =
         tow_settings_apply(agent_settings, TOW_COUNT(agent_settings), given, settings);
     if (status != TOW_OK)

@@ -23,12 +23,17 @@ enum {
     TOW_THREADS_MAX = 64
 };
 
+struct tow_cache_settings {
+    uint64_t alignment, regions, bytes, unreleased, overhead_ns;
+};
+
 struct tow_settings {
     char *routes, *bind, *advertise; /* NULL if unset */
     unsigned threads;
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
+    struct tow_cache_settings cache;
 };
 
 /* On failure there is nothing to free. */

@@ -1,8 +1,42 @@
 #include "cli/commands.h"
 
+#include "base/util.h"
 #include "towline/towline.h"
 
 #include <stdio.h>
+
+static void print_bits(unsigned bits, const char *const *names, size_t count)
+{
+    for (size_t i = 0, printed = 0; i < count; i++) {
+        if (bits >> i & 1)
+            printf("%s%s", printed++ ? ", " : "", names[i]);
+    }
+}
+
+static void print_domains(tow_agent *agent)
+{
+    static const char *const operations[] = {"allocate", "advise",     "register", "pin",
+                                             "keys",     "invalidate", "sockaddr", "detect"};
+    const char *const types[] = {tow_memory_name(TOW_MEM_HOST), tow_memory_name(TOW_MEM_CUDA)};
+    printf("\nMemory domains\n");
+    tow_domain_info domain;
+    for (size_t i = 0; tow_agent_domain(agent, i, &domain) == TOW_OK; i++) {
+        printf("  %-9s %-4s %s\n", domain.name, domain.usable ? "on" : "off",
+               domain.usable ? domain.summary : domain.reason);
+        if (!domain.usable)
+            continue;
+        printf("%17s", "");
+        print_bits(domain.operations, operations, TOW_COUNT(operations));
+        printf("; for ");
+        print_bits(domain.types, types, TOW_COUNT(types));
+        printf(" memory\n");
+    }
+    tow_cache_stats cache = {.size = sizeof(cache)};
+    if (tow_cache_query(agent, &cache) == TOW_OK)
+        printf("\nRegistration cache\n  keeps memory from tow_alloc and GPUs%s\n",
+               cache.watching ? ", and any private memory, which userfaultfd watches"
+                              : " only, since userfaultfd is refused");
+}
 
 int command_info(int argc, char **argv)
 {
@@ -25,6 +59,7 @@ int command_info(int argc, char **argv)
     for (size_t i = 0; tow_memory_kind(i, &kind) == TOW_OK; i++)
         printf("  %-9s %-4s %s\n", tow_memory_name(kind.type), kind.usable ? "on" : "off",
                kind.detail);
+    print_domains(agent);
     tow_agent_destroy(agent);
     return 0;
 }

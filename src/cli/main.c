@@ -5,11 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char usage[] = "usage: tow COMMAND\n"
-                            "\n"
-                            "  info      list the routes and memory kinds, and why any is off\n"
-                            "  bench     measure transfers (see tow bench --help)\n"
-                            "  version   print the version\n";
+static const char usage[] =
+    "usage: tow COMMAND\n"
+    "\n"
+    "  info      list the routes, memory kinds and domains, and why any is off\n"
+    "  bench     measure transfers (see tow bench --help)\n"
+    "  version   print the version\n";
 
 int main(int argc, char **argv)
 {

@@ -1,5 +1,6 @@
 #include "core/agent.h"
 
+#include "core/domain.h"
 #include "core/notify.h"
 #include "core/peer.h"
 #include "core/routing.h"
@@ -77,6 +78,7 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
         status = tow_wakeup_init(&agent->wakeup);
     if (status == TOW_OK)
         status = tow_loop_create(agent->settings.threads, &agent->host.loop);
+    tow_cache_init(&agent->cache, &agent->registry, &agent->host, &agent->ref);
     agent->inbox.limit = agent->settings.inbox_bytes;
     if (status == TOW_OK)
         status = tow_routes_open(agent, agent->settings.routes);
@@ -108,6 +110,8 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
     tow_table_init(&agent->registry.table, false);
     tow_inbox_init(&agent->inbox);
     tow_chain_init(&agent->peers);
+    tow_chain_init(&agent->invalidations);
+    pthread_mutex_init(&agent->invalidations_lock, NULL);
     pthread_mutex_init(&agent->close_lock, NULL);
     pthread_mutex_init(&agent->load_lock, NULL);
     pthread_mutex_init(&agent->peers_lock, NULL);
@@ -156,8 +160,10 @@ static tow_status shut_down(struct tow_agent *agent)
     if (fault.status == TOW_OK)
         tow_fault_keep(&fault, tow_registry_settle(&agent->registry, &withdrawal,
                                                    tow_now() + agent->settings.timeout_ns));
+    tow_cache_close(&agent->cache);
     if (agent->host.loop)
         tow_loop_stop(agent->host.loop);
+    tow_invalidations_end(agent, fault.status);
     tow_peers_drop_all(agent);
     tow_registry_destroy(&agent->registry);
     tow_routes_close(agent);

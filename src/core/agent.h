@@ -4,7 +4,7 @@
 #include "base/os.h"
 #include "core/inbox.h"
 #include "core/wakeup.h"
-#include "memory/registry.h"
+#include "memory/cache.h"
 #include "towline/agent.h"
 
 enum {
@@ -18,6 +18,7 @@ struct tow_agent {
     struct tow_host host;
     struct tow_settings settings;
     struct tow_registry registry;
+    struct tow_cache cache;
     struct tow_wakeup wakeup;
     struct tow_inbox inbox;
 
@@ -38,6 +39,9 @@ struct tow_agent {
     struct tow_peer *self;
     struct tow_peer *named[TOW_PEER_BUCKETS];
     struct tow_chain peers; /* all that are connected, named or not; holds a reference to each */
+
+    pthread_mutex_t invalidations_lock;
+    struct tow_chain invalidations;
 
     atomic_uint busy_outboxes;
     pthread_mutex_t undelivered_lock;

@@ -10,6 +10,7 @@ struct tow_prepared {
     struct tow_peer *peer;
     uint64_t life; /* of the peer */
     tow_memory type;
+    bool cached; /* some of its regions may be the cache's */
     struct tow_binding binding;
 };
 

@@ -1,3 +1,5 @@
+#include "core/register.h"
+
 #include "core/list.h"
 #include "core/request.h"
 #include "towline/memory.h"
@@ -8,7 +10,8 @@ tow_status tow_alloc(size_t size, void **address)
         return tow_fail_null();
     if (size == 0)
         return tow_fail(TOW_ERR_INVALID, "cannot allocate 0 bytes");
-    return tow_kind_of(TOW_MEM_HOST)->alloc(size, address);
+    return tow_kind_of(TOW_MEM_HOST)
+        ->alloc(&(struct tow_wish){size, NULL, TOW_ALLOC_TRANSPARENT, .shared = true}, address);
 }
 
 tow_status tow_free(void *address)
@@ -55,6 +58,11 @@ static void stop_users(struct tow_peer *peer, void *arg)
                    "one of its regions was deregistered");
 }
 
+void tow_stop_users(struct tow_agent *agent)
+{
+    tow_peers_each(agent, stop_users, NULL);
+}
+
 static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs *blocks)
 {
     if (!agent)
@@ -66,7 +74,7 @@ static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs 
     status = tow_registry_withdraw(&agent->registry, type, blocks, &withdrawal);
     if (status == TOW_OK) {
         if (withdrawal.dying.count)
-            tow_peers_each(agent, stop_users, NULL);
+            tow_stop_users(agent);
         status = tow_registry_settle(&agent->registry, &withdrawal,
                                      tow_now() + agent->settings.timeout_ns);
     }

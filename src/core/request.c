@@ -191,6 +191,8 @@ tow_status tow_request_post(tow_request *request)
     if (!request)
         return tow_fail_null();
     uint64_t start = tow_now();
+    if (request->local->cached && !tow_agent_inherited(request->peer->agent))
+        tow_cache_refresh(&request->peer->agent->cache, &request->local->binding.regions);
     tow_status status = lock_if_idle(request);
     if (status != TOW_OK)
         return status;

@@ -124,6 +124,8 @@ static tow_status check_arguments(tow_direction direction, const tow_prepared *l
         return tow_fail(TOW_ERR_LIMIT, "a request holds at most %u blocks", TOW_BLOCKS_MAX);
     if (local->peer->agent != remote->peer->agent)
         return tow_fail(TOW_ERR_INVALID, "the two lists were prepared by different agents");
+    if (remote->cached)
+        return tow_fail(TOW_ERR_INVALID, "unregistered memory can only be the local side");
     if (local->peer->table->remote)
         return tow_fail(TOW_ERR_INVALID, "the local list was prepared for peer \"%s\"",
                         local->peer->identity.name);
@@ -183,7 +185,9 @@ tow_status tow_request_create(tow_agent *agent, tow_direction direction, const t
     tow_prepared *here = NULL, *there = NULL;
     tow_status status = tow_prepare(agent, peer, remote, &there);
     if (status == TOW_OK)
-        status = tow_prepare(agent, NULL, local, &here);
+        status = flags & TOW_REQUEST_UNREGISTERED ? tow_prepare_unregistered(local, there, &here)
+                                                  : tow_prepare(agent, NULL, local, &here);
+    flags &= ~(unsigned)TOW_REQUEST_UNREGISTERED;
     size_t count = tow_prepared_count(here);
     if (status == TOW_OK && count != tow_prepared_count(there))
         status = tow_fail(TOW_ERR_MISMATCH, "the local list has %zu blocks and the remote list %zu",

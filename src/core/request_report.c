@@ -96,6 +96,9 @@ tow_status tow_request_estimate(tow_request *request, uint64_t *duration_ns, uin
     if (status == TOW_OK) {
         double margin;
         *duration_ns = (uint64_t)estimate(request, route, &margin) + 1;
+        if (request->local->cached)
+            *duration_ns += request->peer->agent->settings.cache.overhead_ns *
+                            request->local->binding.regions.count;
         *margin_ns = (uint64_t)margin + 1;
     }
     unlock(request);

@@ -4,6 +4,8 @@
 
 struct binder {
     struct tow_table *table;
+    struct tow_cache *cache; /* if set, the table is not locked */
+    uint8_t domain;
     tow_memory type;
     const struct tow_runs *source;
     struct tow_binding *binding;
@@ -54,10 +56,51 @@ static bool holds(const struct tow_region *region, const struct tow_run *run)
            run->length <= region->range.end - run->address;
 }
 
+/* Blocks that fill at least a quarter of their span are cached as one range. */
+static struct tow_region *cache_span(struct binder *binder, const struct tow_run *run,
+                                     uint64_t start, uint64_t end, uint64_t blocks)
+{
+    struct tow_region *region = NULL;
+    if (blocks > 1 && end > start && (end - start) / 4 / blocks <= run->length)
+        tow_cache_get(binder->cache, binder->type, &(tow_block){start, end - start, run->device},
+                      binder->domain, &region);
+    if (region && !region->facts.writable) {
+        tow_ref_put(&region->ref);
+        return NULL;
+    }
+    return region;
+}
+
+static tow_status find_cached(struct binder *binder, const struct tow_run *run)
+{
+    tow_block block = tow_run_block(run, run->first);
+    pthread_rwlock_rdlock(&binder->table->lock);
+    struct tow_region *region = tow_table_find(binder->table, binder->type, &block);
+    if (region)
+        tow_ref_get(&region->ref);
+    pthread_rwlock_unlock(&binder->table->lock);
+    const struct tow_runs *all = binder->source;
+    if (!region && !binder->region && !all->many_devices)
+        region = cache_span(binder, run, all->low, all->high, all->blocks);
+    uint64_t last = tow_run_block(run, run->first + run->count - 1).address;
+    if (!region && last + run->length >= last)
+        region = cache_span(binder, run, run->address, last + run->length, run->count);
+    tow_status status =
+        region ? TOW_OK
+               : tow_cache_get(binder->cache, binder->type, &block, binder->domain, &region);
+    if (status != TOW_OK)
+        return tow_fail(status, "block %u: %s", run->first, tow_last_error());
+    status = switch_region(binder, region) ? TOW_OK : tow_fail_memory();
+    tow_ref_put(&region->ref);
+    return status;
+}
+
 static tow_status find_region(struct binder *binder, const struct tow_run *run)
 {
     if (holds(binder->region, run))
         return TOW_OK;
+    if (binder->cache)
+        return find_cached(binder, run);
     tow_block block = tow_run_block(run, run->first);
     struct tow_region *region = tow_table_find(binder->table, binder->type, &block);
     if (region)
@@ -126,7 +169,7 @@ static tow_status bind_run(struct binder *binder, struct tow_run run)
 static tow_status bind_all(struct binder *binder)
 {
     const struct tow_runs *runs = binder->source;
-    if (runs->count && !runs->many_devices) {
+    if (runs->count && !runs->many_devices && !binder->cache) {
         tow_block bounds = {runs->low, runs->high - runs->low, runs->at[0].device};
         struct tow_region *region = tow_table_find(binder->table, binder->type, &bounds);
         if (region && region->facts.writable && runs->high != UINT64_MAX)
@@ -138,19 +181,33 @@ static tow_status bind_all(struct binder *binder)
     return status;
 }
 
-tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
-                    struct tow_binding *binding)
+static tow_status bind_with(struct binder binder, struct tow_runs *runs,
+                            struct tow_binding *binding)
 {
     tow_ref_get(&runs->ref);
     *binding = (struct tow_binding){.runs = runs};
-    struct binder binder = {.table = table, .type = type, .source = runs, .binding = binding};
-    pthread_rwlock_rdlock(&table->lock);
+    binder.source = runs;
+    binder.binding = binding;
     tow_status status = bind_all(&binder);
-    pthread_rwlock_unlock(&table->lock);
     free(binder.seen);
     if (status != TOW_OK)
         tow_binding_release(binding);
     return status;
+}
+
+tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
+                    struct tow_binding *binding)
+{
+    pthread_rwlock_rdlock(&table->lock);
+    tow_status status = bind_with((struct binder){.table = table, .type = type}, runs, binding);
+    pthread_rwlock_unlock(&table->lock);
+    return status;
+}
+
+tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory type,
+                           struct tow_runs *runs, struct tow_binding *binding)
+{
+    return bind_with((struct binder){&cache->registry->table, cache, domain, type}, runs, binding);
 }
 
 void tow_binding_release(struct tow_binding *binding)

@@ -2,7 +2,7 @@
 #ifndef TOW_MEMORY_BINDING_H
 #define TOW_MEMORY_BINDING_H
 
-#include "memory/table.h"
+#include "memory/cache.h"
 
 struct tow_binding {
     struct tow_runs *runs; /* the list's own, unless a run had to be split between regions */
@@ -13,6 +13,11 @@ struct tow_binding {
 /* Takes the table's lock. On failure there is nothing to release. */
 tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
                     struct tow_binding *binding);
+
+/* The same for the agent's own memory. What is in no region comes from the cache, for `domain`. */
+tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory type,
+                           struct tow_runs *runs, struct tow_binding *binding);
+
 void tow_binding_release(struct tow_binding *binding);
 
 static inline struct tow_side tow_binding_side(const struct tow_binding *binding, tow_memory type)

@@ -74,8 +74,45 @@ static void revoke_keys(struct tow_registry *registry, struct tow_region *region
     }
 }
 
+static tow_status pin(struct tow_registry *registry, struct tow_region *region, uint8_t id)
+{
+    const struct tow_domain_ops *domain = &tow_backends[id]->domain;
+    region->pinned_by = id;
+    return domain->pin ? domain->pin(registry->backends[id], region, &region->pin) : TOW_OK;
+}
+
+static void unpin(struct tow_registry *registry, struct tow_region *region)
+{
+    uint8_t id = region->pinned_by;
+    region->stale = true;
+    if (region->pin)
+        tow_backends[id]->domain.unpin(registry->backends[id], region->pin);
+    region->pin = NULL;
+}
+
+tow_status tow_registry_pin(struct tow_registry *registry, struct tow_region *region, uint8_t id)
+{
+    if (!tow_backends[id]->domain.pin)
+        return TOW_OK;
+    pthread_rwlock_wrlock(&registry->table.lock);
+    tow_status status = pin(registry, region, id);
+    pthread_rwlock_unlock(&registry->table.lock);
+    return status;
+}
+
+void tow_registry_unpin(struct tow_registry *registry, struct tow_region *region)
+{
+    if (!region->pin)
+        return;
+    pthread_rwlock_wrlock(&registry->table.lock);
+    unpin(registry, region);
+    pthread_rwlock_unlock(&registry->table.lock);
+}
+
 static void remove_keys(struct tow_registry *registry, struct tow_region *region)
 {
+    if (region->pin)
+        unpin(registry, region);
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (region->keys[id])
             tow_backends[id]->domain.remove(registry->backends[id], region->keys[id]);
@@ -95,9 +132,10 @@ static void forget(struct tow_registry *registry, struct tow_region *region)
 static bool is_twin(struct tow_region *region, void *arg)
 {
     const struct tow_facts *a = &region->facts, *b = arg;
-    return !region->dead && a->writable == b->writable && a->shared == b->shared &&
-           a->driver_owned == b->driver_owned && a->file_device == b->file_device &&
-           a->file_inode == b->file_inode && a->file_offset == b->file_offset;
+    return !region->dead && !region->by_handle && a->id == b->id && a->writable == b->writable &&
+           a->shared == b->shared && a->driver_owned == b->driver_owned &&
+           a->file_device == b->file_device && a->file_inode == b->file_inode &&
+           a->file_offset == b->file_offset;
 }
 
 static bool names_another(struct tow_range *range, void *name)
@@ -126,8 +164,9 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
 {
     struct tow_region *region = *slot;
     tow_block block = tow_region_block(region);
-    struct tow_region *twin =
-        tow_table_match(&registry->table, region->type, &block, is_twin, &region->facts);
+    struct tow_region *twin = region->by_handle ? NULL
+                                                : tow_table_match(&registry->table, region->type,
+                                                                  &block, is_twin, &region->facts);
     if (twin) {
         tow_ref_get(&twin->ref);
         tow_ref_put(&region->ref);
@@ -192,11 +231,42 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
     return status;
 }
 
+tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bool remote,
+                               tow_memory type, const tow_block *block, bool read_only,
+                               struct tow_region **out)
+{
+    struct tow_run run = {block->address, block->length, 0, block->device, 0, 1};
+    struct tow_regions fresh = {0};
+    tow_status status = describe_all(
+        registry, type, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1}, NULL, &fresh);
+    if (status == TOW_OK) {
+        struct tow_region *region = fresh.at[0];
+        region->by_handle = true;
+        region->domains = (uint8_t)(remote << domain);
+        region->facts.writable &= !read_only;
+        pthread_rwlock_wrlock(&registry->table.lock);
+        status = admit(registry, &region);
+        if (status == TOW_OK && !remote)
+            status = pin(registry, region, domain);
+        if (status == TOW_OK) {
+            tow_ref_get(&region->ref);
+            *out = region;
+        } else {
+            revoke_keys(registry, region);
+            forget(registry, region);
+        }
+        pthread_rwlock_unlock(&registry->table.lock);
+    }
+    tow_regions_release(&fresh);
+    return status;
+}
+
 /* One whose deregistration failed comes first, then the newest. */
 static bool prefer_for_removal(struct tow_region *region, void *arg)
 {
     struct tow_region **best = arg;
-    if (region->uses && (!*best || region->dead || region->serial > (*best)->serial))
+    if (region->uses && !region->by_handle &&
+        (!*best || region->dead || region->serial > (*best)->serial))
         *best = region;
     return *best == region && region->dead;
 }
@@ -260,14 +330,11 @@ static void release(struct tow_withdrawal *withdrawal)
     free(withdrawal->dying.at);
 }
 
-tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
-                                 const struct tow_runs *blocks, struct tow_withdrawal *withdrawal)
+/* Under the lock, which it releases. `status` is that of the matching. */
+static tow_status kill_dying(struct tow_registry *registry, struct tow_withdrawal *withdrawal,
+                             tow_status status)
 {
     struct tow_table *table = &registry->table;
-    *withdrawal = (struct tow_withdrawal){0};
-    pthread_rwlock_wrlock(&table->lock);
-    tow_status status = blocks ? match_blocks(table, type, blocks, withdrawal)
-                               : match_everything(table, withdrawal);
     for (size_t i = 0; status == TOW_OK && i < withdrawal->dying.count; i++) {
         tow_table_kill(table, withdrawal->dying.at[i]);
         revoke_keys(registry, withdrawal->dying.at[i]);
@@ -278,6 +345,25 @@ tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
     if (status != TOW_OK)
         release(withdrawal);
     return status;
+}
+
+tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
+                                 const struct tow_runs *blocks, struct tow_withdrawal *withdrawal)
+{
+    struct tow_table *table = &registry->table;
+    *withdrawal = (struct tow_withdrawal){0};
+    pthread_rwlock_wrlock(&table->lock);
+    return kill_dying(registry, withdrawal,
+                      blocks ? match_blocks(table, type, blocks, withdrawal)
+                             : match_everything(table, withdrawal));
+}
+
+tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_region *region,
+                                     struct tow_withdrawal *withdrawal)
+{
+    *withdrawal = (struct tow_withdrawal){0};
+    pthread_rwlock_wrlock(&registry->table.lock);
+    return kill_dying(registry, withdrawal, take_uses(withdrawal, region, 1));
 }
 
 tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,

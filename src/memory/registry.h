@@ -20,6 +20,17 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, char *const *names, bool read_only);
 
+/* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
+ * gets a reference, which alone withdraws it. */
+tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bool remote,
+                               tow_memory type, const tow_block *block, bool read_only,
+                               struct tow_region **region);
+
+/* For regions outside the table. Each does nothing where the domain does not pin. */
+tow_status tow_registry_pin(struct tow_registry *registry, struct tow_region *region,
+                            uint8_t domain);
+void tow_registry_unpin(struct tow_registry *registry, struct tow_region *region);
+
 struct tow_withdrawal {
     struct tow_regions matched; /* one for each block */
     struct tow_regions dying;   /* those that lost their last use; holds no references */
@@ -28,6 +39,9 @@ struct tow_withdrawal {
 /* `blocks` is NULL for every region. Only after success must `withdrawal` be settled. */
 tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
                                  const struct tow_runs *blocks, struct tow_withdrawal *withdrawal);
+
+tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_region *region,
+                                     struct tow_withdrawal *withdrawal);
 
 /* On failure the regions stay dead, but can be withdrawn again. */
 tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,

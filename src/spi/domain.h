@@ -33,6 +33,7 @@ struct tow_region {
     /* For the table that holds the region. */
     uint64_t uses;
     bool returning;
+    bool by_handle; /* it is not deregistered by value */
 };
 
 /* The pin that domain `id` has on a local region, or NULL if it has none that can be trusted. The

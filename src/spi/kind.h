@@ -11,10 +11,26 @@ struct tow_facts {
     /* If the whole range is one stretch of a shared file: which, and where it starts there. */
     bool shared;
     uint64_t file_device, file_inode, file_offset;
+
+    bool anonymous;       /* private, and no file's */
+    bool pinned, managed; /* by a GPU's driver */
+    bool direct;          /* storage that a device reads and writes memory for */
+    uint64_t device;
+    uint64_t base, size; /* of the allocation, or else the mappings, that hold it */
+    uint64_t id;         /* see identify() */
+};
+
+struct tow_wish {
+    size_t size; /* rounded up on return */
+    const char *name;
+    tow_alloc_method method;
+    uint64_t device;
+    bool shared; /* peers on this host should be able to map it */
 };
 
 struct tow_kind {
     tow_memory type;
+    tow_alloc_method usual_method;
 
     /* Writes what the kind offers to `detail`, or fails with the reason that it is off. */
     tow_status (*query)(char *detail, size_t size);
@@ -28,11 +44,27 @@ struct tow_kind {
     /* Opens the file behind shared memory, if others can map it. The caller closes `*fd`. */
     tow_status (*open_shared)(uint64_t address, const struct tow_facts *facts, int *fd);
 
-    tow_status (*alloc)(size_t size, void **address);
+    /* Quickly gives a number that stays the same only while the address has the same pages, or 0.
+     * Unless `name` is NULL, it gets the name that the memory was allocated with. */
+    uint64_t (*identify)(uint64_t address, char *name, size_t size);
+
+    tow_status (*alloc)(struct tow_wish *wish, void **address);
     tow_status (*free)(void *address);
+    tow_status (*advise)(uint64_t address, uint64_t length, tow_advice advice);
 };
 
 /* NULL if there is no such kind. */
 const struct tow_kind *tow_kind_of(tow_memory type);
+
+/* The kind that allocates memory of a type that has one. */
+const struct tow_kind *tow_kind_for(tow_memory type, tow_alloc_method method);
+
+/* Quickly tells a block's type and sets its device. What is no GPU's counts as the host's. */
+tow_memory tow_type_of(tow_block *block);
+
+/* One detect(), for a known type or for any. */
+tow_status tow_detect(tow_memory type, const tow_block *block, struct tow_facts *facts);
+tow_status tow_detect_any(const void *address, size_t length, tow_memory *type,
+                          struct tow_facts *facts);
 
 #endif

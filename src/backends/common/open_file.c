@@ -124,6 +124,7 @@ static tow_status examine(struct tow_file *file, struct tow_facts *facts)
     if (file->flags & O_APPEND)
         return tow_fail(TOW_ERR_INVALID, "%s was opened with O_APPEND, which ignores offsets",
                         file->path);
+    facts->direct = file->flags & O_DIRECT;
     facts->writable = (file->flags & O_ACCMODE) != O_RDONLY;
     facts->file_device = file->device = about.st_dev;
     facts->file_inode = file->inode = about.st_ino;

@@ -46,6 +46,7 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
         uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
         if (rest && !io->file) {
             io->file = file_of(&piece);
+            io->memory = piece.local_region;
             io->offset = offset;
             /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
             room = TOW_IO_BYTES - offset % io->file->write_unit;
@@ -56,6 +57,8 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
         uint64_t length = tow_min(rest, room - io->size);
         if (length && !add(io, piece.local + at->offset, length))
             break;
+        if (length && piece.local_region != io->memory)
+            io->memory = NULL;
         at->offset += length;
         if (length < rest)
             break;

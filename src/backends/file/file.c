@@ -110,14 +110,35 @@ static tow_status start(struct instance *instance)
     return TOW_OK;
 }
 
-static tow_status claim(void *arg, struct tow_region *region, const char *description, void **key)
+static tow_status start_once(struct instance *instance)
 {
-    struct instance *instance = arg;
     pthread_mutex_lock(&instance->queue.lock);
     tow_status status = instance->started ? TOW_OK : start(instance);
     instance->started = status == TOW_OK;
     pthread_mutex_unlock(&instance->queue.lock);
+    return status;
+}
+
+static tow_status claim(void *instance, struct tow_region *region, const char *description,
+                        void **key)
+{
+    tow_status status = start_once(instance);
     return status == TOW_OK ? tow_file_open(region, description, (struct tow_file **)key) : status;
+}
+
+/* Threads need no pin. */
+static tow_status pin(void *arg, const struct tow_region *region, void **key)
+{
+    struct instance *instance = arg;
+    tow_status status = start_once(instance);
+    if (status != TOW_OK || !instance->uring || region->type != TOW_MEM_HOST)
+        return status;
+    return tow_uring_pin(instance->uring, region, key);
+}
+
+static void unpin(void *instance, void *key)
+{
+    tow_uring_unpin(((struct instance *)instance)->uring, key);
 }
 
 static void release(void *key)
@@ -164,7 +185,12 @@ const struct tow_backend tow_file_backend = {
     .id = TOW_FILE_ID,
     .local = true,
     .keeps = TYPES,
-    .domain = {.claim = claim, .remove = remove_file, .release = release},
+    .domain = {.summary = "buffers for O_DIRECT, which io_uring pins",
+               .pin = pin,
+               .unpin = unpin,
+               .claim = claim,
+               .remove = remove_file,
+               .release = release},
     .configure = configure,
     .query = query,
     .open = file_open,

@@ -15,8 +15,9 @@ enum {
 struct tow_io {
     struct tow_chain link;
     struct tow_op *op;
-    struct tow_file *file; /* NULL if there is nothing to do */
-    bool writes, syncs;    /* the second moves nothing, and makes the file durable */
+    struct tow_file *file;           /* NULL if there is nothing to do */
+    const struct tow_region *memory; /* NULL if there are several */
+    bool writes, syncs;              /* the second moves nothing, and makes the file durable */
     struct tow_slice slice;
 
     /* What is left. */

@@ -15,6 +15,10 @@ enum {
     SUBMIT_EVERY = 8
 };
 
+enum {
+    BUFFERS = 8192
+};
+
 struct tow_uring {
     struct tow_file_queue *queue;
     struct io_uring ring;
@@ -22,6 +26,10 @@ struct tow_uring {
     int bell;
     unsigned depth, flying;
     bool asleep, stopping; /* under the queue's lock */
+
+    /* A pin points to its buffer's place here. The registry's lock guards these. */
+    bool has_buffers, taken[BUFFERS];
+    unsigned last_taken;
 };
 
 static void call(void *arg)
@@ -35,7 +43,12 @@ static void call(void *arg)
 static void prepare(struct tow_uring *uring, struct tow_io *io)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(&uring->ring);
-    if (io->writes)
+    bool *pin = io->memory && io->count == 1 ? tow_region_pin(io->memory, TOW_FILE_ID) : NULL;
+    if (pin) {
+        io_uring_prep_rw(io->writes ? IORING_OP_WRITE_FIXED : IORING_OP_READ_FIXED, entry,
+                         io->file->fd, io->next->iov_base, (unsigned)io->size, io->offset);
+        entry->buf_index = (uint16_t)(pin - uring->taken);
+    } else if (io->writes)
         io_uring_prep_writev(entry, io->file->fd, io->next, io->count, io->offset);
     else
         io_uring_prep_readv(entry, io->file->fd, io->next, io->count, io->offset);
@@ -134,7 +147,8 @@ tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct 
     struct tow_uring *uring = calloc(1, sizeof(*uring));
     if (!uring)
         return tow_fail_memory();
-    *uring = (struct tow_uring){.queue = queue, .depth = depth};
+    uring->queue = queue;
+    uring->depth = depth;
     int error = -io_uring_queue_init(depth, &uring->ring, 0);
     if (error) {
         free(uring);
@@ -153,6 +167,41 @@ tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct 
     queue->call_ring = call;
     queue->ring = *out = uring;
     return TOW_OK;
+}
+
+static int set_buffer(struct tow_uring *uring, size_t index, struct iovec buffer)
+{
+    return io_uring_register_buffers_update_tag(&uring->ring, (unsigned)index, &buffer, NULL, 1);
+}
+
+tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *region, void **pin)
+{
+    uint64_t size = region->range.end - region->range.start;
+    if (size > 1024 * TOW_MIB)
+        return tow_fail(TOW_ERR_LIMIT, "io_uring pins at most 1 GiB in one piece");
+    int result = uring->has_buffers ? 0 : io_uring_register_buffers_sparse(&uring->ring, BUFFERS);
+    uring->has_buffers = result == 0;
+    for (unsigned tries = 0; uring->taken[uring->last_taken]; tries++) {
+        if (tries == BUFFERS)
+            return tow_fail(TOW_ERR_LIMIT, "io_uring pins at most %d ranges", BUFFERS);
+        uring->last_taken = (uring->last_taken + 1) % BUFFERS;
+    }
+    if (result == 0)
+        result = set_buffer(uring, uring->last_taken,
+                            (struct iovec){tow_pointer(region->range.start), size});
+    if (result < 0)
+        return tow_fail_errno(tow_status_of_errno(-result), -result,
+                              "io_uring cannot pin %lu bytes%s", size,
+                              result == -ENOMEM ? " within RLIMIT_MEMLOCK" : "");
+    uring->taken[uring->last_taken] = true;
+    *pin = &uring->taken[uring->last_taken];
+    return TOW_OK;
+}
+
+void tow_uring_unpin(struct tow_uring *uring, void *pin)
+{
+    set_buffer(uring, (size_t)((bool *)pin - uring->taken), (struct iovec){0});
+    *(bool *)pin = false;
 }
 
 void tow_uring_stop(struct tow_uring *uring)

@@ -9,6 +9,10 @@ struct tow_uring;
 /* Under the queue's lock. Fails with the reason if the kernel refuses io_uring. */
 tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct tow_uring **uring);
 
+/* As in struct tow_domain_ops. The kernel then need not look up the pages for each I/O. */
+tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *region, void **pin);
+void tow_uring_unpin(struct tow_uring *uring, void *pin);
+
 /* Once the queue has no op. */
 void tow_uring_stop(struct tow_uring *uring);
 

@@ -1,0 +1,30 @@
+/* Learns from userfaultfd when private memory loses its pages. A mapping can belong to only one
+ * userfaultfd, so there is one watch for the process, and it lasts as long as that does. */
+#ifndef TOW_MEMORY_WATCH_H
+#define TOW_MEMORY_WATCH_H
+
+#include "base/loop.h"
+
+struct tow_watcher {
+    struct tow_chain link;
+    struct tow_task *task; /* woken when there is news */
+    uint64_t seen;
+};
+
+/* Starts the watch if need be. False if the kernel refuses. */
+bool tow_watch_join(struct tow_watcher *watcher, struct tow_task *task);
+void tow_watch_leave(struct tow_watcher *watcher);
+
+/* Takes whole mappings, since splitting one would make a later mremap of it fail. */
+bool tow_watch_add(uint64_t start, uint64_t length);
+
+/* Reports each range that has lost its pages since the last call, or more. Memory that was mapped
+ * before this call is then known for what it is. */
+void tow_watch_read(struct tow_watcher *watcher, void (*lost)(void *, uint64_t, uint64_t),
+                    void *arg);
+
+/* The kernel announces a discard before it happens and never says when it has. Until this is
+ * false, pages that the caller did not name may be about to go. */
+bool tow_watch_discarding(void);
+
+#endif
