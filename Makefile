@@ -104,6 +104,7 @@ bench-s3: s3-tools wheels
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21
 	$(LOCAL) $(BUILD)/bench/bench_engine
+	$(LOCAL) $(BUILD)/bench/bench_cache
 
 install: build
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -21,8 +21,8 @@ endfunction()
 
 tow_depend(jansson jansson.h)
 tow_depend(uring liburing.h)
-tow_depend(expat expat.h)
 
-# libcurl is loaded at run time, so only its headers are needed.
+# These are loaded at run time, so only their headers are needed.
+find_path(EXPAT_HEADERS expat.h REQUIRED)
 find_path(CURL_HEADERS curl/curl.h REQUIRED)
-target_include_directories(tow_base SYSTEM PUBLIC ${CURL_HEADERS})
+target_include_directories(tow_base SYSTEM PUBLIC ${CURL_HEADERS} ${EXPAT_HEADERS})

@@ -7,3 +7,6 @@ add_executable(bench_nixl_api nixl_api.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c
                ${PROJECT_SOURCE_DIR}/src/cli/pool_file.c)
 target_link_libraries(bench_nixl_api PRIVATE nixl_capi towline_static)
 set_target_properties(bench_nixl_api PROPERTIES SKIP_BUILD_RPATH ON)
+
+add_executable(bench_cache cache.c)
+target_link_libraries(bench_cache PRIVATE towline_static)

@@ -1,6 +1,7 @@
 """usage: files.py BUILD_DIRECTORY [direct|cached]...
 
-Moves 4096 random blocks of 128 KiB of a 1 GiB file, in turns, with Towline, NIXL and fio.
+Moves 4096 random blocks of 128 KiB of a 1 GiB file, in turns, with Towline, NIXL and fio. All use
+one file, since its layout on the disk and in the page cache changes the rates by a third.
 """
 
 import json
@@ -33,27 +34,25 @@ class Fio:
         self.command = ["fio", "--name=job", f"--filename={path}", "--size=1g", "--direct=1"]
         self.command += [f"--bs={SIZE}", "--output-format=json", *options]
 
-    def run(self, op: str, *options: str) -> float:
-        done = subprocess.run([*self.command, *options], check=True, capture_output=True)
-        return BLOCKS * SIZE * 1e9 / float(json.loads(done.stdout)["jobs"][0][op]["bw_bytes"])
-
     def sample(self, line: str) -> float:
         op, *_, seed = line.split()
-        return self.run(op, f"--rw=rand{op}", f"--number_ios={BLOCKS}", f"--randseed={seed}")
+        work = [f"--rw=rand{op}", f"--number_ios={BLOCKS}", f"--randseed={seed}"]
+        done = subprocess.run([*self.command, *work], check=True, capture_output=True)
+        return BLOCKS * SIZE * 1e9 / float(json.loads(done.stdout)["jobs"][0][op]["bw_bytes"])
 
 
 def compare(build: Path, direct: bool) -> None:
     with ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(dir=build))
+        path = stack.enter_context(tempfile.NamedTemporaryFile(dir=build)).name
         runners: dict[str, Sampler] = {}
         for one in CONTENDERS:
-            args = [*one.args, "--file", directory, *["--direct"] * direct]
+            args = [*one.args, "--file", path, *["--direct"] * direct]
             runner = runners[one.name] = start(build, "c", Contender(one.name, args))
             stack.callback(runner.close)
             runner.sample("read 1 4096 0")
         if direct:
-            Fio(f"{directory}/fio", []).run("write", "--rw=write", "--bs=16m", "--end_fsync=1")
-            runners |= {name: Fio(f"{directory}/fio", options) for name, options in FIO.items()}
+            runners |= {name: Fio(path, options) for name, options in FIO.items()}
+        # Reads come first: they check the file's pattern, which fio's writes destroy.
         found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1) for op in ("read", "write")]
     rates = {name: [BLOCKS * SIZE / times[name] for times in found] for name in runners}
     ratios = {

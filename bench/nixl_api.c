@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "cli/pool_file.h"
 
+#include <fcntl.h>
 #include <getopt.h>
 #include <sched.h>
 #include <signal.h>
@@ -24,7 +25,7 @@ struct options {
     bool spin;   /* no progress thread; each process is pinned and polls */
     bool shared; /* the pools are shared mappings */
     char *parameter;
-    const char *directory; /* the target is a file there */
+    const char *path; /* the target is this file */
     bool direct;
 };
 
@@ -82,7 +83,7 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     nixl_capi_reg_dlist_t regions;
     MUST(nixl_capi_create_configured_agent(owner == TARGET ? "target" : "initiator", &config,
                                            &side->agent));
-    const char *plugin = options->directory ? "POSIX" : "UCX";
+    const char *plugin = options->path ? "POSIX" : "UCX";
     MUST(nixl_capi_get_plugin_params(side->agent, plugin, &mems, &params));
     char *value = options->parameter, *key = strsep(&value, "=");
     if (value)
@@ -91,9 +92,10 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &regions));
     MUST(nixl_capi_reg_dlist_add_desc(regions, (uintptr_t)bytes, POOL_SIZE, 0, NULL, 0));
     MUST(nixl_capi_register_mem(side->agent, regions, NULL));
-    if (!options->directory)
+    if (!options->path)
         return;
-    require(pool_file_create(&side->file, options->directory, POOL_SIZE, options->direct) == TOW_OK,
+    fd = open(options->path, O_RDWR | O_CREAT, 0600);
+    require(pool_file_adopt(&side->file, fd, POOL_SIZE, options->direct) == TOW_OK,
             "make the file");
     MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_FILE, &regions));
     MUST(nixl_capi_reg_dlist_add_desc(regions, 0, POOL_SIZE, (uint64_t)side->file.fd, NULL, 0));
@@ -215,13 +217,12 @@ int main(int argc, char **argv)
         options.parameter = letter == 'p' ? optarg : options.parameter;
         options.spin |= letter == 's';
         options.shared |= letter == 'm';
-        options.directory = letter == 'f' ? optarg : options.directory;
+        options.path = letter == 'f' ? optarg : options.path;
         options.direct |= letter == 'o';
     }
     int channel[2] = {-1, -1};
-    require(options.directory || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0,
-            "make a channel");
-    bool is_target = !options.directory && fork() == 0;
+    require(options.path || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0, "make a channel");
+    bool is_target = !options.path && fork() == 0;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct side side = {.channel = channel[is_target]};
     close(channel[!is_target]);

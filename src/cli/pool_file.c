@@ -31,13 +31,19 @@ tow_status pool_file_create(struct pool_file *file, const char *directory, uint6
     if (file->fd < 0)
         return tow_fail_errno(TOW_ERR_IO, errno, "cannot make a file in %s", directory);
     unlink(path);
+    return pool_file_adopt(file, file->fd, size, direct);
+}
+
+tow_status pool_file_adopt(struct pool_file *file, int fd, uint64_t size, bool direct)
+{
+    *file = (struct pool_file){.fd = fd};
     if (direct && fcntl(file->fd, F_SETFL, O_DIRECT) != 0)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the filesystem of %s has no O_DIRECT", directory);
+        return tow_fail(TOW_ERR_NO_ROUTE, "this filesystem has no O_DIRECT");
     tow_status status = pool_create(&file->image, size, TARGET, false);
     if (status == TOW_OK)
         status = move(file->fd, TOW_WRITE, file->image.bytes, size, 0);
     if (status == TOW_OK && fdatasync(file->fd) != 0)
-        status = tow_fail_errno(TOW_ERR_IO, errno, "cannot sync a file in %s", directory);
+        status = tow_fail_errno(TOW_ERR_IO, errno, "cannot sync the file");
     return status;
 }
 

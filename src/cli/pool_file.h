@@ -1,4 +1,4 @@
-/* A target's pool that lives in a file, which has no name. */
+/* A target's pool that lives in a file. */
 #ifndef TOW_CLI_POOL_FILE_H
 #define TOW_CLI_POOL_FILE_H
 
@@ -9,9 +9,11 @@ struct pool_file {
     struct pool image; /* where its blocks are checked */
 };
 
-/* It must be destroyed even if this fails. */
+/* The file has no name. It must be destroyed even if this fails. */
 tow_status pool_file_create(struct pool_file *file, const char *directory, uint64_t size,
                             bool direct);
+/* The same in a file that exists, whose descriptor it takes. */
+tow_status pool_file_adopt(struct pool_file *file, int fd, uint64_t size, bool direct);
 void pool_file_destroy(struct pool_file *file);
 
 /* A plain loop of pread or pwrite, between the file's picked blocks and those of `pool`. */

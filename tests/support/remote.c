@@ -139,15 +139,18 @@ static tow_status take(tow_agent *agent, const struct header *call, uint64_t *cr
     return TOW_OK;
 }
 
-static tow_status write_for_ever(tow_agent *agent, const struct header *call)
+static tow_status write_back(tow_agent *agent, const struct header *call)
 {
-    tow_list *local = list_of(call->a, call->c, 0, 1u << 30);
-    tow_list *remote = list_of(call->b, call->c, 0, 1u << 30);
+    uint64_t count = call->code == REMOTE_WRITE_ONCE ? 1 : 1u << 30;
+    tow_list *local = list_of(call->a, call->c, 0, count);
+    tow_list *remote = list_of(call->b, call->c, 0, count);
     tow_request *request = NULL;
     tow_status status =
         tow_request_create(agent, TOW_WRITE, local, "initiator", remote, 0, &request);
     if (status == TOW_OK)
         status = tow_request_post(request);
+    if (status == TOW_PENDING && count == 1)
+        status = tow_request_wait(request, PATIENCE_MS);
     tow_request_detach(request);
     tow_list_destroy(local);
     tow_list_destroy(remote);
@@ -200,7 +203,8 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
             status = tow_notify(agent, "initiator", &i, sizeof(i));
         return status == TOW_OK ? tow_agent_close(agent) : status;
     case REMOTE_WRITE_FOR_EVER:
-        return write_for_ever(agent, call);
+    case REMOTE_WRITE_ONCE:
+        return write_back(agent, call);
     case REMOTE_CLOSE:
         return tow_agent_close(agent);
     }

@@ -1,5 +1,6 @@
 #include "backends/common/handshake.h"
 
+#include "base/gate.h"
 #include "base/net.h"
 
 #include <openssl/crypto.h>
@@ -13,11 +14,11 @@ tow_status tow_proof_make(const uint8_t *secret, enum tow_prover prover,
     uint8_t transcript[1 + sizeof(*hello) + TOW_NONCE_SIZE] = {(uint8_t)prover};
     memcpy(transcript + 1, hello, sizeof(*hello));
     memcpy(transcript + 1 + sizeof(*hello), nonce, TOW_NONCE_SIZE);
-    /* Workers may still be shaking hands while the process exits. */
-    if (!OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) ||
-        !HMAC(EVP_sha256(), secret, TOW_SECRET_SIZE, transcript, sizeof(transcript), proof, NULL))
-        return tow_fail(TOW_ERR_IO, "OpenSSL cannot compute HMAC-SHA256");
-    return TOW_OK;
+    tow_gate_prepare();
+    bool made = tow_gate_enter() && HMAC(EVP_sha256(), secret, TOW_SECRET_SIZE, transcript,
+                                         sizeof(transcript), proof, NULL);
+    tow_gate_leave();
+    return made ? TOW_OK : tow_fail(TOW_ERR_IO, "OpenSSL cannot compute HMAC-SHA256");
 }
 
 tow_status tow_proof_check(const uint8_t *secret, enum tow_prover prover,

@@ -1,8 +1,8 @@
 #include "backends/s3/call.h"
 
-#include "backends/s3/gate.h"
 #include "backends/s3/reply.h"
 #include "base/error.h"
+#include "base/gate.h"
 #include "base/log.h"
 #include "base/os.h"
 
@@ -50,7 +50,7 @@ static void advance(struct exchange *exchange)
 
 static bool pass_gate(struct exchange *exchange)
 {
-    exchange->exiting = !tow_s3_gate_enter();
+    exchange->exiting = !tow_gate_enter();
     return !exchange->exiting;
 }
 
@@ -186,9 +186,9 @@ tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
     connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (connection->wake_fd < 0)
         return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
-    bool ready = tow_s3_gate_enter() && (connection->multi = tow_curl.multi_init()) &&
+    bool ready = tow_gate_enter() && (connection->multi = tow_curl.multi_init()) &&
                  (connection->easy = tow_curl.easy_init()) && set_up(connection);
-    tow_s3_gate_leave();
+    tow_gate_leave();
     if (ready)
         return TOW_OK;
     tow_s3_connection_destroy(connection);
@@ -197,12 +197,12 @@ tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
 
 void tow_s3_connection_destroy(struct tow_s3_connection *connection)
 {
-    bool open = tow_s3_gate_enter();
+    bool open = tow_gate_enter();
     if (open && connection->easy)
         tow_curl.easy_cleanup(connection->easy);
     if (open && connection->multi)
         tow_curl.multi_cleanup(connection->multi);
-    tow_s3_gate_leave();
+    tow_gate_leave();
     tow_close(&connection->wake_fd);
 }
 
@@ -354,7 +354,7 @@ static tow_status await(struct exchange *exchange, CURLcode *code)
         }
         eventfd_t wakes;
         struct curl_waitfd wake = {.fd = connection->wake_fd, .events = CURL_WAIT_POLLIN};
-        tow_s3_gate_leave();
+        tow_gate_leave();
         CURLMcode waited =
             tow_curl.multi_wait(connection->multi, &wake, 1, ms_until(connection, due), NULL);
         if (!pass_gate(exchange))
@@ -435,7 +435,7 @@ static void back_off(struct exchange *exchange, unsigned failures)
     uint64_t longest = tow_min(FIRST_PAUSE << tow_min(failures, 16), LONGEST_PAUSE);
     uint64_t now = tow_now(), jitter = tow_crc32c(0, &now, sizeof(now));
     uint64_t until = now + longest / 2 + jitter % (longest / 2);
-    tow_s3_gate_leave();
+    tow_gate_leave();
     while (tow_now() < until && goes_on(exchange, false))
         tow_s3_connection_nap(exchange->connection, until);
     pass_gate(exchange);
@@ -461,7 +461,7 @@ tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call 
             exchange.furthest = 0;
         status = TOW_OK;
     }
-    tow_s3_gate_leave();
+    tow_gate_leave();
     free(exchange.document.data);
     call->general |= exchange.exiting;
     if (status == TOW_ERR_CANCELED)

@@ -1,8 +1,8 @@
 #include "backends/s3/s3.h"
 
-#include "backends/s3/gate.h"
 #include "backends/s3/layout.h"
 #include "backends/s3/query.h"
+#include "base/gate.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,9 +38,11 @@ static void s3_close(void *instance)
 
 static tow_status read_settings(struct s3 *s3, const tow_setting *settings)
 {
-    tow_s3_gate_prepare();
+    tow_gate_prepare();
     struct tow_s3_config config;
     tow_status status = tow_libcurl_load();
+    if (status == TOW_OK)
+        status = tow_s3_load_parser();
     if (status == TOW_OK)
         status = tow_s3_config_read(&config, settings);
     if (status != TOW_OK)

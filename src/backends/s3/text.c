@@ -1,12 +1,37 @@
 #include "backends/s3/text.h"
 
-#include "base/error.h"
+#include "base/library.h"
 
 #include <expat.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define FUNCTION(name) __typeof__(XML_##name) *(name)
+#define SYMBOL(name) "XML_" #name, offsetof(struct expat, name)
+
+static struct expat {
+    FUNCTION(ParserCreate);
+    FUNCTION(SetUserData);
+    FUNCTION(SetElementHandler);
+    FUNCTION(SetCharacterDataHandler);
+    FUNCTION(Parse);
+    FUNCTION(ParserFree);
+} expat;
+
+tow_status tow_s3_load_parser(void)
+{
+    static const struct tow_symbol symbols[] = {{SYMBOL(ParserCreate)},
+                                                {SYMBOL(SetUserData)},
+                                                {SYMBOL(SetElementHandler)},
+                                                {SYMBOL(SetCharacterDataHandler)},
+                                                {SYMBOL(Parse)},
+                                                {SYMBOL(ParserFree)}};
+    static struct tow_library library = {
+        NULL, {"libexpat.so.1"}, symbols, TOW_COUNT(symbols), &expat};
+    return tow_library_load(&library);
+}
 
 static void put_text(struct tow_writer *out, const char *text, size_t size)
 {
@@ -116,15 +141,15 @@ bool tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *do
     for (; size && (uint8_t)*text <= ' '; size--)
         text++;
     *document = (struct tow_s3_document){0};
-    XML_Parser parser = size ? XML_ParserCreate(NULL) : NULL;
+    XML_Parser parser = size ? expat.ParserCreate(NULL) : NULL;
     if (!parser)
         return false;
     struct reading reading = {.document = document};
-    XML_SetUserData(parser, &reading);
-    XML_SetElementHandler(parser, open_element, close_element);
-    XML_SetCharacterDataHandler(parser, add_characters);
-    bool whole = XML_Parse(parser, text, (int)size, XML_TRUE) == XML_STATUS_OK;
-    XML_ParserFree(parser);
+    expat.SetUserData(parser, &reading);
+    expat.SetElementHandler(parser, open_element, close_element);
+    expat.SetCharacterDataHandler(parser, add_characters);
+    bool whole = expat.Parse(parser, text, (int)size, XML_TRUE) == XML_STATUS_OK;
+    expat.ParserFree(parser);
     if (!whole)
         *document = (struct tow_s3_document){0};
     return whole;

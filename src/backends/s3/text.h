@@ -29,4 +29,7 @@ bool tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *do
 /* Seconds since 1970 for an HTTP date, or 0. */
 int64_t tow_s3_parse_date(const char *text);
 
+/* Loads expat, which reading a document needs. */
+tow_status tow_s3_load_parser(void);
+
 #endif

@@ -1,15 +1,15 @@
 /* OpenSSL frees its state when the process exits, though the workers may still be running. So they
  * use it, and libcurl, only inside this gate, which closes first. */
-#ifndef TOW_BACKENDS_S3_GATE_H
-#define TOW_BACKENDS_S3_GATE_H
+#ifndef TOW_BASE_GATE_H
+#define TOW_BASE_GATE_H
 
 #include <stdbool.h>
 
-void tow_s3_gate_prepare(void);
+void tow_gate_prepare(void);
 
 /* Each entry needs a leave, even one that returns false because the gate has closed. Nothing may
  * wait for the network between the two. */
-bool tow_s3_gate_enter(void);
-void tow_s3_gate_leave(void);
+bool tow_gate_enter(void);
+void tow_gate_leave(void);
 
 #endif

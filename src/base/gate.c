@@ -1,4 +1,4 @@
-#include "backends/s3/gate.h"
+#include "base/gate.h"
 
 #include "base/os.h"
 
@@ -29,19 +29,19 @@ static void prepare(void)
     pthread_atfork(NULL, NULL, forget_parent);
 }
 
-void tow_s3_gate_prepare(void)
+void tow_gate_prepare(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
 }
 
-bool tow_s3_gate_enter(void)
+bool tow_gate_enter(void)
 {
     inside++;
     return !closed;
 }
 
-void tow_s3_gate_leave(void)
+void tow_gate_leave(void)
 {
     inside--;
 }

@@ -1,0 +1,52 @@
+#include "base/library.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void *open_library(const struct tow_library *library, int flags)
+{
+    const char *path = library->variable ? secure_getenv(library->variable) : NULL;
+    bool given = path && *path;
+    for (size_t i = 0; i < (given ? 1 : TOW_COUNT(library->files)) && library->files[i]; i++) {
+        void *handle = dlopen(given ? path : library->files[i], flags | RTLD_LOCAL);
+        if (handle)
+            return handle;
+        if (i == 0 && !(flags & RTLD_NOLOAD))
+            tow_set_error("cannot load %s", dlerror());
+    }
+    return NULL;
+}
+
+static tow_status load(const struct tow_library *library)
+{
+    void *handle = open_library(library, RTLD_NOW);
+    if (!handle)
+        return TOW_ERR_UNSUPPORTED;
+    for (size_t i = 0; i < library->symbol_count; i++) {
+        const struct tow_symbol *symbol = &library->symbols[i];
+        void *address = dlsym(handle, symbol->name);
+        if (!address && !symbol->optional)
+            return tow_fail(TOW_ERR_UNSUPPORTED, "this %s lacks %s", library->files[0],
+                            symbol->name);
+        memcpy((char *)library->table + symbol->offset, &address, sizeof(address));
+    }
+    return library->start ? library->start() : TOW_OK;
+}
+
+tow_status tow_library_load(struct tow_library *library)
+{
+    if (!library->tried) {
+        pthread_mutex_lock(&library->lock);
+        if (!library->tried)
+            tow_fault_keep(&library->fault, load(library));
+        library->tried = true;
+        pthread_mutex_unlock(&library->lock);
+    }
+    return tow_fault_raise(&library->fault);
+}
+
+bool tow_library_present(const struct tow_library *library)
+{
+    return open_library(library, RTLD_LAZY | RTLD_NOLOAD);
+}
