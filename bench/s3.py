@@ -8,8 +8,10 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +52,7 @@ SETTINGS = {
 }
 
 
-def timed(action) -> float:
+def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
@@ -63,7 +65,7 @@ def memory(field: str) -> int:
     return int(line.split()[1]) * 1024
 
 
-def same(a, b) -> bool:
+def same(a: Any, b: Any) -> bool:
     """In pieces, so that the comparison does not count as Towline's memory."""
     step = 1 << 18
     return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, SIZE, step))
@@ -99,7 +101,7 @@ class Bench:
             sys.exit("the object differs from its source")
         return seconds
 
-    def checked_put(self, action) -> float:
+    def checked_put(self, action: Callable[[], object]) -> float:
         self.source[::4096] += 1
         seconds = timed(action)
         self.towline_get()
@@ -135,7 +137,7 @@ def compare(bench: Bench, direction: str) -> None:
     }
     if direction == "get":
         contenders["rclone cat --discard (keeps no bytes)"] = bench.rclone_discard
-    rates = {name: [] for name in contenders}
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(SAMPLES):
         for name, run in contenders.items():
             rates[name].append(SIZE / run() / 1e9)

@@ -76,6 +76,19 @@ static PyObject *agent_routes(PyObject *module, PyObject *object)
     return routes;
 }
 
+static PyObject *cache_stats(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    tow_cache_stats found = {.size = sizeof(found)};
+    if (!to_agent(object, &nx))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_cache_query(nx->agent, &found));
+    if (status != TOW_OK)
+        return native_result(status, NULL);
+    return Py_BuildValue("kkkkkk", found.hits, found.misses, found.evictions, found.invalidations,
+                         found.regions, found.bytes);
+}
+
 static PyObject *register_list(PyObject *module, PyObject *args)
 {
     struct nx_agent *nx;
@@ -208,6 +221,7 @@ PyMethodDef agent_functions[] = {
     {"agent_fd", agent_fd, METH_O},
     {"agent_clear_fd", agent_clear_fd, METH_O},
     {"agent_routes", agent_routes, METH_O},
+    {"cache_stats", cache_stats, METH_O},
     {"register", register_list, METH_VARARGS},
     {"deregister", deregister_list, METH_VARARGS},
     {"metadata_export", metadata_export, METH_VARARGS},

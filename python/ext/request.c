@@ -15,6 +15,20 @@ static PyObject *prepare(PyObject *module, PyObject *args)
         WITHOUT_GIL(tow_prepare(nx->agent, peer, list, &handle->prepared.prepared)), handle);
 }
 
+static PyObject *prepare_unregistered(PyObject *module, PyObject *args)
+{
+    tow_list *list;
+    struct nx_prepared *remote;
+    if (!PyArg_ParseTuple(args, "O&O&", to_list, &list, to_prepared, &remote))
+        return NULL;
+    struct handle *handle = handle_new(PREPARED);
+    if (!handle)
+        return NULL;
+    return native_result(
+        WITHOUT_GIL(tow_prepare_unregistered(list, remote->prepared, &handle->prepared.prepared)),
+        handle);
+}
+
 /* The indices as an array of u32, which a selection keeps so that its source may change. */
 static PyObject *pack_indices(PyObject *module, PyObject *object)
 {
@@ -155,6 +169,7 @@ static PyObject *request_explain(PyObject *module, PyObject *object)
 
 PyMethodDef request_functions[] = {
     {"prepare", prepare, METH_VARARGS},
+    {"prepare_unregistered", prepare_unregistered, METH_VARARGS},
     {"pack_indices", pack_indices, METH_O},
     {"request_create", request_create, METH_VARARGS},
     {"request_notify", request_notify, METH_VARARGS},

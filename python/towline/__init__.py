@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from towline import _core
-from towline.agent import Agent, Notification
+from towline.agent import Agent, CacheStats, Notification
 from towline.blocks import Blocks, Region
 from towline.discovery import Discovery
 from towline.errors import (
@@ -39,6 +39,7 @@ __all__ = [
     "Agent",
     "BadDataError",
     "Blocks",
+    "CacheStats",
     "CancelledError",
     "ClosedError",
     "DeniedError",

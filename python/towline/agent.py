@@ -1,5 +1,6 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
+import itertools
 import sys
 import threading
 import weakref
@@ -8,9 +9,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from towline import _core, _log, _waiting, storage
-from towline.blocks import Blocks, Region, make_list, split_shared
+from towline.blocks import Blocks, Region, borrow, make_list, split_shared
 from towline.discovery import as_text
-from towline.errors import InvalidError, NotFoundError
+from towline.errors import DeniedError, Error, InvalidError, NotFoundError
 from towline.memory import HOST, Extent, extent_of
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.transfer import READ, WRITE, Route, Transfer
@@ -24,13 +25,33 @@ class Notification(NamedTuple):
     data: bytes
 
 
-def _close(handle: _core.Handle, kept: dict[_core.Handle, Extent]) -> None:
+class CacheStats(NamedTuple):
+    hits: int
+    misses: int
+    evictions: int
+    invalidations: int
+    regions: int
+    bytes: int
+
+
+def _is_running(request: _core.Handle) -> bool:
+    try:
+        return bool(_core.request_status(request))
+    except Error:
+        return False
+
+
+def _close(
+    handle: _core.Handle, kept: dict[_core.Handle, Extent], *also_kept: dict[Any, object]
+) -> None:
     try:
         _core.agent_close(handle)
     except BaseException:
         _haunted.extend(kept.values())
         raise
     kept.clear()
+    for held in also_kept:
+        held.clear()
 
 
 class Agent:
@@ -45,13 +66,15 @@ class Agent:
         self._ranges: Counter[tuple[int, int, bool]] = Counter()
         self._descriptors: dict[int, object] = {}  # keeps registered file objects open
         self._registering = threading.Lock()
-        self._finalizer = weakref.finalize(self, _close, self._handle, self._kept)
+        self._borrowed: dict[_core.Handle, object] = {}  # buffers of transfers that may be running
+        self._borrowing = threading.Lock()
+        self._held = self._handle, self._kept, self._descriptors, self._borrowed
+        self._finalizer = weakref.finalize(self, _close, *self._held)
 
     def close(self) -> None:
         """Sends accepted notifications, cancels transfers and deregisters everything."""
         self._finalizer.detach()
-        _close(self._handle, self._kept)
-        self._descriptors.clear()
+        _close(*self._held)
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +87,10 @@ class Agent:
 
     def routes(self) -> list[Route]:
         return [Route(*route) for route in _core.agent_routes(self._handle)]
+
+    def cache_stats(self) -> CacheStats:
+        """Of the registration cache, which serves buffers that are not registered."""
+        return CacheStats(*_core.cache_stats(self._handle))
 
     def register(self, buffer: Any, *, read_only: bool = False) -> Region:
         """Registers a contiguous buffer, NumPy array or torch tensor, without copying it."""
@@ -139,40 +166,58 @@ class Agent:
         """Drops a peer. Its transfers fail."""
         _core.peer_invalidate(self._handle, peer)
 
+    def _post_borrowing(self, request: _core.Handle, buffer: object) -> None:
+        """A dropped transfer goes on, so its buffer is held until a later post finds it ended."""
+        with self._borrowing:
+            for other in list(itertools.islice(self._borrowed, 4)):
+                held = self._borrowed.pop(other)
+                if _is_running(other):
+                    self._borrowed[other] = held
+            self._borrowed[request] = buffer
+            _core.request_post(request)
+
     def _transfer(
         self,
         direction: int,
-        local: Blocks,
+        local: Any,
         remote: Blocks,
         notify: bytes | str | None,
         merge: bool,
         post: bool,
         durable: bool = False,
     ) -> Transfer:
-        if not isinstance(local, Blocks) or not isinstance(remote, Blocks):
+        if isinstance(local, Region) or not isinstance(remote, Blocks):
             raise TypeError("a transfer takes Blocks, such as region.pages()")
+        extent = None if isinstance(local, Blocks) else extent_of(local)
+        if extent and extent.read_only and direction == READ:
+            raise DeniedError("the local buffer is read-only")
+        local = borrow(self, extent, remote) if extent else local
         if local._agent is not self:
             raise InvalidError("the local blocks belong to another agent")
         transfer = Transfer(direction, local, remote, merge, durable)
+        transfer._borrowed = extent
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
         return transfer.post() if post else transfer
 
     def read(
         self,
-        local: Blocks,
+        local: Blocks | Any,
         remote: Blocks,
         *,
         notify: bytes | str | None = None,
         merge: bool = True,
         post: bool = True,
     ) -> Transfer:
-        """Starts to copy `remote` into `local`. The peer gets `notify` when that is done."""
+        """Starts to copy `remote` into `local`. The peer gets `notify` when that is done.
+
+        `local` may also be an unregistered buffer, array or tensor, which is cut evenly.
+        """
         return self._transfer(READ, local, remote, notify, merge, post)
 
     def write(
         self,
-        local: Blocks,
+        local: Blocks | Any,
         remote: Blocks,
         *,
         notify: bytes | str | None = None,

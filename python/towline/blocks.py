@@ -44,12 +44,18 @@ class Blocks:
     Index it with an int, a slice, or a list or array of ints to choose some for a transfer.
     """
 
-    def __init__(self, agent: Agent, peer: str | None, blocks: _core.Handle) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        peer: str | None,
+        blocks: _core.Handle,
+        prepared: _core.Handle | None = None,
+    ) -> None:
         self.peer = peer
         """The agent that owns them, or None for our own."""
         self._agent = agent
         self._list = blocks
-        self._prepared = _core.prepare(agent._handle, peer, blocks)
+        self._prepared = prepared or _core.prepare(agent._handle, peer, blocks)
         self._count = _core.list_shape(blocks)[1]
         self._indices: memoryview | None = None
 
@@ -85,6 +91,16 @@ class Blocks:
             + metadata
             + _core.list_dump(self._list, False, False)
         )
+
+
+def borrow(agent: Agent, extent: Extent, remote: Blocks) -> Blocks:
+    """Unregistered memory, cut into as many blocks as `remote` has."""
+    count = len(remote)
+    if not count or extent.size % count:
+        raise InvalidError(f"{extent.size} bytes cannot be cut into {count} equal blocks")
+    size = extent.size // count
+    blocks = make_list(extent.memory_type, [(extent.address, size, extent.device, size, count)])
+    return Blocks(agent, None, blocks, _core.prepare_unregistered(blocks, remote._prepared))
 
 
 class Region:

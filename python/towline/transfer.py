@@ -51,6 +51,7 @@ class Transfer:
             )
         self._agent = local._agent
         self._count = len(local)
+        self._borrowed: object = None
         self._handle = _core.request_create(
             direction,
             local._prepared,
@@ -66,7 +67,10 @@ class Transfer:
         """Starts it, for the first time or again. `notify` replaces its notification."""
         if notify is not None:
             _core.request_notify(self._handle, notify)
-        _core.request_post(self._handle)
+        if self._borrowed is None:
+            _core.request_post(self._handle)
+        else:
+            self._agent._post_borrowing(self._handle, self._borrowed)
         return self
 
     def done(self) -> bool:

@@ -88,11 +88,11 @@ static void lose(void *arg, uint64_t start, uint64_t end)
     }
 }
 
-static void catch_up(struct tow_cache *cache)
+static void catch_up(struct tow_cache *cache, bool thorough)
 {
     uint64_t before = cache->counts.invalidations;
     if (cache->counts.watching)
-        tow_watch_read(&cache->watcher, lose, cache);
+        tow_watch_read(&cache->watcher, thorough, lose, cache);
     if (cache->counts.invalidations != before)
         clean_up(cache, cache->settings->unreleased);
 }
@@ -112,7 +112,7 @@ static enum tow_step clean(struct tow_task *task)
         tow_task_defer(task);
         return TOW_STEP_IDLE;
     }
-    catch_up(cache);
+    catch_up(cache, false);
     clean_up(cache, cache->settings->unreleased);
     pthread_mutex_unlock(&cache->lock);
     return TOW_STEP_IDLE;
@@ -238,7 +238,7 @@ tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_blo
                         block->address);
     tow_block some = {block->address, tow_max(block->length, 1), block->device};
     pthread_mutex_lock(&cache->lock);
-    catch_up(cache);
+    catch_up(cache, true);
     tow_status status = TOW_OK;
     if ((*out = find(cache, type, &some, domain))) {
         tow_ref_get(&(*out)->ref);
@@ -254,7 +254,7 @@ tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_blo
 void tow_cache_refresh(struct tow_cache *cache, const struct tow_regions *regions)
 {
     pthread_mutex_lock(&cache->lock);
-    catch_up(cache);
+    catch_up(cache, true);
     for (size_t i = 0; i < regions->count; i++) {
         struct tow_region *region = regions->at[i];
         if (region->ref.destroy == destroy_entry && region->uses && !region->stale &&
@@ -274,7 +274,7 @@ struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush)
 {
     pthread_mutex_lock(&cache->lock);
     join_watch(cache);
-    catch_up(cache);
+    catch_up(cache, true);
     tow_chain_each (link, &cache->valid) {
         if (flush && !in_use(entry_of(link)))
             release(cache, entry_of(link));

@@ -33,6 +33,7 @@ static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool tried;
 static int fd = -1;
 static void *probe; /* a watched page of our own */
+static atomic_bool asks_quickly;
 
 static void start_afresh(void)
 {
@@ -52,7 +53,7 @@ static void record(const struct uffd_msg *event)
     struct loss loss = {event->arg.remove.start, event->arg.remove.end};
     if (event->event == UFFD_EVENT_REMAP)
         loss = (struct loss){event->arg.remap.from, event->arg.remap.from + event->arg.remap.len};
-    if (event->event == UFFD_EVENT_REMOVE)
+    if (event->event == UFFD_EVENT_REMOVE && loss.start != (uintptr_t)probe)
         discarded_at = tow_now();
     losses[loss_count++ % LOG_SIZE] = loss;
 }
@@ -72,12 +73,21 @@ static void take_events(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* An address is free for reuse before its event is even queued, but from then until the event has
+ * been read this gives EAGAIN. Otherwise it gives 0, or EINVAL if it was asked quickly. */
+static int ask_if_changing(bool quickly)
+{
+    struct uffdio_writeprotect nothing = {{(uintptr_t)probe, quickly ? 0 : (uint64_t)getpagesize()},
+                                          UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+    return ioctl(fd, UFFDIO_WRITEPROTECT, &nothing) == 0 ? 0 : errno;
+}
+
+/* The first event is start()'s own, which shows whether this kernel answers the quick question. */
 static void *serve(void *unused)
 {
-    pthread_mutex_lock(&start_lock);
     struct pollfd events = {fd, POLLIN, 0};
-    pthread_mutex_unlock(&start_lock);
-    while (events.fd >= 0 && (poll(&events, 1, -1) < 0 || !(events.revents & POLLNVAL)))
+    asks_quickly = poll(&events, 1, -1) == 1 && ask_if_changing(true) == EAGAIN;
+    while (poll(&events, 1, -1) < 0 || !(events.revents & POLLNVAL))
         take_events();
     return NULL;
 }
@@ -102,9 +112,13 @@ static bool start(void)
     size_t page = (size_t)getpagesize();
     pthread_t thread;
     probe = mmap(NULL, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return probe != MAP_FAILED && tow_watch_add((uintptr_t)probe, page) &&
-           tow_thread_start(&thread, "tow-watch", serve, NULL) == TOW_OK &&
-           pthread_detach(thread) == 0;
+    if (probe == MAP_FAILED || !tow_watch_add((uintptr_t)probe, page) ||
+        tow_thread_start(&thread, "tow-watch", serve, NULL) != TOW_OK)
+        return false;
+    pthread_detach(thread);
+    munlock(probe, page);
+    madvise(probe, page, MADV_DONTNEED);
+    return true;
 }
 
 bool tow_watch_join(struct tow_watcher *watcher, struct tow_task *task)
@@ -136,26 +150,22 @@ void tow_watch_leave(struct tow_watcher *watcher)
     pthread_mutex_unlock(&lock);
 }
 
-/* An address is free for reuse before its event is even queued, but from then until the event has
- * been read this call gives EAGAIN. */
 static bool all_events_read(void)
 {
-    struct uffdio_writeprotect nothing = {{(uintptr_t)probe, (uint64_t)getpagesize()},
-                                          UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
-    for (unsigned rounds = 0, tries = 0; tries < 200; tries++, tow_backoff(&rounds)) {
-        if (ioctl(fd, UFFDIO_WRITEPROTECT, &nothing) == 0)
-            return true;
-        if (errno != EAGAIN)
-            break;
+    bool quickly = asks_quickly;
+    for (unsigned rounds = 0, tries = 0; tries < 2000; tries++, tow_backoff(&rounds)) {
+        int answer = ask_if_changing(quickly);
+        if (answer != EAGAIN)
+            return answer == (quickly ? EINVAL : 0);
         take_events();
     }
     return false;
 }
 
-void tow_watch_read(struct tow_watcher *watcher, void (*lost)(void *, uint64_t, uint64_t),
-                    void *arg)
+void tow_watch_read(struct tow_watcher *watcher, bool thorough,
+                    void (*lost)(void *, uint64_t, uint64_t), void *arg)
 {
-    bool sure = all_events_read();
+    bool sure = !thorough || all_events_read();
     pthread_mutex_lock(&lock);
     uint64_t end = loss_count;
     while (sure && watcher->seen < end && (sure = loss_count - watcher->seen <= LOG_SIZE)) {

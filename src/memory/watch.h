@@ -18,10 +18,10 @@ void tow_watch_leave(struct tow_watcher *watcher);
 /* Takes whole mappings, since splitting one would make a later mremap of it fail. */
 bool tow_watch_add(uint64_t start, uint64_t length);
 
-/* Reports each range that has lost its pages since the last call, or more. Memory that was mapped
- * before this call is then known for what it is. */
-void tow_watch_read(struct tow_watcher *watcher, void (*lost)(void *, uint64_t, uint64_t),
-                    void *arg);
+/* Reports each range that has lost its pages since the last call, or more. If it is `thorough`,
+ * memory that was mapped before this call is then known for what it is. */
+void tow_watch_read(struct tow_watcher *watcher, bool thorough,
+                    void (*lost)(void *, uint64_t, uint64_t), void *arg);
 
 /* The kernel announces a discard before it happens and never says when it has. Until this is
  * false, pages that the caller did not name may be about to go. */

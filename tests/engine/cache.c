@@ -267,14 +267,26 @@ static void threads_reuse_each_others_addresses(void **state)
     close_bench(bench);
 }
 
-static bool nothing_is_pinned(void *unused)
+/* The kernel lists a ring's buffers as "0xaddress/size". */
+static bool is_unpinned(void *address)
 {
-    char line[128] = "";
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof(line), status) && strncmp(line, "VmPin:", 6) != 0)
-        continue;
-    fclose(status);
-    return strtoul(line + 6, NULL, 10) == 0;
+    char line[128], wanted[32];
+    bool listed = false;
+    snprintf(wanted, sizeof(wanted), "%p/", address);
+    for (int fd = 0; fd < 100; fd++) {
+        snprintf(line, sizeof(line), "/proc/self/fdinfo/%d", fd);
+        FILE *about = fopen(line, "r");
+        while (about && fgets(line, sizeof(line), about))
+            listed |= strstr(line, wanted) != NULL;
+        if (about)
+            fclose(about);
+    }
+    return !listed;
+}
+
+static bool is_pinned(void *address)
+{
+    return !is_unpinned(address);
 }
 
 static void unmapped_memory_is_released_without_another_call(void **state)
@@ -282,9 +294,9 @@ static void unmapped_memory_is_released_without_another_call(void **state)
     struct bench bench = open_bench((tow_setting[]){{"cache_unreleased", "1M"}, {0}});
     char *bytes = pages_map(2 * MIB);
     use(bench, bytes, 2 * MIB);
-    assert_false(nothing_is_pinned(NULL));
+    wait_until(is_pinned, bytes);
     munmap(bytes, 2 * MIB);
-    wait_until(nothing_is_pinned, NULL);
+    wait_until(is_unpinned, bytes);
     close_bench(bench);
 }
 

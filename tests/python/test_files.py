@@ -55,6 +55,22 @@ def test_pages_go_to_a_file_and_come_back(directory, direct):
     assert path.read_bytes()[PAGE : 2 * PAGE] == source[15].tobytes()
 
 
+def test_a_buffer_need_not_be_registered_or_outlive_its_call(directory):
+    source, back = pages(512, 4).copy(), pages(512)
+    with towline.Agent("a") as agent:
+        slots = agent.open_file(directory / "f", create=True, direct=True).pages(PAGE, 512)
+        agent.write(source.copy(), slots[::-1], notify="written")
+        assert agent.receive(30).data == b"written"
+        for _ in range(3):
+            agent.read(back, slots).wait()
+        assert (back[::-1] == source).all()
+        assert agent.cache_stats()[:2] == (2, 2)
+        with pytest.raises(towline.DeniedError, match="read-only"):
+            agent.read(bytes(PAGE), slots[0])
+        with pytest.raises(towline.InvalidError, match="3 equal blocks"):
+            agent.read(back, slots[:3])
+
+
 def test_a_short_file_fails_only_its_own_block(directory):
     back = pages(5)
     for i in range(5):
