@@ -1,10 +1,11 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
 import itertools
+import os
 import sys
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
@@ -66,8 +67,9 @@ class Agent:
         self._ranges: Counter[tuple[int, int, bool]] = Counter()
         self._descriptors: dict[int, object] = {}  # keeps registered file objects open
         self._registering = threading.Lock()
-        self._borrowed: dict[_core.Handle, object] = {}  # buffers of transfers that may be running
-        self._borrowing = threading.Lock()
+        self._borrowed: OrderedDict[_core.Handle, object] = OrderedDict()
+        self._borrowing = threading.RLock()
+        self._pid = os.getpid()
         self._held = self._handle, self._kept, self._descriptors, self._borrowed
         self._finalizer = weakref.finalize(self, _close, *self._held)
 
@@ -168,11 +170,15 @@ class Agent:
 
     def _post_borrowing(self, request: _core.Handle, buffer: object) -> None:
         """A dropped transfer goes on, so its buffer is held until a later post finds it ended."""
+        if os.getpid() != self._pid:  # the lock may be held for ever
+            _core.request_post(request)
+        ended = []  # freed after the lock, since that can run anyone's code
         with self._borrowing:
             for other in list(itertools.islice(self._borrowed, 4)):
-                held = self._borrowed.pop(other)
                 if _is_running(other):
-                    self._borrowed[other] = held
+                    self._borrowed.move_to_end(other)
+                else:
+                    ended.append(self._borrowed.pop(other, None))
             self._borrowed[request] = buffer
             _core.request_post(request)
 

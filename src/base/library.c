@@ -4,15 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *open_library(const struct tow_library *library, int flags)
+static void *open_library(const struct tow_library *library)
 {
     const char *path = library->variable ? secure_getenv(library->variable) : NULL;
     bool given = path && *path;
     for (size_t i = 0; i < (given ? 1 : TOW_COUNT(library->files)) && library->files[i]; i++) {
-        void *handle = dlopen(given ? path : library->files[i], flags | RTLD_LOCAL);
+        void *handle = dlopen(given ? path : library->files[i], RTLD_NOW | RTLD_LOCAL);
         if (handle)
             return handle;
-        if (i == 0 && !(flags & RTLD_NOLOAD))
+        if (i == 0)
             tow_set_error("cannot load %s", dlerror());
     }
     return NULL;
@@ -20,7 +20,7 @@ static void *open_library(const struct tow_library *library, int flags)
 
 static tow_status load(const struct tow_library *library)
 {
-    void *handle = open_library(library, RTLD_NOW);
+    void *handle = open_library(library);
     if (!handle)
         return TOW_ERR_UNSUPPORTED;
     for (size_t i = 0; i < library->symbol_count; i++) {
@@ -44,9 +44,4 @@ tow_status tow_library_load(struct tow_library *library)
         pthread_mutex_unlock(&library->lock);
     }
     return tow_fault_raise(&library->fault);
-}
-
-bool tow_library_present(const struct tow_library *library)
-{
-    return open_library(library, RTLD_LAZY | RTLD_NOLOAD);
 }

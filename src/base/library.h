@@ -28,7 +28,4 @@ struct tow_library {
 /* The first call's result is that of all. A library that is missing gives TOW_ERR_UNSUPPORTED. */
 tow_status tow_library_load(struct tow_library *library);
 
-/* Whether the process has it already, whoever loaded it. */
-bool tow_library_present(const struct tow_library *library);
-
 #endif

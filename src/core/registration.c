@@ -33,8 +33,8 @@ static tow_status report(const tow_domain *domain, unsigned flags, tow_status st
 static bool take_cached(tow_domain *domain, tow_memory type, tow_registration *registration)
 {
     struct tow_region *region;
-    if (tow_cache_get(&domain->agent->cache, type, &registration->block, domain->id, &region) !=
-        TOW_OK)
+    if (tow_cache_get(&domain->agent->cache, type, &registration->block, false, domain->id,
+                      &region) != TOW_OK)
         return false;
     registration->cached =
         region->uses && (region->pin || !(domain->info.operations & TOW_DOMAIN_PIN));
@@ -66,6 +66,10 @@ static tow_status make(tow_domain *domain, const void *address, size_t length, u
         return tow_fail_memory();
     *registration = (tow_registration){.domain = domain, .block = {(uintptr_t)address, length}};
     tow_status status = enrol(domain, registration, flags);
+    if (status == TOW_ERR_NO_MEMORY) { /* the cache's idle pins may have the locked memory */
+        tow_cache_count(&domain->agent->cache, true);
+        status = enrol(domain, registration, flags);
+    }
     if (status != TOW_OK) {
         free(registration);
         return status;

@@ -63,7 +63,7 @@ static struct tow_region *cache_span(struct binder *binder, const struct tow_run
     struct tow_region *region = NULL;
     if (blocks > 1 && end > start && (end - start) / 4 / blocks <= run->length)
         tow_cache_get(binder->cache, binder->type, &(tow_block){start, end - start, run->device},
-                      binder->domain, &region);
+                      end - start != blocks * run->length, binder->domain, &region);
     if (region && !region->facts.writable) {
         tow_ref_put(&region->ref);
         return NULL;
@@ -87,7 +87,7 @@ static tow_status find_cached(struct binder *binder, const struct tow_run *run)
         region = cache_span(binder, run, run->address, last + run->length, run->count);
     tow_status status =
         region ? TOW_OK
-               : tow_cache_get(binder->cache, binder->type, &block, binder->domain, &region);
+               : tow_cache_get(binder->cache, binder->type, &block, false, binder->domain, &region);
     if (status != TOW_OK)
         return tow_fail(status, "block %u: %s", run->first, tow_last_error());
     status = switch_region(binder, region) ? TOW_OK : tow_fail_memory();

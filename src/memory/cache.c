@@ -97,7 +97,7 @@ static void catch_up(struct tow_cache *cache, bool thorough)
         clean_up(cache, cache->settings->unreleased);
 }
 
-/* Memory with an id is not watched, but asked. */
+/* Memory with an id is asked, since it may not be watched. */
 static bool has_changed(const struct tow_region *region)
 {
     uint64_t id = region->facts.id;
@@ -109,7 +109,7 @@ static enum tow_step clean(struct tow_task *task)
     struct tow_cache *cache = TOW_CONTAINER(task, struct tow_cache, cleaner);
     /* A miss may hold the lock for as long as pinning takes. */
     if (pthread_mutex_trylock(&cache->lock) != 0) {
-        tow_task_defer(task);
+        tow_task_wake_at(task, tow_now() + TOW_MS);
         return TOW_STEP_IDLE;
     }
     catch_up(cache, false);
@@ -149,35 +149,73 @@ static void join_watch(struct tow_cache *cache)
 }
 
 /* Read-only memory is left out because nothing reports that it has become writable. */
-static bool can_keep(struct tow_cache *cache, const struct tow_facts *facts)
+static bool can_keep(struct tow_cache *cache, const struct tow_region *region)
 {
-    if (!facts->writable || facts->id || !facts->anonymous)
+    const struct tow_facts *facts = &region->facts;
+    if (!facts->writable || region->type != TOW_MEM_HOST || (!facts->anonymous && !facts->id))
         return facts->writable && facts->id;
     join_watch(cache);
-    return cache->counts.watching && tow_watch_add(facts->base, facts->size);
+    return (cache->counts.watching && tow_watch_add(facts->base, facts->size)) || facts->id;
 }
 
 static void widen(const struct tow_cache *cache, struct tow_region *region)
 {
     const struct tow_facts *facts = &region->facts;
     uint64_t unit = tow_max(cache->settings->alignment, (uint64_t)getpagesize());
-    if (!facts->id && tow_watch_discarding())
+    if (region->type == TOW_MEM_HOST && tow_watch_discarding())
         unit = (uint64_t)getpagesize();
     struct tow_range *range = &region->range;
     range->start = tow_max(range->start / unit * unit, facts->base);
     range->end = tow_min((range->end + unit - 1) / unit * unit, facts->base + facts->size);
 }
 
-static void keep(struct tow_cache *cache, struct entry *entry, uint8_t domain)
+/* Idle pins may be what has used up the domain's share of locked memory. */
+static void pin(struct tow_cache *cache, struct tow_region *region, uint8_t domain)
+{
+    tow_status status = tow_registry_pin(cache->registry, region, domain);
+    if (status == TOW_ERR_NO_MEMORY) {
+        clean_up(cache, 0);
+        tow_chain_each (link, &cache->valid) {
+            if (!in_use(entry_of(link)) && tow_region_pin(&entry_of(link)->region, domain)) {
+                release(cache, entry_of(link));
+                cache->counts.evictions++;
+            }
+        }
+        status = tow_registry_pin(cache->registry, region, domain);
+    }
+    if (status != TOW_OK)
+        tow_log(TOW_LOG_DEBUG, "cached memory stays unpinned: %s", tow_last_error());
+}
+
+/* Finds, among the `most` least recently used, those whose allocation has been freed. */
+static void find_freed(struct tow_cache *cache, size_t most)
+{
+    tow_chain_each (link, &cache->valid) {
+        if (!most--)
+            break;
+        if (has_changed(&entry_of(link)->region))
+            invalidate(cache, &entry_of(link)->region.range);
+    }
+    clean_up(cache, cache->settings->unreleased);
+}
+
+static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_t domain)
 {
     struct tow_region *region = &entry->region;
-    if (!can_keep(cache, &region->facts))
+    if (!can_keep(cache, region) ||
+        (gaps && region->type == TOW_MEM_HOST && tow_watch_discarding()))
         return;
+    find_freed(cache, 8);
     widen(cache, region);
     if (!make_room(cache, size_of(entry)))
         return;
-    if (tow_registry_pin(cache->registry, region, domain) != TOW_OK)
-        tow_log(TOW_LOG_DEBUG, "cached memory stays unpinned: %s", tow_last_error());
+    pin(cache, region, domain);
+    /* What the caller did not name may have been mapped anew since it was first watched. */
+    if ((gaps || cache->settings->alignment > (uint64_t)getpagesize()) &&
+        !can_keep(cache, region)) {
+        tow_registry_unpin(cache->registry, region);
+        return;
+    }
     region->uses = 1;
     region->range.space = domain;
     tow_ref_get(&region->ref);
@@ -187,7 +225,7 @@ static void keep(struct tow_cache *cache, struct entry *entry, uint8_t domain)
     cache->counts.bytes += size_of(entry);
 }
 
-static tow_status miss(struct tow_cache *cache, tow_memory type, const tow_block *block,
+static tow_status miss(struct tow_cache *cache, tow_memory type, const tow_block *block, bool gaps,
                        uint8_t domain, struct tow_region **out)
 {
     struct entry *entry = calloc(1, sizeof(*entry));
@@ -205,7 +243,7 @@ static tow_status miss(struct tow_cache *cache, tow_memory type, const tow_block
     }
     tow_ref_init(&region->ref, destroy_entry);
     cache->counts.misses++;
-    keep(cache, entry, domain);
+    keep(cache, entry, gaps, domain);
     *out = region;
     return TOW_OK;
 }
@@ -231,7 +269,7 @@ static struct tow_region *find(struct tow_cache *cache, tow_memory type, const t
 }
 
 tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_block *block,
-                         uint8_t domain, struct tow_region **out)
+                         bool gaps, uint8_t domain, struct tow_region **out)
 {
     if (block->address > INT64_MAX || block->length > INT64_MAX - block->address)
         return tow_fail(TOW_ERR_INVALID, "the end of %lu bytes at %#lx overflows", block->length,
@@ -245,7 +283,7 @@ tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_blo
         tow_chain_move(&cache->valid, &TOW_CONTAINER(*out, struct entry, region)->link);
         cache->counts.hits++;
     } else {
-        status = miss(cache, type, &some, domain, out);
+        status = miss(cache, type, &some, gaps, domain, out);
     }
     pthread_mutex_unlock(&cache->lock);
     return status;
@@ -275,6 +313,7 @@ struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush)
     pthread_mutex_lock(&cache->lock);
     join_watch(cache);
     catch_up(cache, true);
+    find_freed(cache, SIZE_MAX);
     tow_chain_each (link, &cache->valid) {
         if (flush && !in_use(entry_of(link)))
             release(cache, entry_of(link));

@@ -34,9 +34,10 @@ void tow_cache_init(struct tow_cache *cache, struct tow_registry *registry,
 void tow_cache_close(struct tow_cache *cache);
 
 /* Gives a reference to a region that holds `block`, pinned in `domain` if that can be done. Memory
- * that cannot be kept gets a region of its own, which is never pinned and has `uses` 0. */
+ * that cannot be kept gets a region of its own, which is never pinned and has `uses` 0. With `gaps`
+ * the caller uses only parts of the block. */
 tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_block *block,
-                         uint8_t domain, struct tow_region **region);
+                         bool gaps, uint8_t domain, struct tow_region **region);
 
 /* Marks as stale those of `regions` whose pages have changed. They may be any local regions. */
 void tow_cache_refresh(struct tow_cache *cache, const struct tow_regions *regions);

@@ -16,6 +16,7 @@ struct tow_facts {
     bool pinned, managed; /* by a GPU's driver */
     bool direct;          /* storage that a device reads and writes memory for */
     uint64_t device;
+    void *context;       /* the CUDA context to use it in */
     uint64_t base, size; /* of the allocation, or else the mappings, that hold it */
     uint64_t id;         /* see identify() */
 };

@@ -16,6 +16,7 @@ enum {
 };
 
 #define TOW_HOST_BIT (1u << TOW_MEM_HOST)
+#define TOW_CUDA_BIT (1u << TOW_MEM_CUDA)
 
 struct tow_route;
 

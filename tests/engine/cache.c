@@ -312,6 +312,8 @@ static void alignment_widens_and_the_overhead_is_estimated(void **state)
     for (size_t at = 0; at < 2 * MIB; at += MIB / 4)
         use(bench, bytes + at, PAGE);
     assert_int_equal(stats_of(bench.agent).misses, 2);
+    assert_int_equal(madvise(bytes, PAGE, MADV_REMOVE), 0);
+    use(bench, bytes, PAGE);
     uint64_t duration, margin;
     tow_request *request = writer(bench, bytes, PAGE, 0);
     assert_ok(tow_request_estimate(request, &duration, &margin));
@@ -379,13 +381,14 @@ int main(int argc, char **argv)
     const struct CMUnitTest refused[] = {
         cmocka_unit_test(without_userfaultfd_only_our_own_memory_is_kept)};
     const struct CMUnitTest tests[] = {
+        /* These two come first, since nothing is widened just after a discard. */
+        PAIR_TEST(no_peer_reaches_cached_memory),
+        cmocka_unit_test(alignment_widens_and_the_overhead_is_estimated),
         cmocka_unit_test(a_pin_that_nobody_invalidates_moves_the_old_pages),
         cmocka_unit_test(the_cache_matches_a_model),
         cmocka_unit_test(a_repost_moves_the_pages_that_are_there_now),
         cmocka_unit_test(threads_reuse_each_others_addresses),
         cmocka_unit_test(unmapped_memory_is_released_without_another_call),
-        cmocka_unit_test(alignment_widens_and_the_overhead_is_estimated),
-        PAIR_TEST(no_peer_reaches_cached_memory),
     };
     int status = 1;
     pid_t child = fork();
