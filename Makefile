@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 VENV := $(BUILD)/venv
 S3_TOOLS := $(abspath $(BUILD))/s3-tools
+UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
 
 # Tests and benchmarks keep to loopback.
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))
@@ -10,7 +11,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
-.PHONY: s3-tools bench-s3
+.PHONY: ucx-tools test-rdma s3-tools bench-s3
 .PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
 	test-tsan lint bench bench-files bench-engine install clean
 
@@ -46,6 +47,9 @@ nixl-venv:
 s3-tools:
 	@bash scripts/s3_tools.sh $(S3_TOOLS)
 
+ucx-tools:
+	@bash scripts/ucx_tools.sh $(UCX_TOOLS)
+
 wheels: build
 	@bash scripts/need.sh test
 	$(call pip,tests/requirements.txt)
@@ -54,7 +58,7 @@ wheels: build
 		--wheel-dir $(BUILD)/dist . ./compat/nixl
 	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
 
-test: build-tests nixl-venv s3-tools wheels
+test: build-tests nixl-venv s3-tools ucx-tools wheels
 	cd $(BUILD) && $(CTEST)
 	$(LOCAL) $(VENV)/bin/pytest -q
 
@@ -74,10 +78,10 @@ test-vllm: wheels
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
-test-asan test-tsan: s3-tools
+test-asan test-tsan: s3-tools ucx-tools
 	@bash scripts/need.sh build test
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
-		-DTOW_S3_TOOLS=$(S3_TOOLS)
+		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
 

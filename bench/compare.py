@@ -73,6 +73,21 @@ GROUPS = {
         Contender("Mooncake", ["mooncake"], MOONCAKE),
     ],
 }
+
+
+def on_ucx(env: dict[str, str], *args: str) -> list[Contender]:
+    """Both on the wheel's UCX with the same variables. Only NIXL is pinned and polled."""
+    return [
+        Contender("Towline, ucx", list(args), {**env, "TOW_ROUTES": "ucx"}),
+        Contender(
+            "Towline, ucx, rma", list(args), {**env, "TOW_ROUTES": "ucx", "TOW_UCX_METHOD": "rma"}
+        ),
+        Contender("NIXL tuned", ["--spin", *args], env),
+    ]
+
+
+GROUPS["ucx-shm"] = on_ucx(TUNED, "--parameter", "ucx_error_handling_mode=none")
+GROUPS["ucx-tcp"] = on_ucx(TUNED_TCP)
 GROUPS["python-calls"] = GROUPS["python"]
 
 
@@ -145,6 +160,14 @@ def compare_rates(runners: dict[str, Runner]) -> None:
     print_table("Ratio", columns, ratios)
 
 
+def compare_posts(runners: dict[str, Runner]) -> None:
+    ops = ["read", "write"]
+    times = [medians(runners, f"post-{op} 16384 4096", warm_ups=1) for op in ops]
+    print_table(
+        "Posting 16384x4K, us", ops, {name: [ns[name] / 1000 for ns in times] for name in runners}
+    )
+
+
 def compare_calls(runners: dict[str, Runner]) -> None:
     rivals, rows = list(runners)[1:], {}
     for work in [*(f"bulk {what}" for what in BULK), *(f"call {what}" for what in CALLS)]:
@@ -163,7 +186,10 @@ def start(build: Path, group: str, contender: Contender) -> Runner:
         return Runner([str(python), str(script), *contender.args], contender.env)
     library = build if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
     command = [str(build / "bench/bench_nixl_api"), *contender.args]
-    return Runner(command, {"LD_LIBRARY_PATH": str(library), **contender.env})
+    ucx = next((build / "nixl-venv").rglob("libucp-*"))
+    return Runner(
+        command, {"LD_LIBRARY_PATH": str(library), "TOW_UCX_LIB": str(ucx), **contender.env}
+    )
 
 
 def main() -> None:
@@ -178,6 +204,8 @@ def main() -> None:
                 stack.callback(runner.close)
                 runner.sample("read 1 8 0")
             (compare_calls if group == "python-calls" else compare_rates)(runners)
+            if group.startswith("ucx"):
+                compare_posts(runners)
 
 
 if __name__ == "__main__":

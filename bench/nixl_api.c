@@ -1,6 +1,7 @@
 /* Times transfers through NIXL's C API, and nothing else, on whichever libnixl_capi.so is found
  * first. It forks a target or makes a file, then answers each line "read|write BLOCKS BLOCK_SIZE
- * SEED" on standard input with the nanoseconds from post to done. compare.py drives it. */
+ * SEED" on standard input with the nanoseconds from post to done. With a
+ * line that starts "post-" it is those of the post alone. compare.py drives it. */
 #include <nixl_capi.h>
 
 #include "base/util.h"
@@ -134,7 +135,7 @@ static void serve(struct side *side, bool spin)
 }
 
 static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool writes,
-                            const struct sample *sample)
+                            bool post_only, const struct sample *sample)
 {
     struct picks picks;
     nixl_capi_xfer_dlist_t lists[TARGET + 1];
@@ -156,9 +157,10 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
         lists[TARGET], side->channel < 0 ? "initiator" : "target", &request, NULL));
     uint64_t before = tow_now();
     nixl_capi_status_t status = nixl_capi_post_xfer_req(side->agent, request, NULL);
+    uint64_t posted = tow_now();
     while (status == NIXL_CAPI_IN_PROG)
         status = nixl_capi_get_xfer_status(side->agent, request);
-    uint64_t ns = tow_now() - before;
+    uint64_t ns = (post_only ? posted : tow_now()) - before;
     require(status == NIXL_CAPI_SUCCESS, "transfer");
 
     bool right = !writes && check(side, sample);
@@ -196,7 +198,8 @@ static void initiate(const struct side *side)
         struct sample sample = {.blocks = strtoull(rest, &rest, 10)};
         sample.block_size = strtoull(rest, &rest, 10);
         sample.seed = strtoull(rest, &rest, 10);
-        printf("ns %lu\n", time_sample(side, remote_base, line[0] == 'w', &sample));
+        printf("ns %lu\n",
+               time_sample(side, remote_base, strstr(line, "write"), line[0] == 'p', &sample));
         fflush(stdout);
     }
 }

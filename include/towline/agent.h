@@ -15,6 +15,9 @@ TOW_API tow_status tow_agent_create(const char *name, const tow_setting *setting
  * neither export nor load metadata. `routes` is as that setting; NULL means TOW_ROUTES. */
 TOW_API tow_status tow_agent_open_routes(tow_agent *agent, const char *routes);
 
+/* Before that call: replaces all the settings whose keys start with "ucx_". */
+TOW_API tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings);
+
 /* Delivers accepted notifications, cancels active requests, deregisters everything and stops the
  * workers. Blocks for up to the agent's timeout on each of a peer that takes no notification and
  * a peer frozen inside a direct copy; TOW_ERR_TIMEOUT then means that the peer may still touch

@@ -71,7 +71,37 @@ static tow_status read_level(const char *text, void *field)
     return text == getenv("TOW_LOG") ? tow_log_parse_level(text, &level) : tow_log_set_level(text);
 }
 
+static tow_status read_error_mode(const char *text, void *field)
+{
+    if (!tow_word_in(text, "peer none"))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is neither peer nor none", text);
+    *(bool *)field = tow_word_in(text, "none");
+    return TOW_OK;
+}
+
+static tow_status read_method(const char *text, void *field)
+{
+    if (!tow_word_in(text, "auto rma messages"))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is none of auto, rma and messages", text);
+    *(enum tow_ucx_method *)field = tow_word_in(text, "auto")  ? TOW_UCX_BY_TRANSPORT
+                                    : tow_word_in(text, "rma") ? TOW_UCX_BY_RMA
+                                                               : TOW_UCX_BY_MESSAGES;
+    return TOW_OK;
+}
+
+enum {
+    UCX_SETTINGS = 6 /* the first of these */
+};
+
 static const struct tow_known_setting agent_settings[] = {
+    {"ucx_devices", "TOW_UCX_DEVICES", tow_setting_text,
+     offsetof(struct tow_settings, ucx.devices)},
+    {"ucx_method", "TOW_UCX_METHOD", read_method, offsetof(struct tow_settings, ucx.method)},
+    {"ucx_config", "TOW_UCX_CONFIG", tow_setting_text, offsetof(struct tow_settings, ucx.config)},
+    {"ucx_workers", "TOW_UCX_WORKERS", read_width, offsetof(struct tow_settings, ucx.workers)},
+    {"ucx_threads", "TOW_UCX_THREADS", read_width, offsetof(struct tow_settings, ucx.threads)},
+    {"ucx_error_mode", "TOW_UCX_ERROR_MODE", read_error_mode,
+     offsetof(struct tow_settings, ucx.ignores_errors)},
     {"routes", "TOW_ROUTES", tow_setting_text, offsetof(struct tow_settings, routes)},
     {"bind", "TOW_BIND", tow_setting_text, offsetof(struct tow_settings, bind)},
     {"advertise", "TOW_ADVERTISE", tow_setting_text, offsetof(struct tow_settings, advertise)},
@@ -153,8 +183,24 @@ tow_status tow_settings_read(struct tow_settings *settings, const tow_setting *g
     return status;
 }
 
+tow_status tow_settings_change_ucx(struct tow_settings *settings, const tow_setting *given)
+{
+    struct tow_settings fresh = {0};
+    tow_status status = tow_settings_apply(agent_settings, UCX_SETTINGS, given, &fresh);
+    if (status == TOW_OK) {
+        struct tow_ucx_settings old = settings->ucx;
+        settings->ucx = fresh.ucx;
+        fresh.ucx = old;
+    }
+    tow_settings_free(&fresh);
+    return status;
+}
+
 void tow_settings_free(struct tow_settings *settings)
 {
+    free(settings->ucx.devices);
+    free(settings->ucx.config);
+    settings->ucx = (struct tow_ucx_settings){0};
     free(settings->routes);
     free(settings->bind);
     free(settings->advertise);

@@ -27,6 +27,19 @@ struct tow_cache_settings {
     uint64_t alignment, regions, bytes, unreleased, overhead_ns;
 };
 
+enum tow_ucx_method {
+    TOW_UCX_BY_TRANSPORT,
+    TOW_UCX_BY_RMA,
+    TOW_UCX_BY_MESSAGES
+};
+
+struct tow_ucx_settings {
+    enum tow_ucx_method method;
+    char *devices, *config; /* NULL if unset */
+    unsigned workers, threads;
+    bool ignores_errors;
+};
+
 struct tow_settings {
     char *routes, *bind, *advertise; /* NULL if unset */
     unsigned threads;
@@ -34,10 +47,14 @@ struct tow_settings {
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
     struct tow_cache_settings cache;
+    struct tow_ucx_settings ucx;
 };
 
 /* On failure there is nothing to free. */
 tow_status tow_settings_read(struct tow_settings *settings, const tow_setting *given);
+
+/* Reads the settings of `ucx` afresh, all or none. Other keys are refused. */
+tow_status tow_settings_change_ucx(struct tow_settings *settings, const tow_setting *given);
 void tow_settings_free(struct tow_settings *settings);
 
 #endif

@@ -125,10 +125,45 @@ static void merge_region(struct tow_peer *peer, struct tow_region *region)
         tow_table_remove(table, old);
 }
 
+static bool is_any(struct tow_region *region, void *unused)
+{
+    return true;
+}
+
+/* NIXL's blobs say neither how old they are nor whether they list everything. So each counts as the
+ * newest, and only replaces regions whose key has changed. A serial here is the number of the last
+ * load that listed the region, above the checksum of its key. */
+static void merge_nixl(struct tow_peer *peer, const struct tow_metadata *metadata)
+{
+    struct tow_table *table = peer->table;
+    pthread_rwlock_wrlock(&table->lock);
+    uint64_t load = ++peer->known_serial << 32;
+    for (size_t i = 0; i < metadata->regions.count; i++) {
+        struct tow_region *region = metadata->regions.at[i];
+        tow_block block = tow_region_block(region);
+        struct tow_region *known = tow_table_match(table, region->type, &block, is_any, NULL);
+        region->serial |= load;
+        if (known && known->serial >= load)
+            continue;
+        if (known && (uint32_t)known->serial == (uint32_t)region->serial) {
+            known->serial = region->serial;
+            continue;
+        }
+        if (known)
+            tow_table_remove(table, known);
+        tow_table_insert(table, region);
+    }
+    pthread_rwlock_unlock(&table->lock);
+}
+
 static tow_status merge(struct tow_peer *peer, const struct tow_metadata *metadata)
 {
     struct tow_table *table = peer->table;
     struct tow_regions before = {0};
+    if (peer->identity.is_nixl) {
+        merge_nixl(peer, metadata);
+        return TOW_OK;
+    }
     pthread_rwlock_wrlock(&table->lock);
     bool newest = metadata->coverage == TOW_ALL_REGIONS &&
                   metadata->last_serial >= peer->known_serial &&
@@ -167,7 +202,9 @@ static tow_status commit(tow_agent *agent, const struct tow_metadata *metadata)
     }
     struct tow_peer *peer;
     if (tow_peer_find(agent, identity->name, &peer) == TOW_OK) {
-        bool same = peer->identity.incarnation == identity->incarnation;
+        bool same = peer->identity.is_nixl == identity->is_nixl &&
+                    (peer->identity.incarnation == identity->incarnation ||
+                     (identity->is_nixl && metadata->coverage == TOW_REGIONS_ONLY));
         tow_status status = same ? merge(peer, metadata) : TOW_OK;
         tow_ref_put(&peer->ref);
         if (same)

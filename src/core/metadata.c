@@ -1,6 +1,7 @@
 #include "core/metadata.h"
 
 #include "base/envelope.h"
+#include "core/metadata_nixl.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -101,7 +102,9 @@ static void write_sections(const struct tow_identity *identity, const struct tow
     for (size_t i = 0; i < regions->count; i++)
         sections += counts[regions->at[i]->type]++ == 0;
     tow_field_put_text(out, "", "MemSection");
-    tow_field_put_u64(out, "nixlSecElms", sections);
+    size_t count_at = tow_field_open(out, "nixlSecElms");
+    tow_put_u64(out, 0);
+    tow_field_close(out, count_at);
     for (size_t i = 0; i < regions->count;) {
         uint32_t type = regions->at[i]->type;
         uint32_t seed = region_checksum(name_checksum(identity->name), type);
@@ -112,6 +115,9 @@ static void write_sections(const struct tow_identity *identity, const struct tow
         for (size_t end = i + counts[type]; i < end; i++)
             write_region(registry, regions->at[i], identity->incarnation, flags, seed, out);
     }
+    const struct tow_backend *for_nixl = tow_nixl_backend_of(registry);
+    sections += for_nixl ? tow_nixl_write_sections(for_nixl, regions, out) : 0;
+    tow_patch(out, count_at, &sections, sizeof(sections));
 }
 
 tow_status tow_metadata_write(const struct tow_identity *identity,
@@ -121,11 +127,14 @@ tow_status tow_metadata_write(const struct tow_identity *identity,
 {
     tow_envelope_begin(out);
     tow_field_put_text(out, "Agent", identity->name);
-    tow_field_put_u64(out, "Conns", coverage != TOW_REGIONS_ONLY);
+    const struct tow_backend *for_nixl = tow_nixl_backend_of(registry);
+    tow_field_put_u64(out, "Conns", coverage == TOW_REGIONS_ONLY ? 0 : 1 + !!for_nixl);
     if (coverage != TOW_REGIONS_ONLY) {
         tow_status status = write_connection(identity, registry, regions->count, coverage, out);
         if (status != TOW_OK)
             return status;
+        if (for_nixl)
+            tow_nixl_write_connection(for_nixl, registry->backends[for_nixl->id], out);
     }
     write_sections(identity, registry, regions, coverage == TOW_REGIONS_ONLY ? 0 : WITH_CONNECTION,
                    out);
@@ -186,6 +195,18 @@ static tow_status read_connection(struct tow_reader field, struct tow_metadata *
                                                    : damaged("its connection is cut short");
 }
 
+tow_status tow_metadata_add_region(struct tow_metadata *metadata, tow_memory type,
+                                   const tow_block *block, struct tow_region **region)
+{
+    if (metadata->regions.count == TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "the metadata has over %u regions", TOW_REGIONS_MAX);
+    *region = tow_region_create(type, block);
+    if (*region && tow_regions_push(&metadata->regions, *region))
+        return TOW_OK;
+    free(*region);
+    return tow_fail_memory();
+}
+
 static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t seed,
                               struct tow_metadata *metadata)
 {
@@ -208,14 +229,10 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
         return damaged("its connection is missing");
     if (incarnation != metadata->identity.incarnation)
         return damaged("it mixes the regions of two agents");
-    if (metadata->regions.count == TOW_REGIONS_MAX)
-        return tow_fail(TOW_ERR_LIMIT, "the metadata has over %u regions", TOW_REGIONS_MAX);
-
-    struct tow_region *region = tow_region_create((tow_memory)type, &block);
-    if (!region || !tow_regions_push(&metadata->regions, region)) {
-        free(region);
-        return tow_fail_memory();
-    }
+    struct tow_region *region;
+    status = tow_metadata_add_region(metadata, (tow_memory)type, &block, &region);
+    if (status != TOW_OK)
+        return status;
     region->serial = serial;
     region->domains = domains;
     region->facts.writable = !(flags & READ_ONLY);
@@ -238,7 +255,9 @@ static tow_status read_section(struct tow_reader *blob, struct tow_metadata *met
     for (uint64_t left = tow_field_get_u64(blob, "n"); status == TOW_OK && left && !blob->failed;
          left--) {
         struct tow_reader field = tow_field_get(blob, "");
-        if (!field.failed && tow_reader_is(&backend, BACKEND_NAME))
+        if (!field.failed && metadata->identity.is_nixl)
+            status = tow_nixl_read_region(backend, field, type, metadata);
+        else if (!field.failed && tow_reader_is(&backend, BACKEND_NAME))
             status = read_region(field, type, seed, metadata);
     }
     return status;
@@ -257,18 +276,16 @@ static tow_status read_name(struct tow_reader *blob, struct tow_metadata *metada
     return TOW_OK;
 }
 
-tow_status tow_metadata_read(const void *bytes, size_t size, struct tow_metadata *metadata)
+static tow_status read_entries(struct tow_reader blob, struct tow_metadata *metadata)
 {
-    *metadata = (struct tow_metadata){0};
-    if (size > TOW_METADATA_MAX)
-        return tow_fail(TOW_ERR_LIMIT, "metadata has at most %u bytes", TOW_METADATA_MAX);
-    struct tow_reader blob = tow_reader_of(bytes, size);
     uint64_t region_count = 0;
     tow_status status = read_name(&blob, metadata);
     for (uint64_t left = tow_field_get_u64(&blob, "Conns");
          status == TOW_OK && left && !blob.failed; left--) {
         struct tow_reader backend = tow_field_get(&blob, "t"), field = tow_field_get(&blob, "c");
-        if (!field.failed && tow_reader_is(&backend, BACKEND_NAME))
+        if (!field.failed && metadata->identity.is_nixl)
+            tow_nixl_read_connection(backend, field, metadata);
+        else if (!field.failed && tow_reader_is(&backend, BACKEND_NAME))
             status = read_connection(field, metadata, &region_count);
     }
     tow_field_expect(&blob, "", "MemSection");
@@ -280,10 +297,24 @@ tow_status tow_metadata_read(const void *bytes, size_t size, struct tow_metadata
         return status;
     if (!tow_reader_done(&blob))
         return damaged(blob.failed ? "a field is missing or cut short" : "bytes follow its end");
-    if (metadata->coverage != TOW_REGIONS_ONLY && metadata->regions.count != region_count)
+    if (metadata->coverage != TOW_REGIONS_ONLY && !metadata->identity.is_nixl &&
+        metadata->regions.count != region_count)
         return damaged("some of its regions are missing");
     if (metadata->coverage == TOW_REGIONS_ONLY && metadata->regions.count == 0)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the metadata of \"%s\" has no " BACKEND_NAME " section",
+        return tow_fail(TOW_ERR_NO_ROUTE,
+                        "the metadata of \"%s\" has no " BACKEND_NAME " section and none for UCX",
                         metadata->name);
     return TOW_OK;
+}
+
+tow_status tow_metadata_read(const void *bytes, size_t size, struct tow_metadata *metadata)
+{
+    *metadata = (struct tow_metadata){0};
+    if (size > TOW_METADATA_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "metadata has at most %u bytes", TOW_METADATA_MAX);
+    tow_status status = read_entries(tow_reader_of(bytes, size), metadata);
+    if (status != TOW_ERR_NO_ROUTE)
+        return status;
+    metadata->identity.is_nixl = true;
+    return read_entries(tow_reader_of(bytes, size), metadata);
 }

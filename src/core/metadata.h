@@ -23,9 +23,14 @@ struct tow_metadata {
     uint64_t last_serial, deaths;                  /* of the owner's registry at the export */
     struct tow_reader addresses[TOW_BACKENDS_MAX]; /* these point into the blob */
     struct tow_regions regions; /* `uses` is 1 in those that overlapped no other */
+    /* In NIXL's, a region's serial is its key's checksum, and no connection means incarnation 0. */
 };
 
 /* Parses and checks all of a blob. The caller releases `regions` whatever the outcome. */
 tow_status tow_metadata_read(const void *blob, size_t size, struct tow_metadata *metadata);
+
+/* For the readers of regions. */
+tow_status tow_metadata_add_region(struct tow_metadata *metadata, tow_memory type,
+                                   const tow_block *block, struct tow_region **region);
 
 #endif

@@ -31,13 +31,26 @@ static struct batch *batch_of(struct tow_chain *link)
     return TOW_CONTAINER(link, struct batch, link);
 }
 
+/* Under the peer's lock. */
 static struct tow_carrier *messenger_of(const struct tow_peer *peer)
 {
     for (size_t i = 0; tow_routes[i]; i++) {
-        if (peer->paths[i].messenger)
+        if (peer->paths[i].messenger && (!tow_routes[i]->recovers || (peer->usable >> i & 1)))
             return peer->paths[i].messenger;
     }
     return NULL;
+}
+
+/* Whether a batch that never left can go by another route. */
+static bool reroute(struct tow_peer *peer, const struct tow_job *job)
+{
+    if (job->op.retry != TOW_RETRY_ROUTE_OFF)
+        return false;
+    for (int i = 0; tow_routes[i]; i++) {
+        if (tow_routes[i]->recovers && peer->paths[i].messenger == job->carrier)
+            tow_route_turn_off(peer, i, job->op.fault.message);
+    }
+    return messenger_of(peer) != job->carrier;
 }
 
 static size_t drop_first(struct tow_peer *peer)
@@ -85,15 +98,16 @@ static void batch_done(struct tow_op *op)
     tow_job_end(peer, &peer->outbox_job);
     if (op->fault.status == TOW_OK)
         drop_first(peer);
-    else
+    else if (!reroute(peer, &peer->outbox_job))
         report_loss(peer, &op->fault);
     bool more = !tow_chain_empty(&peer->outbox);
     if (more)
         begin_first(peer);
+    struct tow_carrier *messenger = messenger_of(peer);
     pthread_mutex_unlock(&peer->lock);
 
     if (more)
-        tow_job_submit(&peer->outbox_job, messenger_of(peer));
+        tow_job_submit(&peer->outbox_job, messenger);
     else if (--peer->agent->busy_outboxes == 0)
         tow_wakeup_raise(&peer->agent->wakeup);
     tow_ref_put(&peer->ref);
@@ -122,8 +136,8 @@ static tow_status append(struct tow_peer *peer, const void *data, size_t size)
 
 static tow_status notify_peer(struct tow_peer *peer, const void *data, size_t size)
 {
-    struct tow_carrier *messenger = messenger_of(peer);
     pthread_mutex_lock(&peer->lock);
+    struct tow_carrier *messenger = messenger_of(peer);
     bool idle = tow_chain_empty(&peer->outbox);
     tow_status status = messenger ? tow_peer_check_open(peer) : tow_routes_fail(peer, NULL);
     if (status == TOW_OK)

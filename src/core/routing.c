@@ -37,10 +37,12 @@ static tow_status keep_reason(char **slot)
     return *slot ? TOW_OK : tow_fail_memory();
 }
 
-static tow_status open_route(struct tow_agent *agent, const struct tow_route *route)
+static tow_status open_route(struct tow_agent *agent, const struct tow_route *route, bool named)
 {
     const struct tow_backend *backend = route->backend;
-    tow_status status = route->available ? route->available() : TOW_OK;
+    tow_status status = route->worthwhile && !named ? route->worthwhile() : TOW_OK;
+    if (status == TOW_OK && route->available)
+        status = route->available();
     if (status != TOW_OK || agent->registry.backends[backend->id])
         return status;
     void *instance = NULL;
@@ -62,7 +64,7 @@ tow_status tow_routes_open(struct tow_agent *agent, const char *wanted)
     agent->permitted = permitted;
     for (size_t i = 0; tow_routes[i]; i++) {
         const struct tow_route *route = tow_routes[i];
-        tow_status status = permitted >> i & 1 ? open_route(agent, route) : TOW_OK;
+        tow_status status = permitted >> i & 1 ? open_route(agent, route, named >> i & 1) : TOW_OK;
         if (status == TOW_OK)
             continue;
         agent->permitted &= ~(1u << i);
@@ -86,6 +88,21 @@ tow_status tow_agent_open_routes(tow_agent *agent, const char *routes)
     pthread_mutex_lock(&agent->load_lock);
     status = agent->routes_open ? tow_fail(TOW_ERR_INVALID, "the agent's routes are open already")
                                 : tow_routes_open(agent, routes ? routes : getenv("TOW_ROUTES"));
+    pthread_mutex_unlock(&agent->load_lock);
+    tow_agent_leave(agent);
+    return status;
+}
+
+tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings)
+{
+    if (!agent)
+        return tow_fail_null();
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    pthread_mutex_lock(&agent->load_lock);
+    status = agent->routes_open ? tow_fail(TOW_ERR_INVALID, "the agent's routes are open already")
+                                : tow_settings_change_ucx(&agent->settings, settings);
     pthread_mutex_unlock(&agent->load_lock);
     tow_agent_leave(agent);
     return status;
@@ -145,8 +162,24 @@ static tow_status connect_backend(struct tow_peer *peer, const struct tow_backen
                             &peer->endpoints[backend->id]);
 }
 
+static tow_status check_reaches_nixl(const struct tow_peer *peer)
+{
+    for (size_t i = 0; tow_routes[i]; i++) {
+        const char *reason = why_off(peer->agent, i);
+        if (tow_routes[i]->backend->nixl_name && reason)
+            return tow_fail(TOW_ERR_NO_ROUTE,
+                            "\"%.100s\" is a NIXL agent, which only route %s reaches; turn that on "
+                            "with TOW_ROUTES=auto,%s (it is off: %.*s)",
+                            peer->identity.name, tow_routes[i]->name, tow_routes[i]->name,
+                            (int)strcspn(reason, ";"), reason);
+    }
+    return TOW_OK;
+}
+
 tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *addresses)
 {
+    if (peer->identity.is_nixl && check_reaches_nixl(peer) != TOW_OK)
+        return TOW_ERR_NO_ROUTE;
     struct tow_fault refusals[TOW_BACKENDS_MAX] = {0};
     for (size_t i = 0; tow_routes[i]; i++) {
         const struct tow_route *route = tow_routes[i];
@@ -256,7 +289,8 @@ int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct to
 
 void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason)
 {
-    if (!(peer->usable >> route & 1))
+    if (!(peer->usable >> route & 1) ||
+        (tow_routes[route]->recovers && peer->usable == 1u << route))
         return;
     peer->usable &= ~(1u << route);
     peer->route_off[route] = strdup(reason);

@@ -131,8 +131,15 @@ static void let_go(struct tow_follower *follower, struct lead *lead)
 {
     lead->state = DROPPED;
     struct kin kin = survey(follower, lead);
-    if (kin.held_alike)
+    /* NIXL's partial metadata has no incarnation: it goes with the blob that has the connection. */
+    if (kin.held_alike || !lead->incarnation)
         return;
+    tow_chain_each (link, &follower->leads) {
+        struct lead *other = lead_of(link);
+        if (other->state == HELD && !other->incarnation && are_siblings(lead, other))
+            other->state = DROPPED;
+    }
+    kin = survey(follower, lead);
     if (tow_peer_invalidate_incarnation(follower->agent, lead->peer, lead->incarnation) == TOW_OK) {
         tow_log(TOW_LOG_INFO, "dropped \"%s\", whose keys have left etcd", lead->peer);
         return;

@@ -24,6 +24,7 @@ struct tow_identity {
     const char *name;
     uint64_t incarnation; /* random, so no two agents share one */
     uint8_t secret[TOW_SECRET_SIZE];
+    bool is_nixl; /* it has no secret, and only the backend with a `nixl_name` reaches it */
 };
 
 /* A peer's claim on the agent's memory. */
@@ -154,6 +155,11 @@ struct tow_backend {
     /* Writes how peers reach this instance. NULL for a local backend. */
     tow_status (*address)(void *instance, struct tow_writer *out);
 
+    /* Optional. The backend of NIXL's that it can talk to, and its connection in that one's form.
+     * Keys have the same form in both. */
+    const char *nixl_name;
+    void (*nixl_address)(void *instance, struct tow_writer *out);
+
     /* Never blocks; connections are made on demand. `peer` outlives only this call.
      * TOW_ERR_NO_ROUTE says why the peer cannot be reached this way. */
     tow_status (*connect)(void *instance, const struct tow_identity *peer,
@@ -168,7 +174,11 @@ struct tow_route {
     const struct tow_backend *backend;
     unsigned local_types, remote_types; /* bits by tow_memory */
     unsigned rank; /* the lowest that works is taken; equals compete on measured speed */
+    bool recovers; /* it reconnects, so it is not turned off for a peer that has no other */
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
+
+    /* Optional. Fails with the reason if the route should stay off unless it is named. */
+    tow_status (*worthwhile)(void);
 
     /* Optional. Fails with the reason if the route cannot work in this process at all. */
     tow_status (*available)(void);

@@ -10,9 +10,10 @@ static const struct {
 } routes[] = {
     {"self", MEMORY | IN_PLACE},
     {"map", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
-    {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS},
+    {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS},
     {"cma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
-    {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS},
+    {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS},
+    {"ucx", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | ANSWERS},
     {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
     {"file", STORAGE | IN_PLACE, &file_store},
     {"file-direct", STORAGE | IN_PLACE, &direct_store},

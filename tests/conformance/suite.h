@@ -13,6 +13,7 @@ enum trait {
     IN_PLACE = 8,     /* a WRITE may go anywhere, and changes only its blocks */
     MEMORY = 16,      /* the target is no storage */
     STORAGE = 32,
+    ANSWERS = 64, /* nothing ends while the target is frozen */
 };
 
 struct suite_case {

@@ -19,9 +19,13 @@ static struct fields find_fields(tow_bytes blob)
     tow_envelope_enter(&in);
     struct tow_reader name = tow_field_get(&in, "Agent");
     fields.name_crc = tow_crc32c(tow_crc32c(0, name.data, name.size), "", 1);
-    tow_field_get(&in, "Conns");
+    uint64_t connections = tow_field_get_u64(&in, "Conns");
     tow_field_get(&in, "t");
     fields.connection = tow_field_get(&in, "c");
+    for (; connections > 1; connections--) {
+        tow_field_get(&in, "t");
+        tow_field_get(&in, "c");
+    }
     const char *const between[] = {"", "nixlSecElms", "bknd", "nixlDList", "t", "n"};
     for (size_t i = 0; i < sizeof(between) / sizeof(*between); i++)
         tow_field_get(&in, between[i]);

@@ -25,7 +25,16 @@ static nx_status memory_defaults(struct nx_params *params)
 
 static nx_status open_memory(tow_agent *agent, struct nx_params *params)
 {
-    if (tow_agent_open_routes(agent, nx_params_get(params, "routes")) != TOW_OK)
+    const char *devices = nx_params_get(params, "device_list");
+    const tow_setting ucx[] = {
+        {"ucx_devices", devices ? devices : nx_params_get(params, "ucx_devices")},
+        {"ucx_workers", nx_params_get(params, "num_workers")},
+        {"ucx_threads", nx_params_get(params, "num_threads")},
+        {"ucx_error_mode", nx_params_get(params, "ucx_error_handling_mode")},
+        {"ucx_config", nx_params_get(params, "engine_config")},
+        {0}};
+    if (tow_agent_configure_ucx(agent, ucx) != TOW_OK ||
+        tow_agent_open_routes(agent, nx_params_get(params, "routes")) != TOW_OK)
         return NX_BACKEND;
     char routes[256] = "";
     tow_route_info route;

@@ -1,0 +1,21 @@
+/* An agent's UCP context. */
+#ifndef TOW_BACKENDS_UCX_CONTEXT_H
+#define TOW_BACKENDS_UCX_CONTEXT_H
+
+#include "backends/ucx/library.h"
+#include "spi/transport.h"
+
+struct tow_ucx_context {
+    struct tow_ref ref; /* of the whole instance, whose memory outlives its UCX objects */
+    struct tow_host *host;
+    ucp_context_h handle;
+    bool handles_errors; /* UCX's error mode "peer": without it, no endpoint can be forced shut */
+    bool takes_cuda;
+};
+
+/* Fails with the reason unless an RDMA port is up and within this process's reach. */
+tow_status tow_ucx_find_device(void);
+
+tow_status tow_ucx_context_open(struct tow_ucx_context *context);
+
+#endif

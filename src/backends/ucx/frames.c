@@ -1,0 +1,186 @@
+#include "backends/ucx/frames.h"
+
+#include "backends/common/stream.h"
+#include "backends/ucx/initiator.h"
+#include "backends/ucx/window.h"
+#include "base/copy.h"
+
+#include <stdlib.h>
+
+struct span_list {
+    uint64_t count;
+    struct tow_ucx_span at[TOW_UCX_SPANS_MAX];
+};
+
+static size_t size_of(const struct span_list *spans)
+{
+    return sizeof(spans->count) + spans->count * sizeof(*spans->at);
+}
+
+static bool streams(const struct tow_op *op)
+{
+    return op->plan->bytes >= TOW_STREAMING_BYTES;
+}
+
+static struct tow_ucx_slot *slot_of(struct tow_chain *at)
+{
+    return TOW_CONTAINER(at, struct tow_ucx_slot, awaited);
+}
+
+static void end(struct tow_ucx_slot *slot, ucs_status_t result)
+{
+    tow_chain_remove(&slot->awaited);
+    tow_ucx_window_finish(slot, result);
+}
+
+static void frame_sent(void *arg, ucs_status_t result)
+{
+    struct tow_ucx_slot *slot = arg;
+    if (result != UCS_OK)
+        slot->result = result;
+    if (--slot->frames == 0)
+        end(slot, slot->result);
+}
+
+void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count)
+{
+    struct tow_ucx_link *link = slot->link;
+    struct tow_ucx_worker *worker = &link->initiator->worker;
+    struct tow_ucx_header header = {TOW_UCX_PUT, streams(slot->op), link->by_session.start};
+    struct span_list spans;
+    ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
+    struct tow_ucx_frame frame = {
+        .prefix = &spans, .parts = parts, .owner = slot->op, .done = frame_sent, .arg = slot};
+    slot->frames = 1;
+    tow_chain_append(&link->sending, &slot->awaited);
+    slot->result = UCS_OK;
+    for (uint64_t next = 0, offset = 0; next < count && slot->result == UCS_OK;) {
+        uint64_t room = worker->frame_size - sizeof(spans.count);
+        for (spans.count = 0; next < count && room > sizeof(*spans.at); spans.count++) {
+            const struct tow_piece *piece = &pieces[next];
+            uint64_t rest = piece->length - offset,
+                     length = tow_min(rest, room - sizeof(*spans.at));
+            /* A sliver would leave the rest of its block unaligned, for little gain. */
+            if (length < rest && spans.count && length < worker->frame_size / 8)
+                break;
+            spans.at[spans.count] =
+                (struct tow_ucx_span){piece->region->serial, piece->remote + offset, length};
+            parts[spans.count] = (ucp_dt_iov_t){tow_pointer(piece->local + offset), length};
+            room -= length + sizeof(*spans.at);
+            offset = length < rest ? offset + length : 0;
+            next += length == rest;
+        }
+        frame.count = spans.count;
+        frame.prefix_size = size_of(&spans);
+        header.number = ++link->frames;
+        slot->frames++;
+        tow_ucx_send_frame(worker, link->watch.ep, &header, &frame);
+    }
+    frame_sent(slot, UCS_OK);
+}
+
+void tow_ucx_frames_flush(struct tow_ucx_slot *slot)
+{
+    struct tow_ucx_link *link = slot->link;
+    slot->mark = link->flushed_frames = ++link->frames;
+    tow_chain_append(&link->awaited, &slot->awaited);
+    tow_ucx_link_send(link, TOW_UCX_FLUSH, slot->mark, NULL, 0);
+}
+
+void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count)
+{
+    struct tow_ucx_link *link = slot->link;
+    if (!slot->parts && !(slot->parts = calloc(TOW_UCX_SPANS_MAX, sizeof(*slot->parts)))) {
+        tow_ucx_window_finish(slot, UCS_ERR_NO_MEMORY);
+        return;
+    }
+    struct span_list spans;
+    for (spans.count = 0; spans.count < count; spans.count++) {
+        const struct tow_piece *piece = &pieces[spans.count];
+        spans.at[spans.count] =
+            (struct tow_ucx_span){piece->region->serial, piece->remote, piece->length};
+        slot->parts[spans.count] = (ucp_dt_iov_t){tow_pointer(piece->local), piece->length};
+    }
+    slot->mark = slot->bytes;
+    tow_chain_append(&link->awaited, &slot->awaited);
+    tow_ucx_link_send(link, TOW_UCX_FETCH, (uint64_t)(slot - link->slots) << 32, &spans,
+                      size_of(&spans));
+}
+
+static void scatter(const struct tow_ucx_slot *slot, uint64_t offset, struct tow_reader data)
+{
+    struct tow_move moves[TOW_UCX_SPANS_MAX];
+    size_t count = 0;
+    for (const ucp_dt_iov_t *part = slot->parts; data.size; part++) {
+        uint64_t skip = tow_min(offset, part->length),
+                 length = tow_min(part->length - skip, data.size);
+        offset -= skip;
+        if (length)
+            moves[count++] =
+                (struct tow_move){.to = (char *)part->buffer + skip,
+                                  .from = (const char *)tow_get_part(&data, length).data,
+                                  .size = length};
+    }
+    tow_copy(moves, count, streams(slot->op));
+}
+
+static void take_data(struct tow_ucx_link *link, uint64_t number, struct tow_reader data)
+{
+    uint64_t index = number >> 32, offset = (uint32_t)number;
+    struct tow_ucx_slot *slot = index < TOW_UCX_SLOTS ? &link->slots[index] : NULL;
+    if (!tow_ucx_frame_stands(&data)) {
+        tow_fault_keep(&link->fault, tow_fail(TOW_ERR_PEER_LOST, "the peer has ended the session"));
+        return;
+    }
+    if (!slot || tow_chain_empty(&slot->awaited) || slot->frames || !slot->bytes ||
+        data.size > slot->mark || offset + data.size > slot->bytes) {
+        tow_fault_keep(&link->fault, tow_fail(TOW_ERR_BAD_DATA, "the peer sent bytes unasked"));
+        return;
+    }
+    if (slot->op)
+        scatter(slot, offset, data);
+    slot->mark -= data.size;
+    if (!slot->mark)
+        end(slot, UCS_OK);
+}
+
+void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    if (message->header.verb == TOW_UCX_DATA) {
+        take_data(link, message->header.number, message->payload);
+        return;
+    }
+    tow_chain_each (at, &link->awaited) {
+        if (!slot_of(at)->bytes && slot_of(at)->mark <= message->header.number)
+            end(slot_of(at), UCS_OK);
+    }
+}
+
+static void disown(struct tow_chain *slots, struct tow_op *op)
+{
+    tow_chain_each (at, slots) {
+        struct tow_ucx_slot *slot = slot_of(at);
+        if (slot->op != op || !slot->bytes)
+            continue;
+        tow_ucx_window_forget(slot->link, op);
+        slot->op = NULL;
+        op->pending--;
+    }
+}
+
+void tow_ucx_frames_disown(struct tow_ucx_link *link, struct tow_op *op)
+{
+    tow_ucx_void(&link->initiator->worker, op);
+    disown(&link->sending, op);
+    disown(&link->awaited, op);
+}
+
+void tow_ucx_frames_give_up(struct tow_ucx_link *link)
+{
+    tow_chain_each (at, &link->sending) {
+        if (slot_of(at)->op)
+            tow_ucx_frames_disown(link, slot_of(at)->op);
+    }
+    tow_chain_each (at, &link->awaited)
+        end(slot_of(at), UCS_ERR_CANCELED);
+}

@@ -1,0 +1,28 @@
+/* Finds a node by a number below UINT64_MAX. */
+#ifndef TOW_BACKENDS_UCX_INDEX_H
+#define TOW_BACKENDS_UCX_INDEX_H
+
+#include "base/ranges.h"
+
+#include <stddef.h>
+
+static inline void tow_index_insert(struct tow_ranges *index, struct tow_range *node,
+                                    uint64_t number)
+{
+    *node = (struct tow_range){.start = number, .end = number + 1};
+    tow_ranges_insert(index, node);
+}
+
+static inline bool tow_index_any(struct tow_range *node, void *unused)
+{
+    return true;
+}
+
+static inline struct tow_range *tow_index_find(const struct tow_ranges *index, uint64_t number)
+{
+    return number == UINT64_MAX
+               ? NULL
+               : tow_ranges_covering(index, 0, number, number + 1, tow_index_any, NULL);
+}
+
+#endif

@@ -1,0 +1,33 @@
+/* A worker that starts transfers, and its links. It opens with the first op. */
+#ifndef TOW_BACKENDS_UCX_INITIATOR_H
+#define TOW_BACKENDS_UCX_INITIATOR_H
+
+#include "backends/ucx/link.h"
+
+struct tow_ucx_initiator {
+    struct tow_ucx_worker worker;
+
+    /* Under the worker's lock. A link rests when it has nothing to do or to wait for. */
+    struct tow_chain active, resting;
+    struct tow_ranges sessions;
+    atomic_bool attention; /* some endpoint has failed */
+
+    /* Posting takes only this, since the worker's lock is held for whole rounds. */
+    pthread_mutex_t mail_lock;
+    struct tow_chain mail; /* links that have news */
+    atomic_bool has_mail;
+    bool closed;
+};
+
+void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_context *context);
+
+/* After the loop has stopped. */
+void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator);
+
+/* Without the worker's lock. `op` is NULL to have the link looked at. */
+void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op);
+
+/* The last resort for requests that UCX does not end: abandons every link and the worker. */
+void tow_ucx_initiator_reset(struct tow_ucx_initiator *initiator, uint64_t now);
+
+#endif

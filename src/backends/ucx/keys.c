@@ -1,0 +1,94 @@
+#include "backends/ucx/keys.h"
+
+#include "backends/ucx/packed.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static unsigned rights_of(const struct tow_region *region, bool shared)
+{
+    unsigned rights = UCP_MEM_MAP_PROT_LOCAL_READ | (shared ? UCP_MEM_MAP_PROT_REMOTE_READ : 0);
+    if (region->facts.writable)
+        rights |= UCP_MEM_MAP_PROT_LOCAL_WRITE | (shared ? UCP_MEM_MAP_PROT_REMOTE_WRITE : 0);
+    return rights;
+}
+
+tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
+                              bool shared, struct tow_ucx_key **out)
+{
+    bool cuda = region->type == TOW_MEM_CUDA;
+    if (cuda && !context->takes_cuda)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX has no CUDA support");
+    struct tow_ucx_key *key = calloc(1, sizeof(*key));
+    if (!key)
+        return tow_fail_memory();
+    key->region = region;
+    const ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_PROT | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .address = tow_pointer(region->range.start),
+        .length = region->range.end - region->range.start,
+        .prot = rights_of(region, shared),
+        .memory_type = cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
+    ucs_status_t result = tow_ucp.mem_map(context->handle, &params, &key->memory);
+    if (result != UCS_OK)
+        key->memory = NULL;
+    else if (shared)
+        result = tow_ucp.rkey_pack(context->handle, key->memory, &key->packed, &key->packed_size);
+    if (result != UCS_OK) {
+        tow_ucx_key_destroy(context, key);
+        return tow_fail(TOW_ERR_IO, "UCX cannot register %zu bytes at %p: %s (check `ulimit -l`)",
+                        params.length, params.address, tow_ucp.status_string(result));
+    }
+    *out = key;
+    return TOW_OK;
+}
+
+void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *key)
+{
+    if (key->packed)
+        tow_ucp.rkey_buffer_release(key->packed);
+    if (key->memory)
+        tow_ucp.mem_unmap(context->handle, key->memory);
+    free(key->leases);
+    free(key);
+}
+
+void tow_ucx_key_pack(const void *arg, struct tow_writer *out)
+{
+    const struct tow_ucx_key *key = arg;
+    tow_put(out, key->packed, key->packed_size);
+}
+
+static void destroy_remote(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct tow_ucx_remote_key, ref));
+}
+
+tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **out)
+{
+    if (!tow_ucx_rkey_is_whole(bytes))
+        return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: a UCX key is malformed");
+    struct tow_ucx_remote_key *key = malloc(sizeof(*key) + bytes.size);
+    if (!key)
+        return tow_fail_memory();
+    tow_ref_init(&key->ref, destroy_remote);
+    key->size = bytes.size;
+    memcpy(key->packed, bytes.data, bytes.size);
+    *out = key;
+    return TOW_OK;
+}
+
+void tow_ucx_key_release(void *key)
+{
+    tow_ref_put(&((struct tow_ucx_remote_key *)key)->ref);
+}
+
+/* Later versions of UCX read on into a list of devices, which these bytes end. */
+ucs_status_t tow_ucx_key_open(const struct tow_ucx_remote_key *key, ucp_ep_h ep, ucp_rkey_h *rkey)
+{
+    uint8_t padded[TOW_UCX_RKEY_MAX + 256];
+    memcpy(padded, key->packed, key->size);
+    memset(padded + key->size, 0xff, 256);
+    return tow_ucp.ep_rkey_unpack(ep, padded, rkey);
+}

@@ -1,0 +1,179 @@
+#include "backends/ucx/library.h"
+
+#include "base/error.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SYMBOL(name) "ucp_" #name, offsetof(struct tow_libucp, name)
+#define SONAME "libucp.so.0"
+
+struct tow_libucp tow_ucp;
+
+static const struct {
+    const char *name;
+    size_t offset;
+} symbols[] = {
+    {SYMBOL(get_version)},
+    {SYMBOL(config_read)},
+    {SYMBOL(config_modify)},
+    {SYMBOL(config_release)},
+    {SYMBOL(init_version)},
+    {SYMBOL(cleanup)},
+    {SYMBOL(context_query)},
+    {SYMBOL(worker_create)},
+    {SYMBOL(worker_destroy)},
+    {SYMBOL(worker_query)},
+    {SYMBOL(worker_release_address)},
+    {SYMBOL(worker_get_efd)},
+    {SYMBOL(worker_arm)},
+    {SYMBOL(worker_progress)},
+    {SYMBOL(worker_set_am_recv_handler)},
+    {SYMBOL(ep_create)},
+    {SYMBOL(ep_close_nbx)},
+    {SYMBOL(ep_flush_nbx)},
+    {SYMBOL(ep_rkey_unpack)},
+    {SYMBOL(rkey_destroy)},
+    {SYMBOL(rkey_pack)},
+    {SYMBOL(rkey_buffer_release)},
+    {SYMBOL(mem_map)},
+    {SYMBOL(mem_unmap)},
+    {SYMBOL(put_nbx)},
+    {SYMBOL(get_nbx)},
+    {SYMBOL(am_send_nbx)},
+    {SYMBOL(request_free)},
+    {SYMBOL(dt_create_generic)},
+    {SYMBOL(dt_destroy)},
+    {"ucs_status_string", offsetof(struct tow_libucp, status_string)},
+};
+
+/* UCX reads these while it loads, and offers no other way to set them. */
+static const char *const manners[] = {
+    "UCX_ERROR_SIGNALS=",      "UCX_DEBUG_SIGNO=0",           "UCX_HANDLE_ERRORS=none",
+    "UCX_MEM_EVENTS=no",       "UCX_MEM_MMAP_HOOK_MODE=none", "UCX_MEM_MALLOC_HOOKS=no",
+    "UCX_MEM_MALLOC_RELOC=no", "UCX_MEM_CUDA_HOOK_MODE=none", "UCX_MEMTYPE_CACHE=no",
+    "UCX_VFS_ENABLE=no",
+};
+
+static char *name_of(const char *assignment, char *name, size_t size)
+{
+    snprintf(name, size, "%.*s", (int)strcspn(assignment, "="), assignment);
+    return name;
+}
+
+/* Unlike setenv(), swapping in a whole environment is safe beside another thread's getenv(), as
+ * long as the copy is never freed. */
+static void *open_with_manners(const char *path)
+{
+    static char **copy;
+    char **original = environ, name[64];
+    size_t count = 0, added = 0;
+    while (original && original[count])
+        count++;
+    char **fresh = calloc(count + TOW_COUNT(manners) + 2, sizeof(*fresh));
+    if (!fresh)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        fresh[i] = original[i];
+    for (size_t i = 0; i < TOW_COUNT(manners); i++) {
+        if (!getenv(name_of(manners[i], name, sizeof(name))))
+            fresh[count + added++] = (char *)manners[i];
+    }
+    fresh[count + added + 1] = (char *)copy; /* keeps earlier copies reachable */
+    environ = copy = fresh;
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    bool untouched = environ == fresh;
+    for (size_t i = 0; untouched && i < count; i++)
+        untouched = fresh[i] == original[i];
+    if (untouched)
+        environ = original;
+    for (size_t i = 0; !untouched && i < TOW_COUNT(manners); i++) {
+        if (getenv(name_of(manners[i], name, sizeof(name))) == strchr(manners[i], '=') + 1)
+            unsetenv(name);
+    }
+    return library;
+}
+
+/* A wheel renames the copy that it brings, as in libucp-1a2b3c4d.so.0.0.0. */
+static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
+{
+    const char *slash = strrchr(info->dlpi_name, '/');
+    if (!slash || (strncmp(slash, "/libucp.so", 10) != 0 && strncmp(slash, "/libucp-", 8) != 0))
+        return 0;
+    tow_text_copy(path, PATH_MAX, info->dlpi_name);
+    return 1;
+}
+
+static void *open_given(const char *given)
+{
+    static const char *const tails[] = {"/" SONAME, "/lib/" SONAME, "/lib64/" SONAME};
+    char path[PATH_MAX];
+    struct stat about;
+    for (size_t i = 0; i < TOW_COUNT(tails); i++) {
+        snprintf(path, sizeof(path), "%s%s", given, tails[i]);
+        if (stat(path, &about) == 0)
+            return open_with_manners(path);
+    }
+    return open_with_manners(given);
+}
+
+static void *open_usual(void)
+{
+    static const char *const places[] = {"/usr/local/lib/" SONAME, "/usr/local/ucx/lib/" SONAME,
+                                         "/opt/hpcx/ucx/lib/" SONAME, "/opt/ucx/lib/" SONAME};
+    char path[PATH_MAX];
+    if (dl_iterate_phdr(find_loaded, path))
+        return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = open_with_manners(SONAME);
+    for (size_t i = 0; !library && i < TOW_COUNT(places); i++) {
+        if (access(places[i], R_OK) == 0)
+            library = open_with_manners(places[i]);
+    }
+    return library;
+}
+
+static tow_status load(void)
+{
+    const char *given = getenv("TOW_UCX_LIB");
+    void *library = given && *given ? open_given(given) : open_usual();
+    if (!library) {
+        const char *why = dlerror();
+        return tow_fail(TOW_ERR_UNSUPPORTED,
+                        "UCX cannot be loaded (%s); install it or set TOW_UCX_LIB",
+                        why ? why : "out of memory");
+    }
+    for (size_t i = 0; i < TOW_COUNT(symbols); i++) {
+        void *address = dlsym(library, symbols[i].name);
+        if (!address)
+            return tow_fail(TOW_ERR_UNSUPPORTED, "this is no UCX 1.13 or later: it lacks %s",
+                            symbols[i].name);
+        memcpy((char *)&tow_ucp + symbols[i].offset, &address, sizeof(address));
+    }
+    unsigned major, release;
+    tow_ucp.get_version(&major, &tow_ucp.minor_version, &release);
+    if (major != 1 || tow_ucp.minor_version < 13)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; 1.13 or a later 1.x is needed",
+                        major, tow_ucp.minor_version);
+    return TOW_OK;
+}
+
+static struct tow_fault fault;
+
+static void load_once(void)
+{
+    tow_fault_keep(&fault, load());
+}
+
+tow_status tow_libucp_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    return tow_fault_raise(&fault);
+}

@@ -1,0 +1,332 @@
+#include "backends/ucx/link.h"
+
+#include "backends/ucx/frames.h"
+#include "backends/ucx/index.h"
+#include "backends/ucx/initiator.h"
+#include "backends/ucx/window.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define STALL_NS (250 * TOW_MS) /* how long a cancelled op waits for a silent peer */
+#define CLOSE_NS (1000 * TOW_MS)
+#define IDLE_NS (1000 * TOW_MS) /* an idle link keeps its leases this long */
+
+enum {
+    TIMEOUTS_MAX = 3 /* in a row, before a silent connection is made anew */
+};
+
+static struct tow_op *op_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct tow_op, link);
+}
+
+static struct tow_ucx_worker *worker_of(const struct tow_ucx_link *link)
+{
+    return &link->initiator->worker;
+}
+
+void tow_ucx_link_init(struct tow_ucx_link *link, struct tow_ucx_initiator *initiator,
+                       const struct tow_ucx_peer *peer, struct tow_ref *owner)
+{
+    *link = (struct tow_ucx_link){.initiator = initiator, .peer = peer, .owner = owner};
+    link->watch.alarm = &initiator->attention;
+    tow_chain_init(&link->mail);
+    tow_chain_init(&link->in_mail);
+    tow_chain_init(&link->ops);
+    tow_chain_init(&link->sending);
+    tow_chain_init(&link->awaited);
+    tow_chain_init(&link->in_initiator);
+    tow_ucx_grants_init(&link->grants);
+}
+
+void tow_ucx_link_fail(struct tow_ucx_link *link, ucs_status_t result)
+{
+    if (link->phase == TOW_UCX_CLOSING || link->fault.status != TOW_OK)
+        return;
+    tow_fault_keep(&link->fault,
+                   tow_fail(result == UCS_ERR_NO_MEMORY ? TOW_ERR_NO_MEMORY : TOW_ERR_PEER_LOST,
+                            "the connection failed: %s", tow_ucp.status_string(result)));
+}
+
+void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64_t number,
+                       const void *payload, size_t size)
+{
+    struct tow_ucx_header header = {
+        .verb = verb, .session = link->by_session.start, .number = number};
+    ucs_status_t result = tow_ucx_send(worker_of(link), link->watch.ep, &header, payload, size);
+    if (result != UCS_OK)
+        tow_ucx_link_fail(link, result);
+}
+
+static void keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *message)
+{
+    int32_t status = message->header.status;
+    bool known = status < 0 && status >= TOW_ERR_CLOSED;
+    tow_fault_keep(fault,
+                   tow_fail(known ? (tow_status)status : TOW_ERR_BAD_DATA, "the peer refused: %.*s",
+                            (int)tow_min(message->payload.size, 256), message->payload.data));
+}
+
+static void take_receipt(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    tow_chain_each (at, &link->ops) {
+        struct tow_op *op = op_of(at);
+        if (op->plan || !op->waiting || op->stamp != message->header.number)
+            continue;
+        op->state = NULL;
+        if (message->header.status != TOW_OK)
+            keep_refusal(&op->fault, message);
+        return;
+    }
+}
+
+void tow_ucx_link_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    link->moved = true;
+    switch (message->header.verb) {
+    case TOW_UCX_WELCOME:
+        link->phase = TOW_UCX_UP;
+        link->abandoned_session = 0;
+        break;
+    case TOW_UCX_GRANT:
+        tow_ucx_grants_answer(&link->grants, message->payload);
+        break;
+    case TOW_UCX_RECALL:
+        link->recalled = true;
+        break;
+    case TOW_UCX_RECEIPT:
+        take_receipt(link, message);
+        break;
+    case TOW_UCX_DATA:
+    case TOW_UCX_LANDED:
+        tow_ucx_frames_receive(link, message);
+        break;
+    default:
+        keep_refusal(&link->fault, message);
+    }
+}
+
+static tow_status greet(struct tow_ucx_link *link)
+{
+    const struct tow_ucx_worker *worker = worker_of(link);
+    const char *name = worker->context->host->identity.name;
+    struct tow_writer out = {0};
+    tow_put(&out, link->peer->proof, sizeof(link->peer->proof));
+    tow_put_u32(&out, (uint32_t)strlen(name));
+    tow_put(&out, name, strlen(name));
+    tow_put(&out, worker->address.data, worker->address.size);
+    if (!out.failed)
+        tow_ucx_link_send(link, TOW_UCX_HELLO, link->abandoned_session, out.data, out.size);
+    free(out.data);
+    return out.failed ? tow_fail_memory() : TOW_OK;
+}
+
+static tow_status dial(struct tow_ucx_link *link)
+{
+    struct tow_ucx_worker *worker = worker_of(link);
+    uint64_t session;
+    tow_status status = tow_random(&session, sizeof(session));
+    if (status == TOW_OK && !worker->handle)
+        status = tow_ucx_worker_open(worker);
+    if (status == TOW_OK)
+        status = tow_ucx_connect(worker, link->peer->address, &link->watch);
+    if (status != TOW_OK)
+        return status;
+    tow_index_insert(&link->initiator->sessions, &link->by_session, session >> 1 | 1);
+    link->phase = TOW_UCX_GREETING;
+    link->returns = link->timeouts = 0;
+    link->recalled = false;
+    if (!tow_ucx_window_open(link))
+        return tow_fail_memory();
+    /* NIXL answers no greeting, but a flush ends only when UCX has wired the endpoint up. */
+    link->unflushed = link->peer->is_nixl;
+    return link->peer->is_nixl ? TOW_OK : greet(link);
+}
+
+static bool has_written(const struct tow_op *op)
+{
+    return op->plan && op->direction == TOW_WRITE && (op->cursor.block || op->cursor.offset);
+}
+
+static void hang_up(struct tow_ucx_link *link, uint64_t now, bool force)
+{
+    link->phase = TOW_UCX_CLOSING;
+    link->closed_at = now;
+    tow_ranges_remove(&link->initiator->sessions, &link->by_session);
+    tow_ucx_frames_give_up(link);
+    /* Without error handling, only the end of the worker ends its requests. */
+    if (force && !worker_of(link)->context->handles_errors && link->requests)
+        link->closed_at = 0;
+    else
+        tow_ucx_disconnect(worker_of(link), &link->watch,
+                           force && worker_of(link)->context->handles_errors);
+}
+
+void tow_ucx_link_abandon(struct tow_ucx_link *link, uint64_t now)
+{
+    if (link->phase == TOW_UCX_UP)
+        link->abandoned_session = link->by_session.start;
+    if (link->phase == TOW_UCX_GREETING || link->phase == TOW_UCX_UP)
+        hang_up(link, now, true);
+}
+
+static void end(struct tow_ucx_link *link, struct tow_op *op, struct tow_chain *ended)
+{
+    tow_ucx_window_forget(link, op);
+    tow_chain_move(ended, &op->link);
+    link->op_count--;
+}
+
+/* A notification that may have arrived is never sent again, on this route or another. */
+static void restart_or_fail(struct tow_ucx_link *link, struct tow_op *op, struct tow_chain *ended)
+{
+    bool sent = !op->plan && op->waiting, done = tow_ucx_op_done(op);
+    op->state = NULL;
+    op->pending = 0;
+    if (done || tow_op_failed(op)) {
+        link->unsettled |= !done && has_written(op) && link->fault.status == TOW_OK;
+    } else if (link->fault.status != TOW_OK) {
+        op->fault = link->fault;
+        bool refused =
+            op->fault.status == TOW_ERR_DENIED || op->fault.status == TOW_ERR_NOT_REGISTERED;
+        op->retry = sent || refused ? TOW_RETRY_NEVER : TOW_RETRY_ROUTE_OFF;
+    } else if (sent) {
+        tow_fault_keep(
+            &op->fault,
+            tow_fail(TOW_ERR_PEER_LOST,
+                     "the connection had stalled, and was closed to end another request"));
+    } else {
+        op->cursor = (struct tow_position){0};
+        op->waiting = false;
+        return;
+    }
+    end(link, op, ended);
+}
+
+static void go_down(struct tow_ucx_link *link, struct tow_chain *ended)
+{
+    tow_ucx_grants_clear(&link->grants);
+    tow_ucx_window_close(link);
+    tow_chain_each (at, &link->ops)
+        restart_or_fail(link, op_of(at), ended);
+    if (link->fault.status != TOW_OK)
+        link->unsettled = false;
+    link->fault.status = TOW_OK;
+    link->phase = TOW_UCX_DOWN;
+}
+
+/* Ends the ops that are over. Returns whether UCX still has the memory of one that must end. */
+static bool collect(struct tow_ucx_link *link, struct tow_chain *ended, bool *timed_out)
+{
+    bool stuck = false;
+    tow_chain_each (at, &link->ops) {
+        struct tow_op *op = op_of(at);
+        if (!tow_ucx_op_done(op) && !op->abort && op->fault.status == TOW_OK)
+            continue;
+        bool failed = !tow_ucx_op_done(op) && tow_op_failed(op);
+        if (failed && op->abort == TOW_ERR_TIMEOUT) {
+            *timed_out = true;
+            if (link->phase == TOW_UCX_GREETING)
+                op->retry = TOW_RETRY_ROUTE_OFF;
+        }
+        if (failed)
+            tow_ucx_frames_disown(link, op);
+        stuck |= op->pending && op->abort;
+        if (op->pending)
+            continue;
+        if (failed && has_written(op))
+            link->unsettled = true;
+        end(link, op, ended);
+    }
+    return stuck;
+}
+
+static void give_back(struct tow_ucx_link *link)
+{
+    tow_ucx_grants_clear(&link->grants);
+    link->recalled = false;
+    if (!link->peer->is_nixl)
+        tow_ucx_link_send(link, TOW_UCX_RETURN, ++link->returns, NULL, 0);
+}
+
+static bool work(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
+{
+    bool idle = tow_chain_empty(&link->ops);
+    if (idle && link->grants.count && !link->peer->is_nixl && !link->retired) {
+        uint64_t expiry = tow_peek(&link->moved_at) + IDLE_NS;
+        link->recalled |= now >= expiry;
+        *due = link->recalled ? *due : tow_min(*due, expiry);
+    }
+    if (link->unsettled || link->recalled) {
+        if (!tow_ucx_window_settle(link) || !tow_chain_empty(&link->grants.asked))
+            return false;
+        link->unsettled = false;
+        if (link->recalled)
+            give_back(link);
+    }
+    return tow_ucx_window_fill(link);
+}
+
+/* UCX 1.13 can abort a target whose initiator vanishes while they wire up, so this takes its time.
+ */
+static void retire(struct tow_ucx_link *link, uint64_t now, bool stalled, uint64_t *due)
+{
+    bool clean = link->phase == TOW_UCX_UP && !link->requests && !link->unsettled;
+    if (clean && !link->peer->is_nixl)
+        tow_ucx_link_send(link, TOW_UCX_GOODBYE, 0, NULL, 0);
+    if (clean)
+        tow_ucx_grants_clear(&link->grants);
+    if (clean || stalled)
+        hang_up(link, now, !clean);
+    else
+        *due = tow_min(*due, now + TOW_MS);
+}
+
+static bool tend_open(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
+                      uint64_t *due)
+{
+    bool busy = false, timed_out = false;
+    if (link->watch.failure != UCS_OK)
+        tow_ucx_link_fail(link, link->watch.failure);
+    if (link->phase == TOW_UCX_GREETING && link->peer->is_nixl && tow_ucx_window_settle(link))
+        link->phase = TOW_UCX_UP;
+    bool stuck = link->fault.status == TOW_OK && collect(link, ended, &timed_out);
+    if (link->phase == TOW_UCX_UP && link->fault.status == TOW_OK)
+        busy = work(link, now, due);
+    link->timeouts = link->moved ? 0 : link->timeouts + timed_out;
+    if (link->moved)
+        tow_poke(&link->moved_at, now);
+    link->moved = false;
+    bool stalled = now > tow_peek(&link->moved_at) + STALL_NS;
+    if (link->fault.status != TOW_OK || ((stuck || link->timeouts >= TIMEOUTS_MAX) && stalled))
+        tow_ucx_link_abandon(link, now);
+    else if (link->retired)
+        retire(link, now, stalled, due);
+    return busy;
+}
+
+bool tow_ucx_link_tend(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
+                       uint64_t *due)
+{
+    bool busy = false;
+    if (link->phase == TOW_UCX_DOWN && !tow_chain_empty(&link->ops)) {
+        busy = true;
+        tow_fault_keep(&link->fault, dial(link));
+        if (link->phase == TOW_UCX_DOWN)
+            go_down(link, ended);
+    }
+    if (link->phase == TOW_UCX_GREETING || link->phase == TOW_UCX_UP)
+        busy |= tend_open(link, now, ended, due);
+    if (link->phase == TOW_UCX_CLOSING && link->requests && now > link->closed_at + CLOSE_NS)
+        tow_ucx_initiator_reset(link->initiator, now);
+    if (link->phase == TOW_UCX_CLOSING && !link->requests) {
+        busy = true;
+        go_down(link, ended);
+    }
+    /* Not every transport signals that there is room to send again. */
+    if (link->requests)
+        *due = tow_min(*due, now + TOW_MS);
+    return busy;
+}

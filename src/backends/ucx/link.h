@@ -1,0 +1,95 @@
+/* One worker's connection to one peer, and the ops on it. link.c keeps the connection, window.c
+ * moves the ops, and initiator.c drives both. */
+#ifndef TOW_BACKENDS_UCX_LINK_H
+#define TOW_BACKENDS_UCX_LINK_H
+
+#include "backends/ucx/grants.h"
+#include "backends/ucx/parcel.h"
+
+enum {
+    TOW_UCX_SLOTS = 512
+};
+
+struct tow_ucx_initiator;
+
+struct tow_ucx_peer {
+    bool is_nixl, takes_frames;
+    uint8_t proof[TOW_UCX_PROOF_SIZE];
+    void *address;
+};
+
+enum tow_ucx_phase {
+    TOW_UCX_DOWN,
+    TOW_UCX_GREETING,
+    TOW_UCX_UP,
+    TOW_UCX_CLOSING, /* its endpoint has gone, but not yet all its requests */
+};
+
+/* A request that UCX has not finished. */
+struct tow_ucx_slot {
+    struct tow_ucx_link *link;
+    struct tow_op *op; /* NULL if no op waits for it any more */
+    uint64_t bytes;    /* 0 in a flush */
+    struct tow_ucx_slot *next;
+
+    /* For frames. */
+    unsigned frames; /* that UCX has yet to send */
+    ucs_status_t result;
+    struct tow_chain awaited; /* in the link's `sending` or `awaited` */
+    uint64_t mark;            /* a flush's frame number; the bytes that a fetch lacks */
+    ucp_dt_iov_t *parts;      /* where a fetch's bytes go */
+};
+
+struct tow_ucx_link {
+    struct tow_ucx_initiator *initiator;
+    const struct tow_ucx_peer *peer;
+    struct tow_ref *owner; /* the initiator holds a reference while it knows the link */
+    _Atomic uint64_t moved_at;
+    atomic_uint op_count;
+    atomic_bool unsettled; /* bytes of an ended WRITE may still land */
+    atomic_bool retired;
+
+    /* Under the initiator's `mail_lock`. */
+    struct tow_chain mail, in_mail;
+
+    /* The rest is under the worker's lock. */
+    struct tow_chain ops, in_initiator;
+    struct tow_range by_session;
+    struct tow_ucx_watch watch;
+    enum tow_ucx_phase phase;
+    uint64_t closed_at;
+    struct tow_fault fault; /* why the connection is lost, until its ops have ended */
+    bool moved;
+    unsigned timeouts; /* since it last moved */
+
+    struct tow_ucx_grants grants;
+    uint64_t returns, last_note, abandoned_session;
+    bool recalled;
+
+    struct tow_ucx_slot *slots, *free_slots;
+    unsigned requests;
+    uint64_t bytes;
+    bool unflushed; /* a put has been issued since the last flush was */
+    uint64_t frames, flushed_frames;
+    struct tow_chain sending, awaited; /* slots that UCX ends, and that an answer does */
+};
+
+void tow_ucx_link_init(struct tow_ucx_link *link, struct tow_ucx_initiator *initiator,
+                       const struct tow_ucx_peer *peer, struct tow_ref *owner);
+
+void tow_ucx_link_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message);
+
+/* As tend() of a role. */
+bool tow_ucx_link_tend(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
+                       uint64_t *due);
+
+/* Lets go of the endpoint, with no goodbye. Its ops start again on the next one. */
+void tow_ucx_link_abandon(struct tow_ucx_link *link, uint64_t now);
+
+void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64_t number,
+                       const void *payload, size_t size);
+
+/* Keeps the first failure of the connection. */
+void tow_ucx_link_fail(struct tow_ucx_link *link, ucs_status_t result);
+
+#endif

@@ -1,0 +1,180 @@
+#include "backends/ucx/parcel.h"
+
+#include "base/copy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct parcel {
+    struct tow_chain link;
+    const void *owner;
+    void (*done)(void *arg, ucs_status_t result);
+    void *arg;
+    struct tow_ucx_header header;
+    size_t size, count;
+    bool voided;
+    ucp_dt_iov_t parts[]; /* the prefix, the frame's, the last byte; then the prefix's bytes */
+};
+
+static void *start_packing(void *context, const void *parcel, size_t count)
+{
+    return (void *)parcel;
+}
+
+static size_t packed_size(void *arg)
+{
+    return ((struct parcel *)arg)->size;
+}
+
+static size_t pack(void *arg, size_t offset, void *into, size_t room)
+{
+    const struct parcel *parcel = arg;
+    struct tow_move moves[TOW_UCX_SPANS_MAX + 2];
+    size_t count = 0, size = 0;
+    for (size_t i = 0; i < parcel->count && size < room; i++) {
+        const ucp_dt_iov_t *part = &parcel->parts[i];
+        size_t skip = tow_min(offset, part->length),
+               length = tow_min(part->length - skip, room - size);
+        if (parcel->voided && i)
+            memset((char *)into + size, 0, length);
+        else if (length)
+            moves[count++] =
+                (struct tow_move){(char *)into + size, (char *)part->buffer + skip, length};
+        offset -= skip;
+        size += length;
+    }
+    tow_copy(moves, count, false);
+    return size;
+}
+
+static void finish_packing(void *parcel)
+{
+}
+
+ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker)
+{
+    static const ucp_generic_dt_ops_t ops = {.start_pack = start_packing,
+                                             .packed_size = packed_size,
+                                             .pack = pack,
+                                             .finish = finish_packing};
+    return tow_ucp.dt_create_generic(&ops, NULL, &worker->parcel_type);
+}
+
+void tow_ucx_parcels_close(struct tow_ucx_worker *worker)
+{
+    for (struct tow_chain *link; (link = tow_chain_pop(&worker->parcels));)
+        free(TOW_CONTAINER(link, struct parcel, link));
+    if (worker->parcel_type)
+        tow_ucp.dt_destroy(worker->parcel_type);
+    worker->parcel_type = 0;
+}
+
+static void end_parcel(struct parcel *parcel, ucs_status_t result)
+{
+    if (parcel->done)
+        parcel->done(parcel->arg, result);
+    tow_chain_remove(&parcel->link);
+    free(parcel);
+}
+
+static void parcel_done(void *request, ucs_status_t result, void *parcel)
+{
+    end_parcel(parcel, result);
+    tow_ucp.request_free(request);
+}
+
+static ucp_request_param_t track(struct tow_ucx_worker *worker, struct parcel *parcel,
+                                 uint32_t flags)
+{
+    tow_chain_append(&worker->parcels, &parcel->link);
+    return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
+                                                 UCP_OP_ATTR_FIELD_CALLBACK |
+                                                 UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .flags = flags,
+                                 .cb.send = parcel_done,
+                                 .user_data = parcel};
+}
+
+static ucs_status_t follow(struct parcel *parcel, ucs_status_ptr_t request)
+{
+    if (UCS_PTR_IS_PTR(request))
+        return UCS_OK;
+    end_parcel(parcel, UCS_PTR_RAW_STATUS(request));
+    return UCS_PTR_RAW_STATUS(request);
+}
+
+static struct parcel *wrap(const struct tow_ucx_frame *frame)
+{
+    static const uint8_t stands = 1;
+    size_t count = frame->count ? frame->count + 2 : 1;
+    struct parcel *parcel =
+        malloc(sizeof(*parcel) + count * sizeof(*parcel->parts) + frame->prefix_size);
+    if (!parcel)
+        return NULL;
+    *parcel = (struct parcel){
+        .owner = frame->owner, .done = frame->done, .arg = frame->arg, .count = count};
+    parcel->parts[count - 1] = (ucp_dt_iov_t){(void *)&stands, 1};
+    parcel->parts[0] = (ucp_dt_iov_t){parcel->parts + count, frame->prefix_size};
+    if (frame->prefix_size)
+        memcpy(parcel->parts + count, frame->prefix, frame->prefix_size);
+    for (size_t i = 0; i < frame->count; i++)
+        parcel->parts[i + 1] = frame->parts[i];
+    for (size_t i = 0; i < count; i++)
+        parcel->size += parcel->parts[i].length;
+    return parcel;
+}
+
+ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
+                                const struct tow_ucx_header *header,
+                                const struct tow_ucx_frame *frame)
+{
+    struct parcel *parcel = wrap(frame);
+    if (!parcel && frame->done)
+        frame->done(frame->arg, UCS_ERR_NO_MEMORY);
+    if (!parcel)
+        return UCS_ERR_NO_MEMORY;
+    if (header)
+        parcel->header = *header;
+    ucp_request_param_t param =
+        track(worker, parcel, UCP_AM_SEND_FLAG_EAGER | (header ? UCP_AM_SEND_FLAG_REPLY : 0));
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = worker->parcel_type;
+    return follow(parcel, tow_ucp.am_send_nbx(ep, header ? TOW_UCX_AM_TOWLINE : TOW_UCX_AM_NIXL,
+                                              header ? &parcel->header : NULL,
+                                              header ? sizeof(*header) : 0, parcel, 1, &param));
+}
+
+ucs_status_t tow_ucx_send(struct tow_ucx_worker *worker, ucp_ep_h ep,
+                          const struct tow_ucx_header *header, const void *payload, size_t size)
+{
+    return tow_ucx_send_frame(worker, ep, header,
+                              &(struct tow_ucx_frame){.prefix = payload, .prefix_size = size});
+}
+
+void tow_ucx_void(struct tow_ucx_worker *worker, const void *owner)
+{
+    tow_chain_each (link, &worker->parcels) {
+        struct parcel *parcel = TOW_CONTAINER(link, struct parcel, link);
+        parcel->voided |= parcel->owner == owner;
+    }
+}
+
+bool tow_ucx_frame_stands(struct tow_reader *payload)
+{
+    return payload->size && payload->data[--payload->size];
+}
+
+void tow_ucx_disconnect(struct tow_ucx_worker *worker, struct tow_ucx_watch *watch, bool force)
+{
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                 .flags = force ? UCP_EP_CLOSE_FLAG_FORCE : 0};
+    struct parcel *parcel = calloc(1, sizeof(*parcel));
+    if (parcel)
+        param = track(worker, parcel, param.flags);
+    ucs_status_ptr_t request = tow_ucp.ep_close_nbx(watch->ep, &param);
+    watch->ep = NULL;
+    if (parcel)
+        follow(parcel, request);
+    else if (UCS_PTR_IS_PTR(request))
+        tow_ucp.request_free(request);
+}

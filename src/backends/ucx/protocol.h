@@ -1,0 +1,56 @@
+/* The active messages beside the puts and gets.
+ *
+ * UCX checks no access that it carries out in software, and treats one that the hardware refuses as
+ * a broken connection. So between two Towline agents an initiator opens a session, asks for a lease
+ * on each region before it first touches it, and gives all its leases back, once its accesses have
+ * landed, when the owner recalls them or it has been idle. A NIXL agent knows none of this. */
+#ifndef TOW_BACKENDS_UCX_PROTOCOL_H
+#define TOW_BACKENDS_UCX_PROTOCOL_H
+
+#include "spi/transport.h"
+
+enum {
+    TOW_UCX_AM_NIXL = 0, /* a notification: an envelope with the fields "name" and "msg" */
+    TOW_UCX_AM_TOWLINE = 7,
+
+    TOW_UCX_PROOF_SIZE = 32,
+    TOW_UCX_ASK_MAX = 1024,
+    TOW_UCX_SPANS_MAX = 64
+};
+
+enum tow_ucx_verb {
+    /* `number` is a session to end first. The proof, a u32 size, the name, the worker's address. */
+    TOW_UCX_HELLO = 1,
+    TOW_UCX_WELCOME,
+    /* `number` counts the times that the leases were given back. A u64 serial for each region. */
+    TOW_UCX_ASK,
+    TOW_UCX_GRANT, /* a byte for each region: whether it is leased */
+    TOW_UCX_RECALL,
+    TOW_UCX_RETURN, /* `number` as in ASK */
+    TOW_UCX_NOTIFY, /* a batch, and a `number` for the receipt */
+    TOW_UCX_RECEIPT,
+    TOW_UCX_GOODBYE,
+    TOW_UCX_REFUSAL, /* of the whole session */
+
+    /* See frames.h. `number` counts the first two from 1. A u64 count, spans, their bytes. */
+    TOW_UCX_PUT, /* `status` asks for streaming stores */
+    TOW_UCX_FLUSH,
+    TOW_UCX_LANDED, /* all frames up to `number` have */
+    TOW_UCX_FETCH,  /* a count and spans, and a `number` whose low half is 0 */
+    TOW_UCX_DATA,   /* `number` is the FETCH's, plus the offset of these bytes */
+};
+
+struct tow_ucx_span {
+    uint64_t serial, address, length;
+};
+
+struct tow_ucx_header {
+    uint32_t verb;
+    int32_t status; /* of a RECEIPT or REFUSAL, whose payload is then the cause */
+    uint64_t session, number;
+};
+
+/* Shows that the sender has the agent's metadata, without giving its secret away. */
+void tow_ucx_prove(const struct tow_identity *identity, uint8_t *proof);
+
+#endif

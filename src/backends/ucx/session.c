@@ -1,0 +1,119 @@
+#include "backends/ucx/session.h"
+
+#include "backends/ucx/index.h"
+#include "base/copy.h"
+
+static tow_status malformed(void)
+{
+    return tow_fail(TOW_ERR_BAD_DATA, "a frame is malformed");
+}
+
+static tow_status check_span(const struct tow_ucx_key *key, const struct tow_ucx_session *session,
+                             const struct tow_ucx_span *span, bool write)
+{
+    const struct tow_region *region = key ? key->region : NULL;
+    if (!key || session->seat >= key->lease_capacity ||
+        key->leases[session->seat] != session->lease || region->type != TOW_MEM_HOST ||
+        span->address < region->range.start || span->address > region->range.end ||
+        span->length > region->range.end - span->address)
+        return tow_fail(TOW_ERR_NOT_REGISTERED, "%lu bytes at %#lx lie in no leased region",
+                        span->length, span->address);
+    if (write && !region->facts.writable)
+        return tow_fail(TOW_ERR_DENIED, "the region at %#lx is read-only", region->range.start);
+    return TOW_OK;
+}
+
+/* The leases keep the memory registered after the lock is let go. */
+static tow_status read_spans(struct tow_ucx_target *target, const struct tow_ucx_session *session,
+                             struct tow_reader *in, bool write, ucp_dt_iov_t *parts, size_t *count)
+{
+    uint64_t listed = tow_get_u64(in);
+    if (listed > TOW_UCX_SPANS_MAX || in->size < listed * sizeof(struct tow_ucx_span))
+        return malformed();
+    const struct tow_ucx_key *key = NULL;
+    tow_status status = TOW_OK;
+    pthread_mutex_lock(&target->leases_lock);
+    for (*count = 0; status == TOW_OK && *count < listed; ++*count) {
+        struct tow_ucx_span span;
+        tow_get(in, &span, sizeof(span));
+        if (!key || key->by_serial.start != span.serial) {
+            struct tow_range *node = tow_index_find(&target->keys, span.serial);
+            key = node ? TOW_CONTAINER(node, struct tow_ucx_key, by_serial) : NULL;
+        }
+        status = check_span(key, session, &span, write);
+        parts[*count] = (ucp_dt_iov_t){tow_pointer(span.address), span.length};
+    }
+    pthread_mutex_unlock(&target->leases_lock);
+    return status;
+}
+
+static tow_status store(const ucp_dt_iov_t *parts, size_t count, struct tow_reader in, bool stream)
+{
+    struct tow_move moves[TOW_UCX_SPANS_MAX];
+    for (size_t i = 0; i < count; i++)
+        moves[i] = (struct tow_move){.to = parts[i].buffer,
+                                     .from = (const char *)tow_get_part(&in, parts[i].length).data,
+                                     .size = parts[i].length};
+    if (!tow_reader_done(&in))
+        return malformed();
+    tow_copy(moves, count, stream);
+    return TOW_OK;
+}
+
+/* A broken endpoint is noticed by its watch, so a failure to send needs no answer. */
+static tow_status send_data(struct tow_ucx_worker *worker, const struct tow_ucx_session *session,
+                            const struct tow_ucx_message *fetch, ucp_dt_iov_t *parts, size_t count)
+{
+    struct tow_ucx_header header = {
+        .verb = TOW_UCX_DATA, .session = fetch->header.session, .number = fetch->header.number};
+    for (size_t next = 0; next < count;) {
+        ucp_dt_iov_t cut[TOW_UCX_SPANS_MAX];
+        struct tow_ucx_frame frame = {.owner = session, .parts = cut};
+        uint64_t room = worker->frame_size;
+        for (; room && next < count; next += !parts[next].length) {
+            size_t length = tow_min(room, parts[next].length);
+            cut[frame.count++] = (ucp_dt_iov_t){parts[next].buffer, length};
+            parts[next].buffer = (char *)parts[next].buffer + length;
+            parts[next].length -= length;
+            room -= length;
+        }
+        ucs_status_t result = tow_ucx_send_frame(worker, fetch->reply, &header, &frame);
+        if (result != UCS_OK)
+            return tow_fail(TOW_ERR_PEER_LOST, "it cannot send: %s", tow_ucp.status_string(result));
+        header.number += worker->frame_size - room;
+    }
+    return TOW_OK;
+}
+
+/* UCX may reorder messages that it has to split, so a flush waits until no frame is missing. */
+static void count_frame(struct tow_ucx_worker *worker, struct tow_ucx_session *session,
+                        const struct tow_ucx_message *message)
+{
+    session->highest_frame = tow_max(session->highest_frame, message->header.number);
+    session->flush_wanted |= message->header.verb == TOW_UCX_FLUSH;
+    if (++session->frames != session->highest_frame || !session->flush_wanted)
+        return;
+    session->flush_wanted = false;
+    struct tow_ucx_header header = {
+        .verb = TOW_UCX_LANDED, .session = message->header.session, .number = session->frames};
+    tow_ucx_send(worker, message->reply, &header, NULL, 0);
+}
+
+tow_status tow_ucx_session_serve(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                                 const struct tow_ucx_message *message)
+{
+    struct tow_reader in = message->payload;
+    ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
+    size_t count = 0;
+    uint32_t verb = message->header.verb;
+    tow_status status = verb == TOW_UCX_FLUSH
+                            ? TOW_OK
+                            : read_spans(target, session, &in, verb == TOW_UCX_PUT, parts, &count);
+    if (status == TOW_OK && verb == TOW_UCX_FETCH)
+        return send_data(&target->worker, session, message, parts, count);
+    if (status == TOW_OK && verb == TOW_UCX_PUT && tow_ucx_frame_stands(&in))
+        status = store(parts, count, in, message->header.status != 0);
+    if (status == TOW_OK)
+        count_frame(&target->worker, session, message);
+    return status;
+}

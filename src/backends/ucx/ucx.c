@@ -1,0 +1,309 @@
+#include "backends/ucx/ucx.h"
+
+#include "backends/ucx/initiator.h"
+#include "backends/ucx/packed.h"
+#include "backends/ucx/target.h"
+#include "base/log.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct ucx {
+    struct tow_ucx_context context;
+    struct tow_ucx_target target;
+    atomic_bool warned;
+    atomic_uint endpoints_made;
+    unsigned initiator_count;
+    struct tow_ucx_initiator initiators[];
+};
+
+struct ucx_endpoint {
+    struct tow_endpoint base;
+    struct tow_carrier carrier;
+    struct ucx *ucx;
+    struct tow_ucx_peer peer;
+    unsigned link_count;
+    struct tow_ucx_link links[];
+};
+
+static void destroy(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct ucx, context.ref));
+}
+
+static void ucx_close(void *instance)
+{
+    struct ucx *ucx = instance;
+    for (unsigned i = 0; i < ucx->initiator_count; i++)
+        tow_ucx_initiator_close(&ucx->initiators[i]);
+    if (ucx->target.worker.handle)
+        tow_ucx_target_close(&ucx->target);
+    if (ucx->context.handle)
+        tow_ucp.cleanup(ucx->context.handle);
+    tow_ref_put(&ucx->context.ref);
+}
+
+static tow_status ucx_open(struct tow_host *host, void **instance)
+{
+    const struct tow_ucx_settings *settings = &host->settings->ucx;
+    unsigned count = (unsigned)tow_max(1, tow_max(settings->workers, settings->threads));
+    struct ucx *ucx = calloc(1, sizeof(*ucx) + count * sizeof(*ucx->initiators));
+    if (!ucx)
+        return tow_fail_memory();
+    tow_ref_init(&ucx->context.ref, destroy);
+    ucx->context.host = host;
+    tow_status status = tow_ucx_context_open(&ucx->context);
+    if (status == TOW_OK)
+        status = tow_ucx_target_open(&ucx->target, &ucx->context);
+    if (status != TOW_OK) {
+        ucx_close(ucx);
+        return status;
+    }
+    for (; ucx->initiator_count < count; ucx->initiator_count++)
+        tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
+    *instance = ucx;
+    return TOW_OK;
+}
+
+/* Other routes may reach a region that UCX will not have. */
+static tow_status add(void *instance, const struct tow_region *region, void **out)
+{
+    struct ucx *ucx = instance;
+    struct tow_ucx_key *key;
+    tow_status status = tow_ucx_key_create(&ucx->context, region, true, &key);
+    if (status == TOW_OK) {
+        tow_ucx_target_offer(&ucx->target, key, region->serial);
+        *out = key;
+    } else if (status != TOW_ERR_NO_MEMORY) {
+        tow_log(atomic_exchange(&ucx->warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+                "route ucx will not reach the region at %#lx: %s", region->range.start,
+                tow_last_error());
+    }
+    return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
+}
+
+static void revoke_key(void *instance, void *key)
+{
+    tow_ucx_target_revoke(&((struct ucx *)instance)->target, key);
+}
+
+static void unpin(void *instance, void *key)
+{
+    tow_ucx_key_destroy(&((struct ucx *)instance)->context, key);
+}
+
+static void remove_key(void *instance, void *key)
+{
+    tow_ucx_target_forget(&((struct ucx *)instance)->target, key);
+    unpin(instance, key);
+}
+
+static tow_status pin(void *instance, const struct tow_region *region, void **out)
+{
+    struct tow_ucx_key *key;
+    tow_status status = tow_ucx_key_create(&((struct ucx *)instance)->context, region, false, &key);
+    if (status == TOW_OK)
+        *out = key;
+    return status;
+}
+
+static tow_status drain(void *instance, struct tow_region *const *regions, size_t count,
+                        uint64_t deadline)
+{
+    return tow_ucx_target_drain(&((struct ucx *)instance)->target, regions, count, deadline);
+}
+
+/* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
+static bool invalidates(void *instance)
+{
+    return false;
+}
+
+static void worker_address(void *instance, struct tow_writer *out)
+{
+    const struct tow_writer *address = &((struct ucx *)instance)->target.worker.address;
+    tow_put(out, address->data, address->size);
+}
+
+static tow_status ucx_address(void *instance, struct tow_writer *out)
+{
+    tow_put_u8(out, ((struct ucx *)instance)->context.handles_errors);
+    worker_address(instance, out);
+    return TOW_OK;
+}
+
+static struct ucx_endpoint *endpoint_of(struct tow_carrier *carrier)
+{
+    return TOW_CONTAINER(carrier, struct ucx_endpoint, carrier);
+}
+
+/* Notifications keep to one link for their order, and transfers stay behind an abandoned WRITE. */
+static void submit(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    struct tow_ucx_link *best = endpoint->links;
+    for (unsigned i = 1; op->plan && !best->unsettled && i < endpoint->link_count; i++) {
+        struct tow_ucx_link *link = &endpoint->links[i];
+        if (link->unsettled || link->op_count < best->op_count)
+            best = link;
+    }
+    tow_ucx_initiator_post(best, op);
+}
+
+static void hand_over(struct tow_carrier *carrier)
+{
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        if (endpoint->links[i].op_count)
+            tow_task_hand_over(&endpoint->links[i].initiator->worker.task);
+    }
+}
+
+static bool help(struct tow_carrier *carrier)
+{
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        if (endpoint->links[i].op_count)
+            return tow_ucx_worker_help(&endpoint->links[i].initiator->worker);
+    }
+    return false;
+}
+
+static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
+{
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    uint64_t oldest = tow_now();
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        if (endpoint->links[i].op_count)
+            oldest = tow_min(oldest, tow_peek(&endpoint->links[i].moved_at));
+    }
+    return oldest;
+}
+
+static bool unsettled(struct tow_carrier *carrier)
+{
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    bool any = false;
+    for (unsigned i = 0; i < endpoint->link_count; i++)
+        any |= endpoint->links[i].unsettled;
+    return any;
+}
+
+static const struct tow_carrier_ops carrier_ops = {
+    .submit = submit,
+    .sweep = hand_over,
+    .help = help,
+    .hand_over = hand_over,
+    .moved_at = moved_at,
+    .unsettled = unsettled,
+};
+
+static void destroy_endpoint(struct tow_ref *ref)
+{
+    struct ucx_endpoint *endpoint = TOW_CONTAINER(ref, struct ucx_endpoint, base.ref);
+    tow_ref_put(&endpoint->ucx->context.ref);
+    free(endpoint->peer.address);
+    free(endpoint);
+}
+
+static bool wants_frames(const struct ucx *ucx, struct tow_reader theirs)
+{
+    const struct tow_writer *ours = &ucx->target.worker.address;
+    enum tow_ucx_method method = ucx->context.host->settings->ucx.method;
+    if (method != TOW_UCX_BY_TRANSPORT)
+        return method == TOW_UCX_BY_MESSAGES;
+    return !(tow_ucx_address_rdma(theirs) &
+             tow_ucx_address_rdma(tow_reader_of(ours->data, ours->size)));
+}
+
+static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
+                              struct tow_reader address, struct tow_endpoint **out)
+{
+    struct ucx *ucx = instance;
+    if (!peer->is_nixl && tow_get_u8(&address) != ucx->context.handles_errors)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the two agents differ in TOW_UCX_ERROR_MODE");
+    if (!tow_ucx_address_is_whole(address))
+        return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: its UCX address is malformed");
+    unsigned count = ucx->initiator_count, first = ucx->endpoints_made++;
+    struct ucx_endpoint *endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(*endpoint->links));
+    if (!endpoint)
+        return tow_fail_memory();
+    tow_ref_init(&endpoint->base.ref, destroy_endpoint);
+    tow_ref_get(&ucx->context.ref);
+    endpoint->ucx = ucx;
+    endpoint->carrier.ops = &carrier_ops;
+    endpoint->link_count = count;
+    for (unsigned i = 0; i < count; i++)
+        tow_ucx_link_init(&endpoint->links[i], &ucx->initiators[(first + i) % count],
+                          &endpoint->peer, &endpoint->base.ref);
+    endpoint->peer.is_nixl = peer->is_nixl;
+    endpoint->peer.takes_frames = !peer->is_nixl && wants_frames(ucx, address);
+    tow_ucx_prove(peer, endpoint->peer.proof);
+    /* A transport reads as much of its part of an address as it expects, whatever is there. */
+    endpoint->peer.address = calloc(1, address.size + UINT8_MAX);
+    if (endpoint->peer.address)
+        memcpy(endpoint->peer.address, address.data, address.size);
+    return tow_endpoint_finish(&endpoint->base, endpoint->peer.address ? TOW_OK : tow_fail_memory(),
+                               out);
+}
+
+static void ucx_disconnect(struct tow_endpoint *base)
+{
+    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        endpoint->links[i].retired = true;
+        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    }
+}
+
+static tow_status attach(struct tow_endpoint *base, struct tow_path *path)
+{
+    path->data = path->messenger = &TOW_CONTAINER(base, struct ucx_endpoint, base)->carrier;
+    return TOW_OK;
+}
+
+static const char *objection(const struct tow_region *region)
+{
+    return region->keys[TOW_UCX_ID] ? NULL : "could not be registered with its owner's UCX";
+}
+
+const struct tow_backend tow_ucx_backend = {
+    .name = "ucx",
+    .id = TOW_UCX_ID,
+    .domain = {.summary = "peers anywhere and NIXL agents, by UCX",
+               .sockets = true,
+               .invalidates = invalidates,
+               .add = add,
+               .revoke = revoke_key,
+               .remove = remove_key,
+               .pin = pin,
+               .unpin = unpin,
+               .pack = tow_ucx_key_pack,
+               .drain = drain,
+               .unpack = tow_ucx_key_unpack,
+               .release = tow_ucx_key_release},
+    .open = ucx_open,
+    .close = ucx_close,
+    .address = ucx_address,
+    .nixl_name = "UCX",
+    .nixl_address = worker_address,
+    .connect = ucx_connect,
+    .disconnect = ucx_disconnect,
+};
+
+const struct tow_route tow_ucx_route = {
+    .name = "ucx",
+    .summary = "RDMA, and NIXL agents: UCX's put and get",
+    .backend = &tow_ucx_backend,
+    .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
+    .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,
+    .rank = 8,
+    .recovers = true,
+    .latency_ns = 10000,
+    .block_ns = 200,
+    .bytes_per_ns = 10,
+    .worthwhile = tow_ucx_find_device,
+    .available = tow_libucp_load,
+    .attach = attach,
+    .objection = objection,
+};

@@ -1,0 +1,275 @@
+#include "backends/ucx/window.h"
+
+#include "backends/ucx/frames.h"
+#include "backends/ucx/initiator.h"
+#include "backends/ucx/ucx.h"
+#include "base/envelope.h"
+
+#include <stdlib.h>
+
+#define WINDOW_BYTES (8 * TOW_MIB)
+#define TURN_BYTES TOW_MIB
+
+bool tow_ucx_window_open(struct tow_ucx_link *link)
+{
+    link->slots = calloc(TOW_UCX_SLOTS, sizeof(*link->slots));
+    for (size_t i = 0; link->slots && i < TOW_UCX_SLOTS; i++) {
+        link->slots[i] = (struct tow_ucx_slot){.link = link, .next = link->free_slots};
+        tow_chain_init(&link->slots[i].awaited);
+        link->free_slots = &link->slots[i];
+    }
+    return link->slots;
+}
+
+void tow_ucx_window_close(struct tow_ucx_link *link)
+{
+    for (size_t i = 0; link->slots && i < TOW_UCX_SLOTS; i++)
+        free(link->slots[i].parts);
+    free(link->slots);
+    tow_chain_init(&link->sending);
+    link->slots = link->free_slots = NULL;
+    link->requests = 0;
+    link->bytes = link->frames = link->flushed_frames = 0;
+    link->unflushed = false;
+}
+
+void tow_ucx_window_finish(struct tow_ucx_slot *slot, ucs_status_t result)
+{
+    struct tow_ucx_link *link = slot->link;
+    struct tow_op *op = slot->op;
+    if (result != UCS_OK)
+        tow_ucx_link_fail(link, result);
+    if (op && slot->bytes)
+        op->pending--;
+    else if (op && op->state == slot)
+        op->state = NULL;
+    if (op && result != UCS_OK)
+        tow_ucx_window_forget(link, op);
+    link->moved |= result == UCS_OK;
+    link->requests--;
+    link->bytes -= slot->bytes;
+    slot->next = link->free_slots;
+    link->free_slots = slot;
+}
+
+static void request_done(void *request, ucs_status_t result, void *slot)
+{
+    tow_ucx_window_finish(slot, result);
+    tow_ucp.request_free(request);
+}
+
+static struct tow_ucx_slot *take_slot(struct tow_ucx_link *link, struct tow_op *op, uint64_t bytes)
+{
+    struct tow_ucx_slot *slot = link->free_slots;
+    link->free_slots = slot->next;
+    link->requests++;
+    link->bytes += bytes;
+    slot->op = op;
+    slot->bytes = bytes;
+    if (op && bytes)
+        op->pending++;
+    else if (op)
+        op->state = slot;
+    return slot;
+}
+
+static ucp_request_param_t begin(struct tow_ucx_link *link, struct tow_op *op, uint64_t bytes)
+{
+    return (ucp_request_param_t){.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.send = request_done,
+                                 .user_data = take_slot(link, op, bytes)};
+}
+
+static void follow(const ucp_request_param_t *param, ucs_status_ptr_t request)
+{
+    if (!UCS_PTR_IS_PTR(request))
+        tow_ucx_window_finish(param->user_data, UCS_PTR_RAW_STATUS(request));
+}
+
+static void flush(struct tow_ucx_link *link, struct tow_op *op)
+{
+    ucp_request_param_t param = begin(link, op, 0);
+    link->unflushed = false;
+    follow(&param, tow_ucp.ep_flush_nbx(link->watch.ep, &param));
+}
+
+static void move(struct tow_ucx_link *link, struct tow_op *op, const struct tow_piece *piece,
+                 ucp_rkey_h rkey)
+{
+    const struct tow_region *local = piece->local_region;
+    const struct tow_ucx_key *key =
+        local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
+    ucp_request_param_t param = begin(link, op, piece->length);
+    param.op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND | UCP_OP_ATTR_FIELD_MEMORY_TYPE |
+                          (key ? UCP_OP_ATTR_FIELD_MEMH : 0);
+    param.memory_type = local->type == TOW_MEM_CUDA ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+    param.memh = key ? key->memory : NULL;
+    void *buffer = tow_pointer(piece->local);
+    link->unflushed |= op->direction == TOW_WRITE;
+    follow(
+        &param,
+        op->direction == TOW_WRITE
+            ? tow_ucp.put_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param)
+            : tow_ucp.get_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param));
+}
+
+static void ask(struct tow_ucx_link *link, const struct tow_op *op)
+{
+    uint64_t serials[TOW_UCX_ASK_MAX];
+    size_t count = tow_ucx_grants_ask(&link->grants, link->watch.ep, op->plan, op->cursor, serials);
+    if (count)
+        tow_ucx_link_send(link, TOW_UCX_ASK, link->returns, serials, count * sizeof(*serials));
+}
+
+/* TOW_PENDING while the owner has to be asked. */
+static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
+                            const struct tow_piece *piece, ucp_rkey_h *rkey)
+{
+    struct tow_ucx_grant *grant;
+    op->retry = TOW_RETRY_ELSEWHERE;
+    if (piece->local_region->type == TOW_MEM_CUDA && !link->initiator->worker.context->takes_cuda)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX has no CUDA support");
+    tow_status status = tow_ucx_grants_find(&link->grants, link->watch.ep, piece->region, &grant);
+    if (status != TOW_OK)
+        return status;
+    op->retry = TOW_RETRY_NEVER;
+    *rkey = grant->rkey;
+    if (link->peer->is_nixl || grant->lease == TOW_UCX_LEASED)
+        return TOW_OK;
+    if (grant->lease == TOW_UCX_REFUSED)
+        return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer has deregistered the region at %#lx",
+                        piece->region->range.start);
+    if (tow_chain_empty(&link->grants.asked))
+        ask(link, op);
+    return TOW_PENDING;
+}
+
+static bool goes_in_frames(const struct tow_ucx_link *link, const struct tow_plan *plan)
+{
+    return link->peer->takes_frames && plan->local.type == TOW_MEM_HOST &&
+           plan->remote.type == TOW_MEM_HOST;
+}
+
+static bool move_slice(struct tow_ucx_link *link, struct tow_op *op)
+{
+    struct tow_piece pieces[TOW_UCX_SPANS_MAX];
+    ucp_rkey_h rkeys[TOW_UCX_SPANS_MAX];
+    struct tow_position cursor = op->cursor;
+    struct tow_slice slice = tow_plan_cut(op->plan, &cursor, TURN_BYTES, TOW_UCX_SPANS_MAX);
+    size_t count = tow_plan_pieces(op->plan, &slice, pieces);
+    for (size_t i = 0; i < count; i++) {
+        tow_status status = find_rkey(link, op, &pieces[i], &rkeys[i]);
+        if (status < 0)
+            tow_fault_keep(&op->fault, status);
+        if (status != TOW_OK)
+            return status < 0;
+    }
+    op->cursor = cursor;
+    if (count && goes_in_frames(link, op->plan)) {
+        (op->direction == TOW_WRITE ? tow_ucx_frames_put : tow_ucx_frames_fetch)(
+            take_slot(link, op, slice.bytes), pieces, count);
+        return true;
+    }
+    for (size_t i = 0; i < count && link->fault.status == TOW_OK; i++)
+        move(link, op, &pieces[i], rkeys[i]);
+    return true;
+}
+
+static void notify_nixl(struct tow_ucx_link *link, struct tow_op *op)
+{
+    struct tow_ucx_worker *worker = &link->initiator->worker;
+    struct tow_writer out = {0};
+    for (struct tow_reader batch = tow_reader_of(op->batch, op->batch_size);
+         batch.size && link->fault.status == TOW_OK; out.size = 0) {
+        struct tow_reader text = tow_get_part(&batch, tow_get_u32(&batch));
+        tow_envelope_begin(&out);
+        tow_field_put_text(&out, "name", worker->context->host->identity.name);
+        tow_field_put(&out, "msg", text.data, text.size);
+        ucs_status_t result = out.failed
+                                  ? UCS_ERR_NO_MEMORY
+                                  : tow_ucx_send(worker, link->watch.ep, NULL, out.data, out.size);
+        if (result != UCS_OK)
+            tow_ucx_link_fail(link, result);
+    }
+    free(out.data);
+}
+
+static void notify(struct tow_ucx_link *link, struct tow_op *op)
+{
+    op->waiting = true;
+    op->state = link; /* until the receipt or the flush */
+    if (!link->peer->is_nixl) {
+        op->stamp = ++link->last_note;
+        tow_ucx_link_send(link, TOW_UCX_NOTIFY, op->stamp, op->batch, op->batch_size);
+        return;
+    }
+    notify_nixl(link, op);
+    if (link->fault.status == TOW_OK)
+        flush(link, op);
+}
+
+static bool take_turn(struct tow_ucx_link *link, struct tow_op *op)
+{
+    if (!op->plan) {
+        notify(link, op);
+        return true;
+    }
+    if (op->cursor.block < op->plan->blocks && !move_slice(link, op))
+        return false;
+    if (op->cursor.block < op->plan->blocks || op->fault.status != TOW_OK ||
+        link->fault.status != TOW_OK)
+        return true;
+    op->waiting = true;
+    /* A finished put has only let go of its source. */
+    if (op->direction == TOW_READ || !op->plan->bytes)
+        return true;
+    if (goes_in_frames(link, op->plan))
+        tow_ucx_frames_flush(take_slot(link, op, 0));
+    else
+        flush(link, op);
+    return true;
+}
+
+static bool has_room(const struct tow_ucx_link *link)
+{
+    return link->requests + TOW_UCX_SPANS_MAX + 1 < TOW_UCX_SLOTS && link->bytes < WINDOW_BYTES &&
+           link->fault.status == TOW_OK;
+}
+
+bool tow_ucx_window_fill(struct tow_ucx_link *link)
+{
+    struct tow_chain served;
+    bool any = false;
+    tow_chain_init(&served);
+    tow_chain_each (at, &link->ops) {
+        struct tow_op *op = TOW_CONTAINER(at, struct tow_op, link);
+        if (!has_room(link))
+            break;
+        if (op->waiting || op->fault.status != TOW_OK || !take_turn(link, op))
+            continue;
+        any = true;
+        if (!op->waiting)
+            tow_chain_move(&served, at);
+    }
+    tow_chain_each (at, &served)
+        tow_chain_move(&link->ops, at);
+    return any;
+}
+
+bool tow_ucx_window_settle(struct tow_ucx_link *link)
+{
+    if (link->unflushed && link->free_slots)
+        flush(link, NULL);
+    if (link->frames != link->flushed_frames && link->free_slots)
+        tow_ucx_frames_flush(take_slot(link, NULL, 0));
+    return !link->requests && link->fault.status == TOW_OK;
+}
+
+void tow_ucx_window_forget(struct tow_ucx_link *link, struct tow_op *op)
+{
+    struct tow_ucx_slot *flushing = op->state == link ? NULL : op->state;
+    if (flushing)
+        flushing->op = NULL;
+    op->state = link;
+}

@@ -1,0 +1,32 @@
+/* Issues a link's puts, gets, flushes and notifications, a bounded amount at a time. An op's
+ * `pending` counts the requests that touch its memory; it is `waiting` once it has issued all,
+ * and its `state` is NULL once no flush or receipt is owed to it. */
+#ifndef TOW_BACKENDS_UCX_WINDOW_H
+#define TOW_BACKENDS_UCX_WINDOW_H
+
+#include "backends/ucx/link.h"
+
+bool tow_ucx_window_open(struct tow_ucx_link *link);
+
+/* Once UCX has no request of the link's, or its worker is gone. */
+void tow_ucx_window_close(struct tow_ucx_link *link);
+
+/* Gives each op a turn, and says whether any used it. */
+bool tow_ucx_window_fill(struct tow_ucx_link *link);
+
+/* Whether all that was issued has landed. Flushes if that is what it takes. */
+bool tow_ucx_window_settle(struct tow_ucx_link *link);
+
+/* Ends a request, and frees its slot. */
+void tow_ucx_window_finish(struct tow_ucx_slot *slot, ucs_status_t result);
+
+/* Whether the op has issued all and heard of all. */
+static inline bool tow_ucx_op_done(const struct tow_op *op)
+{
+    return op->waiting && !op->pending && !op->state;
+}
+
+/* The op waits for its flush no more, and is never taken for done. */
+void tow_ucx_window_forget(struct tow_ucx_link *link, struct tow_op *op);
+
+#endif

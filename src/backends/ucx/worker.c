@@ -1,0 +1,202 @@
+#include "backends/ucx/worker.h"
+
+#include "backends/ucx/packed.h"
+#include "backends/ucx/parcel.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+
+#define LINGER_NS (200 * TOW_MS)
+
+enum {
+    PROGRESS_ROUNDS = 32
+};
+
+static bool turn(struct tow_ucx_worker *worker, struct tow_chain *ended)
+{
+    unsigned rounds = 0;
+    while (worker->handle && rounds < PROGRESS_ROUNDS && tow_ucp.worker_progress(worker->handle))
+        rounds++;
+    worker->due = TOW_NEVER;
+    return worker->role->tend(worker, ended, &worker->due) || rounds;
+}
+
+static bool turn_and_unlock(struct tow_ucx_worker *worker)
+{
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    bool busy = turn(worker, &ended);
+    pthread_mutex_unlock(&worker->lock);
+    tow_ops_complete(&ended);
+    return busy;
+}
+
+static enum tow_step step(struct tow_task *task)
+{
+    struct tow_ucx_worker *worker = TOW_CONTAINER(task, struct tow_ucx_worker, task);
+    pthread_mutex_lock(&worker->lock);
+    return turn_and_unlock(worker) ? TOW_STEP_BUSY : TOW_STEP_POLL;
+}
+
+static bool park(struct tow_task *task)
+{
+    struct tow_ucx_worker *worker = TOW_CONTAINER(task, struct tow_ucx_worker, task);
+    pthread_mutex_lock(&worker->lock);
+    uint64_t now = tow_now(), due = worker->due;
+    ucs_status_t armed = worker->handle ? tow_ucp.worker_arm(worker->handle) : UCS_OK;
+    /* Not every transport signals that there is room to send again. */
+    if (!tow_chain_empty(&worker->parcels))
+        due = tow_min(due, now + TOW_MS);
+    if (worker->handle && armed != UCS_ERR_BUSY &&
+        (armed != UCS_OK || tow_task_watch(task, worker->fd, EPOLLIN) != TOW_OK))
+        due = tow_min(due, now + TOW_MS);
+    if (armed != UCS_ERR_BUSY && due != worker->timer)
+        tow_task_wake_at(task, worker->timer = due);
+    pthread_mutex_unlock(&worker->lock);
+    return armed != UCS_ERR_BUSY && due > now;
+}
+
+bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
+{
+    tow_task_help_begin(&worker->task);
+    bool busy = pthread_mutex_trylock(&worker->lock) == 0 && turn_and_unlock(worker);
+    /* This round may have used up the event that the sleeping task was armed for. */
+    tow_task_defer(&worker->task);
+    tow_task_help_end(&worker->task);
+    return busy;
+}
+
+void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *context,
+                         const struct tow_ucx_role *role)
+{
+    *worker = (struct tow_ucx_worker){
+        .context = context, .role = role, .fd = -1, .due = TOW_NEVER, .timer = TOW_NEVER};
+    pthread_mutex_init(&worker->lock, NULL);
+    tow_chain_init(&worker->parcels);
+    tow_task_init(&worker->task, context->host->loop, &context->ref, step, park);
+}
+
+static ucs_status_t receive(void *arg, const void *header, size_t header_size, void *data,
+                            size_t size, const ucp_am_recv_param_t *param)
+{
+    struct tow_ucx_worker *worker = arg;
+    struct tow_ucx_message message = {.payload = tow_reader_of(data, size)};
+    if (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)
+        return UCS_ERR_UNSUPPORTED;
+    if (header_size == sizeof(message.header) &&
+        (param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)) {
+        memcpy(&message.header, header, header_size);
+        message.reply = param->reply_ep;
+    }
+    if (message.reply || header_size == 0)
+        worker->role->receive(worker, &message);
+    return UCS_OK;
+}
+
+static ucs_status_t listen_for(struct tow_ucx_worker *worker, unsigned id)
+{
+    const ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                          UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                          UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                            .id = id,
+                                            .cb = receive,
+                                            .arg = worker};
+    return tow_ucp.worker_set_am_recv_handler(worker->handle, &handler);
+}
+
+static ucs_status_t learn_address(struct tow_ucx_worker *worker)
+{
+    ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS |
+                                             UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
+    ucs_status_t result = tow_ucp.worker_query(worker->handle, &about);
+    if (result != UCS_OK)
+        return result;
+    worker->frame_size =
+        (tow_max(about.max_am_header, 1024) - sizeof(struct tow_ucx_header) - 1) & ~UINT64_C(63);
+    tow_put(&worker->address, about.address, about.address_length);
+    tow_ucp.worker_release_address(worker->handle, about.address);
+    return worker->address.failed ? UCS_ERR_NO_MEMORY : UCS_OK;
+}
+
+tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
+{
+    const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    ucp_worker_h handle = NULL;
+    ucs_status_t result = tow_ucp.worker_create(worker->context->handle, &params, &handle);
+    if (result == UCS_OK) {
+        worker->handle = handle;
+        result = tow_ucp.worker_get_efd(handle, &worker->fd);
+    }
+    if (result == UCS_OK)
+        result = tow_ucx_parcels_open(worker);
+    if (result == UCS_OK)
+        result = listen_for(worker, TOW_UCX_AM_NIXL);
+    if (result == UCS_OK)
+        result = listen_for(worker, TOW_UCX_AM_TOWLINE);
+    if (result == UCS_OK)
+        result = learn_address(worker);
+    if (result == UCS_OK &&
+        tow_ucx_address_is_whole(tow_reader_of(worker->address.data, worker->address.size)))
+        return TOW_OK;
+    tow_ucx_worker_close(worker);
+    if (result == UCS_OK)
+        return tow_fail(
+            TOW_ERR_UNSUPPORTED,
+            "UCX's address has no device or an unknown format, as it has with UCX_UNIFIED_MODE");
+    return tow_fail(TOW_ERR_IO, "UCX cannot create a worker: %s", tow_ucp.status_string(result));
+}
+
+void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
+{
+    struct tow_chain none;
+    tow_chain_init(&none);
+    uint64_t deadline = tow_now() + LINGER_NS;
+    for (unsigned rounds = 0; tow_now() < deadline;) {
+        if (turn(worker, &none))
+            continue;
+        if (tow_chain_empty(&worker->parcels) && worker->due == TOW_NEVER)
+            break;
+        tow_backoff(&rounds);
+    }
+}
+
+void tow_ucx_worker_close(struct tow_ucx_worker *worker)
+{
+    if (worker->fd >= 0)
+        tow_task_unwatch(&worker->task, worker->fd);
+    if (worker->handle)
+        tow_ucp.worker_destroy(worker->handle);
+    tow_ucx_parcels_close(worker);
+    free(worker->address.data);
+    worker->address = (struct tow_writer){0};
+    worker->handle = NULL;
+    worker->fd = -1;
+}
+
+static void note_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
+{
+    struct tow_ucx_watch *watch = arg;
+    watch->failure = status;
+    *watch->alarm = true;
+}
+
+tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,
+                           struct tow_ucx_watch *watch)
+{
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address,
+        .err_mode = worker->context->handles_errors ? UCP_ERR_HANDLING_MODE_PEER
+                                                    : UCP_ERR_HANDLING_MODE_NONE,
+        .err_handler = {note_failure, watch}};
+    watch->failure = UCS_OK;
+    ucs_status_t result = tow_ucp.ep_create(worker->handle, &params, &watch->ep);
+    if (result == UCS_OK)
+        return TOW_OK;
+    watch->ep = NULL;
+    return tow_fail(TOW_ERR_PEER_LOST, "UCX cannot connect: %s", tow_ucp.status_string(result));
+}
