@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 VENV := $(BUILD)/venv
 S3_TOOLS := $(abspath $(BUILD))/s3-tools
+CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
 
 # Tests and benchmarks keep to loopback.
@@ -81,7 +82,7 @@ test-tsan: SANITIZE := thread
 test-asan test-tsan: s3-tools ucx-tools
 	@bash scripts/need.sh build test
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
-		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
+		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
 

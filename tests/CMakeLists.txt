@@ -30,6 +30,8 @@ function(tow_test name)
   endif()
 endfunction()
 
+add_subdirectory(gpu)
+
 file(GLOB standalone CONFIGURE_DEPENDS unit/*.c engine/*.c)
 foreach(source ${standalone})
   get_filename_component(name ${source} NAME_WE)

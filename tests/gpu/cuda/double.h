@@ -1,0 +1,102 @@
+/* What the parts of the libcuda double share. One lock guards everything. */
+#ifndef TESTS_GPU_CUDA_DOUBLE_PARTS_H
+#define TESTS_GPU_CUDA_DOUBLE_PARTS_H
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include "gpu/cuda_double.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <string.h>
+
+enum {
+    DEVICES = 2
+};
+
+struct CUctx_st {
+    int device;
+    CUstream legacy;
+};
+
+extern pthread_mutex_t lock;
+
+/* Holds the lock until the block ends. */
+#define LOCKED int held __attribute__((cleanup(release), unused)) = pthread_mutex_lock(&lock)
+void release(const int *held);
+
+bool knob(const char *variable);
+
+/* Whether cuInit has succeeded, and whether this thread also has a context. */
+CUresult started(void);
+CUresult ready(void);
+CUcontext current(void);
+
+enum kind {
+    DEVICE,
+    MANAGED,
+    REGISTERED,
+    PINNED,
+    IMPORTED,
+    MAPPED,
+};
+
+struct allocation {
+    struct allocation *next;
+    enum kind kind;
+    CUdeviceptr start;
+    size_t size;
+    char *shadow; /* NULL while mapped memory has no access */
+    CUcontext context;
+    int device, fd;
+    unsigned long long id;
+    CUdeviceptr range_start; /* for mapped memory, its reservation */
+    size_t range_size;
+    unsigned long long inode; /* of what was imported */
+    size_t opens;
+};
+
+extern struct allocation *allocations;
+
+struct allocation *allocation_add(enum kind kind, void *start, size_t size, char *shadow);
+/* Waits for the copies that use it, and lets go of the lock meanwhile. */
+void allocation_remove(struct allocation *allocation);
+/* Any that overlaps the range. */
+struct allocation *allocation_find(CUdeviceptr address, size_t size);
+/* Maps `fd` twice: where the CPU faults, and where it does not. */
+struct allocation *allocation_map(enum kind kind, int fd, size_t size);
+/* A file of garbage, or -1. */
+int backing_create(size_t size);
+char *shadow_of(CUdeviceptr address, size_t size);
+
+struct move {
+    char *to;
+    const char *from; /* NULL to fill */
+    size_t width, height, to_pitch, from_pitch;
+};
+
+struct work {
+    struct work *next;
+    uint64_t due;
+    CUhostFn function;
+    void *argument;
+    CUevent event;
+    bool fails;
+    unsigned char fill;
+    size_t count;
+    struct move moves[];
+};
+
+struct work *work_create(size_t moves);
+void work_move(const struct work *work);
+
+/* Replaces a special handle by the context's own stream, and refuses another context's. */
+CUresult stream_resolve(CUstream *stream);
+void stream_push(CUstream stream, struct work *work);
+/* These let go of the lock while they wait. */
+CUresult streams_finish(bool non_blocking_too);
+void streams_leave(const char *shadow, size_t size);
+
+#endif

@@ -1,0 +1,31 @@
+/* What the double of libcuda offers beyond the driver. A test that may run on a real driver finds
+ * these with dlsym.
+ *
+ * It reads these variables at each call that they affect:
+ *   CUDA_DOUBLE_NO_DEVICES=1  cuInit fails
+ *   CUDA_DOUBLE_NO_BATCH=1    the batch copy is not supported
+ *   CUDA_DOUBLE_NO_IPC=1      no IPC handle opens
+ *   CUDA_DOUBLE_DELAY_US=n    how long a copy lies queued unless someone waits for it (200) */
+#ifndef TESTS_GPU_CUDA_DOUBLE_H
+#define TESTS_GPU_CUDA_DOUBLE_H
+
+#include <stddef.h>
+
+#pragma GCC visibility push(default)
+
+/* Accepted calls of any copy function. A batch is one. */
+size_t cuda_double_copy_calls(void);
+
+/* Opens that have had no close. */
+size_t cuda_double_open_handles(void);
+
+/* The nth accepted copy call from now (1 is the next, 0 none) moves nothing. Its stream, and events
+ * recorded behind it, give CUDA_ERROR_ILLEGAL_ADDRESS. Once that is reported the stream works. */
+void cuda_double_fail_copy(size_t nth);
+
+/* Where the CPU may touch these bytes, or NULL if they leave their allocation. */
+void *cuda_double_shadow(unsigned long long address, size_t size);
+
+#pragma GCC visibility pop
+
+#endif
