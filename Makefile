@@ -63,6 +63,11 @@ test: build-tests nixl-venv s3-tools ucx-tools wheels
 	cd $(BUILD) && $(CTEST)
 	$(LOCAL) $(VENV)/bin/pytest -q
 
+# Soft-RoCE in a QEMU guest. ONLY takes patterns of case names.
+test-rdma: build-tests ucx-tools
+	@bash scripts/need.sh rdma
+	set -f; bash tests/rdma/run.sh $(BUILD) $(ONLY)
+
 test-rust: build-tests
 	@bash scripts/need.sh rust
 	bash tests/rust/run.sh $(BUILD)

@@ -7,6 +7,7 @@ declare -A groups=(
     [build]="gcc libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev liburing-dev libexpat1-dev libucx-dev"
     [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl git python3 python3-dev python3-venv"
     [bench]="fio python3"
+    [rdma]="qemu-system-x86 busybox-static kmod"
     [rust]="g++ libclang-dev"
     [lint]="clang-format clang-tidy python3 python3-venv"
 )

@@ -7,19 +7,23 @@ static const struct {
     const char *name;
     unsigned traits;
     const struct store *store;
+    const char *chosen; /* the route that "auto" must come to */
 } routes[] = {
     {"self", MEMORY | IN_PLACE},
     {"map", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
-    {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS},
+    {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
     {"cma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
-    {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS},
-    {"ucx", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | ANSWERS},
+    {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
+    {"ucx", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | ANSWERS | CHECKS_RANGES},
+    {"rdma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT, .chosen = "ucx"},
     {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
     {"file", STORAGE | IN_PLACE, &file_store},
     {"file-direct", STORAGE | IN_PLACE, &direct_store},
     {"loop", STORAGE | IN_PLACE, &loop_store},
     {"s3", STORAGE, &s3_store},
 };
+
+const char *expected_route;
 
 static int run_suite(unsigned traits)
 {
@@ -45,7 +49,8 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], routes[i].name) != 0)
             continue;
         store = routes[i].store;
-        pair_routes = store ? "self" : routes[i].name;
+        pair_routes = store ? "self" : routes[i].chosen ? "auto" : routes[i].name;
+        expected_route = store ? store->route : routes[i].chosen ? routes[i].chosen : pair_routes;
         if (store && store->possible && !store->possible())
             return 77;
         return run_suite(routes[i].traits) != 0;

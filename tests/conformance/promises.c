@@ -465,7 +465,7 @@ const struct suite_case promise_cases[] = {
     IMPATIENT_CASE(p4_a_frozen_peer_times_out_and_works_again_when_thawed, TWO_PROCESSES),
     IMPATIENT_CASE(p4_a_request_that_makes_progress_outlives_the_timeout, IN_PLACE),
     CASE(p5_the_wrong_secret_reaches_nothing, TWO_PROCESSES),
-    CASE(p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only, OWNER_CHECKS),
+    CASE(p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only, CHECKS_RANGES),
     CASE(p5_read_only_memory_is_read_but_not_written, ANY),
     CASE(p6_no_signal_handler_is_installed_or_needed, TWO_PROCESSES),
     CASE(p6_idle_agents_sleep, ANY),

@@ -13,8 +13,12 @@ enum trait {
     IN_PLACE = 8,     /* a WRITE may go anywhere, and changes only its blocks */
     MEMORY = 16,      /* the target is no storage */
     STORAGE = 32,
-    ANSWERS = 64, /* nothing ends while the target is frozen */
+    ANSWERS = 64,        /* nothing ends while the target is frozen */
+    CHECKS_RANGES = 128, /* the target refuses a block outside its regions, and says so */
 };
+
+/* The route that requests must take, or "auto" for any. */
+extern const char *expected_route;
 
 struct suite_case {
     struct CMUnitTest test;

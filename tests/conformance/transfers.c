@@ -21,8 +21,8 @@ static void a_request_can_be_posted_again_and_again(void **state)
             assert_ok(run(read));
             assert_memory_equal(pair->local + POOL / 2, pair->local + 1, size);
         }
-        if (strcmp(pair_routes, "auto") != 0)
-            assert_string_equal(tow_request_route(write), store ? store->route : pair_routes);
+        if (strcmp(expected_route, "auto") != 0)
+            assert_string_equal(tow_request_route(write), expected_route);
         tow_request_release(write);
         tow_request_release(read);
     }

@@ -8,9 +8,9 @@ import sys
 
 
 class Other:
-    def __init__(self, python=sys.executable):
+    def __init__(self, python=sys.executable, prefix=()):
         self.process = subprocess.Popen(
-            [python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*prefix, python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
 
     def __call__(self, code, **names):

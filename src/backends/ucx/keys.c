@@ -40,6 +40,9 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         return tow_fail(TOW_ERR_IO, "UCX cannot register %zu bytes at %p: %s (check `ulimit -l`)",
                         params.length, params.address, tow_ucp.status_string(result));
     }
+    /* Old versions pack an empty key for TCP, for which new ones refuse the whole. */
+    if (shared && tow_ucp.minor_version < 20)
+        key->packed_size = tow_ucx_rkey_trim(key->packed, key->packed_size);
     *out = key;
     return TOW_OK;
 }

@@ -2,6 +2,8 @@
 
 #include "base/util.h"
 
+#include <string.h>
+
 enum {
     HAS_NAME = 1,
     HAS_UUID = 2,
@@ -95,4 +97,21 @@ bool tow_ucx_rkey_is_whole(struct tow_reader in)
     for (; domains; domains &= domains - 1)
         tow_get_part(&in, tow_get_u8(&in));
     return type < MEMORY_TYPES && !in.failed;
+}
+
+size_t tow_ucx_rkey_trim(uint8_t *rkey, size_t size)
+{
+    uint64_t domains;
+    memcpy(&domains, rkey, sizeof(domains));
+    size_t at = sizeof(domains) + 1;
+    for (uint64_t left = domains; left; left &= left - 1) {
+        if (rkey[at]) {
+            at += 1 + (size_t)rkey[at];
+            continue;
+        }
+        domains &= ~(left & -left);
+        memmove(rkey + at, rkey + at + 1, --size - at);
+    }
+    memcpy(rkey, &domains, sizeof(domains));
+    return size;
 }

@@ -17,4 +17,7 @@ unsigned tow_ucx_address_rdma(struct tow_reader address);
 
 bool tow_ucx_rkey_is_whole(struct tow_reader rkey);
 
+/* Rewrites a whole key without the domains whose part is empty, and returns its new size. */
+size_t tow_ucx_rkey_trim(uint8_t *rkey, size_t size);
+
 #endif

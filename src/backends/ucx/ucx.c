@@ -238,6 +238,8 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
                           &endpoint->peer, &endpoint->base.ref);
     endpoint->peer.is_nixl = peer->is_nixl;
     endpoint->peer.takes_frames = !peer->is_nixl && wants_frames(ucx, address);
+    tow_log(TOW_LOG_INFO, "route ucx reaches \"%s\" by %s", peer->name,
+            endpoint->peer.takes_frames ? "messages" : "put and get");
     tow_ucx_prove(peer, endpoint->peer.proof);
     /* A transport reads as much of its part of an address as it expects, whatever is there. */
     endpoint->peer.address = calloc(1, address.size + UINT8_MAX);

@@ -1,0 +1,263 @@
+"""A Towline agent and an agent of NVIDIA's wheel in one fleet. Both run the same code."""
+
+import os
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from other_process import Other
+
+SIDE = """
+import ctypes, random, time, zlib
+import nixl
+
+def start(name, port=None, **parameters):
+    global agent
+    config = nixl.nixl_agent_config(True, port is not None, port or 0, backends=[])
+    agent = nixl.nixl_agent(name, config)
+    agent.create_backend("UCX", parameters)
+
+buffers = {}
+
+def region(size, seed):
+    buffer = ctypes.create_string_buffer(random.Random(seed).randbytes(size), size)
+    address = ctypes.addressof(buffer)
+    buffers[address] = buffer, agent.register_memory([(address, size, 0, "")], "DRAM")
+    return address
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+def descs(blocks):
+    return agent.get_xfer_descs([(address, size, 0) for address, size in blocks], "DRAM")
+
+def move(op, local, peer, remote, note=b""):
+    handle = agent.initialize_xfer(op, descs(local), descs(remote), peer, note)
+    agent.transfer(handle)
+    until(lambda: agent.check_xfer_state(handle) == "DONE")
+    handle.release()
+
+def notes(sender, count):
+    until(lambda: len(agent.update_notifs().get(sender, [])) >= count)
+    return agent.notifs.pop(sender)
+
+def knows(peer, blocks):
+    return agent.check_remote_metadata(peer, descs(blocks))
+
+def sums(blocks):
+    return [zlib.crc32(ctypes.string_at(address, size)) for address, size in blocks]
+
+def error_of(call):
+    try:
+        call()
+    except Exception as error:
+        return repr(error)
+"""
+NETWORK = """
+PATH=$PATH:/usr/sbin
+ip link add near type veth peer name far
+ip address add 10.203.0.1/24 dev near
+for device in lo near far; do ip link set $device up; done
+mount -t sysfs sysfs /sys
+exec "$@"
+"""
+SIZE = 4 << 20
+
+
+@contextmanager
+def agents(nixl_python, isolated=False):
+    """NIXL's listener binds every interface, so a test of it gets a network of its own."""
+    rootless = os.getuid() != 0
+    alone = ["unshare", "--net", "--mount", *["--user", "--map-root-user"] * rootless]
+    alone += ["sh", "-ec", NETWORK, "sh"]
+    with Other(prefix=alone if isolated else []) as ours:
+        ours(SIDE)
+        beside = ["nsenter", f"--target={ours.process.pid}", "--net", "--mount"]
+        beside += ["--user", "--preserve-credentials"] * rootless
+        with Other(nixl_python, prefix=beside if isolated else []) as theirs:
+            try:
+                theirs(SIDE)
+                yield ours, theirs
+            finally:
+                theirs.kill()  # it can crash while exiting
+
+
+@pytest.fixture(autouse=True)
+def _ucx(monkeypatch, build):
+    monkeypatch.setenv("TOW_ROUTES", "auto,ucx")
+    monkeypatch.setenv("TOW_UCX_LIB", str(build / "ucx-tools"))
+
+
+@pytest.fixture(params=["towline-first", "nixl-first"])
+def order(request):
+    return 1 if request.param == "towline-first" else -1
+
+
+def start(a, b, **parameters):
+    a("start('a', **parameters)", parameters=parameters)
+    b("start('b', **parameters)", parameters=parameters)
+    return a(f"region({SIZE}, 1)"), b(f"region({SIZE}, 2)")
+
+
+def introduce(a, b, blob="agent.get_agent_metadata()"):
+    return a("agent.add_remote_agent(blob)", blob=b(blob))
+
+
+def check_move(a, b, op, local, remote):
+    source, sink = [(a, local), (b, remote)][:: 1 if op == "WRITE" else -1]
+    wanted = source[0]("sums(blocks)", blocks=source[1])
+    assert sink[0]("sums(blocks)", blocks=sink[1]) != wanted
+    a("move(op, local, 'b', remote, b'n\\0|')", op=op, local=local, remote=remote)
+    assert b("notes('a', 1)") == [b"n\0|"]
+    assert sink[0]("sums(blocks)", blocks=sink[1]) == wanted
+
+
+@pytest.mark.parametrize("library", ["current", "system"])
+def test_reads_writes_and_notifications(nixl_python, order, library, monkeypatch):
+    if library == "system":
+        monkeypatch.delenv("TOW_UCX_LIB")
+        monkeypatch.setenv("UCX_NET_DEVICES", "near")  # on lo, 1.13 does not reach the wheel's
+    with agents(nixl_python, isolated=library == "system") as sides:
+        a, b = sides[::order]
+        here, there = start(a, b)
+        assert introduce(a, b) == b"b"
+        for op, at in (("READ", 0), ("WRITE", SIZE // 2)):
+            local = [(here + at + 1000 * i, 999) for i in range(700)]
+            remote = [(there + at + 1000 * (699 - i), 999) for i in range(700)]
+            big = at + 700_000
+            check_move(
+                a, b, op, [*local, (here + big, 1_300_000)], [*remote, (there + big, 1_300_000)]
+            )
+        sent = [b"%d" % i for i in range(500)] + [bytes(range(256)) * 1000]
+        a("for note in sent: agent.send_notif('b', note)", sent=sent)
+        assert b("notes('a', 501)") == sent
+
+
+def test_backend_parameters_and_both_ways_at_once(nixl_python):
+    with agents(nixl_python) as (a, b):
+        here, there = start(
+            a, b, ucx_error_handling_mode="none", num_workers="2", engine_config="TLS=posix"
+        )
+        introduce(a, b)
+        introduce(b, a)
+        check_move(a, b, "WRITE", [(here, 100_000)], [(there, 100_000)])
+        b("move('READ', [(there, 9)], 'a', [(here + 200_000, 9)])", here=here, there=there)
+        assert b(f"sums([({there}, 9)])") == a(f"sums([({here + 200_000}, 9)])")
+
+
+def test_partial_metadata(nixl_python, order):
+    with agents(nixl_python) as sides:
+        a, b = sides[::order]
+        here, first = start(a, b)
+        second, unlisted = b("region(5000, 3)"), b("region(5000, 4)")
+        partial = "agent.get_partial_agent_metadata(buffers[{}][1], {}, ['UCX'])"
+        introduce(a, b, partial.format(first, True))
+        assert not a(f"knows('b', [({second}, 5000)])")
+        introduce(a, b, partial.format(second, False))
+        assert not a(f"knows('b', [({unlisted}, 5000)])")
+        check_move(a, b, "READ", [(here, 5000)], [(second, 5000)])
+        check_move(a, b, "WRITE", [(here, 5000)], [(first, 5000)])
+
+
+def test_a_nixl_peer_is_reloaded_invalidated_lost_and_replaced(nixl_python):
+    with agents(nixl_python) as (a, b):
+        here, there = start(a, b)
+        introduce(a, b)
+        a(f"old = agent.initialize_xfer('READ', descs([({here}, 8)]), descs([({there}, 8)]), 'b')")
+        introduce(a, b)
+        a("agent.transfer(old), until(lambda: agent.check_xfer_state(old) == 'DONE')")
+        a("agent.remove_remote_agent('b')")
+        blob = b(f"agent.get_partial_agent_metadata(buffers[{there}][1], False, ['UCX'])")
+        assert "how to reach" in a("error_of(lambda: agent.add_remote_agent(blob))", blob=blob)
+        introduce(a, b)
+        check_move(a, b, "READ", [(here, 100)], [(there, 100)])
+        b.kill()
+        lost = a(f"error_of(lambda: move('READ', [({here}, 8)], 'b', [({there}, 8)]))")
+        assert "REMOTE_DISCONNECT" in lost
+        with agents(nixl_python) as (_, b):
+            b("start('b')")
+            there = b("region(100, 9)")
+            introduce(a, b)
+            check_move(a, b, "READ", [(here, 100)], [(there, 100)])
+
+
+def test_without_ucx_the_error_says_how_to_turn_it_on(nixl_python, monkeypatch):
+    monkeypatch.setenv("TOW_ROUTES", "tcp")
+    with agents(nixl_python) as (a, b):
+        start(a, b)
+        blob = b("agent.get_agent_metadata()")
+        error = a("error_of(lambda: agent.add_remote_agent(blob))", blob=blob)
+        assert "is a NIXL agent" in error and "TOW_ROUTES=auto,ucx" in error
+
+
+def test_towline_shares_a_process_with_nixl_and_its_ucx(nixl_python, monkeypatch):
+    monkeypatch.delenv("TOW_UCX_LIB")
+    import towline
+
+    with agents(nixl_python) as (_, both):
+        both("start('b')")
+        both("import sys; sys.path.append(path)", path=os.path.dirname(towline.__path__[0]))
+        both("import towline; ours = towline.Agent('a')")
+        assert both("len({l.split()[-1] for l in open('/proc/self/maps') if '/libucp' in l})") == 1
+        both("ours.notify(ours.load(agent.get_agent_metadata()), b'x')")
+        assert both("notes('a', 1)") == [b"x"]
+
+
+def test_the_listener(nixl_python, order):
+    with agents(nixl_python, isolated=True) as sides:
+        a, b = sides[::order]
+        a("start('a', 5001)")
+        b("start('b', 5002)")
+        here, there = a("region(5000, 1)"), b("region(5000, 2)")
+        a("agent.fetch_remote_metadata('b', '127.0.0.1', 5002)")
+        a(f"until(lambda: knows('b', [({there}, 5000)]))")
+        check_move(a, b, "READ", [(here, 5000)], [(there, 5000)])
+        a("agent.send_local_metadata('127.0.0.1', 5002)")
+        b(f"until(lambda: knows('a', [({here}, 5000)]))")
+        a("agent.invalidate_local_metadata('127.0.0.1', 5002)")
+        b(f"until(lambda: not knows('a', [({here}, 5000)]))")
+
+
+@pytest.fixture
+def etcd(tmp_path, monkeypatch):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        clients, peers = (f"http://127.0.0.1:{one.getsockname()[1]}" for one in sockets)
+    command = ["etcd", f"--data-dir={tmp_path}/etcd", f"--initial-cluster=default={peers}"]
+    command += ["--heartbeat-interval=20", "--election-timeout=100"]
+    command += [f"--{role}-client-urls={clients}" for role in ("listen", "advertise")]
+    command += [f"--{role}-peer-urls={peers}" for role in ("listen", "initial-advertise")]
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", clients)
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + 30
+            probe = ["etcdctl", f"--endpoints={clients}", "get", "x"]
+            while subprocess.run(probe, capture_output=True, check=False).returncode:
+                assert time.monotonic() < deadline
+            yield
+        finally:
+            server.kill()
+
+
+def test_etcd(nixl_python, order, etcd):
+    with agents(nixl_python) as sides:
+        a, b = sides[::order]
+        here, there = start(a, b)
+        b("agent.send_local_metadata()")
+        a("agent.fetch_remote_metadata('b')")
+        a(f"until(lambda: knows('b', [({there}, 100)]))")
+        check_move(a, b, "READ", [(here, 100)], [(there, 100)])
+        later = b("region(100, 3)")
+        b(f"agent.send_partial_agent_metadata(buffers[{later}][1], False, ['UCX'], label='more')")
+        a("agent.fetch_remote_metadata('b', label='more')")
+        a(f"until(lambda: knows('b', [({later}, 100)]))")
+        check_move(a, b, "WRITE", [(here, 100)], [(later, 100)])
+        b("agent.invalidate_local_metadata()")
+        a(f"until(lambda: not knows('b', [({there}, 100)]))")

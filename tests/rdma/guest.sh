@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# usage: guest.sh BUILD_DIRECTORY [PATTERN...]
+# Inside the guest: makes a soft-RoCE device and runs conformance cases over it. The two agents are
+# in different network namespaces, so that they have only ucx and tcp to choose from.
+set -euo pipefail
+export PATH=/usr/bin:/usr/sbin:/bin:/sbin
+counters=/sys/class/infiniband/rxe0/ports/1/hw_counters
+
+if [ "$1" = --inside ]; then
+    build=$2
+    shift 2
+    for pattern; do
+        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info'
+    done
+    over_tcp=$(awk '$1 == "near:" { print $2 + $10 }' /proc/net/dev)
+    echo "Bytes on the link that tcp would take: $over_tcp"
+    [ "$over_tcp" -lt 1000000 ]
+    exit
+fi
+
+build=$1
+shift
+[ $# -gt 0 ] || set -- '*'
+mkdir -p /dev/shm
+mount -t tmpfs shm /dev/shm
+ln -s /proc/self/fd /dev/fd
+ulimit -l unlimited
+ip link set lo up
+ip link add roce mtu 9000 type dummy
+ip address add 10.204.0.1/24 dev roce
+ip link set roce up
+rdma link add rxe0 type rxe netdev roce
+
+export TOW_UCX_LIB=$build/ucx-tools TOW_LOG=info
+export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1
+export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither namespace
+TOW_BIND=127.0.0.1 "$build/tow" info 2>/dev/null | grep ucx
+bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
+
+(cd "$counters" && grep . sent_pkts rcvd_pkts rdma_sends)
+grep -q 'by put and get' /dev/shm/log
+# Frames would take a send for every few packets.
+[ "$(cat "$counters/sent_pkts")" -gt $((10 * $(cat "$counters/rdma_sends"))) ]
+echo "test-rdma: passed"

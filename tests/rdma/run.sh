@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# usage: run.sh BUILD_DIRECTORY [PATTERN...]
+# Boots Debian's kernel in QEMU, with no network card and this system's files read-only, and runs
+# guest.sh there.
+set -euo pipefail
+PATH=$PATH:/usr/sbin:/sbin
+
+build=$(realpath "$1")
+shift
+work=$build/rdma
+mkdir -p "$work"
+if [ ! -d "$work/kernel" ]; then
+    package=$(apt-cache depends linux-image-amd64 | awk '/Depends/ { print $2; exit }')
+    echo "Unpacking $package into $work"
+    (cd "$work" && apt-get download -qq "$package" && dpkg-deb -x "$package"*.deb unpacking)
+    rm "$work"/*.deb
+    [ -e "$work/unpacking/lib" ] || ln -s usr/lib "$work/unpacking/lib"
+    depmod -b "$work/unpacking" "$(ls "$work/unpacking/lib/modules")"
+    mv "$work/unpacking" "$work/kernel"
+fi
+version=$(ls "$work/kernel/lib/modules")
+
+initrd=$work/initrd
+rm -rf "$initrd"
+mkdir -p "$initrd"/{bin,host}
+cp "$(command -v busybox)" "$initrd/bin/"
+modules=$(modprobe -d "$work/kernel" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p \
+    crc32_generic dummy veth ib_uverbs rdma_rxe | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
+{
+    echo '#!/bin/busybox sh'
+    for module in $modules; do
+        cp "$module" "$initrd/"
+        echo "busybox insmod /${module##*/}"
+    done
+    echo 'busybox mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=262144 host /host'
+    echo 'busybox mount -t proc proc /host/proc'
+    echo 'busybox mount -t sysfs sysfs /host/sys'
+    echo 'busybox mount -t devtmpfs dev /host/dev'
+    echo "busybox chroot /host /bin/bash $(printf "'%s' " "$(realpath "$(dirname "$0")")/guest.sh" "$build" "$@")"
+    echo 'busybox poweroff -f'
+} >"$initrd/init"
+chmod +x "$initrd/init"
+(cd "$initrd" && find . | busybox cpio -o -H newc 2>/dev/null) >"$work/initrd.cpio"
+
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G -nic none -display none -monitor none \
+    -serial stdio -no-reboot -kernel "$work/kernel/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" \
+    -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
+    -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
+    </dev/null | tee "$work/console.log"
+grep -q '^test-rdma: passed' "$work/console.log"
