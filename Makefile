@@ -12,7 +12,7 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
-.PHONY: ucx-tools test-rdma s3-tools bench-s3
+.PHONY: gpu-kit test-gpu ucx-tools test-rdma s3-tools bench-s3
 .PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
 	test-tsan lint bench bench-files bench-engine install clean
 
@@ -67,6 +67,17 @@ test: build-tests nixl-venv s3-tools ucx-tools wheels
 test-rdma: build-tests ucx-tools
 	@bash scripts/need.sh rdma
 	set -f; bash tests/rdma/run.sh $(BUILD) $(ONLY)
+
+# It carries the libraries that another machine is likely to lack.
+gpu-kit: build-tests
+	@rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/lib
+	@cp $(BUILD)/tow $(BUILD)/tests/conformance $(BUILD)/tests/test_gpu tests/gpu/pairings.txt \
+		tests/gpu/run.sh $(BUILD)/gpu-kit
+	@cd $(BUILD)/gpu-kit && strip --strip-debug tow conformance test_gpu && \
+		cp $$(ldd conformance | grep -oE '/\S*lib(cmocka|crypto|ssl|uring|jansson)\S*') lib
+
+test-gpu: gpu-kit
+	TOW_TEST_MINIO=$(S3_TOOLS)/bin/minio bash $(BUILD)/gpu-kit/run.sh
 
 test-rust: build-tests
 	@bash scripts/need.sh rust

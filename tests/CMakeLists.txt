@@ -31,6 +31,7 @@ function(tow_test name)
 endfunction()
 
 add_subdirectory(gpu)
+target_link_libraries(test_support PRIVATE cuda12_headers)
 
 file(GLOB standalone CONFIGURE_DEPENDS unit/*.c engine/*.c)
 foreach(source ${standalone})
@@ -60,6 +61,21 @@ if(NOT no_loop)
   tow_test(conformance-loop COMMAND conformance loop)
 endif()
 tow_test(conformance-s3 COMMAND conformance s3)
+
+# On the doubles. Their two versions take turns, and one run has no batch copy.
+file(STRINGS gpu/pairings.txt pairings REGEX "^[a-z]")
+set(major 12)
+foreach(pairing ${pairings})
+  math(EXPR major "25 - ${major}")
+  tow_test(conformance-${pairing} ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda${major}_double>
+           COMMAND conformance ${pairing})
+endforeach()
+tow_test(conformance-no-batch ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda12_double> CUDA_DOUBLE_NO_BATCH=1
+         COMMAND conformance ring:gpu:gpu random_*)
+tow_test_program(test_gpu gpu/engine.c)
+tow_test(gpu ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> COMMAND test_gpu)
+tow_test(gpu-no-ipc ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> CUDA_DOUBLE_NO_IPC=1 COMMAND test_gpu)
+
 set(two_hosts bash ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh)
 tow_test(conformance-tcp-two-hosts-ipv4 COMMAND ${two_hosts} 4 $<TARGET_FILE:conformance> tcp)
 tow_test(conformance-auto-two-hosts-ipv6 COMMAND ${two_hosts} 6 $<TARGET_FILE:conformance> auto)

@@ -92,6 +92,16 @@ static PyObject *request_post(PyObject *module, PyObject *object)
     return with_request(object, tow_request_post);
 }
 
+static PyObject *request_post_after(PyObject *module, PyObject *args)
+{
+    struct nx_request *nx;
+    uint64_t stream;
+    if (!PyArg_ParseTuple(args, "O&O&", to_request, &nx, to_u64, &stream))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_request_post_after(nx->request, tow_pointer(stream))),
+                         NULL);
+}
+
 static PyObject *request_status(PyObject *module, PyObject *object)
 {
     return with_request(object, tow_request_status);
@@ -174,6 +184,7 @@ PyMethodDef request_functions[] = {
     {"request_create", request_create, METH_VARARGS},
     {"request_notify", request_notify, METH_VARARGS},
     {"request_post", request_post, METH_O},
+    {"request_post_after", request_post_after, METH_VARARGS},
     {"request_status", request_status, METH_O},
     {"request_cancel", request_cancel, METH_O},
     {"request_wait_any", request_wait_any, METH_VARARGS},

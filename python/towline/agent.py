@@ -13,9 +13,9 @@ from towline import _core, _log, _waiting, storage
 from towline.blocks import Blocks, Region, borrow, make_list, split_shared
 from towline.discovery import as_text
 from towline.errors import DeniedError, Error, InvalidError, NotFoundError
-from towline.memory import HOST, Extent, extent_of
+from towline.memory import CUDA, HOST, Extent, extent_of
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
-from towline.transfer import READ, WRITE, Route, Transfer
+from towline.transfer import READ, WRITE, Route, Transfer, start
 
 # Buffers that a frozen peer may still write, and that must therefore never be freed.
 _haunted: list[object] = []
@@ -99,9 +99,13 @@ class Agent:
         extent = extent_of(buffer)
         return Region(self, extent._replace(read_only=read_only or extent.read_only))
 
-    def register_address(self, address: int, size: int, *, read_only: bool = False) -> Region:
-        """Registers host memory that the caller keeps alive."""
-        return Region(self, Extent(None, address, size, read_only=read_only))
+    def register_address(
+        self, address: int, size: int, *, read_only: bool = False, gpu: int | None = None
+    ) -> Region:
+        """Registers memory that the caller keeps alive: the host's, or that of GPU number `gpu`."""
+        return Region(
+            self, Extent(None, address, size, 1, read_only, HOST if gpu is None else CUDA, gpu or 0)
+        )
 
     def configure(self, route: str, **settings: object) -> None:
         """Changes the settings of the route "file" or "s3", before its first use."""
@@ -130,19 +134,23 @@ class Agent:
     def query_objects(self, keys: Iterable[str]) -> list[Stat | None]:
         return storage.query(self, OBJECT, keys)
 
-    def blocks(self, rows: Any, peer: str | None = None) -> Blocks:
-        """Any blocks of host memory, ours or a peer's.
+    def blocks(self, rows: Any, peer: str | None = None, *, gpu: bool = False) -> Blocks:
+        """Any blocks of host memory or a GPU's, ours or a peer's.
 
         `rows` are tuples or a 64-bit array of (address, length, device[, stride, count]).
         """
-        return Blocks(self, peer, make_list(HOST, rows))
+        return Blocks(self, peer, make_list(CUDA if gpu else HOST, rows))
 
     def metadata(self, regions: Iterable[Region] | None = None) -> bytes:
         """What a peer needs to reach `regions`, or all of them. Whoever holds it has access."""
         if regions is None:
             return _core.metadata_export(self._handle, None)
-        rows = [(region.address, region.size, region._extent.device) for region in regions]
-        return _core.metadata_export(self._handle, make_list(HOST, rows))
+        extents = [region._extent for region in regions]
+        types = {extent.memory_type for extent in extents} or {HOST}
+        if len(types) > 1:
+            raise InvalidError("partial metadata holds regions of the host or of GPUs, not both")
+        rows = [(extent.address, extent.size, extent.device) for extent in extents]
+        return _core.metadata_export(self._handle, make_list(types.pop(), rows))
 
     def load(self, metadata: bytes) -> str:
         """Loads a peer, or adds to it, and returns its name."""
@@ -168,7 +176,7 @@ class Agent:
         """Drops a peer. Its transfers fail."""
         _core.peer_invalidate(self._handle, peer)
 
-    def _post_borrowing(self, request: _core.Handle, buffer: object) -> None:
+    def _post_borrowing(self, request: _core.Handle, buffer: object, after: Any) -> None:
         """A dropped transfer goes on, so its buffer is held until a later post finds it ended."""
         if os.getpid() != self._pid:  # the lock may be held for ever
             _core.request_post(request)
@@ -180,7 +188,7 @@ class Agent:
                 else:
                     ended.append(self._borrowed.pop(other, None))
             self._borrowed[request] = buffer
-            _core.request_post(request)
+            start(request, after)
 
     def _transfer(
         self,
@@ -190,6 +198,7 @@ class Agent:
         notify: bytes | str | None,
         merge: bool,
         post: bool,
+        after: Any,
         durable: bool = False,
     ) -> Transfer:
         if isinstance(local, Region) or not isinstance(remote, Blocks):
@@ -204,7 +213,7 @@ class Agent:
         transfer._borrowed = extent
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
-        return transfer.post() if post else transfer
+        return transfer.post(after=after) if post else transfer
 
     def read(
         self,
@@ -214,12 +223,14 @@ class Agent:
         notify: bytes | str | None = None,
         merge: bool = True,
         post: bool = True,
+        after: Any = None,
     ) -> Transfer:
         """Starts to copy `remote` into `local`. The peer gets `notify` when that is done.
 
-        `local` may also be an unregistered buffer, array or tensor, which is cut evenly.
+        `local` may also be an unregistered buffer, array or tensor, which is cut evenly. `after`
+        is as in Transfer.post().
         """
-        return self._transfer(READ, local, remote, notify, merge, post)
+        return self._transfer(READ, local, remote, notify, merge, post, after)
 
     def write(
         self,
@@ -229,13 +240,14 @@ class Agent:
         notify: bytes | str | None = None,
         merge: bool = True,
         post: bool = True,
+        after: Any = None,
         durable: bool = False,
     ) -> Transfer:
         """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes.
 
         A `durable` write to storage is done only once it would survive a crash.
         """
-        return self._transfer(WRITE, local, remote, notify, merge, post, durable)
+        return self._transfer(WRITE, local, remote, notify, merge, post, after, durable)
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order; flush() reports failures."""

@@ -36,6 +36,15 @@ class Route(NamedTuple):
     """Why it is off or was passed over; empty otherwise."""
 
 
+def start(request: _core.Handle, after: Any) -> None:
+    if after is None:
+        _core.request_post(request)
+    else:
+        _core.request_post_after(
+            request, getattr(after, "cuda_stream", getattr(after, "ptr", after))
+        )
+
+
 class Transfer:
     """Made by Agent.read() and Agent.write(). Wait for it, await it, or poll done().
 
@@ -63,14 +72,18 @@ class Transfer:
             durable,
         )
 
-    def post(self, notify: bytes | str | None = None) -> Self:
-        """Starts it, for the first time or again. `notify` replaces its notification."""
+    def post(self, notify: bytes | str | None = None, *, after: Any = None) -> Self:
+        """Starts it, for the first time or again. `notify` replaces its notification.
+
+        Nothing moves until the work now on the CUDA stream `after` has ended. That is a stream of
+        torch's or CuPy's, or its handle.
+        """
         if notify is not None:
             _core.request_notify(self._handle, notify)
         if self._borrowed is None:
-            _core.request_post(self._handle)
+            start(self._handle, after)
         else:
-            self._agent._post_borrowing(self._handle, self._borrowed)
+            self._agent._post_borrowing(self._handle, self._borrowed, after)
         return self
 
     def done(self) -> bool:

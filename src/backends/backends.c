@@ -13,6 +13,6 @@ const struct tow_backend *const tow_backends[TOW_BACKENDS_MAX] = {
 };
 
 const struct tow_route *const tow_routes[TOW_ROUTES_MAX + 1] = {
-    &tow_self_route, &tow_map_route, &tow_ring_route, &tow_cma_route,
-    &tow_ucx_route,  &tow_tcp_route, &tow_file_route, &tow_s3_route,
+    &tow_self_route, &tow_map_route, &tow_cuda_ipc_route, &tow_ring_route, &tow_cma_route,
+    &tow_ucx_route,  &tow_tcp_route, &tow_file_route,     &tow_s3_route,
 };

@@ -25,6 +25,8 @@ static const char usage[] =
     "  --route LIST       auto (the default), self, map, ring, cma, tcp, or all of those;\n"
     "                     or storage: file, file-direct, s3\n"
     "  --dir DIRECTORY    where a file of the pool's size goes (default: this one)\n"
+    "  --gpu              pools on GPU 0, and the route cuda_ipc too. The baseline is one\n"
+    "                     cuMemcpyAsync for each block, or else the route on host memory\n"
     "  --op OP            read, write or both (the default)\n"
     "  --blocks N         blocks in a request     (default: 4096 x 32 KiB, then 16384 x 4 KiB)\n"
     "  --block-size SIZE  such as 4096 or 32K     (for storage: 4096 x 128 KiB)\n"
@@ -44,7 +46,7 @@ enum {
 
 struct options {
     const char *routes, *host, *directory;
-    bool serve, json, help, ops[2];
+    bool serve, gpu, json, help, ops[2];
     uint64_t blocks, block_size, samples, pool_size;
 };
 
@@ -94,6 +96,7 @@ static tow_status apply_option(struct options *options, int letter, const char *
     default:
         options->host = value ? value : options->host;
         options->serve |= letter == 's';
+        options->gpu |= letter == 'g';
         options->json |= letter == 'j';
         options->help |= letter == 'h';
         return TOW_OK;
@@ -102,17 +105,13 @@ static tow_status apply_option(struct options *options, int letter, const char *
 
 static tow_status parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {{"route", required_argument, NULL, 'r'},
-                                          {"op", required_argument, NULL, 'o'},
-                                          {"blocks", required_argument, NULL, 'n'},
-                                          {"block-size", required_argument, NULL, 'b'},
-                                          {"samples", required_argument, NULL, 'k'},
-                                          {"pool", required_argument, NULL, 'p'},
-                                          {"serve", optional_argument, NULL, 's'},
-                                          {"json", no_argument, NULL, 'j'},
-                                          {"dir", required_argument, NULL, 'd'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {NULL, 0, NULL, 0}};
+    static const struct option known[] = {
+        {"route", required_argument, NULL, 'r'},   {"op", required_argument, NULL, 'o'},
+        {"blocks", required_argument, NULL, 'n'},  {"block-size", required_argument, NULL, 'b'},
+        {"samples", required_argument, NULL, 'k'}, {"pool", required_argument, NULL, 'p'},
+        {"serve", optional_argument, NULL, 's'},   {"json", no_argument, NULL, 'j'},
+        {"gpu", no_argument, NULL, 'g'},           {"dir", required_argument, NULL, 'd'},
+        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
     *options = (struct options){.routes = "auto",
                                 .directory = ".",
                                 .ops = {true, true},
@@ -245,10 +244,15 @@ static tow_status run_route(struct initiator *initiator, const struct options *o
 /* With "all", a route that is off here is reported and left out. */
 static tow_status run_routes(const struct options *options, int fd)
 {
-    struct initiator initiator = {
-        .fd = fd, .pool_size = options->pool_size, .directory = options->directory};
+    struct initiator initiator = {.fd = fd,
+                                  .pool_size = options->pool_size,
+                                  .directory = options->directory,
+                                  .gpu = options->gpu};
     bool all = tow_word_in(options->routes, "all");
-    const char *rest = !all ? options->routes : options->host ? "tcp" : "map self ring cma tcp";
+    const char *rest = !all            ? options->routes
+                       : options->host ? "tcp"
+                       : options->gpu  ? "self cuda_ipc ring tcp"
+                                       : "map self ring cma tcp";
     char route[32];
     tow_status status;
     while ((status = tow_parse_item(&rest, route, sizeof(route))) == TOW_OK) {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/parse.h"
 #include "cli/bench_object.h"
+#include "cli/pool_gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,7 @@ static tow_status meet_target(struct initiator *initiator)
         status = tow_peer_load(initiator->agent, metadata, answer.metadata_size, NULL);
     free(metadata);
     initiator->remote = answer.address;
+    initiator->remote_gpu = answer.gpu_address;
     return status;
 }
 
@@ -59,6 +61,14 @@ static tow_status start_here(struct initiator *initiator, const char *routes, bo
         status = tow_agent_create("bench-initiator", settings, &initiator->agent);
     if (status == TOW_OK)
         status = tow_register(initiator->agent, initiator->pool.bytes, initiator->pool_size, 0);
+    if (status != TOW_OK || !initiator->gpu)
+        return status;
+    status = tow_domain_open(initiator->agent, "self", &initiator->domain);
+    if (status == TOW_OK)
+        status = pool_gpu_create(&initiator->pool, initiator->domain, initiator->agent);
+    if (status == TOW_OK)
+        status = pool_gpu_create(&initiator->stand_in, initiator->domain, initiator->agent);
+    initiator->remote_gpu = initiator->stand_in.gpu;
     return status;
 }
 
@@ -66,6 +76,8 @@ static tow_status start_storage(struct initiator *initiator, const char *route)
 {
     initiator->peer = NULL;
     initiator->remote = 0;
+    if (initiator->gpu && strcmp(route, "s3") == 0)
+        return tow_fail(TOW_ERR_INVALID, "--gpu does not measure s3");
     tow_status status = start_here(initiator, "none", false);
     if (status == TOW_OK && strcmp(route, "s3") == 0) {
         initiator->remote_type = TOW_MEM_OBJECT;
@@ -96,7 +108,9 @@ static void stop_route(struct initiator *initiator)
     tow_agent_destroy(initiator->agent);
     if (initiator->remote_type == TOW_MEM_FILE)
         pool_file_destroy(&initiator->file);
+    tow_domain_close(initiator->domain);
     initiator->agent = NULL;
+    initiator->domain = NULL;
     initiator->remote_type = TOW_MEM_HOST;
     initiator->device = 0;
 }
@@ -109,6 +123,7 @@ tow_status initiator_start(struct initiator *initiator, const char *route)
     initiator->peer = strcmp(route, "self") == 0 ? NULL : "bench-target";
     struct order order = {.kind = ORDER_START,
                           .pool_size = initiator->pool_size,
+                          .gpu = initiator->gpu,
                           .shared = strcmp(route, "map") == 0};
     /* Left empty, the setting falls back to TOW_ROUTES. */
     tow_text_copy(order.routes, sizeof(order.routes), strcmp(route, "auto") == 0 ? "" : route);
@@ -136,18 +151,20 @@ void initiator_stop(struct initiator *initiator)
 }
 
 static tow_status make_request(const struct initiator *initiator, tow_direction direction,
-                               const struct picks *picks, tow_request **request)
+                               const struct picks *picks, bool gpu, tow_request **request)
 {
     tow_list *local = NULL, *remote = NULL;
-    tow_status status = tow_list_create(TOW_MEM_HOST, &local);
+    bool remote_gpu = gpu && initiator->remote_type == TOW_MEM_HOST;
+    uint64_t here = gpu ? initiator->pool.gpu : (uintptr_t)initiator->pool.bytes;
+    uint64_t there = remote_gpu ? initiator->remote_gpu : initiator->remote;
+    tow_status status = tow_list_create(gpu ? TOW_MEM_CUDA : TOW_MEM_HOST, &local);
     if (status == TOW_OK)
-        status = tow_list_create(initiator->remote_type, &remote);
+        status = tow_list_create(remote_gpu ? TOW_MEM_CUDA : initiator->remote_type, &remote);
     for (uint64_t i = 0; status == TOW_OK && i < picks->count; i++) {
-        status = tow_list_add(local, (uintptr_t)initiator->pool.bytes + picks->of[INITIATOR][i],
-                              picks->block_size, 0);
+        status = tow_list_add(local, here + picks->of[INITIATOR][i], picks->block_size, 0);
         if (status == TOW_OK)
-            status = tow_list_add(remote, initiator->remote + picks->of[TARGET][i],
-                                  picks->block_size, initiator->device);
+            status = tow_list_add(remote, there + picks->of[TARGET][i], picks->block_size,
+                                  initiator->device);
     }
     if (status == TOW_OK)
         status = tow_request_create(initiator->agent, direction, local, initiator->peer, remote, 0,
@@ -158,19 +175,19 @@ static tow_status make_request(const struct initiator *initiator, tow_direction 
 }
 
 static tow_status verify(const struct initiator *initiator, tow_direction direction,
-                         const struct picks *picks, bool in_this_process, bool *right)
+                         const struct picks *picks, bool in_this_process, bool gpu, bool *right)
 {
     if (direction == TOW_WRITE && initiator->remote_type == TOW_MEM_FILE) {
         *right &= pool_file_check_and_restore(&initiator->file, picks);
         return TOW_OK;
     }
     if (direction == TOW_READ || in_this_process) {
-        *right &= pool_check_and_restore(
+        *right &= (gpu ? pool_gpu_check_and_restore : pool_check_and_restore)(
             direction == TOW_READ ? &initiator->pool : &initiator->stand_in, picks);
         return TOW_OK;
     }
     struct answer answer = {0};
-    tow_status status = ask(initiator, (struct order){.kind = ORDER_CHECK}, &answer);
+    tow_status status = ask(initiator, (struct order){.kind = ORDER_CHECK, .gpu = gpu}, &answer);
     *right &= answer.right != 0;
     return status;
 }
@@ -212,12 +229,12 @@ static tow_status time_baseline(const struct initiator *initiator, tow_direction
         plain_memcpy(initiator, direction, picks);
     sample->baseline_ns = tow_now() - start;
     sample->baseline = over_tcp ? "writev" : !on_file ? "memcpy" : direction ? "pwrite" : "pread";
-    return status == TOW_OK ? verify(initiator, direction, picks, !over_tcp, &sample->right)
+    return status == TOW_OK ? verify(initiator, direction, picks, !over_tcp, false, &sample->right)
                             : status;
 }
 
 static tow_status time_towline(const struct initiator *initiator, tow_direction direction,
-                               const struct picks *picks, tow_request *request,
+                               const struct picks *picks, tow_request *request, bool gpu,
                                struct sample *sample)
 {
     uint64_t start = tow_now();
@@ -226,8 +243,36 @@ static tow_status time_towline(const struct initiator *initiator, tow_direction 
         status = tow_request_wait(request, TOW_FOREVER);
     sample->ns = tow_now() - start;
     sample->route = tow_request_route(request);
-    return status == TOW_OK ? verify(initiator, direction, picks, !initiator->peer, &sample->right)
-                            : status;
+    return status == TOW_OK
+               ? verify(initiator, direction, picks, !initiator->peer, gpu, &sample->right)
+               : status;
+}
+
+/* Between GPUs the baseline is the driver's own copy; elsewhere it is the route on host memory. */
+static tow_status time_gpu_baseline(const struct initiator *initiator, tow_direction direction,
+                                    const struct picks *picks, const char *route,
+                                    struct sample *sample)
+{
+    tow_status status;
+    if (tow_word_in(route, "self cuda_ipc")) {
+        const struct pool *pools[] = {&initiator->pool, &initiator->stand_in};
+        uint64_t start = tow_now();
+        status = pool_gpu_copy(pools[direction], pools[!direction], picks);
+        sample->baseline_ns = tow_now() - start;
+        sample->baseline = "cuMemcpy";
+        return status == TOW_OK ? verify(initiator, direction, picks, true, true, &sample->right)
+                                : status;
+    }
+    tow_request *request = NULL;
+    struct sample on_host = {.right = true};
+    status = make_request(initiator, direction, picks, false, &request);
+    if (status == TOW_OK)
+        status = time_towline(initiator, direction, picks, request, false, &on_host);
+    tow_request_release(request);
+    sample->baseline_ns = on_host.ns;
+    sample->baseline = "host";
+    sample->right &= on_host.right;
+    return status;
 }
 
 tow_status initiator_sample(struct initiator *initiator, tow_direction direction, uint64_t blocks,
@@ -247,13 +292,16 @@ tow_status initiator_sample(struct initiator *initiator, tow_direction direction
     if (status == TOW_OK && initiator->peer)
         status = ask(initiator, order, &answer);
     if (status == TOW_OK)
-        status = make_request(initiator, direction, &picks, &request);
-    bool over_tcp = strcmp(tow_request_route(request), "tcp") == 0;
+        status = make_request(initiator, direction, &picks, initiator->gpu, &request);
+    const char *route = tow_request_route(request);
+    bool over_tcp = strcmp(route, "tcp") == 0;
     sample->right = true;
     /* Whichever goes second may find some of the blocks in the cache, so they take turns. */
     for (uint64_t turn = order.seed; status == TOW_OK && turn < order.seed + 2; turn++)
-        status = turn % 2 ? time_towline(initiator, direction, &picks, request, sample)
-                          : time_baseline(initiator, direction, &picks, over_tcp, sample);
+        status = turn % 2
+                     ? time_towline(initiator, direction, &picks, request, initiator->gpu, sample)
+                 : initiator->gpu ? time_gpu_baseline(initiator, direction, &picks, route, sample)
+                                  : time_baseline(initiator, direction, &picks, over_tcp, sample);
     tow_request_release(request);
     picks_destroy(&picks);
     return status;

@@ -7,18 +7,20 @@
 
 #define STORAGE_ROUTES "file file-direct s3"
 
-/* Starts zeroed but for the first three. Its pools are kept from one route to the next. */
+/* Starts zeroed but for the first four. Its pools are kept from one route to the next. */
 struct initiator {
     int fd;
     uint64_t pool_size;
     const char *directory;
+    bool gpu;
     tow_agent *agent;
+    tow_domain *domain;
     const char *peer;
     struct pool pool;
     struct pool stand_in; /* a target's pool in this process, for memcpy and the self route */
     struct pool_file file;
     tow_memory remote_type;
-    uint64_t remote, device, seed;
+    uint64_t remote, remote_gpu, device, seed;
 };
 
 struct sample {

@@ -2,10 +2,12 @@
 #include "cli/control.h"
 
 #include "base/error.h"
+#include "cli/pool_gpu.h"
 
 struct target {
     int fd;
     tow_agent *agent;
+    tow_domain *domain;
     struct pool pool;
     struct picks picks;
 };
@@ -13,7 +15,9 @@ struct target {
 static tow_status start(struct target *target, struct order *order, tow_bytes *metadata)
 {
     tow_agent_destroy(target->agent);
+    tow_domain_close(target->domain);
     target->agent = NULL;
+    target->domain = NULL;
     picks_destroy(&target->picks);
     tow_status status = TOW_OK;
     if (target->pool.size != order->pool_size || target->pool.shared != (order->shared != 0)) {
@@ -26,6 +30,9 @@ static tow_status start(struct target *target, struct order *order, tow_bytes *m
         status = tow_agent_create("bench-target", settings, &target->agent);
     if (status == TOW_OK)
         status = tow_register(target->agent, target->pool.bytes, target->pool.size, 0);
+    if (status == TOW_OK && order->gpu &&
+        (status = tow_domain_open(target->agent, "self", &target->domain)) == TOW_OK)
+        status = pool_gpu_create(&target->pool, target->domain, target->agent);
     return status == TOW_OK ? tow_metadata_export(target->agent, metadata) : status;
 }
 
@@ -42,7 +49,9 @@ static tow_status obey(struct target *target, struct order *order, struct answer
     if (!target->picks.of[TARGET])
         return tow_fail(TOW_ERR_INVALID, "no blocks have been picked");
     if (order->kind == ORDER_CHECK) {
-        answer->right = pool_check_and_restore(&target->pool, &target->picks);
+        answer->right =
+            (order->gpu && target->domain ? pool_gpu_check_and_restore
+                                          : pool_check_and_restore)(&target->pool, &target->picks);
         return TOW_OK;
     }
     return control_move_blocks(target->fd, order->kind == ORDER_SEND, &target->pool,
@@ -60,6 +69,7 @@ void control_serve(int fd)
         tow_bytes metadata = {0};
         answer.status = obey(&target, &order, &answer, &metadata);
         answer.address = (uintptr_t)target.pool.bytes;
+        answer.gpu_address = target.pool.gpu;
         answer.metadata_size = metadata.size;
         if (answer.status != TOW_OK)
             tow_text_copy(answer.message, sizeof(answer.message), tow_last_error());
@@ -69,6 +79,7 @@ void control_serve(int fd)
         tow_bytes_free(&metadata);
     }
     tow_agent_destroy(target.agent);
+    tow_domain_close(target.domain);
     picks_destroy(&target.picks);
     pool_destroy(&target.pool);
 }

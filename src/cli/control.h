@@ -22,13 +22,14 @@ enum order_kind {
 struct order {
     uint64_t magic, kind;
     uint64_t pool_size, shared;
+    uint64_t gpu; /* the pool gets a twin there, or that is what is checked */
     uint64_t count, block_size, seed;
     char routes[64];
 };
 
 struct answer {
     int64_t status;
-    uint64_t address, metadata_size, right;
+    uint64_t address, gpu_address, metadata_size, right;
     char message[256];
 };
 

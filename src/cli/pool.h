@@ -14,7 +14,8 @@ struct pool {
     char *bytes;
     uint64_t size;
     enum pool_owner owner;
-    bool shared; /* from tow_alloc */
+    bool shared;  /* from tow_alloc */
+    uint64_t gpu; /* see pool_gpu.h */
 };
 
 tow_status pool_create(struct pool *pool, uint64_t size, enum pool_owner owner, bool shared);

@@ -2,7 +2,7 @@
 
 #include "core/domain.h"
 #include "core/notify.h"
-#include "core/peer.h"
+#include "core/request.h"
 #include "core/routing.h"
 
 #include <stdlib.h>
@@ -79,6 +79,7 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
     if (status == TOW_OK)
         status = tow_loop_create(agent->settings.threads, &agent->host.loop);
     tow_cache_init(&agent->cache, &agent->registry, &agent->host, &agent->ref);
+    tow_stream_wait_init(&agent->stream_wait, agent->host.loop, &agent->ref, tow_request_pass);
     agent->inbox.limit = agent->settings.inbox_bytes;
     if (status == TOW_OK)
         status = tow_routes_open(agent, agent->settings.routes);

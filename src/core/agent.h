@@ -3,6 +3,7 @@
 
 #include "base/os.h"
 #include "core/inbox.h"
+#include "core/stream_wait.h"
 #include "core/wakeup.h"
 #include "memory/cache.h"
 #include "towline/agent.h"
@@ -21,6 +22,7 @@ struct tow_agent {
     struct tow_cache cache;
     struct tow_wakeup wakeup;
     struct tow_inbox inbox;
+    struct tow_stream_wait stream_wait;
 
     /* Set when the routes open: bits by route number, and why each that failed to start did. */
     _Atomic uint32_t permitted;

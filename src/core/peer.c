@@ -53,6 +53,8 @@ static void flag(struct tow_job *job, tow_status status, const char *cause)
 
 static void sweep(struct tow_peer *peer)
 {
+    struct tow_carrier *held = &peer->agent->stream_wait.carrier;
+    held->ops->sweep(held);
     for (size_t i = 0; tow_routes[i]; i++) {
         struct tow_path *path = &peer->paths[i];
         if (path->data)

@@ -186,23 +186,66 @@ static tow_status lock_if_idle(tow_request *request)
     return tow_fail(TOW_ERR_ACTIVE, "the request is still active from its last post");
 }
 
-tow_status tow_request_post(tow_request *request)
+/* It takes `after`, which may be NULL. */
+static tow_status post(tow_request *request, struct tow_mark *after, uint64_t start)
 {
-    if (!request)
-        return tow_fail_null();
-    uint64_t start = tow_now();
     if (request->local->cached && !tow_agent_inherited(request->peer->agent))
         tow_cache_refresh(&request->peer->agent->cache, &request->local->binding.regions);
+    struct tow_carrier *carrier = NULL;
     tow_status status = lock_if_idle(request);
-    if (status != TOW_OK)
-        return status;
-    struct tow_carrier *carrier = begin(request, start);
-    pthread_mutex_unlock(&request->peer->lock);
+    if (status == TOW_OK) {
+        carrier = begin(request, start);
+        pthread_mutex_unlock(&request->peer->lock);
+    }
+    if (after && carrier) {
+        request->after = *after;
+        request->job.op.after = &request->after;
+        carrier = &request->peer->agent->stream_wait.carrier;
+    } else if (after) {
+        tow_mark_drop(after);
+    }
     if (carrier) {
         tow_job_submit(&request->job, carrier);
         tow_poke(&request->post_ns, tow_now() - start);
     }
-    return tow_request_result(request);
+    return status == TOW_OK ? tow_request_result(request) : status;
+}
+
+tow_status tow_request_post(tow_request *request)
+{
+    return request ? post(request, NULL, tow_now()) : tow_fail_null();
+}
+
+tow_status tow_request_post_after(tow_request *request, void *stream)
+{
+    if (!request)
+        return tow_fail_null();
+    if (tow_agent_inherited(request->peer->agent))
+        return tow_agent_fail_closed(request->peer->agent);
+    uint64_t start = tow_now();
+    const struct tow_side *local = &request->plan.local;
+    struct tow_mark after;
+    tow_status status = tow_mark_make(
+        stream, local->region_count ? local->regions[0]->facts.context : NULL, &after);
+    return status == TOW_OK ? post(request, &after, start) : status;
+}
+
+void tow_request_pass(struct tow_op *op)
+{
+    tow_request *request = TOW_CONTAINER(op, tow_request, job.op);
+    struct tow_peer *peer = request->peer;
+    tow_ref_get(&request->ref);
+    pthread_mutex_lock(&peer->lock);
+    request->tried = 0; /* the choice at the post may be out of date */
+    struct tow_carrier *carrier = next_route(request, tow_now());
+    if (!carrier)
+        tow_fault_keep(&op->fault, tow_routes_fail(peer, &request->plan));
+    pthread_mutex_unlock(&peer->lock);
+    if (carrier)
+        tow_job_submit(&request->job, carrier);
+    else
+        op->complete(op);
+    tow_ref_put(&request->ref);
 }
 
 tow_status tow_request_set_notification(tow_request *request, const void *data, size_t size)

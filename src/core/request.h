@@ -19,6 +19,7 @@ struct tow_request {
     /* Under the peer's lock, and fixed while active. */
     struct tow_writer notification;
     bool notifies;
+    struct tow_mark after;
 
     /* Under the peer's lock. */
     uint64_t deaths_seen; /* in both tables, when its regions were last found alive */
@@ -34,6 +35,9 @@ bool tow_request_lost_local_region(struct tow_job *job, void *unused);
 
 /* The completion of each op that a request submits. */
 void tow_request_op_done(struct tow_op *op);
+
+/* Submits an op that has waited for a stream to its route. */
+void tow_request_pass(struct tow_op *op);
 
 /* The status as it stands, with the last error set if it is a failure. */
 tow_status tow_request_result(tow_request *request);

@@ -119,11 +119,11 @@ tow_status tow_request_wait_all(tow_request *const *requests, size_t count, int 
 }
 
 /* An empty request opens the best route, and an empty batch behind it the way for notifications. */
-tow_status tow_peer_connect(tow_agent *agent, const char *peer)
+static tow_status connect_for(tow_agent *agent, const char *peer, tow_memory type)
 {
     tow_list *nothing = NULL;
     tow_request *request = NULL;
-    tow_status status = tow_list_create(TOW_MEM_HOST, &nothing);
+    tow_status status = tow_list_create(type, &nothing);
     if (status == TOW_OK)
         status = tow_request_create(agent, TOW_READ, nothing, peer, nothing, 0, &request);
     if (status == TOW_OK) {
@@ -134,4 +134,14 @@ tow_status tow_peer_connect(tow_agent *agent, const char *peer)
     tow_request_release(request);
     tow_list_destroy(nothing);
     return status;
+}
+
+/* The only permitted route may be one between GPUs. */
+tow_status tow_peer_connect(tow_agent *agent, const char *peer)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, connect_for(agent, peer, TOW_MEM_HOST));
+    tow_status status = fault.status == TOW_ERR_NO_ROUTE ? connect_for(agent, peer, TOW_MEM_CUDA)
+                                                         : TOW_ERR_NO_ROUTE;
+    return status == TOW_ERR_NO_ROUTE ? tow_fault_raise(&fault) : status;
 }

@@ -371,6 +371,13 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
 {
     struct tow_regions *dying = &withdrawal->dying;
     tow_status status = TOW_OK;
+    unsigned types = 0;
+    for (size_t i = 0; i < dying->count; i++)
+        types |= 1u << dying->at[i]->type;
+    for (tow_memory type = 0; types >> type; type++) {
+        if ((types >> type & 1) && tow_kind_of(type) && tow_kind_of(type)->settle)
+            tow_kind_of(type)->settle();
+    }
     for (size_t id = 0; status == TOW_OK && dying->count && id < TOW_BACKENDS_MAX; id++) {
         if (registry->backends[id] && tow_backends[id]->domain.drain)
             status = tow_backends[id]->domain.drain(registry->backends[id], dying->at, dying->count,

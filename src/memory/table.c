@@ -221,13 +221,15 @@ static bool allows(struct tow_range *range, void *arg)
 tow_status tow_table_check(const struct tow_table *table, struct tow_access *access)
 {
     struct claim claim = {access, TOW_ERR_NOT_REGISTERED};
-    if (access->type != TOW_MEM_HOST || access->end < access->start)
+    if ((access->type != TOW_MEM_HOST && access->type != TOW_MEM_CUDA) ||
+        access->end < access->start)
         return claim.verdict;
-    const struct tow_range *range = tow_ranges_covering(&table->ranges[access->type], 0,
-                                                        access->start, access->end, allows, &claim);
+    struct tow_range *range = tow_ranges_covering(&table->ranges[access->type], 0, access->start,
+                                                  access->end, allows, &claim);
     if (range) {
         access->start = range->start;
         access->end = range->end;
+        access->region = tow_region_of(range);
     }
     return claim.verdict;
 }

@@ -4,6 +4,9 @@
 
 #include "towline/types.h"
 
+/* The `file_device` of a GPU allocation, whose `file_inode` is its id. */
+#define TOW_GPU_FILE UINT64_MAX
+
 /* What a kind knows about a range. */
 struct tow_facts {
     bool writable;
@@ -52,6 +55,9 @@ struct tow_kind {
     tow_status (*alloc)(struct tow_wish *wish, void **address);
     tow_status (*free)(void *address);
     tow_status (*advise)(uint64_t address, uint64_t length, tow_advice advice);
+
+    /* Optional. Blocks until the copies that have been started on such memory have ended. */
+    void (*settle)(void);
 };
 
 /* NULL if there is no such kind. */

@@ -34,6 +34,7 @@ struct tow_access {
     uint64_t serial; /* of the region that the peer has in mind */
     uint64_t start, end;
     bool write;
+    const struct tow_region *region; /* from check(); good while pinned */
 };
 
 /* What the agent offers its backends. */
@@ -72,6 +73,7 @@ struct tow_op {
     bool durable;
     const void *batch;
     size_t batch_size;
+    struct tow_mark *after; /* the core's own */
 
     /* The core sets this to an error, then calls sweep(). */
     atomic_int abort;

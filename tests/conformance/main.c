@@ -1,5 +1,8 @@
-/* usage: conformance ROUTE [PATTERN] */
+/* usage: conformance ROUTE[:LOCAL:REMOTE] [PATTERN]
+ * The two pools are host, gpu, managed or virtual memory. Storage takes the first alone. */
 #include "conformance/suite.h"
+
+#include "support/gpu.h"
 
 #include <stdio.h>
 
@@ -11,6 +14,7 @@ static const struct {
 } routes[] = {
     {"self", MEMORY | IN_PLACE},
     {"map", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
+    {"cuda_ipc", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
     {"ring", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
     {"cma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
     {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
@@ -40,9 +44,29 @@ static int run_suite(unsigned traits)
     return _cmocka_run_group_tests(pair_routes, tests, count, NULL, NULL);
 }
 
+static bool choose_pools(char *name)
+{
+    static const char *const kinds[] = {
+        [PRIVATE] = "host", [DEVICE] = "gpu", [MANAGED] = "managed", [VIRTUAL] = "virtual"};
+    strsep(&name, ":");
+    for (size_t side = 0; side < 2 && name; side++) {
+        const char *wanted = strsep(&name, ":");
+        enum remote_memory *memory = &pair_memory[side];
+        while (!kinds[*memory] || strcmp(kinds[*memory], wanted) != 0) {
+            if (++*memory > VIRTUAL)
+                return false;
+        }
+    }
+    return true;
+}
+
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
+    if (argc > 1 && !choose_pools(argv[1]))
+        argc = 1;
+    if (argc > 1 && (pair_memory[0] || pair_memory[1]) && !gpu_present())
+        return 77;
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
     for (size_t i = 0; argc > 1 && i < sizeof(routes) / sizeof(routes[0]); i++) {
@@ -53,9 +77,10 @@ int main(int argc, char **argv)
         expected_route = store ? store->route : routes[i].chosen ? routes[i].chosen : pair_routes;
         if (store && store->possible && !store->possible())
             return 77;
-        return run_suite(routes[i].traits) != 0;
+        return run_suite(routes[i].traits | (pair_memory[0] ? 0 : HOST) |
+                         (pair_memory[0] && strcmp(pair_routes, "map") == 0 ? 0 : BOTH_WAYS)) != 0;
     }
-    fprintf(stderr, "usage: conformance ROUTE [PATTERN]\nroutes:");
+    fprintf(stderr, "usage: conformance ROUTE[:LOCAL:REMOTE] [PATTERN]\nroutes:");
     for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++)
         fprintf(stderr, " %s", routes[i].name);
     fprintf(stderr, "\n");

@@ -105,7 +105,7 @@ static void one_round(struct pair *pair, char *const *model)
     for (size_t i = 0; i < count; i++)
         memcpy(model[to] + shape.offsets[to][picks[to][i]],
                model[from] + shape.offsets[from][picks[from][i]], shape.lengths[picks[0][i]]);
-    assert_true(memcmp(pair->local, model[0], POOL) == 0);
+    assert_true(memcmp(place_view(pair->local, POOL), model[0], POOL) == 0);
     if (to)
         assert_true(memcmp(remote_peek(&pair->target, pair->remote, POOL), model[1], POOL) == 0);
 }
@@ -113,11 +113,12 @@ static void one_round(struct pair *pair, char *const *model)
 static void check_against_model(struct pair *pair)
 {
     char *model[] = {malloc(POOL), malloc(POOL)};
-    for (int round = 0; round < (store ? ROUNDS / 6 : ROUNDS / 2); round++) {
+    for (int round = 0;
+         round < (store || pair_memory[0] || pair_memory[1] ? ROUNDS / 6 : ROUNDS / 2); round++) {
         if (round % 10 == 0) {
             random_fill(model[0], POOL);
             random_fill(model[1], POOL);
-            memcpy(pair->local, model[0], POOL);
+            place_write((uintptr_t)pair->local, model[0], POOL);
             remote_poke(&pair->target, pair->remote, model[1], POOL);
         }
         one_round(pair, model);
@@ -134,10 +135,10 @@ static void random_requests_match_memcpy(void **state)
 static void random_requests_match_memcpy_across_regions(void **state)
 {
     struct pair *pair = *state;
-    assert_ok(tow_deregister(pair->agent, pair->local, POOL));
+    assert_ok(place_deregister(pair->agent, pair->local, POOL));
     assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
     for (size_t at = 0; at < POOL; at += POOL / SLICES) {
-        assert_ok(tow_register(pair->agent, pair->local + at, POOL / SLICES, 0));
+        assert_ok(place_register(pair->agent, pair->local + at, POOL / SLICES, 0));
         assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote + at, POOL / SLICES, 0));
     }
     remote_introduce(&pair->target, pair->agent);

@@ -38,8 +38,9 @@ static void p1_a_notification_follows_all_its_data_exactly_once(void **state)
     for (uint64_t round = 0; round < 6; round++) {
         random_fill(pair->local, POOL);
         uint64_t crc = 0;
+        const char *sent = place_view(pair->local, POOL);
         for (size_t at = 0; at < POOL; at += 4096)
-            crc += tow_crc32c(0, pair->local + at, 4096);
+            crc += tow_crc32c(0, sent + at, 4096);
         assert_ok(tow_request_set_notification(request, &round, sizeof(round)));
         remote_send(&pair->target, REMOTE_TAKE, PATIENCE_MS, pair->remote, POOL, (tow_bytes){0});
         assert_true(tow_request_post(request) >= 0);
@@ -123,12 +124,12 @@ static void p2_nothing_touches_local_memory_after_cancel_or_release(void **state
         if (round & 4)
             mprotect(pair->local, POOL / 2, PROT_NONE);
         else
-            memset(pair->local, 0x5a, POOL / 2);
+            place_fill(pair->local, 0x5a, POOL / 2);
         flush_route(pair);
         mprotect(pair->local, POOL / 2, PROT_READ | PROT_WRITE);
         assert_true((round & 4) || all_bytes_are(pair->local, POOL / 2, 0x5a));
         assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, POOL / 2), POOL / 2, 0));
-        memset(pair->local, 0, POOL / 2);
+        place_fill(pair->local, 0, POOL / 2);
         if (!(round & 2))
             tow_request_release(request);
     }
@@ -139,8 +140,8 @@ static void p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one(void
     struct pair *pair = *state;
     tow_request *first = pair_request(pair, TOW_WRITE, 0, 0, POOL / 2);
     tow_request *second = pair_request(pair, TOW_WRITE, POOL / 2, 0, POOL / 2);
-    memset(pair->local, 1, POOL / 2);
-    memset(pair->local + POOL / 2, 2, POOL / 2);
+    place_fill(pair->local, 1, POOL / 2);
+    place_fill(pair->local + POOL / 2, 2, POOL / 2);
     assert_ok(run(second));
     assert_ok(tow_request_set_notification(first, "x", 1));
     remote_freeze(&pair->target);
@@ -164,7 +165,7 @@ static void p2_a_read_that_timed_out_writes_nothing_later(void **state)
     tow_request *request = start_endless(pair, TOW_READ);
     remote_freeze(&pair->target);
     assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_TIMEOUT, "no progress");
-    memset(pair->local, 0x5a, POOL / 2);
+    place_fill(pair->local, 0x5a, POOL / 2);
     remote_thaw(&pair->target);
     flush_route(pair);
     assert_true(all_bytes_are(pair->local, POOL / 2, 0x5a));
@@ -174,7 +175,7 @@ static void p2_a_read_that_timed_out_writes_nothing_later(void **state)
 static void p3_no_peer_writes_a_region_after_deregistration(void **state)
 {
     struct pair *pair = *state;
-    memset(pair->local, 1, POOL);
+    place_fill(pair->local, 1, POOL);
     for (int round = 0; round < 6; round++) {
         tow_request *request = start_endless(pair, TOW_WRITE);
         assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
@@ -211,7 +212,7 @@ static void p3_a_read_is_never_done_with_a_mixture(void **state)
         tow_status status = tow_request_wait(request, PATIENCE_MS);
         assert_true(status == TOW_OK ? all_bytes_are(pair->local, POOL, 1)
                                      : status == TOW_ERR_NOT_REGISTERED);
-        assert_null(memchr(pair->local, 2, POOL));
+        assert_null(memchr(place_view(pair->local, POOL), 2, POOL));
         tow_request_release(request);
         assert_ok(remote_call(&pair->target, REMOTE_FILL, pair->remote, POOL, 1));
         assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote, POOL, 0));
@@ -225,12 +226,12 @@ static void p3_local_requests_fail_first_and_later_posts_too(void **state)
 {
     struct pair *pair = *state;
     char *other = pair->local + POOL / 2;
-    assert_ok(tow_deregister(pair->agent, pair->local, POOL));
-    assert_ok(tow_register(pair->agent, pair->local, POOL / 2, 0));
-    assert_ok(tow_register(pair->agent, other, POOL / 2, 0));
+    assert_ok(place_deregister(pair->agent, pair->local, POOL));
+    assert_ok(place_register(pair->agent, pair->local, POOL / 2, 0));
+    assert_ok(place_register(pair->agent, other, POOL / 2, 0));
     tow_request *bystander = pair_request(pair, TOW_READ, POOL / 2, 0, 100);
     tow_request *request = start_endless(pair, TOW_READ);
-    assert_ok(tow_deregister(pair->agent, pair->local, POOL / 2));
+    assert_ok(place_deregister(pair->agent, pair->local, POOL / 2));
     mprotect(pair->local, POOL / 2, PROT_NONE);
     assert_fails(tow_request_wait(request, 0), TOW_ERR_NOT_REGISTERED, "deregistered");
     assert_fails(tow_request_post(request), TOW_ERR_NOT_REGISTERED, "local region");
@@ -253,18 +254,18 @@ static void p3_a_peer_frozen_inside_a_copy_is_named_and_waited_for(void **state)
                                    (uintptr_t)pair->local, POOL));
         usleep(20000);
         remote_freeze(&pair->target);
-        assert_ok(tow_register(pair->agent, pair->local, POOL, 0));
+        assert_ok(place_register(pair->agent, pair->local, POOL, 0));
         status = tow_deregister_list(pair->agent, twice);
         if (status != TOW_OK)
             assert_fails(status, TOW_ERR_TIMEOUT, "peer \"target\"");
         else
-            assert_ok(tow_register(pair->agent, pair->local, POOL, 0));
+            assert_ok(place_register(pair->agent, pair->local, POOL, 0));
         remote_thaw(&pair->target);
     }
     assert_int_equal(status, TOW_ERR_TIMEOUT);
     assert_ok(tow_deregister_list(pair->agent, twice));
     tow_list_destroy(twice);
-    memset(pair->local, 2, POOL);
+    place_fill(pair->local, 2, POOL);
     assert_ok(remote_call(&pair->target, REMOTE_CLOSE, 0, 0, 0));
     assert_true(all_bytes_are(pair->local, POOL, 2));
 }
@@ -281,7 +282,7 @@ static void p3_a_frozen_or_dead_peer_outside_a_copy_holds_nothing_up(void **stat
     assert_ok(tow_register(pair->agent, unrelated, sizeof(unrelated), 0));
     assert_ok(tow_deregister(pair->agent, unrelated, sizeof(unrelated)));
     remote_kill(&pair->target);
-    assert_ok(tow_deregister(pair->agent, pair->local, POOL));
+    assert_ok(place_deregister(pair->agent, pair->local, POOL));
 }
 
 static void p4_a_dead_peer_fails_requests_and_is_never_reported_done(void **state)
@@ -309,7 +310,7 @@ static void p4_a_frozen_peer_times_out_and_works_again_when_thawed(void **state)
         remote_freeze(&pair->target);
         assert_fails(run(request), TOW_ERR_TIMEOUT, "\"target\"");
         remote_thaw(&pair->target);
-        memset(pair->local, 1 + connected, MIB);
+        place_fill(pair->local, 1 + connected, MIB);
         assert_ok(run(request));
         assert_true(
             all_bytes_are(remote_peek(&pair->target, pair->remote, MIB), MIB, 1 + connected));
@@ -337,7 +338,7 @@ static void p5_the_wrong_secret_reaches_nothing(void **state)
     assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
     forge_wrong_secret(pair->target.bytes);
     load_forged(pair);
-    memset(pair->local, 1, 100);
+    place_fill(pair->local, 1, 100);
     assert_fails(pair_move(pair, TOW_WRITE, pair->local, pair->remote, 100), TOW_ERR_DENIED,
                  "secret");
     assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, 100), 100, 0));
@@ -348,11 +349,11 @@ static void p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only(voi
     struct pair *pair = *state;
     uint64_t start = pair->remote + 4096;
     assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
-    memset(pair->local, 1, POOL);
+    place_fill(pair->local, 1, POOL);
     for (unsigned flags = 0; flags <= TOW_REGISTER_READ_ONLY; flags++) {
         assert_ok(remote_call(&pair->target, REMOTE_REGISTER, start, 4096, flags));
         assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
-        forge_region(pair->target.bytes, (tow_block){pair->remote, POOL, 0});
+        forge_region(pair->target.bytes, pair->remote, POOL);
         load_forged(pair);
         assert_fails(pair_move(pair, TOW_WRITE, pair->local, start, 4097), TOW_ERR_NOT_REGISTERED,
                      "peer");
@@ -363,7 +364,7 @@ static void p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only(voi
                          "read-only");
         assert_true(all_bytes_are(pair->local, POOL, 1));
         assert_ok(pair_move(pair, TOW_READ, pair->local + POOL / 2, start, 4096));
-        memset(pair->local, 1, POOL);
+        place_fill(pair->local, 1, POOL);
         assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, POOL), POOL, 0));
         assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, start, 4096, 0));
     }
@@ -372,8 +373,8 @@ static void p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only(voi
 static void p5_read_only_memory_is_read_but_not_written(void **state)
 {
     struct pair *pair = *state;
-    /* Only memory can be made read-only behind Towline's back. */
-    for (unsigned flags = store != NULL; flags <= TOW_REGISTER_READ_ONLY; flags++) {
+    /* Only host memory can be made read-only behind Towline's back. */
+    for (unsigned flags = pair->memory >= STORED; flags <= TOW_REGISTER_READ_ONLY; flags++) {
         assert_ok(remote_call(&pair->target, REMOTE_ALLOCATE, 4096, pair->memory, 0));
         uint64_t address = pair->target.value;
         assert_ok(remote_call(&pair->target, REMOTE_FILL, address, 4096, 3));
@@ -381,7 +382,7 @@ static void p5_read_only_memory_is_read_but_not_written(void **state)
             assert_ok(remote_call(&pair->target, REMOTE_PROTECT, address, 4096, PROT_READ));
         assert_ok(remote_call(&pair->target, REMOTE_REGISTER, address, 4096, flags));
         remote_introduce(&pair->target, pair->agent);
-        memset(pair->local, 0, 4096);
+        place_fill(pair->local, 0, 4096);
         assert_fails(pair_move(pair, TOW_WRITE, pair->local, address, 1), TOW_ERR_DENIED,
                      "read-only");
         assert_ok(pair_move(pair, TOW_READ, pair->local, address, 4096));
@@ -451,7 +452,7 @@ const struct suite_case promise_cases[] = {
     CASE(p1_done_waits_for_the_notification, TWO_PROCESSES),
     CASE(p1_a_target_may_exit_as_soon_as_it_is_notified, TWO_PROCESSES),
     CASE(p1_closing_sends_accepted_notifications_in_order, TWO_PROCESSES),
-    CASE(p1_reloading_a_peer_keeps_its_notifications_in_order, TWO_PROCESSES),
+    CASE(p1_reloading_a_peer_keeps_its_notifications_in_order, TWO_PROCESSES | HOST),
     CASE(p2_nothing_touches_local_memory_after_cancel_or_release, IN_PLACE),
     CASE(p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one, ANSWERS),
     IMPATIENT_CASE(p2_a_read_that_timed_out_writes_nothing_later, ANSWERS),
@@ -459,8 +460,8 @@ const struct suite_case promise_cases[] = {
     CASE(p3_no_peer_reads_a_region_after_deregistration, ANY),
     CASE(p3_a_read_is_never_done_with_a_mixture, ANY),
     CASE(p3_local_requests_fail_first_and_later_posts_too, ANY),
-    IMPATIENT_CASE(p3_a_peer_frozen_inside_a_copy_is_named_and_waited_for, DIRECT),
-    CASE(p3_a_frozen_or_dead_peer_outside_a_copy_holds_nothing_up, TWO_PROCESSES),
+    IMPATIENT_CASE(p3_a_peer_frozen_inside_a_copy_is_named_and_waited_for, DIRECT | BOTH_WAYS),
+    CASE(p3_a_frozen_or_dead_peer_outside_a_copy_holds_nothing_up, TWO_PROCESSES | BOTH_WAYS),
     CASE(p4_a_dead_peer_fails_requests_and_is_never_reported_done, TWO_PROCESSES),
     IMPATIENT_CASE(p4_a_frozen_peer_times_out_and_works_again_when_thawed, TWO_PROCESSES),
     IMPATIENT_CASE(p4_a_request_that_makes_progress_outlives_the_timeout, IN_PLACE),

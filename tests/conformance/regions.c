@@ -10,9 +10,9 @@ static void a_range_registered_twice_lasts_until_deregistered_twice(void **state
 {
     struct pair *pair = *state;
     tow_request *request = pair_request(pair, TOW_WRITE, 0, 0, 100);
-    assert_ok(tow_register(pair->agent, pair->local, POOL, 0));
+    assert_ok(place_register(pair->agent, pair->local, POOL, 0));
     assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote, POOL, 0));
-    assert_ok(tow_deregister(pair->agent, pair->local, POOL));
+    assert_ok(place_deregister(pair->agent, pair->local, POOL));
     assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
     assert_ok(run(request));
     assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
@@ -32,8 +32,8 @@ static void nested_and_overlapping_regions_work_alone(void **state)
     random_fill(pair->local, 2000);
     assert_ok(pair_move(pair, TOW_WRITE, pair->local + 100, pair->remote + 100, 1000));
     assert_ok(pair_move(pair, TOW_WRITE, pair->local + 1000, pair->remote + 1000, 600));
-    assert_memory_equal(remote_peek(&pair->target, pair->remote + 100, 1500), pair->local + 100,
-                        1500);
+    assert_memory_equal(remote_peek(&pair->target, pair->remote + 100, 1500),
+                        place_view(pair->local + 100, 1500), 1500);
     assert_fails(pair_move(pair, TOW_WRITE, pair->local, pair->remote + 100, 1500),
                  TOW_ERR_NOT_REGISTERED, "block 0");
 }
@@ -54,7 +54,7 @@ static void old_metadata_does_not_reach_a_reregistered_address(void **state)
     assert_ok(run(request));
     assert_ok(remote_call(&pair->target, REMOTE_DEREGISTER, pair->remote, POOL, 0));
     assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote, POOL, 0));
-    memset(pair->local, 5, 100);
+    place_fill(pair->local, 5, 100);
     assert_fails(run(request), TOW_ERR_NOT_REGISTERED, "region");
     assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, 100), 100, 0));
     remote_introduce(&pair->target, pair->agent);

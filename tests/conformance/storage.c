@@ -1,8 +1,6 @@
 /* What only storage has. */
 #include "conformance/suite.h"
 
-#include "support/place.h"
-
 static void a_failed_block_spoils_no_other(void **state)
 {
     enum {
@@ -26,7 +24,7 @@ static void a_failed_block_spoils_no_other(void **state)
     assert_ok(tow_request_create(pair->agent, TOW_READ, local, NULL, remote, 0, &request));
     assert_fails(tow_request_results(request, 0, 1, results), TOW_ERR_NOT_POSTED, "not been");
     for (int round = 0; round < 2; round++) {
-        memset(pair->local, 0, POOL);
+        place_fill(pair->local, 0, POOL);
         tow_status status = run(request);
         assert_true(status < 0);
         assert_ok(tow_request_results(request, 0, TOW_COUNT(results), results));
@@ -67,7 +65,8 @@ static void a_durable_write_is_done(void **state)
     assert_ok(tow_request_create(pair->agent, TOW_WRITE, local, NULL, remote, TOW_REQUEST_DURABLE,
                                  &request));
     assert_ok(run(request));
-    assert_memory_equal(remote_peek(&pair->target, pair->remote, POOL), pair->local, POOL);
+    assert_memory_equal(remote_peek(&pair->target, pair->remote, POOL),
+                        place_view(pair->local, POOL), POOL);
     tow_request_release(request);
     assert_fails(tow_request_create(pair->agent, TOW_WRITE, local, NULL, local, TOW_REQUEST_DURABLE,
                                     &request),
@@ -105,7 +104,7 @@ static void requests_that_share_a_sector_leave_each_other_whole(void **state)
             assert_true(tow_request_post(requests[i]) >= 0);
         assert_ok(tow_request_wait_all(requests, COUNT, PATIENCE_MS, NULL));
         assert_memory_equal(remote_peek(&pair->target, pair->remote, size * COUNT * BLOCKS),
-                            pair->local, size * COUNT * BLOCKS);
+                            place_view(pair->local, size * COUNT * BLOCKS), size * COUNT * BLOCKS);
         for (size_t i = 0; i < COUNT; i++)
             tow_request_release(requests[i]);
     }

@@ -3,6 +3,7 @@
 #define TESTS_CONFORMANCE_SUITE_H
 
 #include "support/pair.h"
+#include "support/place.h"
 #include "support/store.h"
 
 enum trait {
@@ -15,6 +16,8 @@ enum trait {
     STORAGE = 32,
     ANSWERS = 64,        /* nothing ends while the target is frozen */
     CHECKS_RANGES = 128, /* the target refuses a block outside its regions, and says so */
+    HOST = 256,          /* the initiator's pool is host memory */
+    BOTH_WAYS = 512,     /* the route also serves the target as an initiator */
 };
 
 /* The route that requests must take, or "auto" for any. */

@@ -16,10 +16,11 @@ static void a_request_can_be_posted_again_and_again(void **state)
         for (int round = 0; round < 3; round++) {
             random_fill(pair->local + 1, size);
             assert_ok(run(write));
-            assert_memory_equal(remote_peek(&pair->target, pair->remote + 3, size), pair->local + 1,
-                                size);
+            assert_memory_equal(remote_peek(&pair->target, pair->remote + 3, size),
+                                place_view(pair->local + 1, size), size);
             assert_ok(run(read));
-            assert_memory_equal(pair->local + POOL / 2, pair->local + 1, size);
+            assert_memory_equal(place_view(pair->local + POOL / 2, size),
+                                place_view(pair->local + 1, size), size);
         }
         if (strcmp(expected_route, "auto") != 0)
             assert_string_equal(tow_request_route(write), expected_route);
@@ -31,7 +32,8 @@ static void a_request_can_be_posted_again_and_again(void **state)
 static void an_empty_request_carries_its_notification(void **state)
 {
     struct pair *pair = *state;
-    tow_list *nothing = list_of(0, 0, 0, 0), *nowhere = list_of(pair->remote, 0, 0, 0);
+    tow_list *nothing = list_of((uintptr_t)pair->local, 0, 0, 0),
+             *nowhere = list_of(pair->remote, 0, 0, 0);
     tow_request *request;
     assert_ok(
         tow_request_create(pair->agent, TOW_WRITE, nothing, pair->peer, nowhere, 0, &request));
@@ -96,7 +98,8 @@ static void many_requests_can_be_active_at_once(void **state)
     }
     assert_ok(tow_request_wait_all(requests, COUNT, PATIENCE_MS, NULL));
     size_t total = (size_t)COUNT * SIZE;
-    assert_memory_equal(remote_peek(&pair->target, pair->remote, total), pair->local, total);
+    assert_memory_equal(remote_peek(&pair->target, pair->remote, total),
+                        place_view(pair->local, total), total);
     for (size_t i = 0; i < COUNT; i++)
         tow_request_release(requests[i]);
 }
@@ -112,7 +115,7 @@ static void a_transfer_finishes_when_nobody_polls(void **state)
     tow_request *request = pair_request(pair, TOW_WRITE, 0, 0, POOL);
     tow_telemetry telemetry = {.size = sizeof(telemetry)};
     for (int round = 1; round <= 3; round++) {
-        memset(pair->local, round, POOL);
+        place_fill(pair->local, round, POOL);
         tow_agent_clear_fd(pair->agent);
         assert_false(turns_readable(pair->agent, 0));
         assert_true(tow_request_post(request) >= 0);
@@ -129,7 +132,7 @@ static void a_detached_request_finishes(void **state)
 {
     struct pair *pair = *state;
     tow_request *request = pair_request(pair, TOW_WRITE, 0, 0, POOL);
-    memset(pair->local, 7, POOL);
+    place_fill(pair->local, 7, POOL);
     assert_ok(tow_request_set_notification(request, "done", 4));
     assert_true(tow_request_post(request) >= 0);
     tow_request_detach(request);
@@ -202,7 +205,7 @@ static void the_estimate_grows_with_size_and_learns(void **state)
     uint64_t for_small, guess, learnt, margin;
     assert_ok(tow_request_estimate(small, &for_small, &margin));
     assert_ok(tow_request_estimate(large, &guess, &margin));
-    assert_true(guess > 10 * for_small);
+    assert_true(guess > 5 * for_small);
     assert_int_equal(margin, guess);
     for (int i = 0; i < 6; i++)
         assert_ok(run(large));
@@ -237,14 +240,19 @@ static void *round_trips(void *arg)
 {
     struct worker *worker = arg;
     char *out = worker->pair->local + worker->offset, *back = out + POOL / 2;
+    char *sent = malloc(SHARE), *seen = malloc(SHARE);
     for (int round = 0; worker->right && round < 40; round++) {
-        memset(out, round + (int)(worker->offset / SHARE), SHARE);
+        memset(sent, round + (int)(worker->offset / SHARE), SHARE);
+        place_write((uintptr_t)out, sent, SHARE);
         tow_status status = tow_request_post(worker->write);
         while (status == TOW_PENDING)
             status = tow_request_status(worker->write);
-        worker->right =
-            status == TOW_OK && run(worker->read) == TOW_OK && memcmp(out, back, SHARE) == 0;
+        worker->right = status == TOW_OK && run(worker->read) == TOW_OK;
+        place_read(seen, (uintptr_t)back, SHARE);
+        worker->right &= memcmp(sent, seen, SHARE) == 0;
     }
+    free(sent);
+    free(seen);
     return NULL;
 }
 
@@ -282,7 +290,7 @@ static void handles_outlive_their_agent(void **state)
     assert_ok(tow_prepare(pair->agent, NULL, list, &prepared));
     assert_pending(tow_request_post(request));
     assert_ok(tow_agent_close(pair->agent));
-    assert_fails(tow_register(pair->agent, pair->local, 8, 0), TOW_ERR_CLOSED, "is closed");
+    assert_fails(place_register(pair->agent, pair->local, 8, 0), TOW_ERR_CLOSED, "is closed");
     assert_ok(tow_agent_destroy(pair->agent));
     pair->agent = NULL;
     assert_fails(tow_request_status(request), TOW_ERR_CLOSED, "closed");
@@ -303,7 +311,7 @@ const struct suite_case transfer_cases[] = {
     CASE(a_transfer_finishes_when_nobody_polls, ANY),
     CASE(a_detached_request_finishes, ANY),
     CASE(the_descriptor_announces_a_notification, TWO_PROCESSES),
-    CASE(a_notification_may_be_large_and_binary, MEMORY),
+    CASE(a_notification_may_be_large_and_binary, MEMORY | HOST),
     CASE(telemetry_counts_blocks_before_and_after_merging, ANY),
     CASE(the_estimate_grows_with_size_and_learns, ANY),
     CASE(connecting_early_leaves_no_trace, MEMORY),

@@ -28,18 +28,23 @@ uint64_t random_below(uint64_t bound)
     return (state >> 8) % bound;
 }
 
-void random_fill(void *bytes, size_t size)
+void random_fill(void *place, size_t size)
 {
+    void *bytes = place_type((uintptr_t)place) == TOW_MEM_HOST ? place : malloc(size + 1);
     uint64_t word = random_below(UINT64_MAX);
     for (size_t at = 0; at < size; at += sizeof(word)) {
         word = word * UINT64_C(6364136223846793005) + 1442695040888963407;
         memcpy((char *)bytes + at, &word, tow_min(sizeof(word), size - at));
     }
+    if (bytes != place) {
+        place_write((uintptr_t)place, bytes, size);
+        free(bytes);
+    }
 }
 
 bool all_bytes_are(const void *bytes, size_t size, int value)
 {
-    const unsigned char *at = bytes;
+    const unsigned char *at = (const void *)place_view(bytes, size);
     return size == 0 || (at[0] == (unsigned char)value && memcmp(at, at + 1, size - 1) == 0);
 }
 

@@ -31,8 +31,9 @@ void check_status(tow_status got, tow_status wanted, const char *words, const ch
 
 /* A number below `bound`. Tests that use it are repeatable; TOW_TEST_SEED varies them. */
 uint64_t random_below(uint64_t bound);
-void random_fill(void *bytes, size_t size);
 
+/* These two also take a place (see place.h). */
+void random_fill(void *place, size_t size);
 bool all_bytes_are(const void *bytes, size_t size, int value);
 
 /* Private, zeroed pages. */

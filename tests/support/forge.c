@@ -1,6 +1,7 @@
 #include "support/forge.h"
 
 #include "base/envelope.h"
+#include "support/place.h"
 
 enum {
     SECRET_AT = 1 + 8,
@@ -52,11 +53,13 @@ void forge_wrong_secret(tow_bytes blob)
     reseal(fields.connection, fields.name_crc);
 }
 
-void forge_region(tow_bytes blob, tow_block block)
+void forge_region(tow_bytes blob, uint64_t place, uint64_t length)
 {
+    tow_block block = place_block(place, length);
     struct fields fields = find_fields(blob);
     uint8_t *region = (uint8_t *)fields.region.data;
     memcpy(region, &block, sizeof(block));
     region[FLAGS_AT] &= (uint8_t)~1;
-    reseal(fields.region, tow_crc32c(fields.name_crc, &(uint32_t){TOW_MEM_HOST}, sizeof(uint32_t)));
+    reseal(fields.region,
+           tow_crc32c(fields.name_crc, &(uint32_t){place_type(place)}, sizeof(uint32_t)));
 }

@@ -13,6 +13,6 @@ const uint8_t *forge_find_secret(tow_bytes blob);
 void forge_wrong_secret(tow_bytes blob);
 
 /* Makes the first region `block`, and writable. */
-void forge_region(tow_bytes blob, tow_block block);
+void forge_region(tow_bytes blob, uint64_t place, uint64_t length);
 
 #endif

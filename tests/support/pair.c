@@ -1,12 +1,15 @@
 #include "support/pair.h"
 
+#include "support/gpu.h"
 #include "support/payload.h"
+#include "support/place.h"
 #include "support/store.h"
 
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
 const char *pair_routes = "auto";
+enum remote_memory pair_memory[2];
 
 struct pair *pair_open(const char *timeout)
 {
@@ -14,6 +17,7 @@ struct pair *pair_open(const char *timeout)
     tow_setting settings[] = {{"routes", pair_routes}, {"timeout_ms", timeout ? timeout : ""}, {0}};
     payload_is_unordered = false;
     pair->memory = strcmp(pair_routes, "map") == 0 ? ALLOCATED : store ? STORED : PRIVATE;
+    pair->memory = pair_memory[1] ? pair_memory[1] : pair->memory;
     assert_ok(tow_agent_create("initiator", settings, &pair->agent));
     if (store && store->configure)
         store->configure(pair->agent);
@@ -24,11 +28,13 @@ struct pair *pair_open(const char *timeout)
         remote_start(&pair->target, pair->peer, settings);
         prctl(PR_SET_PTRACER, pair->target.pid);
     }
-    if (pair->memory == ALLOCATED)
+    if (pair_memory[0])
+        pair->local = tow_pointer(gpu_alloc(POOL, (enum gpu_memory)(pair_memory[0] - DEVICE), 0));
+    else if (pair->memory == ALLOCATED)
         assert_ok(tow_alloc(POOL, (void **)&pair->local));
     else
         pair->local = pages_map(POOL);
-    assert_ok(tow_register(pair->agent, pair->local, POOL, 0));
+    assert_ok(place_register(pair->agent, pair->local, POOL, 0));
     pair->remote = remote_region(&pair->target, POOL, pair->memory);
     remote_introduce(&pair->target, pair->agent);
     return pair;
@@ -55,9 +61,11 @@ int pair_teardown(void **state)
     remote_stop(&pair->target);
     if (store)
         store->clear();
-    if (pair->memory == ALLOCATED)
+    if (pair_memory[0] && pair_memory[0] != VIRTUAL)
+        gpu_free((uintptr_t)pair->local);
+    else if (!pair_memory[0] && pair->memory == ALLOCATED)
         assert_ok(tow_free(pair->local));
-    else
+    else if (!pair_memory[0])
         munmap(pair->local, POOL);
     free(pair);
     return 0;

@@ -11,7 +11,7 @@ struct pair {
     tow_agent *agent;
     struct remote target;
     const char *peer; /* NULL on the self route */
-    char *local;
+    char *local;      /* a place, which the CPU cannot touch if it is a GPU's */
     uint64_t remote;
     enum remote_memory memory;
 };
@@ -19,6 +19,9 @@ struct pair {
 /* What pair_open() uses. With "map" both pools come from tow_alloc. With "self" the target's is in
  * `store`, if there is one. */
 extern const char *pair_routes;
+
+/* If not PRIVATE, the memory of the initiator's pool and of the target's. */
+extern enum remote_memory pair_memory[2];
 
 /* `timeout` is a setting's value, or NULL. */
 struct pair *pair_open(const char *timeout);

@@ -2,6 +2,7 @@
 
 #include "base/codec.h"
 #include "base/error.h"
+#include "support/gpu.h"
 #include "support/payload.h"
 #include "support/place.h"
 #include "support/store.h"
@@ -19,8 +20,6 @@
 enum {
     CHILD_FD = 200
 };
-
-const struct store *store;
 
 struct header {
     int64_t code; /* a verb, or a status */
@@ -59,6 +58,10 @@ static tow_status allocate(size_t size, enum remote_memory memory, uint64_t *add
         *address = place_of(store->type, store->create(size), 0);
         return TOW_OK;
     }
+    if (memory >= DEVICE) {
+        *address = gpu_alloc(size, (enum gpu_memory)(memory - DEVICE), 1);
+        return TOW_OK;
+    }
     if (memory == ALLOCATED) {
         tow_status status = tow_alloc(size, &bytes);
         *address = (uintptr_t)bytes;
@@ -79,44 +82,9 @@ static tow_status allocate(size_t size, enum remote_memory memory, uint64_t *add
 
 static tow_bytes peek(uint64_t place, size_t size)
 {
-    tow_block block = place_block(place, size);
     tow_bytes bytes = {malloc(size + 1), size};
-    if (tow_is_storage(place_type(place)))
-        store->read(block.device, block.address, bytes.data, size);
-    else
-        memcpy(bytes.data, tow_pointer(place), size);
+    place_read(bytes.data, place, size);
     return bytes;
-}
-
-static void poke(uint64_t place, const void *bytes, size_t size)
-{
-    tow_block block = place_block(place, size);
-    if (tow_is_storage(place_type(place)))
-        store->write(block.device, block.address, bytes, size);
-    else if (size)
-        memcpy(tow_pointer(place), bytes, size);
-}
-
-static void fill(uint64_t place, size_t size, int value)
-{
-    void *bytes = place_type(place) == TOW_MEM_HOST ? NULL : malloc(size);
-    memset(bytes ? bytes : tow_pointer(place), value, size);
-    if (bytes)
-        poke(place, bytes, size);
-    free(bytes);
-}
-
-static tow_status registration(tow_agent *agent, const struct header *call)
-{
-    tow_block block = place_block(call->a, call->b);
-    const char *metadata = tow_is_storage(place_type(call->a)) ? store->describe(block.device) : "";
-    tow_list *list = list_of(call->a, 0, 0, 0);
-    tow_status status = tow_list_add_described(list, &block, metadata, strlen(metadata));
-    if (status == TOW_OK)
-        status = call->code == REMOTE_REGISTER ? tow_register_list(agent, list, (unsigned)call->c)
-                                               : tow_deregister_list(agent, list);
-    tow_list_destroy(list);
-    return status;
 }
 
 static tow_status take(tow_agent *agent, const struct header *call, uint64_t *crc, tow_bytes *out)
@@ -172,8 +140,9 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
     case REMOTE_PROTECT:
         return mprotect(address, call->b, (int)call->c) == 0 ? TOW_OK : TOW_ERR_IO;
     case REMOTE_REGISTER:
+        return place_register(agent, address, call->b, (unsigned)call->c);
     case REMOTE_DEREGISTER:
-        return registration(agent, call);
+        return place_deregister(agent, address, call->b);
     case REMOTE_EXPORT:
         return tow_metadata_export(agent, out);
     case REMOTE_EXPORT_PARTIAL:
@@ -187,10 +156,10 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
         *out = peek(call->a, call->b);
         return TOW_OK;
     case REMOTE_POKE:
-        poke(call->a, in->data, in->size);
+        place_write(call->a, in->data, in->size);
         return TOW_OK;
     case REMOTE_FILL:
-        fill(call->a, call->b, (int)call->c);
+        place_fill(address, (int)call->c, call->b);
         return TOW_OK;
     case REMOTE_TAKE:
         return take(agent, call, value, out);
@@ -367,7 +336,7 @@ void remote_meet(struct remote *remote, tow_agent *agent)
 void remote_poke(struct remote *remote, uint64_t address, const void *bytes, size_t size)
 {
     if (remote->agent) {
-        poke(address, bytes, size);
+        place_write(address, bytes, size);
         return;
     }
     remote_send(remote, REMOTE_POKE, address, 0, 0, (tow_bytes){(void *)bytes, size});

@@ -11,7 +11,10 @@ enum remote_memory {
     ALLOCATED,
     MEMFD,
     TMPFS_FILE,
-    STORED /* in `store`, which only an agent of this process reaches */
+    STORED, /* in `store`, which only an agent of this process reaches */
+    DEVICE, /* these three in the order of enum gpu_memory */
+    MANAGED,
+    VIRTUAL
 };
 
 enum remote_verb {

@@ -35,6 +35,11 @@ void s3_clean_environment(void)
 }
 
 /* Runs in the server's directory, with its output in the log there. */
+static const char *program(void)
+{
+    return getenv("TOW_TEST_MINIO") ? getenv("TOW_TEST_MINIO") : MINIO;
+}
+
 static pid_t spawn(const struct s3_server *server, const char *const *words)
 {
     const char *const *variables =
@@ -126,7 +131,7 @@ static bool makes_bucket(void *arg)
     struct s3_server *server = arg;
     if (waitpid(server->pid, NULL, WNOHANG) != 0) {
         server->pid = 0;
-        fail_msg("%s is missing (run `make s3-tools`) or did not start; see %s/log", MINIO,
+        fail_msg("%s is missing (run `make s3-tools`) or did not start; see %s/log", program(),
                  server->directory);
     }
     usleep(20000);
@@ -144,15 +149,13 @@ void s3_start(struct s3_server *server, bool secure)
     if (secure) {
         snprintf(server->certificate, sizeof(server->certificate), "%s/public.crt",
                  server->directory);
-        run_program(server,
-                    WORDS("openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt",
-                          "ec_paramgen_curve:P-256", "-subj", "/CN=server", "-keyout",
-                          "private.key", "-out", "public.crt", "-days", "2", "-addext",
-                          ("subjectAltName=IP:127.0.0.1,DNS:" S3_BUCKET ".localhost")));
+        run_program(server, WORDS("openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt",
+                                  "ec_paramgen_curve:P-256", "-subj", "/CN=server", "-keyout",
+                                  "private.key", "-out", "public.crt", "-days", "2", "-addext",
+                                  ("subjectAltName=IP:127.0.0.1,DNS:" S3_BUCKET ".localhost")));
     }
-    server->pid =
-        spawn(server, WORDS(MINIO, "server", "--quiet", "--certs-dir", server->directory,
-                            "--address", address, "data"));
+    server->pid = spawn(server, WORDS(program(), "server", "--quiet", "--certs-dir",
+                                      server->directory, "--address", address, "data"));
     wait_until(makes_bucket, server);
 }
 

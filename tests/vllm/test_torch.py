@@ -40,3 +40,14 @@ def test_the_handoff_example_generates_the_same_tokens():
     output = subprocess.check_output([sys.executable, example], text=True, timeout=600)
     print(output)
     assert "The tokens are the same as a single process." in output
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_tensors_move_after_the_kernels_that_fill_them():
+    source, target = (torch.zeros(64, 1 << 20, device="cuda") for _ in range(2))
+    with towline.Agent("a") as a, towline.Agent("b") as b:
+        ours, theirs = a.register(source).pages(), a.attach(b.register(target).pages().share())
+        for _ in range(100):
+            source += 1
+        a.write(ours, theirs, after=torch.cuda.current_stream()).wait(30)
+    assert (target == 100).all()

@@ -2,10 +2,12 @@
 
 #include "backends/common/stream.h"
 #include "base/copy.h"
+#include "base/cuda/copy.h"
 
 #include <stdlib.h>
 
 #define CHUNK_BYTES (512 * TOW_KIB)
+#define GPU_CHUNK_BYTES (16 * TOW_MIB) /* which a GPU copies in about the same time */
 #define INLINE_BYTES (64 * TOW_KIB)
 #define INLINE_BLOCKS 64
 
@@ -37,8 +39,37 @@ static void unlock(struct tow_copier *copier)
     pthread_mutex_unlock(&copier->lock);
 }
 
-void tow_chunk_copy(const struct tow_chunk *chunk)
+static CUcontext context_of(const struct tow_chunk *chunk, const struct tow_piece *piece)
 {
+    const struct tow_region *region =
+        chunk->plan->local.type == TOW_MEM_CUDA ? piece->local_region : piece->region;
+    return chunk->context ? chunk->context : region->facts.context;
+}
+
+static tow_status copy_on_gpu(const struct tow_chunk *chunk)
+{
+    struct tow_gpu_move moves[TOW_CHUNK_PIECES];
+    struct tow_gpu_queue *queue = NULL;
+    tow_status status = TOW_OK;
+    bool reads = chunk->direction == TOW_READ;
+    for (size_t i = 0, count = 0; status == TOW_OK && i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        moves[count++] = (struct tow_gpu_move){reads ? piece->local : piece->remote,
+                                               reads ? piece->remote : piece->local, piece->length,
+                                               i && piece->region == piece[-1].region &&
+                                                   piece->local_region == piece[-1].local_region};
+        if (i + 1 == chunk->count || context_of(chunk, piece + 1) != context_of(chunk, piece)) {
+            status = tow_gpu_copy(&queue, context_of(chunk, piece), moves, count);
+            count = 0;
+        }
+    }
+    return tow_gpu_finish(&queue, status);
+}
+
+tow_status tow_chunk_copy(const struct tow_chunk *chunk)
+{
+    if (chunk->plan->local.type == TOW_MEM_CUDA || chunk->plan->remote.type == TOW_MEM_CUDA)
+        return copy_on_gpu(chunk);
     struct tow_move moves[TOW_CHUNK_PIECES];
     for (size_t i = 0; i < chunk->count; i++) {
         const struct tow_piece *piece = &chunk->pieces[i];
@@ -47,6 +78,7 @@ void tow_chunk_copy(const struct tow_chunk *chunk)
                                                 : (struct tow_move){remote, local, piece->length};
     }
     tow_copy(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES);
+    return TOW_OK;
 }
 
 /* Under the lock: decides about an op that no thread is copying and that is in no queue. */
@@ -65,7 +97,9 @@ static void settle(struct tow_copier *copier, struct tow_op *op, struct tow_chai
 /* Called under the lock, which it releases. */
 static void copy_next(struct tow_copier *copier, struct tow_op *op)
 {
-    struct tow_slice slice = tow_plan_cut(op->plan, &op->cursor, CHUNK_BYTES, TOW_CHUNK_PIECES);
+    bool on_gpus = op->plan->local.type == TOW_MEM_CUDA && op->plan->remote.type == TOW_MEM_CUDA;
+    struct tow_slice slice = tow_plan_cut(
+        op->plan, &op->cursor, on_gpus ? GPU_CHUNK_BYTES : CHUNK_BYTES, TOW_CHUNK_PIECES);
     op->pending++;
     if (op->cursor.block == op->plan->blocks)
         tow_chain_remove(&op->link);
@@ -77,6 +111,7 @@ static void copy_next(struct tow_copier *copier, struct tow_op *op)
     struct tow_chunk chunk;
     chunk.plan = op->plan;
     chunk.direction = op->direction;
+    chunk.context = NULL;
     chunk.retry = TOW_RETRY_NEVER;
     chunk.count = tow_plan_pieces(op->plan, &slice, chunk.pieces);
     tow_status status = copier->copy(copier, &chunk);

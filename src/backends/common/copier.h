@@ -16,6 +16,7 @@ struct tow_chunk {
     tow_direction direction;
     struct tow_piece pieces[TOW_CHUNK_PIECES];
     size_t count;         /* 0 for an empty op */
+    void *context;        /* in which GPU memory is copied; NULL for each piece's own */
     enum tow_retry retry; /* may be set along with a failure */
 };
 
@@ -49,6 +50,6 @@ void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
                        enum tow_retry retry);
 
 /* Copies a chunk whose remote addresses are valid in this process. */
-void tow_chunk_copy(const struct tow_chunk *chunk);
+tow_status tow_chunk_copy(const struct tow_chunk *chunk);
 
 #endif

@@ -51,6 +51,8 @@ tow_status tow_lane_create(struct tow_stream *stream, struct tow_lane **out)
 void tow_lane_destroy(struct tow_lane *lane, struct tow_task *task)
 {
     lane->stream->kind->close(lane->stream, task);
+    tow_flow_reset(&lane->in);
+    tow_flow_reset(&lane->out);
     free(lane->rescued);
     free(lane);
 }
@@ -72,6 +74,13 @@ bool tow_lane_has_room(const struct tow_lane *lane)
 
 static void add_local_pieces(struct tow_lane *lane, struct tow_flow *flow, size_t count)
 {
+    if (count && lane->pieces->local_region->type == TOW_MEM_CUDA) {
+        uint64_t bytes = 0;
+        for (const struct tow_piece *piece = lane->pieces; count--; bytes += piece++->length)
+            tow_flow_stage(flow, piece->local_region, piece->local, piece->length);
+        tow_flow_add_staged(flow, bytes, flow == &lane->out);
+        return;
+    }
     for (size_t i = 0; i < count; i++)
         tow_flow_add(flow, tow_pointer(lane->pieces[i].local), lane->pieces[i].length);
 }
@@ -111,7 +120,12 @@ ssize_t tow_lane_send(struct tow_lane *lane)
 {
     if (tow_flow_done(&lane->out))
         return 0;
-    ssize_t moved = tow_flow_send(&lane->out, lane->stream);
+    /* The target would store whatever came in place of the bytes. */
+    ssize_t moved = lane->out.fault.status ? 0 : tow_flow_send(&lane->out, lane->stream);
+    if (lane->out.fault.status != TOW_OK) {
+        tow_fault_raise(&lane->out.fault);
+        return -ENODEV;
+    }
     if (lane->rescued && tow_flow_done(&lane->out)) {
         free(lane->rescued);
         lane->rescued = NULL;
@@ -158,6 +172,13 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
     }
     *landed = *flight;
     *reply = lane->reply;
+    if (reply->status == TOW_PENDING)
+        reply->status = TOW_ERR_BAD_DATA;
+    if (lane->in.fault.status != TOW_OK) {
+        tow_fault_raise(&lane->in.fault);
+        reply->status = TOW_PENDING;
+        lane->in.fault.status = TOW_OK;
+    }
     lane->bytes -= flight->slice.bytes;
     lane->oldest++;
     lane->count--;
@@ -170,6 +191,9 @@ static bool rescue_unsent(struct tow_lane *lane)
 {
     struct tow_flow *out = &lane->out;
     struct tow_writer rest = {0};
+    tow_flow_await(out);
+    if (out->fault.status != TOW_OK)
+        return false;
     for (size_t i = out->first; i < out->count; i++)
         tow_put(&rest, out->at[i].iov_base, out->at[i].iov_len);
     lane->rescued = rest.data;

@@ -29,7 +29,8 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
 
 /* Each makes at most a few calls on the stream, and returns the bytes moved or a negative errno.
  * When the oldest slice has its answer, the second removes it and sets `*landed` and `*reply`;
- * otherwise it sets the kind of `*landed` to 0. */
+ * otherwise it sets the kind of `*landed` to 0. If a copy of GPU memory fails, the first gives
+ * -ENODEV and the second a reply of TOW_PENDING, with the cause as the last error. */
 ssize_t tow_lane_send(struct tow_lane *lane);
 ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struct tow_reply *reply);
 

@@ -2,6 +2,7 @@
 #ifndef TOW_BACKENDS_COMMON_STREAM_H
 #define TOW_BACKENDS_COMMON_STREAM_H
 
+#include "backends/common/stage.h"
 #include "base/loop.h"
 
 #include <sys/types.h>
@@ -43,6 +44,13 @@ enum {
 /* What is left to send or receive. An entry with no address is sent as zeros, or thrown away. */
 struct tow_flow {
     size_t first, count;
+
+    /* For GPU memory: the entries from `staged` up to `staged_end` are in the stage. If a copy
+     * fails they become blank, and `fault` is set for the owner to clear. */
+    struct tow_stage *stage;
+    size_t staged, staged_end;
+    struct tow_fault fault;
+
     struct iovec at[TOW_FLOW_ENTRIES];
 };
 
@@ -51,8 +59,11 @@ static inline bool tow_flow_done(const struct tow_flow *flow)
     return flow->first == flow->count;
 }
 
+/* Also before a flow is freed. */
 static inline void tow_flow_reset(struct tow_flow *flow)
 {
+    if (flow->stage)
+        tow_stage_give(&flow->stage);
     flow->first = flow->count = 0;
 }
 
@@ -61,6 +72,15 @@ static inline void tow_flow_add(struct tow_flow *flow, const void *bytes, size_t
     if (size)
         flow->at[flow->count++] = (struct iovec){(void *)bytes, size};
 }
+
+/* Adds GPU memory: first each piece, up to a slice in all, and then the `bytes` that they have. To
+ * be sent, its copy starts there; received, it is stored as it comes. */
+void tow_flow_stage(struct tow_flow *flow, const struct tow_region *region, uint64_t address,
+                    uint64_t length);
+void tow_flow_add_staged(struct tow_flow *flow, uint64_t bytes, bool sending);
+
+/* Waits until the entries hold the bytes that are to be sent. */
+void tow_flow_await(struct tow_flow *flow);
 
 /* Lets go of the memory of the entries from `begin` up to `end`. */
 void tow_flow_blank(struct tow_flow *flow, size_t begin, size_t end);

@@ -3,6 +3,7 @@
 #include "backends/common/lane.h"
 #include "base/os.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #define INLINE_BYTES (32 * TOW_KIB)
@@ -58,6 +59,10 @@ static tow_status refusal(const struct tow_reply *reply)
                         "the peer no longer has the region of the block at %#lx", reply->address);
     case TOW_ERR_DENIED:
         return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is read-only", reply->address);
+    case TOW_PENDING:
+        return TOW_ERR_IO;
+    case TOW_ERR_IO:
+        return tow_fail(TOW_ERR_IO, "the peer cannot copy its GPU memory; its log says why");
     case TOW_ERR_LIMIT:
         return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
     case TOW_ERR_NO_MEMORY:
@@ -268,7 +273,9 @@ static enum tow_step drive(struct tow_driver *driver)
     if (status == TOW_OK) {
         ssize_t sent = send_some(driver);
         ssize_t received = sent < 0 ? sent : receive(driver, &ended);
-        if (received < 0)
+        if (received == -ENODEV)
+            status = TOW_ERR_IO;
+        else if (received < 0)
             status = tow_fail_errno(TOW_ERR_PEER_LOST, (int)-received, "the connection broke");
         if (sent > 0 || received > 0)
             step = TOW_STEP_BUSY;

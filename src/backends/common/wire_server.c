@@ -53,8 +53,8 @@ static void reply(struct session *session)
     expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
 }
 
-/* While pinned. */
-static struct tow_reply check_spans(const struct session *session)
+/* While pinned. With `stages` it also notes the spans as GPU memory of the flow. */
+static struct tow_reply check_spans(struct session *session, bool stages)
 {
     struct tow_host *host = session->server->host;
     struct tow_access allowed = {.start = 1};
@@ -66,13 +66,15 @@ static struct tow_reply check_spans(const struct session *session)
                                     .start = span->address,
                                     .end = span->address + tow_span_length(span),
                                     .write = session->frame.kind == TOW_FRAME_WRITE};
-        if (wanted.serial == allowed.serial && wanted.start >= allowed.start &&
-            wanted.end <= allowed.end && wanted.end > wanted.start)
-            continue;
-        tow_status status = host->check(host, &wanted);
-        if (status != TOW_OK)
-            return (struct tow_reply){status, span->address};
-        allowed = wanted;
+        if (wanted.serial != allowed.serial || wanted.start < allowed.start ||
+            wanted.end > allowed.end || wanted.end <= wanted.start) {
+            tow_status status = host->check(host, &wanted);
+            if (status != TOW_OK)
+                return (struct tow_reply){status, span->address};
+            allowed = wanted;
+        }
+        if (stages)
+            tow_flow_stage(&session->flow, allowed.region, span->address, tow_span_length(span));
     }
     return (struct tow_reply){TOW_OK, 0};
 }
@@ -80,9 +82,19 @@ static struct tow_reply check_spans(const struct session *session)
 static void let_go(struct session *session, struct tow_reply why)
 {
     size_t first = session->frame.kind == TOW_FRAME_READ;
-    tow_flow_blank(&session->flow, first, first + session->frame.spans);
+    tow_flow_blank(&session->flow, first, session->flow.count - first);
     session->touches_memory = false;
     session->closing = why;
+}
+
+static void note_gpu_fault(struct session *session)
+{
+    struct tow_fault *fault = &session->flow.fault;
+    if (fault->status == TOW_OK)
+        return;
+    tow_log(TOW_LOG_WARN, "a request from \"%.100s\" fails: %s", session->name, fault->message);
+    session->closing = (struct tow_reply){TOW_ERR_IO, 0};
+    fault->status = TOW_OK;
 }
 
 static int start_transfer(struct session *session)
@@ -97,21 +109,31 @@ static int start_transfer(struct session *session)
         return -EPROTO;
 
     struct tow_host *host = session->server->host;
+    bool reads = session->frame.kind == TOW_FRAME_READ;
+    bool stages = session->frame.memory == TOW_MEM_CUDA;
+    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
+           reads ? sizeof(session->opening) : 0);
     session->checked_at = host->pin(host);
-    session->closing = check_spans(session);
+    session->closing = check_spans(session, stages);
+    bool allowed = session->closing.status == TOW_OK;
+    stages &= allowed;
+    if (stages)
+        tow_flow_add_staged(&session->flow, bytes, reads);
+    else
+        tow_stage_give(&session->flow.stage);
     host->unpin(host);
-    bool reads = session->frame.kind == TOW_FRAME_READ, allowed = session->closing.status == TOW_OK;
     if (reads && !allowed) {
         reply(session);
         return 0;
     }
-    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
-           reads ? sizeof(session->opening) : 0);
-    for (uint32_t i = 0; i < session->frame.spans; i++)
+    for (uint32_t i = 0; !stages && i < session->frame.spans; i++)
         tow_flow_add(&session->flow, allowed ? tow_pointer(session->spans[i].address) : NULL,
                      tow_span_length(&session->spans[i]));
     tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
-    session->touches_memory = allowed;
+    /* Deregistration waits for a copy that has been started, so a staged READ needs no more checks.
+     */
+    session->touches_memory = allowed && !(stages && reads);
+    note_gpu_fault(session);
     return 0;
 }
 
@@ -190,7 +212,7 @@ static ssize_t move_registered(struct session *session)
     /* Once the last byte is out the answer is settled, and may be partly sent. */
     size_t payload_end = session->flow.count - (session->frame.kind == TOW_FRAME_READ);
     if (version != session->checked_at && session->flow.first < payload_end) {
-        struct tow_reply verdict = check_spans(session);
+        struct tow_reply verdict = check_spans(session, false);
         session->checked_at = version;
         if (verdict.status != TOW_OK)
             let_go(session, verdict);
@@ -211,6 +233,7 @@ static void hang_up(struct session *session, int error)
     }
     session->stream->kind->close(session->stream, &session->task);
     session->stream = NULL;
+    tow_flow_reset(&session->flow);
 }
 
 static enum tow_step step(struct tow_task *task)
@@ -219,6 +242,7 @@ static enum tow_step step(struct tow_task *task)
     if (!session->stream)
         return TOW_STEP_IDLE;
     ssize_t moved = session->touches_memory ? move_registered(session) : move(session);
+    note_gpu_fault(session);
     int error = moved < 0 ? (int)moved : 0;
     while (!error && tow_flow_done(&session->flow))
         error = next_stage(session);
@@ -250,6 +274,7 @@ static void destroy(struct tow_ref *ref)
     if (session->stream)
         session->stream->kind->close(session->stream, NULL);
     pthread_mutex_destroy(&session->write_lock);
+    tow_flow_reset(&session->flow);
     free(session->batch);
     free(session);
 }
@@ -265,6 +290,7 @@ static void join(struct tow_wire_server *server, struct session *session)
         pthread_mutex_lock(&older->write_lock);
         older->superseded = true;
         pthread_mutex_unlock(&older->write_lock);
+        tow_gpu_settle();
     }
     tow_chain_append(&server->sessions, &session->link);
     pthread_mutex_unlock(&server->lock);

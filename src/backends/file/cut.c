@@ -18,7 +18,7 @@ static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
     io->writes = op->direction == TOW_WRITE;
     io->syncs = syncs;
     io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
-    io->size = io->count = 0;
+    io->size = io->failed_bytes = io->count = 0;
     io->next = io->vectors;
     return (uint32_t)tow_min(op->plan->blocks, (uint64_t)op->cursor.block + PAIRS_MAX);
 }
@@ -50,8 +50,10 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
             io->offset = offset;
             /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
             room = TOW_IO_BYTES - offset % io->file->write_unit;
-        } else if (rest && (!op->plan->merge || file_of(&piece) != io->file ||
-                            offset != io->offset + io->size)) {
+        } else if (rest &&
+                   (!op->plan->merge || file_of(&piece) != io->file ||
+                    offset != io->offset + io->size ||
+                    (op->plan->local.type == TOW_MEM_CUDA && piece.local_region != io->memory))) {
             break;
         }
         uint64_t length = tow_min(rest, room - io->size);

@@ -16,12 +16,13 @@ struct tow_io {
     struct tow_chain link;
     struct tow_op *op;
     struct tow_file *file;           /* NULL if there is nothing to do */
-    const struct tow_region *memory; /* NULL if there are several */
+    const struct tow_region *memory; /* NULL if there are several, which a GPU's never are */
     bool writes, syncs;              /* the second moves nothing, and makes the file durable */
     struct tow_slice slice;
 
     /* What is left. */
     uint64_t offset, size;
+    uint64_t failed_bytes; /* what was left when it failed */
     struct iovec *next;
     unsigned count;
     struct iovec vectors[TOW_IO_VECTORS];

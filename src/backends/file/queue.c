@@ -1,6 +1,7 @@
 #include "backends/file/queue.h"
 
 #include "backends/common/verdicts.h"
+#include "backends/file/staged.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,7 +12,8 @@
 
 enum {
     IO_COUNT = 256,
-    BATCH_IOS = 16
+    BATCH_IOS = 16,
+    STAGED_THREADS = 16
 };
 
 /* In an op, `stamp` is when it began, `pending` counts its I/Os, and `waiting` says that its data
@@ -38,6 +40,8 @@ static enum tow_file_lane first_lane(const struct tow_file_queue *queue, const s
         return TOW_LANE_CACHED;
     if (io->syncs)
         return TOW_LANE_BLOCKING;
+    if (io->op->plan->local.type == TOW_MEM_CUDA)
+        return TOW_LANE_STAGED;
     if (io->file->flags & O_DIRECT)
         return tow_io_aligned(io) ? deep_lane(queue) : TOW_LANE_BLOCKING;
     if (io->writes)
@@ -138,21 +142,12 @@ void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from
     call_hands(queue, from);
 }
 
-static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct tow_io *io)
+static void fail_io(struct tow_file_queue *queue, struct tow_io *io, tow_status status)
 {
-    if (!io->file)
-        return;
-    tow_status status = tow_file_check(io->file, io->op->stamp);
-    if (lane == TOW_LANE_CACHED) {
-        if (status == TOW_OK)
-            tow_io_try(io);
-        return;
-    }
-    if (status == TOW_OK && (status = tow_io_run(io)) == TOW_OK)
-        return;
     uint32_t first = 0, count = 0;
     if (!io->syncs)
         tow_io_unfinished(io, &first, &count);
+    io->failed_bytes = io->size;
     io->size = 0;
     pthread_mutex_lock(&queue->lock);
     if (io->syncs)
@@ -160,6 +155,31 @@ static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct to
     else
         tow_op_fail_blocks(io->op, first, count, status);
     pthread_mutex_unlock(&queue->lock);
+}
+
+static void run_blocking(struct tow_io *io, void *queue)
+{
+    tow_status status = tow_file_check(io->file, io->op->stamp);
+    if (status != TOW_OK || (status = tow_io_run(io)) != TOW_OK)
+        fail_io(queue, io, status);
+}
+
+static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct tow_chain *batch)
+{
+    tow_status staged =
+        lane == TOW_LANE_STAGED ? tow_io_run_staged(batch, run_blocking, queue) : TOW_OK;
+    tow_chain_each (link, batch) {
+        struct tow_io *io = tow_io_of(link);
+        if (staged != TOW_OK) {
+            io->size = io->slice.bytes;
+            fail_io(queue, io, staged);
+        } else if (lane == TOW_LANE_CACHED) {
+            if (io->file && tow_file_check(io->file, io->op->stamp) == TOW_OK)
+                tow_io_try(io);
+        } else if (lane != TOW_LANE_STAGED) {
+            run_blocking(io, queue);
+        }
+    }
 }
 
 /* Under the lock, which it lets go of meanwhile. */
@@ -172,6 +192,8 @@ static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool sta
     unsigned room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS;
     struct tow_io *io;
     for (uint64_t bytes = 0; room-- && bytes < BATCH_BYTES && (io = next_io(queue, lane));) {
+        if (lane == TOW_LANE_STAGED && bytes && io->writes != tow_io_of(batch.next)->writes)
+            break;
         bytes += io->size;
         tow_chain_move(&batch, &io->link);
     }
@@ -181,8 +203,7 @@ static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool sta
     if (tow_chain_empty(&batch))
         return false;
     pthread_mutex_unlock(&queue->lock);
-    tow_chain_each (link, &batch)
-        run(queue, lane, tow_io_of(link));
+    run(queue, lane, &batch);
     pthread_mutex_lock(&queue->lock);
     if (lane == TOW_LANE_DIRTYING)
         mark_dirtying(&batch, false);
@@ -282,7 +303,8 @@ void tow_file_queue_init(struct tow_file_queue *queue)
                                                .help = help,
                                                .hand_over = hand_over,
                                                .moved_at = moved_at};
-    static const char *const names[] = {"tow-file-read", "tow-file-write", "tow-file-io"};
+    static const char *const names[] = {"tow-file-read", "tow-file-write", "tow-file-io",
+                                        "tow-file-gpu"};
     queue->carrier.ops = &ops;
     pthread_mutex_init(&queue->lock, NULL);
     tow_chain_init(&queue->ops);
@@ -303,8 +325,9 @@ tow_status tow_file_queue_start(struct tow_file_queue *queue, unsigned copiers, 
             tow_chain_append(&queue->spare, &queue->ios[i].link);
     }
     tow_status status = TOW_OK;
+    const unsigned most[] = {copiers, copiers, depth, (unsigned)tow_min(depth, STAGED_THREADS)};
     for (size_t lane = 0; status == TOW_OK && lane < TOW_COUNT(queue->crews); lane++)
-        status = tow_crew_start(&queue->crews[lane], lane == TOW_LANE_BLOCKING ? depth : copiers);
+        status = tow_crew_start(&queue->crews[lane], most[lane]);
     return status;
 }
 

@@ -1,6 +1,6 @@
 /* The file route's carrier. It cuts its ops, in turn, into a fixed number of I/Os, and each I/O
  * waits in the lane that suits it. Whatever a faster lane leaves unfinished goes to the blocking
- * one, which alone reports errors. */
+ * one, which reports the errors. */
 #ifndef TOW_BACKENDS_FILE_QUEUE_H
 #define TOW_BACKENDS_FILE_QUEUE_H
 
@@ -11,6 +11,7 @@ enum tow_file_lane {
     TOW_LANE_CACHED,   /* reads that may be in the page cache: a thread per core, and callers */
     TOW_LANE_DIRTYING, /* writes to the page cache: a thread per core */
     TOW_LANE_BLOCKING, /* anything: many threads */
+    TOW_LANE_STAGED,   /* GPU memory: as many threads as keep a device busy, each with a stage */
     TOW_LANE_RING,     /* aligned I/O that waits for a device: io_uring */
     TOW_FILE_LANES
 };

@@ -102,8 +102,9 @@ static tow_status take_body(struct exchange *exchange, const char *bytes, size_t
     }
     if (size > exchange->due)
         return tow_fail(TOW_ERR_IO, "the server sent more bytes than it announced");
-    if (!call->scatter(call, bytes, size))
-        return TOW_ERR_CANCELED;
+    status = call->scatter(call, bytes, size);
+    if (status != TOW_OK)
+        return status;
     exchange->due -= size;
     call->received += size;
     advance(exchange);
@@ -124,9 +125,10 @@ static size_t on_room(char *bytes, size_t one, size_t room, void *arg)
     size_t size = tow_min(room, call->size - exchange->sent);
     if (size && call->text) {
         memcpy(bytes, call->text + exchange->sent, size);
-    } else if (size && !call->gather(call, exchange->sent, bytes, size)) {
-        tow_fault_keep(&exchange->fault, TOW_ERR_CANCELED);
-        return CURL_READFUNC_ABORT;
+    } else if (size) {
+        tow_fault_keep(&exchange->fault, call->gather(call, exchange->sent, bytes, size));
+        if (exchange->fault.status != TOW_OK)
+            return CURL_READFUNC_ABORT;
     }
     exchange->sent += size;
     if (exchange->sent > exchange->furthest) {
@@ -248,16 +250,18 @@ static tow_status hash_payload(struct exchange *exchange)
     }
     uint8_t bytes[16384], digest[32] = {0};
     EVP_MD_CTX *context = EVP_MD_CTX_new();
+    tow_status status = TOW_OK;
     bool done = context && EVP_DigestInit(context, EVP_sha256());
     for (uint64_t at = 0, size; done && at < call->size; at += size) {
         size = tow_min(sizeof(bytes), call->size - at);
-        done = call->gather(call, at, bytes, size) && EVP_DigestUpdate(context, bytes, size);
+        status = call->gather(call, at, bytes, size);
+        done = status == TOW_OK && EVP_DigestUpdate(context, bytes, size);
         advance(exchange);
     }
     done = done && EVP_DigestFinal(context, digest, NULL);
     EVP_MD_CTX_free(context);
     tow_s3_hex(digest, sizeof(digest), exchange->payload_hash);
-    return done ? TOW_OK : goes_on(exchange, false) ? tow_fail_memory() : TOW_ERR_CANCELED;
+    return done || status != TOW_OK ? status : tow_fail_memory();
 }
 
 static bool has_body(const struct tow_s3_call *call)

@@ -52,16 +52,16 @@ struct tow_s3_call {
     bool lingers;
     bool insists; /* retries even if the settings say not to */
 
-    /* The body of a PUT or POST, as text or from a function that fails if it is not wanted. */
+    /* The body of a PUT or POST, as text or from a function. */
     uint64_t size;
     const char *text;
-    bool (*gather)(struct tow_s3_call *call, uint64_t at, void *to, size_t size);
+    tow_status (*gather)(struct tow_s3_call *call, uint64_t at, void *to, size_t size);
 
     /* A GET asks for `size` bytes at `offset`, and succeeds with fewer if the object ends there.
      * admit() sees each reply before its bytes go, in order and once each, to scatter(). */
     uint64_t offset, received;
     tow_status (*admit)(struct tow_s3_call *call);
-    bool (*scatter)(struct tow_s3_call *call, const void *from, size_t size);
+    tow_status (*scatter)(struct tow_s3_call *call, const void *from, size_t size);
 
     struct tow_s3_reply reply;
     bool passing; /* the failure may be gone later */

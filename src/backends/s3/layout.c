@@ -52,7 +52,7 @@ static tow_status check(struct tow_s3_layout *layout, bool complete)
 static bool extend(struct tow_s3_tile *tile, const struct tow_piece *pair, uint32_t index)
 {
     bool follows = pair->remote == tile->offset + tile->length &&
-                   pair->local == tile->local + tile->length;
+                   pair->local == tile->local + tile->length && pair->local_region == tile->memory;
     if (tile->key != pair->region->name || tile->first + tile->pairs != index ||
         (pair->length && !follows))
         return false;
@@ -78,8 +78,8 @@ tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout 
             status = tow_fail_memory();
             break;
         }
-        layout->tiles[layout->count++] =
-            (struct tow_s3_tile){pair.region->name, pair.remote, pair.length, pair.local, i, 1};
+        layout->tiles[layout->count++] = (struct tow_s3_tile){
+            pair.region->name, pair.remote, pair.length, pair.local, i, 1, pair.local_region};
         /* A list that repeats one block a billion times is refused before it fills the memory. */
         if (layout->count == next_check) {
             status = check(layout, false);

@@ -9,6 +9,7 @@ struct tow_s3_tile {
     const char *key; /* the region's */
     uint64_t offset, length, local;
     uint32_t first, pairs;
+    const struct tow_region *memory;
 };
 
 /* Sorted by key, then offset. The owner frees `tiles`. */

@@ -1,4 +1,5 @@
 /* A READ: ranged GETs, cut from the plan as workers come free. */
+#include "backends/common/stage.h"
 #include "backends/common/stream.h"
 #include "backends/common/verdicts.h"
 #include "backends/s3/pool.h"
@@ -35,6 +36,8 @@ struct range {
     struct tow_position next; /* where the next byte goes */
     uint32_t last;            /* pair */
     struct tow_walk walk;
+    struct tow_stage *stage; /* holds what has come for a GPU since pair `unstored` */
+    uint32_t unstored;
 };
 
 static struct range *range_of(struct tow_s3_call *call)
@@ -42,18 +45,50 @@ static struct range *range_of(struct tow_s3_call *call)
     return TOW_CONTAINER(call, struct range, call);
 }
 
-/* The only place where a READ touches the caller's memory. */
-static bool scatter(struct tow_s3_call *call, const void *from, size_t size)
+/* This and scatter() alone touch the caller's memory, inside the job. */
+static tow_status store(struct range *range)
+{
+    struct tow_stage *stage = range->stage;
+    tow_status status = tow_stage_wait(stage, tow_stage_store(stage, stage->size));
+    tow_stage_clear(stage);
+    if (status != TOW_OK)
+        range->next = (struct tow_position){range->unstored, 0};
+    range->unstored = range->next.block;
+    return status;
+}
+
+static tow_status stage_piece(struct range *range, const struct tow_piece *pair,
+                              struct tow_move move)
+{
+    tow_status status = TOW_OK;
+    if (!range->stage) {
+        range->unstored = range->next.block;
+        status = tow_stage_take(pair->local_region, &range->stage);
+    } else if (range->stage->count == TOW_STAGE_SPANS ||
+               range->stage->size + move.size > TOW_STAGE_BYTES) {
+        status = store(range);
+    }
+    if (status == TOW_OK)
+        memcpy(tow_stage_add(range->stage, pair->local_region, (uintptr_t)move.to, move.size),
+               move.from, move.size);
+    return status;
+}
+
+static tow_status scatter(struct tow_s3_call *call, const void *from, size_t size)
 {
     struct range *range = range_of(call);
     if (!tow_s3_job_enter(range->job))
-        return false;
+        return TOW_ERR_CANCELED;
+    tow_status status = TOW_OK;
     const struct tow_plan *plan = range->job->op->plan;
     for (const char *bytes = from; size;) {
         struct tow_piece pair = tow_plan_pair(plan, &range->walk, range->next.block);
         size_t length = tow_min(size, pair.length - range->next.offset);
         struct tow_move move = {tow_pointer(pair.local + range->next.offset), bytes, length};
-        tow_copy(&move, 1, plan->bytes >= TOW_STREAMING_BYTES);
+        if (plan->local.type != TOW_MEM_CUDA)
+            tow_copy(&move, 1, plan->bytes >= TOW_STREAMING_BYTES);
+        else if ((status = stage_piece(range, &pair, move)) != TOW_OK)
+            break;
         bytes += length;
         size -= length;
         range->next.offset += length;
@@ -61,7 +96,7 @@ static bool scatter(struct tow_s3_call *call, const void *from, size_t size)
             range->next = (struct tow_position){range->next.block + 1, 0};
     }
     tow_s3_job_leave(range->job);
-    return true;
+    return status;
 }
 
 static bool wanted(struct tow_s3_call *call)
@@ -138,6 +173,12 @@ static tow_status fetch(struct tow_s3_worker *worker, struct range *range, bool 
     if (missing)
         return TOW_ERR_NOT_FOUND; /* the op has the cause from the range that found out */
     tow_status status = tow_s3_call(&worker->connection, call);
+    if (range->stage && tow_s3_job_enter(range->job)) {
+        tow_status stored = store(range);
+        status = stored == TOW_OK ? status : stored;
+        tow_s3_job_leave(range->job);
+    }
+    tow_stage_give(&range->stage);
     if (status != TOW_OK || call->received == call->size)
         return status;
     return tow_fail(TOW_ERR_IO, "object \"%.200s\": the read goes past its end, at byte %lu",

@@ -1,4 +1,5 @@
 /* A WRITE: one PUT for each small object, and a multipart upload for each large one. */
+#include "backends/common/stage.h"
 #include "backends/common/verdicts.h"
 #include "backends/s3/layout.h"
 #include "backends/s3/pool.h"
@@ -43,6 +44,8 @@ struct sending {
     struct tow_s3_call call;
     struct upload *upload;
     uint64_t start; /* of its body in the object */
+    struct tow_stage *stage;
+    uint64_t staged_at;
 };
 
 static bool is_lost(const struct upload *upload)
@@ -65,15 +68,51 @@ static const struct tow_s3_tile *tile_at(const struct upload *upload, uint64_t o
     return &upload->tiles[low];
 }
 
-/* The only place where a WRITE touches the caller's memory. */
-static bool gather(struct tow_s3_call *call, uint64_t at, void *to, size_t size)
+/* Fills the stage from `at` in the object on, as far as the body goes. */
+static tow_status fetch(struct sending *sending, uint64_t at)
 {
-    const struct sending *sending = TOW_CONTAINER(call, struct sending, call);
+    const struct tow_s3_tile *tile = tile_at(sending->upload, at);
+    tow_status status = sending->stage ? TOW_OK : tow_stage_take(tile->memory, &sending->stage);
+    if (status != TOW_OK)
+        return status;
+    struct tow_stage *stage = sending->stage;
+    uint64_t end = tow_min(sending->start + sending->call.size, at + TOW_STAGE_BYTES);
+    tow_stage_clear(stage);
+    for (sending->staged_at = at; at < end && stage->count < TOW_STAGE_SPANS; tile++) {
+        uint64_t length = tow_min(end, tile->offset + tile->length) - at;
+        tow_stage_add(stage, tile->memory, tile->local + (at - tile->offset), length);
+        at += length;
+    }
+    status = tow_stage_wait(stage, tow_stage_fetch(stage, stage->size));
+    if (status != TOW_OK)
+        tow_stage_clear(stage);
+    return status;
+}
+
+static tow_status gather_staged(struct sending *sending, uint64_t at, char *bytes, size_t size)
+{
+    for (size_t length; size; at += length, bytes += length, size -= length) {
+        bool held = sending->stage && at - sending->staged_at < sending->stage->size;
+        tow_status status = held ? TOW_OK : fetch(sending, at);
+        if (status != TOW_OK)
+            return status;
+        length = tow_min(size, sending->staged_at + sending->stage->size - at);
+        memcpy(bytes, sending->stage->bytes + (at - sending->staged_at), length);
+    }
+    return TOW_OK;
+}
+
+/* The only place where a WRITE touches the caller's memory. */
+static tow_status gather(struct tow_s3_call *call, uint64_t at, void *to, size_t size)
+{
+    struct sending *sending = TOW_CONTAINER(call, struct sending, call);
     if (!tow_s3_job_enter(sending->upload->job))
-        return false;
+        return TOW_ERR_CANCELED;
     char *bytes = to;
     at += sending->start;
-    for (const struct tow_s3_tile *tile = tile_at(sending->upload, at); size; tile++) {
+    bool staged = sending->upload->job->op->plan->local.type == TOW_MEM_CUDA;
+    tow_status status = staged ? gather_staged(sending, at, bytes, size) : TOW_OK;
+    for (const struct tow_s3_tile *tile = tile_at(sending->upload, at); !staged && size; tile++) {
         size_t length = tow_min(size, tile->offset + tile->length - at);
         struct tow_move move = {bytes, tow_pointer(tile->local + (at - tile->offset)), length};
         tow_copy(&move, 1, false);
@@ -82,7 +121,7 @@ static bool gather(struct tow_s3_call *call, uint64_t at, void *to, size_t size)
         size -= length;
     }
     tow_s3_job_leave(sending->upload->job);
-    return true;
+    return status;
 }
 
 static void fail(struct upload *upload, tow_status status, bool general)
@@ -148,7 +187,9 @@ static void put_whole(struct tow_s3_worker *worker, struct upload *upload)
     sending.call.gather = gather;
     sending.call.lingers = true;
     begin_commit(worker, upload);
-    end_commit(worker, &sending, tow_s3_call(&worker->connection, &sending.call));
+    tow_status status = tow_s3_call(&worker->connection, &sending.call);
+    tow_stage_give(&sending.stage);
+    end_commit(worker, &sending, status);
 }
 
 /* The call lingers because only its reply names the upload that a cancel has to drop. */
@@ -191,6 +232,7 @@ static void put_part(struct tow_s3_worker *worker, struct upload *upload)
     sending.call.gather = gather;
     tow_s3_step_unlock(worker);
     tow_status status = call_on(worker, &sending, part + 1);
+    tow_stage_give(&sending.stage);
     tow_s3_step_lock(worker);
     if (status == TOW_OK)
         memcpy(upload->etags[part], sending.call.reply.etag, TOW_S3_TAG_SIZE);

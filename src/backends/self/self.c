@@ -21,8 +21,7 @@ static void self_close(void *instance)
 
 static tow_status copy(struct tow_copier *copier, struct tow_chunk *chunk)
 {
-    tow_chunk_copy(chunk);
-    return TOW_OK;
+    return tow_chunk_copy(chunk);
 }
 
 static void destroy(struct tow_ref *ref)
@@ -63,8 +62,8 @@ const struct tow_route tow_self_route = {
     .name = "self",
     .summary = "the agent itself: a direct copy",
     .backend = &tow_self_backend,
-    .local_types = TOW_HOST_BIT,
-    .remote_types = TOW_HOST_BIT,
+    .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
+    .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .rank = 0,
     .latency_ns = 200,
     .block_ns = 100,

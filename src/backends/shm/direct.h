@@ -8,6 +8,7 @@
 #ifndef TOW_BACKENDS_SHM_DIRECT_H
 #define TOW_BACKENDS_SHM_DIRECT_H
 
+#include "backends/shm/gpu_share.h"
 #include "spi/transport.h"
 
 enum {
@@ -62,6 +63,7 @@ enum tow_direct_kind {
 struct tow_direct_message {
     uint32_t kind, slot;
     uint64_t id, size, writable;
+    struct tow_gpu_share gpu; /* in place of a descriptor, if it has a `base` */
 };
 
 /* A page at a random address that only the owner has mapped. A cross-process copy stops at its

@@ -13,11 +13,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A shared file that holds one or more regions. */
+/* A shared file, or a GPU's allocation, that holds one or more regions. */
 struct file {
     struct tow_chain link;
     struct tow_facts facts;
-    int fd;
+    int fd; /* -1 for a GPU's */
+    struct tow_gpu_share gpu;
     uint32_t slot;
     uint64_t id, size, users;
 };
@@ -77,16 +78,20 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
                               uint64_t end)
 {
     int fd = -1;
-    struct stat about;
-    if (tow_kind_of(region->type)->open_shared(region->range.start, &region->facts, &fd) !=
-        TOW_OK) {
+    struct stat about = {.st_size = (off_t)region->facts.size};
+    struct tow_gpu_share gpu = {0};
+    tow_status status =
+        region->type == TOW_MEM_CUDA
+            ? tow_gpu_export(&region->facts, &gpu)
+            : tow_kind_of(region->type)->open_shared(region->range.start, &region->facts, &fd);
+    if (status != TOW_OK) {
         tow_log(TOW_LOG_INFO, "peers cannot map the shared memory at %#lx: %s", region->range.start,
                 tow_last_error());
         grantor->unshareable = region->facts;
         return NULL;
     }
     struct file *file = calloc(1, sizeof(*file));
-    if (!file || fstat(fd, &about) != 0 || (uint64_t)about.st_size < end ||
+    if (!file || (fd >= 0 && fstat(fd, &about) != 0) || (uint64_t)about.st_size < end ||
         !take_slot(&grantor->file_slots, TOW_FILES_MAX, &file->slot)) {
         tow_close(&fd);
         free(file);
@@ -94,6 +99,7 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
     }
     file->facts = region->facts;
     file->fd = fd;
+    file->gpu = gpu;
     file->id = ++grantor->last_file_id;
     file->size = (uint64_t)about.st_size;
     tow_chain_append(&grantor->files, &file->link);
@@ -104,7 +110,7 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
 /* NULL if peers cannot map the region, which leaves them the other routes. */
 static struct file *share_file(struct tow_grantor *grantor, const struct tow_region *region)
 {
-    if (!grantor->shares_files || !region->facts.shared ||
+    if (!(grantor->shared_types >> region->type & 1) || !region->facts.shared ||
         same_file(&region->facts, &grantor->unshareable))
         return NULL;
     uint64_t end = region->facts.file_offset + (region->range.end - region->range.start);
@@ -135,7 +141,7 @@ static void release_file(struct tow_grantor *grantor, struct file *file)
         grantor->grants->files[file->slot] = 0;
         return_slot(&grantor->file_slots, file->slot);
         tow_chain_remove(&file->link);
-        close(file->fd);
+        tow_close(&file->fd);
         free(file);
         tow_chain_each (link, &grantor->guests) {
             if (!atomic_exchange(&guest_of(link)->hazards->notice_sent, 1))
@@ -148,7 +154,7 @@ static void release_file(struct tow_grantor *grantor, struct file *file)
 tow_status tow_grant_add(void *arg, const struct tow_region *region, void **key)
 {
     struct tow_grantor *grantor = arg;
-    if (region->type != TOW_MEM_HOST || !grantor->grants)
+    if (!grantor->grants)
         return TOW_OK;
     struct grant *grant = calloc(1, sizeof(*grant));
     if (!grant || !take_slot(&grantor->region_slots, TOW_REGIONS_MAX, &grant->key.slot)) {
@@ -269,6 +275,7 @@ static void send_file(struct guest *guest, const struct tow_direct_message *want
         const struct file *file = file_of(link);
         if (file->id == wanted->id) {
             fd = file->fd;
+            answer.gpu = file->gpu;
             answer.size = file->size;
             answer.writable = file->facts.writable;
         }
@@ -358,10 +365,10 @@ void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hel
     tow_ref_put(&guest->ref);
 }
 
-tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, bool maps,
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, unsigned maps,
                             bool copies)
 {
-    *grantor = (struct tow_grantor){.host = host, .grants_fd = -1, .shares_files = maps};
+    *grantor = (struct tow_grantor){.host = host, .grants_fd = -1, .shared_types = maps};
     pthread_mutex_init(&grantor->lock, NULL);
     tow_chain_init(&grantor->files);
     tow_chain_init(&grantor->guests);

@@ -18,7 +18,7 @@ struct tow_grantor {
     struct tow_host *host;
     int grants_fd;
     struct tow_grants *grants;
-    bool shares_files;
+    unsigned shared_types;
     struct tow_slots region_slots;
     struct tow_facts unshareable; /* the last file that could not be opened */
 
@@ -28,8 +28,9 @@ struct tow_grantor {
     uint64_t last_file_id, last_guest;
 };
 
-/* `maps` and `copies` permit the two direct routes. It must be destroyed even if this fails. */
-tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, bool maps,
+/* Peers may map the types of memory in `maps`, and with `copies` use the kernel's copy. It must be
+ * destroyed even if this fails. */
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, unsigned maps,
                             bool copies);
 void tow_grantor_destroy(struct tow_grantor *grantor);
 

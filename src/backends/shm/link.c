@@ -2,6 +2,7 @@
 
 #include "backends/shm/process.h"
 #include "backends/shm/shm.h"
+#include "base/log.h"
 #include "base/os.h"
 
 #include <stdlib.h>
@@ -11,7 +12,9 @@
 
 static void drop_view(struct tow_view *view)
 {
-    if (view->base)
+    if (view->opened)
+        tow_gpu_close(view->context, view->base);
+    else if (view->base && !view->context)
         munmap(view->base, view->size);
     free(view->touched);
     *view = (struct tow_view){0};
@@ -59,6 +62,14 @@ static void map_view(struct tow_view *view, const struct tow_direct_message *mes
     struct stat about;
     view->size = message->size;
     view->writable = message->writable;
+    if (view->context) {
+        view->refused = !message->gpu.base || tow_gpu_import(&message->gpu, view->context,
+                                                             &view->base, &view->opened) != TOW_OK;
+        if (view->refused && message->gpu.base)
+            tow_log(TOW_LOG_WARN, "a peer's GPU memory cannot be opened, so it is staged: %s",
+                    tow_last_error());
+        return;
+    }
     view->refused =
         fd < 0 || fstat(fd, &about) != 0 || (uint64_t)about.st_size < view->size ||
         !(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))) ||
@@ -257,9 +268,15 @@ tow_status tow_link_check_alive(const struct tow_link *link)
                : tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
 }
 
+struct wish {
+    struct tow_link *link;
+    CUcontext context;
+};
+
 static bool want_fails(const struct tow_region *region, const void *arg)
 {
-    struct tow_link *link = (struct tow_link *)arg;
+    const struct wish *wish = arg;
+    struct tow_link *link = wish->link;
     const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
     if (!key || key->file_slot == TOW_NO_FILE ||
         link->grants->files[key->file_slot] != key->file_id)
@@ -274,14 +291,19 @@ static bool want_fails(const struct tow_region *region, const void *arg)
     if (view->id != key->file_id) {
         drop_view(view);
         view->id = key->file_id;
+        view->context = wish->context;
     }
     return false;
 }
 
 tow_status tow_link_want_files(struct tow_link *link, const struct tow_plan *plan)
 {
+    struct tow_walk walk = {0};
+    struct wish wish = {link};
+    if (plan->remote.type == TOW_MEM_CUDA && plan->blocks)
+        wish.context = tow_plan_pair(plan, &walk, 0).local_region->facts.context;
     pthread_rwlock_wrlock(&link->lock);
-    bool failed = link->hazards && tow_side_find(&plan->remote, plan->blocks, want_fails, link);
+    bool failed = link->hazards && tow_side_find(&plan->remote, plan->blocks, want_fails, &wish);
     link->wanted = true;
     pthread_rwlock_unlock(&link->lock);
     tow_task_wake(&link->task);

@@ -13,6 +13,8 @@ struct tow_view {
     char *base; /* NULL until it is mapped */
     bool writable;
     bool refused;
+    CUcontext context; /* for a GPU's allocation: where it is wanted */
+    bool opened;
     atomic_bool *touched; /* for each huge page's worth: whether its page tables are filled */
 };
 

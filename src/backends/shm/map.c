@@ -32,12 +32,15 @@ static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk
             return TOW_PENDING;
         uint64_t offset = key->file_offset + (piece->remote - piece->region->range.start);
         if (!known || view->refused || offset + piece->length > view->size ||
-            (chunk->direction == TOW_WRITE && !view->writable)) {
+            (chunk->direction == TOW_WRITE && !view->writable) ||
+            !view->context != (chunk->plan->remote.type == TOW_MEM_HOST) ||
+            (i && view->context != chunk->context)) {
             chunk->retry = TOW_RETRY_ELSEWHERE;
             return tow_fail(TOW_ERR_IO, "cannot map the peer's region at %#lx",
                             piece->region->range.start);
         }
-        if (chunk->plan->bytes >= TOW_STREAMING_BYTES)
+        chunk->context = view->context;
+        if (!view->context && chunk->plan->bytes >= TOW_STREAMING_BYTES)
             touch(view, offset, piece->length);
         piece->remote = (uintptr_t)view->base + offset;
     }
@@ -52,10 +55,10 @@ tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk)
     if (status != TOW_OK)
         return status;
     status = translate(link, chunk);
-    if (status == TOW_OK) {
-        tow_chunk_copy(chunk);
+    if (status == TOW_OK)
+        status = tow_chunk_copy(chunk);
+    if (status == TOW_OK)
         status = tow_link_check_alive(link); /* a mapping outlives its owner */
-    }
     tow_link_leave(link, hazard);
     return status == TOW_PENDING ? tow_link_want_files(link, chunk->plan) : status;
 }
@@ -65,5 +68,7 @@ const char *tow_map_objection(const struct tow_region *region)
     const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
     if (key && key->file_slot != TOW_NO_FILE)
         return NULL;
+    if (region->type == TOW_MEM_CUDA)
+        return "is managed or virtual memory, which has no IPC handle";
     return "is not memory that peers can map; allocate it with tow_alloc";
 }

@@ -17,7 +17,8 @@
 enum {
     OFFERS_MAP = 1,
     OFFERS_RING = 2,
-    OFFERS_CMA = 4
+    OFFERS_CMA = 4,
+    OFFERS_CUDA_IPC = 8
 };
 
 struct shm {
@@ -67,14 +68,18 @@ static tow_status shm_start(struct tow_host *host, void **instance)
     struct shm *shm = calloc(1, sizeof(*shm));
     if (!shm)
         return tow_fail_memory();
-    shm->offers = (host->permits(host, &tow_map_route) ? OFFERS_MAP : 0) |
-                  (host->permits(host, &tow_ring_route) ? OFFERS_RING : 0) |
-                  (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0);
+    shm->offers =
+        (host->permits(host, &tow_map_route) ? OFFERS_MAP : 0) |
+        (host->permits(host, &tow_ring_route) ? OFFERS_RING : 0) |
+        (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0) |
+        (host->permits(host, &tow_cuda_ipc_route) && tow_cuda_loaded() ? OFFERS_CUDA_IPC : 0);
     tow_wire_server_init(&shm->server, host, &tow_ring_stream, TOW_SHM_ID);
     struct tow_address address = socket_of(host->identity.incarnation);
     int fd = -1;
-    tow_status status =
-        tow_grantor_init(&shm->grantor, host, shm->offers & OFFERS_MAP, shm->offers & OFFERS_CMA);
+    tow_status status = tow_grantor_init(&shm->grantor, host,
+                                         (shm->offers & OFFERS_MAP ? TOW_HOST_BIT : 0) |
+                                             (shm->offers & OFFERS_CUDA_IPC ? TOW_CUDA_BIT : 0),
+                                         shm->offers & OFFERS_CMA);
     if (status == TOW_OK)
         status = tow_beacon_create(host->identity.incarnation, &shm->beacon);
     if (status == TOW_OK)
@@ -179,6 +184,12 @@ static tow_status attach_map(struct tow_endpoint *base, struct tow_path *path)
     return attach(endpoint_of(base), OFFERS_MAP, &endpoint_of(base)->link.map.carrier, path);
 }
 
+/* A GPU's allocation is mapped as a file is. */
+static tow_status attach_cuda_ipc(struct tow_endpoint *base, struct tow_path *path)
+{
+    return attach(endpoint_of(base), OFFERS_CUDA_IPC, &endpoint_of(base)->link.map.carrier, path);
+}
+
 static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
 {
     return attach(endpoint_of(base), OFFERS_RING, &endpoint_of(base)->client.carrier, path);
@@ -192,7 +203,7 @@ static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 const struct tow_backend tow_shm_backend = {
     .name = "shm",
     .id = TOW_SHM_ID,
-    .domain = {.summary = "peers on this host, by map, ring and cma",
+    .domain = {.summary = "peers on this host, by map, cuda_ipc, ring and cma",
                .shares = true,
                .add = tow_grant_add,
                .revoke = tow_grant_revoke,
@@ -212,7 +223,7 @@ const struct tow_route tow_map_route = {
     .name = "map",
     .summary = "same host, shared memory: one copy through a mapping",
     .backend = &tow_shm_backend,
-    .local_types = TOW_HOST_BIT,
+    .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .remote_types = TOW_HOST_BIT,
     .rank = 1,
     .latency_ns = 700,
@@ -222,12 +233,27 @@ const struct tow_route tow_map_route = {
     .objection = tow_map_objection,
 };
 
+const struct tow_route tow_cuda_ipc_route = {
+    .name = "cuda_ipc",
+    .summary = "same host, GPU memory: one copy between the devices",
+    .backend = &tow_shm_backend,
+    .local_types = TOW_CUDA_BIT,
+    .remote_types = TOW_CUDA_BIT,
+    .rank = 1,
+    .latency_ns = 10000,
+    .block_ns = 300,
+    .bytes_per_ns = 100,
+    .available = tow_cuda_load,
+    .attach = attach_cuda_ipc,
+    .objection = tow_map_objection,
+};
+
 const struct tow_route tow_ring_route = {
     .name = "ring",
     .summary = "same host, any memory: a pipeline through a shared ring",
     .backend = &tow_shm_backend,
-    .local_types = TOW_HOST_BIT,
-    .remote_types = TOW_HOST_BIT,
+    .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
+    .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .rank = 2,
     .latency_ns = 10000,
     .block_ns = 300,

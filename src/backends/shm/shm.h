@@ -8,6 +8,6 @@ enum {
 };
 
 extern const struct tow_backend tow_shm_backend;
-extern const struct tow_route tow_map_route, tow_ring_route, tow_cma_route;
+extern const struct tow_route tow_map_route, tow_cuda_ipc_route, tow_ring_route, tow_cma_route;
 
 #endif

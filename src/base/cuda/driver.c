@@ -11,19 +11,26 @@ enum {
 
 struct tow_cuda tow_cu;
 
+// clang-format off
+static const struct tow_symbol symbols[] = {
+    TOW_CU_FUNCTIONS(NEEDED)
+    TOW_CU_FUNCTIONS_12_2(OPTIONAL)
+    TOW_CU_FUNCTIONS_12_8(OPTIONAL)
+    TOW_CU_FUNCTIONS_13(OPTIONAL)
+};
+// clang-format on
+
+static struct tow_library library = {
+    "TOW_CUDA_LIB", {"libcuda.so.1"}, symbols, TOW_COUNT(symbols), &tow_cu};
+
 tow_status tow_cuda_load(void)
 {
-    // clang-format off
-    static const struct tow_symbol symbols[] = {
-        TOW_CU_FUNCTIONS(NEEDED)
-        TOW_CU_FUNCTIONS_12_2(OPTIONAL)
-        TOW_CU_FUNCTIONS_12_8(OPTIONAL)
-        TOW_CU_FUNCTIONS_13(OPTIONAL)
-    };
-    // clang-format on
-    static struct tow_library library = {
-        "TOW_CUDA_LIB", {"libcuda.so.1"}, symbols, TOW_COUNT(symbols), &tow_cu};
     return tow_library_load(&library);
+}
+
+bool tow_cuda_loaded(void)
+{
+    return library.tried ? library.fault.status == TOW_OK : tow_cuda_load() == TOW_OK;
 }
 
 tow_status tow_cuda_start(void)

@@ -23,6 +23,9 @@ extern struct tow_cuda tow_cu;
 tow_status tow_cuda_load(void);
 tow_status tow_cuda_start(void);
 
+/* As the first, but quick where there is no driver, and it leaves the last error alone. */
+bool tow_cuda_loaded(void);
+
 /* A driver's result as a status. */
 tow_status tow_cuda_check(unsigned result, const char *call);
 #define tow_cuda_call(name, ...) tow_cuda_check(tow_cu.name(__VA_ARGS__), #name)

@@ -36,7 +36,9 @@ static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
     for (uint64_t at = address; at < address + length; at = mapping.end) {
         status = tow_maps_find(maps, at, &mapping, NULL);
         if (status == TOW_ERR_NOT_FOUND || (status == TOW_OK && !mapping.readable))
-            return tow_fail(TOW_ERR_INVALID, "no readable host memory is mapped at %#lx", at);
+            return tow_fail(TOW_ERR_INVALID, "no readable host memory is mapped at %#lx%s", at,
+                            tow_type_of(&(tow_block){at}) == TOW_MEM_CUDA ? ", which is a GPU's"
+                                                                          : "");
         if (status != TOW_OK)
             return status;
         uint64_t offset = mapping.offset + (address - mapping.start);

@@ -3,13 +3,10 @@
 
 #include <stdio.h>
 
+/* Asking whether there is a GPU would start its driver. Registering says so if there is none. */
 static unsigned memory_kinds(void)
 {
-    unsigned types = 0;
-    tow_memory_info kind;
-    for (size_t i = 0; tow_memory_kind(i, &kind) == TOW_OK; i++)
-        types |= (unsigned)kind.usable << kind.type;
-    return types;
+    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA;
 }
 
 /* NIXL's own keys are there for callers that look them up. An empty `routes` means TOW_ROUTES. */

@@ -1,0 +1,31 @@
+/* A GPU's memory, reached through the driver itself and not through Towline. No call leaves the
+ * thread with a context. The driver is the one that Towline would load, real or double. */
+#ifndef TESTS_SUPPORT_GPU_H
+#define TESTS_SUPPORT_GPU_H
+
+#include "support/check.h"
+
+enum gpu_memory {
+    GPU_DEVICE,
+    GPU_MANAGED,
+    GPU_VIRTUAL
+};
+
+/* If not, it prints why. */
+bool gpu_present(void);
+
+/* Gives zeros, as a place (see place.h). Virtual memory is two mappings in one range, for good. */
+uint64_t gpu_alloc(size_t size, enum gpu_memory memory, int device);
+void gpu_free(uint64_t place);
+
+/* Either side may be the host's. */
+void gpu_copy(uint64_t to, uint64_t from, size_t size);
+
+/* A function of the driver, or NULL. */
+void *gpu_function(const char *symbol);
+
+/* Between these the thread has a context. */
+void gpu_enter(int device);
+void gpu_leave(void);
+
+#endif
