@@ -10,6 +10,7 @@ static const struct {
     const char *name;
     unsigned traits;
     const struct store *store;
+    const char *alias;
     const char *chosen; /* the route that "auto" must come to */
 } routes[] = {
     {"self", MEMORY | IN_PLACE},
@@ -19,6 +20,7 @@ static const struct {
     {"cma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT},
     {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
     {"ucx", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | ANSWERS | CHECKS_RANGES},
+    {"ucx-rma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | IMITATED, .alias = "ucx"},
     {"rdma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT, .chosen = "ucx"},
     {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
     {"file", STORAGE | IN_PLACE, &file_store},
@@ -37,7 +39,7 @@ static int run_suite(unsigned traits)
     size_t count = 0;
     for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++) {
         for (const struct suite_case *one = groups[i]; one->test.name; one++) {
-            if ((one->needs & traits) == one->needs)
+            if ((one->needs & traits) == one->needs && !(one->unless & traits))
                 tests[count++] = one->test;
         }
     }
@@ -73,7 +75,12 @@ int main(int argc, char **argv)
         if (strcmp(argv[1], routes[i].name) != 0)
             continue;
         store = routes[i].store;
-        pair_routes = store ? "self" : routes[i].chosen ? "auto" : routes[i].name;
+        pair_routes = store              ? "self"
+                      : routes[i].chosen ? "auto"
+                      : routes[i].alias  ? routes[i].alias
+                                         : routes[i].name;
+        if (routes[i].traits & IMITATED)
+            setenv("TOW_UCX_METHOD", "rma", 1);
         expected_route = store ? store->route : routes[i].chosen ? routes[i].chosen : pair_routes;
         if (store && store->possible && !store->possible())
             return 77;

@@ -18,6 +18,7 @@ enum trait {
     CHECKS_RANGES = 128, /* the target refuses a block outside its regions, and says so */
     HOST = 256,          /* the initiator's pool is host memory */
     BOTH_WAYS = 512,     /* the route also serves the target as an initiator */
+    IMITATED = 1024,     /* UCX does puts and gets in software, and may abort if it cannot answer */
 };
 
 /* The route that requests must take, or "auto" for any. */
@@ -25,7 +26,7 @@ extern const char *expected_route;
 
 struct suite_case {
     struct CMUnitTest test;
-    unsigned needs;
+    unsigned needs, unless;
 };
 
 #define CASE(name, needs)                                                                          \

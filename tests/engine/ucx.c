@@ -196,6 +196,15 @@ static tow_bytes as_nixl(tow_bytes blob)
     return blob;
 }
 
+/* It also orders the target's threads for ThreadSanitizer, which sees no order in a bare put. */
+static void exchange_a_word(struct pair *pair)
+{
+    for (int round = 0; round < 2; round++) {
+        assert_ok(tow_notify(pair->agent, pair->peer, "x", 1));
+        assert_ok(remote_call(&pair->target, REMOTE_TAKE, PATIENCE_MS, 0, 0));
+    }
+}
+
 static void nixls_metadata_that_is_cut_or_altered_never_crashes_a_load(void **state)
 {
     struct pair *pair = *state;
@@ -215,7 +224,9 @@ static void nixls_metadata_that_is_cut_or_altered_never_crashes_a_load(void **st
     assert_true(refused > 20);
     assert_ok(tow_peer_load(pair->agent, bytes, blob.size, NULL));
     random_fill(pair->local, MIB);
+    exchange_a_word(pair);
     assert_ok(pair_move(pair, TOW_WRITE, pair->local, pair->remote, MIB));
+    exchange_a_word(pair);
     assert_memory_equal(remote_peek(&pair->target, pair->remote, MIB), pair->local, MIB);
 }
 

@@ -10,7 +10,7 @@ if [ "$1" = --inside ]; then
     build=$2
     shift 2
     for pattern; do
-        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info'
+        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info\|====\|PASSED'
     done
     over_tcp=$(awk '$1 == "near:" { print $2 + $10 }' /proc/net/dev)
     echo "Bytes on the link that tcp would take: $over_tcp"
@@ -20,7 +20,10 @@ fi
 
 build=$1
 shift
-[ $# -gt 0 ] || set -- '*'
+# Those left out take minutes under emulation, or allow 400 ms for what takes longer there.
+[ $# -gt 0 ] || set -- 'a_request_can*' 'an_empty*' 'a_small*' 'many_*' 'a_transfer_fin*' \
+    'a_notification_may*' 'random_*_regions' 'partial*' 'old_metadata*' 'one_request*' 'a_restarted*' \
+    'p1_*' 'p2_nothing*' 'p3_no_peer*' 'p3_local*' 'p4_a_dead*' 'p5_*'
 mkdir -p /dev/shm
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
@@ -33,6 +36,7 @@ rdma link add rxe0 type rxe netdev roce
 
 export TOW_UCX_LIB=$build/ucx-tools TOW_LOG=info
 export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1
+export UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=5s
 export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither namespace
 TOW_BIND=127.0.0.1 "$build/tow" info 2>/dev/null | grep ucx
 bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
