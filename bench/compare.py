@@ -76,12 +76,12 @@ GROUPS = {
 
 
 def on_ucx(env: dict[str, str], *args: str) -> list[Contender]:
-    """Both on the wheel's UCX with the same variables. Only NIXL is pinned and polled."""
+    """Both on the wheel's UCX with the same variables. Only NIXL's target is polled."""
+    ours = {**env, "TOW_ROUTES": "ucx"}
     return [
-        Contender("Towline, ucx", list(args), {**env, "TOW_ROUTES": "ucx"}),
-        Contender(
-            "Towline, ucx, rma", list(args), {**env, "TOW_ROUTES": "ucx", "TOW_UCX_METHOD": "rma"}
-        ),
+        Contender("Towline", ["--pin", *args], ours),
+        Contender("Towline, not pinned", list(args), ours),
+        Contender("Towline, put and get", ["--pin", *args], {**ours, "TOW_UCX_METHOD": "rma"}),
         Contender("NIXL tuned", ["--spin", *args], env),
     ]
 

@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "cli/pool_file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <sched.h>
@@ -24,6 +25,7 @@
 struct options {
     uint64_t delay_us;
     bool spin;   /* no progress thread; each process is pinned and polls */
+    bool pinned; /* each process, with all its threads, keeps to one core */
     bool shared; /* the pools are shared mappings */
     char *parameter;
     const char *path; /* the target is this file */
@@ -59,7 +61,11 @@ static void pin(int nth)
         if (CPU_ISSET(cpu, &cpus) && nth--)
             CPU_CLR(cpu, &cpus);
     }
-    sched_setaffinity(0, sizeof(cpus), &cpus);
+    DIR *tasks = opendir("/proc/self/task");
+    require(tasks, "list the threads");
+    for (struct dirent *task; (task = readdir(tasks));)
+        sched_setaffinity((pid_t)strtol(task->d_name, NULL, 10), sizeof(cpus), &cpus);
+    closedir(tasks);
 }
 
 static void start(struct side *side, enum pool_owner owner, const struct options *options)
@@ -208,6 +214,7 @@ int main(int argc, char **argv)
 {
     static const struct option known[] = {{"delay-us", required_argument, NULL, 'd'},
                                           {"parameter", required_argument, NULL, 'p'},
+                                          {"pin", no_argument, NULL, 'n'},
                                           {"spin", no_argument, NULL, 's'},
                                           {"file", required_argument, NULL, 'f'},
                                           {"direct", no_argument, NULL, 'o'},
@@ -219,6 +226,7 @@ int main(int argc, char **argv)
         options.delay_us = letter == 'd' ? strtoull(optarg, NULL, 10) : options.delay_us;
         options.parameter = letter == 'p' ? optarg : options.parameter;
         options.spin |= letter == 's';
+        options.pinned |= letter == 'n';
         options.shared |= letter == 'm';
         options.path = letter == 'f' ? optarg : options.path;
         options.direct |= letter == 'o';

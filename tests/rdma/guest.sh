@@ -23,7 +23,7 @@ shift
 # Those left out take minutes under emulation, or allow 400 ms for what takes longer there.
 [ $# -gt 0 ] || set -- 'a_request_can*' 'an_empty*' 'a_small*' 'many_*' 'a_transfer_fin*' \
     'a_notification_may*' 'random_*_regions' 'partial*' 'old_metadata*' 'one_request*' 'a_restarted*' \
-    'p1_*' 'p2_nothing*' 'p3_no_peer*' 'p3_local*' 'p4_a_dead*' 'p5_*'
+    'p1_*' 'p2_nothing*' 'p3_no_peer*' 'p3_local*' 'p5_*' 'p4_a_dead*'
 mkdir -p /dev/shm
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd

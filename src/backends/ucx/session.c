@@ -72,6 +72,8 @@ static tow_status send_data(struct tow_ucx_worker *worker, const struct tow_ucx_
         uint64_t room = worker->frame_size;
         for (; room && next < count; next += !parts[next].length) {
             size_t length = tow_min(room, parts[next].length);
+            if (frame.count && length < parts[next].length && length < worker->frame_size / 8)
+                break;
             cut[frame.count++] = (ucp_dt_iov_t){parts[next].buffer, length};
             parts[next].buffer = (char *)parts[next].buffer + length;
             parts[next].length -= length;
