@@ -99,6 +99,8 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &regions));
     MUST(nixl_capi_reg_dlist_add_desc(regions, (uintptr_t)bytes, POOL_SIZE, 0, NULL, 0));
     MUST(nixl_capi_register_mem(side->agent, regions, NULL));
+    if (options->pinned)
+        pin(owner == TARGET);
     if (!options->path)
         return;
     fd = open(options->path, O_RDWR | O_CREAT, 0600);
