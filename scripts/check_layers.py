@@ -15,7 +15,7 @@ FRONT_END = ("towline/", "base/")
 ALLOWED: dict[str, tuple[str, ...]] = {
     "include/towline/": ("towline/",),
     "include/nixl_capi": ("nixl_capi_common.h",),
-    "src/base/": TYPES,
+    "src/base/": ("base/", *TYPES),
     "src/spi/": LOWER,
     "src/memory/kinds/": LOWER,
     "src/memory/": LOWER,

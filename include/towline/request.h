@@ -38,7 +38,8 @@ TOW_API tow_status tow_request_set_notification(tow_request *request, const void
 TOW_API tow_status tow_request_post(tow_request *request);
 
 /* The same, but nothing moves until the work that is now on `stream` has ended. It is a CUstream or
- * a cudaStream_t, and is not held up. That wait counts towards the timeout. */
+ * a cudaStream_t, and is not held up. A default stream is that of the blocks' GPU. That wait counts
+ * towards the timeout. */
 TOW_API tow_status tow_request_post_after(tow_request *request, void *stream);
 
 /* TOW_OK once every byte is in place and the notification is delivered, TOW_PENDING before that,

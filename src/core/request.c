@@ -216,6 +216,11 @@ tow_status tow_request_post(tow_request *request)
     return request ? post(request, NULL, tow_now()) : tow_fail_null();
 }
 
+static bool is_elsewhere(const struct tow_region *region, const void *context)
+{
+    return region->facts.context != context;
+}
+
 tow_status tow_request_post_after(tow_request *request, void *stream)
 {
     if (!request)
@@ -223,10 +228,15 @@ tow_status tow_request_post_after(tow_request *request, void *stream)
     if (tow_agent_inherited(request->peer->agent))
         return tow_agent_fail_closed(request->peer->agent);
     uint64_t start = tow_now();
-    const struct tow_side *local = &request->plan.local;
+    const struct tow_plan *plan = &request->plan;
+    const struct tow_side *side = plan->local.type == TOW_MEM_CUDA ? &plan->local : &plan->remote;
+    const struct tow_region *first = tow_side_find(side, plan->blocks, is_elsewhere, NULL);
+    void *context = first ? first->facts.context : NULL;
+    if (tow_stream_is_default(stream) && tow_side_find(side, plan->blocks, is_elsewhere, context))
+        return tow_fail(TOW_ERR_INVALID,
+                        "the blocks are on several GPUs, and each has a default stream");
     struct tow_mark after;
-    tow_status status = tow_mark_make(
-        stream, local->region_count ? local->regions[0]->facts.context : NULL, &after);
+    tow_status status = tow_mark_make(stream, context, &after);
     return status == TOW_OK ? post(request, &after, start) : status;
 }
 

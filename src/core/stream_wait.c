@@ -4,16 +4,14 @@
 
 tow_status tow_mark_make(void *stream, void *context, struct tow_mark *mark)
 {
-    CUcontext own = NULL;
+    CUcontext own = tow_stream_is_default(stream) ? context : NULL;
     struct tow_cuda_visit visit;
     tow_status status = tow_cuda_start();
     if (status != TOW_OK)
         return status;
-    status = tow_cuda_call(cuStreamGetCtx, stream, &own);
-    bool is_default = (uintptr_t)stream <= 2; /* 0, the legacy one or the thread's own */
-    if (status != TOW_OK && !(is_default && context))
+    if (!own && tow_cuda_call(cuStreamGetCtx, stream, &own) != TOW_OK)
         return tow_fail(TOW_ERR_INVALID, "the stream has no context: %s", tow_last_error());
-    *mark = (struct tow_mark){own ? own : context};
+    *mark = (struct tow_mark){own};
     status = tow_cuda_enter(mark->context, &visit);
     if (status != TOW_OK)
         return status;

@@ -20,7 +20,13 @@ struct tow_mark {
     void *context, *event;
 };
 
-/* `context` serves for a default stream if the thread has none; it may be NULL. */
+/* Every context has these: 0, the legacy one and the thread's own. */
+static inline bool tow_stream_is_default(const void *stream)
+{
+    return (uintptr_t)stream <= 2;
+}
+
+/* A default stream is that of `context`, or the thread's if that is NULL. */
 tow_status tow_mark_make(void *stream, void *context, struct tow_mark *mark);
 void tow_mark_drop(struct tow_mark *mark);
 

@@ -75,7 +75,8 @@ def test_nixl_takes_them_as_vram(sides):
     user("theirs = agent.get_xfer_descs([(at, 12, 1)], 'cuda')", at=owner("cache.data_ptr()"))
     user("handle = agent.initialize_xfer('READ', descs.trim(), theirs, 'owner', b'read')")
     user(
-        "state = agent.transfer(handle)\nwhile state == 'PROC': state = agent.check_xfer_state(handle)"
+        "state = agent.transfer(handle)\n"
+        "while state == 'PROC': state = agent.check_xfer_state(handle)"
     )
     assert user("state, cache.bytes()") == ("DONE", b"aaabbbcccddd")
     assert owner("agent.get_new_notifs()") == {"user": [b"read"]}

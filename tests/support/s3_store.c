@@ -63,6 +63,6 @@ static void clear(void)
         s3_remove(&server, describe(made));
 }
 
-const struct store s3_store = {TOW_MEM_OBJECT,       .route = "s3",       .possible = start,
-                               .configure = configure, .create = create,  .describe = describe,
-                               .read = read_object,  .write = write_object, .clear = clear};
+const struct store s3_store = {TOW_MEM_OBJECT,         .route = "s3",         .possible = start,
+                               .configure = configure, .create = create,      .describe = describe,
+                               .read = read_object,    .write = write_object, .clear = clear};

@@ -174,8 +174,10 @@ static tow_status fall_back(struct draft *draft)
         status = choose_keys(&config->keys, &profile, chosen);
     if (status == TOW_OK && !profile.found && (chosen || !config->keys.access) &&
         strcmp(draft->profile, "default") != 0)
-        status = tow_fail(TOW_ERR_INVALID, "the AWS credentials and config files have no profile "
-                                           "\"%s\"", draft->profile);
+        status = tow_fail(TOW_ERR_INVALID,
+                          "the AWS credentials and config files have no profile "
+                          "\"%s\"",
+                          draft->profile);
     if (status == TOW_OK &&
         !(fill(&draft->endpoint, WORDS("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
                profile.endpoint) &&

@@ -40,6 +40,12 @@ tow_status tow_gpu_import(const struct tow_gpu_share *share, CUcontext context, 
     return status;
 }
 
+uint64_t tow_gpu_life(CUcontext context)
+{
+    unsigned long long id;
+    return tow_cu.cuCtxGetId(context, &id) == TOW_CUDA_SUCCESS ? id + 1 : 0;
+}
+
 void tow_gpu_close(CUcontext context, char *base)
 {
     struct tow_cuda_visit visit;

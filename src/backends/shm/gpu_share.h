@@ -15,6 +15,10 @@ tow_status tow_gpu_export(const struct tow_facts *facts, struct tow_gpu_share *s
 /* `*opened` says whether it must be closed. */
 tow_status tow_gpu_import(const struct tow_gpu_share *share, CUcontext context, char **base,
                           bool *opened);
+
+/* Changes when the context is destroyed or reset, which closes all that was opened in it. */
+uint64_t tow_gpu_life(CUcontext context);
+
 void tow_gpu_close(CUcontext context, char *base);
 
 #endif

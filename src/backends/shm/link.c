@@ -12,7 +12,7 @@
 
 static void drop_view(struct tow_view *view)
 {
-    if (view->opened)
+    if (view->opened && view->life == tow_gpu_life(view->context))
         tow_gpu_close(view->context, view->base);
     else if (view->base && !view->context)
         munmap(view->base, view->size);
@@ -288,10 +288,11 @@ static bool want_fails(const struct tow_region *region, const void *arg)
     for (size_t i = before; i < link->view_count; i++)
         link->views[i] = (struct tow_view){0};
     struct tow_view *view = &link->views[key->file_slot];
-    if (view->id != key->file_id) {
+    if (view->id != key->file_id || (view->context && view->life != tow_gpu_life(view->context))) {
         drop_view(view);
         view->id = key->file_id;
         view->context = wish->context;
+        view->life = view->context ? tow_gpu_life(view->context) : 0;
     }
     return false;
 }

@@ -14,6 +14,7 @@ struct tow_view {
     bool writable;
     bool refused;
     CUcontext context; /* for a GPU's allocation: where it is wanted */
+    uint64_t life;     /* of that */
     bool opened;
     atomic_bool *touched; /* for each huge page's worth: whether its page tables are filled */
 };

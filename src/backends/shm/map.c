@@ -27,6 +27,9 @@ static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk
         const struct tow_view *view =
             key->file_slot < link->view_count ? &link->views[key->file_slot] : NULL;
         bool known = view && view->id == key->file_id;
+        if (known && view->context && (!i || piece->region != piece[-1].region) &&
+            view->life != tow_gpu_life(view->context))
+            return TOW_PENDING;
         if (known ? !view->base && !view->refused
                   : link->grants->files[key->file_slot] == key->file_id)
             return TOW_PENDING;

@@ -24,6 +24,7 @@ enum {
     TOW_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
     TOW_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     TOW_CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+    TOW_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
     TOW_CU_MEMORYTYPE_HOST = 1,
     TOW_CU_MEMORYTYPE_DEVICE = 2,
     TOW_CU_MEMORYTYPE_UNIFIED = 4,
@@ -87,6 +88,7 @@ struct tow_cu_copy_2d {
     X(cuDeviceGetCount, cuDeviceGetCount, (int *))                                                 \
     X(cuDeviceGet, cuDeviceGet, (int *, int))                                                      \
     X(cuDeviceGetName, cuDeviceGetName, (char *, int, int))                                        \
+    X(cuDeviceGetAttribute, cuDeviceGetAttribute, (int *, unsigned, int))                          \
     X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, (CUcontext *, int))                      \
     X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext))                                          \
     X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext *))                                          \

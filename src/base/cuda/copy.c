@@ -17,6 +17,21 @@ struct tow_gpu_queue {
 static _Atomic(struct tow_gpu_queue *) queues;
 static atomic_bool batches_refused;
 
+/* Where a GPU sees pinned memory at another address, as under WSL, a batch would fault for good. */
+static void check_batches(void)
+{
+    int count = 0;
+    tow_cu.cuDeviceGetCount(&count);
+    for (int i = 0; i < count; i++) {
+        int device = 0, same = 0;
+        tow_cu.cuDeviceGet(&device, i);
+        tow_cu.cuDeviceGetAttribute(
+            &same, TOW_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device);
+        if (!same)
+            batches_refused = true;
+    }
+}
+
 static tow_status take(CUcontext context, struct tow_gpu_queue **out)
 {
     unsigned long long id;
@@ -27,6 +42,7 @@ static tow_status take(CUcontext context, struct tow_gpu_queue **out)
         if ((*out)->context_id == id && !(*out)->taken && !atomic_exchange(&(*out)->taken, true))
             return TOW_OK;
     }
+    check_batches();
     struct tow_gpu_queue *queue = malloc(sizeof(*queue));
     if (!queue)
         return tow_fail_memory();

@@ -99,7 +99,8 @@ static tow_status cuda_detect(void **scratch, uint64_t address, uint64_t length,
                         first.type ? "pinned host memory, not a GPU's" : "no GPU's memory");
     /* Each part of a reserved range has an id of its own, and may be mapped anew at any time. */
     bool reserved = !first.context;
-    if (!is_on_gpu(&last) || (!reserved && last.id != first.id))
+    if (!is_on_gpu(&last) ||
+        (reserved ? last.context || last.device != first.device : last.id != first.id))
         return tow_fail(TOW_ERR_INVALID, "it goes past the GPU allocation of %zu bytes at %#llx",
                         first.size, first.base);
     *facts = (struct tow_facts){.writable = true,

@@ -132,6 +132,14 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
     return result;
 }
 
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    if (attribute != CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)
+        return CUDA_ERROR_INVALID_VALUE;
+    *value = 1;
+    return check_device(device);
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     CUresult result = check_device(device);
