@@ -10,7 +10,7 @@ if [ "$1" = --inside ]; then
     build=$2
     shift 2
     for pattern; do
-        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info\|====\|PASSED'
+        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info\|====\|PASSED\|destroying txqp'
     done
     over_tcp=$(awk '$1 == "near:" { print $2 + $10 }' /proc/net/dev)
     echo "Bytes on the link that tcp would take: $over_tcp"
