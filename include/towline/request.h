@@ -11,6 +11,9 @@ enum {
     TOW_REQUEST_DURABLE = 1 << 1,  /* a WRITE to storage is done once it would survive a crash */
     /* For tow_request_create(): prepare the local list as tow_prepare_unregistered() does. */
     TOW_REQUEST_UNREGISTERED = 1 << 2,
+    /* GPU memory goes to or from a file by the route "cufile", or the request fails. It changes
+     * nothing for host memory. cuFile's compatibility mode still passes; see docs/cufile.md. */
+    TOW_REQUEST_DIRECT = 1 << 3,
 };
 
 /* Pairs two lists block by block; paired blocks have equal lengths. A NULL `peer` is the agent

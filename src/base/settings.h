@@ -46,6 +46,7 @@ struct tow_settings {
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
+    bool direct_storage;
     struct tow_cache_settings cache;
     struct tow_ucx_settings ucx;
 };

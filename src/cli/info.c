@@ -49,6 +49,8 @@ int command_info(int argc, char **argv)
         fprintf(stderr, "tow: %s\n", tow_last_error());
         return 1;
     }
+    /* Whether cuFile works shows only once it is opened. Its line below has the outcome. */
+    tow_storage_configure(agent, "cufile", NULL);
     printf("Towline %s\n\nRoutes\n", tow_version());
     tow_route_info route;
     for (size_t i = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++)

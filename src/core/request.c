@@ -6,6 +6,7 @@
 #include "core/routing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool is_dead(const struct tow_region *region, const void *unused)
 {
@@ -69,6 +70,27 @@ static void learn(tow_request *request, uint64_t now)
                     share * (double)(now - request->job.started_at));
 }
 
+tow_status tow_request_fail_routes(const tow_request *request)
+{
+    for (int i = 0; request->direct && tow_routes[i]; i++) {
+        if (tow_routes[i]->direct && !tow_route_can_carry(request->peer, i, &request->plan))
+            return tow_fail(TOW_ERR_NO_ROUTE, "the request demands the direct path (%s: %s)",
+                            tow_routes[i]->name, tow_last_error());
+    }
+    return tow_routes_fail(request->peer, &request->plan);
+}
+
+static struct tow_carrier *pass_on(tow_request *request, uint64_t now)
+{
+    const char *reason = request->job.op.fault.message;
+    if (!request->refusal || strcmp(request->refusal, reason) != 0) {
+        free(request->refusal);
+        request->refusal = strdup(reason);
+    }
+    request->refused_by = request->route;
+    return next_route(request, now);
+}
+
 /* Under the peer's lock, when an op has ended. Returns the carrier of the next one, or NULL. */
 static struct tow_carrier *advance(tow_request *request, uint64_t now)
 {
@@ -79,7 +101,7 @@ static struct tow_carrier *advance(tow_request *request, uint64_t now)
     if (op->retry == TOW_RETRY_ROUTE_OFF)
         tow_route_turn_off(peer, request->route, op->fault.message);
     if (op->fault.status != TOW_OK)
-        return op->retry && !op->abort ? next_route(request, now) : NULL;
+        return op->retry && !op->abort ? pass_on(request, now) : NULL;
     learn(request, now);
     if (!request->notifies || tow_op_failed(op))
         return NULL;
@@ -159,7 +181,7 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     if (status == TOW_OK)
         status = check_regions(request);
     if (status == TOW_OK && !(carrier = next_route(request, now)))
-        status = tow_routes_fail(peer, &request->plan);
+        status = tow_request_fail_routes(request);
     if (status != TOW_OK) {
         request->job.op.fault.status = TOW_OK;
         tow_fault_keep(&request->job.op.fault, status);

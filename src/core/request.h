@@ -10,6 +10,7 @@ struct tow_request {
     tow_prepared *local, *remote;
     struct tow_plan plan;
     uint32_t suiting; /* routes */
+    bool direct;      /* only such routes suit it */
     struct tow_job job;
 
     atomic_int status; /* written under the peer's lock */
@@ -25,6 +26,8 @@ struct tow_request {
     uint64_t deaths_seen; /* in both tables, when its regions were last found alive */
     int route;
     uint32_t tried;
+    int refused_by; /* the last route that passed it on, */
+    char *refusal;  /* and why; may be NULL */
     uint64_t posted_at, ended_at, bytes_before;
 
     uint32_t indices[];
@@ -38,6 +41,9 @@ void tow_request_op_done(struct tow_op *op);
 
 /* Submits an op that has waited for a stream to its route. */
 void tow_request_pass(struct tow_op *op);
+
+/* Under the peer's lock. TOW_ERR_NO_ROUTE, with the reasons. */
+tow_status tow_request_fail_routes(const tow_request *request);
 
 /* The status as it stands, with the last error set if it is a failure. */
 tow_status tow_request_result(tow_request *request);

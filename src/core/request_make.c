@@ -13,6 +13,7 @@ static void destroy(struct tow_ref *ref)
     tow_ref_put(&request->remote->ref);
     free(request->notification.data);
     free(request->job.op.verdicts);
+    free(request->refusal);
     free(request);
 }
 
@@ -92,10 +93,12 @@ static tow_status check(tow_request *request)
         return status;
 
     request->suiting = tow_routes_suiting(peer, plan);
+    for (int i = 0; request->direct && tow_routes[i]; i++)
+        request->suiting &= ~((uint32_t)!tow_routes[i]->direct << i);
     pthread_mutex_lock(&peer->lock);
     status = tow_prepared_check_open(request->remote);
     if (status == TOW_OK && !(request->suiting & peer->usable))
-        status = tow_routes_fail(peer, plan);
+        status = tow_request_fail_routes(request);
     pthread_mutex_unlock(&peer->lock);
     return status;
 }
@@ -109,15 +112,22 @@ static struct tow_side make_side(const tow_prepared *prepared, const uint32_t *i
     return side;
 }
 
+static bool is_on_disk(tow_memory type)
+{
+    return type == TOW_MEM_FILE || type == TOW_MEM_BLOCK;
+}
+
 static tow_status check_arguments(tow_direction direction, const tow_prepared *local,
                                   const tow_prepared *remote, size_t count, unsigned flags)
 {
     if (direction != TOW_READ && direction != TOW_WRITE)
         return tow_fail(TOW_ERR_INVALID, "%d is neither TOW_READ nor TOW_WRITE", (int)direction);
-    if (flags & ~(unsigned)(TOW_REQUEST_NO_MERGE | TOW_REQUEST_DURABLE))
+    if (flags & ~(unsigned)(TOW_REQUEST_NO_MERGE | TOW_REQUEST_DURABLE | TOW_REQUEST_DIRECT))
         return tow_fail(TOW_ERR_INVALID, "unknown request flags %#x", flags);
     if ((flags & TOW_REQUEST_DURABLE) && !tow_is_storage(remote->type))
         return tow_fail(TOW_ERR_INVALID, "only a request to storage can be durable");
+    if ((flags & TOW_REQUEST_DIRECT) && !is_on_disk(remote->type))
+        return tow_fail(TOW_ERR_INVALID, "only a request to a file or block device can be direct");
     if (tow_is_storage(local->type))
         return tow_fail(TOW_ERR_INVALID, "storage must be the remote side of a request");
     if (count > TOW_BLOCKS_MAX)
@@ -161,6 +171,9 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
         .remote = make_side(remote, remote_indices, count, request->indices + local_count),
         .blocks = (uint32_t)count,
         .merge = !(flags & TOW_REQUEST_NO_MERGE)};
+    request->direct =
+        local->type == TOW_MEM_CUDA && is_on_disk(remote->type) &&
+        ((flags & TOW_REQUEST_DIRECT) || remote->peer->agent->settings.direct_storage);
     request->job.is_request = true;
     request->job.op.direction = direction;
     request->job.op.durable = direction == TOW_WRITE && (flags & TOW_REQUEST_DURABLE);

@@ -91,7 +91,7 @@ tow_status tow_request_estimate(tow_request *request, uint64_t *duration_ns, uin
     if (status != TOW_OK)
         return status;
     int route = likely_route(request);
-    status = route == TOW_NO_ROUTE ? tow_routes_fail(request->peer, &request->plan)
+    status = route == TOW_NO_ROUTE ? tow_request_fail_routes(request)
                                    : tow_prepared_check_open(request->remote);
     if (status == TOW_OK) {
         double margin;
@@ -119,7 +119,9 @@ static void explain_preference(const tow_request *request, int route, int taken)
 {
     const char *winner = tow_routes[taken]->name;
     double ours = estimate(request, route, NULL), theirs = estimate(request, taken, NULL);
-    if (request->tried >> route & 1)
+    if ((request->tried >> route & 1) && request->refusal && request->refused_by == route)
+        tow_set_error("it was tried first and could not carry this request: %s", request->refusal);
+    else if (request->tried >> route & 1)
         tow_set_error("it was tried first and could not carry this request");
     else if (tow_routes[route]->rank > tow_routes[taken]->rank)
         tow_set_error("%s is faster", winner);
@@ -143,6 +145,8 @@ tow_status tow_request_explain(tow_request *request, size_t index, tow_route_inf
         return status;
     int route = (int)index, taken = taken_route(request);
     info->usable = tow_route_can_carry(request->peer, route, &request->plan);
+    if (info->usable && request->direct && !tow_routes[route]->direct)
+        info->usable = tow_fail(false, "the request demands the direct path");
     if (info->usable && route != taken && taken != TOW_NO_ROUTE)
         explain_preference(request, route, taken);
     tow_text_copy(info->reason, sizeof(info->reason), route == taken ? "" : tow_last_error());

@@ -139,12 +139,15 @@ tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)
         return tow_fail_null();
     if (index >= TOW_ROUTES_MAX || !tow_routes[index])
         return tow_fail(TOW_ERR_NOT_FOUND, "there is no route number %zu", index);
+    const struct tow_route *route = tow_routes[index];
     const char *reason = why_off(agent, index);
+    if (!reason && route->backend->local && route->available && route->available() != TOW_OK)
+        reason = tow_last_error();
     *info = (tow_route_info){
-        .name = tow_routes[index]->name,
-        .summary = tow_routes[index]->summary,
+        .name = route->name,
+        .summary = route->summary,
         .usable = !reason,
-        .storage = !(tow_routes[index]->remote_types & (1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA))};
+        .storage = !(route->remote_types & (1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA))};
     tow_text_copy(info->reason, sizeof(info->reason), reason ? reason : "");
     return TOW_OK;
 }

@@ -142,7 +142,8 @@ struct tow_backend {
     unsigned keeps; /* the types of storage that it registers, as bits */
     struct tow_domain_ops domain;
 
-    /* For one that keeps storage. Both may block. The second gets zeroed `stats`. */
+    /* For one that serves storage. Both may block. The first has no instance if its route is off.
+     * The second gets zeroed `stats`. */
     tow_status (*configure)(void *instance, const tow_setting *settings);
     tow_status (*query)(void *instance, const char *const *names, size_t count, tow_stat *stats);
 
@@ -177,12 +178,14 @@ struct tow_route {
     unsigned local_types, remote_types; /* bits by tow_memory */
     unsigned rank; /* the lowest that works is taken; equals compete on measured speed */
     bool recovers; /* it reconnects, so it is not turned off for a peer that has no other */
+    bool direct;   /* it joins GPU memory and storage with no stop in host memory */
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
 
     /* Optional. Fails with the reason if the route should stay off unless it is named. */
     tow_status (*worthwhile)(void);
 
-    /* Optional. Fails with the reason if the route cannot work in this process at all. */
+    /* Optional. Fails with the reason if the route cannot work in this process at all. A local
+     * route may learn that late, and is asked again for each report. */
     tow_status (*available)(void);
 
     /* Fails with the reason if the route cannot reach this peer. */

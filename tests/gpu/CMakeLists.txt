@@ -3,7 +3,8 @@ set(fetch ${PROJECT_SOURCE_DIR}/scripts/cuda_headers.sh)
 execute_process(COMMAND bash ${fetch} ${TOW_CUDA_HEADERS} COMMAND_ERROR_IS_FATAL ANY)
 
 # The constants are read from the declarations, so that none can be left unchecked.
-set(declarations ${PROJECT_SOURCE_DIR}/src/base/cuda/api.h)
+set(declarations ${PROJECT_SOURCE_DIR}/src/base/cuda/api.h
+                 ${PROJECT_SOURCE_DIR}/src/backends/cufile/api.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${fetch} ${declarations})
 foreach(header ${declarations})
   file(STRINGS ${header} lines REGEX "^ +TOW_CU[A-Z0-9_]+ = ")
@@ -38,4 +39,18 @@ foreach(major 12 13)
   tow_test_program(test_cuda${major}_double cuda_double.c)
   target_link_libraries(test_cuda${major}_double PRIVATE cuda${major}_double)
   tow_test(cuda${major}-double COMMAND test_cuda${major}_double)
+
+  tow_double(cufile${major}_double ${major} cufile 0)
+  target_link_libraries(cufile${major}_double PUBLIC cuda${major}_double)
+endforeach()
+
+# These link with the doubles, which the library then finds by name.
+foreach(name cufile_double cufile_route)
+  tow_test_program(test_${name} ${name}.c)
+  target_link_libraries(test_${name} PRIVATE cufile13_double)
+endforeach()
+tow_test(cufile-double COMMAND test_cufile_double)
+tow_test(cufile COMMAND test_cufile_route)
+foreach(lack driver device library opening)
+  tow_test(cufile-without-${lack} COMMAND test_cufile_route ${lack})
 endforeach()

@@ -1,7 +1,9 @@
 /* Holds Towline's declarations against NVIDIA's. A difference fails the build; nothing runs. */
 #include <cuda.h>
+#include <cufile.h>
 
 #define TOW_CU_STRUCT(ours, theirs) theirs
+#include "backends/cufile/api.h"
 #include "base/cuda/api.h"
 
 #define CONSTANT(name) _Static_assert((long)TOW_##name == (long)(name), #name " differs");
@@ -45,6 +47,31 @@ BOTH_SIDES(Pitch);
 FIELD(tow_cu_copy_2d, CUDA_MEMCPY2D, WidthInBytes);
 FIELD(tow_cu_copy_2d, CUDA_MEMCPY2D, Height);
 
+SHAPE(tow_cufile_result, CUfileError_t);
+FIELD(tow_cufile_result, CUfileError_t, err);
+FIELD(tow_cufile_result, CUfileError_t, cu_err);
+
+SHAPE(tow_cufile_descriptor, CUfileDescr_t);
+FIELD(tow_cufile_descriptor, CUfileDescr_t, type);
+FIELD(tow_cufile_descriptor, CUfileDescr_t, handle.fd);
+FIELD(tow_cufile_descriptor, CUfileDescr_t, fs_ops);
+
+#define BATCH_FIELD(field) FIELD_AS(tow_cufile_params, field, CUfileIOParams_t, u.batch.field)
+SHAPE(tow_cufile_params, CUfileIOParams_t);
+FIELD(tow_cufile_params, CUfileIOParams_t, mode);
+BATCH_FIELD(devPtr_base);
+BATCH_FIELD(file_offset);
+BATCH_FIELD(devPtr_offset);
+BATCH_FIELD(size);
+FIELD(tow_cufile_params, CUfileIOParams_t, fh);
+FIELD(tow_cufile_params, CUfileIOParams_t, opcode);
+FIELD(tow_cufile_params, CUfileIOParams_t, cookie);
+
+SHAPE(tow_cufile_event, CUfileIOEvents_t);
+FIELD(tow_cufile_event, CUfileIOEvents_t, cookie);
+FIELD(tow_cufile_event, CUfileIOEvents_t, status);
+FIELD(tow_cufile_event, CUfileIOEvents_t, ret);
+
 /* The header's macros turn a name into its versioned symbol. If that is not the symbol that Towline
  * looks up, the enumerator is undeclared. */
 #define DECLARE_SYMBOL(expanded)                                                                   \
@@ -57,8 +84,13 @@ FIELD(tow_cu_copy_2d, CUDA_MEMCPY2D, Height);
     DECLARE_SYMBOL(name)                                                                           \
     _Static_assert(the_header_gives_##symbol, #name);                                              \
     SIGNATURE(#name, name, unsigned parameters)
+#define CUFILE_FUNCTION(result, name, parameters)                                                  \
+    DECLARE_SYMBOL(name)                                                                           \
+    _Static_assert(the_header_gives_##name, #name);                                                \
+    SIGNATURE(#name, name, result parameters)
 // NOLINTEND(bugprone-macro-parentheses,bugprone-sizeof-expression)
 
+TOW_CUFILE_FUNCTIONS(CUFILE_FUNCTION)
 TOW_CU_FUNCTIONS(FUNCTION)
 TOW_CU_FUNCTIONS_12_2(FUNCTION)
 #if CUDA_VERSION < 13000

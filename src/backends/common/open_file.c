@@ -185,6 +185,9 @@ tow_status tow_file_open(struct tow_region *region, const char *description, str
 
 void tow_file_close(struct tow_file *file)
 {
+    struct tow_file_guest *guest = file->guest;
+    if (guest)
+        guest->drop(guest);
     if (file->owned)
         close(file->fd);
     if (file->cached_fd >= 0)

@@ -10,6 +10,11 @@ enum {
     TOW_FILE_ID = 3 /* the backend whose key in a region is a tow_file */
 };
 
+/* What another backend keeps for a file. It is dropped before the descriptor is closed. */
+struct tow_file_guest {
+    void (*drop)(struct tow_file_guest *guest);
+};
+
 struct tow_file {
     int fd, flags;
     bool owned; /* opened from a path */
@@ -26,6 +31,7 @@ struct tow_file {
     pthread_rwlock_t flushes;
     _Atomic uint64_t lost_at; /* when a flush last failed */
     bool being_dirtied;       /* the file route's own */
+    _Atomic(struct tow_file_guest *) guest;
 
     char path[];
 };

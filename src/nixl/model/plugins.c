@@ -3,9 +3,8 @@
 #include <string.h>
 
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
-    [NX_OBJ] = &nx_obj_plugin,
-    [NX_POSIX] = &nx_posix_plugin,
-    [NX_UCX] = &nx_ucx_plugin,
+    [NX_GDS] = &nx_gds_plugin,     [NX_GDS_MT] = &nx_gds_mt_plugin, [NX_OBJ] = &nx_obj_plugin,
+    [NX_POSIX] = &nx_posix_plugin, [NX_UCX] = &nx_ucx_plugin,
 };
 
 nx_status nx_plugin_find(const char *name, unsigned *number)

@@ -7,6 +7,8 @@
 #include "towline/towline.h"
 
 enum {
+    NX_GDS,
+    NX_GDS_MT,
     NX_OBJ,
     NX_POSIX,
     NX_UCX,
@@ -37,10 +39,14 @@ struct nx_plugin {
     nx_status (*describe)(const tow_stat *stat, struct nx_params *params);
 };
 
-extern const struct nx_plugin nx_obj_plugin, nx_posix_plugin, nx_ucx_plugin;
+extern const struct nx_plugin nx_gds_plugin, nx_gds_mt_plugin, nx_obj_plugin, nx_posix_plugin,
+    nx_ucx_plugin;
 
 /* In the order of their names. */
 extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];
+
+/* The describe() of the plugins that keep files. */
+nx_status nx_describe_file(const tow_stat *stat, struct nx_params *params);
 
 nx_status nx_plugin_find(const char *name, unsigned *number);
 

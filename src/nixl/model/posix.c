@@ -36,7 +36,7 @@ static nx_status set_number(struct nx_params *params, const char *key, int64_t n
     return nx_params_set(params, key, text);
 }
 
-static nx_status describe(const tow_stat *stat, struct nx_params *params)
+nx_status nx_describe_file(const tow_stat *stat, struct nx_params *params)
 {
     nx_status status = set_number(params, "size", (int64_t)stat->size);
     if (status == NX_SUCCESS)
@@ -50,5 +50,5 @@ const struct nx_plugin nx_posix_plugin = {
     .defaults = nixl_defaults,
     .open = open_files,
     .queried_as = TOW_MEM_FILE,
-    .describe = describe,
+    .describe = nx_describe_file,
 };

@@ -1,0 +1,134 @@
+#include "backends/cufile/batch.h"
+
+#include "backends/cufile/driver.h"
+#include "base/os.h"
+
+#include <stdlib.h>
+
+/* For how long every poll may fail before the batch is given up. */
+#define BLIND_NS (1000 * TOW_MS)
+
+static void end(struct tow_cufile_batch *batch, struct tow_cufile_entry *entry,
+                enum tow_cufile_outcome outcome, tow_status status)
+{
+    entry->flying = 0;
+    tow_cufile_place_drop(&entry->place);
+    if (outcome != TOW_ENTRY_UNFINISHED)
+        batch->end(batch->owner, entry, outcome, status);
+}
+
+/* Some entries may be under way, so the handle goes before their memory is called free. */
+static void give_up(struct tow_cufile_batch *batch, enum tow_cufile_outcome outcome,
+                    tow_status status)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, status);
+    if (batch->handle) {
+        tow_cufile.cuFileBatchIOCancel(batch->handle);
+        tow_cufile.cuFileBatchIODestroy(batch->handle);
+        batch->handle = NULL;
+    }
+    for (unsigned i = 0; i < batch->count; i++) {
+        struct tow_cufile_entry *entry = &batch->entries[i];
+        if (!entry->op)
+            continue;
+        tow_set_error("%s: %s", tow_cufile_entry_file(entry)->path, fault.message);
+        end(batch, entry, outcome, status);
+    }
+}
+
+static unsigned prepare(struct tow_cufile_batch *batch, struct tow_cufile_params *params)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < batch->count; i++) {
+        struct tow_cufile_entry *entry = &batch->entries[i];
+        if (!entry->op)
+            continue;
+        tow_status status = TOW_OK;
+        enum tow_cufile_outcome outcome =
+            tow_cufile_entry_prepare(entry, batch->flags, &params[count], &status);
+        if (outcome == TOW_ENTRY_UNFINISHED)
+            count++;
+        else
+            end(batch, entry, outcome, status);
+    }
+    return count;
+}
+
+static tow_status submit(struct tow_cufile_batch *batch, struct tow_cufile_params *params,
+                         unsigned count)
+{
+    if (!batch->handle &&
+        tow_cufile_call(cuFileBatchIOSetUp, &batch->handle, batch->capacity) != TOW_OK) {
+        batch->handle = NULL;
+        return TOW_ERR_UNSUPPORTED;
+    }
+    return tow_cufile_call(cuFileBatchIOSubmit, batch->handle, count, params, 0);
+}
+
+/* Whether the event is the last of an entry that is under way. */
+static bool land(struct tow_cufile_batch *batch, const struct tow_cufile_event *event)
+{
+    size_t index = ((uintptr_t)event->cookie - (uintptr_t)batch->entries) / sizeof(*batch->entries);
+    if (index >= batch->count || !batch->entries[index].flying ||
+        event->status == TOW_CUFILE_WAITING || event->status == TOW_CUFILE_PENDING)
+        return false;
+    tow_status status = TOW_OK;
+    enum tow_cufile_outcome outcome = tow_cufile_entry_land(&batch->entries[index], event, &status);
+    end(batch, &batch->entries[index], outcome, status);
+    return true;
+}
+
+/* A poll that asks for even one event can block for ever. */
+static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
+{
+    struct tow_cufile_event events[TOW_CUFILE_BATCH_MAX];
+    uint64_t blind_until = 0;
+    for (unsigned rounds = 0; flying;) {
+        unsigned count = flying, before = flying;
+        if (tow_cufile_call(cuFileBatchIOGetStatus, batch->handle, 0, &count, events,
+                            &(struct timespec){0}) == TOW_OK) {
+            blind_until = 0;
+            for (unsigned i = 0; i < tow_min(count, before); i++)
+                flying -= land(batch, &events[i]);
+        } else if (!blind_until) {
+            blind_until = tow_now() + BLIND_NS;
+        } else if (tow_now() > blind_until) {
+            return TOW_ERR_IO;
+        }
+        if (flying == before)
+            tow_backoff(&rounds);
+        else
+            rounds = 0;
+    }
+    return TOW_OK;
+}
+
+void tow_cufile_batch_run(struct tow_cufile_batch *batch)
+{
+    struct tow_cuda_visit visit;
+    tow_status status = tow_cuda_enter(batch->context, &visit);
+    if (status != TOW_OK) {
+        give_up(batch, TOW_ENTRY_FAILED, status);
+        return;
+    }
+    /* A handle is used again only when it is empty, so the rests of short entries go together. */
+    struct tow_cufile_params params[TOW_CUFILE_BATCH_MAX];
+    for (unsigned count; (count = prepare(batch, params));) {
+        if ((status = submit(batch, params, count)) != TOW_OK)
+            give_up(batch, TOW_ENTRY_REFUSED, status);
+        else if ((status = collect(batch, count)) != TOW_OK)
+            give_up(batch, TOW_ENTRY_FAILED, status);
+    }
+    tow_cuda_leave(&visit);
+}
+
+void tow_cufile_batch_free(struct tow_cufile_batch *batch)
+{
+    struct tow_cuda_visit visit;
+    if (batch->handle && tow_cuda_enter(batch->context, &visit) == TOW_OK) {
+        tow_cufile.cuFileBatchIODestroy(batch->handle);
+        tow_cuda_leave(&visit);
+    }
+    free(batch);
+}

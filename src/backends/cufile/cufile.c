@@ -1,0 +1,172 @@
+#include "backends/cufile/cufile.h"
+
+#include "backends/cufile/batch.h"
+#include "backends/cufile/driver.h"
+#include "backends/cufile/queue.h"
+#include "base/parse.h"
+
+#include <stdlib.h>
+
+/* It is its own endpoint, since only the agent itself connects. */
+struct instance {
+    struct tow_endpoint endpoint;
+    struct tow_cufile_queue queue;
+};
+
+static tow_status read_depth(const char *text, void *field)
+{
+    return tow_parse_count(text, 1, 4096, field);
+}
+
+static tow_status read_batch(const char *text, void *field)
+{
+    return tow_parse_count(text, 1, TOW_CUFILE_BATCH_MAX, field);
+}
+
+static tow_status read_threads(const char *text, void *field)
+{
+    return tow_parse_count(text, 1, TOW_CREW_MAX, field);
+}
+
+static tow_status read_entry_size(const char *text, void *field)
+{
+    uint64_t *size = field;
+    tow_status status = tow_parse_size(text, size);
+    if (status == TOW_OK && (*size < 4 * TOW_KIB || *size > 16 * TOW_MIB))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not from 4 KiB to 16 MiB", text);
+    return status;
+}
+
+static tow_status read_buffers(const char *text, void *field)
+{
+    int *flags = field;
+    bool registers;
+    if (tow_parse_bool(text, &registers) == TOW_OK) {
+        *flags = registers ? 0 : TOW_CUFILE_UNREGISTERED;
+        return TOW_OK;
+    }
+    char item[32];
+    tow_status status;
+    for (*flags = 0; (status = tow_parse_item(&text, item, sizeof(item))) == TOW_OK;) {
+        if (tow_word_in(item, "rdma"))
+            *flags |= TOW_CU_FILE_RDMA_REGISTER;
+        else if (tow_word_in(item, "relaxed relaxed_ordering relaxed-ordering"))
+            *flags |= TOW_CU_FILE_RDMA_RELAXED_ORDERING;
+        else
+            return tow_fail(TOW_ERR_INVALID, "\"%s\" is not on, off, rdma or relaxed", item);
+    }
+    return status < 0 ? status : TOW_OK;
+}
+
+/* The defaults keep within what compatibility mode can have in flight. */
+static tow_status read_options(const tow_setting *settings, struct tow_cufile_options *options)
+{
+#define FIELD(name) offsetof(struct tow_cufile_options, name)
+    static const struct tow_known_setting known[] = {
+        {"depth", "TOW_CUFILE_DEPTH", read_depth, FIELD(depth)},
+        {"batch", "TOW_CUFILE_BATCH", read_batch, FIELD(batch)},
+        {"entry_size", "TOW_CUFILE_ENTRY_SIZE", read_entry_size, FIELD(entry_size)},
+        {"threads", "TOW_CUFILE_THREADS", read_threads, FIELD(threads)},
+        {"register", "TOW_CUFILE_REGISTER", read_buffers, FIELD(flags)},
+    };
+    *options = (struct tow_cufile_options){.depth = 64, .batch = 16, .entry_size = TOW_MIB};
+    tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, options);
+    if (status == TOW_OK && !options->threads)
+        options->threads = (options->depth + options->batch - 1) / options->batch;
+    return status;
+}
+
+static tow_status configure(void *arg, const tow_setting *settings)
+{
+    struct instance *instance = arg;
+    struct tow_cufile_options options;
+    tow_status status = read_options(settings, &options);
+    if (status == TOW_OK && instance) {
+        pthread_mutex_lock(&instance->queue.lock);
+        if (instance->queue.used)
+            status = tow_fail(TOW_ERR_ACTIVE, "the cufile route is in use already");
+        else
+            instance->queue.options = options;
+        pthread_mutex_unlock(&instance->queue.lock);
+    }
+    return status == TOW_OK ? tow_cufile_start() : status;
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
+}
+
+static tow_status cufile_open(struct tow_host *host, void **out)
+{
+    struct tow_cufile_options options;
+    tow_status status = read_options(NULL, &options);
+    if (status != TOW_OK)
+        return status;
+    struct instance *instance = calloc(1, sizeof(*instance));
+    if (!instance)
+        return tow_fail_memory();
+    tow_ref_init(&instance->endpoint.ref, destroy);
+    tow_cufile_queue_init(&instance->queue);
+    instance->queue.options = options;
+    *out = instance;
+    return TOW_OK;
+}
+
+static void cufile_close(void *arg)
+{
+    struct instance *instance = arg;
+    tow_cufile_queue_stop(&instance->queue);
+    tow_ref_put(&instance->endpoint.ref);
+}
+
+/* Most GPU memory never meets a file, so cuFile hears of it only then. */
+static tow_status add(void *instance, const struct tow_region *region, void **key)
+{
+    return region->type == TOW_MEM_CUDA ? tow_cufile_key_create(key) : TOW_OK;
+}
+
+static void remove_key(void *instance, void *key)
+{
+    tow_cufile_key_free(key);
+}
+
+static tow_status cufile_connect(void *arg, const struct tow_identity *peer,
+                                 struct tow_reader address, struct tow_endpoint **out)
+{
+    *out = &((struct instance *)arg)->endpoint;
+    tow_ref_get(&(*out)->ref);
+    return TOW_OK;
+}
+
+static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
+{
+    path->data = &TOW_CONTAINER(endpoint, struct instance, endpoint)->queue.carrier;
+    return TOW_OK;
+}
+
+const struct tow_backend tow_cufile_backend = {
+    .name = "cufile",
+    .id = TOW_CUFILE_ID,
+    .local = true,
+    .domain = {.add = add, .remove = remove_key},
+    .configure = configure,
+    .open = cufile_open,
+    .close = cufile_close,
+    .connect = cufile_connect,
+};
+
+const struct tow_route tow_cufile_route = {
+    .name = "cufile",
+    .summary = "GPU memory to files and block devices: GPUDirect Storage",
+    .backend = &tow_cufile_backend,
+    .local_types = TOW_CUDA_BIT,
+    .remote_types = 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK,
+    .rank = 9,
+    .direct = true,
+    .latency_ns = 80000,
+    .block_ns = 5000,
+    .bytes_per_ns = 5,
+    .available = tow_cufile_possible,
+    .attach = attach,
+};

@@ -1,0 +1,29 @@
+/* cuFile, loaded when first needed and never closed. */
+#ifndef TOW_BACKENDS_CUFILE_DRIVER_H
+#define TOW_BACKENDS_CUFILE_DRIVER_H
+
+#include "backends/cufile/api.h"
+#include "base/cuda/driver.h"
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TOW_CUFILE_POINTER(result, name, parameters) result(*name) parameters;
+
+/* Usable once tow_cufile_start() has succeeded. */
+extern struct tow_cufile {
+    TOW_CUFILE_FUNCTIONS(TOW_CUFILE_POINTER)
+} tow_cufile;
+
+/* Initialises CUDA, then loads and opens cuFile, which may take seconds. */
+tow_status tow_cufile_start(void);
+bool tow_cufile_started(void);
+
+/* Fails if cuFile is known not to work. It starts nothing. */
+tow_status tow_cufile_possible(void);
+
+/* Any failure is TOW_ERR_UNSUPPORTED. */
+tow_status tow_cufile_check(struct tow_cufile_result result, const char *call);
+#define tow_cufile_call(name, ...) tow_cufile_check(tow_cufile.name(__VA_ARGS__), #name)
+
+const char *tow_cufile_error_text(unsigned error);
+
+#endif

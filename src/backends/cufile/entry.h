@@ -1,0 +1,48 @@
+/* One entry of a batch: bytes that are adjacent both in a file and in GPU memory. */
+#ifndef TOW_BACKENDS_CUFILE_ENTRY_H
+#define TOW_BACKENDS_CUFILE_ENTRY_H
+
+#include "backends/common/open_file.h"
+#include "backends/cufile/api.h"
+#include "backends/cufile/buffer.h"
+
+enum tow_cufile_outcome {
+    TOW_ENTRY_UNFINISHED,
+    TOW_ENTRY_DONE,
+    TOW_ENTRY_FAILED,  /* its blocks have */
+    TOW_ENTRY_REFUSED, /* another route may do better */
+    TOW_ENTRY_ABORTED,
+};
+
+struct tow_cufile_entry {
+    struct tow_op *op; /* NULL once it has ended */
+    struct tow_slice slice;
+    struct tow_piece rest; /* of length 0 if there is nothing to move */
+    uint32_t file_index;   /* among the plan's remote regions */
+    struct tow_cufile_place place;
+    uint64_t flying; /* the bytes that cuFile has been asked for */
+};
+
+/* Takes at most `most` bytes from `*cursor` on. */
+void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op,
+                          struct tow_position *cursor, uint64_t most);
+
+/* The pairs that have bytes left. */
+void tow_cufile_entry_unfinished(const struct tow_cufile_entry *entry, uint32_t *first,
+                                 uint32_t *count);
+
+/* These two set the last error, and `*status`, for an outcome that is a failure or a refusal. The
+ * first may block, and fills in `params` if the entry is unfinished. */
+enum tow_cufile_outcome tow_cufile_entry_prepare(struct tow_cufile_entry *entry, int flags,
+                                                 struct tow_cufile_params *params,
+                                                 tow_status *status);
+enum tow_cufile_outcome tow_cufile_entry_land(struct tow_cufile_entry *entry,
+                                              const struct tow_cufile_event *event,
+                                              tow_status *status);
+
+static inline struct tow_file *tow_cufile_entry_file(const struct tow_cufile_entry *entry)
+{
+    return entry->rest.region->keys[TOW_FILE_ID];
+}
+
+#endif

@@ -1,0 +1,76 @@
+#include "backends/cufile/handle.h"
+
+#include "backends/cufile/driver.h"
+#include "base/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct attachment {
+    struct tow_file_guest guest;
+    void *handle;
+    char *refusal;
+    int duplicate;
+};
+
+static void detach(struct tow_file_guest *guest)
+{
+    struct attachment *attachment = TOW_CONTAINER(guest, struct attachment, guest);
+    if (attachment->handle)
+        tow_cufile.cuFileHandleDeregister(attachment->handle);
+    tow_close(&attachment->duplicate);
+    free(attachment->refusal);
+    free(attachment);
+}
+
+/* cuFile takes a descriptor once, and uses it after the call. The caller's may be in several
+ * regions and may be closed at any time, so cuFile gets a duplicate. */
+static tow_status enrol(struct tow_file *file, struct attachment *attachment)
+{
+    if (!file->owned && (attachment->duplicate = fcntl(file->fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        return tow_fail_errno(TOW_ERR_IO, errno, "cannot duplicate the descriptor of %s",
+                              file->path);
+    tow_status status = tow_file_check(file, tow_now());
+    if (status != TOW_OK)
+        return status;
+    struct tow_cufile_descriptor descriptor = {.type = TOW_CU_FILE_HANDLE_TYPE_OPAQUE_FD};
+    descriptor.handle.fd = file->owned ? file->fd : attachment->duplicate;
+    if (tow_cufile_call(cuFileHandleRegister, &attachment->handle, &descriptor) == TOW_OK)
+        return TOW_OK;
+    attachment->handle = NULL;
+    tow_close(&attachment->duplicate);
+    tow_set_error("cuFile refuses %s: %s", file->path, tow_last_error());
+    return (attachment->refusal = strdup(tow_last_error())) ? TOW_OK : tow_fail_memory();
+}
+
+static tow_status attach(struct tow_file *file)
+{
+    struct attachment *attachment = malloc(sizeof(*attachment));
+    if (!attachment)
+        return tow_fail_memory();
+    *attachment = (struct attachment){{detach}, .duplicate = -1};
+    tow_status status = enrol(file, attachment);
+    if (status == TOW_OK)
+        atomic_store(&file->guest, &attachment->guest);
+    else
+        detach(&attachment->guest);
+    return status;
+}
+
+tow_status tow_cufile_handle_find(struct tow_file *file, void **handle)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!file->guest) {
+        pthread_mutex_lock(&lock);
+        tow_status status = file->guest ? TOW_OK : attach(file);
+        pthread_mutex_unlock(&lock);
+        if (status != TOW_OK)
+            return status;
+    }
+    const struct attachment *attachment =
+        TOW_CONTAINER(atomic_load(&file->guest), struct attachment, guest);
+    *handle = attachment->handle;
+    return attachment->refusal ? tow_fail(TOW_ERR_UNSUPPORTED, "%s", attachment->refusal) : TOW_OK;
+}
