@@ -25,7 +25,7 @@ static tow_status read_width(const char *text, void *field)
     return TOW_OK;
 }
 
-static tow_status read_switch(const char *text, void *field)
+tow_status tow_setting_switch(const char *text, void *field)
 {
     return tow_parse_bool(text, field);
 }
@@ -115,7 +115,7 @@ static const struct tow_known_setting agent_settings[] = {
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout,
      offsetof(struct tow_settings, timeout_ns)},
     {"inbox_size", "TOW_INBOX_SIZE", read_size, offsetof(struct tow_settings, inbox_bytes)},
-    {"direct_storage", "TOW_DIRECT_STORAGE", read_switch,
+    {"direct_storage", "TOW_DIRECT_STORAGE", tow_setting_switch,
      offsetof(struct tow_settings, direct_storage)},
     {"cache_alignment", "TOW_CACHE_ALIGNMENT", read_alignment,
      offsetof(struct tow_settings, cache.alignment)},

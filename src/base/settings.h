@@ -16,6 +16,7 @@ tow_status tow_settings_apply(const struct tow_known_setting *known, size_t coun
 
 /* Readers. The first makes a copy for the caller to free; the last is for writing others. */
 tow_status tow_setting_text(const char *text, void *field);
+tow_status tow_setting_switch(const char *text, void *field);
 tow_status tow_setting_timeout(const char *text, void *field);
 tow_status tow_setting_span(const char *text, uint64_t least_ms, uint64_t *ns);
 

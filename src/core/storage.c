@@ -15,17 +15,21 @@ tow_status tow_storage_configure(tow_agent *agent, const char *route, const tow_
 {
     if (!agent || !route)
         return tow_fail_null();
-    const struct tow_backend *backend = NULL;
-    for (size_t i = 0; tow_routes[i]; i++) {
-        if (tow_routes[i]->backend->configure && tow_word_in(route, tow_routes[i]->name))
-            backend = tow_routes[i]->backend;
-    }
-    if (!backend)
+    size_t i = 0;
+    while (tow_routes[i] &&
+           !(tow_routes[i]->backend->configure && tow_word_in(route, tow_routes[i]->name)))
+        i++;
+    if (!tow_routes[i])
         return tow_fail(TOW_ERR_INVALID, "there is no storage route \"%s\"", route);
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    status = backend->configure(agent->registry.backends[backend->id], settings);
+    const struct tow_backend *backend = tow_routes[i]->backend;
+    void *instance = agent->registry.backends[backend->id];
+    status = backend->configure(instance, settings);
+    tow_route_info info;
+    if (status == TOW_OK && !instance && tow_agent_route(agent, i, &info) == TOW_OK)
+        status = tow_fail(TOW_ERR_UNSUPPORTED, "%s", info.reason);
     tow_agent_leave(agent);
     return status;
 }

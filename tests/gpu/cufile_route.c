@@ -2,7 +2,7 @@
 #include "gpu/cuda_double.h"
 #include "gpu/cufile_double.h"
 
-#include "nixl/model/transfer.h"
+#include "nixl/model/plugins.h"
 #include "support/member.h"
 #include "support/place.h"
 #include "support/seccomp.h"
@@ -559,6 +559,7 @@ static const struct lack {
     {"device", "CUDA_DOUBLE_NO_DEVICES", "1", "no GPU"},
     {"library", "TOW_CUFILE_LIB", "/absent/libcufile.so.0", "libcufile.so.0", true},
     {"opening", "CUFILE_DOUBLE_NO_DRIVER", "1", "nvidia-fs", true},
+    {"consent", "TOW_CUFILE", "Off", "TOW_CUFILE"},
 };
 static const struct lack *lack;
 

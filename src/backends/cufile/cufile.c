@@ -89,7 +89,7 @@ static tow_status configure(void *arg, const tow_setting *settings)
             instance->queue.options = options;
         pthread_mutex_unlock(&instance->queue.lock);
     }
-    return status == TOW_OK ? tow_cufile_start() : status;
+    return status == TOW_OK && instance ? tow_cufile_start() : status;
 }
 
 static void destroy(struct tow_ref *ref)
@@ -100,9 +100,13 @@ static void destroy(struct tow_ref *ref)
 static tow_status cufile_open(struct tow_host *host, void **out)
 {
     struct tow_cufile_options options;
-    tow_status status = read_options(NULL, &options);
-    if (status != TOW_OK)
+    static const struct tow_known_setting known = {"cufile", "TOW_CUFILE", tow_setting_switch};
+    bool wanted = true;
+    tow_status status = tow_settings_apply(&known, 1, NULL, &wanted);
+    if (status != TOW_OK || (status = read_options(NULL, &options)) != TOW_OK)
         return status;
+    if (!wanted)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "TOW_CUFILE turns it off");
     struct instance *instance = calloc(1, sizeof(*instance));
     if (!instance)
         return tow_fail_memory();
