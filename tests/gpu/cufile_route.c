@@ -265,7 +265,11 @@ static void memory_at_a_freed_buffers_address_is_registered_afresh(void **state)
         skip();
     enrol(agent, gpu, POOL);
     round_trip(agent, gpu, BLOCK, 0, "cufile");
+    tow_agent *other = agent_with(NULL);
+    round_trip(other, gpu, BLOCK, 0, "cufile");
     assert_int_equal(counted.buffer_registrations, 2);
+    assert_int_equal(counted.buffers, 1);
+    assert_ok(tow_agent_destroy(other));
 }
 
 static void the_applications_own_registration_is_used_and_left(void **state)

@@ -63,13 +63,19 @@ static bool first(struct tow_range *range, void *unused)
 }
 
 /* Memory may be freed while it is registered. For what has its address next, cuFile would still use
- * the old pages, so such a buffer goes. */
+ * the old pages. */
+static bool is_stale(const struct tow_cufile_buffer *buffer)
+{
+    return identify(buffer->range.start) != buffer->id;
+}
+
+/* Stale buffers that it meets go. */
 static struct tow_cufile_buffer *overlapping(uint64_t start, uint64_t end)
 {
     for (struct tow_range *range;
          (range = tow_ranges_overlapping(&table, 0, start, end, first, NULL));) {
         struct tow_cufile_buffer *buffer = TOW_CONTAINER(range, struct tow_cufile_buffer, range);
-        if (identify(range->start) == buffer->id)
+        if (!is_stale(buffer))
             return buffer;
         unlist(buffer);
     }
@@ -132,7 +138,7 @@ tow_status tow_cufile_place_find(const struct tow_region *region, uint64_t addre
     if (status != TOW_OK)
         return status;
     const struct tow_cufile_buffer *buffer = key ? key->buffer : NULL;
-    if (!buffer) {
+    if (!buffer || is_stale(buffer)) {
         pthread_mutex_lock(&lock);
         if ((buffer = place->borrowed = overlapping(address, address + 1)))
             place->borrowed->uses++;
