@@ -78,6 +78,7 @@ set(major 12)
 foreach(pairing ${pairings})
   math(EXPR major "25 - ${major}")
   tow_test(conformance-${pairing} ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda${major}_double>
+           TOW_CUFILE_LIB=$<TARGET_FILE:cufile${major}_double> CUFILE_DOUBLE_FATAL=1
            COMMAND conformance ${pairing})
 endforeach()
 tow_test(conformance-no-batch ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda12_double> CUDA_DOUBLE_NO_BATCH=1

@@ -43,14 +43,15 @@ static PyObject *pack_indices(PyObject *module, PyObject *object)
 
 static PyObject *request_create(PyObject *module, PyObject *args)
 {
-    int direction, merge, durable;
+    int direction, merge, durable, direct;
     struct nx_prepared *local, *remote;
     PyObject *local_picks, *remote_picks, *result = NULL;
     Py_ssize_t count;
-    if (!PyArg_ParseTuple(args, "iO&OO&Onpp", &direction, to_prepared, &local, &local_picks,
-                          to_prepared, &remote, &remote_picks, &count, &merge, &durable))
+    if (!PyArg_ParseTuple(args, "iO&OO&Onppp", &direction, to_prepared, &local, &local_picks,
+                          to_prepared, &remote, &remote_picks, &count, &merge, &durable, &direct))
         return NULL;
-    unsigned flags = (merge ? 0 : TOW_REQUEST_NO_MERGE) | (durable ? TOW_REQUEST_DURABLE : 0);
+    unsigned flags = (merge ? 0 : TOW_REQUEST_NO_MERGE) | (durable ? TOW_REQUEST_DURABLE : 0) |
+                     (direct ? TOW_REQUEST_DIRECT : 0);
     struct indices here = {0}, there = {0};
     struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
                                 ? handle_new(REQUEST)

@@ -63,6 +63,7 @@ def request_create(
     count: int,
     merge: bool,
     durable: bool,
+    direct: bool,
     /,
 ) -> Handle: ...
 def request_failures(request: Handle, count: int, /) -> list[tuple[int, int]]: ...

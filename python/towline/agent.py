@@ -108,7 +108,7 @@ class Agent:
         )
 
     def configure(self, route: str, **settings: object) -> None:
-        """Changes the settings of the route "file" or "s3", before its first use."""
+        """Changes the settings of the route "file", "cufile" or "s3", before its first use."""
         _core.storage_configure(self._handle, route, as_text(settings))
 
     def open_file(
@@ -199,6 +199,7 @@ class Agent:
         merge: bool,
         post: bool,
         after: Any,
+        direct: bool,
         durable: bool = False,
     ) -> Transfer:
         if isinstance(local, Region) or not isinstance(remote, Blocks):
@@ -209,7 +210,7 @@ class Agent:
         local = borrow(self, extent, remote) if extent else local
         if local._agent is not self:
             raise InvalidError("the local blocks belong to another agent")
-        transfer = Transfer(direction, local, remote, merge, durable)
+        transfer = Transfer(direction, local, remote, merge, durable, direct)
         transfer._borrowed = extent
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
@@ -224,13 +225,14 @@ class Agent:
         merge: bool = True,
         post: bool = True,
         after: Any = None,
+        direct: bool = False,
     ) -> Transfer:
         """Starts to copy `remote` into `local`. The peer gets `notify` when that is done.
 
         `local` may also be an unregistered buffer, array or tensor, which is cut evenly. `after`
-        is as in Transfer.post().
+        is as in Transfer.post(). With `direct`, GPU memory meets a file through cuFile or fails.
         """
-        return self._transfer(READ, local, remote, notify, merge, post, after)
+        return self._transfer(READ, local, remote, notify, merge, post, after, direct)
 
     def write(
         self,
@@ -241,13 +243,14 @@ class Agent:
         merge: bool = True,
         post: bool = True,
         after: Any = None,
+        direct: bool = False,
         durable: bool = False,
     ) -> Transfer:
         """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes.
 
         A `durable` write to storage is done only once it would survive a crash.
         """
-        return self._transfer(WRITE, local, remote, notify, merge, post, after, durable)
+        return self._transfer(WRITE, local, remote, notify, merge, post, after, direct, durable)
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order; flush() reports failures."""

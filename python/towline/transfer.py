@@ -52,7 +52,13 @@ class Transfer:
     """
 
     def __init__(
-        self, direction: int, local: Blocks, remote: Blocks, merge: bool, durable: bool
+        self,
+        direction: int,
+        local: Blocks,
+        remote: Blocks,
+        merge: bool,
+        durable: bool,
+        direct: bool,
     ) -> None:
         if len(local) != len(remote):
             raise InvalidError(
@@ -70,6 +76,7 @@ class Transfer:
             len(local),
             merge,
             durable,
+            direct,
         )
 
     def post(self, notify: bytes | str | None = None, *, after: Any = None) -> Self:

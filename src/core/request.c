@@ -271,7 +271,7 @@ void tow_request_pass(struct tow_op *op)
     request->tried = 0; /* the choice at the post may be out of date */
     struct tow_carrier *carrier = next_route(request, tow_now());
     if (!carrier)
-        tow_fault_keep(&op->fault, tow_routes_fail(peer, &request->plan));
+        tow_fault_keep(&op->fault, tow_request_fail_routes(request));
     pthread_mutex_unlock(&peer->lock);
     if (carrier)
         tow_job_submit(&request->job, carrier);

@@ -25,6 +25,7 @@ static const struct {
     {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
     {"file", STORAGE | IN_PLACE, &file_store},
     {"file-direct", STORAGE | IN_PLACE, &direct_store},
+    {"cufile", STORAGE | IN_PLACE, &cufile_store},
     {"loop", STORAGE | IN_PLACE, &loop_store},
     {"s3", STORAGE, &s3_store},
 };
@@ -82,6 +83,8 @@ int main(int argc, char **argv)
         if (routes[i].traits & IMITATED)
             setenv("TOW_UCX_METHOD", "rma", 1);
         expected_route = store ? store->route : routes[i].chosen ? routes[i].chosen : pair_routes;
+        if (store != &cufile_store)
+            setenv("TOW_CUFILE", "off", 1);
         if (store && store->possible && !store->possible())
             return 77;
         return run_suite(routes[i].traits | (pair_memory[0] ? 0 : HOST) |

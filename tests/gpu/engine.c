@@ -255,6 +255,7 @@ static void the_cache_knows_an_allocation_by_its_id(void **state)
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
+    setenv("TOW_CUFILE", "off", 1); /* files are to be staged */
     const struct CMUnitTest tests[] = {
         GPU_TEST(pointers_are_told_apart),
         cmocka_unit_test(small_blocks_share_the_drivers_calls),

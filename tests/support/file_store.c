@@ -110,10 +110,25 @@ static void clear(void)
     }
 }
 
-#define FILES .route = "file", .read = read_file, .write = write_file, .clear = clear
+static bool cufile_possible(void)
+{
+    tow_agent *agent;
+    assert_ok(tow_agent_create("probe", (tow_setting[]){{"routes", "self"}, {0}}, &agent));
+    bool possible = tow_storage_configure(agent, "cufile", NULL) == TOW_OK;
+    if (!possible)
+        printf("This machine has no cuFile: %s\n", tow_last_error());
+    assert_ok(tow_agent_destroy(agent));
+    return possible;
+}
+
+#define BYTES .read = read_file, .write = write_file, .clear = clear
+#define FILES .route = "file", BYTES
 
 const struct store file_store = {TOW_MEM_FILE, FILES, .create = create_file,
                                  .describe = by_descriptor};
 const struct store direct_store = {TOW_MEM_FILE, FILES, .create = create_file, .describe = by_path};
+const struct store cufile_store = {
+    TOW_MEM_FILE,          "cufile",           BYTES, .possible = cufile_possible,
+    .create = create_file, .describe = by_path};
 const struct store loop_store = {TOW_MEM_BLOCK, FILES, .possible = loop_possible,
                                  .create = create_loop, .describe = by_descriptor};

@@ -33,6 +33,9 @@ extern const struct store *store;
 /* By descriptor, by path with O_DIRECT, and a loop device by descriptor with O_DIRECT. */
 extern const struct store file_store, direct_store, loop_store;
 
+/* By path with O_DIRECT, for GPU memory. */
+extern const struct store cufile_store;
+
 /* Objects on a real server, which possible() starts. */
 extern const struct store s3_store;
 
