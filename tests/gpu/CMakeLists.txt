@@ -25,6 +25,10 @@ function(tow_double target major name soversion)
   add_library(${target} SHARED ${sources})
   target_include_directories(${target} PUBLIC ..)
   target_link_libraries(${target} PUBLIC cuda${major}_headers PRIVATE Threads::Threads)
+  if(TOW_SANITIZE STREQUAL "thread")
+    # It takes glibc's freeing of a loaded library's thread-local storage for a race.
+    target_compile_options(${target} PRIVATE -ftls-model=initial-exec)
+  endif()
   target_link_options(${target} PRIVATE -Wl,-z,nodelete)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${soversion}
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/cuda${major})

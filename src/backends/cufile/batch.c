@@ -1,12 +1,13 @@
 #include "backends/cufile/batch.h"
 
 #include "backends/cufile/driver.h"
-#include "base/os.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 /* For how long every poll may fail before the batch is given up. */
 #define BLIND_NS (1000 * TOW_MS)
+#define SPIN_NS (100 * TOW_US)
 
 static void end(struct tow_cufile_batch *batch, struct tow_cufile_entry *entry,
                 enum tow_cufile_outcome outcome, tow_status status)
@@ -79,12 +80,21 @@ static bool land(struct tow_cufile_batch *batch, const struct tow_cufile_event *
     return true;
 }
 
+/* Several threads poll at once, so they spin only briefly. */
+static void pause_after(uint64_t quiet_ns)
+{
+    if (quiet_ns < SPIN_NS)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = (long)tow_min(quiet_ns / 8, TOW_MS)}, NULL);
+}
+
 /* A poll that asks for even one event can block for ever. */
 static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
 {
     struct tow_cufile_event events[TOW_CUFILE_BATCH_MAX];
     uint64_t blind_until = 0;
-    for (unsigned rounds = 0; flying;) {
+    for (uint64_t moved_at = tow_now(); flying;) {
         unsigned count = flying, before = flying;
         if (tow_cufile_call(cuFileBatchIOGetStatus, batch->handle, 0, &count, events,
                             &(struct timespec){0}) == TOW_OK) {
@@ -97,9 +107,9 @@ static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
             return TOW_ERR_IO;
         }
         if (flying == before)
-            tow_backoff(&rounds);
+            pause_after(tow_now() - moved_at);
         else
-            rounds = 0;
+            moved_at = tow_now();
     }
     return TOW_OK;
 }

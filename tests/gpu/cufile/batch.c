@@ -34,6 +34,7 @@ struct batch {
 
 static struct batch *batches;
 static bool serving;
+static pthread_cond_t called = PTHREAD_COND_INITIALIZER;
 
 static const struct entry *end_of(const struct batch *batch)
 {
@@ -83,10 +84,14 @@ static void run(struct entry *entry)
 
 static void *serve(void *unused)
 {
-    usleep(50);
     LOCKED;
-    for (struct entry *entry; (entry = pick());)
-        run(entry);
+    struct timespec deadline;
+    do {
+        for (struct entry *entry; (entry = pick());)
+            run(entry);
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec++;
+    } while (pthread_cond_timedwait(&called, &lock, &deadline) == 0 || pick());
     serving = false;
     return NULL;
 }
@@ -94,6 +99,7 @@ static void *serve(void *unused)
 static void call_server(void)
 {
     pthread_t thread;
+    pthread_cond_signal(&called);
     if (serving)
         return;
     if (pthread_create(&thread, NULL, serve, NULL) != 0)
