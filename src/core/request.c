@@ -222,12 +222,11 @@ static tow_status post(tow_request *request, struct tow_mark *after, uint64_t st
     if (after && carrier) {
         request->after = *after;
         request->job.op.after = &request->after;
-        carrier = &request->peer->agent->stream_wait.carrier;
     } else if (after) {
         tow_mark_drop(after);
     }
     if (carrier) {
-        tow_job_submit(&request->job, carrier);
+        tow_job_submit(&request->job, after ? &request->peer->agent->stream_wait.carrier : carrier);
         tow_poke(&request->post_ns, tow_now() - start);
     }
     return status == TOW_OK ? tow_request_result(request) : status;

@@ -34,7 +34,7 @@ static tow_status describe_all(struct tow_registry *registry, tow_memory type,
                                struct tow_regions *fresh)
 {
     const struct tow_kind *kind = tow_kind_of(type);
-    const struct tow_backend *keeper = tow_keeper_of(type);
+    const struct tow_backend *keeper = names ? tow_keeper_of(type) : NULL;
     if (!kind && !keeper)
         return tow_fail(TOW_ERR_UNSUPPORTED, "%s memory is not supported", tow_memory_name(type));
     if (blocks->blocks > TOW_REGIONS_MAX)

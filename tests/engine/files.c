@@ -146,7 +146,7 @@ static void a_size_limit_is_an_error(void **state)
 static void a_query_gives_size_and_mode(void **state)
 {
     struct pair *pair = *state;
-    const char *names[] = {PATH, "missing", "", PATH "/below", "ro,direct:" PATH};
+    const char *names[] = {PATH, "missing", "", (PATH "/below"), ("ro,direct:" PATH)};
     tow_list *list = list_of(place_of(TOW_MEM_FILE, 0, 0), 0, 0, 0);
     tow_stat stats[TOW_COUNT(names)];
     for (size_t i = 0; i < TOW_COUNT(names); i++)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FUNCTION(name) __typeof__(XML_##name) *(name)
+#define FUNCTION(name) __typeof__(XML_##name)(*(name)) // NOLINT(bugprone-macro-parentheses)
 #define SYMBOL(name) "XML_" #name, offsetof(struct expat, name)
 
 static struct expat {

@@ -3,6 +3,7 @@
 #include "backends/ucx/frames.h"
 #include "backends/ucx/initiator.h"
 #include "backends/ucx/ucx.h"
+#include "base/cuda/driver.h"
 #include "base/envelope.h"
 
 #include <stdlib.h>
@@ -107,11 +108,16 @@ static void move(struct tow_ucx_link *link, struct tow_op *op, const struct tow_
     param.memh = key ? key->memory : NULL;
     void *buffer = tow_pointer(piece->local);
     link->unflushed |= op->direction == TOW_WRITE;
+    struct tow_cuda_visit visit;
+    bool entered =
+        local->type == TOW_MEM_CUDA && tow_cuda_enter(local->facts.context, &visit) == TOW_OK;
     follow(
         &param,
         op->direction == TOW_WRITE
             ? tow_ucp.put_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param)
             : tow_ucp.get_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param));
+    if (entered)
+        tow_cuda_leave(&visit);
 }
 
 static void ask(struct tow_ucx_link *link, const struct tow_op *op)
