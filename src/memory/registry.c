@@ -159,6 +159,14 @@ static tow_status check_device(const struct tow_table *table, const struct tow_r
                     region->name ? region->name : "a descriptor");
 }
 
+static bool outdate(struct tow_range *range, void *id)
+{
+    struct tow_region *region = tow_region_of(range);
+    if (region->facts.id && region->facts.id != *(const uint64_t *)id)
+        region->stale = true;
+    return false;
+}
+
 /* Gives `*slot` a use, first swapping it for its twin if it is registered already. */
 static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
 {
@@ -174,6 +182,9 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
         *slot = twin;
         return TOW_OK;
     }
+    if (region->facts.id) /* what it overlaps may have been freed while registered */
+        tow_ranges_overlapping(&registry->table.ranges[region->type], region->range.space,
+                               region->range.start, region->range.end, outdate, &region->facts.id);
     region->uses = 1;
     region->serial = ++registry->last_serial;
     tow_table_insert(&registry->table, region);

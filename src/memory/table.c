@@ -114,7 +114,7 @@ struct choice {
 
 static int merit(const struct tow_region *region, bool remote)
 {
-    return region->facts.writable << 4 |
+    return !region->stale << 5 | region->facts.writable << 4 |
            (remote ? __builtin_popcount(region->domains) : !!region->pin);
 }
 

@@ -250,6 +250,21 @@ static void the_cache_knows_an_allocation_by_its_id(void **state)
     tow_list_destroy(remote);
 }
 
+static void memory_freed_while_registered_gives_way_to_its_successor(void **state)
+{
+    struct pair *pair = open_pair(state, "self", DEVICE);
+    char *old = pair->local;
+    gpu_free((uintptr_t)old);
+    pair->local = tow_pointer(gpu_alloc(POOL, GPU_DEVICE, 0));
+    if (pair->local != old)
+        skip();
+    assert_ok(place_register(pair->agent, pair->local, POOL / 2, 0));
+    tow_request *request = pair_request(pair, TOW_READ, 0, 0, MIB);
+    assert_ok(place_deregister(pair->agent, old, POOL));
+    assert_ok(run(request));
+    tow_request_release(request);
+}
+
 #define GPU_TEST(name) cmocka_unit_test_teardown(name, pair_teardown)
 
 int main(int argc, char **argv)
@@ -264,6 +279,7 @@ int main(int argc, char **argv)
         GPU_TEST(two_agents_of_one_process_need_no_handle),
         cmocka_unit_test(a_copy_that_fails_is_never_done),
         GPU_TEST(a_request_waits_for_the_work_on_a_stream),
+        GPU_TEST(memory_freed_while_registered_gives_way_to_its_successor),
         GPU_TEST(the_cache_knows_an_allocation_by_its_id),
     };
     const struct CMUnitTest refused[] = {cmocka_unit_test(a_handle_that_does_not_open_is_staged)};
