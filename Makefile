@@ -12,9 +12,9 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
-.PHONY: gpu-kit test-gpu ucx-tools test-rdma s3-tools bench-s3
-.PHONY: build build-tests nixl-venv wheels demo test test-rust test-vllm test-asan \
-	test-tsan lint bench bench-files bench-engine install clean
+.PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
+	test-vllm test-rdma test-gpu test-asan test-tsan lint bench bench-files bench-s3 bench-engine \
+	install clean
 
 build:
 	@bash scripts/need.sh build
@@ -46,10 +46,10 @@ nixl-venv:
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r tests/requirements-nixl.txt
 
 s3-tools:
-	@bash scripts/s3_tools.sh $(S3_TOOLS)
+	@bash scripts/conda_tools.sh $(S3_TOOLS) bin/minio minio-server=2025.01.20.14.49.07 rclone=1.73.3
 
 ucx-tools:
-	@bash scripts/ucx_tools.sh $(UCX_TOOLS)
+	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
 wheels: build
 	@bash scripts/need.sh test

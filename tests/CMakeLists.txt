@@ -20,8 +20,15 @@ function(tow_test_program name)
   target_link_libraries(${name} PRIVATE test_support)
 endfunction()
 
+# ThreadSanitizer takes four times as long, so it leaves out these runs of the conformance suite.
+# Their threads are those of a run that it keeps, and the other builds have them all.
+set(same_threads "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|file-threads|ucx-system")
+
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
+  if(TOW_SANITIZE STREQUAL "thread" AND name MATCHES "^conformance-(${same_threads})$")
+    return()
+  endif()
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;${test_ENV}")

@@ -251,6 +251,8 @@ tow_status tow_etcd_create(tow_agent *agent, const struct tow_options *options,
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     tow_status status = tow_libcurl_load();
     if (status != TOW_OK)
+        tow_set_error("etcd needs libcurl: %s", tow_last_error());
+    if (status != TOW_OK)
         return status;
     pthread_once(&once, prepare_process);
     struct tow_etcd *etcd = calloc(1, sizeof(*etcd));
