@@ -10,7 +10,7 @@ set_source_files_properties(support/s3_server.c PROPERTIES
 
 if(TOW_SANITIZE STREQUAL "thread")
   target_link_options(test_support PUBLIC -Wl,--undefined=payload_is_unordered)
-  foreach(function tow_copy tow_socket_send tow_socket_receive process_vm_readv)
+  foreach(function tow_copy tow_socket_send tow_socket_receive process_vm_readv preadv pwritev)
     target_link_options(test_support PUBLIC -Wl,--wrap=${function})
   endforeach()
 endif()

@@ -37,6 +37,8 @@ static void look_back(bool *unordered)
 WRAP(void, tow_copy, (const struct tow_move *m, size_t n, bool s), (m, n, s))
 WRAP(ssize_t, tow_socket_send, (int fd, const struct iovec *v, size_t n), (fd, v, n))
 WRAP(ssize_t, tow_socket_receive, (int fd, const struct iovec *v, size_t n), (fd, v, n))
+WRAP(ssize_t, preadv, (int fd, const struct iovec *v, int n, off_t at), (fd, v, n, at))
+WRAP(ssize_t, pwritev, (int fd, const struct iovec *v, int n, off_t at), (fd, v, n, at))
 WRAP(ssize_t, process_vm_readv,
      (pid_t p, const void *l, size_t m, const void *r, size_t n, size_t f), (p, l, m, r, n, f))
 
