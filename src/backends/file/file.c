@@ -55,7 +55,7 @@ static tow_status configure(void *arg, const tow_setting *settings)
         {"depth", "TOW_FILE_DEPTH", read_depth, offsetof(struct options, depth)},
     };
     struct instance *instance = arg;
-    struct options options = {.depth = 64};
+    struct options options = {.depth = TOW_CREW_MAX};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, &options);
     pthread_mutex_lock(&instance->queue.lock);
     if (status == TOW_OK && instance->started)

@@ -13,6 +13,7 @@
 enum {
     IO_COUNT = 256,
     BATCH_IOS = 16,
+    BLOCKING_THREADS = 64,
     STAGED_THREADS = 16
 };
 
@@ -325,7 +326,8 @@ tow_status tow_file_queue_start(struct tow_file_queue *queue, unsigned copiers, 
             tow_chain_append(&queue->spare, &queue->ios[i].link);
     }
     tow_status status = TOW_OK;
-    const unsigned most[] = {copiers, copiers, depth, (unsigned)tow_min(depth, STAGED_THREADS)};
+    const unsigned most[] = {copiers, copiers, (unsigned)tow_min(depth, BLOCKING_THREADS),
+                             (unsigned)tow_min(depth, STAGED_THREADS)};
     for (size_t lane = 0; status == TOW_OK && lane < TOW_COUNT(queue->crews); lane++)
         status = tow_crew_start(&queue->crews[lane], most[lane]);
     return status;
