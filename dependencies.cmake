@@ -1,7 +1,15 @@
+function(tow_find_header variable header)
+  find_path(${variable} ${header})
+  if(NOT ${variable})
+    message(FATAL_ERROR "${header} is missing. On Debian, `bash scripts/need.sh build` installs all "
+                        "that the build needs; elsewhere it lists that.")
+  endif()
+endfunction()
+
 # Links a library into the engine. Its archive saves a run-time dependency, but only if it was
 # compiled as position-independent code.
 function(tow_depend name header)
-  find_path(${name}_HEADERS ${header} REQUIRED)
+  tow_find_header(${name}_HEADERS ${header})
   find_library(${name}_ARCHIVE lib${name}.a)
   if(${name}_ARCHIVE AND NOT DEFINED ${name}_ARCHIVE_FAULT)
     execute_process(
@@ -23,8 +31,8 @@ tow_depend(jansson jansson.h)
 tow_depend(uring liburing.h)
 
 # These are loaded at run time, so only their headers are needed.
-find_path(EXPAT_HEADERS expat.h REQUIRED)
-find_path(CURL_HEADERS curl/curl.h REQUIRED)
+tow_find_header(EXPAT_HEADERS expat.h)
+tow_find_header(CURL_HEADERS curl/curl.h)
 target_include_directories(tow_base SYSTEM PUBLIC ${CURL_HEADERS} ${EXPAT_HEADERS})
-find_path(UCX_HEADERS ucp/api/ucp.h REQUIRED)
+tow_find_header(UCX_HEADERS ucp/api/ucp.h)
 target_include_directories(tow_engine SYSTEM PRIVATE ${UCX_HEADERS})

@@ -13,7 +13,7 @@ static void print_bits(unsigned bits, const char *const *names, size_t count)
     }
 }
 
-static void print_domains(tow_agent *agent)
+static void print_domains(tow_agent *agent, unsigned usable_types)
 {
     static const char *const operations[] = {"allocate", "advise",     "register", "pin",
                                              "keys",     "invalidate", "sockaddr", "detect"};
@@ -28,7 +28,7 @@ static void print_domains(tow_agent *agent)
         printf("%17s", "");
         print_bits(domain.operations, operations, TOW_COUNT(operations));
         printf("; for ");
-        print_bits(domain.types, types, TOW_COUNT(types));
+        print_bits(domain.types & usable_types, types, TOW_COUNT(types));
         printf(" memory\n");
     }
     tow_cache_stats cache = {.size = sizeof(cache)};
@@ -58,10 +58,13 @@ int command_info(int argc, char **argv)
                route.usable ? route.summary : route.reason);
     printf("\nMemory kinds\n");
     tow_memory_info kind;
-    for (size_t i = 0; tow_memory_kind(i, &kind) == TOW_OK; i++)
+    unsigned usable_types = 0;
+    for (size_t i = 0; tow_memory_kind(i, &kind) == TOW_OK; i++) {
+        usable_types |= (unsigned)kind.usable << kind.type;
         printf("  %-9s %-4s %s\n", tow_memory_name(kind.type), kind.usable ? "on" : "off",
                kind.detail);
-    print_domains(agent);
+    }
+    print_domains(agent, usable_types);
     tow_agent_destroy(agent);
     return 0;
 }

@@ -124,3 +124,16 @@ ctypes.CDLL(None).exit(0)
 """
     for _ in range(5):
         subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+def test_tow_bench_moves_and_verifies_an_object(server, build):
+    settings = server.settings
+    os.environ["AWS_ENDPOINT_URL"] = settings["endpoint_override"]
+    os.environ["AWS_DEFAULT_BUCKET"] = settings["bucket"]
+    os.environ["AWS_ACCESS_KEY_ID"] = settings["access_key"]
+    os.environ["AWS_SECRET_ACCESS_KEY"] = settings["secret_key"]
+    small = ["--pool", "16M", "--blocks", "100", "--block-size", "4K", "--samples", "1"]
+    command = [build / "tow", "bench", "--route", "s3", *small]
+    said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert said.count("verified") == 2
+    assert len(server.rclone("cat", f"s3:{s3_server.BUCKET}/towline-bench").stdout) == 409600
