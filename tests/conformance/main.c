@@ -3,8 +3,10 @@
 #include "conformance/suite.h"
 
 #include "support/gpu.h"
+#include "support/seccomp.h"
 
 #include <stdio.h>
+#include <sys/syscall.h>
 
 static const struct {
     const char *name;
@@ -69,6 +71,10 @@ int main(int argc, char **argv)
     if (argc > 1 && !choose_pools(argv[1]))
         argc = 1;
     if (argc > 1 && (pair_memory[0] || pair_memory[1]) && !gpu_present())
+        return 77;
+    const char *engine = getenv("TOW_FILE_ENGINE");
+    if (engine && strcmp(engine, "uring") == 0 &&
+        !system_call_allowed(SYS_io_uring_setup, "io_uring"))
         return 77;
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);

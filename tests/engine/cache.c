@@ -378,6 +378,9 @@ static void without_userfaultfd_only_our_own_memory_is_kept(void **state)
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
+    if (!system_call_allowed(SYS_io_uring_setup, "io_uring") ||
+        !system_call_allowed(SYS_userfaultfd, "userfaultfd"))
+        return 77;
     const struct CMUnitTest refused[] = {
         cmocka_unit_test(without_userfaultfd_only_our_own_memory_is_kept)};
     const struct CMUnitTest tests[] = {

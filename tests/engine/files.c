@@ -215,6 +215,8 @@ static void threads_take_over_once_io_uring_is_refused(void **state)
 {
     struct pair *pair = *state;
     atomic_int warnings = 0;
+    if (!system_call_allowed(SYS_io_uring_setup, "io_uring"))
+        skip();
     assert_ok(open_as(pair, "rw,create,direct:" PATH, 1));
     assert_round_trip(pair, 0, POOL / 2);
     tow_log_set_handler(count_line, &warnings);

@@ -2,11 +2,21 @@
 
 #include "support/check.h"
 
+#include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+bool system_call_allowed(int number, const char *name)
+{
+    /* Neither accepts these arguments, so nothing is made. */
+    bool allowed = syscall(number, 0x40000001, NULL) >= 0 || (errno != EPERM && errno != ENOSYS);
+    if (!allowed)
+        print_message("This system refuses %s.\n", name);
+    return allowed;
+}
 
 void refuse_system_call(int number, int error)
 {
