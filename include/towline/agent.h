@@ -31,8 +31,9 @@ TOW_API tow_status tow_agent_destroy(tow_agent *agent);
 /* Valid as long as the handle. */
 TOW_API const char *tow_agent_name(const tow_agent *agent);
 
-/* A descriptor, owned by the agent, that turns readable when a request ends or a notification
- * arrives. It starts readable. Call tow_agent_clear_fd(), then check both, then poll again. */
+/* A descriptor, owned by the agent, that turns readable when a request ends, a notification arrives
+ * or a watched peer goes. It starts readable. Call tow_agent_clear_fd(), then check for those, then
+ * poll again. */
 TOW_API int tow_agent_fd(tow_agent *agent);
 TOW_API void tow_agent_clear_fd(tow_agent *agent);
 

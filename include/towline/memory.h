@@ -12,6 +12,10 @@ TOW_API tow_status tow_free(void *address);
 enum {
     /* Refuse to write here. Memory that is mapped read-only gets this without asking. */
     TOW_REGISTER_READ_ONLY = 1 << 0,
+    /* What peers may not do; the agent's own requests may. Where regions overlap, a block gets the
+     * rights of the one that has the most. */
+    TOW_REGISTER_NO_PEER_READ = 1 << 1,
+    TOW_REGISTER_NO_PEER_WRITE = 1 << 2,
 };
 
 /* Regions may overlap, nest and repeat; a range registered twice lasts until it is deregistered

@@ -33,6 +33,39 @@ TOW_API tow_status tow_peer_check(tow_agent *agent, const char *peer, const tow_
 /* Connects now, instead of at the first request. Blocks for up to the agent's timeout. */
 TOW_API tow_status tow_peer_connect(tow_agent *agent, const char *peer);
 
+/* Asks a peer for a sign of life. TOW_OK if it gave one after this call began, and TOW_PENDING if
+ * `timeout_ms` ran out first. TOW_ERR_PEER_LOST if it is dead or refuses connections, and
+ * TOW_ERR_TIMEOUT if it has been silent for the agent's timeout. */
+TOW_API tow_status tow_peer_ping(tow_agent *agent, const char *peer, int timeout_ms);
+
+/* Pings a peer twice a second until that fails, or the peer is replaced or invalidated. That queues
+ * one departure and ends the watch. Watching a peer again while it is watched changes nothing. */
+TOW_API tow_status tow_peer_watch(tow_agent *agent, const char *peer);
+
+typedef struct tow_departure {
+    char peer[TOW_NAME_MAX + 1];
+    uint64_t incarnation;
+    tow_status status; /* as from the ping; TOW_ERR_NOT_FOUND if it was replaced or invalidated */
+    char reason[256];
+} tow_departure;
+
+/* Takes the oldest departure. TOW_PENDING if none came in time. A peer that was only silent stays
+ * loaded and may wake up, so fence it before reusing memory that it was given. */
+TOW_API tow_status tow_departure_take(tow_agent *agent, int timeout_ms, tow_departure *departure);
+
+enum {
+    /* Refuse the peer's later requests too, until the next fence without this flag. */
+    TOW_FENCE_HOLD = 1 << 0,
+};
+
+/* Cuts off the requests that agents named `peer` have posted so far, whether or not their metadata
+ * is loaded. On success none of those reads or writes another byte of this agent's memory, and the
+ * unfinished ones fail with TOW_ERR_FENCED. Later requests work, and notifications are not
+ * affected. If the peer is frozen inside a direct copy, this blocks for the agent's timeout and
+ * returns TOW_ERR_TIMEOUT: the memory is in use until a repeat succeeds. A NIXL agent cannot be
+ * fenced. */
+TOW_API tow_status tow_peer_fence(tow_agent *agent, const char *peer, unsigned flags);
+
 /* Forgets a peer. Its requests fail; notifications that tow_notify() accepted are still sent. */
 TOW_API tow_status tow_peer_invalidate(tow_agent *agent, const char *peer);
 

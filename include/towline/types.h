@@ -25,7 +25,7 @@ typedef enum tow_status {
     TOW_ERR_NOT_POSTED = -7,     /* the request has never been posted */
     TOW_ERR_BAD_DATA = -8,       /* damaged metadata or a malformed message */
     TOW_ERR_NO_ROUTE = -9,       /* no permitted route can carry the request */
-    TOW_ERR_DENIED = -10,        /* read-only memory, or a peer that refused us */
+    TOW_ERR_DENIED = -10,        /* memory that denies the access, or a peer that refused us */
     TOW_ERR_PEER_LOST = -11,     /* the peer died or the connection broke */
     TOW_ERR_TIMEOUT = -12,       /* no progress for the agent's timeout */
     TOW_ERR_CANCELED = -13,
@@ -33,6 +33,7 @@ typedef enum tow_status {
     TOW_ERR_UNSUPPORTED = -15,
     TOW_ERR_IO = -16,     /* the operating system or a server reported a failure */
     TOW_ERR_CLOSED = -17, /* the agent is closed, or belongs to the parent of a fork */
+    TOW_ERR_FENCED = -18, /* the peer has cut this agent's request off */
 } tow_status;
 
 typedef enum tow_memory {

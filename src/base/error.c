@@ -65,7 +65,7 @@ const char *tow_status_name(tow_status status)
         "TOW_ERR_PEER_LOST",   "TOW_ERR_TIMEOUT",
         "TOW_ERR_CANCELED",    "TOW_ERR_LIMIT",
         "TOW_ERR_UNSUPPORTED", "TOW_ERR_IO",
-        "TOW_ERR_CLOSED",
+        "TOW_ERR_CLOSED",      "TOW_ERR_FENCED",
     };
     size_t index = (size_t)(TOW_PENDING - (int64_t)status);
     return index < TOW_COUNT(names) ? names[index] : "TOW_ERR_UNKNOWN";

@@ -51,6 +51,8 @@ const char *tow_address_text(const struct tow_address *address, char *text)
         snprintf(text, TOW_ADDRESS_TEXT, "[%s]:%u",
                  inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof(host)),
                  tow_address_port(address));
+    else if (address->local.sun_path[0])
+        snprintf(text, TOW_ADDRESS_TEXT, "%.108s", address->local.sun_path);
     else
         snprintf(text, TOW_ADDRESS_TEXT, "@%.100s", address->local.sun_path + 1);
     return text;
@@ -138,12 +140,12 @@ static void set_option(int fd, int level, int option, int value)
 tow_status tow_listen(struct tow_address *address, int type, int *fd)
 {
     type |= SOCK_NONBLOCK | SOCK_CLOEXEC;
-    *fd = socket(address->any.sa_family, type, 0);
+    *fd = tow_close_on_fork(socket(address->any.sa_family, type, 0));
     if (*fd < 0 && errno == EAFNOSUPPORT && tow_address_is_wildcard(address)) {
         uint16_t port = tow_address_port(address);
         address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
         address->size = sizeof(address->v4);
-        *fd = socket(AF_INET, type, 0);
+        *fd = tow_close_on_fork(socket(AF_INET, type, 0));
     }
     if (*fd >= 0 && address->any.sa_family == AF_INET6)
         set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
@@ -158,6 +160,14 @@ tow_status tow_listen(struct tow_address *address, int type, int *fd)
     tow_close(fd);
     return tow_fail_errno(tow_status_of_errno(error), error, "cannot listen on %s",
                           tow_address_text(address, text));
+}
+
+int tow_accept(int listener, struct tow_address *remote)
+{
+    if (remote)
+        remote->size = sizeof(remote->local);
+    return tow_close_on_fork(accept4(listener, remote ? &remote->any : NULL,
+                                     remote ? &remote->size : NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 void tow_socket_tune(int fd)
@@ -187,7 +197,7 @@ tow_status tow_address_probe(struct tow_address *address, bool local)
 
 tow_status tow_dial(const struct tow_address *address, int type, int *fd)
 {
-    *fd = socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    *fd = tow_close_on_fork(socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (*fd >= 0 && address->any.sa_family != AF_UNIX)
         tow_socket_tune(*fd);
     if (*fd >= 0 && (connect(*fd, &address->any, address->size) == 0 || errno == EINPROGRESS))

@@ -1,4 +1,5 @@
-/* Socket addresses, listening and dialling. Every socket is non-blocking and closes on exec. */
+/* Socket addresses, listening and dialling. Every socket is non-blocking and closes on exec and in
+ * the child of a fork; so only tow_close() may close it. */
 #ifndef TOW_BASE_NET_H
 #define TOW_BASE_NET_H
 
@@ -48,6 +49,9 @@ tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uin
 
 /* Fills in the port if it was 0. The IPv6 wildcard takes IPv4 too, or only that if it must. */
 tow_status tow_listen(struct tow_address *address, int type, int *fd);
+
+/* As accept(2). `remote` may be NULL. */
+int tow_accept(int listener, struct tow_address *remote);
 
 /* Starts to connect. The outcome shows on the first send. */
 tow_status tow_dial(const struct tow_address *address, int type, int *fd);

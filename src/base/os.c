@@ -20,15 +20,23 @@
 static cpu_set_t cpus_at_load;
 static atomic_uint forks;
 
-static void count_fork(void)
+/* Bits by descriptor, as far as Linux goes by default. */
+static _Atomic uint64_t unforked[(1 << 20) / 64];
+static atomic_size_t unforked_words;
+
+static void enter_child(void)
 {
     forks++;
+    for (size_t i = 0; i < unforked_words; i++) {
+        for (uint64_t bits = atomic_exchange(&unforked[i], 0); bits; bits &= bits - 1)
+            close((int)i * 64 + __builtin_ctzll(bits));
+    }
 }
 
 __attribute__((constructor)) static void observe_process(void)
 {
     sched_getaffinity(0, sizeof(cpus_at_load), &cpus_at_load);
-    pthread_atfork(NULL, NULL, count_fork);
+    pthread_atfork(NULL, NULL, enter_child);
 }
 
 unsigned tow_fork_count(void)
@@ -36,8 +44,21 @@ unsigned tow_fork_count(void)
     return atomic_load_explicit(&forks, memory_order_relaxed);
 }
 
+int tow_close_on_fork(int fd)
+{
+    size_t word = (size_t)fd / 64, words = unforked_words;
+    if (word >= TOW_COUNT(unforked))
+        return fd;
+    unforked[word] |= UINT64_C(1) << fd % 64;
+    while (words <= word && !atomic_compare_exchange_weak(&unforked_words, &words, word + 1)) {
+    }
+    return fd;
+}
+
 void tow_close(int *fd)
 {
+    if ((size_t)*fd / 64 < unforked_words)
+        unforked[*fd / 64] &= ~(UINT64_C(1) << *fd % 64);
     if (*fd >= 0)
         close(*fd);
     *fd = -1;

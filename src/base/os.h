@@ -12,6 +12,10 @@
 /* Closes `*fd` unless it is negative, and sets it to -1. */
 void tow_close(int *fd);
 
+/* Has the child of a fork close `fd`, so that a peer sees it end when this process does. It must
+ * then be closed by tow_close(). Returns `fd`, which may be negative. */
+int tow_close_on_fork(int fd);
+
 tow_status tow_random(void *bytes, size_t size);
 
 /* The status that best describes a failed system call. */

@@ -25,6 +25,14 @@ static tow_status read_width(const char *text, void *field)
     return TOW_OK;
 }
 
+static tow_status read_connections(const char *text, void *field)
+{
+    uint64_t count = 0;
+    tow_status status = tow_parse_count(text, 1, INT32_MAX, &count);
+    *(unsigned *)field = (unsigned)count;
+    return status;
+}
+
 tow_status tow_setting_switch(const char *text, void *field)
 {
     return tow_parse_bool(text, field);
@@ -110,6 +118,12 @@ static const struct tow_known_setting agent_settings[] = {
     {"routes", "TOW_ROUTES", tow_setting_text, offsetof(struct tow_settings, routes)},
     {"bind", "TOW_BIND", tow_setting_text, offsetof(struct tow_settings, bind)},
     {"advertise", "TOW_ADVERTISE", tow_setting_text, offsetof(struct tow_settings, advertise)},
+    {"socket_dir", "TOW_SOCKET_DIR", tow_setting_text, offsetof(struct tow_settings, socket_dir)},
+    {"key_file", "TOW_KEY_FILE", tow_setting_text, offsetof(struct tow_settings, key_file)},
+    {"tcp_checksum", "TOW_TCP_CHECKSUM", tow_setting_switch,
+     offsetof(struct tow_settings, tcp_checksum)},
+    {"connections", "TOW_CONNECTIONS", read_connections,
+     offsetof(struct tow_settings, connections)},
     {"threads", "TOW_THREADS", read_width, offsetof(struct tow_settings, threads)},
     {"streams", "TOW_STREAMS", read_width, offsetof(struct tow_settings, streams)},
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout,
@@ -179,6 +193,7 @@ tow_status tow_settings_apply(const struct tow_known_setting *known, size_t coun
 tow_status tow_settings_read(struct tow_settings *settings, const tow_setting *given)
 {
     *settings = (struct tow_settings){.timeout_ns = 30000 * TOW_MS,
+                                      .connections = 65536,
                                       .inbox_bytes = 4096 * TOW_MIB,
                                       .cache = {4096, 4096, 8192 * TOW_MIB, 512 * TOW_MIB, 400}};
     tow_status status =
@@ -211,5 +226,8 @@ void tow_settings_free(struct tow_settings *settings)
     free(settings->routes);
     free(settings->bind);
     free(settings->advertise);
+    free(settings->socket_dir);
+    free(settings->key_file);
     settings->routes = settings->bind = settings->advertise = NULL;
+    settings->socket_dir = settings->key_file = NULL;
 }

@@ -42,12 +42,12 @@ struct tow_ucx_settings {
 };
 
 struct tow_settings {
-    char *routes, *bind, *advertise; /* NULL if unset */
-    unsigned threads;
+    char *routes, *bind, *advertise, *socket_dir, *key_file; /* NULL if unset */
+    unsigned threads, connections;
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
-    bool direct_storage;
+    bool direct_storage, tcp_checksum;
     struct tow_cache_settings cache;
     struct tow_ucx_settings ucx;
 };

@@ -301,7 +301,6 @@ static tow_status start_local_target(int *fd, pid_t *child)
         status = tow_fail_errno(TOW_ERR_IO, errno, "cannot start the target");
     if (status == TOW_OK && *child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        close(*fd);
         control_serve(accepted);
         _exit(0);
     }

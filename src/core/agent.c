@@ -2,6 +2,7 @@
 
 #include "core/domain.h"
 #include "core/notify.h"
+#include "core/presence.h"
 #include "core/request.h"
 #include "core/routing.h"
 
@@ -26,7 +27,7 @@ static uint64_t host_pin(struct tow_host *host)
 {
     struct tow_table *table = &agent_of(host)->registry.table;
     pthread_rwlock_rdlock(&table->lock);
-    return table->deaths;
+    return table->deaths + agent_of(host)->fences.last_number;
 }
 
 static void host_unpin(struct tow_host *host)
@@ -37,6 +38,11 @@ static void host_unpin(struct tow_host *host)
 static tow_status host_check(struct tow_host *host, struct tow_access *access)
 {
     return tow_table_check(&agent_of(host)->registry.table, access);
+}
+
+static struct tow_fence host_fence_of(struct tow_host *host, const char *name)
+{
+    return tow_fences_find(&agent_of(host)->fences, name);
 }
 
 static tow_status host_deliver(struct tow_host *host, const char *sender, const void *batch,
@@ -55,6 +61,8 @@ static void destroy(struct tow_ref *ref)
     if (agent->host.loop)
         tow_loop_destroy(agent->host.loop);
     tow_inbox_destroy(&agent->inbox);
+    tow_fences_destroy(&agent->fences);
+    tow_departures_destroy(agent);
     tow_wakeup_destroy(&agent->wakeup);
     tow_settings_free(&agent->settings);
     for (size_t i = 0; i < TOW_ROUTES_MAX; i++)
@@ -105,12 +113,16 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
                                     .pin = host_pin,
                                     .unpin = host_unpin,
                                     .check = host_check,
+                                    .fence_of = host_fence_of,
                                     .deliver = host_deliver};
     agent->wakeup.fd = -1;
     agent->fork_count = tow_fork_count();
     tow_table_init(&agent->registry.table, false);
     tow_inbox_init(&agent->inbox);
+    tow_fences_init(&agent->fences);
     tow_chain_init(&agent->peers);
+    tow_chain_init(&agent->departures);
+    pthread_mutex_init(&agent->departures_lock, NULL);
     tow_chain_init(&agent->invalidations);
     pthread_mutex_init(&agent->invalidations_lock, NULL);
     pthread_mutex_init(&agent->close_lock, NULL);

@@ -2,6 +2,7 @@
 #define TOW_CORE_AGENT_H
 
 #include "base/os.h"
+#include "core/fence.h"
 #include "core/inbox.h"
 #include "core/stream_wait.h"
 #include "core/wakeup.h"
@@ -19,6 +20,7 @@ struct tow_agent {
     struct tow_host host;
     struct tow_settings settings;
     struct tow_registry registry;
+    struct tow_fences fences;
     struct tow_cache cache;
     struct tow_wakeup wakeup;
     struct tow_inbox inbox;
@@ -44,6 +46,9 @@ struct tow_agent {
 
     pthread_mutex_t invalidations_lock;
     struct tow_chain invalidations;
+
+    pthread_mutex_t departures_lock; /* taken after any peer's */
+    struct tow_chain departures;
 
     atomic_uint busy_outboxes;
     pthread_mutex_t undelivered_lock;

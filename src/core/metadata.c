@@ -12,7 +12,8 @@ enum {
     FORMAT_VERSION = 1,
     READ_ONLY = 1,
     ALONE = 2,
-    WITH_CONNECTION = 4
+    WITH_CONNECTION = 4,
+    UNREADABLE = 8
 };
 
 static uint32_t name_checksum(const char *name)
@@ -83,9 +84,11 @@ static void write_region(const struct tow_registry *registry, const struct tow_r
     tow_put_u8(out, FORMAT_VERSION);
     tow_put_u64(out, incarnation);
     tow_put_u64(out, region->serial);
-    tow_put_u8(out, flags | (region->facts.writable ? 0 : READ_ONLY) | (alone ? ALONE : 0));
+    unsigned denies = tow_region_denies(region);
+    tow_put_u8(out, flags | (denies & TOW_NO_WRITE ? READ_ONLY : 0) |
+                        (denies & TOW_NO_READ ? UNREADABLE : 0) | (alone ? ALONE : 0));
     tow_put_u8(out, region->domains);
-    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+    for (size_t id = 0; denies != (TOW_NO_READ | TOW_NO_WRITE) && id < TOW_BACKENDS_MAX; id++) {
         if (!region->keys[id] || !tow_backends[id]->domain.pack)
             continue;
         size_t part = open_part(out, id);
@@ -236,6 +239,7 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
     region->serial = serial;
     region->domains = domains;
     region->facts.writable = !(flags & READ_ONLY);
+    region->denies = flags & UNREADABLE ? TOW_NO_READ : 0;
     region->uses = (flags & ALONE) != 0;
     for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
         if (parts[id].data && tow_backends[id]->domain.unpack)

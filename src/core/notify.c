@@ -31,8 +31,7 @@ static struct batch *batch_of(struct tow_chain *link)
     return TOW_CONTAINER(link, struct batch, link);
 }
 
-/* Under the peer's lock. */
-static struct tow_carrier *messenger_of(const struct tow_peer *peer)
+struct tow_carrier *tow_messenger_of(const struct tow_peer *peer)
 {
     for (size_t i = 0; tow_routes[i]; i++) {
         if (peer->paths[i].messenger && (!tow_routes[i]->recovers || (peer->usable >> i & 1)))
@@ -41,8 +40,7 @@ static struct tow_carrier *messenger_of(const struct tow_peer *peer)
     return NULL;
 }
 
-/* Whether a batch that never left can go by another route. */
-static bool reroute(struct tow_peer *peer, const struct tow_job *job)
+bool tow_messenger_reroute(struct tow_peer *peer, const struct tow_job *job)
 {
     if (job->op.retry != TOW_RETRY_ROUTE_OFF)
         return false;
@@ -50,7 +48,7 @@ static bool reroute(struct tow_peer *peer, const struct tow_job *job)
         if (tow_routes[i]->recovers && peer->paths[i].messenger == job->carrier)
             tow_route_turn_off(peer, i, job->op.fault.message);
     }
-    return messenger_of(peer) != job->carrier;
+    return tow_messenger_of(peer) != job->carrier;
 }
 
 static size_t drop_first(struct tow_peer *peer)
@@ -98,12 +96,12 @@ static void batch_done(struct tow_op *op)
     tow_job_end(peer, &peer->outbox_job);
     if (op->fault.status == TOW_OK)
         drop_first(peer);
-    else if (!reroute(peer, &peer->outbox_job))
+    else if (!tow_messenger_reroute(peer, &peer->outbox_job))
         report_loss(peer, &op->fault);
     bool more = !tow_chain_empty(&peer->outbox);
     if (more)
         begin_first(peer);
-    struct tow_carrier *messenger = messenger_of(peer);
+    struct tow_carrier *messenger = tow_messenger_of(peer);
     pthread_mutex_unlock(&peer->lock);
 
     if (more)
@@ -137,7 +135,7 @@ static tow_status append(struct tow_peer *peer, const void *data, size_t size)
 static tow_status notify_peer(struct tow_peer *peer, const void *data, size_t size)
 {
     pthread_mutex_lock(&peer->lock);
-    struct tow_carrier *messenger = messenger_of(peer);
+    struct tow_carrier *messenger = tow_messenger_of(peer);
     bool idle = tow_chain_empty(&peer->outbox);
     tow_status status = messenger ? tow_peer_check_open(peer) : tow_routes_fail(peer, NULL);
     if (status == TOW_OK)

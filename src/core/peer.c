@@ -1,5 +1,6 @@
 #include "core/peer.h"
 
+#include "core/presence.h"
 #include "core/routing.h"
 #include "towline/peer.h"
 
@@ -126,6 +127,7 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     tow_chain_init(&peer->jobs);
     tow_chain_init(&peer->outbox);
     tow_task_init(&peer->watchdog, agent->host.loop, &peer->ref, watch, NULL);
+    tow_presence_init(peer);
 
     tow_status status =
         peer->identity.name ? tow_routes_attach(peer, addresses) : tow_fail_memory();
@@ -204,6 +206,7 @@ static void retire(struct tow_peer *peer, void *cause)
     tow_status status = tow_peer_check_open(peer);
     pthread_mutex_unlock(&peer->lock);
     tow_peer_abort(peer, NULL, NULL, status, cause);
+    tow_presence_end(peer, cause != closed_cause);
     tow_task_wake(&peer->watchdog);
 }
 
@@ -308,7 +311,7 @@ static bool any_request_flagged(struct tow_peer *peer)
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        any |= job->is_request && job->op.abort;
+        any |= (job->is_request || job->is_probe) && job->op.abort;
     }
     pthread_mutex_unlock(&peer->lock);
     return any;
@@ -321,7 +324,7 @@ void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void 
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        if (job->is_request && (!match || match(job, arg))) {
+        if (match ? job->is_request && match(job, arg) : job->is_request || job->is_probe) {
             flag(job, status, cause);
             any = true;
         }

@@ -5,7 +5,7 @@
 #include "core/agent.h"
 #include "core/cost.h"
 
-/* An op as the core tracks it: a posted request, or the outbox's current batch. */
+/* An op as the core tracks it: a posted request, a probe, or the outbox's current batch. */
 struct tow_job {
     struct tow_op op;
     _Atomic(struct tow_carrier *) carrier; /* the one that has the op, or last had it */
@@ -13,7 +13,19 @@ struct tow_job {
     struct tow_chain link;
     uint64_t started_at;
     const char *abort_cause;
-    bool is_request;
+    bool is_request, is_probe;
+};
+
+/* Under the peer's lock, except for the atomics. Questions are numbered, and a probe answers all
+ * that were put before it began. */
+struct tow_presence {
+    struct tow_task task;
+    struct tow_job job;
+    _Atomic uint64_t wanted, answered;
+    uint64_t asked, due_at;
+    bool running, repeated;
+    struct tow_fault answer;
+    struct tow_watch *watch; /* its departure to be, or NULL */
 };
 
 struct tow_peer {
@@ -44,6 +56,8 @@ struct tow_peer {
     _Atomic uint64_t life; /* counts its revivals */
     bool watched;          /* the watchdog is going to run */
     struct tow_task watchdog;
+    struct tow_fence fence; /* the last that it has set on this agent, as far as we have heard */
+    struct tow_presence presence;
 
     struct tow_chain outbox;
     uint64_t outbox_bytes;
@@ -84,7 +98,7 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job);
 void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier);
 
 /* Fails the requests that `match`, and returns when nothing touches their memory any more. `cause`
- * is static. `match` runs under the peer's lock; NULL matches all. */
+ * is static. `match` runs under the peer's lock; NULL matches all, and a probe. */
 void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void *), void *arg,
                     tow_status status, const char *cause);
 

@@ -41,13 +41,16 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
 {
     if (!agent)
         return tow_fail(TOW_ERR_INVALID, "cannot register with a NULL agent");
-    if (flags & ~(unsigned)TOW_REGISTER_READ_ONLY)
+    if (flags & ~(unsigned)(TOW_REGISTER_READ_ONLY | TOW_REGISTER_NO_PEER_READ |
+                            TOW_REGISTER_NO_PEER_WRITE))
         return tow_fail(TOW_ERR_INVALID, "unknown registration flags %#x", flags);
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    status =
-        tow_registry_add(&agent->registry, type, blocks, names, flags & TOW_REGISTER_READ_ONLY);
+    unsigned denies = (flags & TOW_REGISTER_NO_PEER_READ ? TOW_NO_READ : 0) |
+                      (flags & TOW_REGISTER_NO_PEER_WRITE ? TOW_NO_WRITE : 0);
+    status = tow_registry_add(&agent->registry, type, blocks, names, flags & TOW_REGISTER_READ_ONLY,
+                              denies);
     tow_agent_leave(agent);
     return status;
 }

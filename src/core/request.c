@@ -91,6 +91,24 @@ static struct tow_carrier *pass_on(tow_request *request, uint64_t now)
     return next_route(request, now);
 }
 
+/* A request that was posted after the fence starts again, and says so. */
+static struct tow_carrier *meet_fence(tow_request *request)
+{
+    struct tow_peer *peer = request->peer;
+    struct tow_op *op = &request->job.op;
+    struct tow_fence fence = op->fence;
+    if (fence.number == TOW_FENCE_HELD || fence.number <= op->after_fence)
+        return NULL;
+    if (fence.number == peer->fence.number)
+        fence.at = tow_min(fence.at, peer->fence.at);
+    if (fence.number >= peer->fence.number)
+        peer->fence = fence;
+    if (request->posted_at <= fence.at || op->abort)
+        return NULL;
+    op->after_fence = fence.number;
+    return peer->paths[request->route].data;
+}
+
 /* Under the peer's lock, when an op has ended. Returns the carrier of the next one, or NULL. */
 static struct tow_carrier *advance(tow_request *request, uint64_t now)
 {
@@ -100,6 +118,8 @@ static struct tow_carrier *advance(tow_request *request, uint64_t now)
         return NULL;
     if (op->retry == TOW_RETRY_ROUTE_OFF)
         tow_route_turn_off(peer, request->route, op->fault.message);
+    if (op->fault.status == TOW_ERR_FENCED)
+        return meet_fence(request);
     if (op->fault.status != TOW_OK)
         return op->retry && !op->abort ? pass_on(request, now) : NULL;
     learn(request, now);
@@ -191,6 +211,7 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     tow_ref_get(&request->ref);
     tow_job_begin(peer, &request->job, now);
     request->posted_at = now;
+    request->job.op.after_fence = now > peer->fence.at ? peer->fence.number : 0;
     atomic_store_explicit(&request->status, TOW_PENDING, memory_order_release);
     return carrier;
 }

@@ -65,6 +65,11 @@ static bool is_read_only(const struct tow_region *region, const void *unused)
     return !region->facts.writable;
 }
 
+static bool is_unreadable(const struct tow_region *region, const void *unused)
+{
+    return region->denies & TOW_NO_READ;
+}
+
 static tow_status check(tow_request *request)
 {
     struct tow_plan *plan = &request->plan;
@@ -84,8 +89,13 @@ static tow_status check(tow_request *request)
         return tow_fail(TOW_ERR_DENIED, "device %lu (%s) is read-only", region->device,
                         region->name ? region->name : "a descriptor");
     if (region)
-        return tow_fail(TOW_ERR_DENIED, "the %s region at %#lx is read-only",
-                        writes ? "remote" : "local", region->range.start);
+        return tow_fail(TOW_ERR_DENIED, "the %s region at %#lx is %s", writes ? "remote" : "local",
+                        region->range.start,
+                        writes && is_unreadable(region, NULL) ? "closed to peers" : "read-only");
+    if (!writes && peer->table->remote &&
+        (region = tow_side_find(&plan->remote, plan->blocks, is_unreadable, NULL)))
+        return tow_fail(TOW_ERR_DENIED, "peers may not read the remote region at %#lx",
+                        region->range.start);
 
     const struct tow_backend *keeper =
         tow_is_storage(plan->remote.type) ? tow_keeper_of(plan->remote.type) : NULL;

@@ -113,7 +113,7 @@ static enum tow_step step_door(struct tow_task *task)
 {
     struct door *door = TOW_CONTAINER(task, struct door, task);
     struct tow_address remote = {.size = sizeof(remote.v6)};
-    int fd = accept4(door->fd, &remote.any, &remote.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    int fd = tow_accept(door->fd, &remote);
     if (fd >= 0) {
         admit(door, fd, &remote);
         return TOW_STEP_BUSY;

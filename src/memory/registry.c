@@ -131,11 +131,12 @@ static void forget(struct tow_registry *registry, struct tow_region *region)
 /* The same address may hold other memory by now, if the first was freed while registered. */
 static bool is_twin(struct tow_region *region, void *arg)
 {
-    const struct tow_facts *a = &region->facts, *b = arg;
-    return !region->dead && !region->by_handle && a->id == b->id && a->writable == b->writable &&
-           a->shared == b->shared && a->driver_owned == b->driver_owned &&
-           a->file_device == b->file_device && a->file_inode == b->file_inode &&
-           a->file_offset == b->file_offset;
+    const struct tow_region *other = arg;
+    const struct tow_facts *a = &region->facts, *b = &other->facts;
+    return !region->dead && !region->by_handle && region->denies == other->denies &&
+           a->id == b->id && a->writable == b->writable && a->shared == b->shared &&
+           a->driver_owned == b->driver_owned && a->file_device == b->file_device &&
+           a->file_inode == b->file_inode && a->file_offset == b->file_offset;
 }
 
 static bool names_another(struct tow_range *range, void *name)
@@ -174,7 +175,7 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
     tow_block block = tow_region_block(region);
     struct tow_region *twin = region->by_handle ? NULL
                                                 : tow_table_match(&registry->table, region->type,
-                                                                  &block, is_twin, &region->facts);
+                                                                  &block, is_twin, region);
     if (twin) {
         tow_ref_get(&twin->ref);
         tow_ref_put(&region->ref);
@@ -217,7 +218,8 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 }
 
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
-                            const struct tow_runs *blocks, char *const *names, bool read_only)
+                            const struct tow_runs *blocks, char *const *names, bool read_only,
+                            unsigned denies)
 {
     struct tow_regions fresh = {0};
     tow_status status = describe_all(registry, type, blocks, names, &fresh);
@@ -225,6 +227,7 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
     pthread_rwlock_wrlock(&registry->table.lock);
     while (status == TOW_OK && admitted < fresh.count) {
         fresh.at[admitted]->facts.writable &= !read_only;
+        fresh.at[admitted]->denies = (uint8_t)denies;
         if (tow_is_storage(type))
             status = check_device(&registry->table, fresh.at[admitted]);
         if (status == TOW_OK)

@@ -18,7 +18,8 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 
 /* Registers each block, all or none. For storage, `names` has each block's metadata. */
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
-                            const struct tow_runs *blocks, char *const *names, bool read_only);
+                            const struct tow_runs *blocks, char *const *names, bool read_only,
+                            unsigned denies);
 
 /* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
  * gets a reference, which alone withdraws it. */

@@ -114,7 +114,8 @@ struct choice {
 
 static int merit(const struct tow_region *region, bool remote)
 {
-    return !region->stale << 5 | region->facts.writable << 4 |
+    return !region->stale << 6 | !(remote && (region->denies & TOW_NO_READ)) << 5 |
+           region->facts.writable << 4 |
            (remote ? __builtin_popcount(region->domains) : !!region->pin);
 }
 
@@ -214,7 +215,8 @@ static bool allows(struct tow_range *range, void *arg)
     if (region->dead || region->serial > claim->access->serial ||
         !(region->domains >> claim->access->domain & 1))
         return false;
-    claim->verdict = claim->access->write && !region->facts.writable ? TOW_ERR_DENIED : TOW_OK;
+    unsigned denial = claim->access->write ? TOW_NO_WRITE : TOW_NO_READ;
+    claim->verdict = tow_region_denies(region) & denial ? TOW_ERR_DENIED : TOW_OK;
     return claim->verdict == TOW_OK;
 }
 

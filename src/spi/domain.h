@@ -12,6 +12,12 @@ enum {
     TOW_ALL_DOMAINS = 0xff
 };
 
+/* What a region denies to peers. */
+enum {
+    TOW_NO_READ = 1,
+    TOW_NO_WRITE = 2
+};
+
 /* A registered range, either the agent's own or one from a peer's metadata. */
 struct tow_region {
     struct tow_ref ref;
@@ -22,6 +28,7 @@ struct tow_region {
     struct tow_facts facts; /* of a peer's region, only `writable` is known */
     char *name;             /* the metadata of storage that goes by a path or key; else NULL */
     uint8_t domains;        /* bits by backend id: through which peers may reach it */
+    uint8_t denies;
     atomic_bool dead;
     void *keys[TOW_BACKENDS_MAX]; /* each domain's own, by backend id; may be NULL */
 
@@ -35,6 +42,12 @@ struct tow_region {
     bool returning;
     bool by_handle; /* it is not deregistered by value */
 };
+
+/* The same, with what its memory cannot do. */
+static inline unsigned tow_region_denies(const struct tow_region *region)
+{
+    return region->denies | (region->facts.writable ? 0 : TOW_NO_WRITE);
+}
 
 /* The pin that domain `id` has on a local region, or NULL if it has none that can be trusted. The
  * local side of a request may have neither a pin nor a key, and must be served all the same. */

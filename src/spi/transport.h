@@ -9,6 +9,7 @@
 #include "base/plan.h"
 #include "base/settings.h"
 #include "spi/domain.h"
+#include "spi/fence.h"
 
 enum {
     TOW_SECRET_SIZE = 32,
@@ -42,16 +43,20 @@ struct tow_host {
     struct tow_identity identity;
     struct tow_loop *loop;
     const struct tow_settings *settings;
+    atomic_uint connections; /* that peers have open to it; see tow_host_admit() */
 
     bool (*permits)(const struct tow_host *host, const struct tow_route *route);
 
-    /* No region goes between these two, so nothing may block there. A check stays good for as
-     * long as pin() returns the same number. */
+    /* No region goes and no fence is set between these two, so nothing may block there. A check
+     * stays good for as long as pin() returns the same number. */
     uint64_t (*pin)(struct tow_host *host);
     void (*unpin)(struct tow_host *host);
 
     /* While pinned. On success it widens `access` to the region that allows it. */
     tow_status (*check)(struct tow_host *host, struct tow_access *access);
+
+    /* While pinned. The last fence on peers of this name. */
+    struct tow_fence (*fence_of)(struct tow_host *host, const char *name);
 
     /* Queues a batch of notifications, all or none. On success it calls `acknowledge`, if given,
      * at a moment when they can no longer be missed but have not been taken: a receiver that exits
@@ -59,6 +64,15 @@ struct tow_host {
     tow_status (*deliver)(struct tow_host *host, const char *sender, const void *batch, size_t size,
                           void (*acknowledge)(void *), void *arg);
 };
+
+/* Counts a peer's connection, unless the agent has as many as it may. */
+static inline bool tow_host_admit(struct tow_host *host)
+{
+    if (host->connections++ < host->settings->connections)
+        return true;
+    host->connections--;
+    return false;
+}
 
 enum tow_retry {
     TOW_RETRY_NEVER,
@@ -74,6 +88,7 @@ struct tow_op {
     const void *batch;
     size_t batch_size;
     struct tow_mark *after; /* the core's own */
+    uint64_t after_fence;   /* the target's last that the request is known to come after */
 
     /* The core sets this to an error, then calls sweep(). */
     atomic_int abort;
@@ -83,6 +98,7 @@ struct tow_op {
     struct tow_fault fault;
     int8_t *verdicts; /* NULL, or a status for each pair, from malloc */
     enum tow_retry retry;
+    struct tow_fence fence; /* with TOW_ERR_FENCED */
     void (*complete)(struct tow_op *op);
 
     /* The carrier's own, reset before each submit. */
@@ -168,6 +184,12 @@ struct tow_backend {
     tow_status (*connect)(void *instance, const struct tow_identity *peer,
                           struct tow_reader address, struct tow_endpoint **endpoint);
 
+    /* Optional, for routes on which a peer reaches memory without a check under pin(). The first
+     * applies fence_of() to those peers, and the second blocks until they are out of all memory, or
+     * fails at `deadline` and names the peer. Calls may overlap. */
+    void (*fence)(void *instance, const char *name);
+    tow_status (*await_fence)(void *instance, const char *name, uint64_t deadline);
+
     /* Optional. Closes the connections of an endpoint that has no op and will get none. */
     void (*disconnect)(struct tow_endpoint *endpoint);
 };
@@ -227,6 +249,11 @@ static inline void tow_ops_complete(struct tow_chain *ended)
         struct tow_op *op = TOW_CONTAINER(link, struct tow_op, link);
         op->complete(op);
     }
+}
+
+static inline tow_status tow_fail_fenced(void)
+{
+    return tow_fail(TOW_ERR_FENCED, "the peer has fenced this agent off");
 }
 
 /* Turns a pending abort into the op's failure, and says whether the op has failed. */

@@ -36,9 +36,9 @@ const char *expected_route;
 
 static int run_suite(unsigned traits)
 {
-    const struct suite_case *groups[] = {transfer_cases, model_cases, region_cases, promise_cases,
-                                         storage_cases};
-    struct CMUnitTest tests[128];
+    const struct suite_case *groups[] = {transfer_cases, model_cases, region_cases,
+                                         promise_cases,  peer_cases,  storage_cases};
+    struct CMUnitTest tests[160];
     size_t count = 0;
     for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++) {
         for (const struct suite_case *one = groups[i]; one->test.name; one++) {

@@ -12,8 +12,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Leaves the request to the workers until it is surely under way. */
-static tow_request *start_endless(struct pair *pair, tow_direction direction)
+tow_request *start_endless(struct pair *pair, tow_direction direction)
 {
     tow_request *request = pair_endless(pair, direction, 3 * MIB);
     assert_ok(tow_peer_connect(pair->agent, pair->peer));
@@ -23,8 +22,7 @@ static tow_request *start_endless(struct pair *pair, tow_direction direction)
     return request;
 }
 
-/* Several round trips that are larger than any buffer on the way, in the pools' upper halves. */
-static void flush_route(struct pair *pair)
+void flush_route(struct pair *pair)
 {
     for (int i = 0; i < 3; i++)
         assert_ok(

@@ -40,6 +40,12 @@ struct suite_case {
 
 /* Each ends with a zeroed case. */
 extern const struct suite_case transfer_cases[], model_cases[], region_cases[], promise_cases[],
-    storage_cases[];
+    peer_cases[], storage_cases[];
+
+/* Posts an endless request, and leaves it to the workers until it is surely under way. */
+tow_request *start_endless(struct pair *pair, tow_direction direction);
+
+/* Several round trips that are larger than any buffer on the way, in the pools' upper halves. */
+void flush_route(struct pair *pair);
 
 #endif

@@ -1,5 +1,6 @@
 /* Discovery through an etcd that stays up. */
 #include "base/net.h"
+#include "base/os.h"
 #include "support/etcd_server.h"
 #include "support/relay.h"
 
@@ -191,7 +192,7 @@ static void dead_and_silent_endpoints_are_passed_over(void **state)
     member_await(&seeker, "peer", false);
     member_close(&seeker);
     tow_bytes_free(&seen);
-    close(door);
+    tow_close(&door);
 }
 
 static struct member open_secure(const struct etcd *etcd, const char *name, const char *authority,

@@ -78,16 +78,6 @@ static void expect_hang_up(int fd)
     close(fd);
 }
 
-static int listen_by_hand(uint16_t *port)
-{
-    struct tow_addresses list = {0};
-    int fd = -1;
-    assert_ok(tow_addresses_of_host(&list, "127.0.0.1", 0));
-    assert_ok(tow_listen(&list.at[0], SOCK_STREAM, &fd));
-    *port = tow_address_port(&list.at[0]);
-    return fd;
-}
-
 static int accept_by_hand(int fd)
 {
     assert_int_equal(poll(&(struct pollfd){fd, POLLIN}, 1, PATIENCE_MS), 1);
@@ -165,7 +155,7 @@ static void partial_and_large_blobs_arrive_in_order(void **state)
 static void the_client_speaks_nixl_and_obeys_on_its_one_connection(void **state)
 {
     uint16_t port;
-    int door = listen_by_hand(&port);
+    int door = listen_anywhere(&port);
     struct member client = member_open("client", NULL), other = member_open("other", NULL);
     assert_ok(tow_discovery_send(client.discovery, at("127.0.0.1", port), NULL));
     assert_ok(tow_discovery_withdraw(client.discovery, at("127.0.0.1", port)));
@@ -311,7 +301,7 @@ static void destroy_frees_the_port_and_clients_reconnect(void **state)
 static void a_silent_listener_holds_up_no_other(void **state)
 {
     uint16_t port;
-    int door = listen_by_hand(&port);
+    int door = listen_anywhere(&port);
     struct member server = member_open("server", LISTENING);
     struct member client = member_open("client", SETTINGS({"discovery_timeout", "1 h"}));
     struct member hasty = member_open("hasty", SETTINGS({"discovery_timeout", "50 ms"}));

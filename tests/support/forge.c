@@ -59,7 +59,7 @@ void forge_region(tow_bytes blob, uint64_t place, uint64_t length)
     struct fields fields = find_fields(blob);
     uint8_t *region = (uint8_t *)fields.region.data;
     memcpy(region, &block, sizeof(block));
-    region[FLAGS_AT] &= (uint8_t)~1;
+    region[FLAGS_AT] &= (uint8_t) ~(1 | 8);
     reseal(fields.region,
            tow_crc32c(fields.name_crc, &(uint32_t){place_type(place)}, sizeof(uint32_t)));
 }

@@ -12,7 +12,7 @@ enum {
 const uint8_t *forge_find_secret(tow_bytes blob);
 void forge_wrong_secret(tow_bytes blob);
 
-/* Makes the first region `block`, and writable. */
+/* Makes the first region `block`, and open to reads and writes. */
 void forge_region(tow_bytes blob, uint64_t place, uint64_t length);
 
 #endif

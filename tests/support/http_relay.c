@@ -2,6 +2,7 @@
 
 #include "base/codec.h"
 #include "base/net.h"
+#include "base/os.h"
 #include "base/util.h"
 #include "support/relay.h"
 
@@ -223,7 +224,7 @@ void http_relay_stop(struct http_relay *relay)
     http_relay_clear(relay);
     relay->stopping = true;
     pthread_join(relay->thread, NULL);
-    close(relay->listener);
+    tow_close(&relay->listener);
     for (struct client *client; (client = relay->clients); free(client)) {
         relay->clients = client->next;
         shutdown(client->fd, SHUT_RDWR);

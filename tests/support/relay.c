@@ -27,13 +27,15 @@ static struct tow_address loopback(uint16_t port)
     return list.at[0];
 }
 
-static int listen_anywhere(uint16_t *port)
+int listen_anywhere(uint16_t *port)
 {
     struct tow_address address = loopback(0);
     int fd = -1;
     assert_ok(tow_listen(&address, SOCK_STREAM, &fd));
     *port = tow_address_port(&address);
-    return fd;
+    int plain = fcntl(fd, F_DUPFD_CLOEXEC, 0); /* which close() may close */
+    tow_close(&fd);
+    return plain;
 }
 
 uint16_t free_port(void)

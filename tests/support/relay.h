@@ -6,6 +6,9 @@
 
 struct relay;
 
+/* A socket that listens on a loopback port, and does not block. */
+int listen_anywhere(uint16_t *port);
+
 /* A loopback port that was free a moment ago. */
 uint16_t free_port(void);
 

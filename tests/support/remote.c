@@ -174,6 +174,8 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
     case REMOTE_WRITE_FOR_EVER:
     case REMOTE_WRITE_ONCE:
         return write_back(agent, call);
+    case REMOTE_FENCE:
+        return tow_peer_fence(agent, in->size ? in->data : "initiator", (unsigned)call->a);
     case REMOTE_CLOSE:
         return tow_agent_close(agent);
     }

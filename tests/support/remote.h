@@ -35,6 +35,7 @@ enum remote_verb {
     REMOTE_NOTIFY_AND_CLOSE, /* count: sends "initiator" the numbers from 0 */
     REMOTE_WRITE_FOR_EVER,   /* local address, address at "initiator", size */
     REMOTE_WRITE_ONCE,       /* likewise, and waits */
+    REMOTE_FENCE,            /* flags; bytes: the name, or none for "initiator" */
     REMOTE_CLOSE,
 };
 

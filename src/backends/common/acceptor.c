@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 
 #define PAUSE_NS (50 * TOW_MS)
@@ -18,6 +19,7 @@ struct tow_acceptor {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_host *host;
+    uint8_t secret[TOW_SECRET_SIZE];
     int fd;
     bool is_tcp;
     tow_welcome welcome;
@@ -59,13 +61,15 @@ static tow_status challenge(struct guest *guest, const struct tow_identity *self
     struct tow_challenge *challenge = &guest->challenge;
     if (guest->hello.magic != TOW_HELLO_MAGIC || guest->hello.name[TOW_NAME_MAX])
         return tow_fail(TOW_ERR_BAD_DATA, "it does not speak this protocol");
+    const struct tow_host *host = guest->acceptor->host;
     challenge->target = self->incarnation;
+    challenge->full = host->connections >= host->settings->connections;
     if (guest->hello.target != self->incarnation)
         return TOW_OK; /* the answer tells it that it has the wrong agent */
     tow_status status = tow_random(challenge->nonce, sizeof(challenge->nonce));
     if (status != TOW_OK)
         return status;
-    return tow_proof_make(self->secret, TOW_BY_TARGET, &guest->hello, challenge->nonce,
+    return tow_proof_make(guest->acceptor->secret, TOW_BY_TARGET, &guest->hello, challenge->nonce,
                           challenge->proof);
 }
 
@@ -93,8 +97,8 @@ static tow_status advance(struct guest *guest)
                                 &guest->done);
     if (status != TOW_OK)
         return status;
-    return tow_proof_check(self->secret, TOW_BY_INITIATOR, &guest->hello, guest->challenge.nonce,
-                           guest->proof);
+    return tow_proof_check(guest->acceptor->secret, TOW_BY_INITIATOR, &guest->hello,
+                           guest->challenge.nonce, guest->proof);
 }
 
 static enum tow_step step_guest(struct tow_task *task)
@@ -142,7 +146,7 @@ static enum tow_step step_acceptor(struct tow_task *task)
 {
     struct tow_acceptor *acceptor = TOW_CONTAINER(task, struct tow_acceptor, task);
     bool room = acceptor->guests < GUESTS_MAX;
-    int fd = room ? accept4(acceptor->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+    int fd = room ? tow_accept(acceptor->fd, NULL) : -1;
     if (fd >= 0) {
         admit(acceptor, fd);
         return TOW_STEP_BUSY;
@@ -161,14 +165,15 @@ static void destroy_acceptor(struct tow_ref *ref)
     free(acceptor);
 }
 
-tow_status tow_acceptor_start(struct tow_host *host, int *fd, bool is_tcp, tow_welcome welcome,
-                              void *arg)
+tow_status tow_acceptor_start(struct tow_host *host, const uint8_t *secret, int *fd, bool is_tcp,
+                              tow_welcome welcome, void *arg)
 {
     struct tow_acceptor *acceptor = calloc(1, sizeof(*acceptor));
     if (!acceptor)
         return tow_fail_memory();
     tow_ref_init(&acceptor->ref, destroy_acceptor);
     acceptor->host = host;
+    memcpy(acceptor->secret, secret, sizeof(acceptor->secret));
     acceptor->fd = *fd;
     acceptor->is_tcp = is_tcp;
     acceptor->welcome = welcome;

@@ -9,8 +9,9 @@
 /* Runs on a worker and takes over `fd`. */
 typedef void (*tow_welcome)(void *arg, int fd, const struct tow_hello *hello);
 
-/* Serves a listening socket until the loop stops. Sets `*fd` to -1 once it has taken it over. */
-tow_status tow_acceptor_start(struct tow_host *host, int *fd, bool is_tcp, tow_welcome welcome,
-                              void *arg);
+/* Serves a listening socket to holders of `secret`, until the loop stops. Sets `*fd` to -1 once it
+ * has taken it over. */
+tow_status tow_acceptor_start(struct tow_host *host, const uint8_t *secret, int *fd, bool is_tcp,
+                              tow_welcome welcome, void *arg);
 
 #endif

@@ -112,6 +112,8 @@ static void copy_next(struct tow_copier *copier, struct tow_op *op)
     chunk.plan = op->plan;
     chunk.direction = op->direction;
     chunk.context = NULL;
+    chunk.after_fence = op->after_fence;
+    chunk.fence = (struct tow_fence){0};
     chunk.retry = TOW_RETRY_NEVER;
     chunk.count = tow_plan_pieces(op->plan, &slice, chunk.pieces);
     tow_status status = copier->copy(copier, &chunk);
@@ -127,6 +129,7 @@ static void copy_next(struct tow_copier *copier, struct tow_op *op)
     } else if (status != TOW_OK && op->fault.status == TOW_OK) {
         tow_fault_keep(&op->fault, status);
         op->retry = chunk.retry;
+        op->fence = chunk.fence;
     }
     if (status != TOW_OK)
         tow_chain_remove(&op->link);

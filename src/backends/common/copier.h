@@ -15,9 +15,11 @@ struct tow_chunk {
     const struct tow_plan *plan;
     tow_direction direction;
     struct tow_piece pieces[TOW_CHUNK_PIECES];
-    size_t count;         /* 0 for an empty op */
-    void *context;        /* in which GPU memory is copied; NULL for each piece's own */
-    enum tow_retry retry; /* may be set along with a failure */
+    size_t count;  /* 0 for an empty op */
+    void *context; /* in which GPU memory is copied; NULL for each piece's own */
+    uint64_t after_fence;
+    enum tow_retry retry; /* these two may be set along with a failure */
+    struct tow_fence fence;
 };
 
 struct tow_copier;

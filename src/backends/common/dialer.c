@@ -67,6 +67,9 @@ static tow_status answer(struct tow_dialer *dialer, struct attempt *attempt)
         tow_proof_check(secret, TOW_BY_TARGET, &dialer->hello, challenge->nonce, challenge->proof);
     if (status != TOW_OK)
         return status;
+    if (challenge->full)
+        return tow_fail(TOW_ERR_LIMIT,
+                        "the peer has all the connections that it may (TOW_CONNECTIONS)");
     return tow_proof_make(secret, TOW_BY_INITIATOR, &dialer->hello, challenge->nonce,
                           attempt->proof);
 }
@@ -133,6 +136,11 @@ tow_status tow_dialer_step(struct tow_dialer *dialer, struct tow_task *task, int
         return tow_fail(TOW_ERR_TIMEOUT, "the peer did not answer within the timeout");
     tow_task_wake_at(task, tow_min(dialer->next_at, dialer->give_up_at));
     return TOW_PENDING;
+}
+
+const struct tow_hello *tow_dialer_hello(const struct tow_dialer *dialer)
+{
+    return &dialer->hello;
 }
 
 void tow_dialer_destroy(struct tow_dialer **dialer, struct tow_task *task)

@@ -27,6 +27,8 @@ tow_status tow_dialer_create(const struct tow_host *host, struct tow_target *tar
  * up after the agent's timeout. */
 tow_status tow_dialer_step(struct tow_dialer *dialer, struct tow_task *task, int *fd);
 
+const struct tow_hello *tow_dialer_hello(const struct tow_dialer *dialer);
+
 /* Frees `*dialer`, if any, and clears it. `task` is NULL in its owner's destructor. */
 void tow_dialer_destroy(struct tow_dialer **dialer, struct tow_task *task);
 

@@ -28,6 +28,7 @@ struct tow_hello {
 
 struct tow_challenge {
     uint64_t target; /* the incarnation that answered */
+    uint64_t full;   /* it takes no more connections */
     uint8_t nonce[TOW_NONCE_SIZE];
     uint8_t proof[TOW_PROOF_SIZE];
 };

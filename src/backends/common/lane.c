@@ -101,7 +101,8 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
                            .memory = (uint8_t)(op->plan ? op->plan->remote.type : TOW_MEM_HOST),
                            .streaming = op->plan && op->plan->bytes >= TOW_STREAMING_BYTES,
                            .spans = (uint32_t)count,
-                           .bytes = slice->bytes};
+                           .bytes = slice->bytes,
+                           .after_fence = op->after_fence};
     for (size_t i = 0; i < count; i++) {
         const struct tow_piece *piece = &lane->pieces[i];
         lane->frame.spans[i] = (struct tow_span){

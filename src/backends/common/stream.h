@@ -2,6 +2,7 @@
 #ifndef TOW_BACKENDS_COMMON_STREAM_H
 #define TOW_BACKENDS_COMMON_STREAM_H
 
+#include "backends/common/handshake.h"
 #include "backends/common/stage.h"
 #include "base/loop.h"
 
@@ -21,7 +22,8 @@ struct tow_stream_kind {
     uint64_t burst; /* about how many bytes one call should move */
 
     /* Takes over a socket that has passed the handshake, unless it fails. */
-    tow_status (*open)(int fd, bool initiator, struct tow_stream **stream);
+    tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
+                       bool initiator, struct tow_stream **stream);
 
     /* `task` is NULL in its owner's destructor. */
     void (*close)(struct tow_stream *stream, struct tow_task *task);

@@ -29,6 +29,8 @@ struct tow_frame {
     uint8_t reserved;
     uint32_t spans;
     uint64_t bytes;
+    uint64_t after_fence;
+    uint64_t unused;
 };
 
 struct tow_span {
@@ -38,7 +40,8 @@ struct tow_span {
 
 struct tow_reply {
     int64_t status;
-    uint64_t address; /* of the span that was refused */
+    uint64_t address;          /* of the span that was refused */
+    uint64_t fence, fence_age; /* with TOW_ERR_FENCED */
 };
 
 static inline uint64_t tow_span_length(const struct tow_span *span)

@@ -49,7 +49,7 @@ static void release_op(struct tow_op *op, struct tow_chain *ended)
         tow_chain_append(ended, &op->link);
 }
 
-static tow_status refusal(const struct tow_reply *reply)
+static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kind)
 {
     switch (reply->status) {
     case TOW_OK:
@@ -58,7 +58,10 @@ static tow_status refusal(const struct tow_reply *reply)
         return tow_fail(TOW_ERR_NOT_REGISTERED,
                         "the peer no longer has the region of the block at %#lx", reply->address);
     case TOW_ERR_DENIED:
-        return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is read-only", reply->address);
+        return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is %s", reply->address,
+                        kind == TOW_FRAME_READ ? "not readable" : "read-only");
+    case TOW_ERR_FENCED:
+        return tow_fail_fenced();
     case TOW_PENDING:
         return TOW_ERR_IO;
     case TOW_ERR_IO:
@@ -85,7 +88,9 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
     driver->in_flight = tow_lane_count(driver->lane) > 0;
     pthread_mutex_lock(&client->lock);
     if (flight.op) {
-        tow_fault_keep(&flight.op->fault, refusal(&reply));
+        if (reply.status == TOW_ERR_FENCED)
+            flight.op->fence = tow_fence_heard(reply.fence, reply.fence_age);
+        tow_fault_keep(&flight.op->fault, refusal(&reply, flight.kind));
         release_op(flight.op, ended);
     } else if (flight.kind == TOW_FRAME_WRITE && --client->abandoned_writes == 0) {
         tow_task_wake(&client->drivers[0].task);
@@ -140,7 +145,8 @@ static ssize_t send_some(struct tow_driver *driver)
 static tow_status open_lane(struct tow_driver *driver, int fd)
 {
     struct tow_stream *stream;
-    tow_status status = driver->client->kind->open(fd, true, &stream);
+    const struct tow_stream_kind *kind = driver->client->kind;
+    tow_status status = kind->open(kind, fd, tow_dialer_hello(driver->dialer), true, &stream);
     if (status != TOW_OK)
         tow_task_close_fd(&driver->task, &fd);
     else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
@@ -163,12 +169,12 @@ static tow_status dial(struct tow_driver *driver)
         status = tow_dialer_step(driver->dialer, &driver->task, &fd);
     if (status == TOW_PENDING)
         return status;
+    status = status == TOW_OK ? open_lane(driver, fd) : status;
     tow_dialer_destroy(&driver->dialer, &driver->task);
     if (status == TOW_ERR_TIMEOUT) { /* whatever waits now has a deadline of its own */
         tow_task_wake(&driver->task);
         return TOW_PENDING;
     }
-    status = status == TOW_OK ? open_lane(driver, fd) : status;
     driver->given_up = status != TOW_OK && driver != client->drivers;
     return driver->given_up ? TOW_PENDING : status;
 }
@@ -275,6 +281,8 @@ static enum tow_step drive(struct tow_driver *driver)
         ssize_t received = sent < 0 ? sent : receive(driver, &ended);
         if (received == -ENODEV)
             status = TOW_ERR_IO;
+        else if (received == -EBADMSG)
+            status = tow_fail(TOW_ERR_BAD_DATA, "bytes were damaged on the way");
         else if (received < 0)
             status = tow_fail_errno(TOW_ERR_PEER_LOST, (int)-received, "the connection broke");
         if (sent > 0 || received > 0)

@@ -57,6 +57,9 @@ static void reply(struct session *session)
 static struct tow_reply check_spans(struct session *session, bool stages)
 {
     struct tow_host *host = session->server->host;
+    struct tow_fence fence = host->fence_of(host, session->name);
+    if (session->frame.spans && tow_fence_stops(fence.number, session->frame.after_fence))
+        return (struct tow_reply){TOW_ERR_FENCED, 0, fence.number, tow_fence_age(fence)};
     struct tow_access allowed = {.start = 1};
     for (uint32_t i = 0; i < session->frame.spans; i++) {
         const struct tow_span *span = &session->spans[i];
@@ -233,6 +236,7 @@ static void hang_up(struct session *session, int error)
     }
     session->stream->kind->close(session->stream, &session->task);
     session->stream = NULL;
+    session->server->host->connections--;
     tow_flow_reset(&session->flow);
 }
 
@@ -299,8 +303,11 @@ static void join(struct tow_wire_server *server, struct session *session)
 void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 {
     struct tow_wire_server *server = arg;
-    struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
-    if (!session || server->kind->open(fd, false, &session->stream) != TOW_OK) {
+    bool admitted = hello->purpose == TOW_FOR_WIRE && tow_host_admit(server->host);
+    struct session *session = admitted ? calloc(1, sizeof(*session)) : NULL;
+    if (!session ||
+        server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
+        server->host->connections -= admitted;
         tow_close(&fd);
         free(session);
         return;

@@ -4,7 +4,8 @@
  * hazards with it. Before a chunk the peer publishes which grants it is about to use, and then
  * checks that they still stand; afterwards it clears the hazard. To revoke, the owner clears the
  * grant and then waits out the hazards that cover it. All four steps are sequentially consistent,
- * so either the peer sees the revocation or the owner sees the hazard. */
+ * so either the peer sees the revocation or the owner sees the hazard. A fence works the same way,
+ * through a word beside the hazards. tests/models/revocation.pml checks both. */
 #ifndef TOW_BACKENDS_SHM_DIRECT_H
 #define TOW_BACKENDS_SHM_DIRECT_H
 
@@ -20,8 +21,13 @@ enum {
 /* A free slot holds 0. */
 struct tow_grants {
     _Atomic uint64_t files[TOW_FILES_MAX];     /* the file's id */
-    _Atomic uint64_t regions[TOW_REGIONS_MAX]; /* the region's serial */
+    _Atomic uint64_t regions[TOW_REGIONS_MAX]; /* from tow_grant_of() */
 };
+
+static inline uint64_t tow_grant_of(uint64_t serial, unsigned denies)
+{
+    return serial << 2 | denies;
+}
 
 struct tow_hazards {
     /* 0, or a ticket that changes each time, the lowest slot and the highest: 16, 24 and 24 bits.
@@ -30,6 +36,8 @@ struct tow_hazards {
         _Alignas(64) _Atomic uint64_t value;
     } at[TOW_HAZARDS];
     atomic_uint notice_sent; /* keeps TOW_FILES_CHANGED from piling up in the socket */
+    /* The owner's last on this peer. The time is on the owner's clock, and is written first. */
+    _Atomic uint64_t fence, fenced_at;
 };
 
 static inline uint64_t tow_hazard_make(uint64_t ticket, uint32_t lowest, uint32_t highest)
@@ -63,6 +71,7 @@ enum tow_direct_kind {
 struct tow_direct_message {
     uint32_t kind, slot;
     uint64_t id, size, writable;
+    uint64_t sent_at;         /* on the sender's clock */
     struct tow_gpu_share gpu; /* in place of a descriptor, if it has a `base` */
 };
 

@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -75,19 +76,19 @@ static struct guest *guest_of(struct tow_chain *link)
 }
 
 static struct file *open_file(struct tow_grantor *grantor, const struct tow_region *region,
-                              uint64_t end)
+                              const struct tow_facts *facts, uint64_t end)
 {
     int fd = -1;
     struct stat about = {.st_size = (off_t)region->facts.size};
     struct tow_gpu_share gpu = {0};
     tow_status status =
         region->type == TOW_MEM_CUDA
-            ? tow_gpu_export(&region->facts, &gpu)
-            : tow_kind_of(region->type)->open_shared(region->range.start, &region->facts, &fd);
+            ? tow_gpu_export(facts, &gpu)
+            : tow_kind_of(region->type)->open_shared(region->range.start, facts, &fd);
     if (status != TOW_OK) {
         tow_log(TOW_LOG_INFO, "peers cannot map the shared memory at %#lx: %s", region->range.start,
                 tow_last_error());
-        grantor->unshareable = region->facts;
+        grantor->unshareable = *facts;
         return NULL;
     }
     struct file *file = calloc(1, sizeof(*file));
@@ -97,7 +98,7 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
         free(file);
         return NULL;
     }
-    file->facts = region->facts;
+    file->facts = *facts;
     file->fd = fd;
     file->gpu = gpu;
     file->id = ++grantor->last_file_id;
@@ -110,17 +111,20 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
 /* NULL if peers cannot map the region, which leaves them the other routes. */
 static struct file *share_file(struct tow_grantor *grantor, const struct tow_region *region)
 {
-    if (!(grantor->shared_types >> region->type & 1) || !region->facts.shared ||
-        same_file(&region->facts, &grantor->unshareable))
+    struct tow_facts facts = region->facts;
+    facts.writable = !(tow_region_denies(region) & TOW_NO_WRITE);
+    /* No mapping is write-only. */
+    if (!(grantor->shared_types >> region->type & 1) || !facts.shared ||
+        (region->denies & TOW_NO_READ) || same_file(&facts, &grantor->unshareable))
         return NULL;
     uint64_t end = region->facts.file_offset + (region->range.end - region->range.start);
     struct file *file = NULL;
     pthread_mutex_lock(&grantor->lock);
     tow_chain_each (link, &grantor->files) {
-        if (same_file(&file_of(link)->facts, &region->facts) && file_of(link)->size >= end)
+        if (same_file(&file_of(link)->facts, &facts) && file_of(link)->size >= end)
             file = file_of(link);
     }
-    file = file ? file : open_file(grantor, region, end);
+    file = file ? file : open_file(grantor, region, &facts, end);
     if (file)
         file->users++;
     pthread_mutex_unlock(&grantor->lock);
@@ -129,6 +133,7 @@ static struct file *share_file(struct tow_grantor *grantor, const struct tow_reg
 
 static void tell(const struct guest *guest, struct tow_direct_message message, int passed)
 {
+    message.sent_at = tow_now();
     /* A guest that misses a message would wait for ever; this way it reconnects. */
     if (tow_message_send(guest->fd, &message, sizeof(message), passed) <= 0)
         shutdown(guest->fd, SHUT_WR);
@@ -166,7 +171,8 @@ tow_status tow_grant_add(void *arg, const struct tow_region *region, void **key)
     grant->key.file_id = grant->file ? grant->file->id : 0;
     grant->key.file_offset = grant->file ? region->facts.file_offset : 0;
     grant->key.driver_owned = region->facts.driver_owned;
-    grantor->grants->regions[grant->key.slot] = region->serial;
+    grantor->grants->regions[grant->key.slot] =
+        tow_grant_of(region->serial, tow_region_denies(region));
     *key = grant;
     return TOW_OK;
 }
@@ -217,13 +223,14 @@ static bool covers_any(uint64_t hazard, struct tow_region *const *regions, size_
     return false;
 }
 
+/* NULL `regions` stand for all. */
 static tow_status drain_guest(const struct guest *guest, struct tow_region *const *regions,
                               size_t count, uint64_t deadline)
 {
     for (size_t i = 0; i < TOW_HAZARDS; i++) {
         _Atomic uint64_t *value = &guest->hazards->at[i].value;
         uint64_t hazard = *value;
-        if (!covers_any(hazard, regions, count))
+        if (regions ? !covers_any(hazard, regions, count) : !hazard)
             continue;
         for (unsigned rounds = 0; *value == hazard && tow_process_lives(guest->fd, guest->process);
              tow_backoff(&rounds)) {
@@ -253,17 +260,52 @@ static struct guest *next_guest(struct tow_grantor *grantor, uint64_t number)
     return found;
 }
 
-tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, size_t count,
-                           uint64_t deadline)
+/* A NULL `name` stands for every guest. */
+static tow_status drain(struct tow_grantor *grantor, const char *name,
+                        struct tow_region *const *regions, size_t count, uint64_t deadline)
 {
     tow_status status = TOW_OK;
     uint64_t number = 0;
     for (struct guest *guest; status == TOW_OK && (guest = next_guest(grantor, number));) {
-        status = drain_guest(guest, regions, count, deadline);
+        if (!name || strcmp(name, guest->name) == 0)
+            status = drain_guest(guest, regions, count, deadline);
         number = guest->number;
         tow_ref_put(&guest->ref);
     }
     return status;
+}
+
+tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, size_t count,
+                           uint64_t deadline)
+{
+    return drain(grantor, NULL, regions, count, deadline);
+}
+
+/* While pinned, and under the grantor's lock. */
+static void show_fence(struct guest *guest)
+{
+    struct tow_host *host = guest->grantor->host;
+    struct tow_fence fence = host->fence_of(host, guest->name);
+    guest->hazards->fenced_at = fence.at;
+    guest->hazards->fence = fence.number;
+}
+
+void tow_grantor_fence(void *arg, const char *name)
+{
+    struct tow_grantor *grantor = arg;
+    grantor->host->pin(grantor->host);
+    pthread_mutex_lock(&grantor->lock);
+    tow_chain_each (link, &grantor->guests) {
+        if (strcmp(name, guest_of(link)->name) == 0)
+            show_fence(guest_of(link));
+    }
+    pthread_mutex_unlock(&grantor->lock);
+    grantor->host->unpin(grantor->host);
+}
+
+tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t deadline)
+{
+    return drain(grantor, name, NULL, 0, deadline);
 }
 
 static void send_file(struct guest *guest, const struct tow_direct_message *wanted)
@@ -319,6 +361,7 @@ static void destroy_guest(struct tow_ref *ref)
 {
     struct guest *guest = TOW_CONTAINER(ref, struct guest, ref);
     leave(guest);
+    guest->grantor->host->connections--;
     if (guest->hazards)
         munmap(guest->hazards, sizeof(*guest->hazards));
     tow_close(&guest->fd);
@@ -336,12 +379,15 @@ static void admit(struct guest *guest)
                tow_map_shared(page, sizeof(*guest->hazards), true, (void **)&guest->hazards) ==
                    TOW_OK) {
         guest->process = tow_process_watch(guest->fd);
+        grantor->host->pin(grantor->host);
         pthread_mutex_lock(&grantor->lock);
+        show_fence(guest);
         guest->number = ++grantor->last_guest;
         tow_chain_append(&grantor->guests, &guest->link);
         tell(guest, (struct tow_direct_message){.kind = TOW_GRANTS}, grantor->grants_fd);
         tell(guest, (struct tow_direct_message){.kind = TOW_HAZARD_PAGE}, page);
         pthread_mutex_unlock(&grantor->lock);
+        grantor->host->unpin(grantor->host);
         tow_task_wake(&guest->task);
     }
     tow_close(&page);
@@ -350,7 +396,8 @@ static void admit(struct guest *guest)
 void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello)
 {
     struct guest *guest = calloc(1, sizeof(*guest));
-    if (!guest) {
+    if (!guest || !tow_host_admit(grantor->host)) {
+        free(guest);
         tow_close(&fd);
         return;
     }

@@ -37,6 +37,10 @@ void tow_grantor_destroy(struct tow_grantor *grantor);
 /* Serves a peer's socket until it closes or the loop stops. */
 void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello);
 
+/* As in struct tow_backend. */
+void tow_grantor_fence(void *grantor, const char *name);
+tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t deadline);
+
 /* The operations of struct tow_domain_ops. Their first argument is a grantor. */
 tow_status tow_grant_add(void *grantor, const struct tow_region *region, void **key);
 void tow_grant_revoke(void *grantor, void *key);

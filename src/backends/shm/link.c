@@ -84,8 +84,12 @@ static tow_status handle(struct tow_link *link, const struct tow_direct_message 
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not let this process copy directly");
     if ((message->kind == TOW_GRANTS || message->kind == TOW_HAZARD_PAGE) && fd < 0)
         return tow_fail(TOW_ERR_NO_MEMORY, "out of descriptors");
-    if (message->kind == TOW_GRANTS && !link->grants)
+    if (message->kind == TOW_GRANTS && !link->grants) {
+        uint64_t now = tow_now(); /* the clocks differ only between time namespaces */
+        bool same = message->sent_at >= link->dialled_at && message->sent_at <= now;
+        link->clock_lead = same ? 0 : now - message->sent_at;
         return tow_map_sealed(fd, sizeof(*link->grants), false, (void **)&link->grants);
+    }
     if (message->kind == TOW_HAZARD_PAGE && link->grants && !up)
         return tow_map_sealed(fd, sizeof(*link->hazards), true, (void **)&link->hazards);
     if (message->kind == TOW_FILE && link->asking && message->slot < link->view_count) {
@@ -153,8 +157,10 @@ static tow_status dial(struct tow_link *link)
 {
     tow_status status = TOW_OK;
     int fd = -1;
-    if (!link->dialer)
+    if (!link->dialer) {
+        link->dialled_at = tow_now();
         status = tow_dialer_create(link->host, link->target, TOW_FOR_DIRECT, 0, &link->dialer);
+    }
     if (status == TOW_OK)
         status = tow_dialer_step(link->dialer, &link->task, &fd);
     if (status == TOW_OK) {
@@ -222,6 +228,33 @@ static uint32_t slot_of(const struct tow_piece *piece)
     return ((const struct tow_shm_key *)piece->region->keys[TOW_SHM_ID])->slot;
 }
 
+/* With the hazard published. */
+static tow_status check_grants(const struct tow_link *link, struct tow_chunk *chunk)
+{
+    uint64_t fence = link->hazards->fence;
+    if (chunk->count && tow_fence_stops(fence, chunk->after_fence)) {
+        int64_t at = (int64_t)(link->hazards->fenced_at + link->clock_lead);
+        chunk->fence = (struct tow_fence){fence, at < 0 ? 0 : tow_min((uint64_t)at, tow_now())};
+        return tow_fail_fenced();
+    }
+    unsigned denial = chunk->direction == TOW_WRITE ? TOW_NO_WRITE : TOW_NO_READ;
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        if (i && piece->region == piece[-1].region)
+            continue;
+        uint64_t grant = link->grants->regions[slot_of(piece)];
+        if (grant >> 2 != piece->region->serial) {
+            chunk->retry = TOW_RETRY_ELSEWHERE; /* an older region may cover it */
+            return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer no longer has the region at %#lx",
+                            piece->region->range.start);
+        }
+        if (grant & denial)
+            return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is %s", piece->remote,
+                            denial == TOW_NO_READ ? "not readable" : "read-only");
+    }
+    return TOW_OK;
+}
+
 tow_status tow_link_enter(struct tow_link *link, struct tow_chunk *chunk, unsigned *hazard)
 {
     pthread_rwlock_rdlock(&link->lock);
@@ -238,20 +271,15 @@ tow_status tow_link_enter(struct tow_link *link, struct tow_chunk *chunk, unsign
     }
     *hazard = take_hazard(link);
     link->hazards->at[*hazard].value = tow_hazard_make(link->tickets++, lowest, highest);
-    for (size_t i = 0; i < chunk->count; i++) {
-        const struct tow_piece *piece = &chunk->pieces[i];
-        if ((i && piece->region == piece[-1].region) ||
-            link->grants->regions[slot_of(piece)] == piece->region->serial)
-            continue;
-        tow_status status = tow_link_check_alive(link);
-        tow_link_leave(link, *hazard);
-        if (status != TOW_OK)
-            return status;
-        chunk->retry = TOW_RETRY_ELSEWHERE; /* the owner may know an older region that covers it */
-        return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer no longer has the region at %#lx",
-                        piece->region->range.start);
+    tow_status status = check_grants(link, chunk);
+    if (status == TOW_OK)
+        return status;
+    if (tow_link_check_alive(link) != TOW_OK) {
+        chunk->retry = TOW_RETRY_NEVER;
+        status = TOW_ERR_PEER_LOST;
     }
-    return TOW_OK;
+    tow_link_leave(link, *hazard);
+    return status;
 }
 
 void tow_link_leave(struct tow_link *link, unsigned hazard)

@@ -31,11 +31,13 @@ struct tow_link {
 
     /* The task's own. */
     struct tow_dialer *dialer;
+    uint64_t dialled_at;
     bool asking;
 
     /* Read-locked for the whole of a chunk. */
     pthread_rwlock_t lock;
     int fd, process;
+    uint64_t clock_lead; /* the most that our clock is ahead of the owner's, modulo 2^64 */
     const struct tow_grants *grants;
     struct tow_hazards *hazards; /* set last: the link is up */
     struct tow_view *views;      /* by file slot */

@@ -75,7 +75,9 @@ static tow_status share(struct ring *ring)
     return status;
 }
 
-static tow_status ring_open(int fd, bool initiator, struct tow_stream **stream)
+static tow_status ring_open(const struct tow_stream_kind *kind, int fd,
+                            const struct tow_hello *hello, bool initiator,
+                            struct tow_stream **stream)
 {
     struct ring *ring = calloc(1, sizeof(*ring));
     if (!ring)

@@ -85,7 +85,7 @@ static tow_status shm_start(struct tow_host *host, void **instance)
     if (status == TOW_OK)
         status = tow_listen(&address, SOCK_SEQPACKET, &fd);
     if (status == TOW_OK)
-        status = tow_acceptor_start(host, &fd, false, welcome, shm);
+        status = tow_acceptor_start(host, host->identity.secret, &fd, false, welcome, shm);
     tow_close(&fd);
     if (status == TOW_OK)
         *instance = shm;
@@ -216,6 +216,8 @@ const struct tow_backend tow_shm_backend = {
     .close = shm_close,
     .address = shm_address,
     .connect = shm_connect,
+    .fence = tow_grantor_fence,
+    .await_fence = tow_grantor_await_fence,
     .disconnect = shm_disconnect,
 };
 

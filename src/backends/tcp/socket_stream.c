@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-static tow_status socket_open(int fd, bool initiator, struct tow_stream **stream)
+static tow_status socket_open(const struct tow_stream_kind *kind, int fd,
+                              const struct tow_hello *hello, bool initiator,
+                              struct tow_stream **stream)
 {
     *stream = malloc(sizeof(**stream));
     if (!*stream)

@@ -69,7 +69,8 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
         free(tcp);
     for (size_t i = 0; i < count; i++) {
         if (status == TOW_OK)
-            status = tow_acceptor_start(host, &fds[i], true, tow_wire_serve, &tcp->server);
+            status = tow_acceptor_start(host, host->identity.secret, &fds[i], true, tow_wire_serve,
+                                        &tcp->server);
         tow_close(&fds[i]);
     }
     return status;

@@ -21,8 +21,8 @@ typedef enum nx_status {
     NX_NO_TELEMETRY = -12,
 } nx_status;
 
-/* Callers take a transfer to be over only on NOT_FOUND or REMOTE_DISCONNECT, so a timeout reads as
- * the second. */
+/* Callers take a transfer to be over only on NOT_FOUND or REMOTE_DISCONNECT, so a timeout or a
+ * fence reads as the second. */
 static inline nx_status nx_status_of(tow_status status)
 {
     switch (status) {
@@ -48,6 +48,7 @@ static inline nx_status nx_status_of(tow_status status)
         return NX_NOT_ALLOWED;
     case TOW_ERR_PEER_LOST:
     case TOW_ERR_TIMEOUT:
+    case TOW_ERR_FENCED:
         return NX_REMOTE_DISCONNECT;
     case TOW_ERR_CANCELED:
         return NX_CANCELED;
