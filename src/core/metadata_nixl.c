@@ -60,7 +60,9 @@ uint64_t tow_nixl_write_sections(const struct tow_backend *backend,
 {
     struct tow_regions keyed = {0};
     for (size_t i = 0; i < regions->count; i++) {
-        if (regions->at[i]->keys[backend->id] && !tow_regions_push(&keyed, regions->at[i]))
+        struct tow_region *region = regions->at[i];
+        /* NIXL cannot be told of rights, and would take any that the key gives. */
+        if (region->keys[backend->id] && !region->denies && !tow_regions_push(&keyed, region))
             out->failed = true;
     }
     if (keyed.count)

@@ -103,7 +103,17 @@ size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const stru
 void tow_ucx_grants_answer(struct tow_ucx_grants *grants, struct tow_reader verdicts)
 {
     tow_chain_each (link, &grants->asked) {
-        grant_of(link)->lease = tow_get_u8(&verdicts) ? TOW_UCX_LEASED : TOW_UCX_REFUSED;
+        uint8_t verdict = tow_get_u8(&verdicts);
+        grant_of(link)->lease = verdict & TOW_UCX_LENT ? TOW_UCX_LEASED : TOW_UCX_REFUSED;
+        grant_of(link)->denies = verdict & (TOW_NO_READ | TOW_NO_WRITE);
+        tow_chain_move(&grants->all, link);
+    }
+}
+
+void tow_ucx_grants_unask(struct tow_ucx_grants *grants)
+{
+    tow_chain_each (link, &grants->asked) {
+        grant_of(link)->lease = TOW_UCX_UNASKED;
         tow_chain_move(&grants->all, link);
     }
 }

@@ -17,6 +17,7 @@ struct tow_ucx_grant {
     struct tow_ucx_remote_key *key;
     ucp_rkey_h rkey;
     enum tow_ucx_lease lease;
+    uint8_t denies; /* as the owner said with the lease */
 };
 
 struct tow_ucx_grants {
@@ -37,6 +38,9 @@ tow_status tow_ucx_grants_find(struct tow_ucx_grants *grants, ucp_ep_h ep,
 size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const struct tow_plan *plan,
                           struct tow_position from, uint64_t *serials);
 void tow_ucx_grants_answer(struct tow_ucx_grants *grants, struct tow_reader verdicts);
+
+/* In place of an answer: those regions are to be asked for again. */
+void tow_ucx_grants_unask(struct tow_ucx_grants *grants);
 
 /* No request may be using any. */
 void tow_ucx_grants_clear(struct tow_ucx_grants *grants);

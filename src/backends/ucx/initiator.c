@@ -18,8 +18,10 @@ void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op)
     pthread_mutex_lock(&initiator->mail_lock);
     if (op && link->op_count++ == 0)
         tow_poke(&link->moved_at, tow_now());
-    if (op)
+    if (op) {
+        op->stamp = 0;
         tow_chain_append(&link->mail, &op->link);
+    }
     if (tow_chain_empty(&link->in_mail) && !initiator->closed) {
         tow_ref_get(link->owner);
         tow_chain_append(&initiator->mail, &link->in_mail);

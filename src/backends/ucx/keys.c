@@ -6,12 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    CLOSED = TOW_NO_READ | TOW_NO_WRITE
+};
+
 static unsigned rights_of(const struct tow_region *region, bool shared)
 {
-    unsigned rights = UCP_MEM_MAP_PROT_LOCAL_READ | (shared ? UCP_MEM_MAP_PROT_REMOTE_READ : 0);
-    if (region->facts.writable)
-        rights |= UCP_MEM_MAP_PROT_LOCAL_WRITE | (shared ? UCP_MEM_MAP_PROT_REMOTE_WRITE : 0);
-    return rights;
+    unsigned denies = shared ? tow_region_denies(region) : CLOSED;
+    return UCP_MEM_MAP_PROT_LOCAL_READ |
+           (region->facts.writable ? UCP_MEM_MAP_PROT_LOCAL_WRITE : 0) |
+           (denies & TOW_NO_READ ? 0 : UCP_MEM_MAP_PROT_REMOTE_READ) |
+           (denies & TOW_NO_WRITE ? 0 : UCP_MEM_MAP_PROT_REMOTE_WRITE);
 }
 
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
@@ -24,6 +29,7 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
     if (!key)
         return tow_fail_memory();
     key->region = region;
+    shared &= tow_region_denies(region) != CLOSED;
     const ucp_mem_map_params_t params = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                       UCP_MEM_MAP_PARAM_FIELD_PROT | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,

@@ -8,7 +8,7 @@
 struct tow_ucx_key {
     const struct tow_region *region;
     ucp_mem_h memory;
-    void *packed; /* NULL in a pin */
+    void *packed; /* NULL in a pin, and for a region that is closed to peers */
     size_t packed_size;
 
     /* Under the target's `leases_lock`. */
@@ -25,7 +25,7 @@ struct tow_ucx_remote_key {
     uint8_t packed[];
 };
 
-/* With `shared` it is for peers too. */
+/* With `shared` it is for peers too, as far as the region allows. */
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
                               bool shared, struct tow_ucx_key **key);
 void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *key);

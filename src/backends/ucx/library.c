@@ -48,6 +48,7 @@ static const struct {
     {SYMBOL(put_nbx)},
     {SYMBOL(get_nbx)},
     {SYMBOL(am_send_nbx)},
+    {SYMBOL(request_check_status)},
     {SYMBOL(request_free)},
     {SYMBOL(dt_create_generic)},
     {SYMBOL(dt_destroy)},

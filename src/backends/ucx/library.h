@@ -34,6 +34,7 @@ struct tow_libucp {
     __typeof__(ucp_put_nbx) *put_nbx;
     __typeof__(ucp_get_nbx) *get_nbx;
     __typeof__(ucp_am_send_nbx) *am_send_nbx;
+    __typeof__(ucp_request_check_status) *request_check_status;
     __typeof__(ucp_request_free) *request_free;
     __typeof__(ucp_dt_create_generic) *dt_create_generic;
     __typeof__(ucp_dt_destroy) *dt_destroy;

@@ -31,7 +31,7 @@ void tow_ucx_link_init(struct tow_ucx_link *link, struct tow_ucx_initiator *init
                        const struct tow_ucx_peer *peer, struct tow_ref *owner)
 {
     *link = (struct tow_ucx_link){.initiator = initiator, .peer = peer, .owner = owner};
-    link->watch.alarm = &initiator->attention;
+    link->watch.alarm = link->probe.watch.alarm = &initiator->attention;
     tow_chain_init(&link->mail);
     tow_chain_init(&link->in_mail);
     tow_chain_init(&link->ops);
@@ -91,7 +91,7 @@ void tow_ucx_link_receive(struct tow_ucx_link *link, const struct tow_ucx_messag
         link->abandoned_session = 0;
         break;
     case TOW_UCX_GRANT:
-        tow_ucx_grants_answer(&link->grants, message->payload);
+        tow_ucx_window_answer(link, message);
         break;
     case TOW_UCX_RECALL:
         link->recalled = true;
@@ -156,6 +156,7 @@ static void hang_up(struct tow_ucx_link *link, uint64_t now, bool force)
     link->closed_at = now;
     tow_ranges_remove(&link->initiator->sessions, &link->by_session);
     tow_ucx_frames_give_up(link);
+    tow_ucx_probe_stop(&link->probe, worker_of(link));
     /* Without error handling, only the end of the worker ends its requests. */
     if (force && !worker_of(link)->context->handles_errors && link->requests)
         link->closed_at = 0;
@@ -174,6 +175,8 @@ void tow_ucx_link_abandon(struct tow_ucx_link *link, uint64_t now)
 
 static void end(struct tow_ucx_link *link, struct tow_op *op, struct tow_chain *ended)
 {
+    if (link->probe.op == op)
+        tow_ucx_probe_stop(&link->probe, worker_of(link));
     tow_ucx_window_forget(link, op);
     tow_chain_move(ended, &op->link);
     link->op_count--;
@@ -189,10 +192,10 @@ static void restart_or_fail(struct tow_ucx_link *link, struct tow_op *op, struct
         link->unsettled |= !done && has_written(op) && link->fault.status == TOW_OK;
     } else if (link->fault.status != TOW_OK) {
         op->fault = link->fault;
-        bool refused =
-            op->fault.status == TOW_ERR_DENIED || op->fault.status == TOW_ERR_NOT_REGISTERED;
+        bool refused = op->fault.status == TOW_ERR_DENIED || op->fault.status == TOW_ERR_LIMIT ||
+                       op->fault.status == TOW_ERR_NOT_REGISTERED;
         op->retry = sent || refused ? TOW_RETRY_NEVER : TOW_RETRY_ROUTE_OFF;
-    } else if (sent) {
+    } else if (sent && op->batch_size) {
         tow_fault_keep(
             &op->fault,
             tow_fail(TOW_ERR_PEER_LOST,
@@ -251,11 +254,22 @@ static void give_back(struct tow_ucx_link *link)
         tow_ucx_link_send(link, TOW_UCX_RETURN, ++link->returns, NULL, 0);
 }
 
+static bool has_transfer(struct tow_ucx_link *link)
+{
+    tow_chain_each (at, &link->ops) {
+        if (op_of(at)->plan)
+            return true;
+    }
+    return false;
+}
+
+/* Pings and notifications do not renew leases, or a peer that watches would keep them for ever. */
 static bool work(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
 {
-    bool idle = tow_chain_empty(&link->ops);
-    if (idle && link->grants.count && !link->peer->is_nixl && !link->retired) {
-        uint64_t expiry = tow_peek(&link->moved_at) + IDLE_NS;
+    if (has_transfer(link)) {
+        link->used_at = now;
+    } else if (link->grants.count && !link->peer->is_nixl && !link->retired) {
+        uint64_t expiry = link->used_at + IDLE_NS;
         link->recalled |= now >= expiry;
         *due = link->recalled ? *due : tow_min(*due, expiry);
     }
@@ -292,6 +306,7 @@ static bool tend_open(struct tow_ucx_link *link, uint64_t now, struct tow_chain 
         tow_ucx_link_fail(link, link->watch.failure);
     if (link->phase == TOW_UCX_GREETING && link->peer->is_nixl && tow_ucx_window_settle(link))
         link->phase = TOW_UCX_UP;
+    link->moved |= tow_ucx_probe_check(&link->probe);
     bool stuck = link->fault.status == TOW_OK && collect(link, ended, &timed_out);
     if (link->phase == TOW_UCX_UP && link->fault.status == TOW_OK)
         busy = work(link, now, due);
@@ -326,7 +341,7 @@ bool tow_ucx_link_tend(struct tow_ucx_link *link, uint64_t now, struct tow_chain
         go_down(link, ended);
     }
     /* Not every transport signals that there is room to send again. */
-    if (link->requests)
+    if (link->requests || link->probe.op)
         *due = tow_min(*due, now + TOW_MS);
     return busy;
 }

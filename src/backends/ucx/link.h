@@ -5,6 +5,7 @@
 
 #include "backends/ucx/grants.h"
 #include "backends/ucx/parcel.h"
+#include "backends/ucx/probe.h"
 
 enum {
     TOW_UCX_SLOTS = 512
@@ -63,8 +64,12 @@ struct tow_ucx_link {
     unsigned timeouts; /* since it last moved */
 
     struct tow_ucx_grants grants;
+    struct tow_fence fence; /* that came with the leases */
+    uint64_t used_at;       /* when it last had a transfer */
     uint64_t returns, last_note, abandoned_session;
     bool recalled;
+
+    struct tow_ucx_probe probe;
 
     struct tow_ucx_slot *slots, *free_slots;
     unsigned requests;

@@ -7,6 +7,8 @@
 
 enum {
     TOW_UCX_ADDRESS_MAX = 65536,
+    /* Zeros to put after one: a transport reads as much of its part as it expects. */
+    TOW_UCX_ADDRESS_SLACK = UINT8_MAX,
     TOW_UCX_RKEY_MAX = 4096
 };
 

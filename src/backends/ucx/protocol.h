@@ -3,7 +3,8 @@
  * UCX checks no access that it carries out in software, and treats one that the hardware refuses as
  * a broken connection. So between two Towline agents an initiator opens a session, asks for a lease
  * on each region before it first touches it, and gives all its leases back, once its accesses have
- * landed, when the owner recalls them or it has been idle. A NIXL agent knows none of this. */
+ * landed, when the owner recalls them or it has been idle. Leases come with the owner's last fence
+ * on that initiator, and a new fence recalls them. A NIXL agent knows none of this. */
 #ifndef TOW_BACKENDS_UCX_PROTOCOL_H
 #define TOW_BACKENDS_UCX_PROTOCOL_H
 
@@ -24,7 +25,8 @@ enum tow_ucx_verb {
     TOW_UCX_WELCOME,
     /* `number` counts the times that the leases were given back. A u64 serial for each region. */
     TOW_UCX_ASK,
-    TOW_UCX_GRANT, /* a byte for each region: whether it is leased */
+    /* `number` is the fence's. A u64 for its age, and a verdict for each region. */
+    TOW_UCX_GRANT,
     TOW_UCX_RECALL,
     TOW_UCX_RETURN, /* `number` as in ASK */
     TOW_UCX_NOTIFY, /* a batch, and a `number` for the receipt */
@@ -40,6 +42,11 @@ enum tow_ucx_verb {
     TOW_UCX_DATA,   /* `number` is the FETCH's, plus the offset of these bytes */
 };
 
+/* A verdict is a byte: 0, or this and what the region denies. */
+enum {
+    TOW_UCX_LENT = 0x80
+};
+
 struct tow_ucx_span {
     uint64_t serial, address, length;
 };
@@ -49,6 +56,9 @@ struct tow_ucx_header {
     int32_t status; /* of a RECEIPT or REFUSAL, whose payload is then the cause */
     uint64_t session, number;
 };
+
+/* Fails with TOW_ERR_DENIED if the region at `address` denies the access. */
+tow_status tow_ucx_check_rights(unsigned denies, bool write, uint64_t address);
 
 /* Shows that the sender has the agent's metadata, without giving its secret away. */
 void tow_ucx_prove(const struct tow_identity *identity, uint8_t *proof);

@@ -18,9 +18,7 @@ static tow_status check_span(const struct tow_ucx_key *key, const struct tow_ucx
         span->length > region->range.end - span->address)
         return tow_fail(TOW_ERR_NOT_REGISTERED, "%lu bytes at %#lx lie in no leased region",
                         span->length, span->address);
-    if (write && !region->facts.writable)
-        return tow_fail(TOW_ERR_DENIED, "the region at %#lx is read-only", region->range.start);
-    return TOW_OK;
+    return tow_ucx_check_rights(tow_region_denies(region), write, region->range.start);
 }
 
 /* The leases keep the memory registered after the lock is let go. */

@@ -9,6 +9,7 @@ struct tow_ucx_session {
     size_t seat;
     struct tow_ucx_watch watch;
     bool over;
+    bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
     uint64_t returns;
     uint64_t replaces;
     uintptr_t arrived_on; /* UCX may free that endpoint at any time, so it is only compared */
@@ -19,6 +20,8 @@ struct tow_ucx_session {
 
     /* Under the target's `leases_lock`. */
     uint64_t lease;
+    bool borrows; /* something has been lent under `lease` */
+    bool fenced;  /* and a fence waits for it */
     bool recall_wanted, recalled;
 
     uint8_t address[];

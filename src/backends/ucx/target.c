@@ -62,6 +62,16 @@ static bool seat(struct tow_ucx_target *target, struct tow_ucx_session *session)
     return room;
 }
 
+/* A successor inherits the place of the session that it ends. */
+static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx_session *session)
+{
+    struct tow_ucx_session *old = find_session(target, session->replaces);
+    if (!old || !old->counted)
+        return tow_host_admit(target->worker.context->host);
+    old->counted = false;
+    return true;
+}
+
 static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_message *hello)
 {
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_UCX_PROOF_SIZE);
@@ -72,7 +82,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     if (!take_name(name, text) || !tow_ucx_address_is_whole(in) ||
         hello->header.session == UINT64_MAX || find_session(target, hello->header.session))
         return tow_fail(TOW_ERR_BAD_DATA, "the greeting is malformed");
-    struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size);
+    struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size + TOW_UCX_ADDRESS_SLACK);
     if (session)
         tow_text_copy(session->name, sizeof(session->name), text);
     if (!session || !seat(target, session)) {
@@ -81,6 +91,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     }
     tow_get(&in, session->address, in.size);
     session->replaces = hello->header.number;
+    session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
     session->watch.alarm = &target->attention;
     tow_index_insert(&target->sessions, &session->by_id, hello->header.session);
@@ -96,39 +107,59 @@ static void count_returns(struct tow_ucx_target *target, struct tow_ucx_session 
         return;
     session->returns = returns;
     session->lease = ++target->last_lease;
-    session->recall_wanted = session->recalled = false;
+    session->borrows = session->fenced = session->recall_wanted = session->recalled = false;
 }
 
-static bool lend(struct tow_ucx_target *target, const struct tow_ucx_session *session,
-                 uint64_t serial)
+/* Returns the verdict. */
+static uint8_t lend(struct tow_ucx_target *target, struct tow_ucx_session *session, uint64_t serial)
 {
     struct tow_range *node = tow_index_find(&target->keys, serial);
     if (!node)
-        return false;
+        return 0;
     struct tow_ucx_key *key = TOW_CONTAINER(node, struct tow_ucx_key, by_serial);
     size_t before = key->lease_capacity;
     if (key->revoked ||
         !tow_grow(&key->leases, &key->lease_capacity, session->seat + 1, sizeof(uint64_t)))
-        return false;
+        return 0;
     memset(key->leases + before, 0, (key->lease_capacity - before) * sizeof(uint64_t));
     key->leases[session->seat] = session->lease;
-    return true;
+    session->borrows = true;
+    return (uint8_t)(TOW_UCX_LENT | tow_region_denies(key->region));
 }
 
+static void take_back(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                      uint64_t returns)
+{
+    pthread_mutex_lock(&target->leases_lock);
+    count_returns(target, session, returns);
+    pthread_mutex_unlock(&target->leases_lock);
+}
+
+/* The pin makes a fence either show in this answer or find the leases to recall. */
 static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session,
                   const struct tow_ucx_message *message)
 {
     struct tow_reader serials = message->payload;
-    uint8_t granted[TOW_UCX_ASK_MAX];
+    struct tow_host *host = target->worker.context->host;
+    struct {
+        uint64_t fence_age;
+        uint8_t verdicts[TOW_UCX_ASK_MAX];
+    } out;
     size_t count = tow_min(serials.size / sizeof(uint64_t), TOW_UCX_ASK_MAX);
+    host->pin(host);
+    struct tow_fence fence = host->fence_of(host, session->name);
+    if (fence.number == TOW_FENCE_HELD)
+        count = 0;
     pthread_mutex_lock(&target->leases_lock);
     count_returns(target, session, message->header.number);
     for (size_t i = 0; i < count; i++)
-        granted[i] = lend(target, session, tow_get_u64(&serials));
+        out.verdicts[i] = lend(target, session, tow_get_u64(&serials));
     pthread_mutex_unlock(&target->leases_lock);
-    struct tow_ucx_header header = {.verb = TOW_UCX_GRANT, .session = message->header.session};
-    if (message->header.verb == TOW_UCX_ASK)
-        tow_ucx_send(&target->worker, message->reply, &header, granted, count);
+    host->unpin(host);
+    out.fence_age = tow_fence_age(fence);
+    struct tow_ucx_header header = {
+        .verb = TOW_UCX_GRANT, .session = message->header.session, .number = fence.number};
+    tow_ucx_send(&target->worker, message->reply, &header, &out, sizeof(out.fence_age) + count);
 }
 
 struct delivery {
@@ -184,10 +215,12 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
         deliver_from_nixl(worker->context->host, message->payload);
     else if (verb == TOW_UCX_HELLO)
         status = admit(target, message);
-    else if (!session || session->over)
+    else if (!session || session->over || !session->counted)
         status = tow_fail(TOW_ERR_PEER_LOST, "it has ended the session");
-    else if (verb == TOW_UCX_ASK || verb == TOW_UCX_RETURN)
+    else if (verb == TOW_UCX_ASK)
         grant(target, session, message);
+    else if (verb == TOW_UCX_RETURN)
+        take_back(target, session, message->header.number);
     else if (verb == TOW_UCX_NOTIFY)
         deliver(target, session, message);
     else if (verb == TOW_UCX_GOODBYE)
@@ -211,6 +244,7 @@ static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *s
     pthread_mutex_lock(&target->leases_lock);
     target->seats[session->seat] = NULL;
     pthread_mutex_unlock(&target->leases_lock);
+    worker->context->host->connections -= session->counted;
     free(session);
 }
 
@@ -237,10 +271,23 @@ static bool tell(struct tow_ucx_target *target, struct tow_ucx_session *session,
     return tow_ucx_send(&target->worker, session->watch.ep, &header, NULL, 0) == UCS_OK;
 }
 
+/* It comes after pairing, or each refusal would put the initiator one endpoint further ahead. */
+static void turn_away(struct tow_ucx_target *target, struct tow_ucx_session *session)
+{
+    static const char cause[] = "it has all the connections that it may (TOW_CONNECTIONS)";
+    struct tow_ucx_header header = {TOW_UCX_REFUSAL, TOW_ERR_LIMIT, session->by_id.start};
+    tow_ucx_send(&target->worker, session->watch.ep, &header, cause, sizeof(cause) - 1);
+    tow_ucx_disconnect(&target->worker, &session->watch, false);
+}
+
 static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
     if (!pair_up(&target->worker, session))
         return false;
+    if (!session->counted) {
+        turn_away(target, session);
+        return false;
+    }
     struct tow_ucx_session *old = find_session(target, session->replaces);
     if (old && old != session)
         end_session(target, old);
@@ -322,6 +369,12 @@ void tow_ucx_target_forget(struct tow_ucx_target *target, struct tow_ucx_key *ke
     pthread_mutex_unlock(&target->leases_lock);
 }
 
+static void call_attention(struct tow_ucx_target *target)
+{
+    target->attention = true;
+    tow_task_wake(&target->worker.task);
+}
+
 /* Sets the last error to name a holder, if there is one. */
 static bool recall(struct tow_ucx_target *target, const struct tow_region *region)
 {
@@ -339,10 +392,8 @@ static bool recall(struct tow_ucx_target *target, const struct tow_region *regio
         held = session->recall_wanted = true;
     }
     pthread_mutex_unlock(&target->leases_lock);
-    if (news) {
-        target->attention = true;
-        tow_task_wake(&target->worker.task);
-    }
+    if (news)
+        call_attention(target);
     return held;
 }
 
@@ -358,6 +409,45 @@ tow_status tow_ucx_target_drain(struct tow_ucx_target *target, struct tow_region
                 return TOW_ERR_TIMEOUT;
             tow_backoff(&rounds);
         }
+    }
+    return TOW_OK;
+}
+
+void tow_ucx_target_fence(struct tow_ucx_target *target, const char *name)
+{
+    bool any = false;
+    pthread_mutex_lock(&target->leases_lock);
+    for (size_t i = 0; i < target->seat_count; i++) {
+        struct tow_ucx_session *session = target->seats[i];
+        if (session && session->borrows && strcmp(session->name, name) == 0)
+            any = session->fenced = session->recall_wanted = true;
+    }
+    pthread_mutex_unlock(&target->leases_lock);
+    if (any)
+        call_attention(target);
+}
+
+static bool has_fenced_leases(struct tow_ucx_target *target, const char *name)
+{
+    bool any = false;
+    pthread_mutex_lock(&target->leases_lock);
+    for (size_t i = 0; !any && i < target->seat_count; i++) {
+        const struct tow_ucx_session *session = target->seats[i];
+        any = session && session->fenced && strcmp(session->name, name) == 0;
+    }
+    pthread_mutex_unlock(&target->leases_lock);
+    return any;
+}
+
+tow_status tow_ucx_target_await_fence(struct tow_ucx_target *target, const char *name,
+                                      uint64_t deadline)
+{
+    for (unsigned rounds = 0; has_fenced_leases(target, name); tow_backoff(&rounds)) {
+        if (tow_now() >= deadline)
+            return tow_fail(TOW_ERR_TIMEOUT,
+                            "peer \"%.100s\" has not given back its leases, and may still reach "
+                            "memory over ucx",
+                            name);
     }
     return TOW_OK;
 }

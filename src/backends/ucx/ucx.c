@@ -113,6 +113,16 @@ static tow_status drain(void *instance, struct tow_region *const *regions, size_
     return tow_ucx_target_drain(&((struct ucx *)instance)->target, regions, count, deadline);
 }
 
+static void fence(void *instance, const char *name)
+{
+    tow_ucx_target_fence(&((struct ucx *)instance)->target, name);
+}
+
+static tow_status await_fence(void *instance, const char *name, uint64_t deadline)
+{
+    return tow_ucx_target_await_fence(&((struct ucx *)instance)->target, name, deadline);
+}
+
 /* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
 static bool invalidates(void *instance)
 {
@@ -241,8 +251,7 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
     tow_log(TOW_LOG_INFO, "route ucx reaches \"%s\" by %s", peer->name,
             endpoint->peer.takes_frames ? "messages" : "put and get");
     tow_ucx_prove(peer, endpoint->peer.proof);
-    /* A transport reads as much of its part of an address as it expects, whatever is there. */
-    endpoint->peer.address = calloc(1, address.size + UINT8_MAX);
+    endpoint->peer.address = calloc(1, address.size + TOW_UCX_ADDRESS_SLACK);
     if (endpoint->peer.address)
         memcpy(endpoint->peer.address, address.data, address.size);
     return tow_endpoint_finish(&endpoint->base, endpoint->peer.address ? TOW_OK : tow_fail_memory(),
@@ -290,6 +299,8 @@ const struct tow_backend tow_ucx_backend = {
     .nixl_name = "UCX",
     .nixl_address = worker_address,
     .connect = ucx_connect,
+    .fence = fence,
+    .await_fence = await_fence,
     .disconnect = ucx_disconnect,
 };
 

@@ -11,6 +11,11 @@
 #define WINDOW_BYTES (8 * TOW_MIB)
 #define TURN_BYTES TOW_MIB
 
+static struct tow_op *op_of(struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct tow_op, link);
+}
+
 bool tow_ucx_window_open(struct tow_ucx_link *link)
 {
     link->slots = calloc(TOW_UCX_SLOTS, sizeof(*link->slots));
@@ -124,8 +129,55 @@ static void ask(struct tow_ucx_link *link, const struct tow_op *op)
 {
     uint64_t serials[TOW_UCX_ASK_MAX];
     size_t count = tow_ucx_grants_ask(&link->grants, link->watch.ep, op->plan, op->cursor, serials);
-    if (count)
-        tow_ucx_link_send(link, TOW_UCX_ASK, link->returns, serials, count * sizeof(*serials));
+    if (!count)
+        return;
+    tow_chain_each (at, &link->ops) {
+        if (op_of(at)->plan)
+            op_of(at)->stamp = 1;
+    }
+    tow_ucx_link_send(link, TOW_UCX_ASK, link->returns, serials, count * sizeof(*serials));
+}
+
+static tow_status fence_off(struct tow_op *op, struct tow_fence fence)
+{
+    op->fence = fence;
+    return tow_fail_fenced();
+}
+
+/* A held fence comes with no lease, so its end is not announced. It says nothing of a transfer that
+ * was posted after the question, which has to ask again. */
+void tow_ucx_window_answer(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    struct tow_reader in = message->payload;
+    struct tow_fence fence = tow_fence_heard(message->header.number, tow_get_u64(&in));
+    if (fence.number != TOW_FENCE_HELD) {
+        link->fence = fence;
+        tow_ucx_grants_answer(&link->grants, in);
+        return;
+    }
+    tow_ucx_grants_unask(&link->grants);
+    tow_chain_each (at, &link->ops) {
+        struct tow_op *op = op_of(at);
+        if (op->plan && op->stamp && !op->waiting && op->fault.status == TOW_OK)
+            tow_fault_keep(&op->fault, fence_off(op, fence));
+    }
+}
+
+static bool goes_in_frames(const struct tow_ucx_link *link, const struct tow_plan *plan)
+{
+    return link->peer->takes_frames && plan->local.type == TOW_MEM_HOST &&
+           plan->remote.type == TOW_MEM_HOST;
+}
+
+/* The target checks the rights of frames. It never sees a put or a get. */
+static tow_status check_lease(const struct tow_ucx_link *link, struct tow_op *op,
+                              const struct tow_ucx_grant *grant, uint64_t address)
+{
+    if (tow_fence_stops(link->fence.number, op->after_fence))
+        return fence_off(op, link->fence);
+    return goes_in_frames(link, op->plan)
+               ? TOW_OK
+               : tow_ucx_check_rights(grant->denies, op->direction == TOW_WRITE, address);
 }
 
 /* TOW_PENDING while the owner has to be asked. */
@@ -141,20 +193,16 @@ static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
         return status;
     op->retry = TOW_RETRY_NEVER;
     *rkey = grant->rkey;
-    if (link->peer->is_nixl || grant->lease == TOW_UCX_LEASED)
+    if (link->peer->is_nixl)
         return TOW_OK;
+    if (grant->lease == TOW_UCX_LEASED)
+        return check_lease(link, op, grant, piece->region->range.start);
     if (grant->lease == TOW_UCX_REFUSED)
         return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer has deregistered the region at %#lx",
                         piece->region->range.start);
     if (tow_chain_empty(&link->grants.asked))
         ask(link, op);
     return TOW_PENDING;
-}
-
-static bool goes_in_frames(const struct tow_ucx_link *link, const struct tow_plan *plan)
-{
-    return link->peer->takes_frames && plan->local.type == TOW_MEM_HOST &&
-           plan->remote.type == TOW_MEM_HOST;
 }
 
 static bool move_slice(struct tow_ucx_link *link, struct tow_op *op)
@@ -204,10 +252,14 @@ static void notify_nixl(struct tow_ucx_link *link, struct tow_op *op)
 static void notify(struct tow_ucx_link *link, struct tow_op *op)
 {
     op->waiting = true;
-    op->state = link; /* until the receipt or the flush */
+    op->state = link; /* until the receipt, the flush or the probe's end */
     if (!link->peer->is_nixl) {
         op->stamp = ++link->last_note;
         tow_ucx_link_send(link, TOW_UCX_NOTIFY, op->stamp, op->batch, op->batch_size);
+        return;
+    }
+    if (!op->batch_size) {
+        tow_ucx_probe_start(&link->probe, &link->initiator->worker, link->peer->address, op);
         return;
     }
     notify_nixl(link, op);
@@ -249,7 +301,7 @@ bool tow_ucx_window_fill(struct tow_ucx_link *link)
     bool any = false;
     tow_chain_init(&served);
     tow_chain_each (at, &link->ops) {
-        struct tow_op *op = TOW_CONTAINER(at, struct tow_op, link);
+        struct tow_op *op = op_of(at);
         if (!has_room(link))
             break;
         if (op->waiting || op->fault.status != TOW_OK || !take_turn(link, op))

@@ -1,6 +1,7 @@
 /* Issues a link's puts, gets, flushes and notifications, a bounded amount at a time. An op's
  * `pending` counts the requests that touch its memory; it is `waiting` once it has issued all,
- * and its `state` is NULL once no flush or receipt is owed to it. */
+ * and its `state` is NULL once no flush or receipt is owed to it. A transfer's `stamp` is set once
+ * the link has asked for leases during its life. */
 #ifndef TOW_BACKENDS_UCX_WINDOW_H
 #define TOW_BACKENDS_UCX_WINDOW_H
 
@@ -13,6 +14,9 @@ void tow_ucx_window_close(struct tow_ucx_link *link);
 
 /* Gives each op a turn, and says whether any used it. */
 bool tow_ucx_window_fill(struct tow_ucx_link *link);
+
+/* Takes a GRANT. */
+void tow_ucx_window_answer(struct tow_ucx_link *link, const struct tow_ucx_message *message);
 
 /* Whether all that was issued has landed. Flushes if that is what it takes. */
 bool tow_ucx_window_settle(struct tow_ucx_link *link);
