@@ -40,7 +40,7 @@ static tow_status keep_reason(char **slot)
 static tow_status open_route(struct tow_agent *agent, const struct tow_route *route, bool named)
 {
     const struct tow_backend *backend = route->backend;
-    tow_status status = route->worthwhile && !named ? route->worthwhile() : TOW_OK;
+    tow_status status = route->worthwhile && !named ? route->worthwhile(&agent->settings) : TOW_OK;
     if (status == TOW_OK && route->available)
         status = route->available();
     if (status != TOW_OK || agent->registry.backends[backend->id])

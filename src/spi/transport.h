@@ -204,7 +204,7 @@ struct tow_route {
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
 
     /* Optional. Fails with the reason if the route should stay off unless it is named. */
-    tow_status (*worthwhile)(void);
+    tow_status (*worthwhile)(const struct tow_settings *settings);
 
     /* Optional. Fails with the reason if the route cannot work in this process at all. A local
      * route may learn that late, and is asked again for each report. */

@@ -43,6 +43,22 @@ static void ucx_close(void *instance)
     tow_ref_put(&ucx->context.ref);
 }
 
+static tow_status worthwhile(const struct tow_settings *settings)
+{
+    if (settings->key_file)
+        return tow_fail(TOW_ERR_NO_ROUTE, "a cluster key is set, and cannot protect UCX; "
+                                          "TOW_ROUTES=auto,ucx turns it on anyway");
+    return tow_ucx_find_device();
+}
+
+static void warn_of_key(void)
+{
+    static atomic_bool warned;
+    if (!atomic_exchange(&warned, true))
+        tow_log(TOW_LOG_WARN, "the cluster key does not protect route ucx: whoever can connect to "
+                              "UCX can read and write this process's memory");
+}
+
 static tow_status ucx_open(struct tow_host *host, void **instance)
 {
     const struct tow_ucx_settings *settings = &host->settings->ucx;
@@ -61,6 +77,8 @@ static tow_status ucx_open(struct tow_host *host, void **instance)
     }
     for (; ucx->initiator_count < count; ucx->initiator_count++)
         tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
+    if (host->settings->key_file)
+        warn_of_key();
     *instance = ucx;
     return TOW_OK;
 }
@@ -315,7 +333,7 @@ const struct tow_route tow_ucx_route = {
     .latency_ns = 10000,
     .block_ns = 200,
     .bytes_per_ns = 10,
-    .worthwhile = tow_ucx_find_device,
+    .worthwhile = worthwhile,
     .available = tow_libucp_load,
     .attach = attach,
     .objection = objection,
