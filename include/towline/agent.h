@@ -55,7 +55,8 @@ typedef struct tow_notification {
 } tow_notification;
 
 /* Copies a notification and queues it for `peer` (NULL is the agent itself). Those queued for one
- * peer arrive in order. A failure to deliver is logged and reported by tow_notify_flush(). */
+ * peer arrive in order. A failure to deliver is logged and reported by tow_notify_flush(). If the
+ * peer was full, the next call for it, and all within 100 ms, also fail, with TOW_ERR_LIMIT. */
 TOW_API tow_status tow_notify(tow_agent *agent, const char *peer, const void *data, size_t size);
 
 /* Waits until no notification is queued for any peer. Returns TOW_PENDING if the time runs out,

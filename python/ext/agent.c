@@ -93,10 +93,9 @@ static PyObject *register_list(PyObject *module, PyObject *args)
 {
     struct nx_agent *nx;
     tow_list *list;
-    int read_only;
-    if (!PyArg_ParseTuple(args, "O&O&p", to_agent, &nx, to_list, &list, &read_only))
+    unsigned flags;
+    if (!PyArg_ParseTuple(args, "O&O&I", to_agent, &nx, to_list, &list, &flags))
         return NULL;
-    unsigned flags = read_only ? TOW_REGISTER_READ_ONLY : 0;
     return native_result(WITHOUT_GIL(tow_register_list(nx->agent, list, flags)), NULL);
 }
 
@@ -161,6 +160,47 @@ static PyObject *peer_connect(PyObject *module, PyObject *args)
 static PyObject *peer_invalidate(PyObject *module, PyObject *args)
 {
     return with_peer(args, tow_peer_invalidate);
+}
+
+static PyObject *peer_watch(PyObject *module, PyObject *args)
+{
+    return with_peer(args, tow_peer_watch);
+}
+
+static PyObject *peer_ping(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    const char *peer;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&O&i", to_agent, &nx, to_text, &peer, &timeout_ms))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_peer_ping(nx->agent, peer, timeout_ms)), NULL);
+}
+
+static PyObject *departure_take(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    int timeout_ms;
+    tow_departure gone;
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_departure_take(nx->agent, timeout_ms, &gone));
+    if (status == TOW_PENDING)
+        Py_RETURN_NONE;
+    if (status != TOW_OK)
+        return native_result(status, NULL);
+    return Py_BuildValue("NiN", text_object(gone.peer), gone.status, text_object(gone.reason));
+}
+
+static PyObject *peer_fence(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    const char *peer;
+    int hold;
+    if (!PyArg_ParseTuple(args, "O&O&p", to_agent, &nx, to_text, &peer, &hold))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_peer_fence(nx->agent, peer, hold ? TOW_FENCE_HOLD : 0)),
+                         NULL);
 }
 
 static PyObject *notify(PyObject *module, PyObject *args)
@@ -229,6 +269,10 @@ PyMethodDef agent_functions[] = {
     {"peer_check", peer_check, METH_VARARGS},
     {"peer_connect", peer_connect, METH_VARARGS},
     {"peer_invalidate", peer_invalidate, METH_VARARGS},
+    {"peer_ping", peer_ping, METH_VARARGS},
+    {"peer_watch", peer_watch, METH_VARARGS},
+    {"departure_take", departure_take, METH_VARARGS},
+    {"peer_fence", peer_fence, METH_VARARGS},
     {"notify", notify, METH_VARARGS},
     {"notify_flush", notify_flush, METH_VARARGS},
     {"notifications_take", notifications_take, METH_VARARGS},

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from towline import _core
-from towline.agent import Agent, CacheStats, Notification
+from towline.agent import Agent, CacheStats, Departure, Notification
 from towline.blocks import Blocks, Region
 from towline.discovery import Discovery
 from towline.errors import (
@@ -13,6 +13,7 @@ from towline.errors import (
     ClosedError,
     DeniedError,
     Error,
+    FencedError,
     InvalidError,
     LimitError,
     NoRouteError,
@@ -43,9 +44,11 @@ __all__ = [
     "CancelledError",
     "ClosedError",
     "DeniedError",
+    "Departure",
     "Discovery",
     "Error",
     "Estimate",
+    "FencedError",
     "InvalidError",
     "LimitError",
     "NoRouteError",

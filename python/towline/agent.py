@@ -1,6 +1,7 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
 import itertools
+import math
 import os
 import sys
 import threading
@@ -10,9 +11,17 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 from towline import _core, _log, _waiting, storage
-from towline.blocks import Blocks, Region, borrow, make_list, split_shared
+from towline.blocks import Blocks, Region, borrow, denials_of, make_list, split_shared
 from towline.discovery import as_text
-from towline.errors import DeniedError, Error, InvalidError, NotFoundError
+from towline.errors import (
+    DeniedError,
+    Error,
+    InvalidError,
+    NotFoundError,
+    PeerLostError,
+    StalledError,
+    class_of,
+)
 from towline.memory import CUDA, HOST, Extent, extent_of
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.transfer import READ, WRITE, Route, Transfer, start
@@ -24,6 +33,12 @@ _haunted: list[object] = []
 class Notification(NamedTuple):
     sender: str
     data: bytes
+
+
+class Departure(NamedTuple):
+    peer: str
+    cause: Error
+    """PeerLostError, StalledError, or NotFoundError if it was replaced or forgotten."""
 
 
 class CacheStats(NamedTuple):
@@ -64,7 +79,7 @@ class Agent:
         self._handle = _core.agent_create(name, as_text(settings))
         self._bell = _waiting.Bell(self._handle)
         self._kept: dict[_core.Handle, Extent] = {}
-        self._ranges: Counter[tuple[int, int, bool]] = Counter()
+        self._ranges: Counter[tuple[int, int, int]] = Counter()
         self._descriptors: dict[int, object] = {}  # keeps registered file objects open
         self._registering = threading.Lock()
         self._borrowed: OrderedDict[_core.Handle, object] = OrderedDict()
@@ -94,18 +109,27 @@ class Agent:
         """Of the registration cache, which serves buffers that are not registered."""
         return CacheStats(*_core.cache_stats(self._handle))
 
-    def register(self, buffer: Any, *, read_only: bool = False) -> Region:
-        """Registers a contiguous buffer, NumPy array or torch tensor, without copying it."""
+    def register(self, buffer: Any, *, read_only: bool = False, peers: str = "both") -> Region:
+        """Registers a contiguous buffer, NumPy array or torch tensor, without copying it.
+
+        `peers` is what they may do: "read", "write", "both" or "none".
+        """
         extent = extent_of(buffer)
-        return Region(self, extent._replace(read_only=read_only or extent.read_only))
+        extent = extent._replace(read_only=read_only or extent.read_only)
+        return Region(self, extent, denials_of(peers))
 
     def register_address(
-        self, address: int, size: int, *, read_only: bool = False, gpu: int | None = None
+        self,
+        address: int,
+        size: int,
+        *,
+        read_only: bool = False,
+        peers: str = "both",
+        gpu: int | None = None,
     ) -> Region:
         """Registers memory that the caller keeps alive: the host's, or that of GPU number `gpu`."""
-        return Region(
-            self, Extent(None, address, size, 1, read_only, HOST if gpu is None else CUDA, gpu or 0)
-        )
+        extent = Extent(None, address, size, 1, read_only, HOST if gpu is None else CUDA, gpu or 0)
+        return Region(self, extent, denials_of(peers))
 
     def configure(self, route: str, **settings: object) -> None:
         """Changes the settings of the route "file", "cufile" or "s3", before its first use."""
@@ -171,6 +195,45 @@ class Agent:
     def connect(self, peer: str) -> None:
         """Connects now, rather than at the first transfer."""
         _core.peer_connect(self._handle, peer)
+
+    def ping(self, peer: str, timeout: float | None = None) -> None:
+        """Returns once the peer has given a sign of life, and otherwise raises the reason.
+
+        It waits for `timeout` seconds, or at most for the agent's timeout.
+        """
+        left = _waiting.Deadline(timeout).left()
+        if _core.peer_ping(self._handle, peer, math.ceil(min(left * 1000, 2**31 - 1))):
+            raise TimeoutError(f"{peer!r} did not answer within {timeout} s")
+
+    def is_alive(self, peer: str, timeout: float | None = None) -> bool:
+        try:
+            self.ping(peer, timeout)
+        except (PeerLostError, StalledError, TimeoutError):
+            return False
+        return True
+
+    def watch(self, peer: str) -> None:
+        """Has departure() report it, once, when the peer dies, falls silent or is replaced."""
+        _core.peer_watch(self._handle, peer)
+
+    def _take_departure(self, milliseconds: int) -> Departure | None:
+        gone = _core.departure_take(self._handle, milliseconds)
+        return Departure(gone[0], class_of(gone[1])(gone[2])) if gone else None
+
+    def departure(self, timeout: float | None = None) -> Departure:
+        """The next watched peer to go. Raises TimeoutError if none does in `timeout` seconds."""
+        return self._bell.wait(self._take_departure, timeout, "no watched peer went")
+
+    async def departure_async(self) -> Departure:
+        return await self._bell.wait_async(self._take_departure)
+
+    def fence(self, peer: str, *, hold: bool = False) -> None:
+        """On return, no transfer that `peer` has posted so far touches this agent's memory.
+
+        With `hold`, its later ones are refused too, until the next fence without it. StalledError
+        means that the peer is frozen inside a copy; try again before reusing the memory.
+        """
+        _core.peer_fence(self._handle, peer, hold)
 
     def forget(self, peer: str) -> None:
         """Drops a peer. Its transfers fail."""

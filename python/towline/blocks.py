@@ -20,6 +20,20 @@ _SHARED = struct.Struct("<8sQ")
 _MAGIC = b"TOWBLKS1"
 
 
+# The flags of towline/memory.h.
+READ_ONLY, NO_PEER_READ, NO_PEER_WRITE = 1, 2, 4
+_DENIALS = {"rw": 0, "r": NO_PEER_WRITE, "w": NO_PEER_READ, "": NO_PEER_READ | NO_PEER_WRITE}
+_RIGHTS = {"read": "r", "write": "w", "both": "rw", "readwrite": "rw", "wr": "rw", "none": ""}
+
+
+def denials_of(peers: str) -> int:
+    word = "".join(filter(str.isalnum, peers.lower()))
+    try:
+        return _DENIALS[_RIGHTS.get(word, word)]
+    except KeyError:
+        raise InvalidError(f'peers is "read", "write", "both" or "none", not {peers!r}') from None
+
+
 def make_list(memory_type: int, rows: Any) -> _core.Handle:
     """From rows of (address, length, device), each optionally followed by a stride and a count."""
     blocks = _core.list_create(memory_type)
@@ -106,21 +120,24 @@ def borrow(agent: Agent, extent: Extent, remote: Blocks) -> Blocks:
 class Region:
     """Registered memory. It keeps its buffer alive until it or its agent is closed."""
 
-    def __init__(self, agent: Agent, extent: Extent) -> None:
+    def __init__(self, agent: Agent, extent: Extent, flags: int = 0) -> None:
+        flags |= READ_ONLY if extent.read_only else 0
         self.address, self.size = extent.address, extent.size
         self._agent = agent
         self._extent = extent._replace(keeper=None)
         self._closing = threading.Lock()
         self._list = make_list(extent.memory_type, [(extent.address, extent.size, extent.device)])
-        self._key = extent.address, extent.size, extent.read_only
+        self._key = extent.address, extent.size, flags
         with agent._registering:
             # Deregistration goes by range, so it could not tell these two apart.
-            if agent._ranges[extent.address, extent.size, not extent.read_only]:
-                raise InvalidError("this range cannot be registered both read-only and writable")
+            if any(agent._ranges[*self._key[:2], other] for other in range(8) if other != flags):
+                raise InvalidError(
+                    "this range is registered with other rights, such as read-only and writable"
+                )
             # First, since Ctrl-C can strike as the call returns.
             agent._kept[self._list] = extent
             try:
-                _core.register(agent._handle, self._list, extent.read_only)
+                _core.register(agent._handle, self._list, flags)
             except Error:
                 agent._kept.pop(self._list, None)
                 raise

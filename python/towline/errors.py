@@ -32,7 +32,11 @@ class NoRouteError(Error):
 
 
 class DeniedError(Error):
-    """The memory is read-only, or the peer refused us."""
+    """The memory denies that access, or the peer refused us."""
+
+
+class FencedError(Error):
+    """The peer has cut the transfer off with a fence."""
 
 
 class PeerLostError(Error, ConnectionError):
@@ -74,6 +78,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     -13: CancelledError,
     -14: LimitError,
     -17: ClosedError,
+    -18: FencedError,
 }
 
 

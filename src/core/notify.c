@@ -7,6 +7,7 @@
 
 #define BATCH_BYTES (64 * TOW_KIB)
 #define OUTBOX_BYTES (256 * TOW_MIB)
+#define FULL_LASTS_NS (100 * TOW_MS)
 
 struct batch {
     struct tow_chain link;
@@ -78,6 +79,8 @@ static void report_loss(struct tow_peer *peer, const struct tow_fault *fault)
 {
     struct tow_agent *agent = peer->agent;
     size_t count = 0;
+    if (fault->status == TOW_ERR_LIMIT)
+        peer->full_at = tow_now();
     while (!tow_chain_empty(&peer->outbox))
         count += drop_first(peer);
     tow_set_error("%zu notification%s may not have reached \"%.100s\": %s", count,
@@ -113,6 +116,14 @@ static void batch_done(struct tow_op *op)
 
 static tow_status append(struct tow_peer *peer, const void *data, size_t size)
 {
+    if (peer->full_at) { /* so that a caller who never flushes hears of it too */
+        if (tow_now() > peer->full_at + FULL_LASTS_NS)
+            peer->full_at = 0;
+        return tow_fail(TOW_ERR_LIMIT,
+                        "\"%s\" has just refused notifications: it holds too many untaken ones, or "
+                        "too many connections",
+                        peer->identity.name);
+    }
     if (size <= TOW_NOTIFICATION_MAX && peer->outbox_bytes + size > OUTBOX_BYTES)
         return tow_fail(TOW_ERR_LIMIT, "%lu bytes of notifications already wait for \"%s\"",
                         peer->outbox_bytes, peer->identity.name);

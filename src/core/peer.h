@@ -61,6 +61,8 @@ struct tow_peer {
 
     struct tow_chain outbox;
     uint64_t outbox_bytes;
+    uint64_t
+        full_at; /* when its inbox last refused a batch; 0 once that has been told and is old */
     struct tow_job outbox_job;
 };
 

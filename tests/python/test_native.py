@@ -99,6 +99,50 @@ def test_a_frozen_peer_stalls_a_transfer(route, other):
             agent.write(pair.ours, pair.theirs, notify="x").wait(30)
 
 
+def test_a_fence_cuts_off_a_transfer_and_a_held_one_all(route, pair):
+    transfer = pair.endless()
+    pair.other("agent.fence('initiator', hold=True)")
+    for attempt in (transfer.wait, lambda _: pair.agent.read(pair.ours, pair.theirs).wait(30)):
+        with pytest.raises(towline.FencedError, match='"target"'):
+            attempt(30)
+    pair.other("agent.fence('initiator')")
+    time.sleep(0.25)
+    pair.agent.read(pair.ours, pair.theirs).wait(30)
+    assert (pair.cache == pair.other("cache")).all()
+
+
+def test_a_peer_is_pinged_and_its_departure_awaited(pair):
+    agent = pair.agent
+    agent.watch("target")
+    assert agent.is_alive("target")
+    with pytest.raises(TimeoutError):
+        agent.departure(0.01)
+    pair.other.freeze()
+    assert not agent.is_alive("target", 0.01)
+    pair.other.kill()
+    gone = asyncio.run(asyncio.wait_for(agent.departure_async(), 30))
+    assert gone.peer == "target"
+    assert isinstance(gone.cause, towline.PeerLostError)
+    assert not agent.is_alive("target")
+
+
+@pytest.mark.parametrize(
+    ("peers", "allowed"),
+    [("read", "read"), ("W", "write"), ("read-write", "read write"), (" None", "")],
+)
+def test_peers_get_the_rights_that_they_are_given(pair, peers, allowed):
+    pair.other("small = agent.register(bytearray(b'x' * 8), peers=peers)", peers=peers)
+    theirs = pair.agent.attach(pair.other("small.pages().share()"))
+    for verb in ("read", "write"):
+        if verb in allowed:
+            getattr(pair.agent, verb)(bytearray(8), theirs).wait(30)
+        else:
+            with pytest.raises(towline.DeniedError):
+                getattr(pair.agent, verb)(bytearray(8), theirs)
+    with pytest.raises(towline.InvalidError, match="'all of it'"):
+        pair.agent.register(bytearray(8), peers="all of it")
+
+
 def test_exit_sends_accepted_notifications_in_order(route, pair):
     pair.other("agent.load(metadata)", metadata=pair.agent.metadata([]))
     pair.other("for i in range(5000): agent.notify('initiator', str(i))")

@@ -13,6 +13,8 @@
 /* Small enough to stay in the last-level cache. Half these sizes cost a tenth of the speed. */
 #define RING_BYTES TOW_MIB
 #define BURST_BYTES (128 * TOW_KIB)
+#define IDLE_NS (1000 * TOW_MS) /* after this long, a ring gives its pages back */
+#define KEPT_BYTES (32 * TOW_KIB)
 
 enum {
     MOVES = 256,
@@ -39,6 +41,7 @@ struct ring {
     struct shared *shared; /* NULL until the initiator's descriptor has arrived */
     bool initiator;
     uint64_t sent, received;
+    uint64_t trimmed, looked, look_at; /* `sent` at the last trim and look; when the next is */
     unsigned polls;
     int error; /* of the socket, as a negative errno */
 };
@@ -99,6 +102,8 @@ static void ring_close(struct tow_stream *stream, struct tow_task *task)
         ours(ring)->closed = true;
         munmap(ring->shared, sizeof(struct shared));
     }
+    if (task && ring->look_at)
+        tow_task_wake_at(task, TOW_NEVER);
     tow_task_close_fd(task, &stream->fd);
     free(ring);
 }
@@ -130,7 +135,7 @@ static ssize_t nothing_moved(struct ring *ring)
 }
 
 /* Both the store before this and the sleeper's are sequentially consistent, so either the sleeper
- * sees the new position or this sees the sleeper. */
+ * sees the new position or this sees the sleeper. tests/models/ring.pml checks that. */
 static void ring_doorbell(struct ring *ring, unsigned cause)
 {
     atomic_uint *asleep = &theirs(ring)->asleep;
@@ -198,6 +203,25 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
     return (ssize_t)moved;
 }
 
+/* Only the sender writes its half, and the other end does not read it while it is empty. */
+static void trim_when_idle(struct ring *ring, struct tow_task *task)
+{
+    if (ring->sent - ring->trimmed <= KEPT_BYTES)
+        return;
+    uint64_t now = tow_now();
+    if (now < ring->look_at)
+        return;
+    bool idle = ring->look_at && ring->looked == ring->sent && theirs(ring)->received == ring->sent;
+    ring->looked = ring->sent;
+    ring->look_at = idle ? 0 : now + IDLE_NS;
+    if (!idle) {
+        tow_task_wake_at(task, ring->look_at);
+        return;
+    }
+    madvise(ring->shared->bytes[ring->initiator], RING_BYTES, MADV_REMOVE);
+    ring->trimmed = ring->sent;
+}
+
 static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bool receiving,
                             bool sending)
 {
@@ -212,6 +236,7 @@ static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bo
             ours(ring)->asleep = 0;
             return TOW_OK;
         }
+        trim_when_idle(ring, task);
     }
     tow_status status = tow_task_watch(task, stream->fd, EPOLLIN);
     return status == TOW_OK ? TOW_PENDING : status;

@@ -1,4 +1,4 @@
-/* The routes between processes of one host. They meet on an abstract Unix socket. */
+/* The routes between processes of one host. They meet on a Unix socket. */
 #include "backends/shm/shm.h"
 
 #include "backends/common/acceptor.h"
@@ -7,11 +7,11 @@
 #include "backends/shm/cma.h"
 #include "backends/shm/grants.h"
 #include "backends/shm/map.h"
+#include "backends/shm/meeting.h"
 #include "backends/shm/process.h"
 #include "backends/shm/ring.h"
 #include "base/os.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -25,6 +25,7 @@ struct shm {
     struct tow_grantor grantor; /* first, so that the instance serves as the domain's */
     struct tow_wire_server server;
     struct tow_beacon *beacon;
+    struct tow_meeting meeting;
     uint8_t offers;
 };
 
@@ -36,15 +37,6 @@ struct shm_endpoint {
     uint8_t offers;
     bool same_user;
 };
-
-static struct tow_address socket_of(uint64_t incarnation)
-{
-    struct tow_address address = {.local.sun_family = AF_UNIX};
-    int length = snprintf(address.local.sun_path + 1, sizeof(address.local.sun_path) - 1,
-                          "towline-%016lx", incarnation);
-    address.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-    return address;
-}
 
 static void welcome(void *arg, int fd, const struct tow_hello *hello)
 {
@@ -60,7 +52,19 @@ static void shm_close(void *instance)
     struct shm *shm = instance;
     tow_grantor_destroy(&shm->grantor);
     tow_beacon_destroy(shm->beacon);
+    tow_meeting_close(&shm->meeting);
     free(shm);
+}
+
+static tow_status listen_at(struct shm *shm, enum tow_meeting_place place)
+{
+    struct tow_host *host = shm->server.host;
+    int fd = -1;
+    tow_status status = tow_meeting_listen(&shm->meeting, place, &fd);
+    if (status == TOW_OK && fd >= 0)
+        status = tow_acceptor_start(host, host->identity.secret, &fd, false, welcome, shm);
+    tow_close(&fd);
+    return status;
 }
 
 static tow_status shm_start(struct tow_host *host, void **instance)
@@ -74,8 +78,7 @@ static tow_status shm_start(struct tow_host *host, void **instance)
         (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0) |
         (host->permits(host, &tow_cuda_ipc_route) && tow_cuda_loaded() ? OFFERS_CUDA_IPC : 0);
     tow_wire_server_init(&shm->server, host, &tow_ring_stream, TOW_SHM_ID);
-    struct tow_address address = socket_of(host->identity.incarnation);
-    int fd = -1;
+    tow_meeting_init(&shm->meeting, host->identity.incarnation);
     tow_status status = tow_grantor_init(&shm->grantor, host,
                                          (shm->offers & OFFERS_MAP ? TOW_HOST_BIT : 0) |
                                              (shm->offers & OFFERS_CUDA_IPC ? TOW_CUDA_BIT : 0),
@@ -83,15 +86,18 @@ static tow_status shm_start(struct tow_host *host, void **instance)
     if (status == TOW_OK)
         status = tow_beacon_create(host->identity.incarnation, &shm->beacon);
     if (status == TOW_OK)
-        status = tow_listen(&address, SOCK_SEQPACKET, &fd);
+        status = tow_meeting_open(&shm->meeting, host->settings->socket_dir);
     if (status == TOW_OK)
-        status = tow_acceptor_start(host, host->identity.secret, &fd, false, welcome, shm);
-    tow_close(&fd);
+        status = listen_at(shm, TOW_IN_DIRECTORY);
+    /* Once an acceptor has the instance, only the agent can end it. */
+    bool served = status == TOW_OK && host->settings->socket_dir;
     if (status == TOW_OK)
+        status = listen_at(shm, TOW_IN_NETWORK);
+    if (status == TOW_OK || served)
         *instance = shm;
     else
         shm_close(shm);
-    return status;
+    return status != TOW_OK && served ? TOW_ERR_NO_MEMORY : status;
 }
 
 static tow_status shm_address(void *instance, struct tow_writer *out)
@@ -115,14 +121,13 @@ static void destroy(struct tow_ref *ref)
     free(endpoint);
 }
 
-/* Connecting needs nothing from the peer, and is the one sure test of being on its host. */
-static tow_status knock(struct shm_endpoint *endpoint)
+static tow_status knock(const struct shm *shm, struct shm_endpoint *endpoint)
 {
+    struct tow_target *target = &endpoint->target;
     int fd;
-    tow_status status = tow_dial(&endpoint->target.addresses.at[0], SOCK_SEQPACKET, &fd);
-    if (status == TOW_ERR_PEER_LOST)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the peer is on another host, in another network "
-                                          "namespace, or gone");
+    target->addresses.count = 1;
+    tow_status status =
+        tow_meeting_knock(&shm->meeting, target->incarnation, &target->addresses.at[0], &fd);
     if (status != TOW_OK)
         return status;
     struct tow_process process = tow_process_of(fd);
@@ -143,7 +148,6 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
     struct tow_target *target = &endpoint->target;
     tow_ref_init(ref, destroy);
     tow_target_init(target, peer, SOCK_SEQPACKET);
-    target->addresses.at[target->addresses.count++] = socket_of(peer->incarnation);
 
     unsigned lanes = host->settings->streams;
     lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(host->settings->threads / 2, 4));
@@ -156,7 +160,8 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
     endpoint->link.beacon = tow_get_u64(&address);
     if (address.failed)
         status = tow_fail(TOW_ERR_BAD_DATA, "the metadata's shared-memory address is malformed");
-    return tow_endpoint_finish(&endpoint->base, status == TOW_OK ? knock(endpoint) : status, out);
+    return tow_endpoint_finish(&endpoint->base,
+                               status == TOW_OK ? knock(instance, endpoint) : status, out);
 }
 
 static void shm_disconnect(struct tow_endpoint *base)
