@@ -1,19 +1,24 @@
-/* The ucx route's settings, its manners, its fall-back, and NIXL's metadata as untrusted input. */
+/* The ucx route's settings, its manners, its fall-back, its limits, what forks and deaths do to
+ * it, and NIXL's metadata as untrusted input. */
 #include "support/pair.h"
 
 #include "base/util.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-static atomic_int route_warnings;
+static atomic_int route_warnings, key_warnings;
 
 static void count_warnings(void *unused, tow_log_level level, const char *line)
 {
     route_warnings += level == TOW_LOG_WARN && strstr(line, "route ucx to");
+    key_warnings += level == TOW_LOG_WARN && strstr(line, "key does not protect route ucx");
 }
 
 static bool has_mapped(const char *word)
@@ -79,6 +84,28 @@ static void loading_it_leaves_signals_mmap_and_the_environment_alone(void **stat
     assert_ptr_equal(environ, environment);
     assert_null(getenv("UCX_MEM_EVENTS"));
     assert_ok(tow_agent_destroy(agent));
+}
+
+static void a_cluster_key_leaves_it_off_unless_it_is_named_which_warns_once(void **state)
+{
+    char path[] = "/tmp/towline-key-XXXXXX", key[64];
+    int fd = mkstemp(path);
+    memset(key, 'a', sizeof(key));
+    assert_int_equal(write(fd, key, sizeof(key)), sizeof(key));
+    close(fd);
+    tow_agent *agents[3];
+    assert_ok(tow_agent_create("x", (tow_setting[]){{"key_file", path}, {0}}, &agents[0]));
+    assert_false(route_info(agents[0]).usable);
+    assert_non_null(strstr(route_info(agents[0]).reason, "cluster key"));
+    assert_int_equal(key_warnings, 0);
+    for (size_t i = 1; i < TOW_COUNT(agents); i++) {
+        agents[i] = agent_with("key_file", path);
+        assert_true(route_info(agents[i]).usable);
+        assert_int_equal(key_warnings, 1);
+    }
+    unlink(path);
+    for (size_t i = 0; i < TOW_COUNT(agents); i++)
+        assert_ok(tow_agent_destroy(agents[i]));
 }
 
 static size_t metadata_size(const char *key, const char *value)
@@ -188,6 +215,115 @@ static void memory_that_was_never_registered_is_served_by_either_method(void **s
     unsetenv("TOW_UCX_METHOD");
 }
 
+static bool target_answers(void *agent)
+{
+    return tow_peer_ping(agent, "target", PATIENCE_MS) == TOW_OK;
+}
+
+/* There are more refusals than the target would make up for when it pairs endpoints. */
+static void past_the_connection_limit_a_sender_is_refused_until_there_is_room(void **state)
+{
+    struct pair *pair = *state;
+    restart_target(pair, "connections", "1");
+    assert_takes(pair, "ucx");
+    tow_agent *second = agent_with("routes", pair_routes);
+    remote_introduce(&pair->target, second);
+    for (int round = 0; round < 70; round++)
+        assert_fails(tow_peer_ping(second, "target", PATIENCE_MS), TOW_ERR_LIMIT,
+                     "TOW_CONNECTIONS");
+    assert_takes(pair, "ucx");
+    route_warnings = 0;
+    assert_ok(tow_peer_invalidate(pair->agent, pair->peer));
+    wait_until(target_answers, second);
+    assert_int_equal(route_warnings, 0);
+    assert_ok(tow_agent_destroy(second));
+}
+
+static void a_forked_child_that_exits_leaves_the_parent_working(void **state)
+{
+    struct pair *pair = *state;
+    for (int drops = 0; drops < 2; drops++) {
+        assert_takes(pair, "ucx");
+        tow_request *request = pair_endless(pair, TOW_READ, 4096);
+        assert_pending(tow_request_post(request));
+        fflush(NULL);
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(PATIENCE_MS / 1000);
+            exit(drops && tow_agent_destroy(pair->agent) != TOW_OK);
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        assert_int_equal(status, 0);
+        assert_pending(tow_request_wait(request, 5));
+        assert_ok(tow_request_cancel(request));
+        tow_request_release(request);
+    }
+    assert_takes(pair, "ucx");
+    remote_meet(&pair->target, pair->agent);
+    assert_ok(
+        remote_call(&pair->target, REMOTE_WRITE_ONCE, pair->remote, (uintptr_t)pair->local, 8));
+}
+
+static bool descriptors_are_at_most(void *count)
+{
+    return open_descriptors() <= *(size_t *)count;
+}
+
+/* This process is target and initiator in turn. TOW_TEST_KILLS asks for more rounds. */
+static void peers_that_are_killed_in_mid_transfer_cost_it_nothing(void **state)
+{
+    const char *asked = getenv("TOW_TEST_KILLS");
+    long rounds = asked ? strtol(asked, NULL, 10) : 8;
+    pair_routes = "ucx";
+    struct pair *pair = *state = pair_open(NULL);
+    assert_takes(pair, "ucx");
+    size_t descriptors = open_descriptors() + 2; /* fewer than one for each death */
+    for (long round = 0; round < rounds; round++) {
+        tow_request *request = pair_endless(pair, round & 2 ? TOW_READ : TOW_WRITE, MIB);
+        remote_meet(&pair->target, pair->agent);
+        if (round & 1) {
+            assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, 8));
+            assert_pending(tow_request_post(request));
+        } else {
+            for (int endless = 0; endless < 2; endless++)
+                assert_true(remote_call(&pair->target,
+                                        endless ? REMOTE_WRITE_FOR_EVER : REMOTE_WRITE_ONCE,
+                                        pair->remote, (uintptr_t)pair->local, MIB) >= 0);
+        }
+        usleep((useconds_t)random_below(10000));
+        remote_kill(&pair->target);
+        if (round & 1)
+            assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_PEER_LOST, "\"target\"");
+        tow_request_release(request);
+        assert_ok(tow_peer_fence(pair->agent, "target", 0));
+        restart_target(pair, NULL, NULL);
+    }
+    pair_routes = "ucx,tcp";
+    assert_takes(pair, "ucx");
+    wait_until(descriptors_are_at_most, &descriptors);
+}
+
+/* The first request makes a worker and an endpoint, and so runs out at one step after another. */
+static void running_out_of_descriptors_fails_a_request_and_spares_the_agent(void **state)
+{
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    pair_routes = "ucx";
+    struct pair *pair = *state = pair_open("1000");
+    pair_routes = "ucx,tcp";
+    int lowest = open("/dev/null", O_RDONLY), failures = 0;
+    close(lowest);
+    for (tow_status status = TOW_PENDING; status != TOW_OK; failures += status != TOW_OK) {
+        assert_true(failures < 100);
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)(lowest + failures), usual.rlim_max});
+        status = pair_move(pair, TOW_READ, pair->local, pair->remote, 8);
+        setrlimit(RLIMIT_NOFILE, &usual);
+    }
+    assert_true(failures > 0);
+    assert_takes(pair, "ucx");
+}
+
 /* What a NIXL agent with the same worker and regions would export. */
 static tow_bytes as_nixl(tow_bytes blob)
 {
@@ -240,11 +376,20 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_a_device_auto_says_why_and_loads_nothing),
         cmocka_unit_test(loading_it_leaves_signals_mmap_and_the_environment_alone),
+        cmocka_unit_test(a_cluster_key_leaves_it_off_unless_it_is_named_which_warns_once),
         cmocka_unit_test(settings_reach_ucx_and_bad_ones_are_named),
         PAIR_TEST(when_it_fails_tcp_takes_over_with_one_warning),
         cmocka_unit_test_teardown(with_tcp_forbidden_the_request_fails, pair_teardown),
         cmocka_unit_test(memory_that_was_never_registered_is_served_by_either_method),
+        PAIR_TEST(past_the_connection_limit_a_sender_is_refused_until_there_is_room),
+        PAIR_TEST(a_forked_child_that_exits_leaves_the_parent_working),
+        cmocka_unit_test_teardown(peers_that_are_killed_in_mid_transfer_cost_it_nothing,
+                                  pair_teardown),
+        cmocka_unit_test_teardown(running_out_of_descriptors_fails_a_request_and_spares_the_agent,
+                                  pair_teardown),
         PAIR_TEST(nixls_metadata_that_is_cut_or_altered_never_crashes_a_load),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

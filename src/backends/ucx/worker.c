@@ -4,14 +4,17 @@
 #include "backends/ucx/parcel.h"
 #include "base/os.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #define LINGER_NS (200 * TOW_MS)
 
 enum {
-    PROGRESS_ROUNDS = 32
+    PROGRESS_ROUNDS = 32,
+    SPARE_DESCRIPTORS = 64
 };
 
 static bool turn(struct tow_ucx_worker *worker, struct tow_chain *ended)
@@ -120,8 +123,27 @@ static ucs_status_t learn_address(struct tow_ucx_worker *worker)
     return worker->address.failed ? UCS_ERR_NO_MEMORY : UCS_OK;
 }
 
+/* UCX aborts if descriptors run out at some points in the making of a worker. */
+static tow_status check_descriptors(void)
+{
+    int spare[SPARE_DESCRIPTORS];
+    size_t count = 0;
+    while (count < SPARE_DESCRIPTORS && (spare[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    tow_status status = TOW_OK;
+    if (count < SPARE_DESCRIPTORS)
+        status = tow_fail_errno(tow_status_of_errno(errno), errno,
+                                "a UCX worker needs %d free descriptors", SPARE_DESCRIPTORS);
+    while (count)
+        tow_close(&spare[--count]);
+    return status;
+}
+
 tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
 {
+    tow_status status = check_descriptors();
+    if (status != TOW_OK)
+        return status;
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                         .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucp_worker_h handle = NULL;
