@@ -208,6 +208,77 @@ def test_towline_shares_a_process_with_nixl_and_its_ucx(nixl_python, monkeypatch
         assert both("notes('a', 1)") == [b"x"]
 
 
+def start_native(ours, theirs, **parameters):
+    """Our side is Towline's own API, with NIXL's agent 'b' loaded."""
+    theirs("start('b', **parameters)", parameters=parameters)
+    ours("import towline; agent = towline.Agent('a')")
+    ours("agent.load(blob)", blob=theirs("agent.get_agent_metadata()"))
+
+
+def test_a_ping_needs_an_answer_from_nixl_and_leaves_it_nothing(nixl_python):
+    with agents(nixl_python) as (a, b):
+        start_native(a, b)
+        a("agent.ping('b', 30)")
+        b("import os; count = lambda: len(os.listdir('/proc/self/fd')); before = count()")
+        a("for _ in range(100): agent.ping('b', 30)")
+        b("until(lambda: count() <= before)")
+        b.freeze()
+        assert "TimeoutError" in a("error_of(lambda: agent.ping('b', 0.3))")
+        b.thaw()
+        a("agent.ping('b', 30), agent.notify('b', b'only')")
+        assert b("notes('a', 1)") == [b"only"]
+        assert not b("agent.notifs")
+        a("agent.watch('b')")
+        b.kill()
+        assert "PeerLostError" in a("repr(agent.departure(30))")
+        assert "PeerLostError" in a("error_of(lambda: agent.ping('b', 30))")
+
+
+def test_a_frozen_nixl_agent_departs_at_the_deadline(nixl_python, monkeypatch):
+    monkeypatch.setenv("TOW_TIMEOUT_MS", "500")
+    with agents(nixl_python) as (a, b):
+        start_native(a, b)
+        a("until(lambda: agent.is_alive('b'))")
+        b.freeze()
+        a("agent.watch('b')")
+        assert "StalledError" in a("repr(agent.departure(30))")
+        b.thaw()
+        a("until(lambda: agent.is_alive('b'))")
+
+
+def test_a_ping_that_would_prove_nothing_is_unsupported(nixl_python, monkeypatch):
+    monkeypatch.setenv("TOW_UCX_ERROR_MODE", "none")
+    monkeypatch.setenv("UCX_TLS", "posix")
+    with agents(nixl_python) as (a, b):
+        start_native(a, b, ucx_error_handling_mode="none")
+        assert "needs no answer" in a("error_of(lambda: agent.ping('b', 30))")
+
+
+def test_nixl_cannot_be_fenced_and_is_shown_no_region_with_rights(nixl_python):
+    with agents(nixl_python) as (a, b):
+        start_native(a, b)
+        error = a("error_of(lambda: agent.fence('b'))")
+        assert "is a NIXL agent, which cannot be fenced" in error
+        rights = ["both", "read", "write", "none"]
+        a("kept = [agent.register(bytearray(64), peers=one) for one in rights]", rights=rights)
+        b("agent.add_remote_agent(blob)", blob=a("agent.metadata()"))
+        addresses = a("[region.address for region in kept]")
+        assert [b(f"knows('a', [({one}, 64)])") for one in addresses] == [True, False, False, False]
+
+
+def test_a_towline_peer_that_only_pings_keeps_no_lease(monkeypatch):
+    monkeypatch.setenv("TOW_ROUTES", "ucx")
+    with Other() as owner, Other() as pinger:
+        owner("import towline; agent = towline.Agent('owner', timeout_ms=500)")
+        owner("region = agent.register(bytearray(8))")
+        pinger("import time, towline; agent = towline.Agent('pinger')")
+        pinger("there = agent.attach(shared)", shared=owner("region.pages().share()"))
+        pinger("read = agent.read(bytearray(8), there).wait()")
+        pinger("for _ in range(13): time.sleep(0.1), agent.ping('owner')")  # a lease lasts 1 s
+        pinger.freeze()
+        assert owner("agent.fence('pinger')") is None
+
+
 def test_the_listener(nixl_python, order):
     with agents(nixl_python, isolated=True) as sides:
         a, b = sides[::order]
