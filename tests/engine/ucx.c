@@ -250,7 +250,11 @@ static void a_forked_child_that_exits_leaves_the_parent_working(void **state)
         pid_t child = fork();
         if (child == 0) {
             alarm(PATIENCE_MS / 1000);
-            exit(drops && tow_agent_destroy(pair->agent) != TOW_OK);
+            bool failed = drops && tow_agent_destroy(pair->agent) != TOW_OK;
+#ifdef __SANITIZE_ADDRESS__
+            _exit(failed); /* a child frees nothing of its parent's, which would count as leaks */
+#endif
+            exit(failed);
         }
         int status = -1;
         waitpid(child, &status, 0);
