@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(towline VERSION 0.1.0 LANGUAGES C)
 
 option(TOW_TESTS "Build the tests, examples and benchmarks" OFF)
+option(TOW_FUZZ "Build the fuzz targets; needs clang" OFF)
 option(TOW_WERROR "Treat warnings as errors" OFF)
 set(TOW_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 
@@ -22,6 +23,9 @@ find_package(OpenSSL 1.1.1 REQUIRED)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wno-unused-parameter
                     -Wno-missing-field-initializers $<$<BOOL:${TOW_WERROR}>:-Werror>)
+if(TOW_FUZZ)
+  set(TOW_SANITIZE address,undefined,fuzzer-no-link)
+endif()
 if(TOW_SANITIZE)
   set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O1 -g")
   add_compile_options(-fsanitize=${TOW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -84,6 +88,10 @@ if(NOT SKBUILD)
   install(TARGETS towline nixl_capi tow)
   install(DIRECTORY include/ TYPE INCLUDE)
   install(FILES LICENSE TYPE DOC)
+endif()
+
+if(TOW_FUZZ OR (TOW_TESTS AND NOT TOW_SANITIZE))
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(TOW_TESTS)

@@ -13,7 +13,7 @@ QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
-	test-vllm test-rdma test-gpu test-asan test-tsan lint bench bench-files bench-s3 bench-engine \
+	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
 	install clean
 
 build:
@@ -101,6 +101,23 @@ test-asan test-tsan: s3-tools ucx-tools
 		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
+
+test-models:
+	@bash scripts/need.sh build models
+	bash tests/models/run.sh $(BUILD)/models
+
+# Ten minutes for each target, unless LIMIT is another flag of libFuzzer's. ONLY names targets.
+LIMIT ?= -max_total_time=600
+fuzz:
+	@bash scripts/need.sh build fuzz
+	@$(CONFIGURE) -B $(BUILD)/fuzz -DTOW_FUZZ=ON -DCMAKE_C_COMPILER=clang
+	@cmake --build $(BUILD)/fuzz --target tests/fuzz/all
+	bash tests/two_hosts.sh 4 bash tests/fuzz/run.sh $(BUILD)/fuzz/tests/fuzz $(LIMIT) $(ONLY)
+
+SOAK_SECONDS ?= 600
+SEED ?= 1
+soak: build-tests
+	bash tests/soak/run.sh $(BUILD)/tests/soak $(SOAK_SECONDS) $(SEED)
 
 lint: build-tests
 	@bash scripts/need.sh lint

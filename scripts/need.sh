@@ -8,6 +8,8 @@ declare -A groups=(
     [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl git python3 python3-dev python3-venv"
     [bench]="fio python3"
     [rdma]="qemu-system-x86 busybox-static kmod"
+    [fuzz]="clang libclang-rt-dev iproute2 util-linux"
+    [models]="spin"
     [rust]="g++ libclang-dev"
     [lint]="clang-format clang-tidy python3 python3-venv"
 )

@@ -1,0 +1,90 @@
+/* Text that people type: path modes, every kind of setting as lines of key=value, and AWS profiles.
+ * Also the headers of an S3 reply. Nothing here is resolved or opened. */
+#include "support/fuzz.h"
+
+#include "backends/common/open_file.h"
+#include "backends/s3/config.h"
+#include "backends/s3/reply.h"
+#include "base/parse.h"
+#include "exchange/options.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int profile;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    static const char *const seeds[] = {
+        "rw,create,direct,sync:/a/file",
+        "routes=ring, tcp\nthreads=auto\ntimeout_ms=2 min\ninbox_size=1.5 GiB\ntcp_checksum=Yes",
+        "cache_size=inf\ncache_alignment=4K\ncache_overhead=0.5us\nucx_method=rma\nconnections=9",
+        "listen=[::1]:8888\netcd_endpoints=https://[::1]:2379, host\netcd_namespace=/a/",
+        "bucket=b\nendpoint_override=https://host:9000/p\npart_size=8M\naccess_key=a\nsecret_key=s",
+        "[default]\nregion = r\ns3 =\n  addressing_style = path\naws_access_key_id=a # note",
+        "HTTP/1.1 206 Partial\nContent-Range: bytes 0-9/10\nETag: \"e\"\nContent-Length: 10"};
+    for (size_t i = 0; i < TOW_COUNT(seeds); i++)
+        fuzz_seed(seeds[i], strlen(seeds[i]));
+    require(tow_agent_destroy(fuzz_agent("fuzzer", "none")) == TOW_OK);
+    char path[64];
+    profile = memfd_create("profile", 0);
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", profile);
+    setenv("AWS_SHARED_CREDENTIALS_FILE", path, 1);
+    setenv("AWS_CONFIG_FILE", path, 1);
+    return 0;
+}
+
+static void parse_value(const char *text)
+{
+    uint64_t number = 0;
+    uint16_t port;
+    char item[40];
+    int flags;
+    const char *path = tow_path_mode_parse(text, &flags);
+    require(!path || (path > text && path <= text + strlen(text)));
+    tow_parse_size(text, &number);
+    tow_parse_duration(text, &number);
+    require(tow_parse_count(text, 3, 900, &number) != TOW_OK || (number >= 3 && number <= 900));
+    tow_parse_host(text, item, sizeof(item), &port);
+    for (const char *cursor = text; tow_parse_item(&cursor, item, sizeof(item)) == TOW_OK;)
+        require(strlen(item) < sizeof(item));
+}
+
+static void apply(const tow_setting *given)
+{
+    struct tow_settings settings;
+    struct tow_options options;
+    struct tow_s3_config config;
+    if (tow_settings_read(&settings, given) == TOW_OK) {
+        require(settings.threads >= 1 && settings.threads <= TOW_THREADS_MAX);
+        require(settings.timeout_ns && settings.connections);
+        tow_settings_free(&settings);
+    }
+    if (tow_options_read(&options, given) == TOW_OK)
+        tow_options_free(&options);
+    if (tow_s3_config_read(&config, given) == TOW_OK) {
+        require(!strpbrk(config.host, "\r\n") && !strpbrk(config.path, "\r\n"));
+        tow_s3_config_free(&config);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    require(ftruncate(profile, 0) == 0 && pwrite(profile, data, size, 0) == (ssize_t)size);
+    char *text = strndup((const char *)data, size), *rest = text;
+    tow_setting given[9] = {{NULL}};
+    struct tow_s3_reply reply = {0};
+    for (size_t i = 0; rest && i + 1 < TOW_COUNT(given); i++) {
+        char *value = strsep(&rest, "\n");
+        tow_s3_reply_add_header(&reply, value, strlen(value));
+        parse_value(value);
+        given[i].key = strsep(&value, "=");
+        given[i].value = value;
+        parse_value(value ? value : "");
+    }
+    apply(given);
+    apply((tow_setting[]){{"bucket", "bucket"}, {NULL}});
+    free(text);
+    return 0;
+}
