@@ -1,4 +1,5 @@
 /* Which route a request takes, and why. */
+#include "base/util.h"
 #include "support/pair.h"
 #include "support/seccomp.h"
 
@@ -133,9 +134,24 @@ static void two_agents_in_one_process_may_share_a_name(void **state)
     }
 }
 
-static bool has_descriptors(void *count)
+static void each_route_that_is_turned_off_gives_way_to_the_next_and_says_so(void **state)
 {
-    return open_descriptors() == *(size_t *)count;
+    const char *const order[] = {"map", "ring", "cma", "tcp"};
+    const char *const permitted[] = {"auto", "ring,cma,tcp", "cma,tcp", "tcp"};
+    for (size_t i = 0; i < TOW_COUNT(order); i++) {
+        pair_routes = permitted[i];
+        struct pair *pair = *state = pair_open(NULL);
+        pair->remote = remote_region(&pair->target, MIB, ALLOCATED);
+        remote_introduce(&pair->target, pair->agent);
+        tow_request *request = pair_request(pair, TOW_READ, 0, 0, MIB);
+        assert_ok(run(request));
+        assert_string_equal(tow_request_route(request), order[i]);
+        for (size_t off = 0; off < i; off++)
+            assert_reason(request, order[off], "TOW_ROUTES");
+        tow_request_release(request);
+        pair_teardown(state);
+    }
+    pair_routes = "auto";
 }
 
 static void peers_and_agents_leave_no_descriptor_behind(void **state)
@@ -148,7 +164,7 @@ static void peers_and_agents_leave_no_descriptor_behind(void **state)
         assert_ok(tow_peer_connect(pair->agent, pair->peer));
         assert_ok(tow_peer_invalidate(pair->agent, pair->peer));
         if (i % 3 == 0) /* otherwise it may be revived */
-            wait_until(has_descriptors, &unconnected);
+            wait_for_descriptors(unconnected);
         remote_introduce(&pair->target, pair->agent);
     }
     assert_ok(tow_peer_connect(pair->agent, pair->peer));
@@ -215,6 +231,7 @@ int main(int argc, char **argv)
         PAIR_TEST(ordinary_memory_starts_on_the_ring_and_tries_cma),
         PAIR_TEST(the_peers_routes_count_too),
         cmocka_unit_test_teardown(a_transfer_with_no_permitted_route_fails, pair_teardown),
+        cmocka_unit_test(each_route_that_is_turned_off_gives_way_to_the_next_and_says_so),
         PAIR_TEST(a_peer_lets_go_of_deregistered_shared_memory),
         cmocka_unit_test(two_agents_in_one_process_may_share_a_name),
         cmocka_unit_test(peers_and_agents_leave_no_descriptor_behind),

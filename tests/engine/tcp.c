@@ -3,6 +3,7 @@
 #include "backends/common/wire.h"
 #include "support/forge.h"
 #include "support/pair.h"
+#include "support/process.h"
 #include "support/relay.h"
 
 #include <stdio.h>
@@ -96,8 +97,16 @@ static void many_small_transfers_use_a_fixed_number_of_sockets(void **state)
     struct pair *pair = *state;
     assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, 8));
     size_t before = open_descriptors();
-    for (int i = 0; i < 2000; i++)
-        assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, 8));
+    for (int done = 0; done < (SANITIZED ? 5000 : 100000); done += 50) {
+        tow_request *requests[50];
+        for (size_t i = 0; i < TOW_COUNT(requests); i++) {
+            requests[i] = pair_request(pair, TOW_READ, 8 * i, 0, 8);
+            assert_true(tow_request_post(requests[i]) >= 0);
+        }
+        assert_ok(tow_request_wait_all(requests, TOW_COUNT(requests), PATIENCE_MS, NULL));
+        for (size_t i = 0; i < TOW_COUNT(requests); i++)
+            tow_request_release(requests[i]);
+    }
     assert_int_equal(open_descriptors(), before);
 }
 

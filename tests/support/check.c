@@ -92,3 +92,13 @@ size_t open_descriptors(void)
         closedir(directory);
     return count;
 }
+
+static bool has_descriptors(void *count)
+{
+    return open_descriptors() == *(size_t *)count;
+}
+
+void wait_for_descriptors(size_t count)
+{
+    wait_until(has_descriptors, &count);
+}

@@ -49,5 +49,6 @@ void list_add_stride(tow_list *list, uint64_t place, uint64_t length, uint64_t s
 void wait_until(bool (*condition)(void *), void *arg);
 
 size_t open_descriptors(void);
+void wait_for_descriptors(size_t count);
 
 #endif

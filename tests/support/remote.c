@@ -107,14 +107,13 @@ static tow_status take(tow_agent *agent, const struct header *call, uint64_t *cr
     return TOW_OK;
 }
 
-static tow_status write_back(tow_agent *agent, const struct header *call)
+static tow_status write_back(tow_agent *agent, const char *peer, const struct header *call)
 {
     uint64_t count = call->code == REMOTE_WRITE_ONCE ? 1 : 1u << 30;
     tow_list *local = list_of(call->a, call->c, 0, count);
     tow_list *remote = list_of(call->b, call->c, 0, count);
     tow_request *request = NULL;
-    tow_status status =
-        tow_request_create(agent, TOW_WRITE, local, "initiator", remote, 0, &request);
+    tow_status status = tow_request_create(agent, TOW_WRITE, local, peer, remote, 0, &request);
     if (status == TOW_OK)
         status = tow_request_post(request);
     if (status == TOW_PENDING && count == 1)
@@ -173,7 +172,7 @@ static tow_status obey(tow_agent *agent, const struct header *call, const tow_by
         return status == TOW_OK ? tow_agent_close(agent) : status;
     case REMOTE_WRITE_FOR_EVER:
     case REMOTE_WRITE_ONCE:
-        return write_back(agent, call);
+        return write_back(agent, in->size ? in->data : "initiator", call);
     case REMOTE_FENCE:
         return tow_peer_fence(agent, in->size ? in->data : "initiator", (unsigned)call->a);
     case REMOTE_CLOSE:

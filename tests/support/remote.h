@@ -33,7 +33,7 @@ enum remote_verb {
     REMOTE_TAKE,           /* timeout; then the CRC of address b, size c. Bytes: sender, 0, data */
     REMOTE_TAKE_AND_EXIT,  /* no reply */
     REMOTE_NOTIFY_AND_CLOSE, /* count: sends "initiator" the numbers from 0 */
-    REMOTE_WRITE_FOR_EVER,   /* local address, address at "initiator", size */
+    REMOTE_WRITE_FOR_EVER,   /* local address, the peer's, size; bytes: as for a fence */
     REMOTE_WRITE_ONCE,       /* likewise, and waits */
     REMOTE_FENCE,            /* flags; bytes: the name, or none for "initiator" */
     REMOTE_CLOSE,

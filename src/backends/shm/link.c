@@ -51,7 +51,8 @@ static void fail(struct tow_link *link, tow_status status)
     tear_down(link, &link->task);
     link->wanted = false;
     pthread_rwlock_unlock(&link->lock);
-    enum tow_retry retry = status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
+    bool short_of_room = status == TOW_ERR_NO_MEMORY || status == TOW_ERR_LIMIT;
+    enum tow_retry retry = short_of_room ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
     /* After a dial has timed out, whatever waits has a deadline of its own, and asks again. */
     resume(link, status == TOW_ERR_TIMEOUT ? NULL : &fault,
            status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
