@@ -31,6 +31,10 @@ TOW_API tow_status tow_agent_destroy(tow_agent *agent);
 /* Valid as long as the handle. */
 TOW_API const char *tow_agent_name(const tow_agent *agent);
 
+/* Writes TOW_KEY_SIZE bytes that only holders of the agent's cluster key can compute, and that
+ * differ for each `use` (at most TOW_NAME_MAX bytes). TOW_ERR_NOT_FOUND if it has no such key. */
+TOW_API tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t *key);
+
 /* A descriptor, owned by the agent, that turns readable when a request ends, a notification arrives
  * or a watched peer goes. It starts readable. Call tow_agent_clear_fd(), then check for those, then
  * poll again. */

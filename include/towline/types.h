@@ -97,6 +97,7 @@ typedef struct tow_setting {
 #define TOW_METADATA_MAX (1024u << 20)     /* bytes in one metadata blob */
 #define TOW_BLOCKS_MAX 0x7fffffffu         /* blocks in one list or request */
 #define TOW_REGIONS_MAX (4u * 1024 * 1024) /* regions in one agent */
+#define TOW_KEY_SIZE 32                    /* bytes in a derived key */
 #define TOW_FOREVER (-1)                   /* as a timeout in milliseconds */
 
 /* The enumerator's name, such as "TOW_ERR_TIMEOUT". */

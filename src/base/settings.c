@@ -38,6 +38,13 @@ tow_status tow_setting_switch(const char *text, void *field)
     return tow_parse_bool(text, field);
 }
 
+static tow_status read_key(const char *text, void *whole)
+{
+    struct tow_settings *settings = whole;
+    tow_status status = tow_key_read(text, &settings->key);
+    return status == TOW_OK ? tow_setting_text(text, &settings->key_file) : status;
+}
+
 static tow_status read_size(const char *text, void *field)
 {
     return tow_parse_size(text, field);
@@ -119,7 +126,7 @@ static const struct tow_known_setting agent_settings[] = {
     {"bind", "TOW_BIND", tow_setting_text, offsetof(struct tow_settings, bind)},
     {"advertise", "TOW_ADVERTISE", tow_setting_text, offsetof(struct tow_settings, advertise)},
     {"socket_dir", "TOW_SOCKET_DIR", tow_setting_text, offsetof(struct tow_settings, socket_dir)},
-    {"key_file", "TOW_KEY_FILE", tow_setting_text, offsetof(struct tow_settings, key_file)},
+    {"key_file", "TOW_KEY_FILE", read_key, 0},
     {"tcp_checksum", "TOW_TCP_CHECKSUM", tow_setting_switch,
      offsetof(struct tow_settings, tcp_checksum)},
     {"connections", "TOW_CONNECTIONS", read_connections,
@@ -228,6 +235,7 @@ void tow_settings_free(struct tow_settings *settings)
     free(settings->advertise);
     free(settings->socket_dir);
     free(settings->key_file);
+    tow_key_wipe(&settings->key, sizeof(settings->key));
     settings->routes = settings->bind = settings->advertise = NULL;
     settings->socket_dir = settings->key_file = NULL;
 }

@@ -2,6 +2,7 @@
 #ifndef TOW_BASE_SETTINGS_H
 #define TOW_BASE_SETTINGS_H
 
+#include "base/key.h"
 #include "towline/types.h"
 
 struct tow_known_setting {
@@ -43,6 +44,7 @@ struct tow_ucx_settings {
 
 struct tow_settings {
     char *routes, *bind, *advertise, *socket_dir, *key_file; /* NULL if unset */
+    struct tow_key key;                                      /* from `key_file` */
     unsigned threads, connections;
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;

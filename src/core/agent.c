@@ -211,6 +211,17 @@ const char *tow_agent_name(const tow_agent *agent)
     return agent ? agent->host.identity.name : NULL;
 }
 
+tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t *key)
+{
+    if (!agent || !use || !key)
+        return tow_fail_null();
+    if (strlen(use) > TOW_NAME_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "a key's use has at most %d bytes", TOW_NAME_MAX);
+    if (!agent->settings.key.set)
+        return tow_fail(TOW_ERR_NOT_FOUND, "the agent has no cluster key (TOW_KEY_FILE)");
+    return tow_key_derive(agent->settings.key.bytes, "towline front end", use, strlen(use), key);
+}
+
 int tow_agent_fd(tow_agent *agent)
 {
     return agent ? agent->wakeup.fd : -1;
