@@ -42,7 +42,7 @@ endfunction()
 tow_sources(base_sources base)
 add_library(tow_base OBJECT ${base_sources})
 target_include_directories(tow_base PUBLIC include src)
-target_link_libraries(tow_base PUBLIC OpenSSL::Crypto)
+target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto)
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
 tow_sources(engine_sources memory core backends exchange)

@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,27 +103,4 @@ bool tow_reader_is(const struct tow_reader *reader, const char *text)
 {
     return !reader->failed && reader->size == strlen(text) &&
            (reader->size == 0 || memcmp(reader->data, text, reader->size) == 0);
-}
-
-static uint32_t crc_table[256];
-
-static void fill_crc_table(void)
-{
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 8; bit++)
-            crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
-        crc_table[byte] = crc;
-    }
-}
-
-uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_crc_table);
-    const uint8_t *at = bytes;
-    crc = ~crc;
-    for (size_t i = 0; i < size; i++)
-        crc = (crc >> 8) ^ crc_table[(crc ^ at[i]) & 0xff];
-    return ~crc;
 }

@@ -7,6 +7,9 @@
 
 #define STAGGER_NS (200 * TOW_MS)
 
+/* How long the other addresses get after a denial, which an impostor could have given. */
+#define APPEAL_NS (1000 * TOW_MS)
+
 enum stage {
     SEND_HELLO,
     READ_CHALLENGE,
@@ -51,7 +54,8 @@ tow_status tow_dialer_create(const struct tow_host *host, struct tow_target *tar
                                        .target = target->incarnation,
                                        .initiator = host->identity.incarnation,
                                        .generation = generation,
-                                       .purpose = purpose};
+                                       .purpose = purpose,
+                                       .protection = target->protection};
     tow_text_copy(dialer->hello.name, sizeof(dialer->hello.name), host->identity.name);
     *out = dialer;
     return tow_random(dialer->hello.nonce, sizeof(dialer->hello.nonce));
@@ -96,6 +100,10 @@ static tow_status advance(struct tow_dialer *dialer, struct tow_task *task, stru
         tow_set_error("%s: %s",
                       tow_address_text(&dialer->target->addresses.at[attempt->address], text),
                       tow_last_error());
+        if (status == TOW_ERR_DENIED) {
+            dialer->fault.status = TOW_OK;
+            dialer->give_up_at = tow_min(dialer->give_up_at, tow_now() + APPEAL_NS);
+        }
         tow_fault_keep(&dialer->fault, status);
         tow_task_close_fd(task, &attempt->fd);
     }
@@ -132,6 +140,8 @@ tow_status tow_dialer_step(struct tow_dialer *dialer, struct tow_task *task, int
             break;
         start_next(dialer, now);
     }
+    if (now >= dialer->give_up_at && dialer->fault.status == TOW_ERR_DENIED)
+        return tow_fault_raise(&dialer->fault);
     if (now >= dialer->give_up_at)
         return tow_fail(TOW_ERR_TIMEOUT, "the peer did not answer within the timeout");
     tow_task_wake_at(task, tow_min(dialer->next_at, dialer->give_up_at));

@@ -9,6 +9,7 @@
 struct tow_target {
     uint64_t incarnation;
     uint8_t secret[TOW_SECRET_SIZE];
+    uint64_t protection; /* for the hello */
     int socket_type;
     struct tow_addresses addresses;
     atomic_size_t preferred; /* the address that worked last */

@@ -22,6 +22,7 @@ struct tow_hello {
     uint64_t target, initiator; /* incarnations */
     uint64_t generation;        /* rises each time the initiator connects anew */
     uint64_t purpose;
+    uint64_t protection; /* of the stream that follows, in the backend's terms */
     uint8_t nonce[TOW_NONCE_SIZE];
     char name[TOW_NAME_MAX + 1];
 };

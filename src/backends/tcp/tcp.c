@@ -3,7 +3,7 @@
 #include "backends/common/acceptor.h"
 #include "backends/common/wire_client.h"
 #include "backends/common/wire_server.h"
-#include "backends/tcp/socket_stream.h"
+#include "backends/tcp/guard.h"
 #include "base/os.h"
 
 #include <fcntl.h>
@@ -14,6 +14,7 @@
 
 struct tcp {
     struct tow_wire_server server;
+    struct tow_guard guard;
     struct tow_addresses bound, advertised;
     uint64_t network;
 };
@@ -54,11 +55,16 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
-    tow_wire_server_init(&tcp->server, host, &tow_socket_stream, TOW_TCP_ID);
+    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
     tcp->network = network_id();
     int fds[TOW_ADDRESSES_MAX];
     size_t count = 0;
+    uint8_t secret[TOW_SECRET_SIZE];
     tow_status status = parse_settings(tcp, host->settings);
+    if (status == TOW_OK)
+        status = tow_guard_init(&tcp->guard, host->settings);
+    if (status == TOW_OK)
+        status = tow_guard_secret(&tcp->guard, host->identity.secret, secret);
     for (; status == TOW_OK && count < tcp->bound.count; count++)
         status = tow_listen(&tcp->bound.at[count], SOCK_STREAM, &fds[count]);
     if (status != TOW_OK && host->settings->bind && status != TOW_ERR_NO_MEMORY)
@@ -69,8 +75,7 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
         free(tcp);
     for (size_t i = 0; i < count; i++) {
         if (status == TOW_OK)
-            status = tow_acceptor_start(host, host->identity.secret, &fds[i], true, tow_wire_serve,
-                                        &tcp->server);
+            status = tow_acceptor_start(host, secret, &fds[i], true, tow_wire_serve, &tcp->server);
         tow_close(&fds[i]);
     }
     return status;
@@ -99,12 +104,13 @@ static tow_status list_addresses(const struct tcp *tcp, struct tow_addresses *li
     return TOW_OK;
 }
 
-/* The network's id, then for each address: 4 or 16, that many bytes, a u32 port. */
+/* The protection, the network's id, then for each address: 4 or 16, that many bytes, a u32 port. */
 static tow_status tcp_address(void *instance, struct tow_writer *out)
 {
     const struct tcp *tcp = instance;
     struct tow_addresses list = {0};
     tow_status status = list_addresses(tcp, &list);
+    tow_put_u8(out, (uint8_t)tcp->guard.demanded);
     tow_put_u64(out, tcp->advertised.count ? 0 : tcp->network);
     for (size_t i = 0; i < list.count; i++) {
         const struct tow_address *address = &list.at[i];
@@ -177,7 +183,9 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
     unsigned lanes = host->settings->streams;
     lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(host->settings->threads / 2, 4));
     tow_status status = tow_wire_client_init(&endpoint->client, host, &endpoint->base.ref,
-                                             &tow_socket_stream, &endpoint->target, lanes);
+                                             &tcp->guard.kind, &endpoint->target, lanes);
+    if (status == TOW_OK)
+        status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
     if (status == TOW_OK)
         status = choose_addresses(tcp, address, &endpoint->target.addresses);
     return tow_endpoint_finish(&endpoint->base, status, out);

@@ -1,0 +1,9 @@
+/* Records that carry a CRC32C. docs/formats.md gives their form. */
+#ifndef TOW_BACKENDS_TCP_CHECKSUM_H
+#define TOW_BACKENDS_TCP_CHECKSUM_H
+
+#include "base/records.h"
+
+tow_status tow_checksum_open(int fd, struct tow_records **records);
+
+#endif

@@ -1,0 +1,75 @@
+#include "backends/tcp/guard.h"
+
+#include "backends/tcp/checksum.h"
+#include "backends/tcp/record_stream.h"
+#include "backends/tcp/socket_stream.h"
+#include "base/log.h"
+#include "base/tls.h"
+
+#include <string.h>
+
+_Static_assert(TOW_SECRET_SIZE == TOW_KEY_SIZE, "a derived key serves as the secret");
+
+/* The hello crosses in clear. With it in the key, no session can be moved behind another hello. */
+static tow_status open_tls(const struct tow_guard *guard, int fd, const struct tow_hello *hello,
+                           bool initiator, struct tow_records **records)
+{
+    uint8_t key[TOW_KEY_SIZE];
+    tow_status status =
+        tow_key_derive(guard->key->bytes, "towline tcp tls", hello, sizeof(*hello), key);
+    if (status == TOW_OK)
+        status = tow_tls_open(fd, key, initiator, records);
+    tow_key_wipe(key, sizeof(key));
+    return status;
+}
+
+static tow_status open_stream(const struct tow_stream_kind *kind, int fd,
+                              const struct tow_hello *hello, bool initiator,
+                              struct tow_stream **stream)
+{
+    const struct tow_guard *guard = TOW_CONTAINER(kind, struct tow_guard, kind);
+    uint64_t most = guard->key->set ? TOW_BY_TLS : TOW_BY_CHECKSUM;
+    if (hello->protection < guard->demanded || hello->protection > most) {
+        tow_log(TOW_LOG_WARN, "refused \"%.100s\", which does not protect its bytes as asked",
+                hello->name);
+        return tow_fail(TOW_ERR_DENIED, "the two ends do not protect their bytes alike");
+    }
+    if (hello->protection == TOW_UNPROTECTED)
+        return tow_socket_stream.open(&tow_socket_stream, fd, hello, initiator, stream);
+    struct tow_records *records = NULL;
+    tow_status status = guard->key->set ? open_tls(guard, fd, hello, initiator, &records)
+                                        : tow_checksum_open(fd, &records);
+    return status == TOW_OK ? tow_record_stream_open(records, stream) : status;
+}
+
+tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *settings)
+{
+    *guard = (struct tow_guard){.kind.open = open_stream, .key = &settings->key};
+    if (!settings->key.set) {
+        guard->demanded = settings->tcp_checksum ? TOW_BY_CHECKSUM : TOW_UNPROTECTED;
+        return TOW_OK;
+    }
+    guard->demanded = TOW_BY_TLS;
+    return tow_tls_prepare();
+}
+
+tow_status tow_guard_secret(const struct tow_guard *guard, const uint8_t *secret, uint8_t *mixed)
+{
+    if (guard->key->set)
+        return tow_key_derive(guard->key->bytes, "towline tcp handshake", secret, TOW_SECRET_SIZE,
+                              mixed);
+    memcpy(mixed, secret, TOW_SECRET_SIZE);
+    return TOW_OK;
+}
+
+tow_status tow_guard_agree(const struct tow_guard *guard, const struct tow_identity *peer,
+                           unsigned theirs, struct tow_target *target)
+{
+    if (theirs > TOW_BY_TLS)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer demands a protection that is unknown here");
+    if (guard->key->set != (theirs == TOW_BY_TLS))
+        return tow_fail(TOW_ERR_NO_ROUTE, "only %s has a cluster key (TOW_KEY_FILE)",
+                        guard->key->set ? "this agent" : "the peer");
+    target->protection = tow_max(guard->demanded, theirs);
+    return tow_guard_secret(guard, peer->secret, target->secret);
+}
