@@ -12,7 +12,9 @@ typedef struct tow_discovery tow_discovery;
 
 /* `agent` must outlive the result. `settings` may be NULL; docs/discovery.md lists them. With
  * "listen" it serves the agent's metadata, and loads and invalidates peers as clients ask. etcd is
- * used if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set. It costs no thread until it needs one. */
+ * used if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set. It costs no thread until it needs one.
+ * If the agent has a cluster key, it deals only with holders of that key, and what it is asked to
+ * do with anyone else fails with TOW_ERR_DENIED. */
 TOW_API tow_status tow_discovery_create(tow_agent *agent, const tow_setting *settings,
                                         tow_discovery **discovery);
 

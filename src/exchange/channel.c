@@ -23,9 +23,13 @@ static const struct {
 };
 
 void tow_channel_open(struct tow_channel *channel, tow_agent *agent, int fd,
-                      const struct tow_address *remote)
+                      const struct tow_address *remote, enum tow_channel_mode mode)
 {
-    *channel = (struct tow_channel){.fd = fd, .agent = agent, .moved_at = tow_now()};
+    *channel = (struct tow_channel){.fd = fd,
+                                    .agent = agent,
+                                    .moved_at = tow_now(),
+                                    .keyed = mode != TOW_CHANNEL_PLAIN,
+                                    .admission.client = mode == TOW_CHANNEL_KEYED_CLIENT};
     tow_address_text(remote, channel->remote);
 }
 
@@ -42,6 +46,8 @@ void tow_channel_close(struct tow_channel *channel, struct tow_task *task)
     if (channel->fd >= 0)
         shutdown(channel->fd, SHUT_RDWR);
     tow_task_close_fd(task, &channel->fd);
+    tow_records_destroy(channel->tls);
+    channel->tls = NULL;
     forget_frame(channel);
     tow_bytes_free(&channel->reply);
 }
@@ -56,8 +62,17 @@ void tow_channel_send(struct tow_channel *channel, enum tow_verb verb, tow_bytes
     channel->moved_at = tow_now();
 }
 
+static bool is_unproven(const struct tow_channel *channel)
+{
+    return channel->keyed && !(channel->tls && channel->tls->established);
+}
+
 static tow_status account(struct tow_channel *channel, ssize_t moved)
 {
+    if (moved == -EBADMSG && is_unproven(channel))
+        return tow_fail(TOW_ERR_DENIED, "it holds another cluster key (TOW_KEY_FILE)");
+    if (moved == -EBADMSG)
+        return tow_fail(TOW_ERR_BAD_DATA, "bytes were damaged on the way");
     if (moved < 0)
         return tow_fail_errno(TOW_ERR_PEER_LOST, (int)-moved, "%s",
                               channel->connected ? "the connection broke" : "cannot connect");
@@ -106,6 +121,14 @@ static void obey(struct tow_channel *channel)
     forget_frame(channel);
 }
 
+/* Whether the head so far is that of `command` with a body of `size` bytes. */
+static bool head_is(const struct tow_channel *channel, const char *command, size_t size)
+{
+    const struct tow_frame_head *head = &channel->in_head;
+    return head->length == COMMAND_SIZE + size &&
+           memcmp(head->command, command, channel->in_head_size - sizeof(head->length)) == 0;
+}
+
 /* Judges as much of the head as has come. */
 static tow_status check_head(struct tow_channel *channel)
 {
@@ -119,6 +142,15 @@ static tow_status check_head(struct tow_channel *channel)
             channel->in_verb = (enum tow_verb)i;
             return TOW_OK;
         }
+    }
+    bool greets = head_is(channel, verbs[TOW_VERB_SEND].command, strlen(TOW_GREETING_BODY));
+    if (!channel->keyed && (greets || head_is(channel, TOW_REFUSAL_COMMAND, 0))) {
+        if (channel->in_head_size < HEAD_SIZE)
+            return TOW_OK;
+        if (greets)
+            tow_admission_refuse(channel->fd);
+        return tow_fail(TOW_ERR_DENIED,
+                        "it has a cluster key, and this agent has none (TOW_KEY_FILE)");
     }
     return tow_fail(TOW_ERR_BAD_DATA, "it sent a frame that is too large or not NIXL's");
 }
@@ -136,8 +168,9 @@ static tow_status read_some(struct tow_channel *channel)
             return tow_fail_memory();
         room.iov_base = body->data + body->size;
     }
-    ssize_t got = tow_socket_receive(channel->fd, &room, 1);
-    if (got == -ECONNRESET && channel->in_head_size == 0) {
+    ssize_t got = channel->tls ? tow_records_receive(channel->tls, &room, 1, false)
+                               : tow_socket_receive(channel->fd, &room, 1);
+    if (got == -ECONNRESET && !is_unproven(channel) && channel->in_head_size == 0) {
         channel->ended = true;
         return TOW_OK;
     }
@@ -168,7 +201,8 @@ static tow_status write_some(struct tow_channel *channel)
     if (channel->out_body.size)
         rest[1] = (struct iovec){(char *)channel->out_body.data + of_body,
                                  channel->out_body.size - of_body};
-    ssize_t sent = tow_socket_send(channel->fd, rest, TOW_COUNT(rest));
+    ssize_t sent = channel->tls ? tow_records_send(channel->tls, rest, TOW_COUNT(rest))
+                                : tow_socket_send(channel->fd, rest, TOW_COUNT(rest));
     tow_status status = account(channel, sent);
     if (status != TOW_OK)
         return status;
@@ -182,6 +216,12 @@ static tow_status write_some(struct tow_channel *channel)
 
 tow_status tow_channel_pump(struct tow_channel *channel)
 {
+    if (channel->keyed && !channel->tls) {
+        tow_status status =
+            tow_admission_step(&channel->admission, channel->agent, channel->fd, &channel->tls);
+        channel->connected = channel->admission.said > 0;
+        return status;
+    }
     tow_status in = channel->ended ? TOW_PENDING : read_some(channel);
     if (in < 0)
         return in;
@@ -196,7 +236,8 @@ tow_status tow_channel_pump(struct tow_channel *channel)
 tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, uint64_t timeout_ns,
                             uint64_t latest)
 {
-    if (channel->in_head_size || channel->sending || channel->asking || latest != TOW_NEVER) {
+    if (channel->in_head_size || channel->sending || channel->asking || is_unproven(channel) ||
+        latest != TOW_NEVER) {
         uint64_t stalls_at = channel->moved_at + timeout_ns;
         if (tow_now() >= stalls_at)
             return tow_fail(TOW_ERR_TIMEOUT, "nothing moved for %lu ms", timeout_ns / TOW_MS);
@@ -204,6 +245,13 @@ tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, 
     }
     tow_task_wake_at(task, latest);
     uint32_t events = (channel->ended ? 0 : EPOLLIN) | (channel->sending ? EPOLLOUT : 0);
+    if (channel->keyed && !channel->tls)
+        events = tow_admission_is_sending(&channel->admission) ? EPOLLOUT : EPOLLIN;
+    if (channel->tls &&
+        !tow_records_rest(channel->tls, !channel->ended, channel->sending, &events)) {
+        tow_task_wake(task);
+        return TOW_PENDING;
+    }
     tow_status status = tow_task_watch(task, channel->fd, events);
     return status == TOW_OK ? TOW_PENDING : status;
 }

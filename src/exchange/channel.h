@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/net.h"
+#include "exchange/admission.h"
 #include "towline/peer.h"
 
 enum tow_verb {
@@ -19,6 +20,12 @@ struct tow_frame_head {
     char command[13];
 } __attribute__((packed));
 
+enum tow_channel_mode {
+    TOW_CHANNEL_PLAIN,
+    TOW_CHANNEL_KEYED_CLIENT,
+    TOW_CHANNEL_KEYED_LISTENER
+};
+
 struct tow_channel {
     int fd;
     tow_agent *agent;
@@ -26,6 +33,11 @@ struct tow_channel {
     uint64_t moved_at; /* when a byte last passed */
     bool connected;    /* one has */
     bool ended;        /* the other end will send no more */
+
+    /* With a key, frames pass only through `tls`, which exists once the greeting is over. */
+    bool keyed;
+    struct tow_admission admission;
+    struct tow_records *tls;
 
     struct tow_frame_head in_head;
     size_t in_head_size;
@@ -47,7 +59,7 @@ struct tow_channel {
 
 /* Takes over `fd`. */
 void tow_channel_open(struct tow_channel *channel, tow_agent *agent, int fd,
-                      const struct tow_address *remote);
+                      const struct tow_address *remote, enum tow_channel_mode mode);
 
 /* `task` is the one that waited, or NULL in its owner's destructor. */
 void tow_channel_close(struct tow_channel *channel, struct tow_task *task);

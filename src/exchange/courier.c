@@ -127,7 +127,8 @@ static tow_status dial(struct destination *to)
     const struct tow_address *address = &to->addresses.at[to->tried++];
     int fd = -1;
     status = tow_dial(address, SOCK_STREAM, &fd);
-    tow_channel_open(&to->channel, to->courier->agent, fd, address);
+    tow_channel_open(&to->channel, to->courier->agent, fd, address,
+                     to->courier->keyed ? TOW_CHANNEL_KEYED_CLIENT : TOW_CHANNEL_PLAIN);
     to->started = false;
     return status;
 }
@@ -154,7 +155,8 @@ static tow_status converse(struct destination *to)
         to->started = true;
     }
     tow_status status = tow_channel_pump(channel);
-    if (conclude(to) && status == TOW_PENDING)
+    /* The host has acknowledged the bytes that its listener refuses. */
+    if (status != TOW_ERR_DENIED && conclude(to) && status == TOW_PENDING)
         return TOW_OK;
     if (status != TOW_PENDING)
         return status;
@@ -172,6 +174,9 @@ static void recover(struct destination *to, tow_status status)
     tow_channel_close(&to->channel, &to->task);
     if (to->current && !again)
         fail(to, status);
+    else if (status == TOW_ERR_DENIED)
+        tow_log(TOW_LOG_WARN, "%s port %u refused what it was sent: %s", to->host, to->port,
+                tow_last_error());
 }
 
 /* Drops a destination that has nothing to send and no connection worth keeping. */
@@ -269,12 +274,13 @@ tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, 
     return status;
 }
 
-void tow_courier_init(struct tow_courier *courier, tow_agent *agent, struct tow_ledger *ledger,
-                      uint64_t timeout_ns)
+tow_status tow_courier_init(struct tow_courier *courier, tow_agent *agent,
+                            struct tow_ledger *ledger, uint64_t timeout_ns)
 {
     *courier = (struct tow_courier){.agent = agent, .ledger = ledger, .timeout_ns = timeout_ns};
     pthread_mutex_init(&courier->lock, NULL);
     tow_chain_init(&courier->destinations);
+    return tow_admission_prepare(agent, &courier->keyed);
 }
 
 void tow_courier_drain(struct tow_courier *courier, uint64_t deadline)

@@ -9,6 +9,7 @@ struct tow_courier {
     tow_agent *agent;
     struct tow_ledger *ledger;
     uint64_t timeout_ns;
+    bool keyed;
     atomic_uint undelivered;
 
     pthread_mutex_t lock;
@@ -16,8 +17,9 @@ struct tow_courier {
     size_t destination_count;
 };
 
-void tow_courier_init(struct tow_courier *courier, tow_agent *agent, struct tow_ledger *ledger,
-                      uint64_t timeout_ns);
+/* Needs tow_courier_free() even if it fails. */
+tow_status tow_courier_init(struct tow_courier *courier, tow_agent *agent,
+                            struct tow_ledger *ledger, uint64_t timeout_ns);
 
 /* Takes over `body`, even on failure. */
 tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, const char *address,

@@ -74,8 +74,11 @@ tow_status tow_discovery_create(tow_agent *agent, const tow_setting *settings, t
     pthread_mutex_init(&discovery->lock, NULL);
     pthread_mutex_init(&discovery->ledger.lock, NULL);
     struct tow_options *options = &discovery->options;
-    tow_status status = tow_options_read(options, settings);
-    tow_courier_init(&discovery->courier, agent, &discovery->ledger, options->timeout_ns);
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, tow_options_read(options, settings));
+    tow_fault_keep(&fault, tow_courier_init(&discovery->courier, agent, &discovery->ledger,
+                                            options->timeout_ns));
+    tow_status status = tow_fault_raise(&fault);
     if (status == TOW_OK && options->listen)
         status = need_loop(discovery);
     if (status == TOW_OK && options->listen)

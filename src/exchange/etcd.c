@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "exchange/follower.h"
 #include "exchange/publisher.h"
+#include "exchange/seal.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
@@ -312,11 +313,13 @@ static tow_status submit(struct tow_etcd *etcd, enum verb verb, const char *name
     memcpy(order->name, name, size);
     tow_status status =
         label ? tow_place_make(&order->place, etcd->store.options->space, name, label) : TOW_OK;
+    if (status == TOW_OK && verb == PUBLISH)
+        status = tow_seal(etcd->follower.agent, order->place.key, &order->blob);
     if (status == TOW_OK)
         status = enqueue(etcd, order);
     if (status != TOW_OK) {
         free(order->place.marker);
-        free(blob.data);
+        free(order->blob.data);
         free(order);
     }
     return status;

@@ -1,6 +1,7 @@
 #include "exchange/follower.h"
 
 #include "base/log.h"
+#include "exchange/seal.h"
 #include "exchange/split.h"
 #include "towline/peer.h"
 
@@ -200,7 +201,9 @@ static tow_status apply(struct tow_follower *follower, struct lead *lead, struct
         status = tow_split_join(follower->store, &seen->value);
         if (status != TOW_OK)
             return status;
-        status = identify(lead, seen->value, &incarnation);
+        status = tow_unseal(follower->agent, lead->place.key, &seen->value);
+        if (status == TOW_OK)
+            status = identify(lead, seen->value, &incarnation);
     }
     if (status == TOW_ERR_NO_MEMORY)
         return status;

@@ -28,6 +28,7 @@ struct tow_listener {
     tow_agent *agent;
     uint64_t timeout_ns;
     uint16_t port;
+    bool keyed, has_denied;
     struct tow_chain clients; /* holds a reference to each; only the worker touches it */
     size_t client_count, client_limit, door_count;
     struct door doors[TOW_ADDRESSES_MAX];
@@ -58,6 +59,17 @@ static void dismiss(struct client *client, tow_log_level level, const char *reas
     tow_ref_put(&client->ref);
 }
 
+/* A client that only sends may never hear of its denial. One warning keeps strangers from filling
+ * the log. */
+static tow_log_level level_of(struct tow_listener *listener, tow_status status)
+{
+    if (status == TOW_ERR_DENIED && !listener->has_denied) {
+        listener->has_denied = true;
+        return TOW_LOG_WARN;
+    }
+    return status == TOW_ERR_PEER_LOST ? TOW_LOG_DEBUG : TOW_LOG_INFO;
+}
+
 static enum tow_step step_client(struct tow_task *task)
 {
     struct client *client = TOW_CONTAINER(task, struct client, task);
@@ -67,8 +79,7 @@ static enum tow_step step_client(struct tow_task *task)
     if (status == TOW_PENDING)
         status = tow_channel_wait(&client->channel, task, client->listener->timeout_ns, TOW_NEVER);
     if (status < 0)
-        dismiss(client, status == TOW_ERR_PEER_LOST ? TOW_LOG_DEBUG : TOW_LOG_INFO,
-                tow_last_error());
+        dismiss(client, level_of(client->listener, status), tow_last_error());
     return status == TOW_OK ? TOW_STEP_BUSY : TOW_STEP_IDLE;
 }
 
@@ -102,7 +113,8 @@ static void admit(struct door *door, int fd, const struct tow_address *remote)
     tow_socket_tune(fd);
     tow_ref_init(&client->ref, destroy_client);
     client->listener = listener;
-    tow_channel_open(&client->channel, listener->agent, fd, remote);
+    tow_channel_open(&client->channel, listener->agent, fd, remote,
+                     listener->keyed ? TOW_CHANNEL_KEYED_LISTENER : TOW_CHANNEL_PLAIN);
     tow_chain_append(&listener->clients, &client->link);
     listener->client_count++;
     tow_task_init(&client->task, door->task.loop, &client->ref, step_client, NULL);
@@ -188,7 +200,9 @@ tow_status tow_listener_create(tow_agent *agent, const struct tow_options *optio
     listener->timeout_ns = options->timeout_ns;
     listener->client_limit = client_limit();
     struct tow_addresses list = {0};
-    tow_status status = choose_addresses(options, &list);
+    tow_status status = tow_admission_prepare(agent, &listener->keyed);
+    if (status == TOW_OK)
+        status = choose_addresses(options, &list);
     if (status == TOW_OK)
         status = open_doors(listener, &list);
     if (status != TOW_OK) {
