@@ -14,7 +14,7 @@ CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
 	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
-	install clean
+	bench-tls install clean
 
 build:
 	@bash scripts/need.sh build
@@ -143,6 +143,9 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21
 	$(LOCAL) $(BUILD)/bench/bench_engine
 	$(LOCAL) $(BUILD)/bench/bench_cache
+
+bench-tls: build-tests
+	$(LOCAL) $(BUILD)/bench/bench_tls
 
 install: build
 	cmake --install $(BUILD) --prefix $(PREFIX)

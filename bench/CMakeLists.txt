@@ -10,3 +10,6 @@ set_target_properties(bench_nixl_api PROPERTIES SKIP_BUILD_RPATH ON)
 
 add_executable(bench_cache cache.c)
 target_link_libraries(bench_cache PRIVATE towline_static)
+
+add_executable(bench_tls tls.c)
+target_link_libraries(bench_tls PRIVATE towline_static)
