@@ -108,3 +108,5 @@ endforeach()
 
 add_executable(rust_partner rust/partner.c)
 target_link_libraries(rust_partner PRIVATE towline)
+
+include(key.cmake)

@@ -5,6 +5,7 @@
 
 enum {
     SECRET_AT = 1 + 8,
+    FIRST_PART_AT = SECRET_AT + SECRET_SIZE + 1 + 3 * 8 + 1 + 4,
     FLAGS_AT = sizeof(tow_block) + 1 + 8 + 8
 };
 
@@ -50,6 +51,13 @@ void forge_wrong_secret(tow_bytes blob)
 {
     struct fields fields = find_fields(blob);
     ((uint8_t *)fields.connection.data)[SECRET_AT] ^= 1;
+    reseal(fields.connection, fields.name_crc);
+}
+
+void forge_protection(tow_bytes blob, uint8_t protection)
+{
+    struct fields fields = find_fields(blob);
+    ((uint8_t *)fields.connection.data)[FIRST_PART_AT] = protection;
     reseal(fields.connection, fields.name_crc);
 }
 

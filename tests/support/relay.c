@@ -17,6 +17,8 @@ struct relay {
     uint16_t to_port;
     struct pollfd fds[ENDS + 1]; /* pairs of ends, then the listener */
     atomic_bool cutting, stopping;
+    pthread_mutex_t lock; /* held while forwarding */
+    size_t flip_in[2];    /* by direction, counting from 1; 0 for never */
     struct tow_writer seen;
 };
 
@@ -77,8 +79,14 @@ static void forward(struct relay *relay, size_t end)
     char bytes[65536];
     ssize_t got = recv(relay->fds[end].fd, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT);
     ssize_t sent = -1;
+    pthread_mutex_lock(&relay->lock);
+    size_t *flip_in = &relay->flip_in[end & 1];
+    if (*flip_in && (ssize_t)*flip_in <= got)
+        bytes[*flip_in - 1] ^= 0x10;
     if (got > 0)
         sent = tow_socket_send(relay->fds[end ^ 1].fd, &(struct iovec){bytes, (size_t)got}, 1);
+    *flip_in -= sent > 0 ? tow_min(*flip_in, (size_t)sent) : 0;
+    pthread_mutex_unlock(&relay->lock);
     if (sent < 0)
         close_pair(relay, end);
     else if (sent > 0 && recv(relay->fds[end].fd, bytes, (size_t)sent, 0) > 0 &&
@@ -110,6 +118,7 @@ struct relay *relay_start(uint16_t to_port, uint16_t *port)
 {
     struct relay *relay = calloc(1, sizeof(*relay));
     relay->to_port = to_port;
+    pthread_mutex_init(&relay->lock, NULL);
     for (size_t end = 0; end <= ENDS; end++)
         relay->fds[end] = (struct pollfd){.fd = -1, .events = POLLIN};
     relay->fds[ENDS].fd = listen_anywhere(port);
@@ -126,6 +135,13 @@ void relay_cut(struct relay *relay)
 {
     relay->cutting = true;
     wait_until(has_cut, relay);
+}
+
+void relay_flip(struct relay *relay, bool to_server, size_t offset)
+{
+    pthread_mutex_lock(&relay->lock);
+    relay->flip_in[!to_server] = offset + 1;
+    pthread_mutex_unlock(&relay->lock);
 }
 
 tow_bytes relay_stop(struct relay *relay)

@@ -20,6 +20,9 @@ struct relay *relay_start(uint16_t to_port, uint16_t *port);
 /* Closes the connections that it has now. */
 void relay_cut(struct relay *relay);
 
+/* Flips a bit of the byte that comes `offset` from now, in one direction. Call it while quiet. */
+void relay_flip(struct relay *relay, bool to_server, size_t offset);
+
 /* Returns the first megabyte that passed, in both directions. */
 tow_bytes relay_stop(struct relay *relay);
 

@@ -1,0 +1,9 @@
+# The conformance suite over TLS and with the checksum. Sanitised builds have time for a part only.
+set(key_file ${CMAKE_CURRENT_BINARY_DIR}/cluster.key)
+file(WRITE ${key_file} "a key for tests and for nothing else\n")
+if(TOW_SANITIZE)
+  tow_test(conformance-tls ENV TOW_KEY_FILE=${key_file} COMMAND conformance tcp *cancel*)
+else()
+  tow_test(conformance-tls ENV TOW_KEY_FILE=${key_file} COMMAND conformance tcp)
+  tow_test(conformance-checksum ENV TOW_TCP_CHECKSUM=on COMMAND conformance tcp)
+endif()
