@@ -1,0 +1,45 @@
+"""TOW_KEY_FILE through NIXL's Python API."""
+
+import os
+import socket
+
+import nixl
+import pytest
+from other_process import Other
+from test_with_nixl import SIDE, agents, check_move
+
+
+@pytest.fixture(autouse=True)
+def key_file(tmp_path, monkeypatch):
+    path = tmp_path / "cluster.key"
+    path.write_text(os.urandom(32).hex() + "\n")
+    monkeypatch.setenv("TOW_KEY_FILE", str(path))
+    return path
+
+
+def test_holders_meet_at_a_listener_and_move_data(monkeypatch):
+    monkeypatch.setenv("TOW_ROUTES", "tcp")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with Other() as a, Other() as b:
+        a(SIDE + "start('a')")
+        b(SIDE + f"start('b', {port})")
+        here, there = a("region(5000, 1)"), b("region(5000, 2)")
+        a(f"agent.fetch_remote_metadata('b', '127.0.0.1', {port})")
+        a(f"until(lambda: knows('b', [({there}, 5000)]))")
+        check_move(a, b, "READ", [(here, 5000)], [(there, 5000)])
+
+
+def test_nixls_own_listener_is_refused_and_unharmed(nixl_python):
+    with agents(nixl_python, isolated=True) as (ours, theirs):
+        theirs("start('b', 5002)")
+        ours("import towline; mine = towline.Agent('a'); found = towline.Discovery(mine)")
+        for _ in range(2):
+            error = ours("error_of(lambda: (found.fetch('127.0.0.1:5002'), found.flush()))")
+            assert "it has no cluster key" in error
+
+
+def test_a_bad_key_file_fails_creation(key_file):
+    key_file.write_text("short\n")
+    with pytest.raises(Exception, match=r"cluster\.key.*too short"):
+        nixl.nixl_agent("a")
