@@ -116,8 +116,8 @@ fuzz:
 
 SOAK_SECONDS ?= 600
 SEED ?= 1
-soak: build-tests
-	bash tests/soak/run.sh $(BUILD)/tests/soak $(SOAK_SECONDS) $(SEED)
+soak: build-tests ucx-tools
+	TOW_UCX_LIB=$(UCX_TOOLS) bash tests/two_hosts.sh 4 $(BUILD)/tests/test_soak $(SOAK_SECONDS) $(SEED)
 
 lint: build-tests
 	@bash scripts/need.sh lint

@@ -110,3 +110,10 @@ add_executable(rust_partner rust/partner.c)
 target_link_libraries(rust_partner PRIVATE towline)
 
 include(key.cmake)
+
+# ThreadSanitizer wraps some of the same calls.
+if(NOT TOW_SANITIZE STREQUAL "thread")
+  add_subdirectory(faults)
+endif()
+
+tow_test_program(test_soak soak/main.c soak/agent.c)

@@ -1,0 +1,13 @@
+tow_test_program(faults main.c inject.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS inject.c)
+file(STRINGS inject.c wrappers REGEX "^(DEFINE|ALLOCATES|FAILS[A-Z_]*)\\(")
+string(REGEX MATCHALL "(DEFINE|ALLOCATES|FAILS[A-Z_]*)\\([a-z_0-9]+" wrappers "${wrappers}")
+list(TRANSFORM wrappers REPLACE ".*\\(" "-Wl,--wrap=")
+target_link_options(faults PRIVATE ${wrappers})
+
+foreach(routes map,ring ring cma,tcp tcp)
+  tow_test(faults-${routes} COMMAND faults ${routes})
+endforeach()
+tow_test(faults-tls ENV TOW_KEY_FILE=${key_file} COMMAND faults tcp)
+tow_test(faults-file-direct COMMAND faults ring auto)
+tow_test(faults-file-threads COMMAND faults ring threads)

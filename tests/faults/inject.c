@@ -1,0 +1,273 @@
+#include "faults/inject.h"
+
+#include "base/util.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <liburing.h>
+#include <netdb.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+enum {
+    DEPTH = 8,
+    SITES_MAX = 4096
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct site {
+    const char *name;
+    void *frames[DEPTH];
+} sites[SITES_MAX];
+static size_t site_count;
+static atomic_bool noting;
+static struct fault planned;
+static unsigned occurrences;
+static _Atomic int64_t allocations, mapped_pages, threads;
+
+void inject_begin(const struct fault *fault)
+{
+    pthread_mutex_lock(&lock);
+    planned = fault ? *fault : (struct fault){SITES_MAX, 1};
+    occurrences = 0;
+    noting = true;
+    pthread_mutex_unlock(&lock);
+}
+
+bool inject_end(void)
+{
+    pthread_mutex_lock(&lock);
+    noting = false;
+    bool struck = occurrences >= planned.occurrence;
+    pthread_mutex_unlock(&lock);
+    return struck;
+}
+
+size_t inject_site_count(void)
+{
+    return site_count;
+}
+
+const char *inject_site_name(size_t site)
+{
+    return sites[site].name;
+}
+
+void inject_print_site(size_t site)
+{
+    backtrace_symbols_fd(sites[site].frames, DEPTH, STDERR_FILENO);
+}
+
+void inject_forget_sites(void)
+{
+    site_count = 0;
+}
+
+struct holdings inject_holdings(void)
+{
+    return (struct holdings){allocations, mapped_pages, threads};
+}
+
+static bool strikes(const char *name, int error)
+{
+    if (!noting)
+        return false;
+    struct site here = {name};
+    backtrace(here.frames, DEPTH);
+    pthread_mutex_lock(&lock);
+    size_t site = 0;
+    while (site < site_count && memcmp(&sites[site], &here, sizeof(here)) != 0)
+        site++;
+    if (site == site_count && site_count < SITES_MAX)
+        sites[site_count++] = here;
+    bool hit = noting && site == planned.site && ++occurrences >= planned.occurrence;
+    /* An interruption is the only failure of some calls, and it passes. */
+    hit &= occurrences == planned.occurrence || (planned.lasting && error != EINTR);
+    pthread_mutex_unlock(&lock);
+    if (hit)
+        errno = error;
+    return hit;
+}
+
+/* tests/faults/CMakeLists.txt reads the names from the lines that start with these macros. */
+#define DEFINE(name, type, ...)                                                                    \
+    type __real_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__);                                                               \
+    type __wrap_##name(__VA_ARGS__)
+
+#define FAILS_AS(name, type, failure, error, arguments, ...)                                       \
+    DEFINE(name, type, __VA_ARGS__)                                                                \
+    {                                                                                              \
+        return strikes(#name, error) ? (failure) : __real_##name arguments;                        \
+    }
+
+#define FAILS(name, type, error, arguments, ...)                                                   \
+    FAILS_AS(name, type, -1, error, arguments, __VA_ARGS__)
+
+/* Whatever the last argument is, it is passed as a word. */
+#define FAILS_VARIADIC(name, error, last, arguments, ...)                                          \
+    DEFINE(name, int, __VA_ARGS__, ...)                                                            \
+    {                                                                                              \
+        va_list rest;                                                                              \
+        va_start(rest, last);                                                                      \
+        long word = va_arg(rest, long);                                                            \
+        va_end(rest);                                                                              \
+        return strikes(#name, error) ? -1 : __real_##name arguments;                               \
+    }
+
+#define ALLOCATES(name, arguments, ...)                                                            \
+    DEFINE(name, void *, __VA_ARGS__)                                                              \
+    {                                                                                              \
+        void *bytes = strikes(#name, ENOMEM) ? NULL : __real_##name arguments;                     \
+        allocations += bytes != NULL;                                                              \
+        return bytes;                                                                              \
+    }
+
+// clang-format off
+ALLOCATES(malloc, (a), size_t a)
+ALLOCATES(calloc, (a, b), size_t a, size_t b)
+ALLOCATES(strdup, (a), const char *a)
+ALLOCATES(strndup, (a, b), const char *a, size_t b)
+FAILS(accept4, int, EMFILE, (a, b, c, d), int a, void *b, void *c, int d)
+FAILS(access, int, ENOMEM, (a, b), const char *a, int b)
+FAILS(bind, int, ENOMEM, (a, b, c), int a, const void *b, socklen_t c)
+FAILS(connect, int, ENOMEM, (a, b, c), int a, const void *b, socklen_t c)
+FAILS(epoll_create1, int, EMFILE, (a), int a)
+FAILS(epoll_wait, int, EINTR, (a, b, c, d), int a, void *b, int c, int d)
+FAILS(eventfd, int, EMFILE, (a, b), unsigned a, int b)
+FAILS(faccessat, int, ENOMEM, (a, b, c, d), int a, const char *b, int c, int d)
+FAILS(fallocate, int, ENOSPC, (a, b, c, d), int a, int b, off_t c, off_t d)
+FAILS(fchmodat, int, ENOMEM, (a, b, c, d), int a, const char *b, mode_t c, int d)
+FAILS(fdatasync, int, EIO, (a), int a)
+FAILS(fstat, int, ENOMEM, (a, b), int a, struct stat *b)
+FAILS(fstatat, int, ENOMEM, (a, b, c, d), int a, const char *b, struct stat *c, int d)
+FAILS(fstatfs, int, ENOMEM, (a, b), int a, struct statfs *b)
+FAILS(fsync, int, EIO, (a), int a)
+FAILS(ftruncate, int, ENOMEM, (a, b), int a, off_t b)
+FAILS(getifaddrs, int, ENOMEM, (a), struct ifaddrs **a)
+FAILS(getrandom, ssize_t, ENOSYS, (a, b, c), void *a, size_t b, unsigned c)
+FAILS(getrlimit, int, EPERM, (a, b), int a, struct rlimit *b)
+FAILS(getsockname, int, ENOBUFS, (a, b, c), int a, void *b, void *c)
+FAILS(getsockopt, int, ENOBUFS, (a, b, c, d, e), int a, int b, int c, void *d, void *e)
+FAILS(listen, int, ENOMEM, (a, b), int a, int b)
+FAILS(madvise, int, ENOMEM, (a, b, c), void *a, size_t b, int c)
+FAILS(memfd_create, int, EMFILE, (a, b), const char *a, unsigned b)
+FAILS(poll, int, EINTR, (a, b, c), struct pollfd *a, nfds_t b, int c)
+FAILS(pread, ssize_t, EIO, (a, b, c, d), int a, void *b, size_t c, off_t d)
+FAILS(preadv, ssize_t, EIO, (a, b, c, d), int a, const void *b, int c, off_t d)
+FAILS(preadv2, ssize_t, EIO, (a, b, c, d, e), int a, const void *b, int c, off_t d, int e)
+FAILS(process_vm_readv, ssize_t, ENOMEM, (a, b, c, d, e, f), pid_t a, void *b, size_t c, void *d, size_t e, size_t f)
+FAILS(process_vm_writev, ssize_t, ENOMEM, (a, b, c, d, e, f), pid_t a, void *b, size_t c, void *d, size_t e, size_t f)
+FAILS(pwrite, ssize_t, ENOSPC, (a, b, c, d), int a, const void *b, size_t c, off_t d)
+FAILS(pwritev, ssize_t, ENOSPC, (a, b, c, d), int a, const void *b, int c, off_t d)
+FAILS(read, ssize_t, EIO, (a, b, c), int a, void *b, size_t c)
+FAILS(readlink, ssize_t, ENOMEM, (a, b, c), const char *a, char *b, size_t c)
+FAILS(recvmsg, ssize_t, ENOMEM, (a, b, c), int a, void *b, int c)
+FAILS(renameat, int, ENOSPC, (a, b, c, d), int a, const char *b, int c, const char *d)
+FAILS(sched_getaffinity, int, EINVAL, (a, b, c), pid_t a, size_t b, void *c)
+FAILS(sendmsg, ssize_t, ENOBUFS, (a, b, c), int a, const void *b, int c)
+FAILS(setsockopt, int, ENOMEM, (a, b, c, d, e), int a, int b, int c, const void *d, socklen_t e)
+FAILS(socket, int, EMFILE, (a, b, c), int a, int b, int c)
+FAILS(stat, int, ENOMEM, (a, b), const char *a, struct stat *b)
+FAILS(statx, int, ENOMEM, (a, b, c, d, e), int a, const char *b, int c, unsigned d, void *e)
+FAILS(sync_file_range, int, EIO, (a, b, c, d), int a, off_t b, off_t c, unsigned d)
+FAILS(sysinfo, int, EPERM, (a), struct sysinfo *a)
+FAILS(timerfd_create, int, EMFILE, (a, b), int a, int b)
+FAILS_AS(getaddrinfo, int, EAI_MEMORY, ENOMEM, (a, b, c, d), const char *a, const char *b, const void *c, void *d)
+FAILS_AS(io_uring_queue_init, int, -ENOMEM, ENOMEM, (a, b, c), unsigned a, struct io_uring *b, unsigned c)
+FAILS_AS(io_uring_submit, int, -ENOMEM, ENOMEM, (a), struct io_uring *a)
+FAILS_AS(opendir, DIR *, NULL, EMFILE, (a), const char *a)
+FAILS_VARIADIC(fcntl, ENOMEM, b, (a, b, word), int a, int b)
+FAILS_VARIADIC(ioctl, ENOMEM, b, (a, b, word), int a, unsigned long b)
+FAILS_VARIADIC(open, EMFILE, b, (a, b, word), const char *a, int b)
+FAILS_VARIADIC(openat, EMFILE, c, (a, b, c, word), int a, const char *b, int c)
+// clang-format on
+
+DEFINE(epoll_ctl, int, int epoll, int operation, int fd, struct epoll_event *event)
+{
+    bool fails = operation != EPOLL_CTL_DEL && strikes("epoll_ctl", ENOMEM);
+    return fails ? -1 : __real_epoll_ctl(epoll, operation, fd, event);
+}
+
+DEFINE(syscall, long, long number, ...)
+{
+    long words[6];
+    va_list rest;
+    va_start(rest, number);
+    for (size_t i = 0; i < TOW_COUNT(words); i++)
+        words[i] = va_arg(rest, long);
+    va_end(rest);
+    if (number != SYS_futex && strikes("syscall", EMFILE))
+        return -1;
+    return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
+DEFINE(reallocarray, void *, void *old, size_t count, size_t size)
+{
+    void *bytes = strikes("reallocarray", ENOMEM) ? NULL : __real_reallocarray(old, count, size);
+    allocations += bytes && !old;
+    return bytes;
+}
+
+DEFINE(posix_memalign, int, void **bytes, size_t alignment, size_t size)
+{
+    int error =
+        strikes("posix_memalign", ENOMEM) ? ENOMEM : __real_posix_memalign(bytes, alignment, size);
+    allocations += !error;
+    return error;
+}
+
+DEFINE(free, void, void *bytes)
+{
+    allocations -= bytes != NULL;
+    __real_free(bytes);
+}
+
+static int64_t pages_in(size_t size)
+{
+    return (int64_t)(size + (size_t)getpagesize() - 1) / getpagesize();
+}
+
+DEFINE(mmap, void *, void *at, size_t size, int protection, int flags, int fd, off_t offset)
+{
+    if (strikes("mmap", ENOMEM))
+        return MAP_FAILED;
+    void *mapped = __real_mmap(at, size, protection, flags, fd, offset);
+    mapped_pages += mapped == MAP_FAILED || (flags & MAP_FIXED) ? 0 : pages_in(size);
+    return mapped;
+}
+
+DEFINE(munmap, int, void *at, size_t size)
+{
+    mapped_pages -= pages_in(size);
+    return __real_munmap(at, size);
+}
+
+DEFINE(pthread_create, int, pthread_t *thread, const void *how, void *(*run)(void *), void *arg)
+{
+    int error =
+        strikes("pthread_create", EAGAIN) ? EAGAIN : __real_pthread_create(thread, how, run, arg);
+    threads += !error;
+    return error;
+}
+
+DEFINE(pthread_join, int, pthread_t thread, void **result)
+{
+    threads--;
+    return __real_pthread_join(thread, result);
+}
