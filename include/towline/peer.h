@@ -60,10 +60,10 @@ enum {
 
 /* Cuts off the requests that agents named `peer` have posted so far, whether or not their metadata
  * is loaded. On success none of those reads or writes another byte of this agent's memory, and the
- * unfinished ones fail with TOW_ERR_FENCED. Later requests work, and notifications are not
- * affected. If the peer is frozen inside a direct copy, this blocks for the agent's timeout and
- * returns TOW_ERR_TIMEOUT: the memory is in use until a repeat succeeds. A NIXL agent cannot be
- * fenced. */
+ * unfinished ones fail with TOW_ERR_FENCED. So may one that is posted within a message's latency
+ * of the fence. Later requests work, and notifications are not affected. If the peer is frozen
+ * inside a direct copy, this blocks for the agent's timeout and returns TOW_ERR_TIMEOUT: the memory
+ * is in use until a repeat succeeds. A NIXL agent cannot be fenced. */
 TOW_API tow_status tow_peer_fence(tow_agent *agent, const char *peer, unsigned flags);
 
 /* Forgets a peer. Its requests fail; notifications that tow_notify() accepted are still sent. */

@@ -311,7 +311,7 @@ static bool any_request_flagged(struct tow_peer *peer)
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        any |= (job->is_request || job->is_probe) && job->op.abort;
+        any |= (job->is_request || job->op.is_probe) && job->op.abort;
     }
     pthread_mutex_unlock(&peer->lock);
     return any;
@@ -324,7 +324,7 @@ void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void 
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        if (match ? job->is_request && match(job, arg) : job->is_request || job->is_probe) {
+        if (match ? job->is_request && match(job, arg) : job->is_request || job->op.is_probe) {
             flag(job, status, cause);
             any = true;
         }

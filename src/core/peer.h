@@ -13,7 +13,7 @@ struct tow_job {
     struct tow_chain link;
     uint64_t started_at;
     const char *abort_cause;
-    bool is_request, is_probe;
+    bool is_request;
 };
 
 /* Under the peer's lock, except for the atomics. Questions are numbered, and a probe answers all

@@ -48,8 +48,9 @@ static void probe_done(struct tow_op *op)
     pthread_mutex_lock(&peer->lock);
     tow_job_end(peer, &presence->job);
     presence->running = false;
-    bool again = tow_messenger_reroute(peer, &presence->job) ||
-                 (op->fault.status == TOW_ERR_PEER_LOST && !presence->repeated);
+    tow_status status = op->fault.status;
+    bool broke = status == TOW_ERR_PEER_LOST || status == TOW_ERR_BAD_DATA || status == TOW_ERR_IO;
+    bool again = tow_messenger_reroute(peer, &presence->job) || (broke && !presence->repeated);
     if (again) {
         presence->repeated = true;
         presence->due_at = 0;
@@ -102,7 +103,7 @@ void tow_presence_init(struct tow_peer *peer)
 {
     struct tow_presence *presence = &peer->presence;
     tow_task_init(&presence->task, peer->agent->host.loop, &peer->ref, step, NULL);
-    presence->job.is_probe = true;
+    presence->job.op.is_probe = true;
     presence->job.op.batch = "";
     presence->job.op.complete = probe_done;
 }

@@ -85,6 +85,7 @@ struct tow_op {
     const struct tow_plan *plan; /* NULL for notifications */
     tow_direction direction;
     bool durable;
+    bool is_probe; /* an empty batch that the peer itself must answer; one at a time */
     const void *batch;
     size_t batch_size;
     struct tow_mark *after; /* the core's own */
@@ -124,7 +125,7 @@ struct tow_carrier_ops {
     void (*hand_over)(struct tow_carrier *carrier);
 
     /* When the op, or the work that it is queued behind, last advanced. The op may be ending, so
-     * only its address counts. */
+     * only its address and `is_probe` count. */
     uint64_t (*moved_at)(struct tow_carrier *carrier, const struct tow_op *op);
 
     /* Optional. Whether bytes of an ended WRITE may still land. The carrier keeps its own later

@@ -354,8 +354,16 @@ static void no_peer_reaches_cached_memory(void **state)
     tow_list_destroy(nowhere);
 }
 
+static void count_refusal(void *count, tow_log_level level, const char *line)
+{
+    *(atomic_int *)count += strstr(line, "userfaultfd is refused") != NULL;
+}
+
 static void without_userfaultfd_only_our_own_memory_is_kept(void **state)
 {
+    static atomic_int refusals;
+    tow_log_set_handler(count_refusal, &refusals);
+    assert_ok(tow_log_set_level("info"));
     refuse_system_call(SYS_userfaultfd, EPERM);
     struct bench bench = open_bench(NULL);
     char *bytes = pages_map(4 * PAGE);
@@ -373,6 +381,7 @@ static void without_userfaultfd_only_our_own_memory_is_kept(void **state)
         assert_ok(tow_free(bytes));
     }
     close_bench(bench);
+    assert_int_equal(refusals, 1);
 }
 
 int main(int argc, char **argv)

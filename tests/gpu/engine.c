@@ -30,6 +30,27 @@ static void *address_of(uint64_t place)
     return tow_pointer(place_block(place, 0).address);
 }
 
+static void *write_from_here(void *arg)
+{
+    struct pair *pair = arg;
+    CUcontext context = NULL;
+    tow_status status = pair_move(pair, TOW_WRITE, pair->local, pair->remote, 4 * KIB);
+    ((__typeof__(&cuCtxGetCurrent))gpu_function("cuCtxGetCurrent"))(&context);
+    return status == TOW_OK && !context ? pair : NULL;
+}
+
+static void a_thread_without_a_context_transfers_and_is_left_without(void **state)
+{
+    struct pair *pair = open_pair(state, "self", DEVICE);
+    pthread_t thread;
+    void *result = NULL;
+    place_fill(pair->local, 7, 4 * KIB);
+    pthread_create(&thread, NULL, write_from_here, pair);
+    pthread_join(thread, &result);
+    assert_non_null(result);
+    assert_true(all_bytes_are(tow_pointer(pair->remote), 4 * KIB, 7));
+}
+
 static void pointers_are_told_apart(void **state)
 {
     struct pair *pair = open_pair(state, "self", DEVICE);
@@ -273,6 +294,7 @@ int main(int argc, char **argv)
     setenv("TOW_CUFILE", "off", 1); /* files are to be staged */
     const struct CMUnitTest tests[] = {
         GPU_TEST(pointers_are_told_apart),
+        GPU_TEST(a_thread_without_a_context_transfers_and_is_left_without),
         cmocka_unit_test(small_blocks_share_the_drivers_calls),
         cmocka_unit_test(a_handle_is_opened_once_and_closed_with_its_region),
         cmocka_unit_test(what_has_no_handle_is_staged),

@@ -21,6 +21,13 @@ while a.check_xfer_state(handle) != "DONE":
     pass
 print("equal" if (ours == theirs).all() else "different")
 """
+MOVE_QUIETLY = """
+import towline
+a, b = towline.Agent("a"), towline.Agent("b")
+ours, theirs = bytearray(5), b.register(bytearray(b"hello"))
+a.read(ours, a.attach(theirs.pages().share())).wait()
+assert ours == b"hello"
+"""
 
 
 class Venv:
@@ -80,7 +87,7 @@ def test_the_wheel_is_abi3_and_holds_the_libraries(build):
 
 def test_towline_lives_beside_nvidias_wheel_and_a_clash_is_reported(venv, build):
     venv.run("pip", "install", "--no-deps", wheel(build, "towline"))
-    assert venv.run("python", "-c", "import towline; towline.Agent('a').notify(None, b'')") == ""
+    assert venv.run("python", "-c", MOVE_QUIETLY) == ""
     venv.run("pip", "install", "--no-deps", "-r", ROOT / "tests/requirements-nixl.txt")
     both = f"import towline; ours = towline.Agent('t')\n{MOVE_WITH_NIXL}"
     # NVIDIA's wheel can crash as the interpreter exits, with or without Towline.

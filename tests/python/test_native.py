@@ -3,9 +3,12 @@
 import asyncio
 import gc
 import logging
+import mmap
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 import weakref
@@ -14,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import nixl
 import towline
 
 PAGES, PAGE = 512, 8192
@@ -269,6 +273,44 @@ def test_a_blocked_call_releases_the_gil(pair):
     threading.Timer(0.1, pair.other.thaw).start()
     pair.agent.connect("target")
     assert pair.agent.read(pair.ours[0], pair.theirs[0]).wait(30).done()
+
+
+def test_a_ticker_runs_while_four_gibibytes_are_registered():
+    """Threads switch only where one lets go of the GIL, so each tick shows that a call did."""
+    memory, ticks, over = mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE), [], threading.Event()
+    address = np.frombuffer(memory, "uint8").ctypes.data
+    pages = nixl._bindings.nixlRegDList(
+        nixl._bindings.DRAM_SEG, [(address + at, 16384, 0, "") for at in range(0, 4 << 30, 16384)]
+    )
+    agent = nixl.nixl_agent("a")
+
+    def tick():
+        while not over.wait(0.001):
+            ticks.append(None)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        threading.Thread(target=tick).start()
+        before = len(ticks)
+        agent.register_memory(pages)
+        assert len(ticks) > before + 2
+    finally:
+        over.set()
+        sys.setswitchinterval(interval)
+
+
+def test_exit_with_live_agents_regions_and_transfers_is_clean_and_silent(route):
+    script = """
+import numpy as np, towline
+a, b = towline.Agent("a"), towline.Agent("b")
+regions = [agent.register(towline.zeros(1 << 20)) for agent in (a, b)]
+rows = [[(region.address, 1 << 20, 0, 0, 1 << 30)] for region in regions]
+endless = a.read(a.blocks(rows[0]), a.blocks(rows[1], a.load(b.metadata())))
+assert not endless.done()
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=20)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"", b"")
 
 
 def test_the_log_goes_through_logging(pair, caplog):

@@ -228,7 +228,7 @@ def test_a_ping_needs_an_answer_from_nixl_and_leaves_it_nothing(nixl_python):
         a("agent.ping('b', 30), agent.notify('b', b'only')")
         assert b("notes('a', 1)") == [b"only"]
         assert not b("agent.notifs")
-        a("agent.watch('b')")
+        a("agent.watch('b'), [agent.connect('b') for _ in range(20)]")
         b.kill()
         assert "PeerLostError" in a("repr(agent.departure(30))")
         assert "PeerLostError" in a("error_of(lambda: agent.ping('b', 30))")
@@ -252,6 +252,7 @@ def test_a_ping_that_would_prove_nothing_is_unsupported(nixl_python, monkeypatch
     with agents(nixl_python) as (a, b):
         start_native(a, b, ucx_error_handling_mode="none")
         assert "needs no answer" in a("error_of(lambda: agent.ping('b', 30))")
+        assert a("agent.connect('b')") is None
 
 
 def test_nixl_cannot_be_fenced_and_is_shown_no_region_with_rights(nixl_python):

@@ -286,15 +286,16 @@ static void register_anew(void)
 
 static void open_agent(void)
 {
-    static const char *const routes[] = {"auto", "auto", "ring,tcp", "cma,tcp", "ucx,tcp"};
+    static const char *const routes[AGENTS] = {"auto",    "auto",     "ucx,tcp", "cma,tcp",
+                                               "ucx,tcp", "ring,tcp", "auto",    "ucx,tcp"};
     tow_setting settings[] = {{"routes", routes[random_below(TOW_COUNT(routes))]},
                               {"tcp_checksum", random_below(4) ? "off" : "on"},
                               {"timeout_ms", "1000"},
-                              {"log", "error"},
+                              {"log", getenv("TOW_LOG") ? "" : "error"},
                               {0}};
-    /* The first four start with one of each, so that even a short run takes every route. */
+    /* So that even a short run takes every route. */
     if (!board->agents[me].version)
-        settings[0].value = routes[me < AGENTS / 2 ? me % 4 : me % 2 * 4];
+        settings[0].value = routes[me];
     life = ++board->last_number;
     char *local = pages_map(2 * AGENTS * SLOT);
     for (int i = 0; i < AGENTS; i++) {

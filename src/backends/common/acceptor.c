@@ -93,6 +93,10 @@ static tow_status advance(struct guest *guest)
         return status;
     if (guest->hello.target != self->incarnation)
         return tow_fail(TOW_ERR_NOT_FOUND, "it is looking for another agent");
+    /* One that was told of room is served even if others have taken that since, because closing
+     * it now would look like a crash. */
+    if (guest->challenge.full)
+        return tow_fail(TOW_ERR_LIMIT, "there are too many");
     status = tow_handshake_move(task, guest->fd, false, guest->proof, sizeof(guest->proof),
                                 &guest->done);
     if (status != TOW_OK)

@@ -88,7 +88,7 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
     driver->in_flight = tow_lane_count(driver->lane) > 0;
     pthread_mutex_lock(&client->lock);
     if (flight.op) {
-        if (reply.status == TOW_ERR_FENCED)
+        if (reply.status == TOW_ERR_FENCED && flight.op->fault.status == TOW_OK)
             flight.op->fence = tow_fence_heard(reply.fence, reply.fence_age);
         tow_fault_keep(&flight.op->fault, refusal(&reply, flight.kind));
         release_op(flight.op, ended);

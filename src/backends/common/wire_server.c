@@ -33,7 +33,8 @@ struct session {
     enum stage stage;
     struct tow_frame frame;
     struct tow_reply opening, closing;
-    uint64_t checked_at; /* what pin() said when the spans were last checked */
+    uint64_t checked_at;    /* what pin() said when the spans were last checked */
+    struct tow_fence fence; /* as it was then */
     bool touches_memory;
     void *batch;
     struct tow_span spans[TOW_SLICE_SPANS];
@@ -50,6 +51,8 @@ static void expect(struct session *session, enum stage stage, void *bytes, size_
 
 static void reply(struct session *session)
 {
+    if (session->closing.status == TOW_ERR_FENCED) /* a refused WRITE's bytes have come since */
+        session->closing.fence_age = tow_fence_age(session->fence);
     expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
 }
 
@@ -57,7 +60,7 @@ static void reply(struct session *session)
 static struct tow_reply check_spans(struct session *session, bool stages)
 {
     struct tow_host *host = session->server->host;
-    struct tow_fence fence = host->fence_of(host, session->name);
+    struct tow_fence fence = session->fence = host->fence_of(host, session->name);
     if (session->frame.spans && tow_fence_stops(fence.number, session->frame.after_fence))
         return (struct tow_reply){TOW_ERR_FENCED, 0, fence.number, tow_fence_age(fence)};
     struct tow_access allowed = {.start = 1};
@@ -303,15 +306,14 @@ static void join(struct tow_wire_server *server, struct session *session)
 void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 {
     struct tow_wire_server *server = arg;
-    bool admitted = hello->purpose == TOW_FOR_WIRE && tow_host_admit(server->host);
-    struct session *session = admitted ? calloc(1, sizeof(*session)) : NULL;
+    struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
     if (!session ||
         server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
-        server->host->connections -= admitted;
         tow_close(&fd);
         free(session);
         return;
     }
+    server->host->connections++;
     tow_ref_init(&session->ref, destroy);
     tow_task_init(&session->task, server->host->loop, &session->ref, step, park);
     pthread_mutex_init(&session->write_lock, NULL);

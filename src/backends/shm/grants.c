@@ -396,11 +396,11 @@ static void admit(struct guest *guest)
 void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello)
 {
     struct guest *guest = calloc(1, sizeof(*guest));
-    if (!guest || !tow_host_admit(grantor->host)) {
-        free(guest);
+    if (!guest) {
         tow_close(&fd);
         return;
     }
+    grantor->host->connections++;
     tow_ref_init(&guest->ref, destroy_guest);
     tow_task_init(&guest->task, grantor->host->loop, &guest->ref, step_guest, NULL);
     tow_chain_init(&guest->link);

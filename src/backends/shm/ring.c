@@ -15,6 +15,7 @@
 #define BURST_BYTES (128 * TOW_KIB)
 #define IDLE_NS (1000 * TOW_MS) /* after this long, a ring gives its pages back */
 #define KEPT_BYTES (32 * TOW_KIB)
+#define PING_BYTES 256 /* a ring that carries only this much in that time counts as idle */
 
 enum {
     MOVES = 256,
@@ -211,7 +212,8 @@ static void trim_when_idle(struct ring *ring, struct tow_task *task)
     uint64_t now = tow_now();
     if (now < ring->look_at)
         return;
-    bool idle = ring->look_at && ring->looked == ring->sent && theirs(ring)->received == ring->sent;
+    bool idle = ring->look_at && ring->sent - ring->looked <= PING_BYTES &&
+                theirs(ring)->received == ring->sent;
     ring->looked = ring->sent;
     ring->look_at = idle ? 0 : now + IDLE_NS;
     if (!idle) {

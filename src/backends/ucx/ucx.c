@@ -200,6 +200,8 @@ static bool help(struct tow_carrier *carrier)
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    if (op->is_probe && !endpoint->peer.takes_frames)
+        return 0; /* a NIC finishes puts and gets for a process that is frozen */
     uint64_t oldest = tow_now();
     for (unsigned i = 0; i < endpoint->link_count; i++) {
         if (endpoint->links[i].op_count)

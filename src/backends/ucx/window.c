@@ -258,7 +258,7 @@ static void notify(struct tow_ucx_link *link, struct tow_op *op)
         tow_ucx_link_send(link, TOW_UCX_NOTIFY, op->stamp, op->batch, op->batch_size);
         return;
     }
-    if (!op->batch_size) {
+    if (op->is_probe) {
         tow_ucx_probe_start(&link->probe, &link->initiator->worker, link->peer->address, op);
         return;
     }
