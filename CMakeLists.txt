@@ -45,7 +45,7 @@ target_include_directories(tow_base PUBLIC include src)
 target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto)
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
-tow_sources(engine_sources memory core backends exchange)
+tow_sources(engine_sources memory core backends exchange export)
 add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 include(dependencies.cmake)

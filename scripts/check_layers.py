@@ -26,6 +26,7 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "python/ext/": ("ext.h", "nixl/model/", *FRONT_END),
     "src/cli/": FRONT_END,
     "src/exchange/": FRONT_END,
+    "src/export/": FRONT_END,
     "src/nixl/model/": FRONT_END,
     "src/nixl/": ("nixl_capi", "nixl/model/", *FRONT_END),
 }

@@ -16,6 +16,9 @@ enum {
      * rights of the one that has the most. */
     TOW_REGISTER_NO_PEER_READ = 1 << 1,
     TOW_REGISTER_NO_PEER_WRITE = 1 << 2,
+    /* Turn a large private range into memory that peers can map, until it is deregistered. Nothing
+     * may write to it during those two calls. See docs/adoption.md. */
+    TOW_REGISTER_ADOPT = 1 << 3,
 };
 
 /* Regions may overlap, nest and repeat; a range registered twice lasts until it is deregistered

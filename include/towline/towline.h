@@ -8,6 +8,7 @@
 #include "towline/list.h"
 #include "towline/log.h"
 #include "towline/memory.h"
+#include "towline/metrics.h"
 #include "towline/peer.h"
 #include "towline/request.h"
 #include "towline/storage.h"

@@ -38,6 +38,24 @@ static PyObject *agent_create(PyObject *module, PyObject *args)
     return result;
 }
 
+PyObject *companion_create(PyObject *args, enum handle_kind kind,
+                           tow_status (*start)(tow_agent *, const tow_setting *, struct handle *))
+{
+    PyObject *owner, *dict, *result = NULL;
+    struct nx_agent *nx;
+    struct nx_params settings = {0};
+    struct handle *handle = NULL;
+    if (PyArg_ParseTuple(args, "OO!", &owner, &PyDict_Type, &dict) && to_agent(owner, &nx) &&
+        read_settings(dict, &settings))
+        handle = handle_new(kind);
+    if (handle) {
+        handle->owner = Py_NewRef(owner);
+        result = native_result(WITHOUT_GIL(start(nx->agent, settings.at, handle)), handle);
+    }
+    nx_params_free(&settings);
+    return result;
+}
+
 static PyObject *agent_close(PyObject *module, PyObject *object)
 {
     struct nx_agent *nx;

@@ -7,22 +7,15 @@ static int to_discovery(PyObject *object, void *discovery)
     return handle != NULL;
 }
 
+static tow_status start_discovery(tow_agent *agent, const tow_setting *settings,
+                                  struct handle *handle)
+{
+    return tow_discovery_create(agent, settings, &handle->discovery);
+}
+
 static PyObject *discovery_create(PyObject *module, PyObject *args)
 {
-    PyObject *owner, *dict, *result = NULL;
-    struct nx_agent *nx;
-    struct nx_params settings = {0};
-    struct handle *handle = NULL;
-    if (PyArg_ParseTuple(args, "OO!", &owner, &PyDict_Type, &dict) && to_agent(owner, &nx) &&
-        read_settings(dict, &settings))
-        handle = handle_new(DISCOVERY);
-    if (handle) {
-        handle->owner = Py_NewRef(owner);
-        result = native_result(
-            WITHOUT_GIL(tow_discovery_create(nx->agent, settings.at, &handle->discovery)), handle);
-    }
-    nx_params_free(&settings);
-    return result;
+    return companion_create(args, DISCOVERY, start_discovery);
 }
 
 static PyObject *discovery_port(PyObject *module, PyObject *object)

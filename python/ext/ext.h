@@ -17,6 +17,7 @@ enum handle_kind {
     LIST,
     AGENT,
     DISCOVERY,
+    EXPORTER,
     PREPARED,
     REQUEST,
     VIEW
@@ -30,6 +31,7 @@ struct handle {
         tow_list *list;
         struct nx_agent *agent; /* the native API uses only its `agent` */
         tow_discovery *discovery;
+        tow_exporter *exporter;
         struct nx_prepared prepared;
         struct nx_request request;
         Py_buffer view;
@@ -42,6 +44,10 @@ int handles_init(PyObject *module);
 struct handle *handle_new(enum handle_kind kind);
 
 struct handle *agent_handle_new(void);
+
+/* From an agent and a dict of settings, a handle that keeps the agent alive. */
+PyObject *companion_create(PyObject *args, enum handle_kind kind,
+                           tow_status (*start)(tow_agent *, const tow_setting *, struct handle *));
 
 /* NULL, with TypeError, for anything else. */
 struct handle *handle_of(PyObject *object, enum handle_kind kind);
@@ -104,7 +110,7 @@ void append_new(PyObject **list, PyObject *item);
     })
 
 extern PyMethodDef agent_functions[], discovery_functions[], list_functions[], memory_functions[],
-    nixl_functions[], request_functions[], storage_functions[];
+    metrics_functions[], nixl_functions[], request_functions[], storage_functions[];
 
 int memory_init(void);
 

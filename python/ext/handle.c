@@ -18,6 +18,9 @@ static void handle_dealloc(PyObject *object)
         if (handle->discovery)
             (void)WITHOUT_GIL((tow_discovery_destroy(handle->discovery), 0));
         break;
+    case EXPORTER:
+        (void)WITHOUT_GIL((tow_exporter_destroy(handle->exporter), 0));
+        break;
     case PREPARED:
         tow_prepared_release(handle->prepared.prepared);
         break;

@@ -81,9 +81,9 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "towline._core", NULL, -1,
                                      module_functions};
-    PyMethodDef *groups[] = {agent_functions,  discovery_functions, list_functions,
-                             memory_functions, nixl_functions,      request_functions,
-                             storage_functions};
+    PyMethodDef *groups[] = {agent_functions,   discovery_functions, list_functions,
+                             memory_functions,  nixl_functions,      request_functions,
+                             storage_functions, metrics_functions};
     PyObject *module = PyModule_Create(&definition);
     bool good = module && handles_init(module) == 0 && memory_init() == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", tow_version()) == 0;

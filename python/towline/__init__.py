@@ -23,6 +23,7 @@ from towline.errors import (
     StalledError,
 )
 from towline.memory import alloc, zeros
+from towline.metrics import Exporter, Histogram, Metrics, Traffic
 from towline.storage import Stat, Storage, pages_of
 from towline.transfer import Estimate, Route, Telemetry, Transfer, wait_all, wait_any
 
@@ -48,9 +49,12 @@ __all__ = [
     "Discovery",
     "Error",
     "Estimate",
+    "Exporter",
     "FencedError",
+    "Histogram",
     "InvalidError",
     "LimitError",
+    "Metrics",
     "NoRouteError",
     "NotFoundError",
     "NotRegisteredError",
@@ -62,6 +66,7 @@ __all__ = [
     "Stat",
     "Storage",
     "Telemetry",
+    "Traffic",
     "Transfer",
     "alloc",
     "pages_of",

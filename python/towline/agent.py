@@ -23,6 +23,7 @@ from towline.errors import (
     class_of,
 )
 from towline.memory import CUDA, HOST, Extent, extent_of
+from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.transfer import READ, WRITE, Route, Transfer, start
 
@@ -105,18 +106,30 @@ class Agent:
     def routes(self) -> list[Route]:
         return [Route(*route) for route in _core.agent_routes(self._handle)]
 
+    def metrics(self) -> Metrics:
+        """Counters and latency histograms since the agent was created."""
+        return take(self._handle)
+
+    def metrics_text(self) -> str:
+        """The same in Prometheus's text format. An Exporter serves that."""
+        return _core.metrics_text(self._handle).decode()
+
     def cache_stats(self) -> CacheStats:
         """Of the registration cache, which serves buffers that are not registered."""
         return CacheStats(*_core.cache_stats(self._handle))
 
-    def register(self, buffer: Any, *, read_only: bool = False, peers: str = "both") -> Region:
+    def register(
+        self, buffer: Any, *, read_only: bool = False, peers: str = "both", adopt: bool = False
+    ) -> Region:
         """Registers a contiguous buffer, NumPy array or torch tensor, without copying it.
 
-        `peers` is what they may do: "read", "write", "both" or "none".
+        `peers` is what they may do: "read", "write", "both" or "none". With `adopt`, peers on this
+        host can map it, but nothing may write to it during this call or its deregistration; see
+        docs/adoption.md.
         """
         extent = extent_of(buffer)
         extent = extent._replace(read_only=read_only or extent.read_only)
-        return Region(self, extent, denials_of(peers))
+        return Region(self, extent, denials_of(peers), adopt)
 
     def register_address(
         self,
@@ -125,11 +138,12 @@ class Agent:
         *,
         read_only: bool = False,
         peers: str = "both",
+        adopt: bool = False,
         gpu: int | None = None,
     ) -> Region:
         """Registers memory that the caller keeps alive: the host's, or that of GPU number `gpu`."""
         extent = Extent(None, address, size, 1, read_only, HOST if gpu is None else CUDA, gpu or 0)
-        return Region(self, extent, denials_of(peers))
+        return Region(self, extent, denials_of(peers), adopt)
 
     def configure(self, route: str, **settings: object) -> None:
         """Changes the settings of the route "file", "cufile" or "s3", before its first use."""

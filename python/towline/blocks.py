@@ -21,7 +21,7 @@ _MAGIC = b"TOWBLKS1"
 
 
 # The flags of towline/memory.h.
-READ_ONLY, NO_PEER_READ, NO_PEER_WRITE = 1, 2, 4
+READ_ONLY, NO_PEER_READ, NO_PEER_WRITE, ADOPT = 1, 2, 4, 8
 _DENIALS = {"rw": 0, "r": NO_PEER_WRITE, "w": NO_PEER_READ, "": NO_PEER_READ | NO_PEER_WRITE}
 _RIGHTS = {"read": "r", "write": "w", "both": "rw", "readwrite": "rw", "wr": "rw", "none": ""}
 
@@ -120,7 +120,7 @@ def borrow(agent: Agent, extent: Extent, remote: Blocks) -> Blocks:
 class Region:
     """Registered memory. It keeps its buffer alive until it or its agent is closed."""
 
-    def __init__(self, agent: Agent, extent: Extent, flags: int = 0) -> None:
+    def __init__(self, agent: Agent, extent: Extent, flags: int, adopt: bool) -> None:
         flags |= READ_ONLY if extent.read_only else 0
         self.address, self.size = extent.address, extent.size
         self._agent = agent
@@ -137,7 +137,7 @@ class Region:
             # First, since Ctrl-C can strike as the call returns.
             agent._kept[self._list] = extent
             try:
-                _core.register(agent._handle, self._list, flags)
+                _core.register(agent._handle, self._list, flags | (ADOPT if adopt else 0))
             except Error:
                 agent._kept.pop(self._list, None)
                 raise

@@ -16,6 +16,12 @@ void tow_put_u8(struct tow_writer *writer, uint8_t value);
 void tow_put_u32(struct tow_writer *writer, uint32_t value);
 void tow_put_u64(struct tow_writer *writer, uint64_t value);
 
+/* Text, with no zero after it. The second puts a string of JSON, which is also the value of a
+ * Prometheus label; control characters but the newline, and bad UTF-8, become U+FFFD. */
+void tow_put_format(struct tow_writer *writer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void tow_put_quoted(struct tow_writer *writer, const char *text);
+
 /* Overwrites bytes that were put earlier, at `offset`. */
 void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size_t size);
 

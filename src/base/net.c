@@ -162,6 +162,39 @@ tow_status tow_listen(struct tow_address *address, int type, int *fd)
                           tow_address_text(address, text));
 }
 
+tow_status tow_addresses_to_serve(struct tow_addresses *list, const char *text, const char *bind,
+                                  uint16_t usual_port)
+{
+    uint64_t port;
+    if (tow_parse_count(text + (text[0] == ':' && text[1] != ':'), 0, UINT64_MAX, &port) != TOW_OK)
+        return tow_addresses_parse(list, text, usual_port);
+    if (port > UINT16_MAX)
+        return tow_fail(TOW_ERR_INVALID, "%lu is not a port", port);
+    struct tow_addresses hosts = {0};
+    tow_status status = tow_addresses_parse(&hosts, bind, 0);
+    for (size_t i = 0; i < hosts.count; i++)
+        tow_addresses_add(list, &hosts.at[i].any, (uint16_t)port);
+    return status;
+}
+
+tow_status tow_listen_all(struct tow_addresses *list, int *fds)
+{
+    if (list->count == 0)
+        return tow_fail(TOW_ERR_INVALID, "there is no address to listen on");
+    for (size_t i = 0; i < list->count; i++) {
+        if (tow_address_port(&list->at[i]) == 0)
+            tow_address_set_port(&list->at[i], tow_address_port(&list->at[0]));
+        tow_status status = tow_listen(&list->at[i], SOCK_STREAM, &fds[i]);
+        while (status != TOW_OK && i)
+            tow_close(&fds[--i]);
+        if (status != TOW_OK)
+            return status;
+        /* Connections inherit this, and without it they would hold a picked port after closing. */
+        setsockopt(fds[i], SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    }
+    return TOW_OK;
+}
+
 int tow_accept(int listener, struct tow_address *remote)
 {
     if (remote)

@@ -47,6 +47,13 @@ tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, u
  * give the wildcard. */
 tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t port);
 
+/* For a server's setting: such a list, or a port alone, which goes with the addresses of `bind`. */
+tow_status tow_addresses_to_serve(struct tow_addresses *list, const char *text, const char *bind,
+                                  uint16_t usual_port);
+
+/* Listens for TCP on all or none. Those without a port share the one that the first gets. */
+tow_status tow_listen_all(struct tow_addresses *list, int *fds);
+
 /* Fills in the port if it was 0. The IPv6 wildcard takes IPv4 too, or only that if it must. */
 tow_status tow_listen(struct tow_address *address, int type, int *fd);
 

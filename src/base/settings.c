@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "base/parse.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -109,6 +110,40 @@ static tow_status read_method(const char *text, void *field)
     return TOW_OK;
 }
 
+/* A bare number is in microseconds. */
+static tow_status read_bounds(const char *text, void *field)
+{
+    struct tow_bounds *bounds = field;
+    char item[64], with_unit[sizeof(item) + 2];
+    tow_status status;
+    for (bounds->count = 0; (status = tow_parse_item(&text, item, sizeof(item))) == TOW_OK;) {
+        uint64_t ns = 0;
+        snprintf(with_unit, sizeof(with_unit), "%s%s", item,
+                 item[strspn(item, "0123456789.")] ? "" : "us");
+        if (tow_parse_instant(with_unit, &ns) != TOW_OK && tow_parse_duration(item, &ns) != TOW_OK)
+            return TOW_ERR_INVALID;
+        if (bounds->count == TOW_COUNT(bounds->ns))
+            return tow_fail(TOW_ERR_INVALID, "there are at most %zu bounds", bounds->count);
+        if (ns <= (bounds->count ? bounds->ns[bounds->count - 1] : 0))
+            return tow_fail(TOW_ERR_INVALID, "the bounds must rise from above 0, and %s does not",
+                            item);
+        bounds->ns[bounds->count++] = ns;
+    }
+    return status < 0 ? status : TOW_OK;
+}
+
+/* NIXL's, and three below them. */
+static void set_usual_bounds(struct tow_bounds *bounds)
+{
+    for (uint64_t ns = TOW_US; ns <= 1000 * TOW_MS; ns *= 10) {
+        bounds->ns[bounds->count++] = ns;
+        if (ns < 1000 * TOW_MS)
+            bounds->ns[bounds->count++] = ns * 5 / 2;
+        bounds->ns[bounds->count++] = ns * 5;
+    }
+    bounds->ns[bounds->count++] = 10000 * TOW_MS;
+}
+
 enum {
     UCX_SETTINGS = 6 /* the first of these */
 };
@@ -131,6 +166,11 @@ static const struct tow_known_setting agent_settings[] = {
      offsetof(struct tow_settings, tcp_checksum)},
     {"connections", "TOW_CONNECTIONS", read_connections,
      offsetof(struct tow_settings, connections)},
+    {"adopt", "TOW_ADOPT", tow_setting_switch, offsetof(struct tow_settings, adopt)},
+    {"metrics", "TOW_METRICS", tow_setting_switch, offsetof(struct tow_settings, metrics)},
+    {"histogram_bounds", "TOW_HISTOGRAM_BOUNDS", read_bounds,
+     offsetof(struct tow_settings, bounds)},
+    {"trace", "TOW_TRACE", tow_setting_text, offsetof(struct tow_settings, trace)},
     {"threads", "TOW_THREADS", read_width, offsetof(struct tow_settings, threads)},
     {"streams", "TOW_STREAMS", read_width, offsetof(struct tow_settings, streams)},
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout,
@@ -201,8 +241,10 @@ tow_status tow_settings_read(struct tow_settings *settings, const tow_setting *g
 {
     *settings = (struct tow_settings){.timeout_ns = 30000 * TOW_MS,
                                       .connections = 65536,
+                                      .metrics = true,
                                       .inbox_bytes = 4096 * TOW_MIB,
                                       .cache = {4096, 4096, 8192 * TOW_MIB, 512 * TOW_MIB, 400}};
+    set_usual_bounds(&settings->bounds);
     tow_status status =
         tow_settings_apply(agent_settings, TOW_COUNT(agent_settings), given, settings);
     if (status != TOW_OK)
@@ -235,7 +277,8 @@ void tow_settings_free(struct tow_settings *settings)
     free(settings->advertise);
     free(settings->socket_dir);
     free(settings->key_file);
+    free(settings->trace);
     tow_key_wipe(&settings->key, sizeof(settings->key));
     settings->routes = settings->bind = settings->advertise = NULL;
-    settings->socket_dir = settings->key_file = NULL;
+    settings->socket_dir = settings->key_file = settings->trace = NULL;
 }

@@ -42,14 +42,20 @@ struct tow_ucx_settings {
     bool ignores_errors;
 };
 
+struct tow_bounds {
+    size_t count;
+    uint64_t ns[32]; /* ascending */
+};
+
 struct tow_settings {
-    char *routes, *bind, *advertise, *socket_dir, *key_file; /* NULL if unset */
-    struct tow_key key;                                      /* from `key_file` */
+    char *routes, *bind, *advertise, *socket_dir, *key_file, *trace; /* NULL if unset */
+    struct tow_key key;                                              /* from `key_file` */
     unsigned threads, connections;
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
-    bool direct_storage, tcp_checksum;
+    bool direct_storage, tcp_checksum, adopt, metrics;
+    struct tow_bounds bounds;
     struct tow_cache_settings cache;
     struct tow_ucx_settings ucx;
 };

@@ -64,6 +64,7 @@ static void destroy(struct tow_ref *ref)
     tow_fences_destroy(&agent->fences);
     tow_departures_destroy(agent);
     tow_wakeup_destroy(&agent->wakeup);
+    tow_close(&agent->trace.fd);
     tow_settings_free(&agent->settings);
     for (size_t i = 0; i < TOW_ROUTES_MAX; i++)
         free(agent->route_off[i]);
@@ -82,6 +83,8 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
         status = tow_random(&identity->incarnation, sizeof(identity->incarnation));
     if (status == TOW_OK)
         status = tow_random(identity->secret, sizeof(identity->secret));
+    if (status == TOW_OK)
+        status = tow_trace_open(&agent->trace, agent->settings.trace);
     if (status == TOW_OK)
         status = tow_wakeup_init(&agent->wakeup);
     if (status == TOW_OK)
@@ -115,9 +118,9 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
                                     .check = host_check,
                                     .fence_of = host_fence_of,
                                     .deliver = host_deliver};
-    agent->wakeup.fd = -1;
+    agent->wakeup.fd = agent->trace.fd = -1;
     agent->fork_count = tow_fork_count();
-    tow_table_init(&agent->registry.table, false);
+    tow_registry_init(&agent->registry);
     tow_inbox_init(&agent->inbox);
     tow_fences_init(&agent->fences);
     tow_chain_init(&agent->peers);

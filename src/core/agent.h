@@ -4,7 +4,9 @@
 #include "base/os.h"
 #include "core/fence.h"
 #include "core/inbox.h"
+#include "core/metrics.h"
 #include "core/stream_wait.h"
+#include "core/trace.h"
 #include "core/wakeup.h"
 #include "memory/cache.h"
 #include "towline/agent.h"
@@ -53,6 +55,9 @@ struct tow_agent {
     atomic_uint busy_outboxes;
     pthread_mutex_t undelivered_lock;
     struct tow_fault undelivered;
+
+    struct tow_trace trace;
+    struct tow_totals totals;
 };
 
 /* In the child of a fork the agent's threads are gone and its locks may be held for ever. */

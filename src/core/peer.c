@@ -31,8 +31,10 @@ static void disconnect(struct tow_peer *peer, void *unused)
     pthread_mutex_lock(&peer->agent->peers_lock);
     pthread_mutex_lock(&peer->lock);
     bool due = peer->retired && tow_chain_empty(&peer->jobs) && !tow_chain_empty(&peer->link);
-    if (due)
+    if (due) {
         tow_chain_remove(&peer->link);
+        tow_counts_add(&peer->agent->totals.departed, &peer->counts);
+    }
     pthread_mutex_unlock(&peer->lock);
     pthread_mutex_unlock(&peer->agent->peers_lock);
     if (!due)

@@ -64,6 +64,8 @@ struct tow_peer {
     uint64_t
         full_at; /* when its inbox last refused a batch; 0 once that has been told and is old */
     struct tow_job outbox_job;
+
+    struct tow_counts counts;
 };
 
 /* Makes a peer that has no name in the agent yet, and returns it without a reference of the

@@ -42,15 +42,19 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
     if (!agent)
         return tow_fail(TOW_ERR_INVALID, "cannot register with a NULL agent");
     if (flags & ~(unsigned)(TOW_REGISTER_READ_ONLY | TOW_REGISTER_NO_PEER_READ |
-                            TOW_REGISTER_NO_PEER_WRITE))
+                            TOW_REGISTER_NO_PEER_WRITE | TOW_REGISTER_ADOPT))
         return tow_fail(TOW_ERR_INVALID, "unknown registration flags %#x", flags);
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
     unsigned denies = (flags & TOW_REGISTER_NO_PEER_READ ? TOW_NO_READ : 0) |
                       (flags & TOW_REGISTER_NO_PEER_WRITE ? TOW_NO_WRITE : 0);
+    bool adopts =
+        ((flags & TOW_REGISTER_ADOPT) || agent->settings.adopt) && !(denies & TOW_NO_READ);
     status = tow_registry_add(&agent->registry, type, blocks, names, flags & TOW_REGISTER_READ_ONLY,
-                              denies);
+                              denies, adopts);
+    if (status == TOW_OK)
+        tow_volume_add(&agent->totals.registered, type, blocks);
     tow_agent_leave(agent);
     return status;
 }
@@ -81,6 +85,8 @@ static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs 
         status = tow_registry_settle(&agent->registry, &withdrawal,
                                      tow_now() + agent->settings.timeout_ns);
     }
+    if (status == TOW_OK)
+        tow_volume_add(&agent->totals.deregistered, type, blocks);
     tow_agent_leave(agent);
     return status;
 }

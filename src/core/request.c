@@ -138,6 +138,36 @@ static struct tow_carrier *advance(tow_request *request, uint64_t now)
     return messenger;
 }
 
+/* Under the peer's lock. A request that ends inside its post has spent all its time there. */
+static void account(const tow_request *request, tow_status status, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    struct tow_agent *agent = peer->agent;
+    const struct tow_plan *plan = &request->plan;
+    tow_direction direction = request->job.op.direction;
+    uint64_t took = now - request->posted_at, post_ns = tow_min(tow_peek(&request->post_ns), took);
+    if (agent->trace.fd >= 0 && !request->connects)
+        tow_trace_write(&agent->trace,
+                        &(struct tow_episode){agent->host.identity.name, peer->identity.name,
+                                              tow_routes[request->route]->name, direction, status,
+                                              plan->bytes, plan->blocks, request->posted_at,
+                                              post_ns, now});
+    if (!agent->settings.metrics || request->connects)
+        return;
+    tow_traffic *traffic = &peer->counts.traffic[request->route][direction];
+    if (status != TOW_OK) {
+        traffic->failed++;
+        agent->totals.errors[-status]++;
+        return;
+    }
+    traffic->done++;
+    traffic->bytes += traffic->last_bytes = plan->bytes;
+    traffic->blocks += plan->blocks;
+    traffic->last_end_ns = now;
+    tow_histogram_add(&traffic->post, &agent->settings.bounds, post_ns);
+    tow_histogram_add(&traffic->transfer, &agent->settings.bounds, took);
+}
+
 void tow_request_op_done(struct tow_op *op)
 {
     tow_request *request = TOW_CONTAINER(op, tow_request, job.op);
@@ -149,6 +179,7 @@ void tow_request_op_done(struct tow_op *op)
         tow_ref_get(&request->ref); /* it keeps the carrier alive until submit() returns */
     } else {
         tow_job_end(peer, &request->job);
+        account(request, op->fault.status, now);
         request->ended_at = now;
         request->status = op->fault.status;
     }
@@ -205,12 +236,14 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     if (status != TOW_OK) {
         request->job.op.fault.status = TOW_OK;
         tow_fault_keep(&request->job.op.fault, status);
+        peer->agent->totals.errors[-status] += peer->agent->settings.metrics && !request->connects;
         request->status = status;
         return NULL;
     }
     tow_ref_get(&request->ref);
     tow_job_begin(peer, &request->job, now);
     request->posted_at = now;
+    tow_poke(&request->post_ns, TOW_NEVER);
     request->job.op.after_fence = now > peer->fence.at ? peer->fence.number : 0;
     atomic_store_explicit(&request->status, TOW_PENDING, memory_order_release);
     return carrier;

@@ -11,10 +11,12 @@ struct tow_request {
     struct tow_plan plan;
     uint32_t suiting; /* routes */
     bool direct;      /* only such routes suit it */
+    bool connects;    /* it is tow_peer_connect()'s, and is not counted */
     struct tow_job job;
 
-    atomic_int status; /* written under the peer's lock */
-    _Atomic uint64_t post_ns, merged_blocks;
+    atomic_int status;        /* written under the peer's lock */
+    _Atomic uint64_t post_ns; /* TOW_NEVER until the post returns */
+    _Atomic uint64_t merged_blocks;
     atomic_uint idle_polls;
 
     /* Under the peer's lock, and fixed while active. */

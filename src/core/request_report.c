@@ -31,6 +31,8 @@ tow_status tow_request_telemetry(tow_request *request, tow_telemetry *telemetry)
                            .post_ns = tow_peek(&request->post_ns),
                            .bytes = request->plan.bytes,
                            .blocks = request->plan.blocks};
+    if (found.post_ns == TOW_NEVER) /* another thread is still inside it */
+        found.post_ns = request->ended_at - request->posted_at;
     found.transfer_ns = tow_max(request->ended_at - request->posted_at, found.post_ns);
     unlock(request);
     if (!done) {

@@ -127,7 +127,7 @@ static tow_status connect_for(tow_agent *agent, const char *peer, tow_memory typ
     if (status == TOW_OK)
         status = tow_request_create(agent, TOW_READ, nothing, peer, nothing, 0, &request);
     if (status == TOW_OK) {
-        request->notifies = true;
+        request->notifies = request->connects = true;
         tow_request_post(request);
         status = tow_request_wait(request, TOW_FOREVER);
     }

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/os.h"
-#include "base/parse.h"
 #include "exchange/channel.h"
 #include "towline/discovery.h"
 
@@ -137,39 +136,6 @@ static enum tow_step step_door(struct tow_task *task)
     return TOW_STEP_IDLE;
 }
 
-static tow_status choose_addresses(const struct tow_options *options, struct tow_addresses *list)
-{
-    uint64_t port;
-    if (tow_parse_count(options->listen, 0, UINT64_MAX, &port) != TOW_OK)
-        return tow_addresses_parse(list, options->listen, TOW_LISTENER_PORT);
-    if (port > UINT16_MAX)
-        return tow_fail(TOW_ERR_INVALID, "%lu is not a port", port);
-    struct tow_addresses hosts = {0};
-    tow_status status = tow_addresses_parse(&hosts, options->bind, 0);
-    for (size_t i = 0; i < hosts.count; i++)
-        tow_addresses_add(list, &hosts.at[i].any, (uint16_t)port);
-    return status;
-}
-
-static tow_status open_doors(struct tow_listener *listener, struct tow_addresses *list)
-{
-    if (list->count == 0)
-        return tow_fail(TOW_ERR_INVALID, "there is no address to listen on");
-    for (size_t i = 0; i < list->count; i++) {
-        struct door *door = &listener->doors[i];
-        if (tow_address_port(&list->at[i]) == 0)
-            tow_address_set_port(&list->at[i], listener->port);
-        tow_status status = tow_listen(&list->at[i], SOCK_STREAM, &door->fd);
-        if (status != TOW_OK)
-            return status;
-        /* Connections inherit this, and without it they would hold a picked port after closing. */
-        setsockopt(door->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-        listener->door_count++;
-        listener->port = tow_address_port(&list->at[0]);
-    }
-    return TOW_OK;
-}
-
 /* Leaves the process half of its descriptors. */
 static size_t client_limit(void)
 {
@@ -200,17 +166,21 @@ tow_status tow_listener_create(tow_agent *agent, const struct tow_options *optio
     listener->timeout_ns = options->timeout_ns;
     listener->client_limit = client_limit();
     struct tow_addresses list = {0};
+    int fds[TOW_ADDRESSES_MAX];
     tow_status status = tow_admission_prepare(agent, &listener->keyed);
     if (status == TOW_OK)
-        status = choose_addresses(options, &list);
+        status = tow_addresses_to_serve(&list, options->listen, options->bind, TOW_LISTENER_PORT);
     if (status == TOW_OK)
-        status = open_doors(listener, &list);
+        status = tow_listen_all(&list, fds);
     if (status != TOW_OK) {
         destroy_listener(&listener->ref);
         return tow_fail(status, "listen: %s", tow_last_error());
     }
+    listener->port = tow_address_port(&list.at[0]);
+    listener->door_count = list.count;
     for (size_t i = 0; i < listener->door_count; i++) {
         struct door *door = &listener->doors[i];
+        door->fd = fds[i];
         door->listener = listener;
         tow_task_init(&door->task, loop, &listener->ref, step_door, NULL);
         tow_task_wake(&door->task);

@@ -3,6 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+void tow_registry_init(struct tow_registry *registry)
+{
+    tow_table_init(&registry->table, false);
+    tow_tenant_join(&registry->tenant, &registry->table);
+}
+
 /* Storage of length 0 reaches as far as an offset can. */
 static tow_block block_at(tow_memory type, const struct tow_runs *blocks, uint32_t index,
                           size_t *hint)
@@ -219,9 +225,11 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, char *const *names, bool read_only,
-                            unsigned denies)
+                            unsigned denies, bool adopts)
 {
     struct tow_regions fresh = {0};
+    adopts &= type == TOW_MEM_HOST && blocks->blocks <= TOW_REGIONS_MAX;
+    tow_adoption_begin(type, adopts ? blocks : NULL);
     tow_status status = describe_all(registry, type, blocks, names, &fresh);
     size_t admitted = 0;
     pthread_rwlock_wrlock(&registry->table.lock);
@@ -241,6 +249,7 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
         }
     }
     pthread_rwlock_unlock(&registry->table.lock);
+    tow_adoption_end(type, adopts && status != TOW_OK ? blocks : NULL);
     tow_regions_release(&fresh);
     return status;
 }
@@ -251,6 +260,7 @@ tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bo
 {
     struct tow_run run = {block->address, block->length, 0, block->device, 0, 1};
     struct tow_regions fresh = {0};
+    tow_adoption_begin(type, NULL);
     tow_status status = describe_all(
         registry, type, &(struct tow_runs){.at = &run, .count = 1, .blocks = 1}, NULL, &fresh);
     if (status == TOW_OK) {
@@ -271,6 +281,7 @@ tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bo
         }
         pthread_rwlock_unlock(&registry->table.lock);
     }
+    tow_adoption_end(type, NULL);
     tow_regions_release(&fresh);
     return status;
 }
@@ -405,17 +416,21 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
     pthread_rwlock_unlock(&registry->table.lock);
     for (size_t i = 0; status == TOW_OK && i < dying->count; i++)
         remove_keys(registry, dying->at[i]);
+    if (status == TOW_OK)
+        tow_adoption_release(dying->at, dying->count);
     release(withdrawal);
     return status;
 }
 
 void tow_registry_destroy(struct tow_registry *registry)
 {
+    tow_tenant_leave(&registry->tenant);
     for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
         for (struct tow_region *region;
              (region = tow_region_of(registry->table.ranges[type].root));) {
             revoke_keys(registry, region);
             remove_keys(registry, region);
+            tow_adoption_release(&region, 1);
             tow_table_remove(&registry->table, region);
         }
     }

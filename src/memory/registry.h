@@ -5,13 +5,16 @@
 #ifndef TOW_MEMORY_REGISTRY_H
 #define TOW_MEMORY_REGISTRY_H
 
-#include "memory/table.h"
+#include "memory/adoption.h"
 
 struct tow_registry {
     struct tow_table table;
     _Atomic(void *) backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
     uint64_t last_serial;
+    struct tow_tenant tenant;
 };
+
+void tow_registry_init(struct tow_registry *registry);
 
 /* Takes over a backend's instance, and shows it the regions so far. */
 tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance);
@@ -19,7 +22,7 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 /* Registers each block, all or none. For storage, `names` has each block's metadata. */
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, char *const *names, bool read_only,
-                            unsigned denies);
+                            unsigned denies, bool adopts);
 
 /* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
  * gets a reference, which alone withdraws it. */

@@ -11,8 +11,10 @@
 struct tow_facts {
     bool writable;
     bool driver_owned; /* mapped from a device, so another process cannot pin its pages */
-    /* If the whole range is one stretch of a shared file: which, and where it starts there. */
+    /* If the range is one stretch of a shared file: which, and where that starts there. Of adopted
+     * memory, the first `head` and the last `tail` bytes are outside it. */
     bool shared;
+    uint32_t head, tail;
     uint64_t file_device, file_inode, file_offset;
 
     bool anonymous;       /* private, and no file's */
@@ -55,6 +57,13 @@ struct tow_kind {
     tow_status (*alloc)(struct tow_wish *wish, void **address);
     tow_status (*free)(void *address);
     tow_status (*advise)(uint64_t address, uint64_t length, tow_advice advice);
+
+    /* Optional, and they block. The first makes the whole pages of a range shared if it can, and
+     * the second makes adopted ones private again. Neither changes a byte, and both let go of
+     * adopted memory that has been unmapped. */
+    void (*adopt)(uint64_t start, uint64_t end);
+    void (*disown)(uint64_t start, uint64_t end);
+    bool (*has_adopted)(uint64_t start, uint64_t end);
 
     /* Optional. Blocks until the copies that have been started on such memory have ended. */
     void (*settle)(void);

@@ -157,6 +157,7 @@ FAILS(fdatasync, int, EIO, (a), int a)
 FAILS(fstat, int, ENOMEM, (a, b), int a, struct stat *b)
 FAILS(fstatat, int, ENOMEM, (a, b, c, d), int a, const char *b, struct stat *c, int d)
 FAILS(fstatfs, int, ENOMEM, (a, b), int a, struct statfs *b)
+FAILS(flock, int, ENOLCK, (a, b), int a, int b)
 FAILS(fsync, int, EIO, (a), int a)
 FAILS(ftruncate, int, ENOMEM, (a, b), int a, off_t b)
 FAILS(getifaddrs, int, ENOMEM, (a), struct ifaddrs **a)
@@ -167,6 +168,8 @@ FAILS(getsockopt, int, ENOBUFS, (a, b, c, d, e), int a, int b, int c, void *d, v
 FAILS(listen, int, ENOMEM, (a, b), int a, int b)
 FAILS(madvise, int, ENOMEM, (a, b, c), void *a, size_t b, int c)
 FAILS(memfd_create, int, EMFILE, (a, b), const char *a, unsigned b)
+FAILS(mprotect, int, ENOMEM, (a, b, c), void *a, size_t b, int c)
+FAILS(msync, int, ENOMEM, (a, b, c), void *a, size_t b, int c)
 FAILS(poll, int, EINTR, (a, b, c), struct pollfd *a, nfds_t b, int c)
 FAILS(pread, ssize_t, EIO, (a, b, c, d), int a, void *b, size_t c, off_t d)
 FAILS(preadv, ssize_t, EIO, (a, b, c, d), int a, const void *b, int c, off_t d)
@@ -188,6 +191,7 @@ FAILS(statx, int, ENOMEM, (a, b, c, d, e), int a, const char *b, int c, unsigned
 FAILS(sync_file_range, int, EIO, (a, b, c, d), int a, off_t b, off_t c, unsigned d)
 FAILS(sysinfo, int, EPERM, (a), struct sysinfo *a)
 FAILS(timerfd_create, int, EMFILE, (a, b), int a, int b)
+FAILS(write, ssize_t, ENOSPC, (a, b, c), int a, const void *b, size_t c)
 FAILS_AS(getaddrinfo, int, EAI_MEMORY, ENOMEM, (a, b, c, d), const char *a, const char *b, const void *c, void *d)
 FAILS_AS(io_uring_queue_init, int, -ENOMEM, ENOMEM, (a, b, c), unsigned a, struct io_uring *b, unsigned c)
 FAILS_AS(io_uring_submit, int, -ENOMEM, ENOMEM, (a), struct io_uring *a)
@@ -250,6 +254,19 @@ DEFINE(mmap, void *, void *at, size_t size, int protection, int flags, int fd, o
     void *mapped = __real_mmap(at, size, protection, flags, fd, offset);
     mapped_pages += mapped == MAP_FAILED || (flags & MAP_FIXED) ? 0 : pages_in(size);
     return mapped;
+}
+
+/* The library only ever moves pages over others. */
+DEFINE(mremap, void *, void *from, size_t size, size_t new_size, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    void *to = va_arg(rest, void *);
+    va_end(rest);
+    if (strikes("mremap", ENOMEM))
+        return MAP_FAILED;
+    mapped_pages -= pages_in(size);
+    return __real_mremap(from, size, new_size, flags, to);
 }
 
 DEFINE(munmap, int, void *at, size_t size)

@@ -8,11 +8,13 @@
 #include "base/util.h"
 
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define BLOCK (4 * KIB)
 #define BLOCKS 40
 #define SIZE (BLOCK * BLOCKS * 2)
+#define ADOPTED (MIB + SIZE)
 #define PATIENT_MS 10000
 
 enum {
@@ -23,6 +25,7 @@ enum {
 
 static const char *routes, *engine;
 static char description[64];
+static char *adoptable; /* the target's pool, with TOW_ADOPT */
 static struct fault current;
 
 struct trial {
@@ -31,8 +34,13 @@ struct trial {
     uint64_t file;
     tow_list *lists[2];
     tow_request *requests[2]; /* by direction */
-    uint8_t round;
+    uint8_t round, written;
 };
+
+static size_t size_of(int side)
+{
+    return adoptable && side ? ADOPTED : SIZE;
+}
 
 static tow_status create(struct trial *trial, int side)
 {
@@ -42,6 +50,10 @@ static tow_status create(struct trial *trial, int side)
 
 static tow_status allocate(struct trial *trial, int side)
 {
+    if (adoptable && side) {
+        trial->pools[side] = adoptable;
+        return TOW_OK;
+    }
     return tow_alloc(SIZE, (void **)&trial->pools[side]);
 }
 
@@ -49,7 +61,7 @@ static tow_status enrol(struct trial *trial, int side)
 {
     if (engine && side)
         return tow_storage_open(trial->agents[0], TOW_MEM_FILE, description, 0, &trial->file);
-    return tow_register(trial->agents[side], trial->pools[side], SIZE, 0);
+    return tow_register(trial->agents[side], trial->pools[side], size_of(side), 0);
 }
 
 static tow_status meet(struct trial *trial, int side)
@@ -118,7 +130,7 @@ static void assert_notified_once(struct trial *trial)
 
 static tow_status write_blocks(struct trial *trial)
 {
-    fill_blocks(trial->pools[0], ++trial->round);
+    fill_blocks(trial->pools[0], trial->written = ++trial->round);
     tow_status status = tow_request_set_notification(trial->requests[TOW_WRITE], &trial->round, 1);
     status = status == TOW_OK ? post_and_wait(trial->requests[TOW_WRITE]) : status;
     if (status == TOW_OK && !engine)
@@ -161,7 +173,31 @@ static tow_status withdraw(struct trial *trial, int side)
 {
     if (engine && side)
         return tow_storage_close(trial->agents[0], TOW_MEM_FILE, trial->file);
-    return tow_deregister(trial->agents[side], trial->pools[side], SIZE);
+    return tow_deregister(trial->agents[side], trial->pools[side], size_of(side));
+}
+
+/* Pages are moved in steps of 32 MiB, so this lies across such a boundary, and can fail halfway. */
+static void renew_adoptable(void)
+{
+    static char *area;
+    size_t step = 32 * MIB;
+    area = area ? area : pages_map(3 * step);
+    assert_ptr_equal(mmap(area, 3 * step, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+                     area);
+    adoptable = area + 2 * step - (uintptr_t)area % step - SIZE / 2 + 8;
+    memset(adoptable + SIZE, 9, ADOPTED - SIZE);
+}
+
+/* Pages that could not be made private again are let go of at the next adoption. */
+static void check_and_drop_adoptable(struct trial *trial)
+{
+    assert_blocks_are(adoptable, trial->written);
+    assert_true(all_bytes_are(adoptable + SIZE, ADOPTED - SIZE, 9));
+    renew_adoptable();
+    assert_ok(create(trial, 1));
+    assert_ok(enrol(trial, 1));
+    assert_ok(tow_agent_destroy(trial->agents[1]));
 }
 
 static bool run_trial(const struct fault *fault)
@@ -186,10 +222,13 @@ static bool run_trial(const struct fault *fault)
     }
     for (int side = 0; side < 2; side++) {
         assert_ok(tow_agent_destroy(trial.agents[side]));
-        assert_ok(tow_free(trial.pools[side]));
+        assert_ok(tow_free(trial.pools[side] == adoptable ? NULL : trial.pools[side]));
     }
     unlink(strchr(description, ':') + 1);
-    return inject_end();
+    bool struck = inject_end();
+    if (adoptable)
+        check_and_drop_adoptable(&trial);
+    return struck;
 }
 
 static void print_fault(void)
@@ -201,6 +240,8 @@ static void print_fault(void)
 
 static void each_call_fails_in_turn(void **state)
 {
+    if (getenv("TOW_ADOPT"))
+        renew_adoptable();
     run_trial(NULL); /* for what the process sets up once */
     inject_forget_sites();
     run_trial(NULL);

@@ -74,27 +74,45 @@ static tow_status explain(const struct tow_link *link, struct tow_chunk *chunk, 
                     piece->local, piece->remote);
 }
 
-tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk)
+/* Returns what the kernel does, and sets `*whole`. */
+static ssize_t move(const struct tow_link *link, tow_direction direction,
+                    const struct tow_piece *pieces, size_t count, bool *whole)
 {
-    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, cma);
     struct iovec local[TOW_CHUNK_PIECES + 1], remote[TOW_CHUNK_PIECES + 1];
     uint64_t word = 0, bytes = sizeof(word);
     local[0] = (struct iovec){&word, sizeof(word)};
     remote[0] = (struct iovec){tow_pointer(link->beacon + offsetof(struct tow_beacon, scratch)),
                                sizeof(word)};
-    for (size_t i = 0; i < chunk->count; i++) {
-        const struct tow_piece *piece = &chunk->pieces[i];
+    for (size_t i = 0; i < count; i++) {
+        const struct tow_piece *piece = &pieces[i];
         local[i + 1] = (struct iovec){tow_pointer(piece->local), piece->length};
         remote[i + 1] = (struct iovec){tow_pointer(piece->remote), piece->length};
         bytes += piece->length;
     }
+    ssize_t moved = (direction == TOW_READ ? process_vm_readv : process_vm_writev)(
+        link->pid, local, count + 1, remote, count + 1, 0);
+    *whole = (uint64_t)moved == bytes;
+    return moved;
+}
+
+bool tow_cma_move(const struct tow_link *link, tow_direction direction,
+                  const struct tow_piece *pieces, size_t count)
+{
+    bool whole;
+    move(link, direction, pieces, count, &whole);
+    return whole;
+}
+
+tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk)
+{
+    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, cma);
     unsigned hazard;
+    bool whole;
     tow_status status = tow_link_enter(link, chunk, &hazard);
     if (status != TOW_OK)
         return status;
-    ssize_t moved = (chunk->direction == TOW_READ ? process_vm_readv : process_vm_writev)(
-        link->pid, local, chunk->count + 1, remote, chunk->count + 1, 0);
-    if ((uint64_t)moved != bytes)
+    ssize_t moved = move(link, chunk->direction, chunk->pieces, chunk->count, &whole);
+    if (!whole)
         status = explain(link, chunk, moved);
     tow_link_leave(link, hazard);
     return status;

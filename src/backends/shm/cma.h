@@ -8,6 +8,10 @@
 tow_status tow_cma_available(void);
 tow_status tow_cma_probe(const struct tow_link *link);
 
+/* After tow_link_enter(). Says whether all the bytes were copied. */
+bool tow_cma_move(const struct tow_link *link, tow_direction direction,
+                  const struct tow_piece *pieces, size_t count);
+
 tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk);
 const char *tow_cma_objection(const struct tow_region *region);
 

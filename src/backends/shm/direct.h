@@ -56,6 +56,7 @@ struct tow_shm_key {
     uint32_t file_slot; /* TOW_NO_FILE if it cannot be mapped */
     uint64_t file_id, file_offset;
     uint64_t driver_owned;
+    uint32_t head, tail; /* as in struct tow_facts */
 };
 
 /* The messages on the socket. Each of the first three comes with a descriptor. */

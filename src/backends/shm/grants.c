@@ -117,7 +117,8 @@ static struct file *share_file(struct tow_grantor *grantor, const struct tow_reg
     if (!(grantor->shared_types >> region->type & 1) || !facts.shared ||
         (region->denies & TOW_NO_READ) || same_file(&facts, &grantor->unshareable))
         return NULL;
-    uint64_t end = region->facts.file_offset + (region->range.end - region->range.start);
+    uint64_t end =
+        facts.file_offset + (region->range.end - region->range.start) - facts.head - facts.tail;
     struct file *file = NULL;
     pthread_mutex_lock(&grantor->lock);
     tow_chain_each (link, &grantor->files) {
@@ -170,6 +171,8 @@ tow_status tow_grant_add(void *arg, const struct tow_region *region, void **key)
     grant->key.file_slot = grant->file ? grant->file->slot : TOW_NO_FILE;
     grant->key.file_id = grant->file ? grant->file->id : 0;
     grant->key.file_offset = grant->file ? region->facts.file_offset : 0;
+    grant->key.head = region->facts.head;
+    grant->key.tail = region->facts.tail;
     grant->key.driver_owned = region->facts.driver_owned;
     grantor->grants->regions[grant->key.slot] =
         tow_grant_of(region->serial, tow_region_denies(region));
@@ -203,6 +206,8 @@ tow_status tow_grant_unpack(struct tow_reader bytes, const struct tow_region *re
     tow_get(&bytes, &key, sizeof(key));
     uint64_t length = region->range.end - region->range.start;
     if (bytes.failed || key.slot >= TOW_REGIONS_MAX || key.file_slot > TOW_NO_FILE ||
+        (uint64_t)key.head + key.tail > length ||
+        ((key.head || key.tail) && region->type != TOW_MEM_HOST) ||
         key.file_offset + length < length || (key.file_slot != TOW_NO_FILE && !key.file_id))
         return tow_fail(TOW_ERR_BAD_DATA, "the metadata's key for shared memory is malformed");
     struct tow_shm_key *copy = malloc(sizeof(*copy));

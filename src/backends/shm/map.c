@@ -1,6 +1,7 @@
 #include "backends/shm/map.h"
 
 #include "backends/common/stream.h"
+#include "backends/shm/cma.h"
 #include "backends/shm/shm.h"
 #include "base/os.h"
 
@@ -18,6 +19,30 @@ static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
     }
 }
 
+/* A few bytes at each end of adopted memory are not in its file. The kernel copies those, or else
+ * another route takes the request. */
+static tow_status copy_ends(const struct tow_link *link, struct tow_chunk *chunk,
+                            struct tow_piece *piece, const struct tow_shm_key *key)
+{
+    const struct tow_range *range = &piece->region->range;
+    uint64_t end = piece->remote + piece->length;
+    uint64_t low = tow_min(tow_max(piece->remote, range->start + key->head), end);
+    uint64_t high = tow_max(tow_min(end, range->end - key->tail), low);
+    const struct tow_piece ends[] = {{piece->local, piece->remote, low - piece->remote},
+                                     {piece->local + (high - piece->remote), high, end - high}};
+    if (high - low < piece->length &&
+        (!link->may_use_cma || chunk->plan->local.type != TOW_MEM_HOST ||
+         !tow_cma_move(link, chunk->direction, ends, TOW_COUNT(ends)))) {
+        chunk->retry = TOW_RETRY_ELSEWHERE;
+        return tow_fail(TOW_ERR_IO, "the block at %#lx is partly outside the adopted pages",
+                        piece->remote);
+    }
+    piece->local += low - piece->remote;
+    piece->remote = high > low ? low : range->start + key->head;
+    piece->length = high - low;
+    return TOW_OK;
+}
+
 /* Turns the pieces' remote addresses into ours. TOW_PENDING if a file is not mapped yet. */
 static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk)
 {
@@ -33,7 +58,10 @@ static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk
         if (known ? !view->base && !view->refused
                   : link->grants->files[key->file_slot] == key->file_id)
             return TOW_PENDING;
-        uint64_t offset = key->file_offset + (piece->remote - piece->region->range.start);
+        if ((key->head || key->tail) && copy_ends(link, chunk, piece, key) != TOW_OK)
+            return TOW_ERR_IO;
+        uint64_t offset =
+            key->file_offset + (piece->remote - piece->region->range.start - key->head);
         if (!known || view->refused || offset + piece->length > view->size ||
             (chunk->direction == TOW_WRITE && !view->writable) ||
             !view->context != (chunk->plan->remote.type == TOW_MEM_HOST) ||

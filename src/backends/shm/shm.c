@@ -202,7 +202,10 @@ static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
 
 static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 {
-    return attach(endpoint_of(base), OFFERS_CMA, &endpoint_of(base)->link.cma.carrier, path);
+    struct tow_link *link = &endpoint_of(base)->link;
+    tow_status status = attach(endpoint_of(base), OFFERS_CMA, &link->cma.carrier, path);
+    link->may_use_cma = status == TOW_OK;
+    return status;
 }
 
 const struct tow_backend tow_shm_backend = {

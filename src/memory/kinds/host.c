@@ -3,6 +3,7 @@
 #include "base/copy.h"
 #include "base/error.h"
 #include "base/os.h"
+#include "memory/kinds/host_adopt.h"
 #include "memory/kinds/host_alloc.h"
 #include "memory/kinds/maps.h"
 
@@ -22,8 +23,8 @@ static tow_status host_query(char *detail, size_t size)
     return TOW_OK;
 }
 
-static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
-                              struct tow_facts *facts)
+static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
+                          struct tow_facts *facts)
 {
     *facts = (struct tow_facts){.writable = true, .base = address, .size = length};
     struct tow_maps *maps = *scratch;
@@ -61,6 +62,28 @@ static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
                          mapping.inode == facts->file_inode && offset == facts->file_offset;
     }
     tow_host_recognise(address, length, facts);
+    return TOW_OK;
+}
+
+/* A range with unaligned ends has only its whole pages adopted. */
+static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
+                              struct tow_facts *facts)
+{
+    tow_status status = inspect(scratch, address, length, facts);
+    if (status != TOW_OK || facts->shared || facts->anonymous)
+        return status;
+    uint64_t page = (uint64_t)getpagesize();
+    uint64_t head = -address % page, tail = (address + length) % page;
+    struct tow_facts inner;
+    if (head + tail < length && tow_host_has_adopted(address, address + length) &&
+        inspect(scratch, address + head, length - head - tail, &inner) == TOW_OK && inner.shared) {
+        facts->shared = true;
+        facts->file_device = inner.file_device;
+        facts->file_inode = inner.file_inode;
+        facts->file_offset = inner.file_offset;
+        facts->head = (uint32_t)head;
+        facts->tail = (uint32_t)tail;
+    }
     return TOW_OK;
 }
 
@@ -122,7 +145,7 @@ static int open_by_descriptor(const struct tow_facts *facts)
 
 static tow_status host_open_shared(uint64_t address, const struct tow_facts *facts, int *fd)
 {
-    *fd = open_by_mapping(address, facts);
+    *fd = open_by_mapping(address + facts->head, facts);
     if (*fd < 0)
         *fd = open_by_descriptor(facts);
     if (*fd < 0)
@@ -146,4 +169,7 @@ const struct tow_kind tow_host_kind = {
     .alloc = tow_host_alloc,
     .free = tow_host_free,
     .advise = tow_host_advise,
+    .adopt = tow_host_adopt,
+    .disown = tow_host_disown,
+    .has_adopted = tow_host_has_adopted,
 };

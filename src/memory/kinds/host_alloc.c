@@ -63,12 +63,12 @@ static struct allocation *holding(uint64_t address, uint64_t length)
 
 /* Scattered small blocks miss the TLB on every block. Collapsing gives shared memory huge pages
  * even where the system hands none out on a fault, but it skips stretches with no page at all. */
-static void prefer_huge_pages(char *address, size_t size, int fd)
+void tow_host_prefer_huge_pages(char *address, size_t size, int fd, uint64_t offset)
 {
     size_t whole = size / TOW_HUGE_PAGE * TOW_HUGE_PAGE;
     madvise(address, whole, MADV_HUGEPAGE);
     for (size_t at = 0; fd >= 0 && at < whole; at += TOW_HUGE_PAGE) {
-        if (fallocate(fd, 0, (off_t)at, 1) != 0 ||
+        if (fallocate(fd, 0, (off_t)(offset + at), 1) != 0 ||
             (madvise(address + at, TOW_HUGE_PAGE, MADV_COLLAPSE) != 0 && errno != EAGAIN))
             return;
     }
@@ -128,7 +128,7 @@ tow_status tow_host_alloc(struct tow_wish *wish, void **address)
         return status;
     }
     if (wish->method == TOW_ALLOC_TRANSPARENT)
-        prefer_huge_pages(*address, wish->size, allocation->fd);
+        tow_host_prefer_huge_pages(*address, wish->size, allocation->fd, 0);
     allocation->range.start = (uintptr_t)*address;
     allocation->range.end = allocation->range.start + wish->size;
     lock_allocations();

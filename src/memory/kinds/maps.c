@@ -24,7 +24,8 @@ struct mapping_query {
 enum {
     READABLE = 1,
     WRITABLE = 2,
-    SHARED = 8
+    SHARED = 8,
+    OR_THE_NEXT = 16
 };
 
 struct line {
@@ -125,23 +126,22 @@ static tow_status read_text(struct tow_maps *maps)
     return TOW_OK;
 }
 
-static int compare_line(const void *key, const void *item)
-{
-    uint64_t address = *(const uint64_t *)key;
-    const struct tow_mapping *mapping = &((const struct line *)item)->mapping;
-    return address < mapping->start ? -1 : address >= mapping->end;
-}
-
 static tow_status find_in_text(struct tow_maps *maps, uint64_t address, char *path)
 {
     tow_status status = maps->text.size ? TOW_OK : read_text(maps);
     if (status != TOW_OK)
         return status;
-    const struct line *line = NULL;
-    if (maps->count)
-        line = bsearch(&address, maps->lines, maps->count, sizeof(*line), compare_line);
-    if (!line)
+    size_t low = 0;
+    for (size_t high = maps->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (maps->lines[middle].mapping.end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    if (low == maps->count)
         return TOW_ERR_NOT_FOUND;
+    const struct line *line = &maps->lines[low];
     maps->last = line->mapping;
     tow_text_copy(path, PATH_MAX, line->path);
     return TOW_OK;
@@ -150,6 +150,7 @@ static tow_status find_in_text(struct tow_maps *maps, uint64_t address, char *pa
 static tow_status find(struct tow_maps *maps, uint64_t address, char *path)
 {
     struct mapping_query query = {.size = sizeof(query),
+                                  .query_flags = OR_THE_NEXT,
                                   .query_address = address,
                                   .name_size = PATH_MAX,
                                   .name = (uintptr_t)path};
@@ -177,6 +178,14 @@ tow_status tow_maps_find(struct tow_maps *maps, uint64_t address, struct tow_map
     tow_status status = TOW_OK;
     if (path || address < maps->last.start || address >= maps->last.end)
         status = find(maps, address, path ? path : unwanted);
+    *mapping = maps->last;
+    return status == TOW_OK && address < mapping->start ? TOW_ERR_NOT_FOUND : status;
+}
+
+tow_status tow_maps_next(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping)
+{
+    char unwanted[PATH_MAX];
+    tow_status status = find(maps, address, unwanted);
     *mapping = maps->last;
     return status;
 }

@@ -21,4 +21,7 @@ void tow_maps_close(struct tow_maps *maps);
 tow_status tow_maps_find(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping,
                          char *path);
 
+/* The same, but in a gap it gives the next mapping. */
+tow_status tow_maps_next(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping);
+
 #endif

@@ -1,34 +1,31 @@
 #include "nixl/model/agent.h"
 
-#include "base/parse.h"
+#include "nixl/model/telemetry.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static nx_status read_telemetry_switch(bool *enabled)
-{
-    const char *text = getenv("NIXL_TELEMETRY_ENABLE");
-    if (text && *text && tow_parse_bool(text, enabled) != TOW_OK)
-        return tow_fail(NX_INVALID_PARAM, "NIXL_TELEMETRY_ENABLE: %s", tow_last_error());
-    return NX_SUCCESS;
-}
-
 nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct nx_config *config)
 {
     *agent = (struct nx_agent){.telemetry = config->telemetry};
     pthread_mutex_init(&agent->lock, NULL);
-    if (read_telemetry_switch(&agent->telemetry) != NX_SUCCESS)
+    if (nx_telemetry_switch(&agent->telemetry) != TOW_OK)
         return NX_INVALID_PARAM;
     char port[8];
     snprintf(port, sizeof(port), "%u", config->port);
-    const tow_setting no_routes[] = {{"routes", "none"}, {NULL, NULL}};
+    const tow_setting no_routes[] = {{"routes", "none"},
+                                     {"histogram_bounds", nx_telemetry_bounds(agent->telemetry)},
+                                     {NULL, NULL}};
     const tow_setting listen[] = {{"listen", port}, {NULL, NULL}};
     struct tow_fault fault = {0};
     tow_fault_keep(&fault, tow_agent_create(name, no_routes, &agent->agent));
     if (fault.status == TOW_OK)
         tow_fault_keep(&fault, tow_discovery_create(agent->agent, config->listen ? listen : NULL,
                                                     &agent->discovery));
+    if (fault.status == TOW_OK)
+        tow_fault_keep(&fault,
+                       nx_telemetry_export(agent->agent, agent->telemetry, &agent->exporter));
     if (fault.status != TOW_OK)
         nx_agent_destroy(agent);
     return nx_status_of(tow_fault_raise(&fault));
@@ -38,11 +35,13 @@ nx_status nx_agent_destroy(struct nx_agent *agent)
 {
     if (agent->discovery)
         tow_discovery_destroy(agent->discovery);
+    tow_exporter_destroy(agent->exporter);
     tow_status status = tow_agent_destroy(agent->agent);
     for (size_t i = 0; i < NX_PLUGINS; i++)
         nx_params_free(&agent->params[i]);
     agent->agent = NULL;
     agent->discovery = NULL;
+    agent->exporter = NULL;
     return nx_status_of(status);
 }
 

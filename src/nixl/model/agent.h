@@ -23,6 +23,7 @@ struct nx_options {
 struct nx_agent {
     tow_agent *agent;
     tow_discovery *discovery;
+    tow_exporter *exporter;
     bool telemetry;
     pthread_mutex_t lock;
     atomic_uint backends;

@@ -1,0 +1,60 @@
+/* Counters and latency histograms, and an endpoint for Prometheus. docs/observability.md has the
+ * names and settings. */
+#ifndef TOWLINE_METRICS_H
+#define TOWLINE_METRICS_H
+
+#include "towline/agent.h"
+
+#define TOW_BOUNDS_MAX 32
+#define TOW_STATUS_COUNT 32 /* every error, negated, is below this */
+
+typedef struct tow_histogram {
+    uint64_t sum_ns, last_ns;
+    /* Number i counts durations up to bound i and above the one before. After those of the bounds
+     * comes the count of all longer ones. */
+    uint64_t counts[TOW_BOUNDS_MAX + 1];
+} tow_histogram;
+
+/* The requests that this agent posted in one direction and that ended on one route. All but
+ * `failed` is of those that were done. */
+typedef struct tow_traffic {
+    uint64_t done, failed, bytes, blocks;
+    uint64_t last_bytes, last_end_ns; /* the second on CLOCK_MONOTONIC */
+    tow_histogram post, transfer;     /* as in tow_telemetry */
+} tow_traffic;
+
+typedef struct tow_route_metrics {
+    const char *name;       /* static */
+    tow_traffic traffic[2]; /* by tow_direction */
+} tow_route_metrics;
+
+/* Totals since the agent was created. Later versions add to the end. */
+typedef struct tow_metrics {
+    size_t route_count;
+    const tow_route_metrics *routes;
+    size_t bound_count;
+    uint64_t bounds_ns[TOW_BOUNDS_MAX];
+    uint64_t errors[TOW_STATUS_COUNT]; /* requests that failed, even in the post, by -status */
+    uint64_t registered_bytes, deregistered_bytes;           /* of memory, not storage */
+    uint64_t last_registered_bytes, last_deregistered_bytes; /* in one call */
+    uint64_t peers;                                          /* connected now */
+} tow_metrics;
+
+/* Takes a snapshot, which the caller frees. It works on a closed agent too. */
+TOW_API tow_status tow_metrics_take(tow_agent *agent, tow_metrics **metrics);
+TOW_API void tow_metrics_free(tow_metrics *metrics);
+
+/* The same in Prometheus's text format, for a program that has an endpoint of its own. */
+TOW_API tow_status tow_metrics_text(tow_agent *agent, tow_bytes *text);
+
+typedef struct tow_exporter tow_exporter;
+
+/* Serves the agent's metrics at /metrics, until it is destroyed, which must be before the agent is.
+ * Exporters of one process with the same `metrics_listen` share an endpoint. TOW_ERR_NOT_FOUND if
+ * that setting is missing, and TOW_ERR_IO if its port is taken. */
+TOW_API tow_status tow_exporter_create(tow_agent *agent, const tow_setting *settings,
+                                       tow_exporter **exporter);
+TOW_API uint16_t tow_exporter_port(const tow_exporter *exporter);
+TOW_API void tow_exporter_destroy(tow_exporter *exporter);
+
+#endif

@@ -1,0 +1,79 @@
+#include "ext.h"
+
+static PyObject *numbers(const uint64_t *values, size_t count)
+{
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        append_new(&list, PyLong_FromUnsignedLong(values[i]));
+    return list;
+}
+
+static PyObject *histogram_object(const tow_metrics *metrics, const tow_histogram *histogram)
+{
+    return Py_BuildValue("Nk", numbers(histogram->counts, metrics->bound_count + 1),
+                         histogram->sum_ns);
+}
+
+static PyObject *metrics_object(const tow_metrics *metrics)
+{
+    PyObject *rows = PyList_New(0);
+    for (size_t i = 0; rows && i < 2 * metrics->route_count; i++) {
+        const tow_traffic *traffic = &metrics->routes[i / 2].traffic[i % 2];
+        if (traffic->done || traffic->failed)
+            append_new(&rows,
+                       Py_BuildValue("sikkkkNN", metrics->routes[i / 2].name, (int)(i % 2),
+                                     traffic->done, traffic->failed, traffic->bytes,
+                                     traffic->blocks, histogram_object(metrics, &traffic->post),
+                                     histogram_object(metrics, &traffic->transfer)));
+    }
+    return Py_BuildValue("NNNkkk", rows, numbers(metrics->bounds_ns, metrics->bound_count),
+                         numbers(metrics->errors, TOW_STATUS_COUNT), metrics->registered_bytes,
+                         metrics->deregistered_bytes, metrics->peers);
+}
+
+static PyObject *metrics_take(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    tow_metrics *metrics = NULL;
+    if (!to_agent(object, &nx))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_metrics_take(nx->agent, &metrics));
+    PyObject *result = status == TOW_OK ? metrics_object(metrics) : native_result(status, NULL);
+    tow_metrics_free(metrics);
+    return result;
+}
+
+static PyObject *metrics_text(PyObject *module, PyObject *object)
+{
+    struct nx_agent *nx;
+    tow_bytes text;
+    if (!to_agent(object, &nx))
+        return NULL;
+    tow_status status = WITHOUT_GIL(tow_metrics_text(nx->agent, &text));
+    return status == TOW_OK ? take_bytes(&text) : native_result(status, NULL);
+}
+
+static tow_status start_exporter(tow_agent *agent, const tow_setting *settings,
+                                 struct handle *handle)
+{
+    return tow_exporter_create(agent, settings, &handle->exporter);
+}
+
+static PyObject *exporter_create(PyObject *module, PyObject *args)
+{
+    return companion_create(args, EXPORTER, start_exporter);
+}
+
+static PyObject *exporter_port(PyObject *module, PyObject *object)
+{
+    struct handle *handle = handle_of(object, EXPORTER);
+    return handle ? PyLong_FromLong(tow_exporter_port(handle->exporter)) : NULL;
+}
+
+PyMethodDef metrics_functions[] = {
+    {"metrics_take", metrics_take, METH_O},
+    {"metrics_text", metrics_text, METH_O},
+    {"exporter_create", exporter_create, METH_VARARGS},
+    {"exporter_port", exporter_port, METH_O},
+    {NULL},
+};

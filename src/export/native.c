@@ -1,0 +1,86 @@
+/* Towline's own metrics. A route and operation appear with their first request. */
+#include "export/page.h"
+
+#include "base/util.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct family {
+    const char *name, *type, *help;
+    size_t offset;
+} by_route[] =
+    {
+        {"towline_requests_total", "counter", "Requests that were done.",
+         offsetof(tow_traffic, done)},
+        {"towline_failed_requests_total", "counter", "Requests that failed or were cancelled.",
+         offsetof(tow_traffic, failed)},
+        {"towline_transferred_bytes_total", "counter", "Bytes of requests that were done.",
+         offsetof(tow_traffic, bytes)},
+        {"towline_transferred_blocks_total", "counter", "Blocks of requests that were done.",
+         offsetof(tow_traffic, blocks)},
+        {"towline_post_seconds", "histogram", "Time inside the post.", offsetof(tow_traffic, post)},
+        {"towline_transfer_seconds", "histogram", "Time from post to done.",
+         offsetof(tow_traffic, transfer)},
+},
+  by_agent[] = {
+      {"towline_registered_bytes_total", "counter", "Memory that was registered.",
+       offsetof(tow_metrics, registered_bytes)},
+      {"towline_deregistered_bytes_total", "counter", "Memory that was deregistered.",
+       offsetof(tow_metrics, deregistered_bytes)},
+      {"towline_peers", "gauge", "Peers that are loaded.", offsetof(tow_metrics, peers)},
+};
+
+static void write_routes(struct tow_page *page, const struct tow_subject *subject,
+                         const struct family *family)
+{
+    for (size_t i = 0; i < 2 * subject->metrics->route_count; i++) {
+        const tow_route_metrics *route = &subject->metrics->routes[i / 2];
+        const tow_traffic *traffic = &route->traffic[i % 2];
+        const void *field = (const char *)traffic + family->offset;
+        char more[64];
+        if (!traffic->done && !traffic->failed)
+            continue;
+        snprintf(more, sizeof(more), ",route=\"%s\",operation=\"%s\"", route->name,
+                 i % 2 == TOW_READ ? "read" : "write");
+        if (strcmp(family->type, "histogram") == 0)
+            tow_page_histogram(page, subject, family->name, more, field, 1000 * TOW_MS);
+        else
+            tow_page_sample(page, subject, family->name, more, *(const uint64_t *)field);
+    }
+}
+
+static void write_errors(struct tow_page *page, const struct tow_subject *subject)
+{
+    for (int i = 1; i < TOW_STATUS_COUNT; i++) {
+        char more[64];
+        if (!subject->metrics->errors[i])
+            continue;
+        snprintf(more, sizeof(more), ",status=\"%s\"",
+                 tow_status_name((tow_status)-i) + strlen("TOW_ERR_"));
+        for (char *at = more; *at; at++)
+            *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+        tow_page_sample(page, subject, "towline_errors_total", more, subject->metrics->errors[i]);
+    }
+}
+
+void tow_page_write_native(struct tow_page *page)
+{
+    for (const struct family *family = by_route; family < by_route + TOW_COUNT(by_route);
+         family++) {
+        tow_page_family(page, family->name, family->type, family->help);
+        for (size_t i = 0; i < page->count; i++)
+            write_routes(page, &page->subjects[i], family);
+    }
+    for (const struct family *family = by_agent; family < by_agent + TOW_COUNT(by_agent);
+         family++) {
+        tow_page_family(page, family->name, family->type, family->help);
+        for (size_t i = 0; i < page->count; i++)
+            tow_page_sample(
+                page, &page->subjects[i], family->name, "",
+                *(const uint64_t *)((const char *)page->subjects[i].metrics + family->offset));
+    }
+    tow_page_family(page, "towline_errors_total", "counter", "Requests that failed, by cause.");
+    for (size_t i = 0; i < page->count; i++)
+        write_errors(page, &page->subjects[i]);
+}

@@ -1,0 +1,139 @@
+#include "memory/adoption.h"
+
+#include "base/os.h"
+
+#include <unistd.h>
+
+/* Held for writing while pages move, and for reading by other registrations of host memory. */
+static pthread_rwlock_t moving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static pthread_mutex_t tenants_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tow_chain tenants = {&tenants, &tenants};
+
+static void start_afresh(void)
+{
+    tow_rwlock_init(&moving);
+    pthread_mutex_init(&tenants_lock, NULL);
+    tow_chain_init(&tenants);
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table)
+{
+    tenant->table = table;
+    pthread_mutex_lock(&tenants_lock);
+    tow_chain_append(&tenants, &tenant->link);
+    pthread_mutex_unlock(&tenants_lock);
+}
+
+void tow_tenant_leave(struct tow_tenant *tenant)
+{
+    pthread_mutex_lock(&tenants_lock);
+    tow_chain_remove(&tenant->link);
+    pthread_mutex_unlock(&tenants_lock);
+}
+
+struct span {
+    uint64_t start, end;
+};
+
+static bool any(struct tow_range *range, void *unused)
+{
+    return true;
+}
+
+/* Of the regions that overlap `span`, the one that starts first; or the span's end, empty. */
+static struct span first_region_in(struct span span)
+{
+    struct span first = {span.end, span.end};
+    pthread_mutex_lock(&tenants_lock);
+    tow_chain_each (link, &tenants) {
+        struct tow_table *table = TOW_CONTAINER(link, struct tow_tenant, link)->table;
+        pthread_rwlock_rdlock(&table->lock);
+        const struct tow_range *range = tow_ranges_overlapping(&table->ranges[TOW_MEM_HOST], 0,
+                                                               span.start, span.end, any, NULL);
+        if (range && range->start < first.start)
+            first = (struct span){range->start, range->end};
+        pthread_rwlock_unlock(&table->lock);
+    }
+    pthread_mutex_unlock(&tenants_lock);
+    return first;
+}
+
+static void adopt(struct span span)
+{
+    if (span.start < span.end && first_region_in(span).start == span.end)
+        tow_kind_of(TOW_MEM_HOST)->adopt(span.start, span.end);
+}
+
+static void disown(struct span span)
+{
+    while (span.start < span.end) {
+        struct span kept = first_region_in(span);
+        if (span.start < kept.start)
+            tow_kind_of(TOW_MEM_HOST)->disown(span.start, kept.start);
+        span.start = kept.end;
+    }
+}
+
+/* Joins ranges that meet at a page boundary, since some callers register a pool page by page. */
+static void gather(struct span *span, struct span next, void (*act)(struct span))
+{
+    if (next.start == span->end && next.start % (uint64_t)getpagesize() == 0) {
+        span->end = next.end;
+        return;
+    }
+    act(*span);
+    *span = next;
+}
+
+static void each_span(const struct tow_runs *blocks, void (*act)(struct span))
+{
+    struct span span = {0};
+    size_t hint = 0;
+    for (uint32_t i = 0; i < blocks->blocks; i++) {
+        tow_block block = tow_runs_block(blocks, i, &hint);
+        gather(&span, (struct span){block.address, block.address + block.length}, act);
+    }
+    act(span);
+}
+
+void tow_adoption_begin(tow_memory type, const struct tow_runs *wanted)
+{
+    if (type == TOW_MEM_HOST)
+        (wanted ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&moving);
+    if (wanted)
+        each_span(wanted, adopt);
+}
+
+void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted)
+{
+    if (unwanted)
+        each_span(unwanted, disown);
+    if (type == TOW_MEM_HOST)
+        pthread_rwlock_unlock(&moving);
+}
+
+void tow_adoption_release(struct tow_region *const *regions, size_t count)
+{
+    struct span span = {0};
+    bool locked = false;
+    for (size_t i = 0; i < count; i++) {
+        struct span next = {regions[i]->range.start, regions[i]->range.end};
+        if (regions[i]->type != TOW_MEM_HOST || regions[i]->facts.anonymous ||
+            !tow_kind_of(TOW_MEM_HOST)->has_adopted(next.start, next.end))
+            continue;
+        if (!locked)
+            pthread_rwlock_wrlock(&moving);
+        locked = true;
+        gather(&span, next, disown);
+    }
+    if (!locked)
+        return;
+    disown(span);
+    tow_kind_of(TOW_MEM_HOST)->disown(0, 0); /* for what was unmapped under another region */
+    pthread_rwlock_unlock(&moving);
+}

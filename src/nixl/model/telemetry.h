@@ -1,0 +1,17 @@
+/* NIXL's NIXL_TELEMETRY_* variables. */
+#ifndef TOW_NIXL_MODEL_TELEMETRY_H
+#define TOW_NIXL_MODEL_TELEMETRY_H
+
+#include "towline/metrics.h"
+
+/* Lets NIXL_TELEMETRY_ENABLE override `*enabled`. */
+tow_status nx_telemetry_switch(bool *enabled);
+
+/* The agent's setting `histogram_bounds`, or NULL. */
+const char *nx_telemetry_bounds(bool enabled);
+
+/* Leaves `*exporter` NULL if none is asked for. So it does if the port is taken, since all the
+ * ranks of a job are given the same. */
+tow_status nx_telemetry_export(tow_agent *agent, bool enabled, tow_exporter **exporter);
+
+#endif
