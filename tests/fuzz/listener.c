@@ -3,6 +3,7 @@
 
 #include "core/peer.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <unistd.h>
 
@@ -39,10 +40,21 @@ static void forget(struct tow_peer *peer, void *unused)
     tow_peer_invalidate(agent, peer->identity.name);
 }
 
+/* libFuzzer's timer interrupts calls, and ports can run short for a moment. */
+static int dial(void)
+{
+    for (;;) {
+        int fd = socket(AF_INET, SOCK_STREAM, 0);
+        if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+            return fd;
+        require(errno == EINTR || errno == EADDRNOTAVAIL);
+        close(fd);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    require(connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0);
+    int fd = dial();
     send(fd, data, size, MSG_NOSIGNAL);
     shutdown(fd, SHUT_WR);
     char reply[4096];
