@@ -120,8 +120,9 @@ static void fuzz_ring(struct tow_reader *in, int ends[2], bool initiator)
 static void copy_through(struct tow_reader *in, struct tow_link *link)
 {
     static struct tow_chunk chunk;
-    struct tow_shm_key key = {tow_get_u8(in) % 4, tow_get_u8(in) % 4, tow_get_u8(in),
-                              tow_get_u64(in)};
+    struct tow_shm_key key = {
+        tow_get_u8(in) % 4, tow_get_u8(in) % 4, tow_get_u8(in), tow_get_u64(in), 0,
+        tow_get_u8(in),     tow_get_u8(in)};
     struct tow_region *region = tow_region_create(TOW_MEM_HOST, &(tow_block){FUZZ_PAGE, TOW_MIB});
     if (tow_grant_unpack(tow_reader_of(&key, sizeof(key)), region, &region->keys[TOW_SHM_ID]) ==
         TOW_OK) {
