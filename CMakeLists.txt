@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.20)
-project(towline VERSION 0.1.0 LANGUAGES C)
+project(towline VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Moves KV caches and model weights between LLM inference processes")
 
 option(TOW_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TOW_FUZZ "Build the fuzz targets; needs clang" OFF)
@@ -85,9 +86,7 @@ if(SKBUILD OR (TOW_TESTS AND NOT TOW_SANITIZE))
 endif()
 
 if(NOT SKBUILD)
-  install(TARGETS towline nixl_capi tow)
-  install(DIRECTORY include/ TYPE INCLUDE)
-  install(FILES LICENSE TYPE DOC)
+  include(packaging/install.cmake)
 endif()
 
 if(TOW_FUZZ OR (TOW_TESTS AND NOT TOW_SANITIZE))

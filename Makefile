@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 VENV := $(BUILD)/venv
 S3_TOOLS := $(abspath $(BUILD))/s3-tools
 CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
+CHECK_TOOLS := $(abspath $(BUILD))/check-tools
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
 
 # Tests and benchmarks keep to loopback.
@@ -14,7 +15,7 @@ CTEST := ctest --output-on-failure --no-tests=error --parallel 2
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
 	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
-	bench-tls install clean
+	bench-tls test-cross check-tools dist install clean
 
 build:
 	@bash scripts/need.sh build
@@ -51,6 +52,10 @@ s3-tools:
 ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
+check-tools:
+	@bash scripts/conda_tools.sh $(CHECK_TOOLS) bin/patchelf patchelf=0.17.2
+	@bash scripts/promtool.sh $(CHECK_TOOLS)/bin
+
 wheels: build
 	@bash scripts/need.sh test
 	$(call pip,tests/requirements.txt)
@@ -59,7 +64,16 @@ wheels: build
 		--wheel-dir $(BUILD)/dist . ./compat/nixl
 	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
 
-test: build-tests nixl-venv s3-tools ucx-tools wheels
+# A .deb, and wheels that carry the libraries which they need.
+dist: wheels check-tools
+	@bash scripts/need.sh package
+	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
+	PATH=$(CHECK_TOOLS)/bin:$$PATH \
+		$(VENV)/bin/auditwheel repair --wheel-dir $(BUILD)/packages $(BUILD)/dist/towline-*.whl
+	cp $(BUILD)/dist/nixl-*.whl $(BUILD)/packages
+
+test: build-tests nixl-venv s3-tools ucx-tools check-tools wheels
+	@bash scripts/need.sh package
 	cd $(BUILD) && $(CTEST)
 	$(LOCAL) $(VENV)/bin/pytest -q
 
@@ -102,6 +116,10 @@ test-asan test-tsan: s3-tools ucx-tools
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
 
+test-cross:
+	@bash scripts/need.sh build cross
+	bash scripts/cross.sh $(BUILD)/aarch64
+
 test-models:
 	@bash scripts/need.sh build models
 	bash tests/models/run.sh $(BUILD)/models
@@ -126,10 +144,11 @@ lint: build-tests
 
 # Mooncake listens on every interface, so all of this runs in a network namespace of its own.
 # ONLY picks some of those in bench/compare.py.
-bench: build-tests nixl-venv s3-tools wheels
+bench: build-tests nixl-venv ucx-tools wheels
 	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
 	bash tests/two_hosts.sh 4 python3 bench/compare.py $(BUILD) $(ONLY)
+	$(if $(ONLY),,python3 bench/chart.py $(BUILD) >$(BUILD)/bench/speed.svg)
 
 bench-files: build-tests nixl-venv
 	@bash scripts/need.sh bench

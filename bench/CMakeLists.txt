@@ -3,7 +3,7 @@ target_link_libraries(bench_engine PRIVATE towline_static)
 
 # With no run path, LD_LIBRARY_PATH says whose library it measures. The archive gives it the pools
 # of `tow bench`.
-add_executable(bench_nixl_api nixl_api.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c
+add_executable(bench_nixl_api nixl_api.c nixl_calls.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c
                ${PROJECT_SOURCE_DIR}/src/cli/pool_file.c)
 target_link_libraries(bench_nixl_api PRIVATE nixl_capi towline_static)
 set_target_properties(bench_nixl_api PROPERTIES SKIP_BUILD_RPATH ON)

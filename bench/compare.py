@@ -2,8 +2,10 @@
 
 Runs bench_nixl_api and python_api.py on Towline and on its rivals. The contenders of a group take
 turns on the same blocks, and each is stopped while it is not its turn, since some spin when idle.
+The rates of each group are kept as JSON in the build directory, for chart.py.
 """
 
+import json
 import os
 import signal
 import statistics
@@ -15,7 +17,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from perftest import Perftest, contenders
+
 SHAPES = [(4096, 32 * 1024), (16384, 4 * 1024)]
+LARGE = 64 << 20
 WARM_UPS = 6
 SAMPLES = 11
 BULK = ["prepare-and-make", "prepare", "prepare-shuffled", "make"]
@@ -31,6 +36,24 @@ CALLS = [
     "get_new_notifs",
     "send_notif",
 ]
+C_WORK = {
+    "8 bytes, READ": "repeat-read 1 8",
+    "8 bytes, WRITE": "repeat-write 1 8",
+    "100,000 x 256 B, READ": "read 100000 256",
+    "100,000 x 256 B, WRITE": "write 100000 256",
+    "1 x 64 MiB, READ": f"read 1 {LARGE}",
+    "1 x 64 MiB, WRITE": f"write 1 {LARGE}",
+    "In post, 100,000 x 256 B, READ": "post-read 100000 256",
+    "In post, 100,000 x 256 B, WRITE": "post-write 100000 256",
+    "Prepare 1M, regular": "prepare 1000000 0",
+    "Prepare 1M, shuffled": "prepare-shuffled 1000000 0",
+    "List and prepare 1M, regular": "list-and-prepare 1000000 0",
+    "List and prepare 1M, shuffled": "list-and-prepare-shuffled 1000000 0",
+    "Make from 100,000 indices": "make 100000 0",
+    "Register 10,000 as one list": "register 10000 0",
+    "Register 10,000, a call each": "register-each 10000 0",
+    "Create an agent and its backend": "create 1 0",
+}
 TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
 TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
 MOONCAKE = {
@@ -54,9 +77,15 @@ GROUPS = {
     "c": [
         Contender("Towline"),
         Contender("Towline, shared memory", ["--shared"]),
+        Contender("Towline, adopted memory", [], {"TOW_ADOPT": "1"}),
         Contender("NIXL default"),
         Contender("NIXL sleeping", ["--delay-us", "100000"]),
         Contender("NIXL tuned", ["--spin", "--parameter", "ucx_error_handling_mode=none"], TUNED),
+        Contender(
+            "NIXL tuned, shared memory",
+            ["--shared", "--spin", "--parameter", "ucx_error_handling_mode=none"],
+            TUNED,
+        ),
     ],
     "c-tcp": [
         Contender("Towline, tcp", ["--parameter", "routes=tcp"]),
@@ -89,6 +118,10 @@ def on_ucx(env: dict[str, str], *args: str) -> list[Contender]:
 GROUPS["ucx-shm"] = on_ucx(TUNED, "--parameter", "ucx_error_handling_mode=none")
 GROUPS["ucx-tcp"] = on_ucx(TUNED_TCP)
 GROUPS["python-calls"] = GROUPS["python"]
+GROUPS["c-calls"] = [
+    one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
+]
+GROUPS["perftest"] = GROUPS["c"][:2]
 
 
 class Sampler(Protocol):
@@ -108,6 +141,7 @@ class Runner:
             bufsize=1,
             start_new_session=True,
         )
+        self.cpu_ns: list[float] = []
 
     def sample(self, line: str) -> float:
         assert self.process.stdin and self.process.stdout
@@ -116,6 +150,7 @@ class Runner:
         for answer in self.process.stdout:
             if answer.startswith("ns "):
                 os.killpg(self.process.pid, signal.SIGSTOP)
+                self.cpu_ns.append(float(answer.split()[2]))
                 return float(answer.split()[1])
         raise SystemExit(f"{self.process.args!r} failed on: {line}")
 
@@ -137,17 +172,21 @@ def medians(
 
 
 def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) -> None:
-    print(f"\n{title:<46}" + "".join(f"{column:>21}" for column in columns))
+    print(f"\n{title:<54}" + "".join(f"{column:>21}" for column in columns))
     for name, values in rows.items():
-        print(f"{name:<46}" + "".join(f"{value:>21.2f}" for value in values), flush=True)
+        print(f"{name:<54}" + "".join(f"{value:>21.2f}" for value in values), flush=True)
 
 
-def compare_rates(runners: dict[str, Runner]) -> None:
-    cases = [(op, blocks, size) for blocks, size in SHAPES for op in ("read", "write")]
+def compare_rates(
+    runners: Mapping[str, Runner | Perftest], shapes: list[tuple[int, int]], path: Path
+) -> None:
+    cases = [(op, blocks, size) for blocks, size in shapes for op in ("read", "write")]
     rates: dict[str, list[float]] = {name: [] for name in runners}
+    costs: dict[str, list[float]] = {name: [] for name in runners}
     for op, blocks, size in cases:
         for name, ns in medians(runners, f"{op} {blocks} {size}").items():
             rates[name].append(blocks * size / ns)
+            costs[name].append(statistics.mean(runners[name].cpu_ns[-SAMPLES:]) / (blocks * size))
     ours = [name for name in rates if name.startswith("Towline")]
     ratios = {
         f"{mine} / {theirs}": [a / b for a, b in zip(rates[mine], rates[theirs], strict=True)]
@@ -157,7 +196,9 @@ def compare_rates(runners: dict[str, Runner]) -> None:
     }
     columns = [f"{op} {blocks}x{size // 1024}K" for op, blocks, size in cases]
     print_table("GB/s", columns, rates)
+    print_table("CPU seconds per GB", columns, costs)
     print_table("Ratio", columns, ratios)
+    path.write_text(json.dumps({"cases": cases, "rates": rates}))
 
 
 def compare_posts(runners: dict[str, Runner]) -> None:
@@ -168,14 +209,12 @@ def compare_posts(runners: dict[str, Runner]) -> None:
     )
 
 
-def compare_calls(runners: dict[str, Runner]) -> None:
+def compare_calls(runners: dict[str, Runner], works: dict[str, str]) -> None:
     rivals, rows = list(runners)[1:], {}
-    for work in [*(f"bulk {what}" for what in BULK), *(f"call {what}" for what in CALLS)]:
+    for title, work in works.items():
         ours, *theirs = medians(runners, work).values()
-        rows[work] = [ours / 1000, *(ns / ours for ns in theirs)]
-    print_table(
-        "Bulk is 100,000 blocks", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows
-    )
+        rows[title] = [ours / 1000, *(ns / ours for ns in theirs)]
+    print_table("", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows)
 
 
 def start(build: Path, group: str, contender: Contender) -> Runner:
@@ -192,20 +231,32 @@ def start(build: Path, group: str, contender: Contender) -> Runner:
     )
 
 
+def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
+    path = build / f"bench/{group}.json"
+    if group == "c-calls":
+        compare_calls(runners, C_WORK)
+    elif group == "python-calls":
+        bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
+        compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})
+    elif group == "perftest":
+        compare_rates({**runners, **contenders(build)}, [(1, LARGE)], path)
+    else:
+        compare_rates(runners, SHAPES, path)
+    if group.startswith("ucx"):
+        compare_posts(runners)
+
+
 def main() -> None:
+    build = Path(sys.argv[1]).resolve()
     for group in sys.argv[2:] or GROUPS:
         print(f"\n== {group}", flush=True)
         with ExitStack() as stack:
             runners = {}
             for contender in GROUPS[group]:
-                runner = runners[contender.name] = start(
-                    Path(sys.argv[1]).resolve(), group, contender
-                )
+                runner = runners[contender.name] = start(build, group, contender)
                 stack.callback(runner.close)
                 runner.sample("read 1 8 0")
-            (compare_calls if group == "python-calls" else compare_rates)(runners)
-            if group.startswith("ucx"):
-                compare_posts(runners)
+            compare(build, group, runners)
 
 
 if __name__ == "__main__":

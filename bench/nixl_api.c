@@ -1,57 +1,33 @@
-/* Times transfers through NIXL's C API, and nothing else, on whichever libnixl_capi.so is found
- * first. It forks a target or makes a file, then answers each line "read|write BLOCKS BLOCK_SIZE
- * SEED" on standard input with the nanoseconds from post to done. With a
- * line that starts "post-" it is those of the post alone. compare.py drives it. */
-#include <nixl_capi.h>
-
-#include "base/util.h"
-#include "cli/pool_file.h"
+/* Times work through NIXL's C API, and nothing else, on whichever libnixl_capi.so is found first.
+ * It forks a target or makes a file, then answers each line "KIND BLOCKS BLOCK_SIZE SEED" on
+ * standard input with the nanoseconds that passed and those that both processes spent on a CPU.
+ *
+ * "read" and "write" are timed from post to done. With "post-" in front only the post is, and with
+ * "repeat-" it is the median of many posts. nixl_calls.c has the rest, and compare.py drives it. */
+#include "nixl_side.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <getopt.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define POOL_SIZE (1024 * TOW_MIB)
-
-struct options {
-    uint64_t delay_us;
-    bool spin;   /* no progress thread; each process is pinned and polls */
-    bool pinned; /* each process, with all its threads, keeps to one core */
-    bool shared; /* the pools are shared mappings */
-    char *parameter;
-    const char *path; /* the target is this file */
-    bool direct;
+enum {
+    REPEATS = 501
 };
 
-struct side {
-    nixl_capi_agent_t agent;
-    struct pool pool;
-    struct pool_file file;
-    int channel; /* -1 if the target is the file */
+struct times {
+    uint64_t ns, cpu_ns;
 };
 
 struct sample {
     uint64_t blocks, block_size, seed;
 };
-
-static void require(bool condition, const char *what)
-{
-    if (!condition) {
-        fprintf(stderr, "bench_nixl_api: cannot %s\n", what);
-        exit(1);
-    }
-}
-
-#define MUST(call) require((call) == NIXL_CAPI_SUCCESS, #call)
 
 static void pin(int nth)
 {
@@ -80,22 +56,8 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     side->pool = (struct pool){bytes, POOL_SIZE, owner};
     pool_fill(&side->pool);
 
-    nixl_capi_agent_config_t config = {.enable_prog_thread = !options->spin,
-                                       .num_workers = 1,
-                                       .pthr_delay_us = options->delay_us,
-                                       .lthr_delay_us = 100000};
-    nixl_capi_mem_list_t mems;
-    nixl_capi_params_t params;
-    nixl_capi_backend_t backend;
     nixl_capi_reg_dlist_t regions;
-    MUST(nixl_capi_create_configured_agent(owner == TARGET ? "target" : "initiator", &config,
-                                           &side->agent));
-    const char *plugin = options->path ? "POSIX" : "UCX";
-    MUST(nixl_capi_get_plugin_params(side->agent, plugin, &mems, &params));
-    char *value = options->parameter, *key = strsep(&value, "=");
-    if (value)
-        MUST(nixl_capi_params_add(params, key, value));
-    MUST(nixl_capi_create_backend(side->agent, plugin, params, &backend));
+    side->agent = make_agent(owner == TARGET ? "target" : "initiator", options);
     MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &regions));
     MUST(nixl_capi_reg_dlist_add_desc(regions, (uintptr_t)bytes, POOL_SIZE, 0, NULL, 0));
     MUST(nixl_capi_register_mem(side->agent, regions, NULL));
@@ -142,16 +104,54 @@ static void serve(struct side *side, bool spin)
     }
 }
 
-static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool writes,
-                            bool post_only, const struct sample *sample)
+/* The kernel counts a thread that runs on another core in ticks, so only sums of this are exact. */
+static uint64_t cpu_ns(const struct side *side)
 {
+    struct timespec ours, theirs = {0};
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &ours);
+    if (side->channel >= 0)
+        clock_gettime(side->remote_clock, &theirs);
+    return (uint64_t)(ours.tv_sec + theirs.tv_sec) * 1000 * TOW_MS +
+           (uint64_t)(ours.tv_nsec + theirs.tv_nsec);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static struct times time_posts(const struct side *side, nixl_capi_xfer_req_t request,
+                               const char *kind)
+{
+    uint64_t ns[REPEATS], cpu_before = cpu_ns(side);
+    size_t count = strstr(kind, "repeat-") ? REPEATS : 1;
+    bool post_only = strstr(kind, "post-");
+    for (size_t i = 0; i < count; i++) {
+        uint64_t before = tow_now();
+        nixl_capi_status_t status = nixl_capi_post_xfer_req(side->agent, request, NULL);
+        uint64_t posted = post_only ? tow_now() : 0;
+        while (status == NIXL_CAPI_IN_PROG)
+            status = nixl_capi_get_xfer_status(side->agent, request);
+        ns[i] = (post_only ? posted : tow_now()) - before;
+        require(status == NIXL_CAPI_SUCCESS, "transfer");
+    }
+    uint64_t cpu = (cpu_ns(side) - cpu_before) / count;
+    qsort(ns, count, sizeof(*ns), compare_numbers);
+    return (struct times){ns[count / 2], cpu};
+}
+
+static struct times time_sample(const struct side *side, const char *kind,
+                                const struct sample *sample)
+{
+    bool writes = strstr(kind, "write");
     struct picks picks;
     nixl_capi_xfer_dlist_t lists[TARGET + 1];
     nixl_capi_xfer_req_t request;
     require(picks_create(&picks, POOL_SIZE, sample->blocks, sample->block_size, sample->seed) == 0,
             "pick");
     for (int owner = INITIATOR; owner <= TARGET; owner++) {
-        uint64_t base = owner == TARGET ? remote_base : (uintptr_t)side->pool.bytes;
+        uint64_t base = owner == TARGET ? side->remote_base : (uintptr_t)side->pool.bytes;
         bool in_file = owner == TARGET && side->channel < 0;
         MUST(nixl_capi_create_xfer_dlist(in_file ? NIXL_CAPI_MEM_FILE : NIXL_CAPI_MEM_DRAM,
                                          &lists[owner]));
@@ -163,13 +163,7 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
     MUST(nixl_capi_create_xfer_req(
         side->agent, writes ? NIXL_CAPI_XFER_OP_WRITE : NIXL_CAPI_XFER_OP_READ, lists[INITIATOR],
         lists[TARGET], side->channel < 0 ? "initiator" : "target", &request, NULL));
-    uint64_t before = tow_now();
-    nixl_capi_status_t status = nixl_capi_post_xfer_req(side->agent, request, NULL);
-    uint64_t posted = tow_now();
-    while (status == NIXL_CAPI_IN_PROG)
-        status = nixl_capi_get_xfer_status(side->agent, request);
-    uint64_t ns = (post_only ? posted : tow_now()) - before;
-    require(status == NIXL_CAPI_SUCCESS, "transfer");
+    struct times times = time_posts(side, request, kind);
 
     bool right = !writes && check(side, sample);
     if (writes && side->channel < 0)
@@ -182,7 +176,7 @@ static uint64_t time_sample(const struct side *side, uint64_t remote_base, bool 
     MUST(nixl_capi_destroy_xfer_dlist(lists[INITIATOR]));
     MUST(nixl_capi_destroy_xfer_dlist(lists[TARGET]));
     picks_destroy(&picks);
-    return ns;
+    return times;
 }
 
 static uint64_t meet_target(const struct side *side)
@@ -197,17 +191,22 @@ static uint64_t meet_target(const struct side *side)
     return remote_base;
 }
 
-static void initiate(const struct side *side)
+static void initiate(struct side *side)
 {
     char line[128];
-    uint64_t remote_base = side->channel < 0 ? 0 : meet_target(side);
+    side->remote_base = side->channel < 0 ? 0 : meet_target(side);
     while (fgets(line, sizeof(line), stdin)) {
-        char *rest = line + strcspn(line, " ");
+        char *rest = line;
+        const char *kind = strsep(&rest, " ");
+        require(rest, "understand the line");
         struct sample sample = {.blocks = strtoull(rest, &rest, 10)};
         sample.block_size = strtoull(rest, &rest, 10);
         sample.seed = strtoull(rest, &rest, 10);
-        printf("ns %lu\n",
-               time_sample(side, remote_base, strstr(line, "write"), line[0] == 'p', &sample));
+        struct times times =
+            strstr(kind, "read") || strstr(kind, "write")
+                ? time_sample(side, kind, &sample)
+                : (struct times){time_calls(side, kind, sample.blocks, sample.seed)};
+        printf("ns %lu %lu\n", times.ns, times.cpu_ns);
         fflush(stdout);
     }
 }
@@ -226,7 +225,10 @@ int main(int argc, char **argv)
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         require(letter != '?', "understand the options");
         options.delay_us = letter == 'd' ? strtoull(optarg, NULL, 10) : options.delay_us;
-        options.parameter = letter == 'p' ? optarg : options.parameter;
+        if (letter == 'p') {
+            options.key = strsep(&optarg, "=");
+            options.value = optarg;
+        }
         options.spin |= letter == 's';
         options.pinned |= letter == 'n';
         options.shared |= letter == 'm';
@@ -235,9 +237,11 @@ int main(int argc, char **argv)
     }
     int channel[2] = {-1, -1};
     require(options.path || socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel) == 0, "make a channel");
-    bool is_target = !options.path && fork() == 0;
+    pid_t target = options.path ? getpid() : fork();
+    bool is_target = target == 0;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    struct side side = {.channel = channel[is_target]};
+    struct side side = {&options, .channel = channel[is_target]};
+    require(clock_getcpuclockid(target, &side.remote_clock) == 0, "find the target's clock");
     close(channel[!is_target]);
     start(&side, is_target ? TARGET : INITIATOR, &options);
     if (is_target)

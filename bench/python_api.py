@@ -49,6 +49,21 @@ def rows(base: int, numbers: Any, size: int) -> Any:
     return np.column_stack([base + numbers * size, np.full_like(numbers, size), 0 * numbers])
 
 
+class Meter:
+    """The CPU time of this process and the target, over the last transfer."""
+
+    target_pid = 0
+    ns = 0
+
+    @classmethod
+    def timed(cls, call: Callable[[], object]) -> float:
+        clocks = time.CLOCK_PROCESS_CPUTIME_ID, ~cls.target_pid << 3 | 2  # as clock_getcpuclockid
+        before = sum(map(time.clock_gettime_ns, clocks))
+        passed = timed(call)
+        cls.ns = sum(map(time.clock_gettime_ns, clocks)) - before
+        return passed
+
+
 def timed(call: Callable[[], object]) -> float:
     before = time.perf_counter_ns()
     result = call()  # freed after the clock has stopped
@@ -95,7 +110,7 @@ class Nixl:
     def move(self, op: str, picks: list[Any], size: int) -> float:
         local, remote = self.lists(picks, size)
         handle = self.agent.initialize_xfer(op.upper(), local, remote, "side1")
-        return timed(lambda: self.finish(handle))
+        return Meter.timed(lambda: self.finish(handle))
 
     def time_bulk(self, what: str, seed: int) -> float:
         """As vLLM does it: a table of every block, then the indices of a request."""
@@ -168,7 +183,7 @@ class Mooncake:
             for base, numbers in zip(self.bases, picks, strict=True)
         )
         call, sizes = getattr(self.engine, f"batch_transfer_sync_{op}"), [size] * len(local)
-        return timed(lambda: call(self.peer, local, remote, sizes))
+        return Meter.timed(lambda: call(self.peer, local, remote, sizes))
 
 
 def start(kind: str, side: int) -> tuple[Pool, Any]:
@@ -189,7 +204,9 @@ def serve(kind: str, pipe: Connection) -> None:
 
 def main(kind: str) -> None:
     pipe, other_end = multiprocessing.Pipe()
-    multiprocessing.Process(target=serve, args=(kind, other_end), daemon=True).start()
+    target = multiprocessing.Process(target=serve, args=(kind, other_end), daemon=True)
+    target.start()
+    Meter.target_pid = target.pid or 0
     pool, library = start(kind, 0)
     library.meet(*pipe.recv())
     for line in sys.stdin:
@@ -205,7 +222,7 @@ def main(kind: str) -> None:
                 pipe.send(sample)
             if not (pipe.recv() if work == "write" else pool.check_and_restore(*sample)):
                 raise SystemExit("the bytes are wrong")
-        print(f"\nns {ns}", flush=True)
+        print(f"\nns {ns} {Meter.ns}", flush=True)
 
 
 if __name__ == "__main__":

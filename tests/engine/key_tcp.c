@@ -76,19 +76,6 @@ static void a_bad_key_file_is_named_and_a_key_never_is(void **state)
     assert_null(strstr(tow_last_error(), "0a0b0c"));
 }
 
-static void the_checksum_of_any_length_is_crc32c(void **state)
-{
-    uint8_t bytes[9000];
-    uint32_t crc = UINT32_MAX;
-    random_fill(bytes, sizeof(bytes));
-    for (size_t size = 1; size < sizeof(bytes); size++) {
-        crc ^= bytes[size];
-        for (int bit = 0; bit < 8; bit++)
-            crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
-        assert_int_equal(tow_crc32c(0, bytes + 1, size), (uint32_t)~crc);
-    }
-}
-
 static void a_send_ends_only_once_flushed_and_reads_no_byte_twice(void **state)
 {
     int fds[2];
@@ -273,7 +260,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_key_gives_the_same),
         cmocka_unit_test(a_bad_key_file_is_named_and_a_key_never_is),
-        cmocka_unit_test(the_checksum_of_any_length_is_crc32c),
         cmocka_unit_test(a_send_ends_only_once_flushed_and_reads_no_byte_twice),
         cmocka_unit_test(only_with_a_key_does_nothing_cross_in_clear),
         cmocka_unit_test(a_missing_key_is_named_and_edited_metadata_is_no_way_round),

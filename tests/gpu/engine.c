@@ -7,6 +7,7 @@
 
 #include "base/cuda/driver.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 static size_t ask_double(const char *symbol)
@@ -35,7 +36,7 @@ static void *write_from_here(void *arg)
     struct pair *pair = arg;
     CUcontext context = NULL;
     tow_status status = pair_move(pair, TOW_WRITE, pair->local, pair->remote, 4 * KIB);
-    ((__typeof__(&cuCtxGetCurrent))gpu_function("cuCtxGetCurrent"))(&context);
+    ((int (*)(CUcontext *))gpu_function("cuCtxGetCurrent"))(&context);
     return status == TOW_OK && !context ? pair : NULL;
 }
 

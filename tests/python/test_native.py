@@ -181,7 +181,7 @@ def test_mistakes_are_named(pair):
         (TypeError, "mask", lambda: ours[None]),
         (TypeError, "mask", lambda: ours[[True, False]]),
         (TypeError, "mask", lambda: ours[np.ones(PAGES, bool)]),
-        (towline.InvalidError, "both", lambda: agent.register(pair.cache, read_only=True)),
+        (towline.InvalidError, "other rights", lambda: agent.register(pair.cache, read_only=True)),
         (ValueError, "-1", lambda: agent.blocks([(-1, 8, 0)])),
         (TimeoutError, "no notification", lambda: agent.receive(0.01)),
     ]:
@@ -360,3 +360,12 @@ def test_each_discovery_call_gets_its_own_result(other):
         bad = f"127.0.0.1:{deaf.getsockname()[1]}"
         calls = [pool.submit(discovery.fetch, address) for address in [bad, good, good] * 3]
         assert [call.exception() is None for call in calls] == [False, True, True] * 3
+
+
+def test_an_adopted_array_takes_map(other):
+    other("import numpy as np, towline; agent = towline.Agent('b'); array = np.arange(1e6)")
+    with towline.Agent("a") as agent:
+        shared = other("(region := agent.register(array, adopt=True)).pages(8000).share()")
+        copy = towline.zeros(1_000_000, "float64")
+        assert agent.read(copy, agent.attach(shared)[range(1000)]).wait().route == "map"
+        assert copy[-1] == 999_999 and copy.sum() == other("region.close() or array.sum()")

@@ -2,38 +2,11 @@
 #include "support/check.h"
 
 #include "base/codec.h"
-#include "base/copy.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/ranges.h"
 #include "base/runs.h"
 #include "core/cost.h"
-
-static void every_copy_kernel_matches_memcpy_at_every_alignment(void **state)
-{
-    enum {
-        SIZE = 16384
-    };
-    static _Alignas(64) char from[SIZE], to[SIZE], model[SIZE];
-    random_fill(from, SIZE);
-    assert_non_null(tow_copy_kernels()->name);
-    for (const struct tow_copy_kernel *kernel = tow_copy_kernels(); kernel->name; kernel++) {
-        for (int round = 0; round < 3000; round++) {
-            struct tow_move moves[5];
-            size_t count = random_below(6), at = 0;
-            for (size_t i = 0; i < count; i++) {
-                size_t size = random_below(round % 2 ? 400 : 3000),
-                       source = random_below(SIZE - size);
-                at += random_below(70);
-                moves[i] = (struct tow_move){to + at, from + source, size};
-                memcpy(model + at, from + source, size);
-                at += size;
-            }
-            tow_copy_with(kernel, moves, count, round % 5 != 0);
-            assert_true(memcmp(to, model, SIZE) == 0);
-        }
-    }
-}
 
 static bool count_range(struct tow_range *range, void *count)
 {
@@ -170,11 +143,6 @@ static void hosts_are_split_from_ports(void **state)
                      bad[i]);
 }
 
-static void the_checksum_is_crc32c(void **state)
-{
-    assert_int_equal(tow_crc32c(tow_crc32c(0, "1234", 4), "56789", 5), 0xe3069283);
-}
-
 static void keep_line(void *kept, tow_log_level level, const char *line)
 {
     strncpy(kept, line, 63);
@@ -210,14 +178,12 @@ static void a_cost_follows_measurements_and_shrugs_off_one_stall(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_copy_kernel_matches_memcpy_at_every_alignment),
         cmocka_unit_test(the_range_index_matches_a_linear_search),
         cmocka_unit_test(runs_give_back_the_blocks_that_were_added),
         cmocka_unit_test(regular_blocks_become_one_run),
         cmocka_unit_test(sizes_are_read_as_people_type_them),
         cmocka_unit_test(durations_and_booleans_are_too),
         cmocka_unit_test(hosts_are_split_from_ports),
-        cmocka_unit_test(the_checksum_is_crc32c),
         cmocka_unit_test(a_log_line_stays_one_line),
         cmocka_unit_test(a_cost_follows_measurements_and_shrugs_off_one_stall),
     };

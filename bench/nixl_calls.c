@@ -1,0 +1,146 @@
+/* Times the calls of NIXL's C API that move no bytes. */
+#include "nixl_side.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#define BLOCK UINT64_C(256)
+
+nixl_capi_agent_t make_agent(const char *name, const struct options *options)
+{
+    nixl_capi_agent_config_t config = {.enable_prog_thread = !options->spin,
+                                       .num_workers = 1,
+                                       .pthr_delay_us = options->delay_us,
+                                       .lthr_delay_us = 100000};
+    nixl_capi_agent_t agent;
+    nixl_capi_mem_list_t mems;
+    nixl_capi_params_t params;
+    nixl_capi_backend_t backend;
+    const char *plugin = options->path ? "POSIX" : "UCX";
+    MUST(nixl_capi_create_configured_agent(name, &config, &agent));
+    MUST(nixl_capi_get_plugin_params(agent, plugin, &mems, &params));
+    if (options->value)
+        MUST(nixl_capi_params_add(params, options->key, options->value));
+    MUST(nixl_capi_create_backend(agent, plugin, params, &backend));
+    return agent;
+}
+
+static int *numbers(uint64_t count, bool shuffled, uint64_t seed)
+{
+    int *at = malloc(count * sizeof(*at));
+    require(at, "allocate");
+    for (uint64_t i = 0; i < count; i++) {
+        seed = seed * UINT64_C(6364136223846793005) + 1442695040888963407;
+        uint64_t other = shuffled ? (seed >> 32) % (i + 1) : i;
+        at[i] = (int)i;
+        at[i] = at[other];
+        at[other] = (int)i;
+    }
+    return at;
+}
+
+/* Every second block of a pool. `*listed_at` is when the list was whole. */
+static nixl_capi_xfer_dlist_handle_t prepare(const struct side *side, bool remote, const int *order,
+                                             uint64_t count, nixl_capi_xfer_dlist_t *list,
+                                             uint64_t *listed_at)
+{
+    nixl_capi_xfer_dlist_handle_t prepared;
+    uint64_t base = remote ? side->remote_base : (uintptr_t)side->pool.bytes;
+    MUST(nixl_capi_create_xfer_dlist(NIXL_CAPI_MEM_DRAM, list));
+    for (uint64_t i = 0; i < count; i++)
+        MUST(nixl_capi_xfer_dlist_add_desc(*list, base + 2 * BLOCK * (uint64_t)order[i], BLOCK, 0));
+    *listed_at = tow_now();
+    MUST(nixl_capi_prep_xfer_dlist(side->agent, remote ? "target" : "", *list, &prepared, NULL));
+    return prepared;
+}
+
+static void release(const struct side *side, nixl_capi_xfer_dlist_t list,
+                    nixl_capi_xfer_dlist_handle_t prepared)
+{
+    MUST(nixl_capi_release_xfer_dlist_handle(side->agent, prepared));
+    MUST(nixl_capi_destroy_xfer_dlist(list));
+}
+
+static uint64_t time_preparing(const struct side *side, const char *kind, uint64_t count,
+                               uint64_t seed)
+{
+    int *order = numbers(count, strstr(kind, "shuffled"), seed);
+    nixl_capi_xfer_dlist_t list;
+    uint64_t listed_at, before = tow_now();
+    nixl_capi_xfer_dlist_handle_t prepared = prepare(side, true, order, count, &list, &listed_at);
+    uint64_t ns = tow_now() - (strstr(kind, "list") ? before : listed_at);
+    release(side, list, prepared);
+    free(order);
+    return ns;
+}
+
+static uint64_t time_making(const struct side *side, uint64_t count, uint64_t seed)
+{
+    int *order = numbers(count, false, 0);
+    int *here = numbers(count, true, seed), *there = numbers(count, true, ~seed);
+    nixl_capi_xfer_dlist_t lists[2];
+    nixl_capi_xfer_dlist_handle_t sides[2];
+    nixl_capi_xfer_req_t request;
+    uint64_t listed_at;
+    for (int i = 0; i < 2; i++)
+        sides[i] = prepare(side, i, order, count, &lists[i], &listed_at);
+    uint64_t before = tow_now();
+    MUST(nixl_capi_make_xfer_req(side->agent, NIXL_CAPI_XFER_OP_READ, sides[0], here, count,
+                                 sides[1], there, count, &request, NULL));
+    uint64_t ns = tow_now() - before;
+    MUST(nixl_capi_release_xfer_req(side->agent, request));
+    MUST(nixl_capi_destroy_xfer_req(request));
+    for (int i = 0; i < 2; i++)
+        release(side, lists[i], sides[i]);
+    free(order);
+    free(here);
+    free(there);
+    return ns;
+}
+
+/* Pages that do not touch, in lists of `batch`. */
+static uint64_t time_registering(const struct side *side, uint64_t count, uint64_t batch)
+{
+    char *pages = mmap(NULL, count * 8192, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    nixl_capi_reg_dlist_t *lists = calloc(count / batch, sizeof(nixl_capi_reg_dlist_t));
+    require(pages != MAP_FAILED && lists, "allocate");
+    for (uint64_t i = 0; i < count; i++) {
+        if (i % batch == 0)
+            MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &lists[i / batch]));
+        MUST(nixl_capi_reg_dlist_add_desc(lists[i / batch], (uintptr_t)pages + i * 8192, 4096, 0,
+                                          NULL, 0));
+    }
+    uint64_t before = tow_now();
+    for (uint64_t i = 0; i < count / batch; i++)
+        MUST(nixl_capi_register_mem(side->agent, lists[i], NULL));
+    uint64_t ns = tow_now() - before;
+    for (uint64_t i = count / batch; i--;) {
+        MUST(nixl_capi_deregister_mem(side->agent, lists[i], NULL));
+        MUST(nixl_capi_destroy_reg_dlist(lists[i]));
+    }
+    free(lists);
+    munmap(pages, count * 8192);
+    return ns;
+}
+
+static uint64_t time_creating(const struct side *side)
+{
+    uint64_t before = tow_now();
+    nixl_capi_agent_t agent = make_agent("another", side->options);
+    uint64_t ns = tow_now() - before;
+    MUST(nixl_capi_destroy_agent(agent));
+    return ns;
+}
+
+uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, uint64_t seed)
+{
+    if (strstr(kind, "prepare"))
+        return time_preparing(side, kind, count, seed);
+    if (strcmp(kind, "make") == 0)
+        return time_making(side, count, seed);
+    if (strstr(kind, "register"))
+        return time_registering(side, count, strstr(kind, "each") ? 1 : count);
+    require(strcmp(kind, "create") == 0, "do such work");
+    return time_creating(side);
+}

@@ -1,0 +1,51 @@
+/* What the two halves of bench_nixl_api share. */
+#ifndef BENCH_NIXL_SIDE_H
+#define BENCH_NIXL_SIDE_H
+
+#include <nixl_capi.h>
+
+#include "base/util.h"
+#include "cli/pool_file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define POOL_SIZE (1024 * TOW_MIB)
+
+struct options {
+    uint64_t delay_us;
+    bool spin;               /* no progress thread; each process is pinned and polls */
+    bool pinned;             /* each process, with all its threads, keeps to one core */
+    bool shared;             /* the pools are shared mappings */
+    const char *key, *value; /* a parameter of the backend */
+    const char *path;        /* the target is this file */
+    bool direct;
+};
+
+struct side {
+    const struct options *options;
+    nixl_capi_agent_t agent;
+    struct pool pool;
+    struct pool_file file;
+    int channel; /* -1 if the target is the file */
+    uint64_t remote_base;
+    clockid_t remote_clock;
+};
+
+static inline void require(bool condition, const char *what)
+{
+    if (!condition) {
+        fprintf(stderr, "bench_nixl_api: cannot %s\n", what);
+        exit(1);
+    }
+}
+
+#define MUST(call) require((call) == NIXL_CAPI_SUCCESS, #call)
+
+/* With its backend. */
+nixl_capi_agent_t make_agent(const char *name, const struct options *options);
+
+/* The nanoseconds of work that moves no bytes, on `count` blocks. nixl_calls.c names the kinds. */
+uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, uint64_t seed);
+
+#endif

@@ -1,0 +1,70 @@
+/* What differs by CPU: the copy kernels and the checksum. It links nothing from tests/support, so
+ * that scripts/cross.sh can build it alone. */
+#include "support/check.h"
+
+#include "base/codec.h"
+#include "base/copy.h"
+
+enum {
+    SIZE = 65536
+};
+
+static _Alignas(64) char from[SIZE], to[SIZE], model[SIZE];
+
+static size_t below(size_t bound)
+{
+    static uint64_t state;
+    state = state * UINT64_C(6364136223846793005) + 1442695040888963407;
+    return (state >> 33) % bound;
+}
+
+static int fill(void **state)
+{
+    for (size_t i = 0; i < SIZE; i++)
+        from[i] = (char)below(256);
+    return 0;
+}
+
+static void every_copy_kernel_matches_memcpy_at_every_alignment(void **state)
+{
+    assert_non_null(tow_copy_kernels()->name);
+    for (const struct tow_copy_kernel *kernel = tow_copy_kernels(); kernel->name; kernel++) {
+        print_message("%s\n", kernel->name);
+        for (int round = 0; round < 3000; round++) {
+            struct tow_move moves[20];
+            size_t count = below(round % 2 ? 21 : 6), at = 0;
+            for (size_t i = 0; i < count; i++) {
+                size_t size = below(round % 2 ? 400 : 12000), source = below(SIZE - size);
+                at += below(70);
+                moves[i] = (struct tow_move){to + at, from + source, size};
+                memcpy(model + at, from + source, size);
+                at += size;
+            }
+            tow_copy_with(kernel, moves, count, round % 5 != 0);
+            assert_true(memcmp(to, model, SIZE) == 0);
+        }
+    }
+}
+
+static void the_checksum_is_crc32c(void **state)
+{
+    assert_int_equal(tow_crc32c(tow_crc32c(0, "1234", 4), "56789", 5), 0xe3069283);
+    for (int round = 0; round < 60; round++) {
+        size_t size = below(round % 2 ? 100 : SIZE - 8), start = below(8);
+        uint32_t crc = UINT32_MAX;
+        for (size_t bit = 0; bit < 8 * size; bit++) {
+            crc ^= bit % 8 ? 0 : (uint8_t)from[start + bit / 8];
+            crc = crc >> 1 ^ (crc & 1 ? 0x82f63b78 : 0);
+        }
+        assert_int_equal(tow_crc32c(0, from + start, size), ~crc);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_copy_kernel_matches_memcpy_at_every_alignment),
+        cmocka_unit_test(the_checksum_is_crc32c),
+    };
+    return cmocka_run_group_tests(tests, fill, NULL) != 0;
+}
