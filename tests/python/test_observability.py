@@ -122,7 +122,7 @@ def test_agents_share_an_endpoint_and_promtool_accepts_it(promtool):
         with pytest.raises(urllib.error.URLError):
             scrape(first.port)
     assert promtool(page) == (0, [])
-    assert promtool(page.replace("\\\\", "\\"))[0] == 1
+    assert promtool(page.replace('\\"', '"'))[0] == 1
     name, host = ("agent_name", 'a \\"b\\"\\\\\\n\u00e9\ufffd'), ("hostname", socket.gethostname())
     reads, found = (name, host, ("operation", "read"), ("route", "map")), samples(page)
     assert found["towline_transferred_bytes_total", *reads] == 3 << 18
