@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/uio.h>
 
 struct tow_move {
     char *to;
@@ -11,15 +12,19 @@ struct tow_move {
     size_t size;
 };
 
-/* Copies a batch, fetching each block's start while the one before it moves. With `streaming` the
+/* Copies a batch, fetching blocks while those before them move. With `streaming` the
  * stores bypass the cache, which pays when the destination would not fit there anyway. Either way
  * they are ordered before the caller's later stores. */
 void tow_copy(const struct tow_move *moves, size_t count, bool streaming);
 
-/* Moves whole 64-byte lines to an aligned destination, past the cache. */
+/* Before the kernel copies scattered memory: has the CPU look up the first pages together. */
+void tow_touch_pages(const struct iovec *iov, size_t count);
+
+/* Moves whole 64-byte lines to an aligned destination. Unless `ahead` is NULL, it also fetches as
+ * many lines from there. */
 struct tow_copy_kernel {
     const char *name;
-    void (*stream)(char *to, const char *from, size_t lines);
+    void (*move)(char *to, const char *from, size_t lines, const char *ahead, bool streaming);
 };
 
 /* The kernels that this CPU can run, best first, ending with a NULL name. */

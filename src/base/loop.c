@@ -365,6 +365,7 @@ static void run(struct tow_loop *loop, struct tow_task *task)
 static void *work(void *arg)
 {
     struct tow_loop *loop = arg;
+    tow_is_worker = true;
     while (!loop->stopping) {
         struct tow_task *task = pop_ready(loop);
         if (!task) {

@@ -66,7 +66,8 @@ tow_status tow_dial(const struct tow_address *address, int type, int *fd);
 /* Whether the address is this host's, or else whether there is a route to it. Sends nothing. */
 tow_status tow_address_probe(struct tow_address *address, bool local);
 
-/* For TCP: no delay for small messages, and keep-alives to notice a host that has vanished. */
+/* For TCP: no delay for small messages, few unsent bytes so that they stay in the cache, and
+ * keep-alives to notice a host that has vanished. */
 void tow_socket_tune(int fd);
 
 /* These return the bytes moved, 0 if the socket would block, or a negative errno. The end of the

@@ -2,6 +2,7 @@
 #include "support/check.h"
 
 #include "base/codec.h"
+#include "base/contest.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/ranges.h"
@@ -175,6 +176,28 @@ static void a_cost_follows_measurements_and_shrugs_off_one_stall(void **state)
     assert_in_range(tow_cost_estimate(&cost, &route, &plan, &margin), 31000, 60000);
 }
 
+/* Each way takes this long for 128 KiB. Returns the share of the bytes that took the second. */
+static double race(struct tow_contest *contest, uint64_t *now, uint64_t first_ns,
+                   uint64_t second_ns)
+{
+    unsigned second = 0, steps = 8000;
+    for (unsigned i = 0; i < steps; i++) {
+        second += contest->choice;
+        *now += (contest->choice ? second_ns : first_ns) + (i % 1000 ? 0 : 50 * TOW_MS);
+        tow_contest_note(contest, 128 * KIB, *now);
+    }
+    return (double)second / steps;
+}
+
+static void a_contest_follows_the_faster_way_through_pauses(void **state)
+{
+    struct tow_contest contest = {0};
+    uint64_t now = TOW_MS;
+    assert_true(race(&contest, &now, 15000, 19000) < 0.1);
+    assert_true(race(&contest, &now, 33000, 19000) > 0.9);
+    assert_true(race(&contest, &now, 15000, 19000) < 0.16);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -185,6 +208,7 @@ int main(void)
         cmocka_unit_test(durations_and_booleans_are_too),
         cmocka_unit_test(hosts_are_split_from_ports),
         cmocka_unit_test(a_log_line_stays_one_line),
+        cmocka_unit_test(a_contest_follows_the_faster_way_through_pauses),
         cmocka_unit_test(a_cost_follows_measurements_and_shrugs_off_one_stall),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -397,31 +397,21 @@ static void sweep(struct tow_carrier *carrier)
     tow_ops_complete(&ended);
 }
 
+/* The caller takes the first lane only. Even with no core to spare, workers do better with the
+ * rest, since one end of a lane has more to do than the other. */
 static bool help(struct tow_carrier *carrier)
 {
-    struct tow_wire_client *client = client_of(carrier);
-    bool worked = false;
-    for (unsigned i = 0; i < client->helped_count; i++)
-        tow_task_help_begin(&client->drivers[i].task);
-    for (unsigned i = 0; i < client->helped_count; i++) {
-        struct tow_driver *driver = &client->drivers[i];
-        if (i > 0 && !driver->in_flight && !(client->has_queue && client->drivers[0].in_flight))
-            continue;
-        worked |= drive(driver) == TOW_STEP_BUSY;
-        tow_task_defer(&driver->task);
-    }
-    for (unsigned i = 0; i < client->helped_count; i++)
-        tow_task_help_end(&client->drivers[i].task);
+    struct tow_driver *first = client_of(carrier)->drivers;
+    tow_task_help_begin(&first->task);
+    bool worked = drive(first) == TOW_STEP_BUSY;
+    tow_task_defer(&first->task);
+    tow_task_help_end(&first->task);
     return worked;
 }
 
 static void hand_over(struct tow_carrier *carrier)
 {
-    struct tow_wire_client *client = client_of(carrier);
-    for (unsigned i = 0; i < client->helped_count; i++) {
-        if (i == 0 || client->drivers[i].in_flight)
-            tow_task_hand_over(&client->drivers[i].task);
-    }
+    tow_task_hand_over(&client_of(carrier)->drivers->task);
 }
 
 /* One stuck lane holds up its ops however well the others do. */
@@ -457,9 +447,6 @@ tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow
     if (!client->drivers)
         return tow_fail_memory();
     client->driver_count = lanes;
-    /* A polling caller takes the lanes for which there is no core to spare. */
-    client->helped_count =
-        lanes + 1 - (unsigned)tow_min(lanes, tow_max(host->settings->threads / 2, 1));
     for (unsigned i = 0; i < lanes; i++) {
         struct tow_driver *driver = &client->drivers[i];
         tow_task_init(&driver->task, host->loop, owner, step_driver, park_driver);

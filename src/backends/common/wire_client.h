@@ -14,7 +14,7 @@ struct tow_wire_client {
     const struct tow_stream_kind *kind;
     struct tow_target *target;
     struct tow_driver *drivers;
-    unsigned driver_count, helped_count;
+    unsigned driver_count;
     atomic_uint interrupts; /* threads that are waiting to lock every driver */
     atomic_bool has_queue, unsettled;
 

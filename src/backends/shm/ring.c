@@ -1,11 +1,13 @@
 #include "backends/shm/ring.h"
 
+#include "base/contest.h"
 #include "base/copy.h"
 #include "base/error.h"
 #include "base/net.h"
 #include "base/os.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -13,6 +15,8 @@
 /* Small enough to stay in the last-level cache. Half these sizes cost a tenth of the speed. */
 #define RING_BYTES TOW_MIB
 #define BURST_BYTES (128 * TOW_KIB)
+#define BULK_BYTES (16 * TOW_KIB)
+#define CROWDED_BYTES 1024      /* with this much to do, the two ends want a core each */
 #define IDLE_NS (1000 * TOW_MS) /* after this long, a ring gives its pages back */
 #define KEPT_BYTES (32 * TOW_KIB)
 #define PING_BYTES 256 /* a ring that carries only this much in that time counts as idle */
@@ -27,6 +31,7 @@ enum {
 /* What one end publishes. The other may read anything here, so it checks what it reads. */
 struct side {
     _Alignas(128) _Atomic uint64_t sent;
+    atomic_int core; /* that it last sent from, plus 1 */
     _Alignas(128) _Atomic uint64_t received;
     _Alignas(128) atomic_uint asleep; /* what to ring its doorbell for */
     atomic_uint closed;
@@ -44,6 +49,8 @@ struct ring {
     uint64_t sent, received;
     uint64_t trimmed, looked, look_at; /* `sent` at the last trim and look; when the next is */
     unsigned polls;
+    /* Whether to fill the ring past the cache. That wins between cores that share none. */
+    struct tow_contest contest;
     int error; /* of the socket, as a negative errno */
 };
 
@@ -176,8 +183,13 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
         return -EPROTO;
     if (used == RING_BYTES || ring->error)
         return nothing_moved(ring);
-    size_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count,
-                        tow_min(RING_BYTES - used, BURST_BYTES), true, false);
+    size_t most = tow_min(RING_BYTES - used, BURST_BYTES);
+    bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES;
+    size_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count, most, true,
+                        bulk && ring->contest.choice);
+    if (bulk)
+        tow_contest_note(&ring->contest, moved, tow_now());
+    atomic_store_explicit(&ours(ring)->core, sched_getcpu() + 1, memory_order_relaxed);
     ours(ring)->sent = ring->sent += moved;
     ring_doorbell(ring, WAKE_FOR_BYTES);
     return (ssize_t)moved;
@@ -199,6 +211,9 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
         return nothing_moved(ring);
     size_t moved = copy(ring->shared->bytes[!ring->initiator], ring->received, iov, count,
                         tow_min(waiting, BURST_BYTES), false, streaming);
+    if (waiting > CROWDED_BYTES &&
+        atomic_load_explicit(&theirs(ring)->core, memory_order_relaxed) == sched_getcpu() + 1)
+        tow_thread_step_aside();
     ours(ring)->received = ring->received += moved;
     ring_doorbell(ring, WAKE_FOR_ROOM);
     return (ssize_t)moved;

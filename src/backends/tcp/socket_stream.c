@@ -1,5 +1,6 @@
 #include "backends/tcp/socket_stream.h"
 
+#include "base/copy.h"
 #include "base/error.h"
 #include "base/net.h"
 
@@ -25,12 +26,14 @@ static void socket_close(struct tow_stream *stream, struct tow_task *task)
 
 static ssize_t socket_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
 {
+    tow_touch_pages(iov, count);
     return tow_socket_send(stream->fd, iov, count);
 }
 
 static ssize_t socket_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
                               bool streaming)
 {
+    tow_touch_pages(iov, count);
     return tow_socket_receive(stream->fd, iov, count);
 }
 
