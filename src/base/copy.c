@@ -131,7 +131,14 @@ static void move_by_lines(const struct tow_copy_kernel *kernel, const struct tow
     size_t tail = head + lines * LINE;
     if (head)
         memmove(move->to, move->from, head);
-    kernel->move(move->to + head, move->from + head, lines, ahead, streaming);
+    for (size_t at = head, size; at < tail; at += size) {
+        size = tow_min(tail - at, BATCH * SMALL_PAGE);
+        for (size_t page = SMALL_PAGE; page < size; page += SMALL_PAGE) {
+            __builtin_prefetch(move->to + at + page, 0, 0);
+            __builtin_prefetch(move->from + at + page);
+        }
+        kernel->move(move->to + at, move->from + at, size / LINE, ahead, streaming);
+    }
     if (tail < move->size)
         memmove(move->to + tail, move->from + tail, move->size - tail);
 }
@@ -163,7 +170,7 @@ void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *
             touch(move, tow_min(count - i, BATCH));
         bool fetches = i + 1 < count && move[1].size >= move->size && move->size > HEAD_BYTES &&
                        move->size <= SHORT_BYTES;
-        if ((streaming || count > 1) && move->size >= KERNEL_LEAST)
+        if (move->size >= KERNEL_LEAST)
             move_by_lines(kernel, move, fetches ? move[1].from : NULL, streaming);
         else
             memmove(move->to, move->from, move->size);

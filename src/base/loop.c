@@ -343,8 +343,10 @@ static void run(struct tow_loop *loop, struct tow_task *task)
             atomic_fetch_and(&task->state, ~(unsigned)WOKEN);
         enum tow_step step = task->step(task);
         now = tow_now();
-        if (step == TOW_STEP_BUSY || woken)
+        if (step == TOW_STEP_BUSY || woken) {
             task->busy_at = now;
+            spins = 0;
+        }
         if (step == TOW_STEP_IDLE || now - task->busy_at > SPIN_NS) {
             if (try_sleep(task)) {
                 tow_ref_put(task->owner);

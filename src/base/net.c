@@ -110,6 +110,13 @@ tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, u
     return TOW_OK;
 }
 
+/* Asking for an interface that does not exist has the kernel look for a module of that name. */
+static bool is_numeric(const char *host)
+{
+    struct in6_addr address;
+    return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
+}
+
 tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t default_port)
 {
     char item[300], host[256];
@@ -122,7 +129,7 @@ tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uin
             return status;
         if (!*host || tow_word_in(host, "all any *"))
             status = tow_addresses_of_host(list, "::", port);
-        else if (if_nametoindex(host))
+        else if (!is_numeric(host) && if_nametoindex(host))
             status = tow_addresses_of_interface(list, host, port);
         else
             status = tow_addresses_of_host(list, host, port);

@@ -9,7 +9,9 @@
 #include <linux/magic.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -170,7 +172,7 @@ void tow_futex_wake_all(atomic_uint *word)
 
 void tow_spin(unsigned *rounds)
 {
-    if (++*rounds % 16 == 0) {
+    if (++*rounds % 32 == 0) {
         sched_yield();
         return;
     }
@@ -208,19 +210,39 @@ unsigned tow_cpu_count(void)
     return count > 0 ? (unsigned)count : 1;
 }
 
+struct start {
+    const char *name;
+    void *(*run)(void *);
+    void *arg;
+};
+
+/* A thread names itself, since another would have to go through /proc. */
+static void *begin(void *arg)
+{
+    struct start start = *(struct start *)arg;
+    free(arg);
+    prctl(PR_SET_NAME, start.name);
+    return start.run(start.arg);
+}
+
 tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
 {
+    struct start *start = malloc(sizeof(*start));
+    if (!start)
+        return tow_fail_memory();
+    *start = (struct start){name, run, arg};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, arg);
+    int error = pthread_create(thread, NULL, begin, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
+    if (error) {
+        free(start);
         return tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot start a thread");
+    }
     cpu_set_t cpus;
     process_cpus(&cpus);
     pthread_setaffinity_np(*thread, sizeof(cpus), &cpus);
-    pthread_setname_np(*thread, name);
     return TOW_OK;
 }
 

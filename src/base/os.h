@@ -44,7 +44,7 @@ void tow_spin(unsigned *rounds);
 /* The cores that the process may use, whatever the calling thread is pinned to. */
 unsigned tow_cpu_count(void);
 
-/* Starts a thread that takes no signals and may run on all those cores. */
+/* Starts a thread that takes no signals and may run on all those cores. `name` is static. */
 tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 
 /* Set by the workers of an event loop. */

@@ -139,6 +139,10 @@ static tow_status reserve_resident(struct tow_runs *runs, size_t more)
 
 tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t count)
 {
+    if (count == 1 && runs->count < runs->capacity) {
+        add_one(runs, blocks);
+        return TOW_OK;
+    }
     /* Room is made as needed, since regular blocks need next to none. Adding rewrites at most the
      * last two runs, so those and the totals are enough to go back. */
     struct tow_runs before = *runs;

@@ -39,6 +39,10 @@ void tow_cost_record(struct tow_cost *cost, const struct tow_route *route,
         cost->spread = cost->factor / 4;
         return;
     }
+    if (cost->trials_running) { /* what it was known for may be long out of date */
+        cost->trials_running--;
+        cost->factor = factor < cost->factor ? factor : cost->factor;
+    }
     if (factor > 4 * cost->factor) /* one stall must not condemn a route */
         factor = 4 * cost->factor;
     float error = factor - cost->factor;

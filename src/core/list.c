@@ -56,13 +56,15 @@ void tow_list_destroy(tow_list *list)
 tow_status tow_list_make_room(tow_list *list, size_t runs, uint64_t blocks)
 {
     if (list->runs->ref.count > 1) {
-        struct tow_runs *own = tow_runs_clone(list->runs);
-        if (!own)
+        struct tow_runs *copy = tow_runs_clone(list->runs);
+        if (!copy)
             return tow_fail_memory();
         tow_ref_put(&list->runs->ref);
-        list->runs = own;
+        list->runs = copy;
     }
-    return tow_runs_reserve(list->runs, runs, blocks);
+    const struct tow_runs *own = list->runs;
+    bool has_room = runs <= own->capacity - own->count && blocks <= TOW_BLOCKS_MAX - own->blocks;
+    return has_room ? TOW_OK : tow_runs_reserve(list->runs, runs, blocks);
 }
 
 tow_status tow_list_add(tow_list *list, uint64_t address, uint64_t length, uint64_t device)
@@ -168,7 +170,7 @@ tow_status tow_list_add_described(tow_list *list, const tow_block *block, const 
         return tow_fail_null();
     tow_list_lock(list);
     tow_status status = tow_list_make_room(list, 1, 1);
-    if (status == TOW_OK)
+    if (status == TOW_OK && size)
         status = tow_list_put_metadata(list, list->runs->blocks, metadata, size);
     if (status == TOW_OK)
         status = tow_runs_add(list->runs, block, 1);

@@ -244,6 +244,7 @@ static struct tow_carrier *begin(tow_request *request, uint64_t now)
     tow_job_begin(peer, &request->job, now);
     request->posted_at = now;
     tow_poke(&request->post_ns, TOW_NEVER);
+    atomic_store_explicit(&request->idle_polls, 0, memory_order_relaxed);
     request->job.op.after_fence = now > peer->fence.at ? peer->fence.number : 0;
     atomic_store_explicit(&request->status, TOW_PENDING, memory_order_release);
     return carrier;

@@ -263,8 +263,14 @@ static int compete(struct tow_peer *peer, uint32_t rivals, const struct tow_plan
         struct tow_cost *cost = &peer->costs[i][class];
         if (i == best || !(rivals >> i & 1))
             continue;
+        /* Of two small requests in a row, the first wakes the target and the second shows what the
+         * route can do while that is awake. */
         if (++cost->passed_over * estimates[best] > RETRY_EVERY * estimates[i]) {
             cost->passed_over = 0;
+            cost->trials_running = cost->trials_left = plan->bytes < 64 * TOW_KIB ? 2 : 1;
+        }
+        if (cost->trials_left) {
+            cost->trials_left--;
             return i;
         }
     }

@@ -34,33 +34,59 @@ struct line {
 };
 
 struct tow_maps {
-    int fd;
+    int fd; /* -1 if it uses the one that is kept */
     struct tow_mapping last;
     struct tow_writer text;
     struct line *lines;
     size_t count, capacity;
 };
 
+/* Opening the file costs several queries, so the first that answers one is kept for all. The upper
+ * half is the count of forks, since a child's copy would describe the parent. */
+static _Atomic uint64_t kept;
+
+static int kept_fd(void)
+{
+    uint64_t value = kept;
+    return value >> 32 == tow_fork_count() ? (int)(uint32_t)value - 1 : -1;
+}
+
+static void keep(struct tow_maps *maps)
+{
+    uint64_t old = kept, value = (uint64_t)tow_fork_count() << 32 | (uint32_t)(maps->fd + 1);
+    if (kept_fd() < 0 && atomic_compare_exchange_strong(&kept, &old, value)) {
+        tow_close_on_fork(maps->fd);
+        maps->fd = -1;
+    }
+}
+
+static tow_status open_own(struct tow_maps *maps)
+{
+    maps->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (maps->fd >= 0)
+        return TOW_OK;
+    bool exhausted = tow_status_of_errno(errno) == TOW_ERR_NO_MEMORY;
+    return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_UNSUPPORTED, errno,
+                          "cannot open /proc/self/maps");
+}
+
 tow_status tow_maps_open(struct tow_maps **out)
 {
-    struct tow_maps *maps = calloc(1, sizeof(*maps));
+    struct tow_maps *maps = malloc(sizeof(*maps));
     if (!maps)
         return tow_fail_memory();
-    maps->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps->fd < 0) {
-        int error = errno;
+    *maps = (struct tow_maps){.fd = -1};
+    tow_status status = kept_fd() < 0 ? open_own(maps) : TOW_OK;
+    if (status == TOW_OK)
+        *out = maps;
+    else
         free(maps);
-        bool exhausted = tow_status_of_errno(error) == TOW_ERR_NO_MEMORY;
-        return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_UNSUPPORTED, error,
-                              "cannot open /proc/self/maps");
-    }
-    *out = maps;
-    return TOW_OK;
+    return status;
 }
 
 void tow_maps_close(struct tow_maps *maps)
 {
-    close(maps->fd);
+    tow_close(&maps->fd);
     free(maps->text.data);
     free(maps->lines);
     free(maps);
@@ -109,6 +135,9 @@ static struct line parse_line(char *text)
 static tow_status read_text(struct tow_maps *maps)
 {
     char chunk[4096];
+    tow_status status = maps->fd < 0 ? open_own(maps) : TOW_OK;
+    if (status != TOW_OK)
+        return status;
     for (ssize_t got; (got = read(maps->fd, chunk, sizeof(chunk)));) {
         if (got < 0 && errno != EINTR)
             return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot read /proc/self/maps");
@@ -157,8 +186,10 @@ static tow_status find(struct tow_maps *maps, uint64_t address, char *path)
     path[0] = '\0';
     if (maps->text.size)
         return find_in_text(maps, address, path);
-    if (ioctl(maps->fd, MAPPING_QUERY, &query) != 0)
+    if (ioctl(maps->fd < 0 ? kept_fd() : maps->fd, MAPPING_QUERY, &query) != 0)
         return errno == ENOENT ? TOW_ERR_NOT_FOUND : find_in_text(maps, address, path);
+    if (maps->fd >= 0)
+        keep(maps);
     maps->last = (struct tow_mapping){.start = query.start,
                                       .end = query.end,
                                       .device = makedev(query.major, query.minor),
