@@ -162,6 +162,7 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21
 	$(LOCAL) $(BUILD)/bench/bench_engine
 	$(LOCAL) $(BUILD)/bench/bench_cache
+	$(LOCAL) $(BUILD)/bench/bench_limits
 
 bench-tls: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_tls

@@ -22,7 +22,7 @@ from perftest import Perftest, contenders
 SHAPES = [(4096, 32 * 1024), (16384, 4 * 1024)]
 LARGE = 64 << 20
 WARM_UPS = 6
-SAMPLES = 11
+SAMPLES = 21
 BULK = ["prepare-and-make", "prepare", "prepare-shuffled", "make"]
 CALLS = [
     "get_xfer_descs",
@@ -121,6 +121,10 @@ GROUPS["python-calls"] = GROUPS["python"]
 GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
 ]
+GROUPS["metrics"] = [
+    Contender("Towline", ["--shared"]),
+    Contender("Towline, off", ["--shared"], {"TOW_METRICS": "off"}),
+]
 GROUPS["perftest"] = GROUPS["c"][:2]
 
 
@@ -160,12 +164,12 @@ class Runner:
 
 
 def medians(
-    runners: Mapping[str, Sampler], work: str, warm_ups: int = WARM_UPS
+    runners: Mapping[str, Sampler], work: str, warm_ups: int = WARM_UPS, samples: int = SAMPLES
 ) -> dict[str, float]:
     """Each runner's median nanoseconds. The seed that ends each line changes every round."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     names = list(runners)
-    for seed in range(warm_ups + SAMPLES):
+    for seed in range(warm_ups + samples):
         for name in names[seed % len(names) :] + names[: seed % len(names)]:
             times[name].append(runners[name].sample(f"{work} {seed}"))
     return {name: statistics.median(found[warm_ups:]) for name, found in times.items()}
@@ -174,7 +178,7 @@ def medians(
 def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) -> None:
     print(f"\n{title:<54}" + "".join(f"{column:>21}" for column in columns))
     for name, values in rows.items():
-        print(f"{name:<54}" + "".join(f"{value:>21.2f}" for value in values), flush=True)
+        print(f"{name:<54}" + "".join(f"{value:>21.3f}" for value in values), flush=True)
 
 
 def compare_rates(
@@ -209,10 +213,12 @@ def compare_posts(runners: dict[str, Runner]) -> None:
     )
 
 
-def compare_calls(runners: dict[str, Runner], works: dict[str, str]) -> None:
+def compare_calls(
+    runners: dict[str, Runner], works: dict[str, str], samples: int = SAMPLES
+) -> None:
     rivals, rows = list(runners)[1:], {}
     for title, work in works.items():
-        ours, *theirs = medians(runners, work).values()
+        ours, *theirs = medians(runners, work, samples=samples).values()
         rows[title] = [ours / 1000, *(ns / ours for ns in theirs)]
     print_table("", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows)
 
@@ -238,6 +244,9 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
     elif group == "python-calls":
         bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
         compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})
+    elif group == "metrics":
+        works = {"8 bytes on map": "repeat-read 1 8", "16 x 4 KiB on map": "repeat-read 16 4096"}
+        compare_calls(runners, works, samples=301)
     elif group == "perftest":
         compare_rates({**runners, **contenders(build)}, [(1, LARGE)], path)
     else:

@@ -53,7 +53,7 @@ def compare(build: Path, direct: bool) -> None:
         if direct:
             runners |= {name: Fio(path, options) for name, options in FIO.items()}
         # Reads come first: they check the file's pattern, which fio's writes destroy.
-        found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1) for op in ("read", "write")]
+        found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1, 11) for op in ("read", "write")]
     rates = {name: [BLOCKS * SIZE / times[name] for times in found] for name in runners}
     ratios = {
         f"Towline / the best {rival}": [

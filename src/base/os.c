@@ -240,9 +240,10 @@ tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(vo
         free(start);
         return tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot start a thread");
     }
-    cpu_set_t cpus;
+    cpu_set_t cpus, inherited;
     process_cpus(&cpus);
-    pthread_setaffinity_np(*thread, sizeof(cpus), &cpus);
+    if (sched_getaffinity(0, sizeof(inherited), &inherited) != 0 || !CPU_EQUAL(&cpus, &inherited))
+        pthread_setaffinity_np(*thread, sizeof(cpus), &cpus);
     return TOW_OK;
 }
 

@@ -66,6 +66,17 @@ static tow_status copy_on_gpu(const struct tow_chunk *chunk)
     return tow_gpu_finish(&queue, status);
 }
 
+void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const struct tow_slice *slice)
+{
+    chunk->plan = op->plan;
+    chunk->direction = op->direction;
+    chunk->context = NULL;
+    chunk->after_fence = op->after_fence;
+    chunk->fence = (struct tow_fence){0};
+    chunk->retry = TOW_RETRY_NEVER;
+    chunk->count = tow_plan_pieces(op->plan, slice, chunk->pieces);
+}
+
 tow_status tow_chunk_copy(const struct tow_chunk *chunk)
 {
     if (chunk->plan->local.type == TOW_MEM_CUDA || chunk->plan->remote.type == TOW_MEM_CUDA)
@@ -109,13 +120,7 @@ static void copy_next(struct tow_copier *copier, struct tow_op *op)
     unlock(copier);
 
     struct tow_chunk chunk;
-    chunk.plan = op->plan;
-    chunk.direction = op->direction;
-    chunk.context = NULL;
-    chunk.after_fence = op->after_fence;
-    chunk.fence = (struct tow_fence){0};
-    chunk.retry = TOW_RETRY_NEVER;
-    chunk.count = tow_plan_pieces(op->plan, &slice, chunk.pieces);
+    tow_chunk_fill(&chunk, op, &slice);
     tow_status status = copier->copy(copier, &chunk);
     if (status == TOW_OK)
         tow_poke(&copier->moved_at, tow_now());

@@ -51,6 +51,10 @@ void tow_copier_destroy(struct tow_copier *copier);
 void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
                        enum tow_retry retry);
 
+/* The slice has at most TOW_CHUNK_PIECES blocks. */
+void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op,
+                    const struct tow_slice *slice);
+
 /* Copies a chunk whose remote addresses are valid in this process. */
 tow_status tow_chunk_copy(const struct tow_chunk *chunk);
 

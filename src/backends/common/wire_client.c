@@ -8,6 +8,9 @@
 
 #define INLINE_BYTES (32 * TOW_KIB)
 #define INLINE_BLOCKS 64
+#define FETCH_BYTES (256 * TOW_KIB) /* which takes less time than filling half a ring */
+#define FETCH_BLOCKS 32
+#define FLIGHTS_AHEAD 4
 
 /* Runs one lane. */
 struct tow_driver {
@@ -19,6 +22,7 @@ struct tow_driver {
     pthread_mutex_t lock;
     struct tow_dialer *dialer;
     struct tow_lane *lane;
+    bool starved;  /* its last look found nothing to receive */
     bool given_up; /* a further lane that could not be dialled; the others carry on */
 };
 
@@ -102,27 +106,47 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
     return moved;
 }
 
+static bool is_fetchable(const struct tow_wire_client *client, const struct tow_op *op)
+{
+    return client->fetch && op->plan && op->direction == TOW_READ &&
+           op->plan->bytes >= TOW_STREAMING_BYTES;
+}
+
 /* Takes the next slice of the first op, which then goes to the back so that small ones get a turn.
- * Nothing starts while an abandoned WRITE could still land on top of it. */
-static void start_slice(struct tow_driver *driver)
+ * Nothing starts while an abandoned WRITE could still land on top of it.
+ *
+ * Gathering cold blocks takes the target twice as long as scattering them takes us. So once it has
+ * enough to do, and while we wait for it, we fetch slices of a READ ourselves. */
+static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
 {
     struct tow_wire_client *client = driver->client;
     pthread_mutex_lock(&client->lock);
-    struct tow_chain *link = client->abandoned_writes ? NULL : tow_chain_pop(&client->queue);
-    if (!link) {
+    bool any = !client->abandoned_writes && !tow_chain_empty(&client->queue);
+    bool fetches = any && tow_lane_count(driver->lane) >= FLIGHTS_AHEAD &&
+                   is_fetchable(client, op_of(client->queue.next));
+    if (!any || (fetches && !(driver->starved && ended))) {
         unlock(client);
         return;
     }
+    struct tow_chain *link = tow_chain_pop(&client->queue);
     struct tow_op *op = op_of(link);
     struct tow_slice slice = {.bytes = op->batch_size};
     if (op->plan)
-        slice = tow_plan_cut(op->plan, &op->cursor, TOW_SLICE_BYTES, TOW_SLICE_SPANS);
+        slice = tow_plan_cut(op->plan, &op->cursor, fetches ? FETCH_BYTES : TOW_SLICE_BYTES,
+                             fetches ? FETCH_BLOCKS : TOW_SLICE_SPANS);
     bool more = op->plan && op->cursor.block < op->plan->blocks;
     if (more)
         tow_chain_append(&client->queue, link);
     op->pending++;
     unlock(client);
 
+    driver->starved = false;
+    if (fetches && client->fetch(client, op, &slice)) {
+        pthread_mutex_lock(&client->lock);
+        release_op(op, ended);
+        unlock(client);
+        return;
+    }
     if (tow_lane_count(driver->lane) == 0)
         tow_poke(&driver->moved_at, tow_now());
     driver->in_flight = true;
@@ -131,10 +155,11 @@ static void start_slice(struct tow_driver *driver)
         tow_task_wake(&driver[1].task);
 }
 
-static ssize_t send_some(struct tow_driver *driver)
+/* With NULL for `ended`, it only sends. */
+static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
 {
     if (driver->client->has_queue && tow_lane_has_room(driver->lane))
-        start_slice(driver);
+        start_slice(driver, ended);
     ssize_t moved = tow_lane_send(driver->lane);
     /* Later slices only fill buffers, which says nothing about the peer. */
     if (moved > 0 && tow_lane_count(driver->lane) == 1)
@@ -277,8 +302,9 @@ static enum tow_step drive(struct tow_driver *driver)
     enum tow_step step = TOW_STEP_IDLE;
     tow_status status = driver->lane ? TOW_OK : dial(driver);
     if (status == TOW_OK) {
-        ssize_t sent = send_some(driver);
+        ssize_t sent = send_some(driver, &ended);
         ssize_t received = sent < 0 ? sent : receive(driver, &ended);
+        driver->starved = received == 0;
         if (received == -ENODEV)
             status = TOW_ERR_IO;
         else if (received == -EBADMSG)
@@ -343,7 +369,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     }
     if (small && alone && try_lock(first)) {
         if (first->lane && tow_lane_has_room(first->lane))
-            send_some(first); /* a failure shows again on the next step */
+            send_some(first, NULL); /* a failure shows again on the next step */
         pthread_mutex_unlock(&first->lock);
     }
     tow_task_wake(&first->task);

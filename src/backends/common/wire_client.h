@@ -13,6 +13,9 @@ struct tow_wire_client {
     const struct tow_host *host;
     const struct tow_stream_kind *kind;
     struct tow_target *target;
+    /* Optional. Reads a slice without the target's help, and says whether that worked. */
+    bool (*fetch)(struct tow_wire_client *client, const struct tow_op *op,
+                  const struct tow_slice *slice);
     struct tow_driver *drivers;
     unsigned driver_count;
     atomic_uint interrupts; /* threads that are waiting to lock every driver */

@@ -114,8 +114,24 @@ tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk)
     ssize_t moved = move(link, chunk->direction, chunk->pieces, chunk->count, &whole);
     if (!whole)
         status = explain(link, chunk, moved);
+    if (chunk->retry == TOW_RETRY_ROUTE_OFF)
+        link->may_use_cma = false;
     tow_link_leave(link, hazard);
     return status;
+}
+
+bool tow_cma_fetch(struct tow_link *link, const struct tow_op *op, const struct tow_slice *slice)
+{
+    const struct tow_plan *plan = op->plan;
+    if (!link->may_use_cma || plan->local.type != TOW_MEM_HOST || plan->remote.type != TOW_MEM_HOST)
+        return false;
+    struct tow_chunk chunk;
+    tow_chunk_fill(&chunk, op, slice);
+    for (size_t i = 0; i < chunk.count; i++) {
+        if (tow_cma_objection(chunk.pieces[i].region))
+            return false;
+    }
+    return tow_cma_copy(&link->cma, &chunk) == TOW_OK;
 }
 
 const char *tow_cma_objection(const struct tow_region *region)

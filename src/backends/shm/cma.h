@@ -12,6 +12,9 @@ tow_status tow_cma_probe(const struct tow_link *link);
 bool tow_cma_move(const struct tow_link *link, tow_direction direction,
                   const struct tow_piece *pieces, size_t count);
 
+/* For the ring: see `fetch` in struct tow_wire_client. */
+bool tow_cma_fetch(struct tow_link *link, const struct tow_op *op, const struct tow_slice *slice);
+
 tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk);
 const char *tow_cma_objection(const struct tow_region *region);
 

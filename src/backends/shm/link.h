@@ -26,7 +26,7 @@ struct tow_link {
     struct tow_copier map, cma;
     pid_t pid;
     uint64_t beacon;
-    bool may_use_cma;
+    atomic_bool may_use_cma;
     atomic_bool wanted, closing;
     _Atomic uint64_t taken_hazards, tickets;
 

@@ -200,11 +200,18 @@ static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
     return attach(endpoint_of(base), OFFERS_RING, &endpoint_of(base)->client.carrier, path);
 }
 
+static bool fetch_by_cma(struct tow_wire_client *client, const struct tow_op *op,
+                         const struct tow_slice *slice)
+{
+    return tow_cma_fetch(&TOW_CONTAINER(client, struct shm_endpoint, client)->link, op, slice);
+}
+
 static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 {
     struct tow_link *link = &endpoint_of(base)->link;
     tow_status status = attach(endpoint_of(base), OFFERS_CMA, &link->cma.carrier, path);
     link->may_use_cma = status == TOW_OK;
+    endpoint_of(base)->client.fetch = status == TOW_OK ? fetch_by_cma : NULL;
     return status;
 }
 
