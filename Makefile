@@ -11,7 +11,7 @@ UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
-CTEST := ctest --output-on-failure --no-tests=error --parallel 2
+CTEST := ctest --output-on-failure --no-tests=error --parallel 3
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
 	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \

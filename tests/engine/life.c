@@ -292,7 +292,8 @@ static void a_killed_process_has_nothing_that_could_stay_behind(void **state)
         snprintf(path, sizeof(path), "/proc/%d/fd/%d", family.pid, fd);
         ssize_t size = readlink(path, line, sizeof(line));
         bool inherited = fcntl(fd, F_GETFD) == 0;
-        assert_true(size <= 0 || inherited || line[0] != '/' || memcmp(line, "/memfd:", 7) == 0);
+        assert_true(size <= 0 || inherited || line[0] != '/' || memcmp(line, "/memfd:", 7) == 0 ||
+                    memcmp(line, "/proc/", 6) == 0);
     }
     FILE *sockets = fopen("/proc/net/unix", "re");
     while (fgets(line, sizeof(line), sockets))

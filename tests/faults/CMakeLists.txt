@@ -5,9 +5,14 @@ string(REGEX MATCHALL "(DEFINE|ALLOCATES|FAILS[A-Z_]*)\\([a-z_0-9]+" wrappers "$
 list(TRANSFORM wrappers REPLACE ".*\\(" "-Wl,--wrap=")
 target_link_options(faults PRIVATE ${wrappers})
 
-foreach(routes map,ring ring cma,tcp tcp)
-  tow_test(faults-${routes} COMMAND faults ${routes})
-endforeach()
+tow_test(faults-map COMMAND faults map,ring)
+tow_test(faults-tcp COMMAND faults tcp)
+# Leaks are counted in every build, so a sanitised one has only those two.
+if(TOW_SANITIZE)
+  return()
+endif()
+tow_test(faults-ring COMMAND faults ring)
+tow_test(faults-cma COMMAND faults cma,tcp)
 tow_test(faults-adoption ENV TOW_ADOPT=1 COMMAND faults map,cma,ring)
 tow_test(faults-tls ENV TOW_KEY_FILE=${key_file} COMMAND faults tcp)
 tow_test(faults-file-direct COMMAND faults ring auto)

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <liburing.h>
+#include <malloc.h>
 #include <netdb.h>
 #include <poll.h>
 #include <pthread.h>
@@ -38,7 +39,14 @@ static size_t site_count;
 static atomic_bool noting;
 static struct fault planned;
 static unsigned occurrences;
-static _Atomic int64_t allocations, mapped_pages, threads;
+static _Atomic int64_t allocations, large_allocations, mapped_pages, threads;
+
+static void *count_allocation(void *bytes, int change)
+{
+    if (bytes)
+        *(malloc_usable_size(bytes) < 256 * TOW_KIB ? &allocations : &large_allocations) += change;
+    return bytes;
+}
 
 void inject_begin(const struct fault *fault)
 {
@@ -80,7 +88,7 @@ void inject_forget_sites(void)
 
 struct holdings inject_holdings(void)
 {
-    return (struct holdings){allocations, mapped_pages, threads};
+    return (struct holdings){allocations, mapped_pages, threads, large_allocations};
 }
 
 static bool strikes(const char *name, int error)
@@ -133,9 +141,7 @@ static bool strikes(const char *name, int error)
 #define ALLOCATES(name, arguments, ...)                                                            \
     DEFINE(name, void *, __VA_ARGS__)                                                              \
     {                                                                                              \
-        void *bytes = strikes(#name, ENOMEM) ? NULL : __real_##name arguments;                     \
-        allocations += bytes != NULL;                                                              \
-        return bytes;                                                                              \
+        return strikes(#name, ENOMEM) ? NULL : count_allocation(__real_##name arguments, 1);       \
     }
 
 // clang-format off
@@ -223,23 +229,22 @@ DEFINE(syscall, long, long number, ...)
 
 DEFINE(reallocarray, void *, void *old, size_t count, size_t size)
 {
-    void *bytes = strikes("reallocarray", ENOMEM) ? NULL : __real_reallocarray(old, count, size);
-    allocations += bytes && !old;
-    return bytes;
+    if (strikes("reallocarray", ENOMEM))
+        return NULL;
+    return count_allocation(__real_reallocarray(count_allocation(old, -1), count, size), 1);
 }
 
 DEFINE(posix_memalign, int, void **bytes, size_t alignment, size_t size)
 {
     int error =
         strikes("posix_memalign", ENOMEM) ? ENOMEM : __real_posix_memalign(bytes, alignment, size);
-    allocations += !error;
+    count_allocation(error ? NULL : *bytes, 1);
     return error;
 }
 
 DEFINE(free, void, void *bytes)
 {
-    allocations -= bytes != NULL;
-    __real_free(bytes);
+    __real_free(count_allocation(bytes, -1));
 }
 
 static int64_t pages_in(size_t size)

@@ -24,6 +24,7 @@ void inject_forget_sites(void);
 
 struct holdings {
     int64_t allocations, mapped_pages, threads;
+    int64_t large_allocations; /* of 256 KiB or more, which are counted here instead */
 };
 
 struct holdings inject_holdings(void);

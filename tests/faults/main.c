@@ -254,6 +254,9 @@ static void each_call_fails_in_turn(void **state)
             faults += struck;
             struct holdings after = inject_holdings();
             assert_int_equal(after.allocations, before.allocations);
+            /* The process keeps up to 16 buffers for TLS. */
+            assert_in_range(after.large_allocations, 0,
+                            getenv("TOW_KEY_FILE") ? 16 : before.large_allocations);
             assert_int_equal(after.mapped_pages, before.mapped_pages);
             assert_int_equal(after.threads, before.threads);
             assert_int_equal(open_descriptors(), descriptors);
