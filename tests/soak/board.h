@@ -22,10 +22,10 @@ struct notice {
 
 /* Numbers come from `last_number`, so a later one is larger, whoever drew it. */
 struct relation {
-    _Atomic uint64_t welcomed;       /* by the target: the writer's life that it has fenced for */
-    _Atomic uint64_t writing;        /* by the writer, before a WRITE is posted */
-    _Atomic uint64_t done, told;     /* its last WRITE, and lone notification, to be reported done */
-    _Atomic uint64_t checked;        /* by the target, after looking at a WRITE's bytes */
+    _Atomic uint64_t welcomed;   /* by the target: the writer's life that it has fenced for */
+    _Atomic uint64_t writing;    /* by the writer, before a WRITE is posted */
+    _Atomic uint64_t done, told; /* its last WRITE, and lone notification, to be reported done */
+    _Atomic uint64_t checked;    /* by the target, after looking at a WRITE's bytes */
 };
 
 #define EACH_COUNT(DO)                                                                             \
