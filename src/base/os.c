@@ -36,7 +36,8 @@ static void enter_child(void)
     }
 }
 
-__attribute__((constructor)) static void observe_process(void)
+/* First, so that the library's other handlers find the fork counted. */
+__attribute__((constructor(101))) static void observe_process(void)
 {
     sched_getaffinity(0, sizeof(cpus_at_load), &cpus_at_load);
     pthread_atfork(NULL, NULL, enter_child);

@@ -2,6 +2,7 @@
 
 #include "base/os.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Held for writing while pages move, and for reading by other registrations of host memory. */
@@ -117,22 +118,33 @@ void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted)
         pthread_rwlock_unlock(&moving);
 }
 
-void tow_adoption_release(struct tow_region *const *regions, size_t count)
+static bool is_adopted(const struct tow_region *region)
 {
-    struct span span = {0};
-    bool locked = false;
-    for (size_t i = 0; i < count; i++) {
-        struct span next = {regions[i]->range.start, regions[i]->range.end};
-        if (regions[i]->type != TOW_MEM_HOST || regions[i]->facts.anonymous ||
-            !tow_kind_of(TOW_MEM_HOST)->has_adopted(next.start, next.end))
-            continue;
-        if (!locked)
-            pthread_rwlock_wrlock(&moving);
-        locked = true;
-        gather(&span, next, disown);
-    }
-    if (!locked)
+    return region->type == TOW_MEM_HOST && !region->facts.anonymous &&
+           tow_kind_of(TOW_MEM_HOST)->has_adopted(region->range.start, region->range.end);
+}
+
+static int by_address(const void *a, const void *b)
+{
+    uint64_t first = (*(struct tow_region *const *)a)->range.start;
+    uint64_t second = (*(struct tow_region *const *)b)->range.start;
+    return (first > second) - (first < second);
+}
+
+void tow_adoption_release(struct tow_region **regions, size_t count)
+{
+    bool any_adopted = false;
+    for (size_t i = 0; !any_adopted && i < count; i++)
+        any_adopted = is_adopted(regions[i]);
+    if (!any_adopted)
         return;
+    qsort(regions, count, sizeof(struct tow_region *), by_address);
+    struct span span = {0};
+    pthread_rwlock_wrlock(&moving);
+    for (size_t i = 0; i < count; i++) {
+        if (regions[i]->adopts && is_adopted(regions[i]))
+            gather(&span, (struct span){regions[i]->range.start, regions[i]->range.end}, disown);
+    }
     disown(span);
     tow_kind_of(TOW_MEM_HOST)->disown(0, 0); /* for what was unmapped under another region */
     pthread_rwlock_unlock(&moving);

@@ -20,7 +20,7 @@ void tow_tenant_leave(struct tow_tenant *tenant);
 void tow_adoption_begin(tow_memory type, const struct tow_runs *wanted);
 void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted);
 
-/* For regions that have left their table. */
-void tow_adoption_release(struct tow_region *const *regions, size_t count);
+/* For regions that have left their table. It may reorder them. */
+void tow_adoption_release(struct tow_region **regions, size_t count);
 
 #endif

@@ -240,6 +240,8 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
             status = check_device(&registry->table, fresh.at[admitted]);
         if (status == TOW_OK)
             status = admit(registry, &fresh.at[admitted++]);
+        if (status == TOW_OK)
+            fresh.at[admitted - 1]->adopts |= adopts;
     }
     while (status != TOW_OK && admitted) {
         struct tow_region *region = fresh.at[--admitted];

@@ -41,6 +41,7 @@ struct tow_region {
     uint64_t uses;
     bool returning;
     bool by_handle; /* it is not deregistered by value */
+    bool adopts;    /* its caller knows not to write while it is deregistered */
 };
 
 /* The same, with what its memory cannot do. */

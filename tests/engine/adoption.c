@@ -163,6 +163,33 @@ static void a_pool_that_is_registered_page_by_page_is_adopted_whole(void **state
     tow_list_destroy(pages);
 }
 
+static void pages_stay_shared_under_a_region_that_did_not_ask_or_a_later_lock(void **state)
+{
+    char *bytes = filled(SIZE, 1), *locked = filled(SIZE, 1);
+    assert_ok(tow_register(owner, bytes, SIZE, 0));
+    assert_ok(tow_register(owner, locked, SIZE, 0));
+    assert_ok(tow_register(reader, bytes, MIB, 0));
+    assert_int_equal(mlock2(locked, PAGE, 0), 0);
+    assert_ok(tow_deregister(owner, bytes, SIZE));
+    assert_ok(tow_deregister(owner, locked, SIZE));
+    assert_ok(tow_deregister(reader, bytes, MIB));
+    assert_true(is_shared(bytes) && !is_shared(bytes + MIB) && is_shared(locked));
+    assert_true(all_bytes_are(bytes, SIZE, 1) && all_bytes_are(locked, SIZE, 1));
+}
+
+static void deregistering_page_by_page_does_not_use_up_the_mappings(void **state)
+{
+    size_t count = 4200;
+    char *bytes = filled(count * PAGE, 1);
+    tow_list *pages = list_of((uintptr_t)bytes, PAGE, PAGE, count);
+    assert_ok(tow_register_list(owner, pages, 0));
+    for (size_t i = 0; i < count; i++)
+        assert_ok(tow_deregister(owner, bytes + i * PAGE, PAGE));
+    assert_true(!is_shared(bytes + 4095 * PAGE) && is_shared(bytes + 4096 * PAGE));
+    assert_true(all_bytes_are(bytes, count * PAGE, 1));
+    tow_list_destroy(pages);
+}
+
 static void a_forked_child_writes_only_its_own_copy(void **state)
 {
     char *bytes = filled(SIZE, 1), byte;
@@ -256,6 +283,8 @@ int main(int argc, char **argv)
         ADOPTION_TEST(a_forked_child_writes_only_its_own_copy),
         ADOPTION_TEST(memory_freed_while_registered_is_not_brought_back),
         ADOPTION_TEST(small_locked_read_only_and_closed_memory_is_left_alone),
+        ADOPTION_TEST(pages_stay_shared_under_a_region_that_did_not_ask_or_a_later_lock),
+        ADOPTION_TEST(deregistering_page_by_page_does_not_use_up_the_mappings),
         PAIR_TEST(a_peer_in_another_process_maps_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

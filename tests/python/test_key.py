@@ -3,10 +3,11 @@
 import os
 import socket
 
-import nixl
 import pytest
 from other_process import Other
 from test_with_nixl import SIDE, agents, check_move
+
+import nixl
 
 
 @pytest.fixture(autouse=True)

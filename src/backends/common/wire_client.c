@@ -108,7 +108,7 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
 
 static bool is_fetchable(const struct tow_wire_client *client, const struct tow_op *op)
 {
-    return client->fetch && op->plan && op->direction == TOW_READ &&
+    return client->fetch && !client->unsettled && op->plan && op->direction == TOW_READ &&
            op->plan->bytes >= TOW_STREAMING_BYTES;
 }
 

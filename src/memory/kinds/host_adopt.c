@@ -1,5 +1,6 @@
 #include "memory/kinds/host_adopt.h"
 
+#include "base/cuda/driver.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
@@ -18,7 +19,8 @@
 #define STEP_BYTES (32 * TOW_MIB) /* the most that exists twice at any time */
 
 enum {
-    ADOPTIONS_MAX = 256 /* each holds two descriptors */
+    ADOPTIONS_MAX = 256, /* each holds two descriptors */
+    SCRAPS_MAX = 4096    /* each stays a mapping of its own, and a process has about 65,000 */
 };
 
 /* Parts of the range may since have been disowned or unmapped, so the kernel is asked. */
@@ -27,7 +29,8 @@ struct adoption {
     uint64_t origin; /* the address of the file's offset 0, which lines up the huge pages */
     uint64_t device, inode;
     int fd;
-    bool inherited; /* a forked child reads the file */
+    bool inherited;  /* a forked child reads the file */
+    unsigned scraps; /* small parts that were disowned alone */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -151,8 +154,24 @@ static bool read_step(const struct adoption *adoption, char *to, uint64_t at, ui
     return true;
 }
 
-static tow_status move_out(const struct adoption *adoption, const struct tow_mapping *part)
+/* A device that has pinned the old pages would go on using those. */
+static tow_status check_unpinned(uint64_t start, uint64_t end)
 {
+    if (msync(tow_pointer(start), end - start, MS_INVALIDATE) != 0)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "it is locked");
+    for (uint64_t at = start; tow_cuda_loaded() && at < end; at += (uint64_t)getpagesize()) {
+        if (tow_cuda_has_pinned(at))
+            return tow_fail(TOW_ERR_UNSUPPORTED, "CUDA has pinned it");
+    }
+    return TOW_OK;
+}
+
+static tow_status move_out(struct adoption *adoption, const struct tow_mapping *part)
+{
+    if (check_unpinned(part->start, part->end) != TOW_OK)
+        return TOW_ERR_UNSUPPORTED;
+    if (part->end - part->start < LEAST_BYTES && ++adoption->scraps > SCRAPS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "its pool has been deregistered in too many small parts");
     uint64_t at = part->start, room = part->end - at + TOW_HUGE_PAGE;
     char *mapped = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED)
@@ -176,14 +195,14 @@ static tow_status move_out(const struct adoption *adoption, const struct tow_map
     return status;
 }
 
-static void disown(const struct adoption *adoption, uint64_t start, uint64_t end)
+static void disown(struct adoption *adoption, uint64_t start, uint64_t end)
 {
     struct tow_maps *maps = NULL;
     struct tow_mapping part = {.end = start};
     tow_status status = tow_maps_open(&maps);
     while (status == TOW_OK && (status = find_part(maps, adoption, part.end, end, &part)) == TOW_OK)
         status = move_out(adoption, &part);
-    if (status != TOW_ERR_NOT_FOUND)
+    if (status != TOW_ERR_NOT_FOUND && adoption->scraps <= SCRAPS_MAX + 1)
         tow_log(TOW_LOG_WARN, "the memory at %#lx keeps its bytes but stays shared: %s", start,
                 tow_last_error());
     if (maps)
@@ -220,20 +239,13 @@ void tow_host_disown(uint64_t start, uint64_t end)
     pthread_mutex_unlock(&lock);
 }
 
-/* A device that has pinned the old pages would go on using those. */
 static tow_status check_movable(uint64_t start, uint64_t end)
 {
     struct tow_facts facts;
     tow_status status = tow_detect(TOW_MEM_HOST, &(tow_block){start, end - start}, &facts);
     if (status == TOW_OK && !(facts.anonymous && facts.writable))
         return tow_fail(TOW_ERR_UNSUPPORTED, "it is not private, anonymous and writable");
-    if (status == TOW_OK && msync(tow_pointer(start), end - start, MS_INVALIDATE) != 0)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "it is locked");
-    for (uint64_t at = start; status == TOW_OK && at < end + LEAST_BYTES; at += LEAST_BYTES) {
-        if (tow_cuda_has_pinned(tow_min(at, end - 1)))
-            return tow_fail(TOW_ERR_UNSUPPORTED, "CUDA has pinned it");
-    }
-    return status;
+    return status == TOW_OK ? check_unpinned(start, end) : status;
 }
 
 static bool write_step(const struct adoption *adoption, uint64_t at, uint64_t size)
