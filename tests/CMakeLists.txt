@@ -20,13 +20,14 @@ function(tow_test_program name)
   target_link_libraries(${name} PRIVATE test_support)
 endfunction()
 
-# ThreadSanitizer takes four times as long, so it leaves out these runs of the conformance suite.
-# Their threads are those of a run that it keeps, and the other builds have them all.
-set(same_threads "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|file-threads|ucx-system")
+# Sanitisers take two to four times as long, so they leave out these runs of the conformance suite.
+# Their code and threads are those of a run that is kept, and the plain build has them all.
+string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|"
+              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
-  if(TOW_SANITIZE STREQUAL "thread" AND name MATCHES "^conformance-(${same_threads})$")
+  if(TOW_SANITIZE AND name MATCHES "^conformance-(${near_duplicates})$")
     return()
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
@@ -116,4 +117,6 @@ if(NOT TOW_SANITIZE STREQUAL "thread")
   add_subdirectory(faults)
 endif()
 
-tow_test_program(test_soak soak/main.c soak/agent.c)
+if(NOT TOW_SANITIZE)
+  tow_test_program(test_soak soak/main.c soak/agent.c)
+endif()

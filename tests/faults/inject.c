@@ -216,10 +216,10 @@ DEFINE(epoll_ctl, int, int epoll, int operation, int fd, struct epoll_event *eve
 
 DEFINE(syscall, long, long number, ...)
 {
-    long words[6];
+    long words[6] = {0};
     va_list rest;
     va_start(rest, number);
-    for (size_t i = 0; i < TOW_COUNT(words); i++)
+    for (size_t i = 0; i < (number == SYS_futex ? 6 : number == SYS_pidfd_open ? 2 : 1); i++)
         words[i] = va_arg(rest, long);
     va_end(rest);
     if (number != SYS_futex && strikes("syscall", EMFILE))

@@ -6,6 +6,7 @@
 #include "support/store.h"
 
 #include "base/cuda/driver.h"
+#include "spi/kind.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -50,6 +51,42 @@ static void a_thread_without_a_context_transfers_and_is_left_without(void **stat
     pthread_join(thread, &result);
     assert_non_null(result);
     assert_true(all_bytes_are(tow_pointer(pair->remote), 4 * KIB, 7));
+}
+
+static bool is_shared(const char *address)
+{
+    struct tow_facts facts;
+    assert_ok(tow_detect(TOW_MEM_HOST, &(tow_block){(uintptr_t)address, 1}, &facts));
+    return facts.shared;
+}
+
+static void pin_a_page(char *page, bool pinned)
+{
+    gpu_enter(0);
+    if (pinned)
+        assert_int_equal(((int (*)(void *, size_t, unsigned))gpu_function("cuMemHostRegister_v2"))(
+                             page, (size_t)getpagesize(), 0),
+                         0);
+    else
+        assert_int_equal(((int (*)(void *))gpu_function("cuMemHostUnregister"))(page), 0);
+    gpu_leave();
+}
+
+static void pinned_pages_are_neither_adopted_nor_disowned(void **state)
+{
+    struct pair *pair = open_pair(state, "self", DEVICE);
+    for (int later = 0; later < 2; later++) {
+        char *bytes = pages_map(4 * MIB);
+        if (!later)
+            pin_a_page(bytes + 128 * KIB, true);
+        assert_ok(tow_register(pair->agent, bytes, 4 * MIB, TOW_REGISTER_ADOPT));
+        assert_int_equal(is_shared(bytes), later);
+        if (later)
+            pin_a_page(bytes + 128 * KIB, true);
+        assert_ok(tow_deregister(pair->agent, bytes, 4 * MIB));
+        assert_int_equal(is_shared(bytes), later);
+        pin_a_page(bytes + 128 * KIB, false);
+    }
 }
 
 static void pointers_are_told_apart(void **state)
@@ -295,6 +332,7 @@ int main(int argc, char **argv)
     setenv("TOW_CUFILE", "off", 1); /* files are to be staged */
     const struct CMUnitTest tests[] = {
         GPU_TEST(pointers_are_told_apart),
+        GPU_TEST(pinned_pages_are_neither_adopted_nor_disowned),
         GPU_TEST(a_thread_without_a_context_transfers_and_is_left_without),
         cmocka_unit_test(small_blocks_share_the_drivers_calls),
         cmocka_unit_test(a_handle_is_opened_once_and_closed_with_its_region),
