@@ -191,9 +191,10 @@ ssize_t tow_records_send(struct tow_records *records, const struct iovec *iov, s
         if (result < 0)
             return give_up(records, result);
     }
-    result = explain(records, flush(records));
-    records->withheld = result == 0;
-    return result < 0 ? result : (ssize_t)(from.moved - records->withheld);
+    /* The bytes are taken whatever the socket says, or a caller that tried again would send them
+     * twice. A failure shows in the next call. */
+    records->withheld = flush(records) <= 0;
+    return (ssize_t)(from.moved - records->withheld);
 }
 
 ssize_t tow_records_receive(struct tow_records *records, const struct iovec *iov, size_t count,

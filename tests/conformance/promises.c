@@ -272,6 +272,8 @@ static void p3_a_frozen_or_dead_peer_outside_a_copy_holds_nothing_up(void **stat
 {
     struct pair *pair = *state;
     remote_meet(&pair->target, pair->agent);
+    assert_ok(
+        remote_call(&pair->target, REMOTE_WRITE_ONCE, pair->remote, (uintptr_t)pair->local, 8));
     assert_pending(remote_call(&pair->target, REMOTE_WRITE_FOR_EVER, pair->remote,
                                (uintptr_t)pair->local, POOL));
     usleep(20000);

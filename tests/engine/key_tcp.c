@@ -255,9 +255,40 @@ static void a_flipped_bit_fails_the_request_and_lands_nowhere(void **state)
     }
 }
 
+/* The socket refuses one call and then works, as under a passing lack of memory. */
+static void bytes_that_a_failed_send_has_taken_are_not_sent_twice(void **state)
+{
+    int ends[2], unconnected = socket(AF_UNIX, SOCK_STREAM, 0);
+    struct tow_records *sender, *receiver;
+    uint8_t key[TOW_KEY_SIZE] = {1};
+    char text[] = "once", got[16];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+    assert_ok(tow_tls_prepare());
+    assert_ok(tow_tls_open(ends[0], key, true, &sender));
+    assert_ok(tow_tls_open(ends[1], key, false, &receiver));
+    while (!sender->established || !receiver->established) {
+        assert_int_equal(tow_records_receive(sender, &(struct iovec){got, 1}, 1, false), 0);
+        assert_int_equal(tow_records_receive(receiver, &(struct iovec){got, 1}, 1, false), 0);
+    }
+    sender->fd = unconnected;
+    for (size_t sent = 0; sent < sizeof(text); sender->fd = ends[0]) {
+        ssize_t part =
+            tow_records_send(sender, &(struct iovec){text + sent, sizeof(text) - sent}, 1);
+        sent += part > 0 ? (size_t)part : 0;
+    }
+    assert_int_equal(tow_records_receive(receiver, &(struct iovec){got, sizeof(got)}, 1, false),
+                     sizeof(text));
+    tow_records_destroy(sender);
+    tow_records_destroy(receiver);
+    close(ends[0]);
+    close(ends[1]);
+    close(unconnected);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bytes_that_a_failed_send_has_taken_are_not_sent_twice),
         cmocka_unit_test(every_spelling_of_a_key_gives_the_same),
         cmocka_unit_test(a_bad_key_file_is_named_and_a_key_never_is),
         cmocka_unit_test(a_send_ends_only_once_flushed_and_reads_no_byte_twice),
