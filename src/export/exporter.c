@@ -66,17 +66,26 @@ static tow_status write_page(void *arg, struct tow_writer *text)
     return status;
 }
 
+static bool are_same(const struct tow_addresses *a, const struct tow_addresses *b)
+{
+    bool same = a->count == b->count;
+    for (size_t i = 0; same && i < a->count; i++)
+        same = a->at[i].size == b->at[i].size &&
+               memcmp(&a->at[i].any, &b->at[i].any, a->at[i].size) == 0;
+    return same;
+}
+
 static tow_status find_site(struct tow_addresses *addresses, struct site **out)
 {
     tow_chain_each (link, &sites) {
         *out = TOW_CONTAINER(link, struct site, link);
-        if (memcmp(&(*out)->asked, addresses, sizeof(*addresses)) == 0)
+        if (are_same(&(*out)->asked, addresses))
             return TOW_OK;
     }
     struct site *site = calloc(1, sizeof(*site));
     if (!site)
         return tow_fail_memory();
-    memcpy(&site->asked, addresses, sizeof(*addresses));
+    site->asked = *addresses;
     pthread_mutex_init(&site->lock, NULL);
     tow_chain_init(&site->exporters);
     tow_status status = tow_scrape_open(addresses, write_page, site, &site->endpoint);
@@ -92,8 +101,7 @@ static tow_status find_site(struct tow_addresses *addresses, struct site **out)
 static tow_status join(tow_exporter *exporter)
 {
     const struct options *options = &exporter->options;
-    struct tow_addresses addresses;
-    memset(&addresses, 0, sizeof(addresses));
+    struct tow_addresses addresses = {0};
     if (!options->listen)
         return tow_fail(TOW_ERR_NOT_FOUND, "neither metrics_listen nor TOW_METRICS_LISTEN is set");
     tow_status status =

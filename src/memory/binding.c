@@ -52,14 +52,13 @@ static bool switch_region(struct binder *binder, struct tow_region *region)
 /* Whether no other region could offer more. What is denied to peers does not bind the owner. */
 static bool has_all_rights(const struct binder *binder, const struct tow_region *region)
 {
-    return region && region->facts.writable &&
-           !(region->denies && binder->table && binder->table->remote);
+    return region->facts.writable && !(region->denies && binder->table && binder->table->remote);
 }
 
 static bool holds(const struct binder *binder, const struct tow_region *region,
                   const struct tow_run *run)
 {
-    return has_all_rights(binder, region) && region->device == run->device &&
+    return region && has_all_rights(binder, region) && region->device == run->device &&
            run->address >= region->range.start && run->address <= region->range.end &&
            run->length <= region->range.end - run->address;
 }
@@ -180,7 +179,7 @@ static tow_status bind_all(struct binder *binder)
     if (runs->count && !runs->many_devices && !binder->cache) {
         tow_block bounds = {runs->low, runs->high - runs->low, runs->at[0].device};
         struct tow_region *region = tow_table_find(binder->table, binder->type, &bounds);
-        if (has_all_rights(binder, region) && runs->high != UINT64_MAX)
+        if (region && has_all_rights(binder, region) && runs->high != UINT64_MAX)
             return switch_region(binder, region) ? TOW_OK : tow_fail_memory();
     }
     tow_status status = TOW_OK;
