@@ -6,7 +6,7 @@ root=$(realpath "$(dirname "$0")/..")
 baselines=${3:-$root/tests/abi}
 
 for name in libtowline libnixl_capi; do
-    abidw --headers-dir "$root/include" --drop-private-types --exported-interfaces-only \
+    abidw --suppressions "$root/tests/abi/private.suppr" --exported-interfaces-only \
         --no-corpus-path --no-comp-dir-path --no-show-locs --short-locs --no-elf-needed \
         --no-architecture --no-parameter-names --type-id-style hash \
         --out-file "$2/$name.abi" "$2/$name.so"

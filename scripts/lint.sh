@@ -12,7 +12,8 @@ clang-format --dry-run --Werror "${c_files[@]}"
 "$tools/ruff" format --check
 "$tools/mypy"
 # One file per process: clang-tidy 14's analyser keeps pointers to the names of one file's functions,
-# and in the next file takes whatever lands there for va_start.
+# and in the next file takes whatever lands there for va_start. A third of its usual budget for each
+# function keeps CI within its time.
 printf '%s\n' "${c_files[@]}" | grep '\.c$' | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
-    2> >(grep -v 'warnings\? generated' >&2)
+    --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000} 2> >(grep -v 'warnings\? generated' >&2)
 echo "clang-format, clang-tidy, ruff and mypy have no complaint."

@@ -23,7 +23,7 @@ endfunction()
 # Sanitisers take two to four times as long, so they leave out these runs of the conformance suite.
 # Their code and threads are those of a run that is kept, and the plain build has them all.
 string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|"
-              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*")
+              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)

@@ -79,6 +79,8 @@ def test_auditwheel_makes_a_manylinux_wheel_that_works(build, tmp_path):
 
 
 def test_the_abi_is_that_of_the_baseline(build):
+    baseline = (ROOT / "tests/abi/libtowline.abi").read_text()
+    assert "<var-decl name='merged_blocks'" in baseline and "tow_region" not in baseline
     run("bash", ROOT / "scripts/abi.sh", "check", build)
 
 

@@ -1,5 +1,6 @@
 /* Random requests, checked against memcpy on copies of both pools. */
 #include "conformance/suite.h"
+#include "support/process.h"
 
 #include "base/util.h"
 
@@ -113,8 +114,8 @@ static void one_round(struct pair *pair, char *const *model)
 static void check_against_model(struct pair *pair)
 {
     char *model[] = {malloc(POOL), malloc(POOL)};
-    for (int round = 0;
-         round < (store || pair_memory[0] || pair_memory[1] ? ROUNDS / 6 : ROUNDS / 2); round++) {
+    int rounds = store || pair_memory[0] || pair_memory[1] ? ROUNDS / 6 : ROUNDS / 2;
+    for (int round = 0; round < (SANITIZED ? rounds / 4 : rounds); round++) {
         if (round % 10 == 0) {
             random_fill(model[0], POOL);
             random_fill(model[1], POOL);

@@ -1,5 +1,6 @@
 /* Private memory that becomes shared while it is registered. tests/faults fails it halfway. */
 #include "support/pair.h"
+#include "support/payload.h"
 #include "support/process.h"
 
 #include "base/util.h"
@@ -274,6 +275,7 @@ static void a_peer_in_another_process_maps_it(void **state)
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
+    payload_is_unordered = true; /* the two agents map each ring at different addresses */
     const struct CMUnitTest tests[] = {
         ADOPTION_TEST(bytes_survive_both_moves_and_take_map_between),
         ADOPTION_TEST(it_is_off_unless_the_setting_or_the_flag_asks),
