@@ -213,7 +213,7 @@ int tow_accept(int listener, struct tow_address *remote)
 void tow_socket_tune(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 256 * 1024);
+    set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 128 * 1024);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
