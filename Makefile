@@ -11,7 +11,7 @@ UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
-CTEST := ctest --output-on-failure --no-tests=error --parallel 3
+CTEST := ctest --output-on-failure --no-tests=error
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
 	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
@@ -74,8 +74,10 @@ dist: wheels check-tools
 
 test: build-tests nixl-venv s3-tools ucx-tools check-tools wheels
 	@bash scripts/need.sh package
-	cd $(BUILD) && $(CTEST)
-	$(LOCAL) $(VENV)/bin/pytest -q
+	@# Side by side, since both spend much of their time waiting.
+	$(LOCAL) $(VENV)/bin/pytest -q >$(BUILD)/pytest.log 2>&1 & python=$$!; \
+		(cd $(BUILD) && $(CTEST) --parallel 2); c=$$?; \
+		wait $$python; python=$$?; cat $(BUILD)/pytest.log; [ $$c$$python = 00 ]
 
 # Soft-RoCE in a QEMU guest. ONLY takes patterns of case names.
 test-rdma: build-tests ucx-tools
@@ -114,7 +116,7 @@ test-asan test-tsan: s3-tools ucx-tools
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
 		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
 	@cmake --build $(BUILD)/$@
-	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST)
+	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 3
 
 test-cross:
 	@bash scripts/need.sh build cross

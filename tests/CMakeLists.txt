@@ -23,11 +23,16 @@ endfunction()
 # Sanitisers take two to four times as long, so they leave out these runs of the conformance suite.
 # Their code and threads are those of a run that is kept, and the plain build has them all.
 string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|"
-              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu")
+              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu|ring")
+# The same for ThreadSanitizer alone: other tests have the threads of these.
+set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
   if(TOW_SANITIZE AND name MATCHES "^conformance-(${near_duplicates})$")
+    return()
+  endif()
+  if(TOW_SANITIZE STREQUAL "thread" AND name MATCHES "^(${same_threads})$")
     return()
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
