@@ -55,6 +55,16 @@ static tow_status host_deliver(struct tow_host *host, const char *sender, const 
     return status;
 }
 
+static void host_dismiss(struct tow_host *host, unsigned backends, uint64_t initiator)
+{
+    struct tow_agent *agent = agent_of(host);
+    for (size_t id = 0; agent->routes_open && id < TOW_BACKENDS_MAX; id++) {
+        void *instance = agent->registry.backends[id];
+        if ((backends >> id & 1) && instance && tow_backends[id]->dismiss)
+            tow_backends[id]->dismiss(instance, initiator);
+    }
+}
+
 static void destroy(struct tow_ref *ref)
 {
     struct tow_agent *agent = TOW_CONTAINER(ref, struct tow_agent, ref);
@@ -117,7 +127,8 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
                                     .unpin = host_unpin,
                                     .check = host_check,
                                     .fence_of = host_fence_of,
-                                    .deliver = host_deliver};
+                                    .deliver = host_deliver,
+                                    .dismiss = host_dismiss};
     agent->wakeup.fd = agent->trace.fd = -1;
     agent->fork_count = tow_fork_count();
     tow_registry_init(&agent->registry);

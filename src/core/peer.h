@@ -9,6 +9,7 @@
 struct tow_job {
     struct tow_op op;
     _Atomic(struct tow_carrier *) carrier; /* the one that has the op, or last had it */
+    struct tow_peer *peer;
     /* Under the peer's lock. */
     struct tow_chain link;
     uint64_t started_at;
@@ -48,6 +49,7 @@ struct tow_peer {
     pthread_mutex_t lock;
     uint32_t usable;                 /* bits by route number */
     char *route_off[TOW_ROUTES_MAX]; /* why not, for permitted routes */
+    _Atomic uint8_t left;            /* for its ops: backends of the routes that have failed */
     struct tow_cost costs[TOW_ROUTES_MAX][TOW_COST_CLASSES];
     uint64_t bytes_done;
     struct tow_chain jobs;

@@ -63,6 +63,9 @@ struct tow_host {
      * on a notification must not cost the sender its acknowledgement. */
     tow_status (*deliver)(struct tow_host *host, const char *sender, const void *batch, size_t size,
                           void (*acknowledge)(void *), void *arg);
+
+    /* Calls dismiss() of the backends in an op's `left`. Not while pinned. */
+    void (*dismiss)(struct tow_host *host, unsigned backends, uint64_t initiator);
 };
 
 /* Counts a peer's connection, unless the agent has as many as it may. */
@@ -90,6 +93,7 @@ struct tow_op {
     size_t batch_size;
     struct tow_mark *after; /* the core's own */
     uint64_t after_fence;   /* the target's last that the request is known to come after */
+    uint8_t left; /* backends, as bits, that must dismiss this agent before the op is served */
 
     /* The core sets this to an error, then calls sweep(). */
     atomic_int abort;
@@ -190,6 +194,10 @@ struct tow_backend {
      * fails at `deadline` and names the peer. Calls may overlap. */
     void (*fence)(void *instance, const char *name);
     tow_status (*await_fence)(void *instance, const char *name, uint64_t deadline);
+
+    /* Optional, for a backend that a peer may give up on while its bytes are still under way. Once
+     * this returns, nothing lands that the agent of this incarnation has sent through it. */
+    void (*dismiss)(void *instance, uint64_t initiator);
 
     /* Optional. Closes the connections of an endpoint that has no op and will get none. */
     void (*disconnect)(struct tow_endpoint *endpoint);

@@ -304,7 +304,12 @@ static void open_agent(void)
         peers[i].lanes[TOW_WRITE].bytes = local + (size_t)(2 * i + 1) * SLOT;
         board->relations[me][i].welcomed = 0;
     }
-    assert_ok(tow_agent_create(peers[me].name, settings, &agent));
+    /* UCX finds no device while the link is down. Waiting too long counts as a hang. */
+    for (tow_status status; (status = tow_agent_create(peers[me].name, settings, &agent));) {
+        require(status == TOW_ERR_IO && strstr(tow_last_error(), "No such device"),
+                "cannot make the agent", me);
+        usleep(50000);
+    }
     assert_ok(tow_register(agent, local, 2 * AGENTS * SLOT,
                            TOW_REGISTER_NO_PEER_READ | TOW_REGISTER_NO_PEER_WRITE));
     snapshot = pages_map(POOL);

@@ -61,29 +61,15 @@ static void start(int index)
     _exit(0);
 }
 
-static void ip(const char *words)
-{
-    char copy[128], *rest = copy, *arguments[16] = {"ip"};
-    snprintf(copy, sizeof(copy), "%s", words);
-    for (size_t i = 1; rest; i++)
-        arguments[i] = strsep(&rest, " ");
-    int status = -1;
-    pid_t pid = fork();
-    if (pid == 0)
-        _exit(execvp("ip", arguments));
-    waitpid(pid, &status, 0);
-    require(status == 0, words, status);
-}
-
 /* By turns the link goes down, which senders notice, and packets go astray, which they do not. */
 static void cut(bool apart)
 {
     if (board->partitions % 2)
-        ip(apart ? "link set near down" : "link set near up");
+        run_ip(apart ? "link set near down" : "link set near up");
     else if (apart)
-        ip("neighbour replace 10.203.0.2 lladdr 02:00:00:00:00:01 dev near");
+        run_ip("neighbour replace 10.203.0.2 lladdr 02:00:00:00:00:01 dev near");
     else
-        ip("neighbour delete 10.203.0.2 dev near");
+        run_ip("neighbour delete 10.203.0.2 dev near");
     board->partitions += !apart;
 }
 

@@ -116,3 +116,15 @@ tow_bytes channel_receive(int channel)
                 recv(channel, bytes.data, bytes.size, MSG_WAITALL) == (ssize_t)bytes.size);
     return bytes;
 }
+
+void run_ip(const char *words)
+{
+    char copy[128], *rest = copy, *arguments[16] = {"ip"};
+    snprintf(copy, sizeof(copy), "%s", words);
+    for (size_t i = 1; rest; i++)
+        arguments[i] = strsep(&rest, " ");
+    pid_t pid = fork();
+    if (pid == 0)
+        _exit(execvp("ip", arguments));
+    assert_exits_cleanly(pid);
+}

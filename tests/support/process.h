@@ -28,6 +28,9 @@ pid_t spawn_self(const char *role, const char *argument, int flags, int *channel
 /* Waits for a child, and fails the test unless it exits with status 0 in time. */
 void assert_exits_cleanly(pid_t pid);
 
+/* Runs ip(8) with these arguments, which must succeed. Only for a namespace of the test's own. */
+void run_ip(const char *words);
+
 /* One message each way on such a channel. The bytes are the caller's to free. */
 void channel_send(int channel, const void *bytes, size_t size);
 tow_bytes channel_receive(int channel);

@@ -100,6 +100,7 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
         (struct tow_frame){.kind = (uint8_t)kind,
                            .memory = (uint8_t)(op->plan ? op->plan->remote.type : TOW_MEM_HOST),
                            .streaming = op->plan && op->plan->bytes >= TOW_STREAMING_BYTES,
+                           .left = op->left,
                            .spans = (uint32_t)count,
                            .bytes = slice->bytes,
                            .after_fence = op->after_fence};

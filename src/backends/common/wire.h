@@ -26,7 +26,7 @@ struct tow_frame {
     uint8_t kind;
     uint8_t memory;
     uint8_t streaming; /* the request is large */
-    uint8_t reserved;
+    uint8_t left;      /* as in the op */
     uint32_t spans;
     uint64_t bytes;
     uint64_t after_fence;

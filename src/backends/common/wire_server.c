@@ -22,6 +22,7 @@ struct session {
     struct tow_wire_server *server;
     struct tow_chain link;
     uint64_t initiator, generation;
+    uint8_t left; /* the backends that have dismissed the initiator */
     char name[TOW_NAME_MAX + 1];
 
     /* Held while bytes or notifications land. A superseded session takes no more of either: its
@@ -146,6 +147,10 @@ static int start_transfer(struct session *session)
 static int start_frame(struct session *session)
 {
     const struct tow_frame *frame = &session->frame;
+    struct tow_host *host = session->server->host;
+    if (frame->left & ~session->left)
+        host->dismiss(host, frame->left, session->initiator);
+    session->left |= frame->left;
     if (frame->kind == TOW_FRAME_NOTIFY && frame->spans == 0 && frame->bytes <= TOW_BATCH_BYTES) {
         session->batch = malloc(tow_max(frame->bytes, 1));
         expect(session, READ_BATCH, session->batch, frame->bytes);

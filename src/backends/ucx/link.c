@@ -53,8 +53,8 @@ void tow_ucx_link_fail(struct tow_ucx_link *link, ucs_status_t result)
 void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64_t number,
                        const void *payload, size_t size)
 {
-    struct tow_ucx_header header = {
-        .verb = verb, .session = link->by_session.start, .number = number};
+    struct tow_ucx_header header = {verb, verb == TOW_UCX_NOTIFY ? (int32_t)link->notes_lost : 0,
+                                    link->by_session.start, number};
     ucs_status_t result = tow_ucx_send(worker_of(link), link->watch.ep, &header, payload, size);
     if (result != UCS_OK)
         tow_ucx_link_fail(link, result);
@@ -114,6 +114,7 @@ static tow_status greet(struct tow_ucx_link *link)
     const char *name = worker->context->host->identity.name;
     struct tow_writer out = {0};
     tow_put(&out, link->peer->proof, sizeof(link->peer->proof));
+    tow_put_u64(&out, worker->context->host->identity.incarnation);
     tow_put_u32(&out, (uint32_t)strlen(name));
     tow_put(&out, name, strlen(name));
     tow_put(&out, worker->address.data, worker->address.size);
@@ -231,6 +232,7 @@ static bool collect(struct tow_ucx_link *link, struct tow_chain *ended, bool *ti
         bool failed = !tow_ucx_op_done(op) && tow_op_failed(op);
         if (failed && op->abort == TOW_ERR_TIMEOUT) {
             *timed_out = true;
+            link->notes_lost += !op->plan && op->batch_size;
             if (link->phase == TOW_UCX_GREETING)
                 op->retry = TOW_RETRY_ROUTE_OFF;
         }

@@ -67,6 +67,7 @@ struct tow_ucx_link {
     struct tow_fence fence; /* that came with the leases */
     uint64_t used_at;       /* when it last had a transfer */
     uint64_t returns, last_note, abandoned_session;
+    uint32_t notes_lost;
     bool recalled;
 
     struct tow_ucx_probe probe;

@@ -20,7 +20,8 @@ enum {
 };
 
 enum tow_ucx_verb {
-    /* `number` is a session to end first. The proof, a u32 size, the name, the worker's address. */
+    /* `number` is a session to end first. The proof, the initiator's incarnation, a u32 size, its
+     * name, the worker's address. */
     TOW_UCX_HELLO = 1,
     TOW_UCX_WELCOME,
     /* `number` counts the times that the leases were given back. A u64 serial for each region. */
@@ -29,7 +30,9 @@ enum tow_ucx_verb {
     TOW_UCX_GRANT,
     TOW_UCX_RECALL,
     TOW_UCX_RETURN, /* `number` as in ASK */
-    TOW_UCX_NOTIFY, /* a batch, and a `number` for the receipt */
+    /* A batch, and a `number` for the receipt. `status` counts the batches that have timed out, so
+     * that one which was split and overtaken is refused. */
+    TOW_UCX_NOTIFY,
     TOW_UCX_RECEIPT,
     TOW_UCX_GOODBYE,
     TOW_UCX_REFUSAL, /* of the whole session */

@@ -11,7 +11,8 @@ struct tow_ucx_session {
     bool over;
     bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
     uint64_t returns;
-    uint64_t replaces;
+    uint64_t initiator, replaces;
+    uint32_t notes_lost;
     uintptr_t arrived_on; /* UCX may free that endpoint at any time, so it is only compared */
     char name[TOW_NAME_MAX + 1];
 

@@ -77,6 +77,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_UCX_PROOF_SIZE);
     if (proof.failed || CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0)
         return tow_fail(TOW_ERR_DENIED, "the metadata's secret is not its own");
+    uint64_t initiator = tow_get_u64(&in);
     struct tow_reader name = tow_get_part(&in, tow_get_u32(&in));
     char text[TOW_NAME_MAX + 1];
     if (!take_name(name, text) || !tow_ucx_address_is_whole(in) ||
@@ -90,6 +91,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
         return tow_fail_memory();
     }
     tow_get(&in, session->address, in.size);
+    session->initiator = initiator;
     session->replaces = hello->header.number;
     session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
@@ -173,13 +175,17 @@ static void acknowledge(void *arg)
     answer(delivery->target, delivery->message, TOW_UCX_RECEIPT, TOW_OK);
 }
 
-static void deliver(struct tow_ucx_target *target, const struct tow_ucx_session *session,
+static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *session,
                     const struct tow_ucx_message *message)
 {
     struct tow_host *host = target->worker.context->host;
+    uint32_t lost = (uint32_t)message->header.status;
     tow_status status =
-        host->deliver(host, session->name, message->payload.data, message->payload.size,
-                      acknowledge, &(struct delivery){target, message});
+        lost < session->notes_lost
+            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
+            : host->deliver(host, session->name, message->payload.data, message->payload.size,
+                            acknowledge, &(struct delivery){target, message});
+    session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
     if (status != TOW_OK)
         answer(target, message, TOW_UCX_RECEIPT, status);
 }
@@ -346,6 +352,17 @@ void tow_ucx_target_close(struct tow_ucx_target *target)
         free(target->seats[i]);
     free(target->seats);
     pthread_mutex_unlock(&target->worker.lock);
+}
+
+void tow_ucx_target_dismiss(struct tow_ucx_target *target, uint64_t initiator)
+{
+    pthread_mutex_lock(&target->worker.lock);
+    for (size_t i = 0; i < target->seat_count; i++) {
+        if (target->seats[i] && target->seats[i]->initiator == initiator)
+            end_session(target, target->seats[i]);
+    }
+    pthread_mutex_unlock(&target->worker.lock);
+    tow_task_wake(&target->worker.task); /* that may have used up the event that it sleeps for */
 }
 
 void tow_ucx_target_offer(struct tow_ucx_target *target, struct tow_ucx_key *key, uint64_t serial)

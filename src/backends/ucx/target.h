@@ -32,7 +32,8 @@ void tow_ucx_target_forget(struct tow_ucx_target *target, struct tow_ucx_key *ke
 tow_status tow_ucx_target_drain(struct tow_ucx_target *target, struct tow_region *const *regions,
                                 size_t count, uint64_t deadline);
 
-/* The backend's fence() and await_fence(). */
+/* The backend's dismiss(), fence() and await_fence(). */
+void tow_ucx_target_dismiss(struct tow_ucx_target *target, uint64_t initiator);
 void tow_ucx_target_fence(struct tow_ucx_target *target, const char *name);
 tow_status tow_ucx_target_await_fence(struct tow_ucx_target *target, const char *name,
                                       uint64_t deadline);

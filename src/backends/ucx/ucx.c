@@ -131,6 +131,11 @@ static tow_status drain(void *instance, struct tow_region *const *regions, size_
     return tow_ucx_target_drain(&((struct ucx *)instance)->target, regions, count, deadline);
 }
 
+static void dismiss(void *instance, uint64_t initiator)
+{
+    tow_ucx_target_dismiss(&((struct ucx *)instance)->target, initiator);
+}
+
 static void fence(void *instance, const char *name)
 {
     tow_ucx_target_fence(&((struct ucx *)instance)->target, name);
@@ -321,6 +326,7 @@ const struct tow_backend tow_ucx_backend = {
     .connect = ucx_connect,
     .fence = fence,
     .await_fence = await_fence,
+    .dismiss = dismiss,
     .disconnect = ucx_disconnect,
 };
 
