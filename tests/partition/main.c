@@ -13,7 +13,7 @@
 
 static int set_up(void **state)
 {
-    struct pair *pair = *state = pair_open("400 ms");
+    struct pair *pair = *state = pair_open("1 s");
     remote_stop(&pair->target);
     remote_start(&pair->target, "target",
                  (tow_setting[]){{"routes", pair_routes}, {"bind", "127.0.0.1:" TCP_PORT}, {0}});

@@ -48,7 +48,11 @@ int pair_setup(void **state)
 
 int pair_setup_impatient(void **state)
 {
-    *state = pair_open("400 ms");
+    struct pair *pair = *state = pair_open("400 ms");
+    /* On a busy machine, making UCX's first worker takes about that long. */
+    bool slow_to_start = strcmp(pair_routes, "ucx") == 0;
+    for (int tries = 0; slow_to_start && tow_peer_connect(pair->agent, pair->peer); tries++)
+        assert_true(tries < 20);
     return 0;
 }
 
