@@ -2,6 +2,7 @@
 
 #include "base/codec.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -37,7 +38,8 @@ struct tow_loop {
     struct tow_task **watchers; /* by descriptor */
     size_t watcher_capacity;
 
-    unsigned thread_count;
+    unsigned wanted;
+    unsigned thread_count; /* the first worker's own, until it has been joined */
     pthread_t threads[];
 };
 
@@ -382,6 +384,21 @@ static void *work(void *arg)
     return NULL;
 }
 
+/* A thread takes longer to start than most of an agent, so its creator waits for only one. */
+static void *recruit_and_work(void *arg)
+{
+    struct tow_loop *loop = arg;
+    while (loop->thread_count < loop->wanted && !loop->stopping) {
+        if (tow_thread_start(&loop->threads[loop->thread_count], "tow-worker", work, loop)) {
+            tow_log(TOW_LOG_WARN, "the agent has only %u of its %u workers: %s", loop->thread_count,
+                    loop->wanted, tow_last_error());
+            break;
+        }
+        loop->thread_count++;
+    }
+    return work(loop);
+}
+
 static bool add_source(struct tow_loop *loop, int *slot, int fd)
 {
     /* Edge-triggered, so that none of them ever has to be read. */
@@ -407,11 +424,12 @@ tow_status tow_loop_create(unsigned threads, struct tow_loop **out)
         !add_source(loop, &loop->defer_fd, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) ||
         !add_source(loop, &loop->timer_fd, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)))
         status = tow_fail_errno(tow_status_of_errno(errno), errno, "cannot create an event loop");
-    while (status == TOW_OK && loop->thread_count < threads) {
-        status = tow_thread_start(&loop->threads[loop->thread_count], "tow-worker", work, loop);
-        loop->thread_count += status == TOW_OK;
-    }
+    loop->wanted = threads;
+    loop->thread_count = 1;
+    if (status == TOW_OK)
+        status = tow_thread_start(loop->threads, "tow-worker", recruit_and_work, loop);
     if (status != TOW_OK) {
+        loop->stopping = true; /* there is nobody to join */
         tow_loop_destroy(loop);
         return status;
     }
@@ -424,7 +442,7 @@ void tow_loop_stop(struct tow_loop *loop)
     if (atomic_exchange(&loop->stopping, true))
         return;
     rouse(loop);
-    for (unsigned i = 0; i < loop->thread_count; i++)
+    for (unsigned i = 0; i == 0 || i < loop->thread_count; i++)
         pthread_join(loop->threads[i], NULL);
 
     pthread_mutex_lock(&loop->lock);

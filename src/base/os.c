@@ -115,9 +115,24 @@ tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags
     return tow_fail_errno(tow_status_of_errno(error), error, "cannot create shared memory");
 }
 
+static tow_status map_at(void *place, int fd, uint64_t size, bool writable, void **address)
+{
+    void *mapped = mmap(place, size, PROT_READ | (writable ? PROT_WRITE : 0),
+                        MAP_SHARED | (place ? MAP_FIXED : 0), fd, 0);
+    if (mapped == MAP_FAILED)
+        return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot map %lu shared bytes",
+                              size);
+    *address = mapped;
+    return TOW_OK;
+}
+
+tow_status tow_map_sparse(int fd, uint64_t size, bool writable, void **address)
+{
+    return map_at(NULL, fd, size, writable, address);
+}
+
 tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address)
 {
-    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
     struct stat file;
     uint64_t page = (uint64_t)getpagesize();
     char *reserved = MAP_FAILED;
@@ -125,26 +140,17 @@ tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address)
     if (size >= TOW_HUGE_PAGE && fstat(fd, &file) == 0 && (uint64_t)file.st_blksize <= page)
         reserved = mmap(NULL, size + TOW_HUGE_PAGE, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    char *mapped;
-    if (reserved == MAP_FAILED) {
-        mapped = mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    if (reserved == MAP_FAILED)
+        return map_at(NULL, fd, size, writable, address);
+    size_t lead = -(uintptr_t)reserved % TOW_HUGE_PAGE;
+    tow_status status = map_at(reserved + lead, fd, size, writable, address);
+    if (status == TOW_OK) {
+        munmap(reserved, lead);
+        munmap(reserved + lead + (size + page - 1) / page * page, TOW_HUGE_PAGE - lead);
     } else {
-        size_t lead = -(uintptr_t)reserved % TOW_HUGE_PAGE;
-        mapped = mmap(reserved + lead, size, protection, MAP_SHARED | MAP_FIXED, fd, 0);
-        int error = errno;
-        if (mapped == MAP_FAILED) {
-            munmap(reserved, size + TOW_HUGE_PAGE);
-        } else {
-            munmap(reserved, lead);
-            munmap(mapped + (size + page - 1) / page * page, TOW_HUGE_PAGE - lead);
-        }
-        errno = error;
+        munmap(reserved, size + TOW_HUGE_PAGE);
     }
-    if (mapped == MAP_FAILED)
-        return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot map %lu shared bytes",
-                              size);
-    *address = mapped;
-    return TOW_OK;
+    return status;
 }
 
 tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address)
@@ -232,6 +238,10 @@ tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(vo
     if (!start)
         return tow_fail_memory();
     *start = (struct start){name, run, arg};
+    cpu_set_t cpus, inherited; /* read first, as this thread's own may be widened meanwhile */
+    process_cpus(&cpus);
+    bool widens =
+        sched_getaffinity(0, sizeof(inherited), &inherited) != 0 || !CPU_EQUAL(&cpus, &inherited);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -241,9 +251,7 @@ tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(vo
         free(start);
         return tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot start a thread");
     }
-    cpu_set_t cpus, inherited;
-    process_cpus(&cpus);
-    if (sched_getaffinity(0, sizeof(inherited), &inherited) != 0 || !CPU_EQUAL(&cpus, &inherited))
+    if (widens)
         pthread_setaffinity_np(*thread, sizeof(cpus), &cpus);
     return TOW_OK;
 }

@@ -31,6 +31,9 @@ tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address);
 /* The same for a memfd from a peer, which is refused unless touching it can never fault. */
 tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address);
 
+/* Maps it without the cost of aligning, for a table that is mostly holes. */
+tow_status tow_map_sparse(int fd, uint64_t size, bool writable, void **address);
+
 /* Sleeps while `*word` is `expected`, until `deadline` at most. May return early. */
 void tow_futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline);
 void tow_futex_wake_all(atomic_uint *word);

@@ -317,7 +317,9 @@ static void a_silent_listener_holds_up_no_other(void **state)
 
 static void an_unused_discovery_costs_nothing_and_bad_input_is_named(void **state)
 {
+    setenv("TOW_THREADS", "1", 1); /* further workers start in their own time */
     struct member member = member_open("member", NULL);
+    unsetenv("TOW_THREADS");
     size_t threads = running_threads(), descriptors = open_descriptors();
     tow_discovery *unused = NULL, *none = NULL;
     assert_ok(tow_discovery_create(member.agent, NULL, &unused));

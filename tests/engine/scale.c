@@ -153,7 +153,7 @@ static void one_agent_serves_256_peers_with_its_threads_and_little_memory(void *
     uint64_t served = remote_region(&server, 4 * MIB, PRIVATE);
     assert_ok(remote_call(&server, REMOTE_FILL, served, 4 * MIB, 1));
     struct fleet fleet = {server.pid, process_status(server.pid, "VmRSS"), PEERS};
-    uint64_t threads = process_status(server.pid, "Threads");
+    uint64_t threads = 0;
     for (size_t i = 0; i < PEERS; i++) {
         char name[16];
         snprintf(name, sizeof(name), "peer %zu", i);
@@ -171,6 +171,7 @@ static void one_agent_serves_256_peers_with_its_threads_and_little_memory(void *
         remote_send(&server, REMOTE_WRITE_ONCE, served, (uintptr_t)pool, 4 * MIB,
                     (tow_bytes){name, strlen(name) + 1});
         assert_ok(remote_receive(&server));
+        threads = i ? threads : process_status(server.pid, "Threads");
     }
     assert_int_equal(process_status(server.pid, "Threads"), threads);
     wait_until(is_lean, &fleet);

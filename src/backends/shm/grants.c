@@ -429,7 +429,7 @@ tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, 
     tow_status status =
         tow_memfd_create("towline-grants", sizeof(*grantor->grants), &grantor->grants_fd);
     if (status == TOW_OK)
-        status = tow_map_shared(grantor->grants_fd, sizeof(*grantor->grants), true,
+        status = tow_map_sparse(grantor->grants_fd, sizeof(*grantor->grants), true,
                                 (void **)&grantor->grants);
     if (status == TOW_OK) /* our mapping stays writable; no other can be */
         fcntl(grantor->grants_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL);
