@@ -115,7 +115,8 @@ static struct tow_carrier *advance(tow_request *request, uint64_t now)
     struct tow_peer *peer = request->peer;
     struct tow_op *op = &request->job.op;
     if (!op->plan)
-        return NULL;
+        return tow_messenger_reroute(peer, &request->job) && !op->abort ? tow_messenger_of(peer)
+                                                                        : NULL;
     if (op->retry == TOW_RETRY_ROUTE_OFF)
         tow_route_turn_off(peer, request->route, op->fault.message);
     if (op->fault.status == TOW_ERR_FENCED)

@@ -303,8 +303,11 @@ void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason)
         return;
     peer->usable &= ~(1u << route);
     peer->route_off[route] = strdup(reason);
-    if (tow_routes[route]->backend->dismiss)
-        peer->left |= 1u << tow_routes[route]->backend->id;
+    const struct tow_backend *backend = tow_routes[route]->backend;
+    if (backend->leave) {
+        backend->leave(peer->endpoints[backend->id]);
+        peer->left |= 1u << backend->id;
+    }
     tow_log(TOW_LOG_WARN, "route %s to \"%s\" is off from now on: %s", tow_routes[route]->name,
             peer->identity.name, reason);
 }

@@ -195,8 +195,11 @@ struct tow_backend {
     void (*fence)(void *instance, const char *name);
     tow_status (*await_fence)(void *instance, const char *name, uint64_t deadline);
 
-    /* Optional, for a backend that a peer may give up on while its bytes are still under way. Once
-     * this returns, nothing lands that the agent of this incarnation has sent through it. */
+    /* Both or neither, for a backend that may be given up on while its bytes are still under way.
+     * After the first, which is called under the peer's lock, the endpoint makes no connection and
+     * fails its ops. The second is the target's: once it returns, nothing lands that the agent of
+     * this incarnation has sent through the backend. */
+    void (*leave)(struct tow_endpoint *endpoint);
     void (*dismiss)(void *instance, uint64_t initiator);
 
     /* Optional. Closes the connections of an endpoint that has no op and will get none. */

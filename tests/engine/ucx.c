@@ -177,6 +177,27 @@ static void when_it_fails_tcp_takes_over_with_one_warning(void **state)
     assert_takes(pair, "tcp");
 }
 
+/* Left there, it could send bytes after the target has ended this agent's sessions. */
+static void a_request_that_waits_on_it_when_it_fails_moves_to_tcp(void **state)
+{
+    struct pair *pair = *state = pair_open("2 s");
+    tow_request *first = pair_request(pair, TOW_WRITE, 0, 0, 8);
+    tow_request *second = pair_request(pair, TOW_WRITE, MIB, MIB, MIB);
+    random_fill(pair->local + MIB, MIB);
+    remote_freeze(&pair->target);
+    assert_pending(tow_request_post(first));
+    tow_request_wait(first, 1500);
+    assert_pending(tow_request_post(second));
+    assert_int_equal(tow_request_wait(first, PATIENCE_MS), TOW_ERR_TIMEOUT);
+    remote_thaw(&pair->target);
+    assert_ok(tow_request_wait(second, PATIENCE_MS));
+    assert_string_equal(tow_request_route(second), "tcp");
+    assert_memory_equal(remote_peek(&pair->target, pair->remote + MIB, MIB), pair->local + MIB,
+                        MIB);
+    tow_request_release(first);
+    tow_request_release(second);
+}
+
 static void with_tcp_forbidden_the_request_fails(void **state)
 {
     pair_routes = "ucx";
@@ -383,6 +404,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_cluster_key_leaves_it_off_unless_it_is_named_which_warns_once),
         cmocka_unit_test(settings_reach_ucx_and_bad_ones_are_named),
         PAIR_TEST(when_it_fails_tcp_takes_over_with_one_warning),
+        cmocka_unit_test_teardown(a_request_that_waits_on_it_when_it_fails_moves_to_tcp,
+                                  pair_teardown),
         cmocka_unit_test_teardown(with_tcp_forbidden_the_request_fails, pair_teardown),
         cmocka_unit_test(memory_that_was_never_registered_is_served_by_either_method),
         PAIR_TEST(past_the_connection_limit_a_sender_is_refused_until_there_is_room),

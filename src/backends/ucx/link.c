@@ -327,10 +327,13 @@ static bool tend_open(struct tow_ucx_link *link, uint64_t now, struct tow_chain 
 bool tow_ucx_link_tend(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
                        uint64_t *due)
 {
-    bool busy = false;
-    if (link->phase == TOW_UCX_DOWN && !tow_chain_empty(&link->ops)) {
+    bool busy = false, idle = link->phase == TOW_UCX_DOWN && tow_chain_empty(&link->ops);
+    if (link->left && !idle)
+        tow_fault_keep(&link->fault, tow_fail(TOW_ERR_PEER_LOST, "the route has failed"));
+    if (link->phase == TOW_UCX_DOWN && !idle) {
         busy = true;
-        tow_fault_keep(&link->fault, dial(link));
+        if (link->fault.status == TOW_OK)
+            tow_fault_keep(&link->fault, dial(link));
         if (link->phase == TOW_UCX_DOWN)
             go_down(link, ended);
     }

@@ -49,6 +49,7 @@ struct tow_ucx_link {
     atomic_uint op_count;
     atomic_bool unsettled; /* bytes of an ended WRITE may still land */
     atomic_bool retired;
+    atomic_bool left; /* its route is off for this peer */
 
     /* Under the initiator's `mail_lock`. */
     struct tow_chain mail, in_mail;

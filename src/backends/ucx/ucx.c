@@ -170,15 +170,15 @@ static struct ucx_endpoint *endpoint_of(struct tow_carrier *carrier)
     return TOW_CONTAINER(carrier, struct ucx_endpoint, carrier);
 }
 
-/* Notifications keep to one link for their order, and transfers stay behind an abandoned WRITE. */
+/* WRITEs and notifications keep to one link, so that none overtakes one that was abandoned. */
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     struct tow_ucx_link *best = endpoint->links;
-    for (unsigned i = 1; op->plan && !best->unsettled && i < endpoint->link_count; i++) {
-        struct tow_ucx_link *link = &endpoint->links[i];
-        if (link->unsettled || link->op_count < best->op_count)
-            best = link;
+    bool spreads = op->plan && op->direction == TOW_READ && !best->unsettled;
+    for (unsigned i = 1; spreads && i < endpoint->link_count; i++) {
+        if (endpoint->links[i].op_count < best->op_count)
+            best = &endpoint->links[i];
     }
     tow_ucx_initiator_post(best, op);
 }
@@ -217,11 +217,7 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 
 static bool unsettled(struct tow_carrier *carrier)
 {
-    struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    bool any = false;
-    for (unsigned i = 0; i < endpoint->link_count; i++)
-        any |= endpoint->links[i].unsettled;
-    return any;
+    return endpoint_of(carrier)->links[0].unsettled;
 }
 
 static const struct tow_carrier_ops carrier_ops = {
@@ -292,6 +288,15 @@ static void ucx_disconnect(struct tow_endpoint *base)
     }
 }
 
+static void leave(struct tow_endpoint *base)
+{
+    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        endpoint->links[i].left = true;
+        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    }
+}
+
 static tow_status attach(struct tow_endpoint *base, struct tow_path *path)
 {
     path->data = path->messenger = &TOW_CONTAINER(base, struct ucx_endpoint, base)->carrier;
@@ -326,6 +331,7 @@ const struct tow_backend tow_ucx_backend = {
     .connect = ucx_connect,
     .fence = fence,
     .await_fence = await_fence,
+    .leave = leave,
     .dismiss = dismiss,
     .disconnect = ucx_disconnect,
 };
