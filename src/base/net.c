@@ -81,16 +81,24 @@ static bool is_link_local(const struct sockaddr *address)
            IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
+static void add_interfaces(struct tow_addresses *list, const struct ifaddrs *all, const char *name,
+                           unsigned flags, uint16_t port)
+{
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (one->ifa_addr && (one->ifa_flags & flags) == flags && !is_link_local(one->ifa_addr) &&
+            (!name || strcmp(name, one->ifa_name) == 0))
+            tow_addresses_add(list, one->ifa_addr, port);
+    }
+}
+
 tow_status tow_addresses_of_interface(struct tow_addresses *list, const char *name, uint16_t port)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot list the interfaces");
-    for (struct ifaddrs *one = all; one; one = one->ifa_next) {
-        if (one->ifa_addr && (one->ifa_flags & IFF_UP) && !is_link_local(one->ifa_addr) &&
-            (!name || strcmp(name, one->ifa_name) == 0))
-            tow_addresses_add(list, one->ifa_addr, port);
-    }
+    add_interfaces(list, all, name, IFF_UP, port);
+    if (!name)
+        add_interfaces(list, all, NULL, 0, port);
     freeifaddrs(all);
     if (list->count == 0)
         return tow_fail(TOW_ERR_INVALID, "interface %s is down or has no address",

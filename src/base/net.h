@@ -39,7 +39,8 @@ const char *tow_address_text(const struct tow_address *address, char *text);
 
 /* These append to `list`, leaving out repeats and whatever does not fit. */
 void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *address, uint16_t port);
-/* The addresses of an interface that is up, or of all if `name` is NULL. No link-local IPv6. */
+/* The addresses of an interface that is up. If `name` is NULL, those of all, ending with the ones
+ * that are down and may come back. No link-local IPv6. */
 tow_status tow_addresses_of_interface(struct tow_addresses *list, const char *name, uint16_t port);
 /* Blocks if `host` is a name that has to be looked up. */
 tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port);

@@ -145,13 +145,21 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     return TOW_OK;
 }
 
+static bool has_path(const struct tow_peer *peer)
+{
+    bool any = false;
+    for (size_t i = 0; tow_routes[i]; i++)
+        any |= peer->paths[i].data || peer->paths[i].messenger;
+    return any;
+}
+
 struct tow_peer *tow_peer_revive(struct tow_agent *agent, const struct tow_identity *identity)
 {
     struct tow_peer *peer = NULL;
     pthread_mutex_lock(&agent->peers_lock);
     tow_chain_each (link, &agent->peers) {
         struct tow_peer *one = TOW_CONTAINER(link, struct tow_peer, link);
-        if (one->identity.incarnation == identity->incarnation &&
+        if (one->identity.incarnation == identity->incarnation && has_path(one) &&
             strcmp(one->identity.name, identity->name) == 0 &&
             memcmp(one->identity.secret, identity->secret, sizeof(identity->secret)) == 0)
             peer = one;

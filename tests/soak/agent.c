@@ -25,7 +25,7 @@ struct lane {
     tow_request *request;
     char *bytes;
     uint64_t posted_at, pattern, offset, block, blocks, target_life;
-    bool guarded;
+    bool guarded, posted_in_calm, works_in_calm;
 };
 
 static struct board *board;
@@ -199,6 +199,7 @@ static void start(int index, tow_direction direction)
         relation->writing = message.number;
     }
     lane->posted_at = awake_ms;
+    lane->posted_in_calm = board->calm;
     if (tow_request_post(lane->request) == TOW_PENDING && random_below(20) == 0) {
         tow_request_status(lane->request);
         assert_ok(tow_request_cancel(lane->request));
@@ -224,6 +225,7 @@ static void tend(int index, tow_direction direction)
         return;
     if (status == TOW_OK)
         count_route(lane->request);
+    lane->works_in_calm |= status == TOW_OK && lane->posted_in_calm;
     if (status == TOW_OK && direction == TOW_WRITE) {
         board->relations[index][me].done = lane->target_life << 32 | lane->pattern;
         peers[index].unchecked = lane->target_life == peers[index].life ? lane->pattern : 0;
@@ -282,6 +284,18 @@ static void register_anew(void)
     require_stillness(pool, POOL, "bytes landed after deregistration", me);
     board->deregistrations++;
     register_and_publish();
+}
+
+/* A healed link stays silent until TCP next retransmits, which can outlast the timeout of a close.
+ */
+static void recover(void)
+{
+    for (int i = 0; i < 2 * AGENTS; i++) {
+        if (i / 2 != me && !peers[i / 2].lanes[i % 2].works_in_calm)
+            return;
+    }
+    register_anew();
+    board->agents[me].recovered = true;
 }
 
 static void open_agent(void)
@@ -345,6 +359,8 @@ void be_agent(struct board *shared, int index)
             fence(other);
         if (random_below(300) == 0)
             register_anew();
+        if (board->calm && !board->agents[me].recovered)
+            recover();
     }
     for (int i = 0; i < 2 * AGENTS; i++)
         tow_request_release(peers[i / 2].lanes[i % 2].request);

@@ -46,11 +46,12 @@ struct relation {
 
 struct board {
     _Atomic uint64_t last_number;
-    atomic_bool over;
+    atomic_bool calm, over; /* no more faults come; the agents are to close */
     struct {
         _Atomic uint64_t version; /* of the notice; odd while it is written */
         struct notice notice;
         _Atomic uint64_t heartbeat;
+        atomic_bool recovered;
     } agents[AGENTS];
     struct relation relations[AGENTS][AGENTS]; /* by target, then writer */
     EACH_COUNT(AS_FIELD)

@@ -124,6 +124,21 @@ static void tend(int index, uint64_t now, int half)
     }
 }
 
+/* Once the faults end, each agent must read and write every other, and deregister. */
+static void await_recovery(void)
+{
+    uint64_t begin = tow_now();
+    board->calm = true;
+    for (int waiting = 0; waiting < AGENTS; usleep(20000)) {
+        for (int i = 0; i < AGENTS; i++)
+            tend(i, tow_now(), 1);
+        require(tow_now() < begin + HANG_NS, "an agent does not recover", waiting);
+        while (waiting < AGENTS && board->agents[waiting].recovered)
+            waiting++;
+    }
+    printf("recovery         %lu ms\n", (tow_now() - begin) / TOW_MS);
+}
+
 #define PRINT_AND_REQUIRE(name)                                                                    \
     printf("%-16s %lu\n", #name, (uint64_t)board->name);                                           \
     require(board->name, "the run had no " #name, 0);
@@ -176,15 +191,10 @@ int main(int argc, char **argv)
     }
     if (healed_at)
         cut(false);
+    await_recovery();
     board->over = true;
-    for (int i = 0; i < AGENTS; i++) {
-        if (members[i].pid)
-            kill(members[i].pid, SIGCONT);
-    }
-    for (int i = 0; i < AGENTS; i++) {
-        if (members[i].pid)
-            assert_exits_cleanly(members[i].pid);
-    }
+    for (int i = 0; i < AGENTS; i++)
+        assert_exits_cleanly(members[i].pid);
     report();
     return 0;
 }
