@@ -107,7 +107,7 @@ tow_test(conformance-auto-two-hosts-ipv6 COMMAND ${two_hosts} 6 $<TARGET_FILE:co
 tow_test_program(test_partition partition/takeover.c)
 tow_test(partition ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_partition>)
 tow_test_program(test_link partition/link.c)
-tow_test(link COMMAND ${two_hosts} 4 $<TARGET_FILE:test_link>)
+tow_test(link ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_link>)
 
 tow_test(example COMMAND two_processes)
 

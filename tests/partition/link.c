@@ -1,9 +1,10 @@
 /* usage: two_hosts.sh 4 link
- * The owner of some memory exports its metadata while its host's link is out of order. */
+ * What is first done while a host's link is out of order does not spoil what follows. */
 #include "support/pair.h"
 #include "support/process.h"
 
 #include <fcntl.h>
+#include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 
@@ -73,16 +74,35 @@ static void a_peer_that_had_no_address_is_reached_once_it_is_loaded_anew(void **
     assert_string_equal(copy, "source");
 }
 
-int main(void)
+static void ucx_works_after_its_first_connection_found_no_route(void **state)
+{
+    pair_routes = "ucx";
+    struct pair *pair = *state = pair_open("2 s");
+    run_ip("route delete 10.203.0.0/24 dev near");
+    assert_true(pair_move(pair, TOW_READ, pair->local, pair->remote, 8) < 0);
+    run_ip("route add 10.203.0.0/24 dev near");
+    remote_poke(&pair->target, pair->remote, source, sizeof(source));
+    /* The refused connection has put the two UCXs out of step, which costs one more. */
+    if (pair_move(pair, TOW_READ, pair->local, pair->remote, sizeof(source)) == TOW_ERR_PEER_LOST)
+        assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, sizeof(source)));
+    assert_string_equal(pair->local, "source");
+}
+
+int main(int argc, char **argv)
 {
     const char *other = getenv("TOW_TEST_NETNS");
     if (!other) {
         fprintf(stderr, "usage: two_hosts.sh 4 link\n");
         return 2;
     }
+    setenv("UCX_TLS", "tcp", 1);
+    give_ucx_device(if_nametoindex("near") ? "near" : "far");
+    remote_main(argc, argv);
     near = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     far = open(other, O_RDONLY | O_CLOEXEC);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(ucx_works_after_its_first_connection_found_no_route,
+                                  pair_teardown),
         cmocka_unit_test_setup_teardown(metadata_from_when_the_link_was_down_works_once_it_is_up,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(

@@ -9,7 +9,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -50,11 +49,7 @@ static void start(int index)
     const char *far = index < AGENTS / 2 ? NULL : getenv("TOW_TEST_NETNS");
     require(!far || setns(open(far, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0,
             "cannot enter the other host", index);
-    /* UCX finds devices in /sys, which shows those of whoever mounted it. */
-    require(unshare(CLONE_NEWNS) == 0 && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
-                mount("sysfs", "/sys", "sysfs", 0, NULL) == 0,
-            "cannot mount /sys", index);
-    setenv("UCX_NET_DEVICES", far ? "far" : "near", 1);
+    give_ucx_device(far ? "far" : "near");
     while (shuffles--)
         random_below(2);
     be_agent(board, index);

@@ -5,8 +5,10 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -115,6 +117,14 @@ tow_bytes channel_receive(int channel)
     assert_true(!bytes.size ||
                 recv(channel, bytes.data, bytes.size, MSG_WAITALL) == (ssize_t)bytes.size);
     return bytes;
+}
+
+void give_ucx_device(const char *name)
+{
+    assert_int_equal(unshare(CLONE_NEWNS), 0);
+    assert_int_equal(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
+    assert_int_equal(mount("sysfs", "/sys", "sysfs", 0, NULL), 0);
+    setenv("UCX_NET_DEVICES", name, 1);
 }
 
 void run_ip(const char *words)

@@ -31,6 +31,9 @@ void assert_exits_cleanly(pid_t pid);
 /* Runs ip(8) with these arguments, which must succeed. Only for a namespace of the test's own. */
 void run_ip(const char *words);
 
+/* Before any thread starts. UCX finds devices in /sys, which shows those of whoever mounted it. */
+void give_ucx_device(const char *name);
+
 /* One message each way on such a channel. The bytes are the caller's to free. */
 void channel_send(int channel, const void *bytes, size_t size);
 tow_bytes channel_receive(int channel);

@@ -1,14 +1,22 @@
 #include "backends/ucx/context.h"
 
+#include "base/codec.h"
 #include "base/log.h"
 #include "base/parse.h"
 
 #include <ctype.h>
 #include <glob.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    START_TRIES = 3
+};
 
 static bool any_path(const char *pattern, bool (*test)(const char *path))
 {
@@ -135,6 +143,42 @@ static tow_status configure(ucp_config_t *config, const struct tow_ucx_settings 
     return status == TOW_OK && settings->devices ? set_devices(config, settings->devices) : status;
 }
 
+static uint64_t digest_of_live_interfaces(void)
+{
+    struct ifaddrs *all;
+    uint64_t digest = 0;
+    if (getifaddrs(&all) != 0)
+        return 0;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (one->ifa_addr && one->ifa_addr->sa_family != AF_PACKET && (one->ifa_flags & IFF_UP))
+            digest += tow_crc32c(0, one->ifa_name, strlen(one->ifa_name));
+    }
+    freeifaddrs(all);
+    return digest;
+}
+
+/* UCX reads the routing table once in a process, by default at its first connection. With a link
+ * down just then it never has a route there, and crashes when a peer connects. So it is made to
+ * read the table while the devices that it has found are still up. */
+static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config,
+                          ucp_context_h *handle)
+{
+    for (int tries = 1;; tries++) {
+        uint64_t before = tow_ucp.route_exists ? digest_of_live_interfaces() : 0;
+        ucs_status_t result =
+            tow_ucp.init_version(1, tow_ucp.minor_version, params, config, handle);
+        if (result != UCS_OK || !tow_ucp.route_exists)
+            return result;
+        if (tries == START_TRIES || digest_of_live_interfaces() == before)
+            break;
+        tow_ucp.cleanup(*handle);
+        *handle = NULL;
+    }
+    const struct sockaddr_in anywhere = {.sin_family = AF_INET};
+    tow_ucp.route_exists(0, (const struct sockaddr *)&anywhere, NULL);
+    return UCS_OK;
+}
+
 tow_status tow_ucx_context_open(struct tow_ucx_context *context)
 {
     const struct tow_ucx_settings *settings = &context->host->settings->ucx;
@@ -149,7 +193,7 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                  .mt_workers_shared = 1};
     tow_status status = configure(config, settings);
     if (status == TOW_OK)
-        result = tow_ucp.init_version(1, tow_ucp.minor_version, &params, config, &context->handle);
+        result = start(&params, config, &context->handle);
     tow_ucp.config_release(config);
     if (status != TOW_OK)
         return status;

@@ -162,6 +162,8 @@ static tow_status load(void)
     if (major != 1 || tow_ucp.minor_version < 13)
         return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; 1.13 or a later 1.x is needed",
                         major, tow_ucp.minor_version);
+    void *lookup = tow_ucp.minor_version >= 19 ? dlsym(library, "ucs_netlink_route_exists") : NULL;
+    memcpy((void *)&tow_ucp.route_exists, &lookup, sizeof(lookup));
     return TOW_OK;
 }
 

@@ -39,6 +39,8 @@ struct tow_libucp {
     __typeof__(ucp_dt_create_generic) *dt_create_generic;
     __typeof__(ucp_dt_destroy) *dt_destroy;
     __typeof__(ucs_status_string) *status_string;
+    /* From UCS, or NULL. The last argument differs between versions, and all take zero. */
+    int (*route_exists)(int interface, const struct sockaddr *to, void *zero);
     unsigned minor_version;
 };
 
