@@ -108,7 +108,7 @@ static void batch_done(struct tow_op *op)
     pthread_mutex_unlock(&peer->lock);
 
     if (more)
-        tow_job_submit(&peer->outbox_job, messenger);
+        tow_job_submit(peer, &peer->outbox_job, messenger);
     else if (--peer->agent->busy_outboxes == 0)
         tow_wakeup_raise(&peer->agent->wakeup);
     tow_ref_put(&peer->ref);
@@ -157,7 +157,7 @@ static tow_status notify_peer(struct tow_peer *peer, const void *data, size_t si
     }
     pthread_mutex_unlock(&peer->lock);
     if (status == TOW_OK && idle)
-        tow_job_submit(&peer->outbox_job, messenger);
+        tow_job_submit(peer, &peer->outbox_job, messenger);
     return status;
 }
 

@@ -282,7 +282,6 @@ tow_status tow_peer_check_open(const struct tow_peer *peer)
 
 void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now)
 {
-    job->peer = peer;
     job->started_at = now;
     atomic_store_explicit(&job->op.abort, TOW_OK, memory_order_relaxed);
     atomic_store_explicit(&job->carrier, NULL, memory_order_relaxed);
@@ -302,12 +301,12 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job)
         tow_task_wake(&peer->watchdog);
 }
 
-void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier)
+void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carrier *carrier)
 {
     struct tow_op *op = &job->op;
     op->fault.status = TOW_OK;
     op->retry = TOW_RETRY_NEVER;
-    op->left = job->peer->left;
+    op->left = peer->left;
     op->cursor = (struct tow_position){0};
     op->state = NULL;
     op->pending = 0;

@@ -9,7 +9,6 @@
 struct tow_job {
     struct tow_op op;
     _Atomic(struct tow_carrier *) carrier; /* the one that has the op, or last had it */
-    struct tow_peer *peer;
     /* Under the peer's lock. */
     struct tow_chain link;
     uint64_t started_at;
@@ -101,7 +100,7 @@ void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now);
 void tow_job_end(struct tow_peer *peer, struct tow_job *job);
 
 /* Without it. The job may have ended, and been freed, by the time this returns. */
-void tow_job_submit(struct tow_job *job, struct tow_carrier *carrier);
+void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carrier *carrier);
 
 /* Fails the requests that `match`, and returns when nothing touches their memory any more. `cause`
  * is static. `match` runs under the peer's lock; NULL matches all, and a probe. */

@@ -93,7 +93,7 @@ static enum tow_step step(struct tow_task *task)
     pthread_mutex_unlock(&peer->lock);
     tow_task_wake_at(task, next);
     if (messenger)
-        tow_job_submit(&presence->job, messenger);
+        tow_job_submit(peer, &presence->job, messenger);
     else if (due)
         tow_wakeup_raise(&peer->agent->wakeup);
     return TOW_STEP_IDLE;

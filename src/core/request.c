@@ -186,7 +186,7 @@ void tow_request_op_done(struct tow_op *op)
     }
     pthread_mutex_unlock(&peer->lock);
     if (next)
-        tow_job_submit(&request->job, next);
+        tow_job_submit(peer, &request->job, next);
     else
         tow_wakeup_raise(&peer->agent->wakeup);
     tow_ref_put(&request->ref);
@@ -282,7 +282,8 @@ static tow_status post(tow_request *request, struct tow_mark *after, uint64_t st
         tow_mark_drop(after);
     }
     if (carrier) {
-        tow_job_submit(&request->job, after ? &request->peer->agent->stream_wait.carrier : carrier);
+        tow_job_submit(request->peer, &request->job,
+                       after ? &request->peer->agent->stream_wait.carrier : carrier);
         tow_poke(&request->post_ns, tow_now() - start);
     }
     return status == TOW_OK ? tow_request_result(request) : status;
@@ -329,7 +330,7 @@ void tow_request_pass(struct tow_op *op)
         tow_fault_keep(&op->fault, tow_request_fail_routes(request));
     pthread_mutex_unlock(&peer->lock);
     if (carrier)
-        tow_job_submit(&request->job, carrier);
+        tow_job_submit(peer, &request->job, carrier);
     else
         op->complete(op);
     tow_ref_put(&request->ref);
