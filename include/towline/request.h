@@ -14,6 +14,9 @@ enum {
     /* GPU memory goes to or from a file by the route "cufile", or the request fails. It changes
      * nothing for host memory. cuFile's compatibility mode still passes; see docs/cufile.md. */
     TOW_REQUEST_DIRECT = 1 << 3,
+    /* A post fails only if it is refused. If the transfer starts and has failed by the time that
+     * the post returns, the post says TOW_PENDING, and a status call or wait gives the failure. */
+    TOW_REQUEST_DEFER_FAILURE = 1 << 4,
 };
 
 /* Pairs two lists block by block; paired blocks have equal lengths. A NULL `peer` is the agent
@@ -37,7 +40,7 @@ TOW_API tow_status tow_request_set_notification(tow_request *request, const void
                                                 size_t size);
 
 /* Starts the request without blocking and returns its status, which for a small request may
- * already be TOW_OK. TOW_ERR_ACTIVE leaves the running transfer alone. */
+ * already be TOW_OK or its failure. TOW_ERR_ACTIVE leaves the running transfer alone. */
 TOW_API tow_status tow_request_post(tow_request *request);
 
 /* The same, but nothing moves until the work that is now on `stream` has ended. It is a CUstream or

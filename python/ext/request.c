@@ -51,7 +51,7 @@ static PyObject *request_create(PyObject *module, PyObject *args)
                           to_prepared, &remote, &remote_picks, &count, &merge, &durable, &direct))
         return NULL;
     unsigned flags = (merge ? 0 : TOW_REQUEST_NO_MERGE) | (durable ? TOW_REQUEST_DURABLE : 0) |
-                     (direct ? TOW_REQUEST_DIRECT : 0);
+                     (direct ? TOW_REQUEST_DIRECT : 0) | TOW_REQUEST_DEFER_FAILURE;
     struct indices here = {0}, there = {0};
     struct handle *handle = indices_read(local_picks, &here) && indices_read(remote_picks, &there)
                                 ? handle_new(REQUEST)

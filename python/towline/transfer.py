@@ -82,6 +82,8 @@ class Transfer:
     def post(self, notify: bytes | str | None = None, *, after: Any = None) -> Self:
         """Starts it, for the first time or again. `notify` replaces its notification.
 
+        It raises only if it cannot start. A failure after that is raised by wait() and done().
+
         Nothing moves until the work now on the CUDA stream `after` has ended. That is a stream of
         torch's or CuPy's, or its handle.
         """

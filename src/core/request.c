@@ -285,6 +285,8 @@ static tow_status post(tow_request *request, struct tow_mark *after, uint64_t st
         tow_job_submit(request->peer, &request->job,
                        after ? &request->peer->agent->stream_wait.carrier : carrier);
         tow_poke(&request->post_ns, tow_now() - start);
+        if (request->defers)
+            return request->status == TOW_OK ? TOW_OK : TOW_PENDING;
     }
     return status == TOW_OK ? tow_request_result(request) : status;
 }

@@ -11,6 +11,7 @@ struct tow_request {
     struct tow_plan plan;
     uint32_t suiting; /* routes */
     bool direct;      /* only such routes suit it */
+    bool defers;      /* its post leaves a failure to the next call */
     bool connects;    /* it is tow_peer_connect()'s, and is not counted */
     struct tow_job job;
 

@@ -132,7 +132,8 @@ static tow_status check_arguments(tow_direction direction, const tow_prepared *l
 {
     if (direction != TOW_READ && direction != TOW_WRITE)
         return tow_fail(TOW_ERR_INVALID, "%d is neither TOW_READ nor TOW_WRITE", (int)direction);
-    if (flags & ~(unsigned)(TOW_REQUEST_NO_MERGE | TOW_REQUEST_DURABLE | TOW_REQUEST_DIRECT))
+    if (flags & ~(unsigned)(TOW_REQUEST_NO_MERGE | TOW_REQUEST_DURABLE | TOW_REQUEST_DIRECT |
+                            TOW_REQUEST_DEFER_FAILURE))
         return tow_fail(TOW_ERR_INVALID, "unknown request flags %#x", flags);
     if ((flags & TOW_REQUEST_DURABLE) && !tow_is_storage(remote->type))
         return tow_fail(TOW_ERR_INVALID, "only a request to storage can be durable");
@@ -184,6 +185,7 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
     request->direct =
         local->type == TOW_MEM_CUDA && is_on_disk(remote->type) &&
         ((flags & TOW_REQUEST_DIRECT) || remote->peer->agent->settings.direct_storage);
+    request->defers = flags & TOW_REQUEST_DEFER_FAILURE;
     request->job.is_request = true;
     request->job.op.direction = direction;
     request->job.op.durable = direction == TOW_WRITE && (flags & TOW_REQUEST_DURABLE);

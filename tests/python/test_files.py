@@ -78,13 +78,37 @@ def test_a_short_file_fails_only_its_own_block(directory):
     with towline.Agent("a") as agent, open(directory / "4", "rb") as last:
         files = [agent.open_file(directory / str(i), read_only=True) for i in range(4)]
         blocks = towline.pages_of([*files, agent.open_file(last)], PAGE)
-        transfer = agent.read(agent.register(back).pages(), blocks, post=False)
+        transfer = agent.read(agent.register(back).pages(), blocks)
         with pytest.raises(towline.Error, match=f"{directory}/3 at offset {PAGE - 1}"):
-            transfer.post().wait()
+            transfer.wait()
         assert transfer.failures() == {3: towline.Error}
         with pytest.raises(towline.NotFoundError, match="missing"):
             agent.open_file(directory / "missing")
     assert [set(back[i]) for i in (0, 1, 2, 4)] == [{1}, {2}, {3}, {5}]
+
+
+def test_a_failure_is_raised_by_the_wait_however_soon_it_comes(directory):
+    """A thread of idle priority yields its core to the one that fails the transfer."""
+    (directory / "short").write_bytes(bytes(PAGE))
+
+    def read_past_the_end():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        with towline.Agent("a") as agent:
+            ours = agent.register(pages(2)).pages()
+            file = agent.open_file(directory / "short")
+            blocks = file.pages(PAGE, 2)
+            for _ in range(20):
+                transfer = agent.read(ours, blocks)
+                with pytest.raises(towline.Error, match="past its end"):
+                    transfer.wait(30)
+                assert transfer.failures() == {1: towline.Error}
+                os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+            file.close()
+            with pytest.raises(towline.NotRegisteredError):
+                transfer.post()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(read_past_the_end).result()
 
 
 def test_a_file_object_stays_open_and_its_number_stands_for_one_file(directory):
@@ -117,7 +141,7 @@ def test_a_full_disk_is_an_error_and_the_next_request_works(tmp_path):
     script = 'mount -t tmpfs -o size=1200k none "$2" && exec "$0" -c "$1" "$2"'
     user = [] if os.getuid() == 0 else ["--map-root-user"]
     command = ["unshare", "--mount", *user, "sh", "-c", script, sys.executable, FULL_DISK, tmp_path]
-    said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    said = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert f"{tmp_path}/full at offset 1228800: No space left on device 14" in said
 
 

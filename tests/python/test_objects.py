@@ -102,9 +102,9 @@ def test_a_missing_object_fails_only_its_pages(server):
         assert (found.size, missing) == (source.size, None)
 
         both = towline.pages_of([absent, stored], PAGE, 100)
-        transfer = agent.read(agent.register(back).pages(PAGE), both, post=False)
+        transfer = agent.read(agent.register(back).pages(PAGE), both)
         with pytest.raises(towline.NotFoundError, match='"absent"'):
-            transfer.post().wait()
+            transfer.wait()
         assert transfer.failures() == dict.fromkeys(range(100), towline.NotFoundError)
         assert np.array_equal(back[100 * PAGE :], source)
 
