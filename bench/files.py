@@ -1,10 +1,13 @@
 """usage: files.py BUILD_DIRECTORY [direct|cached]...
 
 Moves 4096 random blocks of 128 KiB of a 1 GiB file, in turns, with Towline, NIXL and fio. All use
-one file, since its layout on the disk and in the page cache changes the rates by a third.
+one file, since its layout on the disk and in the page cache changes the rates by a third. Towline
+and NIXL use the same pages of memory, since the first process to ask gets the scattered ones, and
+those slow O_DIRECT as much.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,9 +47,11 @@ class Fio:
 def compare(build: Path, direct: bool) -> None:
     with ExitStack() as stack:
         path = stack.enter_context(tempfile.NamedTemporaryFile(dir=build)).name
+        pool = stack.enter_context(open(os.memfd_create("pool"), "rb"))
+        places = ["--file", path, "--pool", f"/proc/{os.getpid()}/fd/{pool.fileno()}"]
         runners: dict[str, Sampler] = {}
         for one in CONTENDERS:
-            args = [*one.args, "--file", path, *["--direct"] * direct]
+            args = [*one.args, *places, *["--direct"] * direct]
             runner = runners[one.name] = start(build, "c", Contender(one.name, args))
             stack.callback(runner.close)
             runner.sample("read 1 4096 0")

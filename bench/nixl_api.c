@@ -48,10 +48,11 @@ static void start(struct side *side, enum pool_owner owner, const struct options
 {
     if (options->spin)
         pin(owner == TARGET);
-    int fd = options->shared ? memfd_create("pool", 0) : -1;
-    require(!options->shared || ftruncate(fd, POOL_SIZE) == 0, "make shared memory");
+    bool given = options->pool && owner == INITIATOR, shared = given || options->shared;
+    int fd = given ? open(options->pool, O_RDWR) : shared ? memfd_create("pool", 0) : -1;
+    require(!shared || ftruncate(fd, POOL_SIZE) == 0, "make shared memory");
     char *bytes = mmap(NULL, POOL_SIZE, PROT_READ | PROT_WRITE,
-                       options->shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
+                       shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
     require(bytes != MAP_FAILED, "map the pool");
     side->pool = (struct pool){bytes, POOL_SIZE, owner};
     pool_fill(&side->pool);
@@ -220,6 +221,7 @@ int main(int argc, char **argv)
                                           {"file", required_argument, NULL, 'f'},
                                           {"direct", no_argument, NULL, 'o'},
                                           {"shared", no_argument, NULL, 'm'},
+                                          {"pool", required_argument, NULL, 'l'},
                                           {NULL, 0, NULL, 0}};
     struct options options = {0};
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
@@ -233,6 +235,7 @@ int main(int argc, char **argv)
         options.pinned |= letter == 'n';
         options.shared |= letter == 'm';
         options.path = letter == 'f' ? optarg : options.path;
+        options.pool = letter == 'l' ? optarg : options.pool;
         options.direct |= letter == 'o';
     }
     int channel[2] = {-1, -1};
