@@ -5,6 +5,8 @@
 #include "towline/peer.h"
 
 #define SPIN_NS (200 * TOW_US)
+#define NAP_NS (200 * TOW_US)
+#define AWAY_NS (10 * TOW_US) /* between two polls, by a thread that has other work */
 
 static bool help(tow_request *request)
 {
@@ -12,16 +14,42 @@ static bool help(tow_request *request)
     return request->status == TOW_PENDING && carrier && carrier->ops->help(carrier);
 }
 
+static bool has_ended(void *request)
+{
+    return ((tow_request *)request)->status != TOW_PENDING;
+}
+
+/* A core that spins slows the storage's own work on its sibling thread, or in a virtual machine's
+ * host. Only a thread that does nothing else naps, so that a pass over many requests never does. */
+static void idle(tow_request *request)
+{
+    static _Thread_local struct {
+        uintptr_t request;
+        uint64_t since, left_at;
+    } streak;
+    struct tow_carrier *carrier = request->job.carrier;
+    bool naps = carrier && carrier->ops->naps;
+    uint64_t now = naps ? tow_now() : 0;
+    if (streak.request != (uintptr_t)request || !naps || now - streak.left_at > AWAY_NS)
+        streak.since = now;
+    if (now - streak.since > SPIN_NS) {
+        tow_wakeup_nap(&request->peer->agent->wakeup, has_ended, request, now + NAP_NS);
+    } else {
+        unsigned polls = atomic_load_explicit(&request->idle_polls, memory_order_relaxed);
+        tow_spin(&polls);
+        atomic_store_explicit(&request->idle_polls, polls, memory_order_relaxed);
+    }
+    streak.request = (uintptr_t)request;
+    streak.left_at = naps ? tow_now() : 0;
+}
+
 tow_status tow_request_status(tow_request *request)
 {
     if (!request)
         return tow_fail_null();
     if (request->status == TOW_PENDING && !tow_agent_inherited(request->peer->agent) &&
-        !help(request)) {
-        unsigned polls = atomic_load_explicit(&request->idle_polls, memory_order_relaxed);
-        tow_spin(&polls);
-        atomic_store_explicit(&request->idle_polls, polls, memory_order_relaxed);
-    }
+        !help(request))
+        idle(request);
     return tow_request_result(request);
 }
 

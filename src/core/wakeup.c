@@ -50,3 +50,12 @@ bool tow_wakeup_wait(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg
     wakeup->sleepers--;
     return is_ready;
 }
+
+void tow_wakeup_nap(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg, uint64_t deadline)
+{
+    wakeup->sleepers++;
+    unsigned seen = wakeup->changes;
+    if (!ready(arg))
+        tow_futex_wait(&wakeup->changes, seen, deadline);
+    wakeup->sleepers--;
+}

@@ -22,4 +22,7 @@ void tow_wakeup_clear_fd(struct tow_wakeup *wakeup);
 bool tow_wakeup_wait(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg,
                      uint64_t deadline);
 
+/* The same, but any raise ends it. */
+void tow_wakeup_nap(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg, uint64_t deadline);
+
 #endif

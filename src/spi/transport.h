@@ -135,6 +135,9 @@ struct tow_carrier_ops {
     /* Optional. Whether bytes of an ended WRITE may still land. The carrier keeps its own later
      * ops behind them, so those must not take another route. */
     bool (*unsettled)(struct tow_carrier *carrier);
+
+    /* Its ops wait for storage and need no caller, so one that only spins on an op may nap. */
+    bool naps;
 };
 
 struct tow_carrier {

@@ -1,10 +1,11 @@
 /* Objects on a server that fails, lies or freezes. */
 #include "support/s3_client.h"
 
-#include "base/util.h"
+#include "base/os.h"
 
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define OPEN "POST *uploads=*"
@@ -227,6 +228,33 @@ static void a_write_cancelled_at_any_moment_is_all_or_nothing(void **state)
     wait_until(no_upload_is_open, NULL);
 }
 
+static long naps(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+static void only_a_thread_that_spins_on_one_request_naps(void **state)
+{
+    struct s3_client *client = *state;
+    tow_request *both[] = {post_until_held(client, TOW_WRITE, "spun", 100, "PUT *"),
+                           s3_request(client, TOW_WRITE, "spun", 0, 200)};
+    assert_pending(tow_request_post(both[1]));
+    long before = naps();
+    for (int i = 0; i < 5000; i++)
+        assert_pending(tow_request_status(both[i % 2]));
+    assert_in_range(naps() - before, 0, 49);
+    for (uint64_t deadline = tow_deadline(PATIENCE_MS); naps() - before < 100;) {
+        assert_true(tow_now() < deadline);
+        assert_pending(tow_request_status(both[0]));
+    }
+    http_relay_clear(client->relay);
+    assert_ok(tow_request_wait_all(both, 2, PATIENCE_MS, NULL));
+    tow_request_release(both[0]);
+    tow_request_release(both[1]);
+}
+
 static void a_cancelled_write_does_not_land_on_a_later_one(void **state)
 {
     struct s3_client *client = *state;
@@ -335,6 +363,7 @@ int main(int argc, char **argv)
         S3_TEST(an_error_never_repeats_the_token),
         S3_TEST(a_cancelled_write_leaves_no_object_and_no_upload),
         S3_TEST(a_write_cancelled_at_any_moment_is_all_or_nothing),
+        S3_TEST(only_a_thread_that_spins_on_one_request_naps),
         S3_TEST(a_cancelled_write_does_not_land_on_a_later_one),
         S3_TEST(a_frozen_server_holds_up_neither_cancel_nor_close),
         S3_TEST(an_upload_is_dropped_once_the_server_is_back),

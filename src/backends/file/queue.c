@@ -303,7 +303,8 @@ void tow_file_queue_init(struct tow_file_queue *queue)
                                                .sweep = sweep,
                                                .help = help,
                                                .hand_over = hand_over,
-                                               .moved_at = moved_at};
+                                               .moved_at = moved_at,
+                                               .naps = true};
     static const char *const names[] = {"tow-file-read", "tow-file-write", "tow-file-io",
                                         "tow-file-gpu"};
     queue->carrier.ops = &ops;

@@ -272,8 +272,12 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
                        op->direction == TOW_READ ? &tow_s3_reading : &tow_s3_writing);
 }
 
-static const struct tow_carrier_ops carrier_ops = {
-    .submit = submit, .sweep = sweep, .help = help, .hand_over = hand_over, .moved_at = moved_at};
+static const struct tow_carrier_ops carrier_ops = {.submit = submit,
+                                                   .sweep = sweep,
+                                                   .help = help,
+                                                   .hand_over = hand_over,
+                                                   .moved_at = moved_at,
+                                                   .naps = true};
 
 static void destroy(struct tow_ref *ref)
 {
