@@ -143,6 +143,122 @@ static void a_size_limit_is_an_error(void **state)
     }
 }
 
+enum {
+    SCATTER_FILES = 3,
+    SCATTER_BLOCKS = 900
+};
+
+/* Blocks that tile three files, of uneven sizes and in random order. One is several I/Os long. */
+struct scatter {
+    struct scattered {
+        size_t local, file, offset, size;
+    } blocks[SCATTER_BLOCKS];
+    int fds[SCATTER_FILES];
+    tow_request *request;
+};
+
+static void scatter_open(struct scatter *scatter, struct pair *pair, unsigned flags)
+{
+    size_t ends[SCATTER_FILES] = {0}, used = 0;
+    for (size_t i = 0; i < SCATTER_FILES; i++) {
+        scatter->fds[i] = open(PATH, O_RDWR | O_CREAT, 0600);
+        assert_ok(open_as(pair, "", (uint64_t)scatter->fds[i]));
+        unlink(PATH);
+    }
+    for (size_t i = 0; i < SCATTER_BLOCKS; i++) {
+        size_t file = i % SCATTER_FILES, size = i == 30 ? 5 * MIB / 2 : 1 + random_below(6000);
+        size_t place = random_below(i + 1);
+        scatter->blocks[i] = (struct scattered){used, file, ends[file], size};
+        struct scattered swapped = scatter->blocks[place];
+        scatter->blocks[place] = scatter->blocks[i];
+        scatter->blocks[i] = swapped;
+        ends[file] += size;
+        used += size;
+    }
+    random_fill(pair->local, used);
+    tow_list *local = list_of((uintptr_t)pair->local, 0, 0, 0);
+    tow_list *remote = list_of(pair->remote, 0, 0, 0);
+    for (size_t i = 0; i < SCATTER_BLOCKS; i++) {
+        const struct scattered *block = &scatter->blocks[i];
+        uint64_t device = (uint64_t)scatter->fds[block->file];
+        list_add(local, (uintptr_t)pair->local + block->local, block->size);
+        list_add(remote, place_of(TOW_MEM_FILE, device, block->offset), block->size);
+    }
+    assert_ok(
+        tow_request_create(pair->agent, TOW_WRITE, local, NULL, remote, flags, &scatter->request));
+    tow_list_destroy(local);
+    tow_list_destroy(remote);
+}
+
+/* The blocks that end within `limit` are in their files and read as done, and no other does. */
+static void scatter_check(const struct scatter *scatter, struct pair *pair, size_t limit)
+{
+    tow_status results[SCATTER_BLOCKS];
+    char *stored = malloc(POOL);
+    assert_ok(tow_request_results(scatter->request, 0, SCATTER_BLOCKS, results));
+    for (size_t i = 0; i < SCATTER_BLOCKS; i++) {
+        const struct scattered *block = &scatter->blocks[i];
+        assert_int_equal(results[i], block->offset + block->size <= limit ? TOW_OK : TOW_ERR_IO);
+        if (results[i] != TOW_OK)
+            continue;
+        assert_int_equal(
+            pread(scatter->fds[block->file], stored, block->size, (off_t)block->offset),
+            block->size);
+        assert_memory_equal(stored, pair->local + block->local, block->size);
+    }
+    free(stored);
+}
+
+static void scatter_close(struct scatter *scatter, struct pair *pair)
+{
+    tow_request_release(scatter->request);
+    for (size_t i = 0; i < SCATTER_FILES; i++) {
+        assert_ok(tow_storage_close(pair->agent, TOW_MEM_FILE, (uint64_t)scatter->fds[i]));
+        close(scatter->fds[i]);
+    }
+}
+
+static void a_shuffled_write_has_the_right_result_for_each_block(void **state)
+{
+    const size_t limits[] = {300000, 2 * MIB + 5, 3 * MIB};
+    struct scatter scatter;
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    for (size_t i = 0; i < TOW_COUNT(limits); i++) {
+        scatter_open(&scatter, *state, i % 2 ? TOW_REQUEST_DURABLE : 0);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){limits[i], before.rlim_max});
+        tow_status status = run(scatter.request);
+        setrlimit(RLIMIT_FSIZE, &before);
+        assert_fails(status, TOW_ERR_IO, "File too large");
+        scatter_check(&scatter, *state, limits[i]);
+        assert_ok(run(scatter.request));
+        scatter_check(&scatter, *state, SIZE_MAX);
+        scatter_close(&scatter, *state);
+    }
+}
+
+static void a_shuffled_write_can_be_cancelled_at_any_moment(void **state)
+{
+    struct scatter scatter;
+    scatter_open(&scatter, *state, 0);
+    for (unsigned round = 0; round < 200; round++) {
+        tow_status result;
+        assert_true(tow_request_post(scatter.request) >= 0);
+        if (round % 4)
+            usleep((useconds_t)random_below(300));
+        assert_ok(tow_request_cancel(scatter.request));
+        tow_status status = tow_request_wait(scatter.request, 0);
+        assert_true(status == TOW_OK || status == TOW_ERR_CANCELED);
+        assert_ok(tow_request_results(scatter.request, random_below(SCATTER_BLOCKS), 1, &result));
+        assert_int_equal(result, status);
+        if (status == TOW_OK)
+            scatter_check(&scatter, *state, SIZE_MAX);
+    }
+    assert_ok(run(scatter.request));
+    scatter_check(&scatter, *state, SIZE_MAX);
+    scatter_close(&scatter, *state);
+}
+
 static void a_query_gives_size_and_mode(void **state)
 {
     struct pair *pair = *state;
@@ -255,6 +371,8 @@ int main(int argc, char **argv)
         FILE_TEST(a_read_goes_on_where_the_page_cache_ends),
         FILE_TEST(a_closed_descriptor_is_an_error_even_once_it_is_reused),
         FILE_TEST(a_size_limit_is_an_error),
+        FILE_TEST(a_shuffled_write_has_the_right_result_for_each_block),
+        FILE_TEST(a_shuffled_write_can_be_cancelled_at_any_moment),
         FILE_TEST(a_query_gives_size_and_mode),
         FILE_TEST(cycles_of_register_transfer_and_deregister_leak_nothing),
         FILE_TEST(a_durable_write_fails_if_the_sync_does),

@@ -1,6 +1,9 @@
 /* From a request's blocks to I/Os, and back. */
 #include "backends/file/io.h"
 
+#include "backends/common/verdicts.h"
+#include "backends/file/order.h"
+
 /* Bounds the time that one cut holds the lock. */
 enum {
     PAIRS_MAX = 1024
@@ -11,12 +14,18 @@ static struct tow_file *file_of(const struct tow_piece *piece)
     return piece->region->keys[TOW_FILE_ID];
 }
 
+static struct tow_piece pair_at(const struct tow_op *op, struct tow_walk *walk, uint32_t turn)
+{
+    return tow_plan_pair(op->plan, walk, tow_order_pair(op, turn));
+}
+
 static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
 {
     io->op = op;
     io->file = NULL;
     io->writes = op->direction == TOW_WRITE;
     io->syncs = syncs;
+    io->sorts = false;
     io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
     io->size = io->failed_bytes = io->count = 0;
     io->next = io->vectors;
@@ -42,7 +51,7 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
     struct tow_position *at = &op->cursor;
     uint64_t room = 0;
     for (uint32_t stop = begin(io, op, false); at->block < stop;) {
-        struct tow_piece piece = tow_plan_pair(op->plan, &walk, at->block);
+        struct tow_piece piece = pair_at(op, &walk, at->block);
         uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
         if (rest && !io->file) {
             io->file = file_of(&piece);
@@ -70,6 +79,12 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
     io->slice.bytes = io->size;
 }
 
+void tow_io_cut_sort(struct tow_io *io, struct tow_op *op)
+{
+    begin(io, op, false);
+    io->sorts = true;
+}
+
 void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
 {
     struct tow_walk walk = {0};
@@ -82,13 +97,13 @@ void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
     }
 }
 
-void tow_io_unfinished(const struct tow_io *io, uint32_t *first, uint32_t *count)
+void tow_io_fail_unfinished(const struct tow_io *io, tow_status status)
 {
     struct tow_walk walk = {0};
     uint64_t done = io->slice.begin.offset + io->slice.bytes - io->size;
-    *first = io->slice.begin.block;
-    for (uint64_t length; (length = tow_plan_pair(io->op->plan, &walk, *first).length) <= done;
-         ++*first)
+    uint32_t turn = io->slice.begin.block;
+    for (uint64_t length; (length = pair_at(io->op, &walk, turn).length) <= done; turn++)
         done -= length;
-    *count = io->slice.end.block + (io->slice.end.offset > 0) - *first;
+    for (; turn < io->slice.end.block + (io->slice.end.offset > 0); turn++)
+        tow_op_fail_blocks(io->op, tow_order_pair(io->op, turn), 1, status);
 }

@@ -18,7 +18,8 @@ struct tow_io {
     struct tow_file *file;           /* NULL if there is nothing to do */
     const struct tow_region *memory; /* NULL if there are several, which a GPU's never are */
     bool writes, syncs;              /* the second moves nothing, and makes the file durable */
-    struct tow_slice slice;
+    bool sorts;                      /* it moves nothing, and makes the op's order */
+    struct tow_slice slice;          /* in that order */
 
     /* What is left. */
     uint64_t offset, size;
@@ -30,6 +31,9 @@ struct tow_io {
 
 /* Takes the next blocks that are adjacent in one file, from the op's cursor. */
 void tow_io_cut(struct tow_io *io, struct tow_op *op);
+
+/* Makes it the one that sorts the op. */
+void tow_io_cut_sort(struct tow_io *io, struct tow_op *op);
 
 /* Takes the next file that the op has not synced. Its `state` has a flag for each remote region. */
 void tow_io_cut_sync(struct tow_io *io, struct tow_op *op);
@@ -46,7 +50,7 @@ void tow_io_try(struct tow_io *io);
  * size limit raises SIGXFSZ. */
 tow_status tow_io_run(struct tow_io *io);
 
-/* The pairs that have bytes left. */
-void tow_io_unfinished(const struct tow_io *io, uint32_t *first, uint32_t *count);
+/* Fails the pairs that have bytes left, as tow_op_fail_blocks() does. */
+void tow_io_fail_unfinished(const struct tow_io *io, tow_status status);
 
 #endif

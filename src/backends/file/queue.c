@@ -1,6 +1,7 @@
 #include "backends/file/queue.h"
 
 #include "backends/common/verdicts.h"
+#include "backends/file/order.h"
 #include "backends/file/staged.h"
 
 #include <fcntl.h>
@@ -18,7 +19,7 @@ enum {
 };
 
 /* In an op, `stamp` is when it began, `pending` counts its I/Os, and `waiting` says that its data
- * is written and its files are being synced. */
+ * is written and its files are being synced. Until then `state` is its order. */
 
 static struct tow_file_queue *queue_of(struct tow_carrier *carrier)
 {
@@ -38,7 +39,7 @@ static enum tow_file_lane deep_lane(const struct tow_file_queue *queue)
 static enum tow_file_lane first_lane(const struct tow_file_queue *queue, const struct tow_io *io)
 {
     if (!io->file)
-        return TOW_LANE_CACHED;
+        return io->sorts ? TOW_LANE_BLOCKING : TOW_LANE_CACHED;
     if (io->syncs)
         return TOW_LANE_BLOCKING;
     if (io->op->plan->local.type == TOW_MEM_CUDA)
@@ -52,15 +53,17 @@ static enum tow_file_lane first_lane(const struct tow_file_queue *queue, const s
 
 static void fill(struct tow_file_queue *queue)
 {
-    while (!tow_chain_empty(&queue->ops) && !tow_chain_empty(&queue->spare) &&
-           queue->bytes < QUEUED_BYTES) {
-        struct tow_op *op = op_of(tow_chain_pop(&queue->ops));
+    while (!tow_chain_empty(&queue->spare) && queue->bytes < QUEUED_BYTES) {
+        bool sorts = !tow_chain_empty(&queue->unsorted);
+        if (!sorts && tow_chain_empty(&queue->ops))
+            break;
+        struct tow_op *op = op_of(tow_chain_pop(sorts ? &queue->unsorted : &queue->ops));
         struct tow_io *io = tow_io_of(tow_chain_pop(&queue->spare));
-        (op->waiting ? tow_io_cut_sync : tow_io_cut)(io, op);
+        (sorts ? tow_io_cut_sort : op->waiting ? tow_io_cut_sync : tow_io_cut)(io, op);
         op->pending++;
         queue->bytes += io->slice.bytes;
         tow_chain_append(&queue->lanes[first_lane(queue, io)], &io->link);
-        if (op->cursor.block < op->plan->blocks)
+        if (!sorts && op->cursor.block < op->plan->blocks)
             tow_chain_append(&queue->ops, &op->link);
     }
 }
@@ -102,6 +105,8 @@ static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_c
 {
     if (op->pending || !tow_chain_empty(&op->link))
         return;
+    free(op->state);
+    op->state = NULL;
     bool unsynced = op->durable && !op->waiting && (op->fault.status == TOW_OK || op->verdicts);
     if (unsynced && op->abort) {
         tow_op_fail_whole(op, TOW_OK);
@@ -113,7 +118,6 @@ static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_c
         tow_chain_append(&queue->ops, &op->link);
         return;
     }
-    free(op->state);
     tow_chain_append(ended, &op->link);
 }
 
@@ -122,6 +126,10 @@ static void retire(struct tow_file_queue *queue, struct tow_io *io, struct tow_c
     queue->bytes -= io->slice.bytes;
     tow_chain_move(&queue->spare, &io->link);
     io->op->pending--;
+    if (io->sorts && io->op->abort)
+        tow_op_fail_whole(io->op, TOW_OK);
+    else if (io->sorts)
+        tow_chain_append(&queue->ops, &io->op->link);
     settle(queue, io->op, ended);
 }
 
@@ -145,17 +153,14 @@ void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from
 
 static void fail_io(struct tow_file_queue *queue, struct tow_io *io, tow_status status)
 {
-    uint32_t first = 0, count = 0;
-    if (!io->syncs)
-        tow_io_unfinished(io, &first, &count);
-    io->failed_bytes = io->size;
-    io->size = 0;
     pthread_mutex_lock(&queue->lock);
     if (io->syncs)
         tow_op_fail_whole(io->op, status);
     else
-        tow_op_fail_blocks(io->op, first, count, status);
+        tow_io_fail_unfinished(io, status);
     pthread_mutex_unlock(&queue->lock);
+    io->failed_bytes = io->size;
+    io->size = 0;
 }
 
 static void run_blocking(struct tow_io *io, void *queue)
@@ -174,6 +179,8 @@ static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct to
         if (staged != TOW_OK) {
             io->size = io->slice.bytes;
             fail_io(queue, io, staged);
+        } else if (io->sorts) {
+            io->op->state = tow_order_make(io->op->plan);
         } else if (lane == TOW_LANE_CACHED) {
             if (io->file && tow_file_check(io->file, io->op->stamp) == TOW_OK)
                 tow_io_try(io);
@@ -236,7 +243,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     }
     bool alone = tow_chain_empty(&queue->ops) && tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]);
     op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
-    tow_chain_append(&queue->ops, &op->link);
+    tow_chain_append(tow_order_pays(op) ? &queue->unsorted : &queue->ops, &op->link);
     if (alone && op->plan->blocks <= BATCH_IOS && op->plan->bytes <= INLINE_BYTES) {
         work(queue, TOW_LANE_CACHED, false);
     } else if (alone && op->plan->blocks <= BATCH_IOS && op->direction == TOW_WRITE) {
@@ -249,6 +256,18 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     pthread_mutex_unlock(&queue->lock);
 }
 
+static void drop_aborted(struct tow_file_queue *queue, struct tow_chain *ops,
+                         struct tow_chain *ended)
+{
+    tow_chain_each (link, ops) {
+        if (op_of(link)->abort) {
+            tow_op_fail_whole(op_of(link), TOW_OK);
+            tow_chain_remove(link);
+            settle(queue, op_of(link), ended);
+        }
+    }
+}
+
 /* What the kernel has is left to finish: only then is its memory free. */
 static void sweep(struct tow_carrier *carrier)
 {
@@ -256,13 +275,8 @@ static void sweep(struct tow_carrier *carrier)
     struct tow_chain ended;
     tow_chain_init(&ended);
     pthread_mutex_lock(&queue->lock);
-    tow_chain_each (link, &queue->ops) {
-        if (op_of(link)->abort) {
-            tow_op_fail_whole(op_of(link), TOW_OK);
-            tow_chain_remove(link);
-            settle(queue, op_of(link), &ended);
-        }
-    }
+    drop_aborted(queue, &queue->unsorted, &ended);
+    drop_aborted(queue, &queue->ops, &ended);
     for (size_t lane = 0; lane < TOW_FILE_LANES; lane++) {
         tow_chain_each (link, &queue->lanes[lane]) {
             if (tow_io_of(link)->op->abort) {
@@ -310,6 +324,7 @@ void tow_file_queue_init(struct tow_file_queue *queue)
     queue->carrier.ops = &ops;
     pthread_mutex_init(&queue->lock, NULL);
     tow_chain_init(&queue->ops);
+    tow_chain_init(&queue->unsorted);
     tow_chain_init(&queue->spare);
     for (size_t lane = 0; lane < TOW_FILE_LANES; lane++)
         tow_chain_init(&queue->lanes[lane]);

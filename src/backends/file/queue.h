@@ -22,7 +22,8 @@ struct tow_file_queue {
     atomic_bool can_help;
 
     pthread_mutex_t lock;
-    struct tow_chain ops; /* those with more to cut */
+    struct tow_chain ops;      /* those with more to cut */
+    struct tow_chain unsorted; /* those that will be, once they have their order */
     struct tow_chain lanes[TOW_FILE_LANES], spare;
     struct tow_crew crews[TOW_LANE_RING];
     struct tow_io *ios;

@@ -1,0 +1,59 @@
+/* A filesystem walks the records of a whole folio for each write to it, and those stay in the CPU's
+ * cache only if its writes come together. Blocks that touch in the file also become one I/O. */
+#include "backends/file/order.h"
+
+#include <stdlib.h>
+
+/* The largest folio. Files take turns by this much, since each has one writing thread. */
+#define STRETCH (2 * TOW_MIB)
+
+/* A cancel waits for the sorting, which the second bounds. */
+enum {
+    PAIRS_MIN = 128,
+    PAIRS_MAX = 1 << 18
+};
+
+struct place {
+    uint64_t offset;
+    int fd;
+    uint32_t pair;
+};
+
+/* Reads gain nothing. A GPU's blocks keep their order, in which regular ones make one copy. */
+bool tow_order_pays(const struct tow_op *op)
+{
+    const struct tow_plan *plan = op->plan;
+    return op->direction == TOW_WRITE && plan->local.type == TOW_MEM_HOST &&
+           plan->blocks >= PAIRS_MIN && plan->blocks <= PAIRS_MAX;
+}
+
+static int compare(const void *first, const void *second)
+{
+    const struct place *a = first, *b = second;
+    if (a->offset / STRETCH == b->offset / STRETCH && a->fd != b->fd)
+        return a->fd < b->fd ? -1 : 1;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    return (a->pair > b->pair) - (a->pair < b->pair);
+}
+
+uint32_t *tow_order_make(const struct tow_plan *plan)
+{
+    struct place *places = malloc(plan->blocks * sizeof(*places));
+    struct tow_walk walk = {0};
+    bool in_order = true;
+    for (uint32_t i = 0; places && i < plan->blocks; i++) {
+        struct tow_piece piece = tow_plan_pair(plan, &walk, i);
+        const struct tow_file *file = piece.region->keys[TOW_FILE_ID];
+        places[i] = (struct place){piece.remote, file->fd, i};
+        in_order &= i == 0 || compare(&places[i - 1], &places[i]) < 0;
+    }
+    uint32_t *order = in_order ? NULL : malloc(plan->blocks * sizeof(*order));
+    if (order) {
+        qsort(places, plan->blocks, sizeof(*places), compare);
+        for (uint32_t i = 0; i < plan->blocks; i++)
+            order[i] = places[i].pair;
+    }
+    free(places);
+    return order;
+}
