@@ -30,12 +30,12 @@ static void idle(tow_request *request)
     struct tow_carrier *carrier = request->job.carrier;
     bool naps = carrier && carrier->ops->naps;
     uint64_t now = naps ? tow_now() : 0;
-    if (streak.request != (uintptr_t)request || !naps || now - streak.left_at > AWAY_NS)
+    unsigned polls = atomic_load_explicit(&request->idle_polls, memory_order_relaxed);
+    if (streak.request != (uintptr_t)request || !naps || !polls || now - streak.left_at > AWAY_NS)
         streak.since = now;
     if (now - streak.since > SPIN_NS) {
         tow_wakeup_nap(&request->peer->agent->wakeup, has_ended, request, now + NAP_NS);
     } else {
-        unsigned polls = atomic_load_explicit(&request->idle_polls, memory_order_relaxed);
         tow_spin(&polls);
         atomic_store_explicit(&request->idle_polls, polls, memory_order_relaxed);
     }

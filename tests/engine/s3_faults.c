@@ -240,6 +240,7 @@ static void only_a_thread_that_spins_on_one_request_naps(void **state)
     struct s3_client *client = *state;
     tow_request *both[] = {post_until_held(client, TOW_WRITE, "spun", 100, "PUT *"),
                            s3_request(client, TOW_WRITE, "spun", 0, 200)};
+    http_relay_spoil(client->relay, "PUT *", HTTP_HOLD, 1);
     assert_pending(tow_request_post(both[1]));
     long before = naps();
     for (int i = 0; i < 5000; i++)
