@@ -148,7 +148,7 @@ enum {
     SCATTER_BLOCKS = 900
 };
 
-/* Blocks that tile three files, of uneven sizes and in random order. One is several I/Os long. */
+/* Blocks that tile three files, in random order. Some are empty, and one is several I/Os long. */
 struct scatter {
     struct scattered {
         size_t local, file, offset, size;
@@ -166,7 +166,8 @@ static void scatter_open(struct scatter *scatter, struct pair *pair, unsigned fl
         unlink(PATH);
     }
     for (size_t i = 0; i < SCATTER_BLOCKS; i++) {
-        size_t file = i % SCATTER_FILES, size = i == 30 ? 5 * MIB / 2 : 1 + random_below(6000);
+        size_t file = i % SCATTER_FILES, size = i < 9 ? 0 : 1 + random_below(6000);
+        size = i == 30 ? 5 * MIB / 2 : size;
         size_t place = random_below(i + 1);
         scatter->blocks[i] = (struct scattered){used, file, ends[file], size};
         struct scattered swapped = scatter->blocks[place];
@@ -243,6 +244,8 @@ static void a_shuffled_write_can_be_cancelled_at_any_moment(void **state)
     scatter_open(&scatter, *state, 0);
     for (unsigned round = 0; round < 200; round++) {
         tow_status result;
+        for (size_t i = 0; i < SCATTER_FILES; i++)
+            assert_int_equal(ftruncate(scatter.fds[i], 0), 0);
         assert_true(tow_request_post(scatter.request) >= 0);
         if (round % 4)
             usleep((useconds_t)random_below(300));

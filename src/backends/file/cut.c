@@ -81,7 +81,9 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
 
 void tow_io_cut_sort(struct tow_io *io, struct tow_op *op)
 {
+    struct tow_piece first = tow_plan_pair(op->plan, &(struct tow_walk){0}, 0);
     begin(io, op, false);
+    io->file = file_of(&first);
     io->sorts = true;
 }
 
@@ -101,9 +103,11 @@ void tow_io_fail_unfinished(const struct tow_io *io, tow_status status)
 {
     struct tow_walk walk = {0};
     uint64_t done = io->slice.begin.offset + io->slice.bytes - io->size;
-    uint32_t turn = io->slice.begin.block;
-    for (uint64_t length; (length = pair_at(io->op, &walk, turn).length) <= done; turn++)
-        done -= length;
-    for (; turn < io->slice.end.block + (io->slice.end.offset > 0); turn++)
-        tow_op_fail_blocks(io->op, tow_order_pair(io->op, turn), 1, status);
+    uint32_t stop = io->slice.end.block + (io->slice.end.offset > 0);
+    for (uint32_t turn = io->slice.begin.block; turn < stop; turn++) {
+        uint64_t length = pair_at(io->op, &walk, turn).length;
+        if (length > done)
+            tow_op_fail_blocks(io->op, tow_order_pair(io->op, turn), 1, status);
+        done -= tow_min(done, length);
+    }
 }

@@ -32,7 +32,8 @@ struct tow_io {
 /* Takes the next blocks that are adjacent in one file, from the op's cursor. */
 void tow_io_cut(struct tow_io *io, struct tow_op *op);
 
-/* Makes it the one that sorts the op. */
+/* Makes it the one that sorts the op. It counts as a write to the op's first file, and so waits for
+ * nothing that the op would not. */
 void tow_io_cut_sort(struct tow_io *io, struct tow_op *op);
 
 /* Takes the next file that the op has not synced. Its `state` has a flag for each remote region. */

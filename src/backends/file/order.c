@@ -2,6 +2,7 @@
  * cache only if its writes come together. Blocks that touch in the file also become one I/O. */
 #include "backends/file/order.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 /* The largest folio. Files take turns by this much, since each has one writing thread. */
@@ -19,12 +20,17 @@ struct place {
     uint32_t pair;
 };
 
-/* Reads gain nothing. A GPU's blocks keep their order, in which regular ones make one copy. */
+/* Only writes to the page cache gain, and the first file stands for all. A GPU's blocks keep their
+ * order, in which regular ones make one copy. */
 bool tow_order_pays(const struct tow_op *op)
 {
     const struct tow_plan *plan = op->plan;
-    return op->direction == TOW_WRITE && plan->local.type == TOW_MEM_HOST &&
-           plan->blocks >= PAIRS_MIN && plan->blocks <= PAIRS_MAX;
+    if (op->direction != TOW_WRITE || plan->local.type != TOW_MEM_HOST ||
+        plan->blocks < PAIRS_MIN || plan->blocks > PAIRS_MAX)
+        return false;
+    const struct tow_file *file =
+        tow_plan_pair(plan, &(struct tow_walk){0}, 0).region->keys[TOW_FILE_ID];
+    return !(file->flags & (O_DIRECT | O_DSYNC));
 }
 
 static int compare(const void *first, const void *second)

@@ -39,7 +39,7 @@ static enum tow_file_lane deep_lane(const struct tow_file_queue *queue)
 static enum tow_file_lane first_lane(const struct tow_file_queue *queue, const struct tow_io *io)
 {
     if (!io->file)
-        return io->sorts ? TOW_LANE_BLOCKING : TOW_LANE_CACHED;
+        return TOW_LANE_CACHED;
     if (io->syncs)
         return TOW_LANE_BLOCKING;
     if (io->op->plan->local.type == TOW_MEM_CUDA)
