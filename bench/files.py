@@ -23,9 +23,10 @@ CONTENDERS = [
     Contender("NIXL, io_uring", ["--parameter", "use_uring=true"]),
     Contender("NIXL, AIO", ["--parameter", "use_aio=true"]),
 ]
+URING = ["--ioengine=io_uring", "--fixedbufs", "--registerfiles"]
 FIO = {
-    "fio, io_uring, 32": ["--ioengine=io_uring", "--iodepth=32", "--fixedbufs", "--registerfiles"],
-    "fio, io_uring, 128": ["--ioengine=io_uring", "--iodepth=128", "--iodepth_batch=16"],
+    "fio, io_uring, 32": [*URING, "--iodepth=32"],
+    "fio, io_uring, 128": [*URING, "--iodepth=128", "--iodepth_batch=16"],
     "fio, libaio, 64": ["--ioengine=libaio", "--iodepth=64"],
 }
 
@@ -58,7 +59,7 @@ def compare(build: Path, direct: bool) -> None:
         if direct:
             runners |= {name: Fio(path, options) for name, options in FIO.items()}
         # Reads come first: they check the file's pattern, which fio's writes destroy.
-        found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1, 11) for op in ("read", "write")]
+        found = [medians(runners, f"{op} {BLOCKS} {SIZE}", 1) for op in ("read", "write")]
     rates = {name: [BLOCKS * SIZE / times[name] for times in found] for name in runners}
     ratios = {
         f"Towline / the best {rival}": [
