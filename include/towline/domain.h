@@ -138,7 +138,8 @@ typedef struct tow_cache_stats {
     bool watching;             /* the kernel reports unmapping, so any private memory can be kept */
 } tow_cache_stats;
 
-/* The agent's registration cache. Flushing drops all that is not in use. */
+/* The agent's registration cache. Flushing drops all that is not in use. Host memory that is in use
+ * is treated as if its pages had changed. */
 TOW_API tow_status tow_cache_query(tow_agent *agent, tow_cache_stats *stats);
 TOW_API tow_status tow_cache_flush(tow_agent *agent);
 

@@ -389,6 +389,12 @@ void tow_request_release(tow_request *request)
 
 void tow_request_detach(tow_request *request)
 {
-    if (request && !tow_agent_inherited(request->peer->agent))
-        tow_ref_put(&request->ref);
+    if (!request || tow_agent_inherited(request->peer->agent))
+        return;
+    /* The thread that ended it may still hold it, which must not keep cache entries in use. */
+    if (request->status != TOW_PENDING) {
+        tow_ref_put(&request->local->ref);
+        request->local = NULL;
+    }
+    tow_ref_put(&request->ref);
 }

@@ -7,7 +7,7 @@
 struct tow_request {
     struct tow_ref ref; /* the handle's, and one while active */
     struct tow_peer *peer;
-    tow_prepared *local, *remote;
+    tow_prepared *local, *remote; /* `local` is NULL once it has ended and been released */
     struct tow_plan plan;
     uint32_t suiting; /* routes */
     bool direct;      /* only such routes suit it */

@@ -9,7 +9,8 @@
 static void destroy(struct tow_ref *ref)
 {
     tow_request *request = TOW_CONTAINER(ref, tow_request, ref);
-    tow_ref_put(&request->local->ref);
+    if (request->local)
+        tow_ref_put(&request->local->ref);
     tow_ref_put(&request->remote->ref);
     free(request->notification.data);
     free(request->job.op.verdicts);

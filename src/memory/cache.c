@@ -317,6 +317,8 @@ struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush)
     tow_chain_each (link, &cache->valid) {
         if (flush && !in_use(entry_of(link)))
             release(cache, entry_of(link));
+        else if (flush && entry_of(link)->region.type == TOW_MEM_HOST)
+            invalidate(cache, &entry_of(link)->region.range);
     }
     clean_up(cache, flush ? 0 : cache->settings->unreleased);
     struct tow_cache_counts counts = cache->counts;

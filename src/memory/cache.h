@@ -45,7 +45,7 @@ void tow_cache_refresh(struct tow_cache *cache, const struct tow_regions *region
 /* Call this after dropping references to its regions. It takes no lock. */
 void tow_cache_released(struct tow_cache *cache);
 
-/* With `flush` it first drops all that is not in use. */
+/* With `flush` it first drops all that is not in use, and makes the rest of host memory stale. */
 struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush);
 
 #endif

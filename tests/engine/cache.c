@@ -7,8 +7,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -230,6 +232,46 @@ static void a_repost_moves_the_pages_that_are_there_now(void **state)
     close_bench(bench);
 }
 
+/* The worker that ends a request may be preempted by the waiter that it wakes. */
+static void a_released_request_uses_nothing(void **state)
+{
+    cpu_set_t all, one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+    assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+    struct bench bench = open_bench(NULL);
+    char *bytes = pages_map(PAGE);
+    uint64_t left = 0;
+    for (int round = 0; round < 2000; round++) {
+        use(bench, bytes, PAGE);
+        assert_ok(tow_cache_flush(bench.agent));
+        left += stats_of(bench.agent).regions;
+    }
+    close_bench(bench);
+    assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
+    assert_int_equal(left, 0);
+}
+
+/* No event tells of SHM_REMAP. */
+static void a_flush_reaches_what_is_in_use(void **state)
+{
+    struct bench bench = open_bench(NULL);
+    char *bytes = pages_map(PAGE);
+    tow_request *held = writer(bench, bytes, PAGE, 0);
+    assert_true(writes_present_bytes(bench, held, bytes, PAGE, 0));
+    int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+    void *attached = shmat(segment, bytes, SHM_REMAP);
+    shmctl(segment, IPC_RMID, NULL);
+    assert_ptr_equal(attached, bytes);
+    assert_ok(tow_cache_flush(bench.agent));
+    use(bench, bytes, PAGE);
+    assert_true(writes_present_bytes(bench, held, bytes, PAGE, 0));
+    tow_request_release(held);
+    close_bench(bench);
+    shmdt(bytes);
+}
+
 struct churner {
     pthread_t thread;
     struct bench bench;
@@ -399,6 +441,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_pin_that_nobody_invalidates_moves_the_old_pages),
         cmocka_unit_test(the_cache_matches_a_model),
         cmocka_unit_test(a_repost_moves_the_pages_that_are_there_now),
+        cmocka_unit_test(a_released_request_uses_nothing),
+        cmocka_unit_test(a_flush_reaches_what_is_in_use),
         cmocka_unit_test(threads_reuse_each_others_addresses),
         cmocka_unit_test(unmapped_memory_is_released_without_another_call),
     };
