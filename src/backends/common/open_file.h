@@ -36,6 +36,11 @@ struct tow_file {
     char path[];
 };
 
+static inline struct tow_file *tow_file_of(const struct tow_region *region)
+{
+    return region->keys[TOW_FILE_ID];
+}
+
 /* `*flags` are for open(2). Returns the path within `text`, or NULL if that is no path mode. */
 const char *tow_path_mode_parse(const char *text, int *flags);
 

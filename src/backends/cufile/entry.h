@@ -42,7 +42,7 @@ enum tow_cufile_outcome tow_cufile_entry_land(struct tow_cufile_entry *entry,
 
 static inline struct tow_file *tow_cufile_entry_file(const struct tow_cufile_entry *entry)
 {
-    return entry->rest.region->keys[TOW_FILE_ID];
+    return tow_file_of(entry->rest.region);
 }
 
 #endif

@@ -206,7 +206,7 @@ static void sync_file(struct tow_cufile_queue *queue, struct tow_op *op, struct 
     if (index < side->region_count) {
         op->pending++;
         pthread_mutex_unlock(&queue->lock);
-        struct tow_file *file = side->regions[index]->keys[TOW_FILE_ID];
+        struct tow_file *file = tow_file_of(side->regions[index]);
         tow_status status = tow_file_check(file, op->stamp);
         if (status == TOW_OK)
             status = tow_file_sync(file, op->stamp);

@@ -9,11 +9,6 @@ enum {
     PAIRS_MAX = 1024
 };
 
-static struct tow_file *file_of(const struct tow_piece *piece)
-{
-    return piece->region->keys[TOW_FILE_ID];
-}
-
 static struct tow_piece pair_at(const struct tow_op *op, struct tow_walk *walk, uint32_t turn)
 {
     return tow_plan_pair(op->plan, walk, tow_order_pair(op, turn));
@@ -54,13 +49,13 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
         struct tow_piece piece = pair_at(op, &walk, at->block);
         uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
         if (rest && !io->file) {
-            io->file = file_of(&piece);
+            io->file = tow_file_of(piece.region);
             io->memory = piece.local_region;
             io->offset = offset;
             /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
             room = TOW_IO_BYTES - offset % io->file->write_unit;
         } else if (rest &&
-                   (!op->plan->merge || file_of(&piece) != io->file ||
+                   (!op->plan->merge || tow_file_of(piece.region) != io->file ||
                     offset != io->offset + io->size ||
                     (op->plan->local.type == TOW_MEM_CUDA && piece.local_region != io->memory))) {
             break;
@@ -83,7 +78,7 @@ void tow_io_cut_sort(struct tow_io *io, struct tow_op *op)
 {
     struct tow_piece first = tow_plan_pair(op->plan, &(struct tow_walk){0}, 0);
     begin(io, op, false);
-    io->file = file_of(&first);
+    io->file = tow_file_of(first.region);
     io->sorts = true;
 }
 
@@ -94,7 +89,7 @@ void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
         struct tow_piece piece = tow_plan_pair(op->plan, &walk, op->cursor.block++);
         const uint32_t *region_of = op->plan->remote.region_of;
         bool *synced = (bool *)op->state + (region_of ? region_of[walk.remote_run] : 0);
-        io->file = *synced ? NULL : file_of(&piece);
+        io->file = *synced ? NULL : tow_file_of(piece.region);
         *synced = true;
     }
 }

@@ -28,8 +28,7 @@ bool tow_order_pays(const struct tow_op *op)
     if (op->direction != TOW_WRITE || plan->local.type != TOW_MEM_HOST ||
         plan->blocks < PAIRS_MIN || plan->blocks > PAIRS_MAX)
         return false;
-    const struct tow_file *file =
-        tow_plan_pair(plan, &(struct tow_walk){0}, 0).region->keys[TOW_FILE_ID];
+    const struct tow_file *file = tow_file_of(tow_plan_pair(plan, &(struct tow_walk){0}, 0).region);
     return !(file->flags & (O_DIRECT | O_DSYNC));
 }
 
@@ -50,8 +49,7 @@ uint32_t *tow_order_make(const struct tow_plan *plan)
     bool in_order = true;
     for (uint32_t i = 0; places && i < plan->blocks; i++) {
         struct tow_piece piece = tow_plan_pair(plan, &walk, i);
-        const struct tow_file *file = piece.region->keys[TOW_FILE_ID];
-        places[i] = (struct place){piece.remote, file->fd, i};
+        places[i] = (struct place){piece.remote, tow_file_of(piece.region)->fd, i};
         in_order &= i == 0 || compare(&places[i - 1], &places[i]) < 0;
     }
     uint32_t *order = in_order ? NULL : malloc(plan->blocks * sizeof(*order));
