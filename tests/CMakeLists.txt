@@ -104,10 +104,12 @@ set(two_hosts bash ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh)
 tow_test(conformance-tcp-two-hosts-ipv4 COMMAND ${two_hosts} 4 $<TARGET_FILE:conformance> tcp)
 tow_test(conformance-auto-two-hosts-ipv6 COMMAND ${two_hosts} 6 $<TARGET_FILE:conformance> auto)
 
-tow_test_program(test_partition partition/takeover.c)
-tow_test(partition ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_partition>)
-tow_test_program(test_link partition/link.c)
-tow_test(link ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_link>)
+file(GLOB between_hosts CONFIGURE_DEPENDS partition/*.c)
+foreach(source ${between_hosts})
+  get_filename_component(name ${source} NAME_WE)
+  tow_test_program(test_${name} ${source})
+  tow_test(${name} ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_${name}>)
+endforeach()
 
 tow_test(example COMMAND two_processes)
 

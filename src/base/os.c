@@ -84,6 +84,13 @@ tow_status tow_status_of_errno(int error)
     }
 }
 
+bool tow_fd_is_reserved(int fd)
+{
+    struct rlimit limit;
+    return fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+           (uint64_t)fd >= limit.rlim_cur - tow_min(limit.rlim_cur / 8, 64);
+}
+
 tow_status tow_random(void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {

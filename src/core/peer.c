@@ -7,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Each look of the watchdog reads every job, so it takes no more than these in one timeout. */
+#define LOOKS_MAX 32
+
 static const char closed_cause[] = "the agent is closed";
 
 static void destroy(struct tow_ref *ref)
@@ -46,24 +49,34 @@ static void disconnect(struct tow_peer *peer, void *unused)
     tow_ref_put(&peer->ref);
 }
 
-static void flag(struct tow_job *job, tow_status status, const char *cause)
+/* Under the peer's lock: sets the job's `abort`. Unless another thread is about to stop the job, it
+ * joins `stopping`, which holds a reference to it. */
+static void flag(struct tow_job *job, tow_status status, const char *cause,
+                 struct tow_chain *stopping)
 {
-    if (job->op.abort == TOW_OK) {
-        job->abort_cause = cause;
-        job->op.abort = status;
-    }
+    if (job->op.abort != TOW_OK)
+        return;
+    job->abort_cause = cause;
+    job->op.abort = status;
+    if (job->is_stopping)
+        return;
+    job->is_stopping = true;
+    tow_ref_get(job->owner);
+    tow_chain_append(stopping, &job->stop_link);
 }
 
-static void sweep(struct tow_peer *peer)
+/* Without the peer's lock. A job that reaches a carrier later is refused there. */
+static void stop_jobs(struct tow_peer *peer, struct tow_chain *stopping)
 {
-    struct tow_carrier *held = &peer->agent->stream_wait.carrier;
-    held->ops->sweep(held);
-    for (size_t i = 0; tow_routes[i]; i++) {
-        struct tow_path *path = &peer->paths[i];
-        if (path->data)
-            path->data->ops->sweep(path->data);
-        if (path->messenger && path->messenger != path->data)
-            path->messenger->ops->sweep(path->messenger);
+    for (struct tow_chain *link; (link = tow_chain_pop(stopping));) {
+        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, stop_link);
+        pthread_mutex_lock(&peer->lock);
+        job->is_stopping = false;
+        pthread_mutex_unlock(&peer->lock);
+        struct tow_carrier *carrier = job->carrier;
+        if (carrier)
+            carrier->ops->stop(carrier, &job->op);
+        tow_ref_put(job->owner);
     }
 }
 
@@ -80,21 +93,22 @@ static bool is_unsettled(const struct tow_peer *peer)
 static enum tow_step watch(struct tow_task *task)
 {
     struct tow_peer *peer = TOW_CONTAINER(task, struct tow_peer, watchdog);
-    uint64_t timeout = peer->agent->settings.timeout_ns, now = tow_now(), next = now + timeout;
-    bool expired = false;
+    uint64_t timeout = peer->agent->settings.timeout_ns, now = tow_now(), next = now + timeout / 8;
+    struct tow_chain stopping;
+    tow_chain_init(&stopping);
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
         struct tow_carrier *carrier = job->carrier;
         uint64_t moved_at = carrier ? carrier->ops->moved_at(carrier, &job->op) : now;
-        uint64_t due = tow_max(job->started_at, moved_at) + timeout;
-        if (due <= now) {
-            flag(job, TOW_ERR_TIMEOUT, "no progress within the timeout (TOW_TIMEOUT_MS)");
-            expired = true;
-        } else {
-            next = tow_min(next, due);
-        }
+        tow_patience_renew(&job->patience, tow_max(job->started_at, moved_at));
+        if (tow_patience_spent(&job->patience, now))
+            flag(job, TOW_ERR_TIMEOUT, "no progress within the timeout (TOW_TIMEOUT_MS)",
+                 &stopping);
+        else
+            next = tow_min(next, tow_patience_next(&job->patience));
     }
+    next = tow_max(next, now + timeout / LOOKS_MAX);
     bool busy = !tow_chain_empty(&peer->jobs), finished = !busy && peer->retired;
     peer->watched = busy;
     if (finished && is_unsettled(peer) && now < peer->retired_at + timeout) {
@@ -105,8 +119,7 @@ static enum tow_step watch(struct tow_task *task)
     pthread_mutex_unlock(&peer->lock);
 
     tow_task_wake_at(task, busy ? next : TOW_NEVER);
-    if (expired)
-        sweep(peer);
+    stop_jobs(peer, &stopping);
     if (finished)
         disconnect(peer, NULL);
     return TOW_STEP_IDLE;
@@ -129,6 +142,7 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     tow_chain_init(&peer->jobs);
     tow_chain_init(&peer->outbox);
     tow_task_init(&peer->watchdog, agent->host.loop, &peer->ref, watch, NULL);
+    peer->outbox_job.owner = peer->presence.job.owner = &peer->ref;
     tow_presence_init(peer);
 
     tow_status status =
@@ -283,9 +297,11 @@ tow_status tow_peer_check_open(const struct tow_peer *peer)
 void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now)
 {
     job->started_at = now;
+    job->patience = tow_patience_start(peer->agent->settings.timeout_ns, now);
     atomic_store_explicit(&job->op.abort, TOW_OK, memory_order_relaxed);
     atomic_store_explicit(&job->carrier, NULL, memory_order_relaxed);
     tow_chain_append(&peer->jobs, &job->link);
+    tow_poke(&job->runs, tow_peek(&job->runs) + 1);
     if (!peer->watched)
         tow_task_defer(&peer->watchdog);
     peer->watched = true;
@@ -297,6 +313,7 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job)
     if (fault->status != TOW_OK && !fault->message[0])
         tow_text_copy(fault->message, sizeof(fault->message), job->abort_cause);
     tow_chain_remove(&job->link);
+    tow_poke(&job->runs, tow_peek(&job->runs) + 1);
     if (peer->retired)
         tow_task_wake(&peer->watchdog);
 }
@@ -312,7 +329,7 @@ void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carri
     op->pending = 0;
     op->waiting = false;
     tow_chain_init(&op->link);
-    atomic_store_explicit(&job->carrier, carrier, memory_order_release);
+    job->carrier = carrier; /* whoever sets `abort` sees this, or the carrier sees `abort` */
     carrier->ops->submit(carrier, op);
 }
 
@@ -332,20 +349,39 @@ void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void 
                     tow_status status, const char *cause)
 {
     bool any = false;
+    struct tow_chain stopping;
+    tow_chain_init(&stopping);
     pthread_mutex_lock(&peer->lock);
     tow_chain_each (link, &peer->jobs) {
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
         if (match ? job->is_request && match(job, arg) : job->is_request || job->op.is_probe) {
-            flag(job, status, cause);
+            flag(job, status, cause, &stopping);
             any = true;
         }
     }
     pthread_mutex_unlock(&peer->lock);
     if (!any)
         return;
-    sweep(peer);
+    stop_jobs(peer, &stopping);
     for (unsigned rounds = 0; any_request_flagged(peer);)
         tow_backoff(&rounds);
+}
+
+void tow_job_abort(struct tow_peer *peer, struct tow_job *job, tow_status status, const char *cause)
+{
+    struct tow_chain stopping;
+    tow_chain_init(&stopping);
+    pthread_mutex_lock(&peer->lock);
+    uint64_t runs = job->runs;
+    if (runs % 2)
+        flag(job, status, cause, &stopping);
+    pthread_mutex_unlock(&peer->lock);
+    stop_jobs(peer, &stopping);
+    for (unsigned rounds = 0; runs % 2 && job->runs == runs;)
+        tow_backoff(&rounds);
+    /* The thread that ends a job has more to record under the lock. */
+    pthread_mutex_lock(&peer->lock);
+    pthread_mutex_unlock(&peer->lock);
 }
 
 static bool has_name(struct tow_agent *agent, const char *name, const uint64_t *incarnation)

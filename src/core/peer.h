@@ -2,6 +2,7 @@
 #ifndef TOW_CORE_PEER_H
 #define TOW_CORE_PEER_H
 
+#include "base/patience.h"
 #include "core/agent.h"
 #include "core/cost.h"
 
@@ -9,9 +10,15 @@
 struct tow_job {
     struct tow_op op;
     _Atomic(struct tow_carrier *) carrier; /* the one that has the op, or last had it */
+    struct tow_ref *owner;                 /* keeps the job allocated */
+    _Atomic uint64_t
+        runs; /* counts its beginnings and ends, so it is odd while the job is active */
     /* Under the peer's lock. */
     struct tow_chain link;
     uint64_t started_at;
+    struct tow_patience patience;
+    bool is_stopping; /* a thread has it in a list, by `stop_link`, and is going to stop it */
+    struct tow_chain stop_link;
     const char *abort_cause;
     bool is_request;
 };
@@ -101,6 +108,10 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job);
 
 /* Without it. The job may have ended, and been freed, by the time this returns. */
 void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carrier *carrier);
+
+/* Fails the job if it is active, and returns when it has ended. `cause` is static. */
+void tow_job_abort(struct tow_peer *peer, struct tow_job *job, tow_status status,
+                   const char *cause);
 
 /* Fails the requests that `match`, and returns when nothing touches their memory any more. `cause`
  * is static. `match` runs under the peer's lock; NULL matches all, and a probe. */

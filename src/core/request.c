@@ -356,11 +356,6 @@ tow_status tow_request_set_notification(tow_request *request, const void *data, 
     return status;
 }
 
-static bool is_job(struct tow_job *job, void *wanted)
-{
-    return job == wanted;
-}
-
 tow_status tow_request_cancel(tow_request *request)
 {
     if (!request)
@@ -368,7 +363,7 @@ tow_status tow_request_cancel(tow_request *request)
     if (tow_agent_inherited(request->peer->agent))
         return tow_agent_fail_closed(request->peer->agent);
     if (request->status == TOW_PENDING)
-        tow_peer_abort(request->peer, is_job, &request->job, TOW_ERR_CANCELED, "it was cancelled");
+        tow_job_abort(request->peer, &request->job, TOW_ERR_CANCELED, "it was cancelled");
     return TOW_OK;
 }
 

@@ -188,6 +188,7 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
         ((flags & TOW_REQUEST_DIRECT) || remote->peer->agent->settings.direct_storage);
     request->defers = flags & TOW_REQUEST_DEFER_FAILURE;
     request->job.is_request = true;
+    request->job.owner = &request->ref;
     request->job.op.direction = direction;
     request->job.op.durable = direction == TOW_WRITE && (flags & TOW_REQUEST_DURABLE);
     request->job.op.complete = tow_request_op_done;

@@ -100,7 +100,7 @@ static bool help(struct tow_carrier *carrier)
     return any_over;
 }
 
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     help(carrier);
 }
@@ -117,7 +117,7 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 void tow_stream_wait_init(struct tow_stream_wait *wait, struct tow_loop *loop,
                           struct tow_ref *owner, void (*pass)(struct tow_op *))
 {
-    static const struct tow_carrier_ops ops = {submit, sweep, help, hand_over, moved_at};
+    static const struct tow_carrier_ops ops = {submit, stop, help, hand_over, moved_at};
     wait->carrier.ops = &ops;
     wait->pass = pass;
     pthread_mutex_init(&wait->lock, NULL);

@@ -95,7 +95,7 @@ struct tow_op {
     uint64_t after_fence;   /* the target's last that the request is known to come after */
     uint8_t left; /* backends, as bits, that must dismiss this agent before the op is served */
 
-    /* The core sets this to an error, then calls sweep(). */
+    /* The core sets this to an error, then calls stop(). */
     atomic_int abort;
 
     /* The carrier fills these in, then calls complete() exactly once, holding no lock. It never
@@ -105,6 +105,10 @@ struct tow_op {
     enum tow_retry retry;
     struct tow_fence fence; /* with TOW_ERR_FENCED */
     void (*complete)(struct tow_op *op);
+
+    /* For stop(). A carrier sets this as it takes the op, and clears it as it decides to complete
+     * the op, both under its own lock. The value is the carrier's choice. */
+    _Atomic(void *) holder;
 
     /* The carrier's own, reset before each submit. */
     struct tow_chain link;
@@ -121,8 +125,14 @@ struct tow_carrier_ops {
     /* Takes any number of ops, allocates nothing, and may complete a small one at once. */
     void (*submit)(struct tow_carrier *carrier, struct tow_op *op);
 
-    /* Ends each op whose `abort` is set, as soon as no thread is inside its memory. */
-    void (*sweep)(struct tow_carrier *carrier);
+    /* Ends `op`, whose `abort` has been set, as soon as no thread is inside its memory. Its cost
+     * does not grow with the other ops, and it waits for none of them.
+     *
+     * The op stays allocated during the call, but it may not have been submitted yet, may have
+     * ended, or may be running again, here or elsewhere, with `abort` cleared. So the carrier does
+     * nothing unless, under its own lock, it is the op's `holder` and `abort` is set. An op that is
+     * submitted with `abort` set must end without this call. */
+    void (*stop)(struct tow_carrier *carrier, struct tow_op *op);
 
     /* Does a short piece of the work on the caller's thread, and says whether there was any. */
     bool (*help)(struct tow_carrier *carrier);

@@ -201,7 +201,7 @@ static void sweep_chain(struct tow_chain *ops, struct tow_chain *ended)
     }
 }
 
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     struct tow_copier *copier = copier_of(carrier);
     struct tow_chain ended;
@@ -263,11 +263,8 @@ void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
 tow_status tow_copier_init(struct tow_copier *copier, const struct tow_host *host,
                            struct tow_ref *owner, tow_copy_chunk copy)
 {
-    static const struct tow_carrier_ops ops = {.submit = submit,
-                                               .sweep = sweep,
-                                               .help = help,
-                                               .hand_over = hand_over,
-                                               .moved_at = moved_at};
+    static const struct tow_carrier_ops ops = {
+        .submit = submit, .stop = stop, .help = help, .hand_over = hand_over, .moved_at = moved_at};
     *copier = (struct tow_copier){.carrier.ops = &ops, .copy = copy};
     pthread_mutex_init(&copier->lock, NULL);
     tow_chain_init(&copier->queue);

@@ -398,7 +398,7 @@ static void abandon_aborted(struct tow_driver *driver, struct tow_chain *ended)
     }
 }
 
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     struct tow_wire_client *client = client_of(carrier);
     struct tow_chain ended;
@@ -463,7 +463,7 @@ tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow
                                 struct tow_ref *owner, const struct tow_stream_kind *kind,
                                 struct tow_target *target, unsigned lanes)
 {
-    static const struct tow_carrier_ops ops = {submit, sweep, help, hand_over, moved_at, unsettled};
+    static const struct tow_carrier_ops ops = {submit, stop, help, hand_over, moved_at, unsettled};
     *client =
         (struct tow_wire_client){.carrier.ops = &ops, .host = host, .kind = kind, .target = target};
     pthread_mutex_init(&client->lock, NULL);

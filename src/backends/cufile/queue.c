@@ -40,7 +40,7 @@ static bool failed_whole(const struct tow_op *op)
 }
 
 /* With TOW_OK the cause is the op's abort. */
-static void stop(struct tow_op *op, tow_status status, enum tow_retry retry)
+static void halt(struct tow_op *op, tow_status status, enum tow_retry retry)
 {
     tow_chain_remove(&op->link);
     if (status != TOW_OK && failed_whole(op))
@@ -63,14 +63,14 @@ static void settle(struct tow_cufile_queue *queue, struct tow_op *op, struct tow
         return;
     }
     if (unsynced)
-        stop(op, TOW_OK, TOW_RETRY_NEVER);
+        halt(op, TOW_OK, TOW_RETRY_NEVER);
     free(op->state);
     tow_chain_append(ended, &op->link);
 }
 
 static void refuse(struct tow_cufile_queue *queue, struct tow_op *op, tow_status status)
 {
-    stop(op, status, TOW_RETRY_ELSEWHERE);
+    halt(op, status, TOW_RETRY_ELSEWHERE);
     if (!queue->has_warned)
         tow_log(TOW_LOG_WARN,
                 "%s; such requests go through host memory, unless they demand the direct path "
@@ -98,7 +98,7 @@ static void end_entry(void *owner, struct tow_cufile_entry *entry, enum tow_cufi
     else if (outcome == TOW_ENTRY_REFUSED)
         refuse(queue, op, status);
     else if (outcome == TOW_ENTRY_ABORTED)
-        stop(op, TOW_OK, TOW_RETRY_NEVER);
+        halt(op, TOW_OK, TOW_RETRY_NEVER);
     op->pending--;
     settle(queue, op, &ended);
     pthread_mutex_unlock(&queue->lock);
@@ -155,7 +155,7 @@ static bool cut(struct tow_cufile_queue *queue, struct tow_cufile_batch **batch,
             op->pending++;
         } else {
             entries_in_flight--;
-            stop(op, tow_fail_memory(), TOW_RETRY_NEVER);
+            halt(op, tow_fail_memory(), TOW_RETRY_NEVER);
         }
     }
     op->cursor = cursor;
@@ -214,7 +214,7 @@ static void sync_file(struct tow_cufile_queue *queue, struct tow_op *op, struct 
         pthread_mutex_lock(&queue->lock);
         op->pending--;
         if (status != TOW_OK)
-            stop(op, status, TOW_RETRY_NEVER);
+            halt(op, status, TOW_RETRY_NEVER);
     }
     settle(queue, op, ended);
 }
@@ -228,7 +228,7 @@ static void start_cufile(struct tow_cufile_queue *queue, struct tow_chain *ended
     pthread_mutex_lock(&queue->lock);
     while (status != TOW_OK && !tow_chain_empty(&queue->ops)) {
         struct tow_op *op = op_of(queue->ops.next);
-        stop(op, status, TOW_RETRY_ROUTE_OFF);
+        halt(op, status, TOW_RETRY_ROUTE_OFF);
         settle(queue, op, ended);
     }
 }
@@ -278,7 +278,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
 
 /* What cuFile has is left to finish. Cancelling would hit other ops' entries, and promises nothing
  * about a transfer that a device has begun. */
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     struct tow_cufile_queue *queue = queue_of(carrier);
     struct tow_chain ended;
@@ -286,7 +286,7 @@ static void sweep(struct tow_carrier *carrier)
     pthread_mutex_lock(&queue->lock);
     tow_chain_each (link, &queue->ops) {
         if (op_of(link)->abort) {
-            stop(op_of(link), TOW_OK, TOW_RETRY_NEVER);
+            halt(op_of(link), TOW_OK, TOW_RETRY_NEVER);
             settle(queue, op_of(link), &ended);
         }
     }
@@ -310,11 +310,8 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 
 void tow_cufile_queue_init(struct tow_cufile_queue *queue)
 {
-    static const struct tow_carrier_ops ops = {.submit = submit,
-                                               .sweep = sweep,
-                                               .help = help,
-                                               .hand_over = hand_over,
-                                               .moved_at = moved_at};
+    static const struct tow_carrier_ops ops = {
+        .submit = submit, .stop = stop, .help = help, .hand_over = hand_over, .moved_at = moved_at};
     queue->carrier.ops = &ops;
     pthread_mutex_init(&queue->lock, NULL);
     tow_chain_init(&queue->ops);

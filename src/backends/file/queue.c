@@ -269,7 +269,7 @@ static void drop_aborted(struct tow_file_queue *queue, struct tow_chain *ops,
 }
 
 /* What the kernel has is left to finish: only then is its memory free. */
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     struct tow_file_queue *queue = queue_of(carrier);
     struct tow_chain ended;
@@ -314,7 +314,7 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 void tow_file_queue_init(struct tow_file_queue *queue)
 {
     static const struct tow_carrier_ops ops = {.submit = submit,
-                                               .sweep = sweep,
+                                               .stop = stop,
                                                .help = help,
                                                .hand_over = hand_over,
                                                .moved_at = moved_at,

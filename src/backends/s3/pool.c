@@ -215,7 +215,7 @@ void tow_s3_pool_submit(struct tow_s3_pool *pool, struct tow_op *op, const struc
     unlock(pool);
 }
 
-static void sweep(struct tow_carrier *carrier)
+static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
 {
     struct tow_s3_pool *pool = pool_of(carrier);
     pthread_mutex_lock(&pool->lock);
@@ -273,7 +273,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
 }
 
 static const struct tow_carrier_ops carrier_ops = {.submit = submit,
-                                                   .sweep = sweep,
+                                                   .stop = stop,
                                                    .help = help,
                                                    .hand_over = hand_over,
                                                    .moved_at = moved_at,

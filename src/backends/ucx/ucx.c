@@ -220,9 +220,14 @@ static bool unsettled(struct tow_carrier *carrier)
     return endpoint_of(carrier)->links[0].unsettled;
 }
 
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
+{
+    hand_over(carrier);
+}
+
 static const struct tow_carrier_ops carrier_ops = {
     .submit = submit,
-    .sweep = hand_over,
+    .stop = stop,
     .help = help,
     .hand_over = hand_over,
     .moved_at = moved_at,
