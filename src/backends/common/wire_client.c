@@ -44,13 +44,20 @@ static void unlock(struct tow_wire_client *client)
     pthread_mutex_unlock(&client->lock);
 }
 
+/* Under the client's lock. */
+static void end_op(struct tow_op *op, struct tow_chain *ended)
+{
+    atomic_store_explicit(&op->holder, NULL, memory_order_relaxed);
+    tow_chain_move(ended, &op->link);
+}
+
 /* Under the client's lock: one of the op's slices is over. */
 static void release_op(struct tow_op *op, struct tow_chain *ended)
 {
     if (op->fault.status != TOW_OK)
         tow_chain_remove(&op->link);
     if (--op->pending == 0 && tow_chain_empty(&op->link))
-        tow_chain_append(ended, &op->link);
+        end_op(op, ended);
 }
 
 static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kind)
@@ -270,7 +277,7 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
         close_driver(&client->drivers[i], ended);
     tow_chain_each (link, &client->queue) {
         fail_op(op_of(link), &client->broken);
-        tow_chain_move(ended, link);
+        end_op(op_of(link), ended);
     }
     client->broken.status = TOW_OK;
     client->abandoned_writes = 0;
@@ -360,8 +367,10 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
                           : op->batch_size <= INLINE_BYTES;
     pthread_mutex_lock(&client->lock);
     bool failed = tow_op_failed(op), alone = tow_chain_empty(&client->queue);
-    if (!failed)
+    if (!failed) {
+        atomic_store_explicit(&op->holder, client, memory_order_relaxed);
         tow_chain_append(&client->queue, &op->link);
+    }
     unlock(client);
     if (failed) {
         op->complete(op);
@@ -375,51 +384,64 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     tow_task_wake(&first->task);
 }
 
-/* With everything locked. */
-static void abandon_aborted(struct tow_driver *driver, struct tow_chain *ended)
+/* With everything locked: lets the op's slices on this lane go on without it. */
+static void abandon(struct tow_driver *driver, struct tow_op *op)
 {
     struct tow_wire_client *client = driver->client;
-    for (size_t i = 0; driver->lane && i < tow_lane_count(driver->lane); i++) {
+    for (size_t i = 0; op->pending && driver->lane && i < tow_lane_count(driver->lane); i++) {
         struct tow_flight *flight = tow_lane_flight(driver->lane, i);
-        struct tow_op *op = flight->op;
-        if (!op || !op->abort)
+        if (flight->op != op)
             continue;
-        if (op->abort == TOW_ERR_TIMEOUT)
-            tow_fault_keep(&client->broken,
-                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
         if (!tow_lane_abandon(driver->lane, i))
             tow_fault_keep(&client->broken, tow_fail_memory());
         if (flight->kind == TOW_FRAME_WRITE) {
             client->abandoned_writes++;
             client->unsettled = true;
         }
-        tow_op_failed(op);
-        release_op(op, ended);
+        op->pending--;
     }
 }
 
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+/* Under the client's lock. */
+static bool is_to_stop(const struct tow_wire_client *client, const struct tow_op *op)
+{
+    return op->holder == client && op->abort;
+}
+
+/* Stops an op that has slices under way or has timed out, for which the lanes must stand still. */
+static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
+{
+    lock_drivers(client);
+    pthread_mutex_lock(&client->lock);
+    if (is_to_stop(client, op)) {
+        if (op->abort == TOW_ERR_TIMEOUT)
+            tow_fault_keep(&client->broken,
+                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+        for (unsigned i = 0; i < client->driver_count; i++)
+            abandon(&client->drivers[i], op);
+        tow_op_failed(op);
+        end_op(op, ended);
+    }
+    unlock(client);
+    reset(client, ended);
+    unlock_drivers(client);
+}
+
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);
     struct tow_chain ended;
     tow_chain_init(&ended);
-    lock_drivers(client);
     pthread_mutex_lock(&client->lock);
-    tow_chain_each (link, &client->queue) {
-        struct tow_op *op = op_of(link);
-        if (!tow_op_failed(op))
-            continue;
-        if (op->fault.status == TOW_ERR_TIMEOUT)
-            tow_fault_keep(&client->broken,
-                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
-        op->pending++;
-        release_op(op, &ended);
+    bool stops = is_to_stop(client, op);
+    bool interrupts = stops && (op->pending || op->abort == TOW_ERR_TIMEOUT);
+    if (stops && !interrupts) {
+        tow_op_failed(op);
+        end_op(op, &ended);
     }
-    for (unsigned i = 0; i < client->driver_count; i++)
-        abandon_aborted(&client->drivers[i], &ended);
     unlock(client);
-    reset(client, &ended);
-    unlock_drivers(client);
+    if (interrupts)
+        interrupt(client, op, &ended);
     tow_ops_complete(&ended);
 }
 
