@@ -10,6 +10,11 @@
 #include <string.h>
 #include <strings.h>
 
+static bool is_set(const char *text)
+{
+    return text && text[strspn(text, " \t\r\n")];
+}
+
 tow_status tow_setting_text(const char *text, void *field)
 {
     char **copy = field;
@@ -42,6 +47,9 @@ tow_status tow_setting_switch(const char *text, void *field)
 static tow_status read_key(const char *text, void *whole)
 {
     struct tow_settings *settings = whole;
+    if (!is_set(text))
+        return tow_fail(TOW_ERR_INVALID, "it is empty; name the key's file, or unset it to go "
+                                         "without a cluster key");
     tow_status status = tow_key_read(text, &settings->key);
     return status == TOW_OK ? tow_setting_text(text, &settings->key_file) : status;
 }
@@ -196,11 +204,6 @@ static bool names(const char *key, const struct tow_known_setting *setting)
            (setting->variable && strcasecmp(key, setting->variable) == 0);
 }
 
-static bool is_set(const char *text)
-{
-    return text && text[strspn(text, " \t\r\n")];
-}
-
 static tow_status check_keys(const struct tow_known_setting *known, size_t count,
                              const tow_setting *given)
 {
@@ -214,17 +217,25 @@ static tow_status check_keys(const struct tow_known_setting *known, size_t count
     return TOW_OK;
 }
 
+/* A blank value counts as none, except for the key's file: a script whose variable has come out
+ * empty must not turn the protection off. */
+static bool has_value(const struct tow_known_setting *setting, const char *text)
+{
+    return setting->read == read_key ? text != NULL : is_set(text);
+}
+
 static tow_status read_one(const struct tow_known_setting *setting, const tow_setting *given,
                            void *into)
 {
     const char *source = setting->variable, *text = source ? getenv(source) : NULL;
     for (; given && given->key; given++) {
-        if (names(given->key, setting) && is_set(given->value)) {
+        if (names(given->key, setting) && has_value(setting, given->value)) {
             source = setting->key;
             text = given->value;
         }
     }
-    tow_status status = is_set(text) ? setting->read(text, (char *)into + setting->offset) : TOW_OK;
+    tow_status status =
+        has_value(setting, text) ? setting->read(text, (char *)into + setting->offset) : TOW_OK;
     return status == TOW_OK ? TOW_OK : tow_fail(status, "%s: %s", source, tow_last_error());
 }
 

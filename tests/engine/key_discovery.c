@@ -13,7 +13,8 @@
 /* The variable is gone before the discovery is made, which must take the key from its agent. */
 static struct member holder(const char *name, const char *key, const tow_setting *settings)
 {
-    setenv("TOW_KEY_FILE", key_file_of(key), 1);
+    if (key)
+        setenv("TOW_KEY_FILE", key_file_of(key), 1);
     struct member member = member_open(name, NULL);
     unsetenv("TOW_KEY_FILE");
     tow_discovery_destroy(member.discovery);

@@ -52,7 +52,7 @@ static void every_spelling_of_a_key_gives_the_same(void **state)
     assert_memory_equal(key, expected, sizeof(expected));
     assert_ok(derive(key_file_of(OUR_KEY), "another use", key));
     assert_memory_not_equal(key, expected, sizeof(expected));
-    assert_fails(derive("", "use", key), TOW_ERR_NOT_FOUND, "no cluster key");
+    assert_fails(derive(NULL, "use", key), TOW_ERR_NOT_FOUND, "no cluster key");
 }
 
 static void a_bad_key_file_is_named_and_a_key_never_is(void **state)

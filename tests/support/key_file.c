@@ -17,5 +17,5 @@ const char *key_file_of_bytes(const void *bytes, size_t size)
 
 const char *key_file_of(const char *text)
 {
-    return text ? key_file_of_bytes(text, strlen(text)) : "";
+    return text ? key_file_of_bytes(text, strlen(text)) : NULL;
 }
