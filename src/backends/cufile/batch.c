@@ -1,6 +1,7 @@
 #include "backends/cufile/batch.h"
 
 #include "backends/cufile/driver.h"
+#include "base/patience.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -89,23 +90,32 @@ static void pause_after(uint64_t quiet_ns)
         nanosleep(&(struct timespec){.tv_nsec = (long)tow_min(quiet_ns / 8, TOW_MS)}, NULL);
 }
 
+/* The rest of a short entry waits for the whole batch, which an op that is stopped must not. */
+static void end_stopped_rests(struct tow_cufile_batch *batch)
+{
+    for (unsigned i = 0; i < batch->count; i++) {
+        struct tow_cufile_entry *entry = &batch->entries[i];
+        if (entry->op && !entry->flying && entry->op->abort)
+            end(batch, entry, TOW_ENTRY_ABORTED, TOW_OK);
+    }
+}
+
 /* A poll that asks for even one event can block for ever. */
 static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
 {
     struct tow_cufile_event events[TOW_CUFILE_BATCH_MAX];
-    uint64_t blind_until = 0;
+    struct tow_patience blind = tow_patience_start(BLIND_NS, tow_now());
     for (uint64_t moved_at = tow_now(); flying;) {
         unsigned count = flying, before = flying;
         if (tow_cufile_call(cuFileBatchIOGetStatus, batch->handle, 0, &count, events,
                             &(struct timespec){0}) == TOW_OK) {
-            blind_until = 0;
+            tow_patience_renew(&blind, tow_now());
             for (unsigned i = 0; i < tow_min(count, before); i++)
                 flying -= land(batch, &events[i]);
-        } else if (!blind_until) {
-            blind_until = tow_now() + BLIND_NS;
-        } else if (tow_now() > blind_until) {
+        } else if (tow_patience_spent(&blind, tow_now())) {
             return TOW_ERR_IO;
         }
+        end_stopped_rests(batch);
         if (flying == before)
             pause_after(tow_now() - moved_at);
         else

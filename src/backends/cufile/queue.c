@@ -65,6 +65,7 @@ static void settle(struct tow_cufile_queue *queue, struct tow_op *op, struct tow
     if (unsynced)
         halt(op, TOW_OK, TOW_RETRY_NEVER);
     free(op->state);
+    op->holder = NULL;
     tow_chain_append(ended, &op->link);
 }
 
@@ -267,6 +268,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     }
     if (queued) {
         queue->used = true;
+        op->holder = queue;
         op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
         tow_chain_append(&queue->ops, &op->link);
         tow_crew_call(&queue->crew);
@@ -278,17 +280,15 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
 
 /* What cuFile has is left to finish. Cancelling would hit other ops' entries, and promises nothing
  * about a transfer that a device has begun. */
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_cufile_queue *queue = queue_of(carrier);
     struct tow_chain ended;
     tow_chain_init(&ended);
     pthread_mutex_lock(&queue->lock);
-    tow_chain_each (link, &queue->ops) {
-        if (op_of(link)->abort) {
-            halt(op_of(link), TOW_OK, TOW_RETRY_NEVER);
-            settle(queue, op_of(link), &ended);
-        }
+    if (op->holder == queue && op->abort && !tow_chain_empty(&op->link)) {
+        halt(op, TOW_OK, TOW_RETRY_NEVER);
+        settle(queue, op, &ended);
     }
     pthread_mutex_unlock(&queue->lock);
     tow_ops_complete(&ended);

@@ -69,11 +69,16 @@ static void fill(struct tow_file_queue *queue)
 }
 
 /* The kernel locks a file for each write to its page cache, so a second thread would only spin. */
+static bool can_start(const struct tow_io *io, enum tow_file_lane lane)
+{
+    return lane != TOW_LANE_DIRTYING || !io->file->being_dirtied;
+}
+
 static struct tow_io *next_io(struct tow_file_queue *queue, enum tow_file_lane lane)
 {
     struct tow_chain *waiting = &queue->lanes[lane];
     tow_chain_each (link, waiting) {
-        if (lane != TOW_LANE_DIRTYING || !tow_io_of(link)->file->being_dirtied)
+        if (can_start(tow_io_of(link), lane))
             return tow_io_of(link);
     }
     return NULL;
@@ -118,6 +123,7 @@ static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_c
         tow_chain_append(&queue->ops, &op->link);
         return;
     }
+    op->holder = NULL;
     tow_chain_append(ended, &op->link);
 }
 
@@ -133,6 +139,13 @@ static void retire(struct tow_file_queue *queue, struct tow_io *io, struct tow_c
     settle(queue, io->op, ended);
 }
 
+/* Gives up an unfinished I/O of an op whose `abort` is set. */
+static void abandon(struct tow_file_queue *queue, struct tow_io *io, struct tow_chain *ended)
+{
+    tow_op_fail_whole(io->op, TOW_OK);
+    retire(queue, io, ended);
+}
+
 void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from,
                            struct tow_chain *batch, struct tow_chain *ended)
 {
@@ -142,6 +155,8 @@ void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from
         struct tow_io *io = tow_io_of(link);
         if (io->size == 0)
             retire(queue, io, ended);
+        else if (io->op->abort)
+            abandon(queue, io, ended);
         else if (from == TOW_LANE_CACHED && !io->file->reads_block)
             tow_chain_move(&queue->lanes[deep_lane(queue)], link);
         else
@@ -190,6 +205,26 @@ static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct to
     }
 }
 
+/* Where an I/O may block, a batch is of one op, so that stopping an op never waits for another. */
+static void take_batch(struct tow_file_queue *queue, enum tow_file_lane lane,
+                       struct tow_chain *batch)
+{
+    struct tow_io *first = next_io(queue, lane);
+    if (!first)
+        return;
+    bool mixes = lane == TOW_LANE_CACHED;
+    uint64_t room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS, bytes = 0;
+    room = mixes ? room : tow_min(room, first->op->pending);
+    tow_chain_each (link, &queue->lanes[lane]) {
+        struct tow_io *io = tow_io_of(link);
+        if (!(mixes || io->op == first->op) || !can_start(io, lane))
+            continue;
+        tow_chain_move(batch, link);
+        if (--room == 0 || (bytes += io->size) >= BATCH_BYTES)
+            break;
+    }
+}
+
 /* Under the lock, which it lets go of meanwhile. */
 static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool stays)
 {
@@ -197,14 +232,7 @@ static bool work(struct tow_file_queue *queue, enum tow_file_lane lane, bool sta
     tow_chain_init(&batch);
     tow_chain_init(&ended);
     fill(queue);
-    unsigned room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS;
-    struct tow_io *io;
-    for (uint64_t bytes = 0; room-- && bytes < BATCH_BYTES && (io = next_io(queue, lane));) {
-        if (lane == TOW_LANE_STAGED && bytes && io->writes != tow_io_of(batch.next)->writes)
-            break;
-        bytes += io->size;
-        tow_chain_move(&batch, &io->link);
-    }
+    take_batch(queue, lane, &batch);
     if (lane == TOW_LANE_DIRTYING)
         mark_dirtying(&batch, true);
     call_hands(queue, TOW_FILE_LANES);
@@ -242,6 +270,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         return;
     }
     bool alone = tow_chain_empty(&queue->ops) && tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]);
+    op->holder = queue;
     op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
     tow_chain_append(tow_order_pays(op) ? &queue->unsorted : &queue->ops, &op->link);
     if (alone && op->plan->blocks <= BATCH_IOS && op->plan->bytes <= INLINE_BYTES) {
@@ -256,37 +285,35 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void drop_aborted(struct tow_file_queue *queue, struct tow_chain *ops,
-                         struct tow_chain *ended)
+/* Takes back the op's I/Os that wait in a lane. The lanes hold at most IO_COUNT, however many ops
+ * there are. */
+static void recall(struct tow_file_queue *queue, struct tow_op *op, struct tow_chain *ended)
 {
-    tow_chain_each (link, ops) {
-        if (op_of(link)->abort) {
-            tow_op_fail_whole(op_of(link), TOW_OK);
-            tow_chain_remove(link);
-            settle(queue, op_of(link), ended);
+    for (size_t lane = 0; op->pending && lane < TOW_FILE_LANES; lane++) {
+        tow_chain_each (link, &queue->lanes[lane]) {
+            if (tow_io_of(link)->op == op)
+                abandon(queue, tow_io_of(link), ended);
         }
     }
 }
 
 /* What the kernel has is left to finish: only then is its memory free. */
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_file_queue *queue = queue_of(carrier);
     struct tow_chain ended;
     tow_chain_init(&ended);
     pthread_mutex_lock(&queue->lock);
-    drop_aborted(queue, &queue->unsorted, &ended);
-    drop_aborted(queue, &queue->ops, &ended);
-    for (size_t lane = 0; lane < TOW_FILE_LANES; lane++) {
-        tow_chain_each (link, &queue->lanes[lane]) {
-            if (tow_io_of(link)->op->abort) {
-                tow_op_fail_whole(tow_io_of(link)->op, TOW_OK);
-                retire(queue, tow_io_of(link), &ended);
-            }
+    if (op->holder == queue && op->abort) {
+        if (!tow_chain_empty(&op->link)) {
+            tow_op_fail_whole(op, TOW_OK);
+            tow_chain_remove(&op->link);
+            settle(queue, op, &ended);
         }
+        recall(queue, op, &ended);
+        fill(queue);
+        call_hands(queue, TOW_FILE_LANES);
     }
-    fill(queue);
-    call_hands(queue, TOW_FILE_LANES);
     pthread_mutex_unlock(&queue->lock);
     tow_ops_complete(&ended);
 }

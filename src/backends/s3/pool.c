@@ -10,6 +10,9 @@
 #define TIDY_NS (1000 * TOW_MS)
 #define CLOSE_NS (2000 * TOW_MS)
 
+/* In an op, `waiting` says that it is in `fresh`. Its `state` is then the kind of job that it
+ * needs, and later that job. */
+
 static struct tow_s3_pool *pool_of(struct tow_carrier *carrier)
 {
     return TOW_CONTAINER(carrier, struct tow_s3_pool, carrier);
@@ -25,6 +28,12 @@ static void unlock(struct tow_s3_pool *pool)
     tow_ops_complete(&ended);
 }
 
+static void end_op(struct tow_s3_pool *pool, struct tow_op *op)
+{
+    op->holder = NULL;
+    tow_chain_move(&pool->ended, &op->link);
+}
+
 void tow_s3_job_interrupt(struct tow_s3_job *job)
 {
     struct tow_s3_pool *pool = job->pool;
@@ -34,10 +43,16 @@ void tow_s3_job_interrupt(struct tow_s3_job *job)
     }
 }
 
+/* A halted job whose op still waits for its tidying goes to the front. */
 static void offer(struct tow_s3_job *job)
 {
-    if (tow_chain_empty(&job->turn))
-        tow_chain_append(&job->pool->ready, &job->turn);
+    struct tow_chain *ready = &job->pool->ready;
+    if (job->halted && job->op) {
+        tow_chain_remove(&job->turn);
+        tow_chain_append(ready->next, &job->turn);
+    } else if (tow_chain_empty(&job->turn)) {
+        tow_chain_append(ready, &job->turn);
+    }
 }
 
 static void halt(struct tow_s3_job *job)
@@ -64,6 +79,7 @@ static void settle(struct tow_s3_job *job)
     enum tow_s3_phase phase = job->kind->phase(job);
     if (job->op && phase == TOW_S3_TIDYING && !job->ends_at) {
         job->ends_at = tow_now() + TIDY_NS;
+        tow_chain_append(&job->pool->tidying, &job->wait);
         tow_task_wake(&job->pool->timer);
     }
     if (job->op &&
@@ -71,13 +87,13 @@ static void settle(struct tow_s3_job *job)
         if (!job->halted)
             halt(job);
         if (!job->inside) {
-            tow_chain_append(&job->pool->ended, &job->op->link);
+            end_op(job->pool, job->op);
+            tow_chain_remove(&job->wait);
             job->op = NULL;
         }
     }
     if (job->op || job->workers || phase != TOW_S3_FINISHED)
         return;
-    tow_chain_remove(&job->link);
     tow_chain_remove(&job->turn);
     if (job->kind->destroy)
         job->kind->destroy(job);
@@ -121,13 +137,15 @@ static void adopt(struct tow_s3_pool *pool, struct tow_op *op)
     struct tow_s3_job *job = calloc(1, kind->size);
     if (!job) {
         tow_op_fail_whole(op, tow_fail_memory());
-        tow_chain_append(&pool->ended, &op->link);
+        end_op(pool, op);
         return;
     }
     job->kind = kind;
     job->pool = pool;
     job->op = op;
-    tow_chain_append(&pool->jobs, &job->link);
+    op->state = job;
+    op->waiting = false;
+    tow_chain_init(&job->wait);
     tow_chain_append(&pool->ready, &job->turn);
 }
 
@@ -206,29 +224,30 @@ void tow_s3_step_lock(struct tow_s3_worker *worker)
 
 void tow_s3_pool_submit(struct tow_s3_pool *pool, struct tow_op *op, const struct tow_s3_kind *kind)
 {
-    op->state = (void *)kind;
     pthread_mutex_lock(&pool->lock);
-    /* The sweep for an early abort has been and gone. */
     bool over = tow_op_failed(op) || (op->plan && !op->plan->blocks);
+    op->state = (void *)kind;
+    op->waiting = true;
+    op->holder = over ? NULL : pool;
     tow_chain_append(over ? &pool->ended : &pool->fresh, &op->link);
     pthread_cond_signal(&pool->work);
     unlock(pool);
 }
 
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_s3_pool *pool = pool_of(carrier);
     pthread_mutex_lock(&pool->lock);
-    tow_chain_each (link, &pool->fresh) {
-        if (tow_op_failed(TOW_CONTAINER(link, struct tow_op, link)))
-            tow_chain_move(&pool->ended, link);
-    }
-    tow_chain_each (link, &pool->jobs) {
-        struct tow_s3_job *job = TOW_CONTAINER(link, struct tow_s3_job, link);
-        if (!job->halted && job->op->abort) {
-            tow_s3_job_fail(job, TOW_OK);
-            settle(job);
-        }
+    bool stops = op->holder == pool && op->abort;
+    if (stops && op->waiting) {
+        tow_op_failed(op);
+        end_op(pool, op);
+    } else if (stops) {
+        struct tow_s3_job *job = op->state;
+        tow_s3_job_fail(job, TOW_OK);
+        if (!job->workers && pool->busy == pool->count)
+            job->ends_at = tow_now(); /* its tidying would wait for other jobs' calls */
+        settle(job);
     }
     unlock(pool);
 }
@@ -239,12 +258,14 @@ static enum tow_step expire(struct tow_task *task)
     struct tow_s3_pool *pool = TOW_CONTAINER(task, struct tow_s3_pool, timer);
     uint64_t now = tow_now(), next = TOW_NEVER;
     pthread_mutex_lock(&pool->lock);
-    tow_chain_each (link, &pool->jobs) {
-        struct tow_s3_job *job = TOW_CONTAINER(link, struct tow_s3_job, link);
-        if (job->op && job->ends_at > now)
-            next = tow_min(next, job->ends_at);
-        else if (job->op && job->ends_at)
-            settle(job);
+    tow_chain_each (link, &pool->tidying) {
+        struct tow_s3_job *job = TOW_CONTAINER(link, struct tow_s3_job, wait);
+        if (job->ends_at > now) {
+            next = job->ends_at;
+            break;
+        }
+        tow_chain_remove(link);
+        settle(job);
     }
     unlock(pool);
     tow_task_wake_at(task, next);
@@ -302,7 +323,7 @@ struct tow_s3_pool *tow_s3_pool_create(struct tow_host *host)
     pthread_cond_init(&pool->work, NULL);
     tow_chain_init(&pool->fresh);
     tow_chain_init(&pool->ended);
-    tow_chain_init(&pool->jobs);
+    tow_chain_init(&pool->tidying);
     tow_chain_init(&pool->ready);
     return pool;
 }

@@ -28,7 +28,8 @@ struct tow_s3_pool {
     pthread_mutex_t lock;
     pthread_cond_t work;
     struct tow_chain fresh, ended; /* ops */
-    struct tow_chain jobs, ready;
+    struct tow_chain ready;        /* jobs that may have a step to take */
+    struct tow_chain tidying;      /* jobs whose op waits for that, in order of `ends_at` */
     struct tow_s3_worker *workers[TOW_S3_CONNECTIONS_MAX];
     unsigned count, busy;
     bool closing;
@@ -56,9 +57,9 @@ extern const struct tow_s3_kind tow_s3_reading, tow_s3_writing;
 struct tow_s3_job {
     const struct tow_s3_kind *kind;
     struct tow_s3_pool *pool;
-    struct tow_chain link, turn;
+    struct tow_chain turn, wait; /* in the pool's `ready` and `tidying` */
     unsigned workers;
-    uint64_t ends_at;
+    uint64_t ends_at; /* when its op stops waiting for the tidying; 0 before that begins */
 
     /* Until the job halts, the op may be used under the lock, or between enter and leave. */
     struct tow_op *op;
