@@ -92,17 +92,31 @@ tow_status tow_chunk_copy(const struct tow_chunk *chunk)
     return TOW_OK;
 }
 
+/* Under the lock. An op's `holder` is `parked` while it waits there, and otherwise `queue`. */
+static void hold(struct tow_op *op, struct tow_chain *chain)
+{
+    atomic_store_explicit(&op->holder, chain, memory_order_relaxed);
+    tow_chain_move(chain, &op->link);
+}
+
+/* Under the lock. */
+static void let_go(struct tow_op *op, struct tow_chain *ended)
+{
+    atomic_store_explicit(&op->holder, NULL, memory_order_relaxed);
+    tow_chain_move(ended, &op->link);
+}
+
 /* Under the lock: decides about an op that no thread is copying and that is in no queue. */
 static void settle(struct tow_copier *copier, struct tow_op *op, struct tow_chain *ended)
 {
     bool whole = op->cursor.block == op->plan->blocks && !op->waiting;
     if (whole || tow_op_failed(op)) {
-        tow_chain_append(ended, &op->link);
+        let_go(op, ended);
         return;
     }
     op->waiting = false;
     op->cursor = (struct tow_position){0};
-    tow_chain_append(op->stamp == copier->resumes ? &copier->parked : &copier->queue, &op->link);
+    hold(op, op->stamp == copier->resumes ? &copier->parked : &copier->queue);
 }
 
 /* Called under the lock, which it releases. */
@@ -182,33 +196,29 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         unlock(copier);
         op->complete(op);
     } else if (op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS) {
+        hold(op, &copier->queue);
         copy_next(copier, op);
     } else {
-        tow_chain_append(&copier->queue, &op->link);
+        hold(op, &copier->queue);
         unlock(copier);
         tow_task_wake(&copier->hands[0].task);
     }
 }
 
-static void sweep_chain(struct tow_chain *ops, struct tow_chain *ended)
-{
-    tow_chain_each (link, ops) {
-        if (!tow_op_failed(op_of(link)))
-            continue;
-        tow_chain_remove(link);
-        if (op_of(link)->pending == 0)
-            tow_chain_append(ended, link);
-    }
-}
-
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+/* If threads are inside chunks of the op, the last to come out ends it. */
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_copier *copier = copier_of(carrier);
     struct tow_chain ended;
     tow_chain_init(&ended);
     pthread_mutex_lock(&copier->lock);
-    sweep_chain(&copier->queue, &ended);
-    sweep_chain(&copier->parked, &ended);
+    const void *holder = op->holder;
+    if ((holder == &copier->queue || holder == &copier->parked) && op->abort) {
+        tow_op_failed(op);
+        tow_chain_remove(&op->link);
+        if (op->pending == 0)
+            let_go(op, &ended);
+    }
     unlock(copier);
     tow_ops_complete(&ended);
 }
@@ -231,12 +241,7 @@ static void hand_over(struct tow_carrier *carrier)
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct tow_copier *copier = copier_of(carrier);
-    uint64_t at = tow_peek(&copier->moved_at);
-    pthread_mutex_lock(&copier->lock);
-    tow_chain_each (link, &copier->parked)
-        at = link == &op->link ? 0 : at;
-    unlock(copier);
-    return at;
+    return op->holder == &copier->parked ? 0 : tow_peek(&copier->moved_at);
 }
 
 void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
@@ -251,8 +256,10 @@ void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
         if (fault) {
             op_of(link)->fault = *fault;
             op_of(link)->retry = retry;
+            let_go(op_of(link), &ended);
+        } else {
+            hold(op_of(link), &copier->queue);
         }
-        tow_chain_move(fault ? &ended : &copier->queue, link);
     }
     unlock(copier);
     if (any && !fault)
