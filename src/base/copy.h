@@ -2,6 +2,8 @@
 #ifndef TOW_BASE_COPY_H
 #define TOW_BASE_COPY_H
 
+#include "towline/types.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/uio.h>
@@ -16,6 +18,24 @@ struct tow_move {
  * stores bypass the cache, which pays when the destination would not fit there anyway. Either way
  * they are ordered before the caller's later stores. */
 void tow_copy(const struct tow_move *moves, size_t count, bool streaming);
+
+/* Ends the sentence of a failure to reach fragile memory (see struct tow_facts). */
+#define TOW_UNBACKED                                                                               \
+    "the memory has no pages behind it, as when its file is truncated or its file system is full"
+
+/* Copies a batch of which either side may be fragile, at about half the speed. Where tow_copy()
+ * would raise SIGBUS this fails with TOW_ERR_IO, having copied some of the bytes. */
+tow_status tow_copy_checked(const struct tow_move *moves, size_t count);
+
+/* tow_copy_checked() if `fragile`, and otherwise tow_copy(). */
+static inline tow_status tow_copy_safely(const struct tow_move *moves, size_t count, bool streaming,
+                                         bool fragile)
+{
+    if (fragile)
+        return tow_copy_checked(moves, count);
+    tow_copy(moves, count, streaming);
+    return TOW_OK;
+}
 
 /* Before the kernel copies scattered memory: has the CPU look up the first pages together. */
 void tow_touch_pages(const struct iovec *iov, size_t count);

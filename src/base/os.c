@@ -91,6 +91,27 @@ bool tow_fd_is_reserved(int fd)
            (uint64_t)fd >= limit.rlim_cur - tow_min(limit.rlim_cur / 8, 64);
 }
 
+bool tow_fd_is_spare(int fd)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+           (uint64_t)fd < limit.rlim_cur - tow_min(limit.rlim_cur / 4, 1024);
+}
+
+bool tow_memory_is_strict(void)
+{
+    static atomic_char known;
+    char mode = known;
+    if (mode)
+        return mode == '2';
+    int fd = open("/proc/sys/vm/overcommit_memory", O_RDONLY | O_CLOEXEC);
+    if (fd < 0 ? errno == ENOENT : read(fd, &mode, 1) != 1)
+        mode = '0';
+    tow_close(&fd);
+    known = mode;
+    return mode == '2';
+}
+
 tow_status tow_random(void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
@@ -107,25 +128,41 @@ tow_status tow_memfd_create(const char *name, uint64_t size, int *fd)
     return tow_memfd_create_with(name, size, 0, fd);
 }
 
+/* In steps, since a signal undoes the step that it interrupts. */
+static bool allocate_pages(int fd, uint64_t size)
+{
+    for (uint64_t at = 0; at < size;) {
+        if (fallocate(fd, 0, (off_t)at, (off_t)tow_min(size - at, TOW_HUGE_PAGE)) == 0)
+            at += TOW_HUGE_PAGE;
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
 tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd)
 {
     struct rlimit limit; /* going past it would raise SIGXFSZ */
     if (size > INT64_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur))
         return tow_fail(TOW_ERR_NO_MEMORY, "%lu bytes of shared memory exceed the file size limit",
                         size);
+    bool holes_may_fault = (flags & MFD_HUGETLB) || tow_memory_is_strict();
     *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     if (*fd >= 0 && ftruncate(*fd, (off_t)size) == 0 &&
+        (!holes_may_fault || allocate_pages(*fd, size)) &&
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
         return TOW_OK;
-    int error = errno;
+    int error = errno == ENOSPC ? ENOMEM : errno;
     tow_close(fd);
-    return tow_fail_errno(tow_status_of_errno(error), error, "cannot create shared memory");
+    tow_set_errno(error, "cannot create shared memory");
+    errno = error;
+    return tow_status_of_errno(error);
 }
 
 static tow_status map_at(void *place, int fd, uint64_t size, bool writable, void **address)
 {
     void *mapped = mmap(place, size, PROT_READ | (writable ? PROT_WRITE : 0),
-                        MAP_SHARED | (place ? MAP_FIXED : 0), fd, 0);
+                        MAP_SHARED | MAP_NORESERVE | (place ? MAP_FIXED : 0), fd, 0);
     if (mapped == MAP_FAILED)
         return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot map %lu shared bytes",
                               size);

@@ -21,16 +21,27 @@ int tow_close_on_fork(int fd);
  * must be closed again at once. */
 bool tow_fd_is_reserved(int fd);
 
+/* Whether `fd` is low enough to be kept merely for speed. The highest quarter of the numbers, and
+ * at most 1,024, are left to connections and the application. */
+bool tow_fd_is_spare(int fd);
+
+/* Whether the system refuses to overcommit memory. A hole in a memfd then raises SIGBUS if there is
+ * no page for it. */
+bool tow_memory_is_strict(void);
+
 tow_status tow_random(void *bytes, size_t size);
 
 /* The status that best describes a failed system call. */
 tow_status tow_status_of_errno(int error);
 
-/* A memfd that can neither shrink nor grow. More seals may be added. */
+/* A memfd that can neither shrink nor grow, and that never raises SIGBUS: pages that could be
+ * refused later are allocated now. More seals may be added. A system call's failure is left in
+ * errno. */
 tow_status tow_memfd_create(const char *name, uint64_t size, int *fd);
 tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd);
 
-/* Maps the start of a file shared, aligned so that the kernel can use huge pages. */
+/* Maps the start of a file shared, aligned so that the kernel can use huge pages. It reserves none.
+ */
 tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address);
 
 /* The same for a memfd from a peer, which is refused unless touching it can never fault. */

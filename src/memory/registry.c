@@ -5,6 +5,10 @@
 
 void tow_registry_init(struct tow_registry *registry)
 {
+    for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {
+        if (tow_kind_of(type) && tow_kind_of(type)->prepare)
+            tow_kind_of(type)->prepare();
+    }
     tow_table_init(&registry->table, false);
     tow_tenant_join(&registry->tenant, &registry->table);
 }

@@ -11,6 +11,9 @@
 struct tow_facts {
     bool writable;
     bool driver_owned; /* mapped from a device, so another process cannot pin its pages */
+    /* Touching it may raise SIGBUS, now or later: it maps a file that can shrink or run out of
+     * room. Only the kernel may touch it, in a system call or through tow_copy_checked(). */
+    bool fragile;
     /* If the range is one stretch of a shared file: which, and where that starts there. Of adopted
      * memory, the first `head` and the last `tail` bytes are outside it. */
     bool shared;
@@ -47,8 +50,16 @@ struct tow_kind {
                          struct tow_facts *facts);
     void (*detect_end)(void *scratch);
 
-    /* Opens the file behind shared memory, if others can map it. The caller closes `*fd`. */
+    /* Opens the file behind shared memory, if others can map it. The caller closes `*fd`. For a
+     * file of the application's that is an O_PATH descriptor, which leaves its locks alone.
+     * TOW_ERR_NO_MEMORY means that a later call may succeed. */
     tow_status (*open_shared)(uint64_t address, const struct tow_facts *facts, int *fd);
+
+    /* Whether the kind keeps that file open for as long as the memory exists. */
+    bool (*holds_file)(const struct tow_facts *facts);
+
+    /* Optional. Acquires what detect() needs, while descriptors are still plentiful. */
+    void (*prepare)(void);
 
     /* Quickly gives a number that stays the same only while the address has the same pages, or 0.
      * Unless `name` is NULL, it gets the name that the memory was allocated with. */

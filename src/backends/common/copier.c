@@ -71,16 +71,56 @@ void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const stru
     chunk->plan = op->plan;
     chunk->direction = op->direction;
     chunk->context = NULL;
+    chunk->fragile = false;
     chunk->after_fence = op->after_fence;
     chunk->fence = (struct tow_fence){0};
     chunk->retry = TOW_RETRY_NEVER;
     chunk->count = tow_plan_pieces(op->plan, slice, chunk->pieces);
 }
 
-tow_status tow_chunk_copy(const struct tow_chunk *chunk)
+/* A GPU reaches pinned memory by itself, but the driver copies all other with this thread. */
+static bool is_fragile(const struct tow_chunk *chunk, bool with_gpu)
+{
+    bool fragile = chunk->fragile;
+    for (size_t i = 0; !fragile && i < chunk->count; i++) {
+        const struct tow_facts *local = &chunk->pieces[i].local_region->facts;
+        const struct tow_facts *remote = &chunk->pieces[i].region->facts;
+        fragile = (local->fragile && !(with_gpu && local->pinned)) ||
+                  (remote->fragile && !(with_gpu && remote->pinned));
+    }
+    return fragile;
+}
+
+/* Between a GPU and fragile memory, by way of a buffer that the driver may touch. */
+static tow_status copy_by_buffer(struct tow_chunk *chunk)
+{
+    char *buffer = malloc(CHUNK_BYTES), *next = buffer;
+    if (!buffer)
+        return tow_fail_memory();
+    bool host_is_local = chunk->plan->local.type == TOW_MEM_HOST;
+    bool from_host = host_is_local == (chunk->direction == TOW_WRITE);
+    struct tow_move moves[TOW_CHUNK_PIECES];
+    for (size_t i = 0; i < chunk->count; i++) {
+        struct tow_piece *piece = &chunk->pieces[i];
+        uint64_t *host = host_is_local ? &piece->local : &piece->remote;
+        moves[i] = from_host ? (struct tow_move){next, tow_pointer(*host), piece->length}
+                             : (struct tow_move){tow_pointer(*host), next, piece->length};
+        *host = (uintptr_t)next;
+        next += piece->length;
+    }
+    tow_status status = from_host ? tow_copy_checked(moves, chunk->count) : TOW_OK;
+    if (status == TOW_OK)
+        status = copy_on_gpu(chunk);
+    if (status == TOW_OK && !from_host)
+        status = tow_copy_checked(moves, chunk->count);
+    free(buffer);
+    return status;
+}
+
+tow_status tow_chunk_copy(struct tow_chunk *chunk)
 {
     if (chunk->plan->local.type == TOW_MEM_CUDA || chunk->plan->remote.type == TOW_MEM_CUDA)
-        return copy_on_gpu(chunk);
+        return is_fragile(chunk, true) ? copy_by_buffer(chunk) : copy_on_gpu(chunk);
     struct tow_move moves[TOW_CHUNK_PIECES];
     for (size_t i = 0; i < chunk->count; i++) {
         const struct tow_piece *piece = &chunk->pieces[i];
@@ -88,8 +128,8 @@ tow_status tow_chunk_copy(const struct tow_chunk *chunk)
         moves[i] = chunk->direction == TOW_READ ? (struct tow_move){local, remote, piece->length}
                                                 : (struct tow_move){remote, local, piece->length};
     }
-    tow_copy(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES);
-    return TOW_OK;
+    return tow_copy_safely(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES,
+                           is_fragile(chunk, false));
 }
 
 /* Under the lock. An op's `holder` is `parked` while it waits there, and otherwise `queue`. */

@@ -17,6 +17,7 @@ struct tow_chunk {
     struct tow_piece pieces[TOW_CHUNK_PIECES];
     size_t count;  /* 0 for an empty op */
     void *context; /* in which GPU memory is copied; NULL for each piece's own */
+    bool fragile;  /* its remote memory is, though its regions do not say so */
     uint64_t after_fence;
     enum tow_retry retry; /* these two may be set along with a failure */
     struct tow_fence fence;
@@ -55,7 +56,7 @@ void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
 void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op,
                     const struct tow_slice *slice);
 
-/* Copies a chunk whose remote addresses are valid in this process. */
-tow_status tow_chunk_copy(const struct tow_chunk *chunk);
+/* Copies a chunk whose remote addresses are valid in this process. It may change the pieces. */
+tow_status tow_chunk_copy(struct tow_chunk *chunk);
 
 #endif

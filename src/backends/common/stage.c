@@ -7,6 +7,22 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tow_stage *spare;
 
+/* The child of a fork has none of the stages' pages, and may have the lock as it was held. */
+static void start_afresh(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    while (spare) {
+        struct tow_stage *stage = spare;
+        spare = stage->next;
+        free(stage);
+    }
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
 /* The pages are ours, so that they outlast the context. Without pinning, copies are only slower. */
 static tow_status create(CUcontext context, struct tow_stage **out)
 {

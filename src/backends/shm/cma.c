@@ -1,6 +1,7 @@
 #include "backends/shm/cma.h"
 
 #include "backends/shm/shm.h"
+#include "base/copy.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -70,7 +71,7 @@ static tow_status explain(const struct tow_link *link, struct tow_chunk *chunk, 
     /* A process that is being killed loses its memory a moment before its sockets. */
     if (tow_cma_probe(link) != TOW_OK)
         return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
-    return tow_fail(TOW_ERR_IO, "the memory at %#lx here or %#lx there is no longer mapped",
+    return tow_fail(TOW_ERR_IO, "at %#lx here or %#lx there, nothing is mapped or " TOW_UNBACKED,
                     piece->local, piece->remote);
 }
 

@@ -15,6 +15,7 @@
 enum {
     TOW_FILES_MAX = 65536,
     TOW_HAZARDS = 64,
+    TOW_GONE_KEPT = 4096,
     TOW_NO_FILE = TOW_FILES_MAX
 };
 
@@ -22,6 +23,10 @@ enum {
 struct tow_grants {
     _Atomic uint64_t files[TOW_FILES_MAX];     /* the file's id */
     _Atomic uint64_t regions[TOW_REGIONS_MAX]; /* from tow_grant_of() */
+    /* How many files have gone, and in a ring the slots of the latest. The slot is written first.
+     */
+    _Atomic uint64_t gone_count;
+    _Atomic uint32_t gone[TOW_GONE_KEPT];
 };
 
 static inline uint64_t tow_grant_of(uint64_t serial, unsigned denies)
@@ -35,6 +40,7 @@ struct tow_hazards {
     struct {
         _Alignas(64) _Atomic uint64_t value;
     } at[TOW_HAZARDS];
+    atomic_uint used; /* how many of those the peer has ever set; raised before it sets another */
     atomic_uint notice_sent; /* keeps TOW_FILES_CHANGED from piling up in the socket */
     /* The owner's last on this peer. The time is on the owner's clock, and is written first. */
     _Atomic uint64_t fence, fenced_at;
@@ -63,15 +69,19 @@ struct tow_shm_key {
 enum tow_direct_kind {
     TOW_GRANTS = 1,
     TOW_HAZARD_PAGE,
-    TOW_FILE,          /* answers TOW_WANT_FILE; no descriptor if the file has gone */
+    TOW_FILE,          /* answers TOW_WANT_FILE; a size of 0 and no descriptor if it has gone */
     TOW_FILES_CHANGED, /* some file has gone, and should be unmapped */
     TOW_REFUSED,
     TOW_WANT_FILE,
+    TOW_SHORT, /* in place of one of the first three: the owner lacks descriptors or memory for now
+                */
 };
 
 struct tow_direct_message {
     uint32_t kind, slot;
-    uint64_t id, size, writable;
+    uint64_t id, size;
+    uint32_t writable;
+    uint32_t fragile;         /* as in struct tow_facts */
     uint64_t sent_at;         /* on the sender's clock */
     struct tow_gpu_share gpu; /* in place of a descriptor, if it has a `base` */
 };

@@ -6,6 +6,7 @@
 #include "base/net.h"
 #include "base/os.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +17,11 @@
 
 /* A shared file, or a GPU's allocation, that holds one or more regions. */
 struct file {
-    struct tow_chain link;
+    struct tow_range by_inode, by_id;
+    struct tow_ranges loans; /* by the guest's number */
     struct tow_facts facts;
-    int fd; /* -1 for a GPU's */
+    uint64_t address; /* at which it was first registered */
+    int fd; /* held only for a file of the application's, which may lose its name, and if spare */
     struct tow_gpu_share gpu;
     uint32_t slot;
     uint64_t id, size, users;
@@ -34,11 +37,21 @@ struct guest {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_grantor *grantor;
-    struct tow_chain link;
+    struct tow_range among_all, by_name;
+    struct tow_chain loans;
+    bool listed;
     uint64_t number;
     int fd, process; /* open as long as the guest exists */
     struct tow_hazards *hazards;
     char name[TOW_NAME_MAX + 1];
+};
+
+/* A file that a guest has been sent, and must unmap when it goes. */
+struct loan {
+    struct tow_range in_file;
+    struct tow_chain in_guest;
+    struct file *file;
+    struct guest *guest;
 };
 
 static bool take_slot(struct tow_slots *slots, uint32_t most, uint32_t *slot)
@@ -65,14 +78,40 @@ static bool same_file(const struct tow_facts *a, const struct tow_facts *b)
            a->writable == b->writable;
 }
 
-static struct file *file_of(struct tow_chain *link)
+static bool is_same_file(struct tow_range *range, void *facts)
 {
-    return TOW_CONTAINER(link, struct file, link);
+    return same_file(&TOW_CONTAINER(range, struct file, by_inode)->facts, facts);
 }
 
-static struct guest *guest_of(struct tow_chain *link)
+static bool any(struct tow_range *range, void *unused)
 {
-    return TOW_CONTAINER(link, struct guest, link);
+    return true;
+}
+
+static struct tow_range *find(const struct tow_ranges *index, uint64_t number)
+{
+    return tow_ranges_covering(index, 0, number, number + 1, any, NULL);
+}
+
+/* Where the guests of a name are listed, or for NULL all guests. */
+static uint64_t space_of(const char *name)
+{
+    return name ? (uint64_t)tow_crc32c(0, name, strlen(name)) + 1 : 0;
+}
+
+static struct guest *guest_of(struct tow_range *range)
+{
+    return range->space ? TOW_CONTAINER(range, struct guest, by_name)
+                        : TOW_CONTAINER(range, struct guest, among_all);
+}
+
+/* Keeps or closes a descriptor that has just been opened for the file. */
+static void consider_holding(struct file *file, int fd)
+{
+    if (fd >= 0 && !tow_kind_of(TOW_MEM_HOST)->holds_file(&file->facts) && tow_fd_is_spare(fd))
+        file->fd = fd;
+    else
+        tow_close(&fd);
 }
 
 static struct file *open_file(struct tow_grantor *grantor, const struct tow_region *region,
@@ -85,7 +124,9 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
         region->type == TOW_MEM_CUDA
             ? tow_gpu_export(facts, &gpu)
             : tow_kind_of(region->type)->open_shared(region->range.start, facts, &fd);
-    if (status != TOW_OK) {
+    if (status == TOW_ERR_NO_MEMORY && region->type == TOW_MEM_HOST) {
+        about.st_size = (off_t)end; /* it is opened when a peer asks for it */
+    } else if (status != TOW_OK) {
         tow_log(TOW_LOG_INFO, "peers cannot map the shared memory at %#lx: %s", region->range.start,
                 tow_last_error());
         grantor->unshareable = *facts;
@@ -99,11 +140,16 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
         return NULL;
     }
     file->facts = *facts;
-    file->fd = fd;
+    file->address = region->range.start;
+    file->fd = -1;
+    consider_holding(file, fd);
     file->gpu = gpu;
     file->id = ++grantor->last_file_id;
     file->size = (uint64_t)about.st_size;
-    tow_chain_append(&grantor->files, &file->link);
+    file->by_inode = (struct tow_range){facts->file_inode, 0, file->size};
+    file->by_id = (struct tow_range){0, file->id, file->id + 1};
+    tow_ranges_insert(&grantor->files, &file->by_inode);
+    tow_ranges_insert(&grantor->files_by_id, &file->by_id);
     grantor->grants->files[file->slot] = file->id;
     return file;
 }
@@ -119,13 +165,11 @@ static struct file *share_file(struct tow_grantor *grantor, const struct tow_reg
         return NULL;
     uint64_t end =
         facts.file_offset + (region->range.end - region->range.start) - facts.head - facts.tail;
-    struct file *file = NULL;
     pthread_mutex_lock(&grantor->lock);
-    tow_chain_each (link, &grantor->files) {
-        if (same_file(&file_of(link)->facts, &facts) && file_of(link)->size >= end)
-            file = file_of(link);
-    }
-    file = file ? file : open_file(grantor, region, &facts, end);
+    struct tow_range *known =
+        tow_ranges_covering(&grantor->files, facts.file_inode, 0, end, is_same_file, &facts);
+    struct file *file = known ? TOW_CONTAINER(known, struct file, by_inode)
+                              : open_file(grantor, region, &facts, end);
     if (file)
         file->users++;
     pthread_mutex_unlock(&grantor->lock);
@@ -135,25 +179,60 @@ static struct file *share_file(struct tow_grantor *grantor, const struct tow_reg
 static void tell(const struct guest *guest, struct tow_direct_message message, int passed)
 {
     message.sent_at = tow_now();
+    ssize_t sent = tow_message_send(guest->fd, &message, sizeof(message), passed);
+    if (sent == -ETOOMANYREFS) { /* this user has too many descriptors in flight */
+        message.kind = TOW_SHORT;
+        sent = tow_message_send(guest->fd, &message, sizeof(message), -1);
+    }
     /* A guest that misses a message would wait for ever; this way it reconnects. */
-    if (tow_message_send(guest->fd, &message, sizeof(message), passed) <= 0)
+    if (sent <= 0)
         shutdown(guest->fd, SHUT_WR);
+}
+
+static bool lend(struct file *file, struct guest *guest)
+{
+    if (find(&file->loans, guest->number))
+        return true;
+    struct loan *loan = malloc(sizeof(*loan));
+    if (!loan)
+        return false;
+    *loan = (struct loan){{0, guest->number, guest->number + 1}, .file = file, .guest = guest};
+    tow_ranges_insert(&file->loans, &loan->in_file);
+    tow_chain_append(&guest->loans, &loan->in_guest);
+    return true;
+}
+
+static void end_loan(struct loan *loan)
+{
+    tow_ranges_remove(&loan->file->loans, &loan->in_file);
+    tow_chain_remove(&loan->in_guest);
+    free(loan);
+}
+
+static void close_file(struct tow_grantor *grantor, struct file *file)
+{
+    struct tow_grants *grants = grantor->grants;
+    grants->files[file->slot] = 0;
+    grants->gone[grants->gone_count % TOW_GONE_KEPT] = file->slot;
+    grants->gone_count++;
+    while (file->loans.root) {
+        struct loan *loan = TOW_CONTAINER(file->loans.root, struct loan, in_file);
+        if (!atomic_exchange(&loan->guest->hazards->notice_sent, 1))
+            tell(loan->guest, (struct tow_direct_message){.kind = TOW_FILES_CHANGED}, -1);
+        end_loan(loan);
+    }
+    return_slot(&grantor->file_slots, file->slot);
+    tow_ranges_remove(&grantor->files, &file->by_inode);
+    tow_ranges_remove(&grantor->files_by_id, &file->by_id);
+    tow_close(&file->fd);
+    free(file);
 }
 
 static void release_file(struct tow_grantor *grantor, struct file *file)
 {
     pthread_mutex_lock(&grantor->lock);
-    if (--file->users == 0) {
-        grantor->grants->files[file->slot] = 0;
-        return_slot(&grantor->file_slots, file->slot);
-        tow_chain_remove(&file->link);
-        tow_close(&file->fd);
-        free(file);
-        tow_chain_each (link, &grantor->guests) {
-            if (!atomic_exchange(&guest_of(link)->hazards->notice_sent, 1))
-                tell(guest_of(link), (struct tow_direct_message){.kind = TOW_FILES_CHANGED}, -1);
-        }
-    }
+    if (--file->users == 0)
+        close_file(grantor, file);
     pthread_mutex_unlock(&grantor->lock);
 }
 
@@ -228,11 +307,16 @@ static bool covers_any(uint64_t hazard, struct tow_region *const *regions, size_
     return false;
 }
 
+static size_t hazards_used(const struct guest *guest)
+{
+    return tow_min(guest->hazards->used, TOW_HAZARDS);
+}
+
 /* NULL `regions` stand for all. */
 static tow_status drain_guest(const struct guest *guest, struct tow_region *const *regions,
                               size_t count, uint64_t deadline)
 {
-    for (size_t i = 0; i < TOW_HAZARDS; i++) {
+    for (size_t i = 0, used = hazards_used(guest); i < used; i++) {
         _Atomic uint64_t *value = &guest->hazards->at[i].value;
         uint64_t hazard = *value;
         if (regions ? !covers_any(hazard, regions, count) : !hazard)
@@ -249,20 +333,26 @@ static tow_status drain_guest(const struct guest *guest, struct tow_region *cons
     return TOW_OK;
 }
 
-/* The first guest after `number`, with a reference. */
-static struct guest *next_guest(struct tow_grantor *grantor, uint64_t number)
+static bool is_copying(struct tow_range *range, void *name)
 {
-    struct guest *found = NULL;
+    const struct guest *guest = guest_of(range);
+    bool copying = false;
+    for (size_t i = 0, used = hazards_used(guest); !copying && i < used; i++)
+        copying = guest->hazards->at[i].value;
+    return copying && (!name || strcmp(name, guest->name) == 0);
+}
+
+/* The first guest after `number` that is inside a copy, with a reference. */
+static struct guest *next_guest(struct tow_grantor *grantor, const char *name, uint64_t number)
+{
     pthread_mutex_lock(&grantor->lock);
-    tow_chain_each (link, &grantor->guests) {
-        if (guest_of(link)->number > number) {
-            found = guest_of(link);
-            tow_ref_get(&found->ref);
-            break;
-        }
-    }
+    struct tow_range *found = tow_ranges_overlapping(&grantor->guests, space_of(name), number + 1,
+                                                     UINT64_MAX, is_copying, (void *)name);
+    struct guest *guest = found ? guest_of(found) : NULL;
+    if (guest)
+        tow_ref_get(&guest->ref);
     pthread_mutex_unlock(&grantor->lock);
-    return found;
+    return guest;
 }
 
 /* A NULL `name` stands for every guest. */
@@ -271,9 +361,8 @@ static tow_status drain(struct tow_grantor *grantor, const char *name,
 {
     tow_status status = TOW_OK;
     uint64_t number = 0;
-    for (struct guest *guest; status == TOW_OK && (guest = next_guest(grantor, number));) {
-        if (!name || strcmp(name, guest->name) == 0)
-            status = drain_guest(guest, regions, count, deadline);
+    for (struct guest *guest; status == TOW_OK && (guest = next_guest(grantor, name, number));) {
+        status = drain_guest(guest, regions, count, deadline);
         number = guest->number;
         tow_ref_put(&guest->ref);
     }
@@ -295,15 +384,20 @@ static void show_fence(struct guest *guest)
     guest->hazards->fence = fence.number;
 }
 
+static bool show_fence_to(struct tow_range *range, void *name)
+{
+    if (strcmp(name, guest_of(range)->name) == 0)
+        show_fence(guest_of(range));
+    return false;
+}
+
 void tow_grantor_fence(void *arg, const char *name)
 {
     struct tow_grantor *grantor = arg;
     grantor->host->pin(grantor->host);
     pthread_mutex_lock(&grantor->lock);
-    tow_chain_each (link, &grantor->guests) {
-        if (strcmp(name, guest_of(link)->name) == 0)
-            show_fence(guest_of(link));
-    }
+    tow_ranges_overlapping(&grantor->guests, space_of(name), 0, UINT64_MAX, show_fence_to,
+                           (void *)name);
     pthread_mutex_unlock(&grantor->lock);
     grantor->host->unpin(grantor->host);
 }
@@ -313,28 +407,60 @@ tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t dea
     return drain(grantor, name, NULL, 0, deadline);
 }
 
+/* Under the lock. */
+static void offer_file(struct guest *guest, struct file *file, struct tow_direct_message answer)
+{
+    int opened = -1;
+    tow_status status = lend(file, guest) ? TOW_OK : TOW_ERR_NO_MEMORY;
+    if (status == TOW_OK && file->fd < 0 && !file->gpu.base)
+        status = tow_kind_of(TOW_MEM_HOST)->open_shared(file->address, &file->facts, &opened);
+    if (status == TOW_OK) {
+        answer.gpu = file->gpu;
+        answer.size = file->size;
+        answer.writable = file->facts.writable;
+        answer.fragile = file->facts.fragile;
+    } else if (status == TOW_ERR_NO_MEMORY) {
+        answer.kind = TOW_SHORT;
+    }
+    tell(guest, answer, status == TOW_OK && opened < 0 ? file->fd : opened);
+    consider_holding(file, opened);
+}
+
 static void send_file(struct guest *guest, const struct tow_direct_message *wanted)
 {
     struct tow_direct_message answer = {.kind = TOW_FILE, .slot = wanted->slot, .id = wanted->id};
-    int fd = -1;
-    pthread_mutex_lock(&guest->grantor->lock);
-    tow_chain_each (link, &guest->grantor->files) {
-        const struct file *file = file_of(link);
-        if (file->id == wanted->id) {
-            fd = file->fd;
-            answer.gpu = file->gpu;
-            answer.size = file->size;
-            answer.writable = file->facts.writable;
-        }
-    }
-    tell(guest, answer, fd);
-    pthread_mutex_unlock(&guest->grantor->lock);
+    struct tow_grantor *grantor = guest->grantor;
+    pthread_mutex_lock(&grantor->lock);
+    struct tow_range *found =
+        wanted->id <= grantor->last_file_id ? find(&grantor->files_by_id, wanted->id) : NULL;
+    if (found)
+        offer_file(guest, TOW_CONTAINER(found, struct file, by_id), answer);
+    else
+        tell(guest, answer, -1);
+    pthread_mutex_unlock(&grantor->lock);
+}
+
+/* Under the lock. */
+static void enlist(struct guest *guest)
+{
+    uint64_t number = guest->number = ++guest->grantor->last_guest;
+    guest->among_all = (struct tow_range){space_of(NULL), number, number + 1};
+    guest->by_name = (struct tow_range){space_of(guest->name), number, number + 1};
+    tow_ranges_insert(&guest->grantor->guests, &guest->among_all);
+    tow_ranges_insert(&guest->grantor->guests, &guest->by_name);
+    guest->listed = true;
 }
 
 static void leave(struct guest *guest)
 {
     pthread_mutex_lock(&guest->grantor->lock);
-    tow_chain_remove(&guest->link);
+    if (guest->listed) {
+        tow_ranges_remove(&guest->grantor->guests, &guest->among_all);
+        tow_ranges_remove(&guest->grantor->guests, &guest->by_name);
+    }
+    guest->listed = false;
+    tow_chain_each (link, &guest->loans)
+        end_loan(TOW_CONTAINER(link, struct loan, in_guest));
     pthread_mutex_unlock(&guest->grantor->lock);
 }
 
@@ -387,13 +513,14 @@ static void admit(struct guest *guest)
         grantor->host->pin(grantor->host);
         pthread_mutex_lock(&grantor->lock);
         show_fence(guest);
-        guest->number = ++grantor->last_guest;
-        tow_chain_append(&grantor->guests, &guest->link);
+        enlist(guest);
         tell(guest, (struct tow_direct_message){.kind = TOW_GRANTS}, grantor->grants_fd);
         tell(guest, (struct tow_direct_message){.kind = TOW_HAZARD_PAGE}, page);
         pthread_mutex_unlock(&grantor->lock);
         grantor->host->unpin(grantor->host);
         tow_task_wake(&guest->task);
+    } else {
+        tell(guest, (struct tow_direct_message){.kind = TOW_SHORT}, -1);
     }
     tow_close(&page);
 }
@@ -408,7 +535,7 @@ void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hel
     grantor->host->connections++;
     tow_ref_init(&guest->ref, destroy_guest);
     tow_task_init(&guest->task, grantor->host->loop, &guest->ref, step_guest, NULL);
-    tow_chain_init(&guest->link);
+    tow_chain_init(&guest->loans);
     guest->grantor = grantor;
     guest->fd = fd;
     guest->process = -1;
@@ -422,8 +549,6 @@ tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, 
 {
     *grantor = (struct tow_grantor){.host = host, .grants_fd = -1, .shared_types = maps};
     pthread_mutex_init(&grantor->lock, NULL);
-    tow_chain_init(&grantor->files);
-    tow_chain_init(&grantor->guests);
     if (!maps && !copies)
         return TOW_OK;
     tow_status status =

@@ -24,7 +24,9 @@ struct tow_grantor {
 
     pthread_mutex_t lock;
     struct tow_slots file_slots;
-    struct tow_chain files, guests;
+    struct tow_ranges files;       /* by inode, each from 0 to its size */
+    struct tow_ranges files_by_id; /* the id is a range's start */
+    struct tow_ranges guests; /* by number: all in space 0, and each in the space of its name */
     uint64_t last_file_id, last_guest;
 };
 

@@ -1,14 +1,17 @@
 #include "backends/shm/link.h"
 
+#include "backends/shm/map_aside.h"
 #include "backends/shm/process.h"
 #include "backends/shm/shm.h"
 #include "base/log.h"
 #include "base/os.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static void drop_view(struct tow_view *view)
 {
@@ -32,6 +35,7 @@ static void tear_down(struct tow_link *link, struct tow_task *task)
     link->grants = NULL;
     link->hazards = NULL;
     link->asking = false;
+    link->wish_count = 0;
     tow_dialer_destroy(&link->dialer, task);
     tow_task_close_fd(task, &link->fd);
     tow_task_close_fd(task, &link->process);
@@ -58,55 +62,117 @@ static void fail(struct tow_link *link, tow_status status)
            status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
 }
 
-static void map_view(struct tow_view *view, const struct tow_direct_message *message, int fd)
+/* The kernel drops a descriptor that the receiver has no room for. */
+static tow_status fail_dropped(void)
+{
+    return tow_fail(TOW_ERR_NO_MEMORY, "this process has no descriptor free for the peer's memory");
+}
+
+static tow_status fail_short(void)
+{
+    return tow_fail(TOW_ERR_NO_MEMORY, "the peer is short of descriptors or memory");
+}
+
+static tow_status map_file(struct tow_view *view, int fd)
 {
     struct stat about;
+    if (view->size && fd < 0)
+        return fail_dropped();
+    if (fd < 0 || fstat(fd, &about) != 0)
+        return TOW_ERR_NOT_FOUND;
+    /* Mapping hugetlbfs past its end would make the file longer. */
+    if ((uint64_t)about.st_size < view->size &&
+        !(view->fragile && about.st_blksize <= getpagesize()))
+        return TOW_ERR_INVALID;
+    view->honest = view->writable || about.st_uid == geteuid();
+    if (!(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))))
+        return tow_fail_memory();
+    return (fcntl(fd, F_GETFL) & O_PATH ? tow_map_aside : tow_map_shared)(
+        fd, view->size, view->writable, (void **)&view->base);
+}
+
+/* Fails if it may work another time. */
+static tow_status map_view(struct tow_view *view, const struct tow_direct_message *message, int fd)
+{
+    if (message->kind == TOW_SHORT)
+        return fail_short();
     view->size = message->size;
     view->writable = message->writable;
+    view->fragile = message->fragile;
     if (view->context) {
         view->refused = !message->gpu.base || tow_gpu_import(&message->gpu, view->context,
                                                              &view->base, &view->opened) != TOW_OK;
         if (view->refused && message->gpu.base)
             tow_log(TOW_LOG_WARN, "a peer's GPU memory cannot be opened, so it is staged: %s",
                     tow_last_error());
-        return;
+        return TOW_OK;
     }
-    view->refused =
-        fd < 0 || fstat(fd, &about) != 0 || (uint64_t)about.st_size < view->size ||
-        !(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))) ||
-        tow_map_shared(fd, view->size, view->writable, (void **)&view->base) != TOW_OK;
+    tow_status status = map_file(view, fd);
+    view->refused = status != TOW_OK;
+    return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
 }
 
-/* Under the write lock. */
-static tow_status handle(struct tow_link *link, const struct tow_direct_message *message, int fd)
+/* After a shortage the view is forgotten, so that the next request asks for it again. */
+static void take_file(struct tow_link *link, const struct tow_direct_message *message, int fd,
+                      struct tow_fault *shortage)
+{
+    struct tow_view *view = &link->views[message->slot];
+    if (view->id == message->id && !view->base && !view->refused)
+        tow_fault_keep(shortage, map_view(view, message, fd));
+    if (shortage->status != TOW_OK)
+        drop_view(view);
+    link->asking = false;
+}
+
+static void drop_if_gone(struct tow_link *link, size_t slot)
+{
+    if (slot < link->view_count && link->views[slot].id &&
+        link->views[slot].id != link->grants->files[slot])
+        drop_view(&link->views[slot]);
+}
+
+/* It looks at every view only if the owner has overwritten news that it has not read. */
+static void drop_gone_views(struct tow_link *link)
+{
+    const struct tow_grants *grants = link->grants;
+    uint64_t seen = link->gone_seen, end = link->gone_seen = grants->gone_count;
+    for (uint64_t i = seen; end - seen < TOW_GONE_KEPT && i != end; i++)
+        drop_if_gone(link, grants->gone[i % TOW_GONE_KEPT]);
+    bool missed = grants->gone_count - seen >= TOW_GONE_KEPT;
+    for (size_t slot = 0; missed && slot < link->view_count; slot++)
+        drop_if_gone(link, slot);
+}
+
+/* Under the write lock. A failure ends the connection, and `shortage` only the ops that wait. */
+static tow_status handle(struct tow_link *link, const struct tow_direct_message *message, int fd,
+                         struct tow_fault *shortage)
 {
     bool up = link->hazards;
     if (message->kind == TOW_REFUSED)
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not let this process copy directly");
+    if (message->kind == TOW_SHORT && !up)
+        return fail_short();
     if ((message->kind == TOW_GRANTS || message->kind == TOW_HAZARD_PAGE) && fd < 0)
-        return tow_fail(TOW_ERR_NO_MEMORY, "out of descriptors");
+        return fail_dropped();
     if (message->kind == TOW_GRANTS && !link->grants) {
         uint64_t now = tow_now(); /* the clocks differ only between time namespaces */
         bool same = message->sent_at >= link->dialled_at && message->sent_at <= now;
         link->clock_lead = same ? 0 : now - message->sent_at;
         return tow_map_sealed(fd, sizeof(*link->grants), false, (void **)&link->grants);
     }
-    if (message->kind == TOW_HAZARD_PAGE && link->grants && !up)
+    if (message->kind == TOW_HAZARD_PAGE && link->grants && !up) {
+        link->gone_seen = link->grants->gone_count;
         return tow_map_sealed(fd, sizeof(*link->hazards), true, (void **)&link->hazards);
-    if (message->kind == TOW_FILE && link->asking && message->slot < link->view_count) {
-        struct tow_view *view = &link->views[message->slot];
-        if (view->id == message->id && !view->base && !view->refused)
-            map_view(view, message, fd);
-        link->asking = false;
+    }
+    if ((message->kind == TOW_FILE || message->kind == TOW_SHORT) && link->asking &&
+        message->slot < link->view_count) {
+        take_file(link, message, fd, shortage);
         return TOW_OK;
     }
     if (message->kind != TOW_FILES_CHANGED || !up)
         return tow_fail(TOW_ERR_BAD_DATA, "the peer sent an unexpected message");
     link->hazards->notice_sent = 0;
-    for (size_t i = 0; i < link->view_count; i++) {
-        if (link->views[i].id && link->views[i].id != link->grants->files[i])
-            drop_view(&link->views[i]);
-    }
+    drop_gone_views(link);
     return TOW_OK;
 }
 
@@ -115,10 +181,10 @@ static tow_status ask_for_a_file(struct tow_link *link)
 {
     struct tow_direct_message message = {.kind = TOW_WANT_FILE};
     pthread_rwlock_rdlock(&link->lock);
-    for (uint32_t i = 0; link->hazards && !link->asking && i < link->view_count; i++) {
-        const struct tow_view *view = &link->views[i];
+    while (link->hazards && !link->asking && link->wish_count) {
+        message.slot = link->wishes[--link->wish_count];
+        const struct tow_view *view = &link->views[message.slot];
         link->asking = view->id && !view->base && !view->refused;
-        message.slot = i;
         message.id = link->asking ? view->id : 0;
     }
     pthread_rwlock_unlock(&link->lock);
@@ -137,10 +203,13 @@ static tow_status converse(struct tow_link *link)
     if (got < 0)
         status = tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
     if (got > 0) {
+        struct tow_fault shortage = {0};
         pthread_rwlock_wrlock(&link->lock);
-        status = handle(link, &message, fd);
+        status = handle(link, &message, fd, &shortage);
         pthread_rwlock_unlock(&link->lock);
         tow_close(&fd);
+        if (shortage.status != TOW_OK)
+            tow_copier_resume(&link->map, &shortage, TOW_RETRY_ELSEWHERE);
     }
     if (status == TOW_OK)
         status = ask_for_a_file(link);
@@ -207,6 +276,7 @@ void tow_link_destroy(struct tow_link *link)
 {
     tear_down(link, NULL);
     free(link->views);
+    free(link->wishes);
     tow_copier_destroy(&link->map);
     tow_copier_destroy(&link->cma);
     pthread_rwlock_destroy(&link->lock);
@@ -271,6 +341,10 @@ tow_status tow_link_enter(struct tow_link *link, struct tow_chunk *chunk, unsign
         highest = (uint32_t)tow_max(highest, slot_of(&chunk->pieces[i]));
     }
     *hazard = take_hazard(link);
+    for (unsigned used = link->hazards->used;
+         used <= *hazard &&
+         !atomic_compare_exchange_weak(&link->hazards->used, &used, *hazard + 1);) {
+    }
     link->hazards->at[*hazard].value = tow_hazard_make(link->tickets++, lowest, highest);
     tow_status status = check_grants(link, chunk);
     if (status == TOW_OK)
@@ -318,6 +392,10 @@ static bool want_fails(const struct tow_region *region, const void *arg)
         link->views[i] = (struct tow_view){0};
     struct tow_view *view = &link->views[key->file_slot];
     if (view->id != key->file_id || (view->context && view->life != tow_gpu_life(view->context))) {
+        if (!tow_grow(&link->wishes, &link->wish_capacity, link->wish_count + 1,
+                      sizeof(*link->wishes)))
+            return true;
+        link->wishes[link->wish_count++] = key->file_slot;
         drop_view(view);
         view->id = key->file_id;
         view->context = wish->context;

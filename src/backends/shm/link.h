@@ -12,6 +12,8 @@ struct tow_view {
     uint64_t id, size;
     char *base; /* NULL until it is mapped */
     bool writable;
+    bool fragile; /* as in struct tow_facts */
+    bool honest;  /* mincore() tells which of its pages exist */
     bool refused;
     CUcontext context; /* for a GPU's allocation: where it is wanted */
     uint64_t life;     /* of that */
@@ -34,6 +36,7 @@ struct tow_link {
     struct tow_dialer *dialer;
     uint64_t dialled_at;
     bool asking;
+    uint64_t gone_seen; /* the grants' count of files that have gone, when it last looked */
 
     /* Read-locked for the whole of a chunk. */
     pthread_rwlock_t lock;
@@ -43,6 +46,8 @@ struct tow_link {
     struct tow_hazards *hazards; /* set last: the link is up */
     struct tow_view *views;      /* by file slot */
     size_t view_count;
+    uint32_t *wishes; /* the slots of views to ask for, which the task takes under a read lock */
+    size_t wish_count, wish_capacity;
 };
 
 /* A link must be destroyed even if this fails. `target` outlives it. */

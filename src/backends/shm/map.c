@@ -6,6 +6,22 @@
 #include "base/os.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+/* Holes are left out, since mapping one would allocate it in the owner's file system. */
+static void map_present_pages(char *start, uint64_t size)
+{
+    unsigned char present[TOW_HUGE_PAGE / 4096];
+    size_t page = (size_t)getpagesize(), count = (size + page - 1) / page;
+    if (mincore(start, size, present) != 0)
+        return;
+    for (size_t first = 0, end; first < count; first = end + 1) {
+        for (end = first; end < count && (present[end] & 1);)
+            end++;
+        if (end > first)
+            madvise(start + first * page, (end - first) * page, MADV_POPULATE_READ);
+    }
+}
 
 /* Filling a stretch of page tables at once costs a fraction of faulting on each page. */
 static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
@@ -15,7 +31,7 @@ static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
             continue;
         atomic_store_explicit(&view->touched[page], true, memory_order_relaxed);
         uint64_t start = page * TOW_HUGE_PAGE;
-        madvise(view->base + start, tow_min(TOW_HUGE_PAGE, view->size - start), MADV_POPULATE_READ);
+        map_present_pages(view->base + start, tow_min(TOW_HUGE_PAGE, view->size - start));
     }
 }
 
@@ -71,7 +87,8 @@ static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk
                             piece->region->range.start);
         }
         chunk->context = view->context;
-        if (!view->context && chunk->plan->bytes >= TOW_STREAMING_BYTES)
+        chunk->fragile |= view->fragile;
+        if (view->honest && chunk->plan->bytes >= TOW_STREAMING_BYTES)
             touch(view, offset, piece->length);
         piece->remote = (uintptr_t)view->base + offset;
     }

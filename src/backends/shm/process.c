@@ -1,5 +1,7 @@
 #include "backends/shm/process.h"
 
+#include "base/os.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -23,9 +25,11 @@ int tow_process_watch(int socket)
 {
     int fd;
     socklen_t size = sizeof(fd);
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &fd, &size) == 0)
-        return fd;
-    return (int)syscall(SYS_pidfd_open, tow_process_of(socket).pid, 0);
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERPIDFD, &fd, &size) != 0)
+        fd = (int)syscall(SYS_pidfd_open, tow_process_of(socket).pid, 0);
+    if (tow_fd_is_reserved(fd))
+        tow_close(&fd);
+    return fd;
 }
 
 bool tow_process_lives(int socket, int watch)

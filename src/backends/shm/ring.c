@@ -25,7 +25,8 @@ enum {
     MOVES = 256,
     POLLS_PER_LOOK = 4096,
     WAKE_FOR_BYTES = 1,
-    WAKE_FOR_ROOM = 2
+    WAKE_FOR_ROOM = 2,
+    NO_DESCRIPTOR = 'D' /* on the socket: the target had none free to receive the ring with */
 };
 
 /* What one end publishes. The other may read anything here, so it checks what it reads. */
@@ -80,6 +81,9 @@ static tow_status share(struct ring *ring)
     tow_close(&memory);
     if (sent <= 0) {
         munmap(ring->shared, sizeof(struct shared));
+        if (sent == -ETOOMANYREFS)
+            return tow_fail(TOW_ERR_NO_MEMORY,
+                            "cannot share the ring: this user has too many descriptors in flight");
         return tow_fail_errno(TOW_ERR_PEER_LOST, sent ? (int)-sent : EAGAIN,
                               "cannot share the ring");
     }
@@ -116,6 +120,17 @@ static void ring_close(struct tow_stream *stream, struct tow_task *task)
     free(ring);
 }
 
+/* On the target. Returns 0 or a negative errno. */
+static int take_memory(struct ring *ring, int memory)
+{
+    tow_status status =
+        memory < 0 ? TOW_ERR_NO_MEMORY
+                   : tow_map_sealed(memory, sizeof(struct shared), true, (void **)&ring->shared);
+    if (status == TOW_ERR_NO_MEMORY) /* or the initiator would take the hang-up for a death */
+        tow_message_send(ring->stream.fd, &(char){NO_DESCRIPTOR}, 1, -1);
+    return status == TOW_OK ? 0 : memory < 0 ? -EMFILE : -ENOMEM;
+}
+
 /* Takes the doorbell's rings, and the shared memory if that is still to come. */
 static void look_at_socket(struct ring *ring)
 {
@@ -127,9 +142,10 @@ static void look_at_socket(struct ring *ring)
             return;
         if (got < 0)
             ring->error = (int)got;
-        else if (!ring->shared && tow_map_sealed(memory, sizeof(struct shared), true,
-                                                 (void **)&ring->shared) != TOW_OK)
-            ring->error = -ENOMEM;
+        else if (!ring->shared)
+            ring->error = take_memory(ring, memory);
+        else if (byte == NO_DESCRIPTOR)
+            ring->error = -EMFILE;
         tow_close(&memory);
     }
 }
@@ -219,10 +235,11 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
     return (ssize_t)moved;
 }
 
-/* Only the sender writes its half, and the other end does not read it while it is empty. */
+/* Only the sender writes its half, and the other end does not read it while it is empty. Where
+ * memory is not overcommitted, pages that were given back might not be had again. */
 static void trim_when_idle(struct ring *ring, struct tow_task *task)
 {
-    if (ring->sent - ring->trimmed <= KEPT_BYTES)
+    if (ring->sent - ring->trimmed <= KEPT_BYTES || tow_memory_is_strict())
         return;
     uint64_t now = tow_now();
     if (now < ring->look_at)

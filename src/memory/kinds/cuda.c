@@ -1,7 +1,7 @@
 #include "memory/kinds/cuda.h"
 
-#include "base/chain.h"
 #include "base/cuda/copy.h"
+#include "base/ranges.h"
 #include "memory/kinds/host_alloc.h"
 
 #include <pthread.h>
@@ -19,7 +19,7 @@ struct pointer {
 };
 
 struct allocation {
-    struct tow_chain link;
+    struct tow_range range;
     uint64_t address, size;
     CUcontext context;
     bool pinned;
@@ -27,7 +27,22 @@ struct allocation {
 };
 
 static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain allocations = {&allocations, &allocations};
+static struct tow_ranges allocations;
+
+static void lock_allocations(void)
+{
+    pthread_mutex_lock(&allocations_lock);
+}
+
+static void unlock_allocations(void)
+{
+    pthread_mutex_unlock(&allocations_lock);
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+    pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
+}
 
 static struct pointer ask(uint64_t address)
 {
@@ -121,23 +136,25 @@ static void cuda_detect_end(void *scratch)
 {
 }
 
+static bool any(struct tow_range *range, void *unused)
+{
+    return true;
+}
+
 static struct allocation *holding(uint64_t address)
 {
-    tow_chain_each (link, &allocations) {
-        struct allocation *allocation = TOW_CONTAINER(link, struct allocation, link);
-        if (address - allocation->address < allocation->size)
-            return allocation;
-    }
-    return NULL;
+    struct tow_range *range =
+        tow_ranges_overlapping(&allocations, 0, address, address + 1, any, NULL);
+    return range ? TOW_CONTAINER(range, struct allocation, range) : NULL;
 }
 
 static uint64_t cuda_identify(uint64_t address, char *name, size_t size)
 {
     if (name) {
-        pthread_mutex_lock(&allocations_lock);
+        lock_allocations();
         const struct allocation *found = holding(address);
         tow_text_copy(name, size, found ? found->name : "");
-        pthread_mutex_unlock(&allocations_lock);
+        unlock_allocations();
     }
     struct pointer pointer = ask(address);
     return pointer.context ? pointer.id : 0;
@@ -200,19 +217,21 @@ static tow_status cuda_alloc(struct tow_wish *wish, void **address)
         return status;
     }
     *address = tow_pointer(allocation->address);
-    pthread_mutex_lock(&allocations_lock);
-    tow_chain_append(&allocations, &allocation->link);
-    pthread_mutex_unlock(&allocations_lock);
+    allocation->range.start = allocation->address;
+    allocation->range.end = allocation->address + allocation->size;
+    lock_allocations();
+    tow_ranges_insert(&allocations, &allocation->range);
+    unlock_allocations();
     return TOW_OK;
 }
 
 static tow_status cuda_free(void *address)
 {
-    pthread_mutex_lock(&allocations_lock);
+    lock_allocations();
     struct allocation *found = holding((uintptr_t)address);
     if (found)
-        tow_chain_remove(&found->link);
-    pthread_mutex_unlock(&allocations_lock);
+        tow_ranges_remove(&allocations, &found->range);
+    unlock_allocations();
     if (!found)
         return tow_fail(TOW_ERR_INVALID, "%p is no allocation of ours", address);
     struct tow_cuda_visit visit;

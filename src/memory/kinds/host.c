@@ -3,17 +3,12 @@
 #include "base/copy.h"
 #include "base/error.h"
 #include "base/os.h"
+#include "memory/kinds/cuda.h"
 #include "memory/kinds/host_adopt.h"
 #include "memory/kinds/host_alloc.h"
-#include "memory/kinds/maps.h"
+#include "memory/kinds/host_file.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 static tow_status host_query(char *detail, size_t size)
@@ -29,7 +24,8 @@ static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
     *facts = (struct tow_facts){.writable = true, .base = address, .size = length};
     struct tow_maps *maps = *scratch;
     tow_status status = maps ? TOW_OK : tow_maps_open(&maps);
-    if (status != TOW_OK) /* without /proc, take the caller's word */
+    facts->fragile = status != TOW_OK;
+    if (status != TOW_OK) /* without /proc, take the caller's word that it is mapped */
         return status == TOW_ERR_UNSUPPORTED ? TOW_OK : status;
     *scratch = maps;
 
@@ -57,10 +53,15 @@ static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
         facts->anonymous &= !mapping.shared && !mapping.inode;
         facts->writable &= mapping.writable;
         facts->driver_owned |= mapping.driver_owned;
+        facts->fragile =
+            facts->fragile ||
+            tow_mapping_is_fragile(&mapping, at, tow_min(mapping.end, address + length));
         facts->shared &= mapping.shared && !mapping.driver_owned &&
                          mapping.device == facts->file_device &&
                          mapping.inode == facts->file_inode && offset == facts->file_offset;
     }
+    facts->pinned =
+        facts->fragile && tow_cuda_has_pinned(address) && tow_cuda_has_pinned(address + length - 1);
     tow_host_recognise(address, length, facts);
     return TOW_OK;
 }
@@ -93,78 +94,15 @@ static void host_detect_end(void *scratch)
         tow_maps_close(scratch);
 }
 
-static bool is_the_file(const struct stat *file, const struct tow_facts *facts)
-{
-    return S_ISREG(file->st_mode) && file->st_dev == facts->file_device &&
-           file->st_ino == facts->file_inode;
-}
-
-/* Looks first, since opening something else could have effects, and after, since it may change. */
-static int open_if_the_file(int directory, const char *path, const struct tow_facts *facts)
-{
-    struct stat file;
-    if (fstatat(directory, path, &file, 0) != 0 || !is_the_file(&file, facts))
-        return -1;
-    int fd =
-        openat(directory, path, (facts->writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
-    if (fd >= 0 && (fstat(fd, &file) != 0 || !is_the_file(&file, facts)))
-        tow_close(&fd);
-    return fd;
-}
-
-static int open_by_mapping(uint64_t address, const struct tow_facts *facts)
-{
-    struct tow_maps *maps;
-    struct tow_mapping mapping;
-    char path[PATH_MAX];
-    if (tow_maps_open(&maps) != TOW_OK)
-        return -1;
-    tow_status status = tow_maps_find(maps, address, &mapping, path);
-    tow_maps_close(maps);
-    if (status != TOW_OK)
-        return -1;
-    int fd = open_if_the_file(AT_FDCWD, path, facts);
-    if (fd >= 0)
-        return fd;
-    /* This finds even a deleted file, but takes privileges. */
-    snprintf(path, sizeof(path), "/proc/self/map_files/%lx-%lx", mapping.start, mapping.end);
-    return open_if_the_file(AT_FDCWD, path, facts);
-}
-
-static int open_by_descriptor(const struct tow_facts *facts)
-{
-    DIR *directory = opendir("/proc/self/fd");
-    int fd = -1;
-    if (!directory)
-        return -1;
-    for (struct dirent *entry; fd < 0 && (entry = readdir(directory));)
-        fd = open_if_the_file(dirfd(directory), entry->d_name, facts);
-    closedir(directory);
-    return fd;
-}
-
-static tow_status host_open_shared(uint64_t address, const struct tow_facts *facts, int *fd)
-{
-    *fd = open_by_mapping(address + facts->head, facts);
-    if (*fd < 0)
-        *fd = open_by_descriptor(facts);
-    if (*fd < 0)
-        return tow_fail(TOW_ERR_NOT_FOUND, "its file has neither a name nor an open descriptor");
-    struct statfs system;
-    if (fstatfs(*fd, &system) == 0 &&
-        (system.f_type == TMPFS_MAGIC || system.f_type == HUGETLBFS_MAGIC))
-        return TOW_OK;
-    tow_close(fd);
-    return tow_fail(TOW_ERR_UNSUPPORTED, "its file is on neither tmpfs nor hugetlbfs");
-}
-
 const struct tow_kind tow_host_kind = {
     .type = TOW_MEM_HOST,
     .usual_method = TOW_ALLOC_TRANSPARENT,
     .query = host_query,
     .detect = host_detect,
     .detect_end = host_detect_end,
-    .open_shared = host_open_shared,
+    .open_shared = tow_host_open_shared,
+    .holds_file = tow_host_holds_file,
+    .prepare = tow_maps_prepare,
     .identify = tow_host_identify,
     .alloc = tow_host_alloc,
     .free = tow_host_free,

@@ -6,20 +6,20 @@
 #include "base/os.h"
 #include "memory/kinds/cuda.h"
 #include "memory/kinds/host_alloc.h"
+#include "memory/kinds/host_memfds.h"
 #include "memory/kinds/maps.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define LEAST_BYTES TOW_MIB
 #define STEP_BYTES (32 * TOW_MIB) /* the most that exists twice at any time */
 
 enum {
-    ADOPTIONS_MAX = 256, /* each holds two descriptors */
+    ADOPTIONS_MAX = 256, /* each holds a descriptor */
     SCRAPS_MAX = 4096    /* each stays a mapping of its own, and a process has about 65,000 */
 };
 
@@ -27,8 +27,7 @@ enum {
 struct adoption {
     uint64_t start, end;
     uint64_t origin; /* the address of the file's offset 0, which lines up the huge pages */
-    uint64_t device, inode;
-    int fd;
+    struct tow_memfd *file;
     bool inherited;  /* a forked child reads the file */
     unsigned scraps; /* small parts that were disowned alone */
 };
@@ -65,8 +64,9 @@ static tow_status find_part(struct tow_maps *maps, const struct adoption *adopti
         tow_status status = tow_maps_next(maps, at, part);
         if (status != TOW_OK)
             return status;
-        if (part->start < end && part->shared && part->inode == adoption->inode &&
-            part->device == adoption->device && part->start - part->offset == adoption->origin) {
+        if (part->start < end && part->shared && part->inode == adoption->file->key.start &&
+            part->device == adoption->file->key.space &&
+            part->start - part->offset == adoption->origin) {
             part->start = tow_max(part->start, at);
             part->end = tow_min(part->end, end);
             return TOW_OK;
@@ -87,7 +87,7 @@ static void forget_the_unmapped(void)
         if (status == TOW_OK)
             adoption->start = part.start;
         if (status == TOW_ERR_NOT_FOUND) {
-            tow_close(&adoption->fd);
+            tow_memfd_close(adoption->file);
             *adoption = adoptions[--count];
         }
     }
@@ -117,9 +117,9 @@ static void in_child(void)
         for (struct tow_mapping part = {.end = adoption->start};
              maps && find_part(maps, adoption, part.end, adoption->end, &part) == TOW_OK;)
             (void)mmap(tow_pointer(part.start), part.end - part.start, protection_of(&part),
-                       MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, adoption->fd,
+                       MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, adoption->file->fd,
                        (off_t)(part.start - adoption->origin));
-        tow_close(&adoption->fd);
+        tow_memfd_close(adoption->file);
     }
     if (maps)
         tow_maps_close(maps);
@@ -145,8 +145,8 @@ static tow_status fail_moving(void)
 static bool read_step(const struct adoption *adoption, char *to, uint64_t at, uint64_t size)
 {
     for (uint64_t done = 0; done < size;) {
-        ssize_t got =
-            pread(adoption->fd, to + done, size - done, (off_t)(at + done - adoption->origin));
+        ssize_t got = pread(adoption->file->fd, to + done, size - done,
+                            (off_t)(at + done - adoption->origin));
         if (got <= 0)
             return false;
         done += (uint64_t)got;
@@ -188,7 +188,7 @@ static tow_status move_out(struct adoption *adoption, const struct tow_mapping *
             break;
         }
         if (!adoption->inherited)
-            fallocate(adoption->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+            fallocate(adoption->file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                       (off_t)(at - adoption->origin), (off_t)size);
     }
     munmap(copy, (size_t)(mapped + room - copy));
@@ -251,7 +251,7 @@ static tow_status check_movable(uint64_t start, uint64_t end)
 static bool write_step(const struct adoption *adoption, uint64_t at, uint64_t size)
 {
     for (uint64_t done = 0; done < size;) {
-        ssize_t put = pwrite(adoption->fd, tow_pointer(at + done), size - done,
+        ssize_t put = pwrite(adoption->file->fd, tow_pointer(at + done), size - done,
                              (off_t)(at + done - adoption->origin));
         if (put <= 0)
             return false;
@@ -265,7 +265,7 @@ static tow_status move_in(const struct adoption *adoption)
 {
     char *mapped;
     uint64_t at = adoption->start, end = adoption->end, origin = adoption->origin;
-    tow_status status = tow_map_shared(adoption->fd, end - origin, true, (void **)&mapped);
+    tow_status status = tow_map_shared(adoption->file->fd, end - origin, true, (void **)&mapped);
     if (status != TOW_OK)
         return status;
     madvise(mapped, end - origin, MADV_HUGEPAGE);
@@ -274,7 +274,8 @@ static tow_status move_in(const struct adoption *adoption)
         size = step_at(at, end);
         char *copy = mapped + (at - origin);
         uint64_t lead = tow_min(-at % TOW_HUGE_PAGE, size);
-        tow_host_prefer_huge_pages(copy + lead, size - lead, adoption->fd, at + lead - origin);
+        tow_host_prefer_huge_pages(copy + lead, size - lead, adoption->file->fd,
+                                   at + lead - origin);
         if (!write_step(adoption, at, size) || !put_in_place(copy, at, size)) {
             status = fail_moving();
             munmap(copy, end - at);
@@ -288,17 +289,13 @@ static tow_status move_in(const struct adoption *adoption)
 static tow_status adopt(uint64_t start, uint64_t end)
 {
     struct adoption adoption = {start, end, start - start % TOW_HUGE_PAGE};
-    struct stat file;
-    tow_status status = tow_memfd_create("towline-adopted", end - adoption.origin, &adoption.fd);
+    tow_status status = tow_memfd_open("towline-adopted", end - adoption.origin, 0, &adoption.file);
     if (status != TOW_OK)
         return status;
-    if (fstat(adoption.fd, &file) != 0) {
-        status = fail_moving();
-        tow_close(&adoption.fd);
-        return status;
+    if (!tow_fd_is_spare(adoption.file->fd)) {
+        tow_memfd_close(adoption.file);
+        return tow_fail(TOW_ERR_NO_MEMORY, "descriptors are running short");
     }
-    adoption.device = file.st_dev;
-    adoption.inode = file.st_ino;
     adoptions[count++] = adoption;
     struct tow_fault fault = {0};
     tow_fault_keep(&fault, move_in(&adoption));

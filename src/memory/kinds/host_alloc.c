@@ -1,8 +1,10 @@
 #include "memory/kinds/host_alloc.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/os.h"
-#include "base/ranges.h"
+#include "memory/kinds/host_file.h"
+#include "memory/kinds/host_memfds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,8 +26,8 @@
 
 struct allocation {
     struct tow_range range;
-    int fd; /* -1 if it is private */
-    /* 0 if it is private, since only a memfd keeps its pages through MADV_DONTNEED. */
+    struct tow_memfd *file; /* NULL if it is private, or was made when no descriptor was free */
+    /* 0 if it is private, since only shared memory keeps its pages through MADV_DONTNEED. */
     uint64_t id;
     char name[64];
 };
@@ -74,34 +76,53 @@ void tow_host_prefer_huge_pages(char *address, size_t size, int fd, uint64_t off
     }
 }
 
-static tow_status map_shared(const struct tow_wish *wish, struct allocation *allocation,
-                             void **address)
+/* Pages that could be refused later are taken now, since touching one would raise SIGBUS. */
+static tow_status map_anonymous(const struct tow_wish *wish, const char *name, void **address)
 {
-    tow_status status = tow_memfd_create_with(
-        allocation->name, wish->size,
-        wish->method == TOW_ALLOC_HUGE ? MFD_HUGETLB | MFD_HUGE_2MB : 0, &allocation->fd);
-    if (status == TOW_OK)
-        status = tow_map_shared(allocation->fd, wish->size, true, address);
-    if (status == TOW_OK)
-        fcntl(allocation->fd, F_ADD_SEALS, F_SEAL_SEAL);
-    return status;
-}
-
-static tow_status map_private(const struct tow_wish *wish, const char *name, void **address)
-{
-    int huge = wish->method == TOW_ALLOC_HUGE ? MAP_HUGETLB | MFD_HUGE_2MB : 0;
+    int huge = wish->method == TOW_ALLOC_HUGE ? MAP_HUGETLB | MFD_HUGE_2MB | MAP_POPULATE : 0;
     size_t spare =
         wish->method == TOW_ALLOC_TRANSPARENT && wish->size >= TOW_HUGE_PAGE ? TOW_HUGE_PAGE : 0;
     char *mapped = mmap(NULL, wish->size + spare, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | huge, -1, 0);
+                        (wish->shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS | huge, -1, 0);
     if (mapped == MAP_FAILED)
         return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot map %zu bytes", wish->size);
+    if (huge && !tow_huge_pages_present((uintptr_t)mapped, (uintptr_t)mapped + wish->size)) {
+        munmap(mapped, wish->size);
+        return tow_fail(TOW_ERR_NO_MEMORY, "this process may not have %zu bytes of huge pages",
+                        wish->size);
+    }
     size_t lead = spare ? -(uintptr_t)mapped % spare : 0;
     munmap(mapped, lead);
     munmap(mapped + lead + wish->size, spare - lead);
     *address = mapped + lead;
     prctl(PR_SET_VMA, PR_SET_VMA_ANON_NAME, *address, wish->size, name);
     return TOW_OK;
+}
+
+static tow_status map_shared(const struct tow_wish *wish, struct allocation *allocation,
+                             void **address)
+{
+    errno = 0;
+    tow_status status = tow_memfd_open(
+        allocation->name, wish->size,
+        wish->method == TOW_ALLOC_HUGE ? MFD_HUGETLB | MFD_HUGE_2MB : 0, &allocation->file);
+    if (status != TOW_OK && (errno == EMFILE || errno == ENFILE))
+        return map_anonymous(wish, allocation->name, address);
+    if (status == TOW_OK)
+        status = tow_map_shared(allocation->file->fd, wish->size, true, address);
+    if (status == TOW_OK)
+        fcntl(allocation->file->fd, F_ADD_SEALS, F_SEAL_SEAL);
+    return status;
+}
+
+static void do_without_descriptor(struct allocation *allocation)
+{
+    static atomic_bool warned;
+    if (allocation->file)
+        tow_memfd_give_up(allocation->file);
+    if (!atomic_exchange(&warned, true))
+        tow_log(TOW_LOG_WARN, "descriptors are running short, so peers cannot map new allocations "
+                              "and will take slower routes to them (this is said only once)");
 }
 
 tow_status tow_host_alloc(struct tow_wish *wish, void **address)
@@ -118,17 +139,19 @@ tow_status tow_host_alloc(struct tow_wish *wish, void **address)
         return tow_fail_memory();
     size_t page = wish->method == TOW_ALLOC_HUGE ? TOW_HUGE_PAGE : (size_t)getpagesize();
     wish->size = (wish->size + page - 1) / page * page;
-    allocation->fd = -1;
     tow_text_copy(allocation->name, sizeof(allocation->name), wish->name ? wish->name : "towline");
     tow_status status = wish->shared ? map_shared(wish, allocation, address)
-                                     : map_private(wish, allocation->name, address);
+                                     : map_anonymous(wish, allocation->name, address);
     if (status != TOW_OK) {
-        tow_close(&allocation->fd);
+        tow_memfd_close(allocation->file);
         free(allocation);
         return status;
     }
     if (wish->method == TOW_ALLOC_TRANSPARENT)
-        tow_host_prefer_huge_pages(*address, wish->size, allocation->fd, 0);
+        tow_host_prefer_huge_pages(*address, wish->size,
+                                   allocation->file ? allocation->file->fd : -1, 0);
+    if (wish->shared && !(allocation->file && tow_fd_is_spare(allocation->file->fd)))
+        do_without_descriptor(allocation);
     allocation->range.start = (uintptr_t)*address;
     allocation->range.end = allocation->range.start + wish->size;
     lock_allocations();
@@ -149,7 +172,7 @@ tow_status tow_host_free(void *address)
     if (!found)
         return tow_fail(TOW_ERR_INVALID, "%p did not come from tow_alloc", address);
     munmap(address, found->range.end - found->range.start);
-    tow_close(&found->fd);
+    tow_memfd_close(found->file);
     free(found);
     return TOW_OK;
 }

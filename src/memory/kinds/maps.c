@@ -34,16 +34,18 @@ struct line {
 };
 
 struct tow_maps {
-    int fd; /* -1 if it uses the one that is kept */
     struct tow_mapping last;
     struct tow_writer text;
     struct line *lines;
     size_t count, capacity;
 };
 
-/* Opening the file costs several queries, so the first that answers one is kept for all. The upper
- * half is the count of forks, since a child's copy would describe the parent. */
+/* Opening the file costs several queries, and a descriptor that may not be there. So one is kept
+ * for all. The upper half is the count of forks, since a child's copy would describe the parent. */
 static _Atomic uint64_t kept;
+
+/* The count of forks plus one, while a thread reads the text through that descriptor. */
+static atomic_uint reading;
 
 static int kept_fd(void)
 {
@@ -51,42 +53,44 @@ static int kept_fd(void)
     return value >> 32 == tow_fork_count() ? (int)(uint32_t)value - 1 : -1;
 }
 
-static void keep(struct tow_maps *maps)
+static tow_status open_file(int *fd)
 {
-    uint64_t old = kept, value = (uint64_t)tow_fork_count() << 32 | (uint32_t)(maps->fd + 1);
-    if (kept_fd() < 0 && atomic_compare_exchange_strong(&kept, &old, value)) {
-        tow_close_on_fork(maps->fd);
-        maps->fd = -1;
-    }
-}
-
-static tow_status open_own(struct tow_maps *maps)
-{
-    maps->fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps->fd >= 0)
+    *fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (*fd >= 0)
         return TOW_OK;
     bool exhausted = tow_status_of_errno(errno) == TOW_ERR_NO_MEMORY;
     return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_UNSUPPORTED, errno,
                           "cannot open /proc/self/maps");
 }
 
-tow_status tow_maps_open(struct tow_maps **out)
+static tow_status keep_file(void)
 {
-    struct tow_maps *maps = malloc(sizeof(*maps));
-    if (!maps)
+    uint64_t old = kept;
+    if (kept_fd() >= 0)
+        return TOW_OK;
+    int fd;
+    tow_status status = open_file(&fd);
+    uint64_t value = (uint64_t)tow_fork_count() << 32 | (uint32_t)(tow_close_on_fork(fd) + 1);
+    if (status == TOW_OK && !atomic_compare_exchange_strong(&kept, &old, value))
+        tow_close(&fd);
+    return status;
+}
+
+void tow_maps_prepare(void)
+{
+    keep_file();
+}
+
+tow_status tow_maps_open(struct tow_maps **maps)
+{
+    tow_status status = keep_file();
+    if (status == TOW_OK && !(*maps = calloc(1, sizeof(**maps))))
         return tow_fail_memory();
-    *maps = (struct tow_maps){.fd = -1};
-    tow_status status = kept_fd() < 0 ? open_own(maps) : TOW_OK;
-    if (status == TOW_OK)
-        *out = maps;
-    else
-        free(maps);
     return status;
 }
 
 void tow_maps_close(struct tow_maps *maps)
 {
-    tow_close(&maps->fd);
     free(maps->text.data);
     free(maps->lines);
     free(maps);
@@ -101,6 +105,21 @@ static bool is_driver(const char *path)
 {
     return begins(path, "/dev/") && !begins(path, "/dev/shm/") && !begins(path, "/dev/zero") &&
            !begins(path, "/dev/hugepages");
+}
+
+static enum tow_backing backing_of(const struct tow_mapping *mapping, const char *path)
+{
+    if (begins(path, "/memfd:"))
+        return TOW_BACKED_BY_MEMFD;
+    if (begins(path, "/anon_hugepage"))
+        return TOW_BACKED_BY_HUGE_PAGES;
+    /* A System V segment's inode is its id, which may be 0. */
+    if (begins(path, "/SYSV"))
+        return mapping->start % TOW_HUGE_PAGE || mapping->end % TOW_HUGE_PAGE
+                   ? TOW_BACKED_BY_MEMORY
+                   : TOW_BACKED_BY_HUGE_PAGES;
+    bool nameless = !mapping->inode || begins(path, "/dev/zero") || begins(path, "[anon_shmem:");
+    return nameless || mapping->driver_owned ? TOW_BACKED_BY_MEMORY : TOW_BACKED_BY_FILE;
 }
 
 /* Reads a number and steps over the separator after it. */
@@ -129,20 +148,44 @@ static struct line parse_line(char *text)
     mapping.inode = take_number(&text, 10);
     text += strspn(text, " ");
     mapping.driver_owned = is_driver(text);
+    mapping.backing = backing_of(&mapping, text);
     return (struct line){mapping, text};
+}
+
+static tow_status read_all(int fd, struct tow_writer *text)
+{
+    char chunk[4096];
+    for (ssize_t got; (got = read(fd, chunk, sizeof(chunk)));) {
+        if (got < 0 && errno != EINTR)
+            return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot read /proc/self/maps");
+        tow_put(text, chunk, got > 0 ? (size_t)got : 0);
+    }
+    return TOW_OK;
+}
+
+/* Threads take turns, as they share its position. A turn from before a fork does not count. */
+static tow_status read_kept(struct tow_writer *text)
+{
+    unsigned turn = tow_fork_count() + 1;
+    for (unsigned rounds = 0; atomic_exchange(&reading, turn) == turn;)
+        tow_backoff(&rounds);
+    lseek(kept_fd(), 0, SEEK_SET);
+    tow_status status = read_all(kept_fd(), text);
+    reading = 0;
+    return status;
 }
 
 static tow_status read_text(struct tow_maps *maps)
 {
-    char chunk[4096];
-    tow_status status = maps->fd < 0 ? open_own(maps) : TOW_OK;
+    int fd;
+    tow_status status = open_file(&fd);
+    if (status == TOW_OK)
+        status = read_all(fd, &maps->text);
+    else if (status == TOW_ERR_NO_MEMORY)
+        status = read_kept(&maps->text);
+    tow_close(&fd);
     if (status != TOW_OK)
         return status;
-    for (ssize_t got; (got = read(maps->fd, chunk, sizeof(chunk)));) {
-        if (got < 0 && errno != EINTR)
-            return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot read /proc/self/maps");
-        tow_put(&maps->text, chunk, got > 0 ? (size_t)got : 0);
-    }
     tow_put_u8(&maps->text, 0);
     if (maps->text.failed)
         return tow_fail_memory();
@@ -186,10 +229,8 @@ static tow_status find(struct tow_maps *maps, uint64_t address, char *path)
     path[0] = '\0';
     if (maps->text.size)
         return find_in_text(maps, address, path);
-    if (ioctl(maps->fd < 0 ? kept_fd() : maps->fd, MAPPING_QUERY, &query) != 0)
+    if (ioctl(kept_fd(), MAPPING_QUERY, &query) != 0)
         return errno == ENOENT ? TOW_ERR_NOT_FOUND : find_in_text(maps, address, path);
-    if (maps->fd >= 0)
-        keep(maps);
     maps->last = (struct tow_mapping){.start = query.start,
                                       .end = query.end,
                                       .device = makedev(query.major, query.minor),
@@ -199,6 +240,7 @@ static tow_status find(struct tow_maps *maps, uint64_t address, char *path)
                                       .writable = query.flags & WRITABLE,
                                       .shared = query.flags & SHARED,
                                       .driver_owned = is_driver(path)};
+    maps->last.backing = backing_of(&maps->last, path);
     return TOW_OK;
 }
 

@@ -1,0 +1,15 @@
+/* Maps a file without opening it in this process's table of descriptors.
+ *
+ * An fcntl lock belongs to that table, and goes when any descriptor of its file is closed there.
+ * The application may hold a lock on the very file that a peer shares. So a thread with a table of
+ * its own opens, maps and closes the file, and then ends. */
+#ifndef TOW_BACKENDS_SHM_MAP_ASIDE_H
+#define TOW_BACKENDS_SHM_MAP_ASIDE_H
+
+#include "towline/types.h"
+
+/* Maps the start of the file that the O_PATH descriptor `path` leads to. TOW_ERR_NO_MEMORY means
+ * that a later call may succeed. */
+tow_status tow_map_aside(int path, uint64_t size, bool writable, void **address);
+
+#endif
