@@ -6,6 +6,8 @@ S3_TOOLS := $(abspath $(BUILD))/s3-tools
 CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
 CHECK_TOOLS := $(abspath $(BUILD))/check-tools
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
+# One copy serves the sanitiser, fuzz, cross and wheel builds too.
+export TOW_AWS_SOURCES ?= $(abspath $(BUILD))/aws-sources
 
 # Tests and benchmarks keep to loopback.
 LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOW_BUILD=$(abspath $(BUILD))

@@ -30,6 +30,11 @@ endfunction()
 tow_depend(jansson jansson.h)
 tow_depend(uring liburing.h)
 
+add_subdirectory(packaging/aws)
+target_link_libraries(tow_engine PUBLIC $<LINK_ONLY:aws-c-sdkutils>)
+target_include_directories(tow_engine SYSTEM PRIVATE
+                           $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
+
 # These are loaded at run time, so only their headers are needed.
 tow_find_header(EXPAT_HEADERS expat.h)
 tow_find_header(CURL_HEADERS curl/curl.h)

@@ -2,9 +2,11 @@
 #include "support/s3_client.h"
 
 #include "backends/s3/config.h"
+#include "base/util.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static struct tow_s3_config config;
@@ -133,23 +135,142 @@ static void a_credentials_file_is_read_as_people_save_it(void **state)
 {
     const char *files[] = {
         "\xef\xbb\xbf[default]\r\naws_access_key_id = A\r\naws_secret_access_key = s#/+=\r\n",
-        ("# é\n [ Default ] ; mine\n\tAWS_ACCESS_KEY_ID: \"A\"  # old\n"
+        ("# é\n [ default ] ; mine\n\tAWS_ACCESS_KEY_ID: \"A\"  # old\n"
          "aws_secret_access_key='s#/+='\n;aws_session_token=t\n[other]\naws_access_key_id=B"),
-        "[profile default]\raws_access_key_id=A\raws_secret_access_key=s#/+=\raws_session_token=",
+        "[default]\raws_access_key_id=A\raws_secret_access_key=s#/+=\raws_session_token=",
     };
     for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
         char wide[512] = "\xff\xfe";
-        for (size_t at = 0; files[i][at]; at++)
-            wide[2 + 2 * at] = files[i][at];
+        const char *without_mark = files[i] + (i ? 0 : 3);
+        for (size_t at = 0; without_mark[at]; at++)
+            wide[2 + 2 * at] = without_mark[at];
         for (size_t as_wide = 0; as_wide < 2; as_wide++) {
             set_file("AWS_SHARED_CREDENTIALS_FILE", as_wide ? wide : files[i],
-                     (strlen(files[i]) + as_wide) << as_wide);
+                     as_wide ? 2 + 2 * strlen(without_mark) : strlen(files[i]));
             assert_ok(load(NULL));
             assert_keys("A", "s#/+=", "none");
         }
     }
     setenv("AWS_SHARED_CREDENTIALS_FILE", "/", 1);
     assert_fails(load(NULL), TOW_ERR_INVALID, "cannot read /");
+}
+
+#define NBSP "\xc2\xa0"
+#define OURS "endpoint_url = http://localhost:1\n"
+#define OTHER "endpoint_url = http://localhost:2\n"
+#define AMAZON "s3.us-east-1.amazonaws.com"
+
+/* Leaves the config file as the only source of an endpoint. */
+static tow_status load_config(const char *text, const char *profile)
+{
+    unsetenv("AWS_ENDPOINT_URL");
+    setenv("AWS_PROFILE", profile, 1);
+    set_file("AWS_CONFIG_FILE", text, strlen(text));
+    return load(NULL);
+}
+
+static void assert_host(const char *text, const char *profile, const char *host)
+{
+    assert_ok(load_config(text, profile));
+    assert_string_equal(config.host, host);
+}
+
+static void the_services_section_gives_the_endpoint(void **state)
+{
+    assert_host("[default]\nservices = x\n[services x]\ns3 =\n  " OURS, "", "localhost:1");
+    assert_host("[services x]\ndynamodb =\n  " OTHER "s3 = # ours\n  # here\n"
+                "  endpoint_url = http://localhost:1 # there\n"
+                "[profile x]\n" OTHER "services = x\n",
+                "x", "localhost:1");
+    assert_host("[default]\nservices = x\n" OURS "[services x]\nsqs =\n  " OTHER, "",
+                "localhost:1");
+    assert_host("[default]\n[services x]\ns3 =\n  " OTHER, "", AMAZON);
+
+    assert_ok(load_config("[default]\nservices = x\n[services x]\ns3 =\n  " OTHER, ""));
+    setenv("AWS_ENDPOINT_URL", "http://localhost:1", 1);
+    assert_ok(load(NULL));
+    assert_string_equal(config.host, "localhost:1");
+}
+
+static void a_config_file_is_read_as_people_type_it(void **state)
+{
+    const char *cases[][2] = {
+        {"[default]\nendpoint_url" NBSP "=" NBSP "http://localhost:1" NBSP "\n", ""},
+        {"[profile" NBSP "a]\nservices=x\n[services x]\ns3 =\n" NBSP NBSP OURS, "a"},
+        {"[default]\nEndpoint_URL: http://localhost:1\n", ""},
+        {"[default]\n  region = r\n  " OURS, ""},
+        {"[profile 'my wörk']\n" OURS "[profile my]\n" OTHER, "my wörk"},
+        {"[plugins]\ns3 =\n  " OTHER "[sso-session a]\n" OTHER "[profile default]\n" OURS, ""},
+        {"[profile a]\ncredential_process = x\n  --flag\n[default]\n" OURS, ""},
+    };
+    for (size_t i = 0; i < TOW_COUNT(cases); i++)
+        assert_host(cases[i][0], cases[i][1], "localhost:1");
+}
+
+static void another_services_endpoint_is_not_taken(void **state)
+{
+    assert_host("[default]\n" OURS "dynamodb =\n  " OTHER, "", "localhost:1");
+    assert_host("[default]\ndynamodb =\n  " OTHER, "", AMAZON);
+}
+
+static void a_profile_that_differs_in_case_is_another(void **state)
+{
+    static const char credentials[] = "[default]\naws_access_key_id=A\naws_secret_access_key=a\n"
+                                      "[Default]\naws_access_key_id=B\naws_secret_access_key=b\n";
+    set_file("AWS_SHARED_CREDENTIALS_FILE", credentials, strlen(credentials));
+    assert_host("[default]\n" OURS "[Default]\n" OTHER, "", "localhost:1");
+    assert_keys("A", "a", "none");
+    assert_host("[profile Default]\n" OTHER, "Default", "localhost:2");
+    assert_keys("B", "b", "none");
+}
+
+static void files_that_would_be_misread_are_refused_unless_nothing_needs_them(void **state)
+{
+    const char *cases[][3] = {
+        {OURS, "", "line 1: Property definition seen before any profiles"},
+        {"[default]\n" OURS, "absent", "no profile \"absent\""},
+        {"", "default", "no profile \"default\""},
+        {"[default] " OURS, "", "line 1 has more than its heading"},
+        {"[default\n" OURS, "", "line 1"},
+        {"[profile a]\nregion = r\ndefault\n" OURS, "", "line 3"},
+        {"[default]\n\n# note\nendpoint url = hush\n", "", "line 4"},
+        {"[default]\n\xe2\x80\x8b" OURS, "", "line 2"},
+        {"[default]\nendpoint_url\xa0= hush\n", "", "line 2"},
+        {"[default]\noutput = json\n  " OURS, "", "line 3 is indented"},
+        {"[Default]\n" OURS, "", "line 1: AWS's tools read this profile only from [default]"},
+        {"[a]\n" OURS, "a", "only from [profile a]"},
+        {"[profile default]\n[default]\n" OURS, "", "both [default] and [profile default]"},
+        {"[default]\nservices = y\n[services x]\ns3 =\n  " OURS, "", "no [services y]"},
+        {"[default]\nservices = x\n[services x]\ns3 =\n" OURS, "", "must be indented"},
+        {"[default]\nservices = x\n[services x]\ns3 =\n  endpoint url = hush\n", "", "line 5"},
+    };
+    setenv("AWS_ACCESS_KEY_ID", "E", 1);
+    setenv("AWS_SECRET_ACCESS_KEY", "e", 1);
+    for (size_t i = 0; i < TOW_COUNT(cases); i++) {
+        assert_fails(load_config(cases[i][0], cases[i][1]), TOW_ERR_INVALID, cases[i][2]);
+        assert_null(strstr(tow_last_error(), "hush"));
+        assert_ok(load(SETTINGS({"endpoint_override", "localhost:3"})));
+        assert_string_equal(config.host, "localhost:3");
+        assert_keys("E", "e", "none");
+    }
+}
+
+static void a_file_in_the_home_directory_that_cannot_be_read_is_refused(void **state)
+{
+    char home[] = "/tmp/tow-home-XXXXXX", directory[64], path[80];
+    assert_non_null(mkdtemp(home));
+    snprintf(directory, sizeof(directory), "%s/.aws", home);
+    snprintf(path, sizeof(path), "%s/config", directory);
+    setenv("HOME", home, 1);
+    unsetenv("AWS_CONFIG_FILE");
+    assert_ok(load(NULL));
+    assert_true(mkdir(directory, 0700) == 0 && symlink("config", path) == 0);
+    tow_status status = load(NULL);
+    assert_true(unlink(path) == 0 && rmdir(directory) == 0 && rmdir(home) == 0);
+    assert_fails(status, TOW_ERR_INVALID, path);
+
+    setenv("AWS_CONFIG_FILE", "$HOME/config", 1);
+    assert_fails(load(NULL), TOW_ERR_INVALID, "cannot read $HOME/config");
 }
 
 static void the_settings_are_read_late_and_fixed_by_use(void **state)
@@ -178,6 +299,13 @@ int main(void)
         cmocka_unit_test_setup(a_bad_value_is_named_and_a_secret_is_not, clean),
         cmocka_unit_test_setup(keys_come_together_from_the_first_place_that_has_any, clean),
         cmocka_unit_test_setup(a_credentials_file_is_read_as_people_save_it, clean),
+        cmocka_unit_test_setup(the_services_section_gives_the_endpoint, clean),
+        cmocka_unit_test_setup(a_config_file_is_read_as_people_type_it, clean),
+        cmocka_unit_test_setup(another_services_endpoint_is_not_taken, clean),
+        cmocka_unit_test_setup(a_profile_that_differs_in_case_is_another, clean),
+        cmocka_unit_test_setup(files_that_would_be_misread_are_refused_unless_nothing_needs_them,
+                               clean),
+        cmocka_unit_test_setup(a_file_in_the_home_directory_that_cannot_be_read_is_refused, clean),
         cmocka_unit_test_setup(the_settings_are_read_late_and_fixed_by_use, clean),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -24,6 +24,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         "listen=[::1]:8888\netcd_endpoints=https://[::1]:2379, host\netcd_namespace=/a/",
         "bucket=b\nendpoint_override=https://host:9000/p\npart_size=8M\naccess_key=a\nsecret_key=s",
         "[default]\nregion = r\ns3 =\n  addressing_style = path\naws_access_key_id=a # note",
+        "[default]\nservices = 'a b'\n[services \"a b\"]\nS3:\n  endpoint_url = http://h ; note",
         "HTTP/1.1 206 Partial\nContent-Range: bytes 0-9/10\nETag: \"e\"\nContent-Length: 10"};
     for (size_t i = 0; i < TOW_COUNT(seeds); i++)
         fuzz_seed(seeds[i], strlen(seeds[i]));

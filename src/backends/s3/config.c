@@ -2,6 +2,7 @@
 
 #include "backends/s3/text.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/parse.h"
 #include "base/settings.h"
 
@@ -140,19 +141,24 @@ static tow_status check_keys(const struct tow_s3_keys *keys, const char *source)
     return TOW_OK;
 }
 
-/* All three come from one place, since a token is good only with its own keys. */
-static tow_status choose_keys(struct tow_s3_keys *keys, struct tow_s3_profile *profile,
-                              bool prefer_profile)
+/* All three come from one place, since a token is good only with its own keys. This leaves them
+ * unset if that place is the profile. */
+static tow_status take_given_keys(struct tow_s3_keys *keys, bool prefer_profile)
 {
     if (keys->access || keys->secret || keys->token)
         return check_keys(keys, "the settings");
     if (!prefer_profile && !(fill(&keys->access, WORDS("AWS_ACCESS_KEY_ID"), NULL) &&
                              fill(&keys->secret, WORDS("AWS_SECRET_ACCESS_KEY"), NULL)))
         return TOW_ERR_NO_MEMORY;
-    if (keys->access || keys->secret)
-        return fill(&keys->token, WORDS("AWS_SESSION_TOKEN"), NULL)
-                   ? check_keys(keys, "the environment")
-                   : TOW_ERR_NO_MEMORY;
+    if (!keys->access && !keys->secret)
+        return TOW_OK;
+    return fill(&keys->token, WORDS("AWS_SESSION_TOKEN"), NULL)
+               ? check_keys(keys, "the environment")
+               : TOW_ERR_NO_MEMORY;
+}
+
+static tow_status take_profile_keys(struct tow_s3_keys *keys, struct tow_s3_profile *profile)
+{
     if (profile->indirect && !profile->keys.access)
         return tow_fail(TOW_ERR_UNSUPPORTED,
                         "the AWS profile uses %s, which is not supported; give its keys instead",
@@ -162,28 +168,40 @@ static tow_status choose_keys(struct tow_s3_keys *keys, struct tow_s3_profile *p
     return check_keys(keys, "the AWS profile");
 }
 
+/* A profile that is missing or unreadable might have named an endpoint or keys. So the route goes
+ * on without it only if both are known already. */
+static tow_status read_profile(struct draft *draft, struct tow_s3_profile *profile)
+{
+    bool needed = draft->profile || !draft->endpoint || !draft->config.keys.access;
+    if (!fill(&draft->profile, WORDS("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), NULL))
+        return TOW_ERR_NO_MEMORY;
+    tow_status status = tow_s3_profile_read(draft->profile ? draft->profile : "default", profile);
+    if (status == TOW_OK && draft->profile && !profile->found)
+        status =
+            tow_fail(TOW_ERR_INVALID, "the AWS credentials and config files have no profile \"%s\"",
+                     draft->profile);
+    if (status != TOW_ERR_INVALID || needed)
+        return status;
+    tow_log(TOW_LOG_WARN, "s3 has its endpoint and keys, so it goes on without a profile: %s",
+            tow_last_error());
+    return TOW_OK;
+}
+
 static tow_status fall_back(struct draft *draft)
 {
     struct tow_s3_config *config = &draft->config;
-    bool chosen = draft->profile;
-    if (!fill(&draft->profile, WORDS("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), "default"))
+    struct tow_s3_profile profile = {0};
+    if (!fill(&draft->endpoint, WORDS("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), NULL))
         return TOW_ERR_NO_MEMORY;
-    struct tow_s3_profile profile;
-    tow_status status = tow_s3_profile_read(draft->profile, &profile);
+    tow_status status = take_given_keys(&config->keys, draft->profile);
     if (status == TOW_OK)
-        status = choose_keys(&config->keys, &profile, chosen);
-    if (status == TOW_OK && !profile.found && (chosen || !config->keys.access) &&
-        strcmp(draft->profile, "default") != 0)
-        status = tow_fail(TOW_ERR_INVALID,
-                          "the AWS credentials and config files have no profile "
-                          "\"%s\"",
-                          draft->profile);
-    if (status == TOW_OK &&
-        !(fill(&draft->endpoint, WORDS("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
-               profile.endpoint) &&
-          fill(&config->region, WORDS("AWS_DEFAULT_REGION"),
-               profile.region ? profile.region : "us-east-1") &&
-          fill(&config->ca_bundle, NULL, profile.ca_bundle)))
+        status = read_profile(draft, &profile);
+    if (status == TOW_OK && !config->keys.access)
+        status = take_profile_keys(&config->keys, &profile);
+    if (status == TOW_OK && !(fill(&draft->endpoint, NULL, profile.endpoint) &&
+                              fill(&config->region, WORDS("AWS_DEFAULT_REGION"),
+                                   profile.region ? profile.region : "us-east-1") &&
+                              fill(&config->ca_bundle, NULL, profile.ca_bundle)))
         status = TOW_ERR_NO_MEMORY;
     if (draft->by_host == UNSET && profile.addressing && tow_word_in(profile.addressing, "virtual"))
         draft->by_host = YES;

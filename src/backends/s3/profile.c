@@ -1,157 +1,199 @@
 #include "backends/s3/profile.h"
 
-#include "backends/s3/text.h"
+#include "backends/s3/aws_parser.h"
+#include "backends/s3/aws_text.h"
 #include "base/error.h"
-#include "base/parse.h"
+#include "base/os.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
+#include <unistd.h>
 
 #define FILE_MAX (16 * TOW_MIB)
 
-static const struct {
-    const char *names;
-    size_t offset;
-} fields[] = {
-    {"aws_access_key_id", offsetof(struct tow_s3_profile, keys.access)},
-    {"aws_secret_access_key", offsetof(struct tow_s3_profile, keys.secret)},
-    {"aws_session_token aws_security_token", offsetof(struct tow_s3_profile, keys.token)},
-    {"region", offsetof(struct tow_s3_profile, region)},
-    {"endpoint_url", offsetof(struct tow_s3_profile, endpoint)},
-    {"ca_bundle", offsetof(struct tow_s3_profile, ca_bundle)},
-    {"addressing_style", offsetof(struct tow_s3_profile, addressing)},
+/* The two files, in order of precedence. */
+enum {
+    CREDENTIALS,
+    CONFIG,
+    FILES
 };
 
-static const char *const indirect[] = {"role_arn", "credential_process", "sso_session",
-                                       "sso_start_url"};
+/* What is missing is NULL. */
+struct reading {
+    struct tow_aws_file *files[FILES];
+    const struct aws_profile *sections[FILES]; /* the profile's */
+};
 
-static char *unquote(char *text)
+/* False if the path is under a home directory that the process has not. Containers often run as a
+ * user who has none, or may not enter it. */
+static bool expand(const char *path, char expanded[PATH_MAX])
 {
-    text = tow_s3_trim(text);
-    size_t size = strlen(text);
-    if (size < 2 || !strchr("\"'", *text) || text[size - 1] != *text)
-        return text;
-    text[size - 1] = '\0';
-    return text + 1;
-}
-
-static void cut_comment(char *line)
-{
-    for (char *at = line; (at = strpbrk(at, "#;")); at++) {
-        if (at == line || at[-1] == ' ' || at[-1] == '\t') {
-            *at = '\0';
-            return;
-        }
-    }
-}
-
-static bool opens_profile(char *heading, const char *name)
-{
-    heading[strcspn(heading, "]")] = '\0';
-    heading = tow_s3_trim(heading);
-    if (strncasecmp(heading, "profile", 7) == 0 && (heading[7] == ' ' || heading[7] == '\t'))
-        heading += 7;
-    heading = unquote(heading);
-    return strcmp(name, "default") == 0 ? tow_word_in(heading, name) : strcmp(heading, name) == 0;
-}
-
-static tow_status assign(struct tow_s3_profile *profile, const char *key, const char *value)
-{
-    for (size_t i = 0; *value && i < TOW_COUNT(indirect); i++) {
-        if (tow_word_in(key, indirect[i]))
-            profile->indirect = indirect[i];
-    }
-    for (size_t i = 0; *value && i < TOW_COUNT(fields); i++) {
-        char **field = (char **)((char *)profile + fields[i].offset);
-        if (!tow_word_in(key, fields[i].names))
-            continue;
-        free(*field);
-        if (!(*field = strdup(value)))
-            return tow_fail_memory();
-    }
-    return TOW_OK;
-}
-
-static tow_status parse(char *text, const char *name, struct tow_s3_profile *profile)
-{
-    bool inside = false;
-    tow_status status = TOW_OK;
-    for (char *line; status == TOW_OK && (line = strsep(&text, "\r\n"));) {
-        cut_comment(line);
-        line = tow_s3_trim(line);
-        char *sign = strpbrk(line, "=:");
-        if (*line == '[') {
-            inside = opens_profile(line + 1, name);
-            profile->found |= inside;
-        } else if (inside && sign) {
-            *sign = '\0';
-            status = assign(profile, line, unquote(sign + 1));
-        }
-    }
-    return status;
-}
-
-/* Leaves out a byte order mark and zero bytes, which turns UTF-16 from Windows into ASCII. */
-static tow_status load(const char *path, struct tow_writer *text)
-{
-    FILE *file = fopen(path, "re");
-    if (!file && (errno == ENOENT || errno == ENOTDIR))
-        return TOW_OK;
-    if (!file)
-        return tow_fail_errno(TOW_ERR_INVALID, errno, "cannot read %s", path);
-    size_t count = 0;
-    for (int byte; count <= FILE_MAX && (byte = getc(file)) != EOF; count++) {
-        if (byte && (text->size || byte < 0x80))
-            tow_put_u8(text, (uint8_t)byte);
-    }
-    int error = ferror(file) ? errno : count > FILE_MAX ? EFBIG : 0;
-    fclose(file);
-    tow_put_u8(text, 0);
-    if (error)
-        return tow_fail_errno(TOW_ERR_INVALID, error, "cannot read %s", path);
-    return text->failed ? tow_fail_memory() : TOW_OK;
-}
-
-static tow_status read_file(const char *variable, const char *usual, const char *name,
-                            struct tow_s3_profile *profile)
-{
-    const char *given = getenv(variable), *home = getenv("HOME");
-    const char *path = given && *given ? given : usual;
-    char expanded[PATH_MAX];
+    char strings[4096];
+    struct passwd entry, *user = NULL;
+    const char *home = "";
     if (strncmp(path, "~/", 2) == 0) {
-        if (!home)
-            return TOW_OK;
-        snprintf(expanded, sizeof(expanded), "%s%s", home, path + 1);
-        path = expanded;
+        path++;
+        home = getenv("HOME");
+        if (!home && getpwuid_r(getuid(), &entry, strings, sizeof(strings), &user) == 0 && user)
+            home = user->pw_dir;
+        if (!home || (*home && faccessat(AT_FDCWD, home, X_OK, AT_EACCESS) != 0 && errno == EACCES))
+            return false;
     }
-    struct tow_writer text = {0};
-    tow_status status = load(path, &text);
-    if (status == TOW_OK)
-        status = parse((char *)text.data, name, profile);
-    else if (status == TOW_ERR_INVALID && !(given && *given))
-        status = TOW_OK; /* containers often run as a user who may not enter HOME */
+    snprintf(expanded, PATH_MAX, "%s%s", home, path);
+    return true;
+}
+
+/* A missing file is empty, unless its name needs a shell to make sense. */
+static tow_status load(const char *path, struct tow_writer *bytes)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0 && (errno == ENOENT || errno == ENOTDIR) && *path != '~' && !strchr(path, '$'))
+        return TOW_OK;
+    int error = fd < 0 ? errno : 0;
+    char piece[4096];
+    for (ssize_t got; !error && (got = read(fd, piece, sizeof(piece))) != 0;) {
+        if (got < 0 && errno != EINTR)
+            error = errno;
+        else if (got > 0)
+            tow_put(bytes, piece, (size_t)got);
+        error = bytes->failed ? ENOMEM : bytes->size > FILE_MAX ? EFBIG : error;
+    }
+    tow_close(&fd);
+    if (!error)
+        return TOW_OK;
+    bool is_short = tow_status_of_errno(error) == TOW_ERR_NO_MEMORY;
+    return tow_fail_errno(is_short ? TOW_ERR_NO_MEMORY : TOW_ERR_INVALID, error, "cannot read %s",
+                          path);
+}
+
+static tow_status read_file(struct reading *reading, int which, const char *name)
+{
+    const char *given = getenv(which == CONFIG ? "AWS_CONFIG_FILE" : "AWS_SHARED_CREDENTIALS_FILE");
+    const char *usual = which == CONFIG ? "~/.aws/config" : "~/.aws/credentials";
+    char path[PATH_MAX];
+    if (!expand(given && *given ? given : usual, path))
+        return TOW_OK;
+    struct tow_writer bytes = {0}, text = {0};
+    tow_status status = load(path, &bytes);
+    if (status == TOW_OK && bytes.size) {
+        status = tow_aws_respell(bytes.data, bytes.size, which == CONFIG, name, &text);
+        if (status == TOW_OK)
+            status = tow_aws_parse(&text, which == CONFIG, &reading->files[which]);
+        if (status == TOW_OK)
+            status = tow_aws_find(reading->files[which], false, name, &reading->sections[which]);
+        if (status != TOW_OK)
+            tow_set_error("%s: %s", path, tow_last_error());
+    }
+    free(bytes.data);
     free(text.data);
     return status;
 }
 
+static const char *value_of(const struct reading *reading, const char *parent, const char *key)
+{
+    const char *value = tow_aws_value(reading->sections[CREDENTIALS], parent, key);
+    return value ? value : tow_aws_value(reading->sections[CONFIG], parent, key);
+}
+
+/* Gives an unset field a copy of `value`, which may be NULL, without quotes or a comment. The
+ * parser leaves comments on nested lines. False if memory ran out. */
+static bool take(char **field, const char *value)
+{
+    if (*field || !value)
+        return true;
+    char *copy = strdup(value);
+    if (!copy)
+        return false;
+    for (char *at = copy; (at = strpbrk(at, " \t")); at++) {
+        if (at[1] == '#' || at[1] == ';')
+            at[1] = '\0';
+    }
+    const char *bare = tow_aws_unquote(copy);
+    if (*bare)
+        *field = memmove(copy, bare, strlen(bare) + 1);
+    else
+        free(copy);
+    return true;
+}
+
+/* All three come from one file, since a token is good only with its own keys. */
+static bool take_keys(const struct reading *reading, struct tow_s3_keys *keys)
+{
+    bool taken = true;
+    for (int which = 0; taken && which < FILES && !keys->access && !keys->secret; which++) {
+        const struct aws_profile *section = reading->sections[which];
+        tow_s3_keys_free(keys);
+        taken = take(&keys->access, tow_aws_value(section, NULL, "aws_access_key_id")) &&
+                take(&keys->secret, tow_aws_value(section, NULL, "aws_secret_access_key")) &&
+                take(&keys->token, tow_aws_value(section, NULL, "aws_security_token")) &&
+                take(&keys->token, tow_aws_value(section, NULL, "aws_session_token"));
+    }
+    return taken;
+}
+
+/* Takes the endpoint from the [services] section that the profile names, if it names one. */
+static tow_status take_services(const struct reading *reading, char **endpoint)
+{
+    char *name = NULL;
+    const struct aws_profile *services = NULL;
+    if (!take(&name, value_of(reading, NULL, "services")))
+        return tow_fail_memory();
+    if (!name)
+        return TOW_OK;
+    tow_status status = tow_aws_find(reading->files[CONFIG], true, name, &services);
+    if (status == TOW_OK && !services)
+        status = tow_fail(TOW_ERR_INVALID, "the AWS config file has no [services %s]", name);
+    else if (status == TOW_OK && tow_aws_value(services, NULL, "endpoint_url"))
+        status = tow_fail(TOW_ERR_INVALID,
+                          "in [services %s] of the AWS config file, endpoint_url must be indented "
+                          "under a service, such as \"s3 =\"",
+                          name);
+    else if (status == TOW_OK && !take(endpoint, tow_aws_value(services, "s3", "endpoint_url")))
+        status = tow_fail_memory();
+    free(name);
+    return status;
+}
+
+static tow_status take_all(const struct reading *reading, struct tow_s3_profile *profile)
+{
+    static const char *const indirect[] = {"role_arn", "credential_process", "sso_session",
+                                           "sso_start_url"};
+    profile->found = reading->sections[CREDENTIALS] || reading->sections[CONFIG];
+    for (size_t i = 0; i < TOW_COUNT(indirect); i++) {
+        if (value_of(reading, NULL, indirect[i]))
+            profile->indirect = indirect[i];
+    }
+    tow_status status = take_services(reading, &profile->endpoint);
+    if (status != TOW_OK)
+        return status;
+    bool taken = take_keys(reading, &profile->keys) &&
+                 take(&profile->endpoint, value_of(reading, NULL, "endpoint_url")) &&
+                 take(&profile->endpoint, value_of(reading, "s3", "endpoint_url")) &&
+                 take(&profile->region, value_of(reading, NULL, "region")) &&
+                 take(&profile->ca_bundle, value_of(reading, NULL, "ca_bundle")) &&
+                 take(&profile->addressing, value_of(reading, "s3", "addressing_style")) &&
+                 take(&profile->addressing, value_of(reading, NULL, "addressing_style"));
+    return taken ? TOW_OK : tow_fail_memory();
+}
+
 tow_status tow_s3_profile_read(const char *name, struct tow_s3_profile *profile)
 {
+    struct reading reading = {0};
+    tow_status status = TOW_OK;
     *profile = (struct tow_s3_profile){0};
-    tow_status status = read_file("AWS_CONFIG_FILE", "~/.aws/config", name, profile);
-    struct tow_s3_keys lesser = profile->keys;
-    profile->keys = (struct tow_s3_keys){0};
+    for (int which = 0; status == TOW_OK && which < FILES; which++)
+        status = read_file(&reading, which, name);
     if (status == TOW_OK)
-        status = read_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", name, profile);
-    if (profile->keys.access || profile->keys.secret) {
-        tow_s3_keys_free(&lesser);
-    } else {
-        tow_s3_keys_free(&profile->keys);
-        profile->keys = lesser;
-    }
+        status = take_all(&reading, profile);
+    for (int which = 0; which < FILES; which++)
+        tow_aws_free(reading.files[which]);
+    if (status != TOW_OK)
+        tow_s3_profile_free(profile);
     return status;
 }
 
@@ -170,4 +212,5 @@ void tow_s3_profile_free(struct tow_s3_profile *profile)
     free(profile->endpoint);
     free(profile->ca_bundle);
     free(profile->addressing);
+    *profile = (struct tow_s3_profile){0};
 }

@@ -16,7 +16,8 @@ struct tow_s3_profile {
     const char *indirect; /* a setting that gets keys in a way that is not supported */
 };
 
-/* A missing file is no failure. The profile must be freed in any case. */
+/* A missing file is no failure, but one that cannot be read in full is. That leaves `profile`
+ * empty. */
 tow_status tow_s3_profile_read(const char *name, struct tow_s3_profile *profile);
 void tow_s3_profile_free(struct tow_s3_profile *profile);
 
