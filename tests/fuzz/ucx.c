@@ -317,12 +317,18 @@ static void break_connection(struct end *end)
         end->on_error.cb(end->on_error.arg, (ucp_ep_h)end, UCS_ERR_CONNECTION_RESET);
 }
 
+static void cancel(struct tow_op *op)
+{
+    op->abort = TOW_ERR_CANCELED;
+    world.path.data->ops->stop(world.path.data, op);
+}
+
 /* Whatever came before, every op must end and every connection be given back. */
 static void close_world(void)
 {
     const struct tow_backend *backend = &tow_ucx_backend;
     for (size_t i = 0; i < OPS; i++)
-        world.ops[i].abort = TOW_ERR_CANCELED;
+        cancel(&world.ops[i]);
     run_both_ends();
     break_connection(&world.ends[INITIATOR]);
     run_both_ends();
@@ -356,7 +362,7 @@ static void post(uint8_t choice)
 {
     struct tow_op *op = &world.ops[choice % OPS];
     if (op->complete) {
-        op->abort = TOW_ERR_CANCELED;
+        cancel(op);
         return;
     }
     *op = (struct tow_op){.plan = choice & 4 ? NULL : &world.plan,

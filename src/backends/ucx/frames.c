@@ -50,7 +50,7 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
     struct span_list spans;
     ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
     struct tow_ucx_frame frame = {
-        .prefix = &spans, .parts = parts, .owner = slot->op, .done = frame_sent, .arg = slot};
+        .prefix = &spans, .parts = parts, .owner = &slot->parcels, .done = frame_sent, .arg = slot};
     slot->frames = 1;
     tow_chain_append(&link->sending, &slot->awaited);
     slot->result = UCS_OK;
@@ -156,21 +156,24 @@ void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_mess
     }
 }
 
-static void disown(struct tow_chain *slots, struct tow_op *op)
+static void disown_slot(struct tow_ucx_slot *slot)
+{
+    tow_ucx_void(&slot->parcels);
+    tow_ucx_window_forget(slot->link, slot->op);
+    slot->op->pending--;
+    slot->op = NULL;
+}
+
+static void disown(struct tow_chain *slots, const struct tow_op *op)
 {
     tow_chain_each (at, slots) {
-        struct tow_ucx_slot *slot = slot_of(at);
-        if (slot->op != op || !slot->bytes)
-            continue;
-        tow_ucx_window_forget(slot->link, op);
-        slot->op = NULL;
-        op->pending--;
+        if (slot_of(at)->op == op && slot_of(at)->bytes)
+            disown_slot(slot_of(at));
     }
 }
 
 void tow_ucx_frames_disown(struct tow_ucx_link *link, struct tow_op *op)
 {
-    tow_ucx_void(&link->initiator->worker, op);
     disown(&link->sending, op);
     disown(&link->awaited, op);
 }
@@ -179,7 +182,7 @@ void tow_ucx_frames_give_up(struct tow_ucx_link *link)
 {
     tow_chain_each (at, &link->sending) {
         if (slot_of(at)->op)
-            tow_ucx_frames_disown(link, slot_of(at)->op);
+            disown_slot(slot_of(at));
     }
     tow_chain_each (at, &link->awaited)
         end(slot_of(at), UCS_ERR_CANCELED);

@@ -4,6 +4,9 @@
 
 #include "backends/ucx/keys.h"
 
+/* The most that a transfer issues in one turn. */
+#define TOW_UCX_SLICE_MAX TOW_MIB
+
 enum tow_ucx_lease {
     TOW_UCX_UNASKED,
     TOW_UCX_ASKED,
@@ -34,9 +37,9 @@ tow_status tow_ucx_grants_find(struct tow_ucx_grants *grants, ucp_ep_h ep,
                                const struct tow_region *region, struct tow_ucx_grant **grant);
 
 /* Marks as asked the regions that the plan needs next and that lack an answer, and gives their
- * serials, TOW_UCX_ASK_MAX at most. */
+ * serials, `room` at most. */
 size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const struct tow_plan *plan,
-                          struct tow_position from, uint64_t *serials);
+                          struct tow_position from, uint64_t *serials, size_t room);
 void tow_ucx_grants_answer(struct tow_ucx_grants *grants, struct tow_reader verdicts);
 
 /* In place of an answer: those regions are to be asked for again. */

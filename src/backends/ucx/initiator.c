@@ -20,6 +20,7 @@ void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op)
         tow_poke(&link->moved_at, tow_now());
     if (op) {
         op->stamp = 0;
+        op->holder = link;
         tow_chain_append(&link->mail, &op->link);
     }
     if (tow_chain_empty(&link->in_mail) && !initiator->closed) {
@@ -31,25 +32,48 @@ void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op)
     tow_task_wake(&initiator->worker.task);
 }
 
+void tow_ucx_initiator_rouse(struct tow_ucx_link *link)
+{
+    struct tow_ucx_initiator *initiator = link->initiator;
+    link->roused = initiator->has_roused = true;
+    if (!link->rests)
+        return;
+    link->rests = false;
+    if (link->due != TOW_NEVER)
+        tow_ranges_remove(&initiator->timers, &link->by_due);
+    tow_chain_move(&initiator->active, &link->in_initiator);
+}
+
 static void take_mail(struct tow_ucx_initiator *initiator)
 {
     pthread_mutex_lock(&initiator->mail_lock);
     initiator->has_mail = false;
     for (struct tow_chain *at; (at = tow_chain_pop(&initiator->mail));) {
         struct tow_ucx_link *link = TOW_CONTAINER(at, struct tow_ucx_link, in_mail);
-        tow_chain_each (op, &link->mail)
-            tow_chain_move(&link->ops, op);
-        if (!tow_chain_empty(&link->in_initiator))
+        if (tow_chain_empty(&link->in_initiator))
+            tow_chain_append(&initiator->active, &link->in_initiator);
+        else
             tow_ref_put(link->owner); /* never the last */
-        tow_chain_move(&initiator->active, &link->in_initiator);
+        tow_ucx_initiator_rouse(link);
+        tow_chain_each (op, &link->mail)
+            tow_ucx_queues_add(link, tow_ucx_op_of(op));
     }
     pthread_mutex_unlock(&initiator->mail_lock);
 }
 
-static void rouse_all(struct tow_ucx_initiator *initiator)
+void tow_ucx_initiator_stop(struct tow_ucx_link *link, struct tow_op *op)
 {
-    tow_chain_each (at, &initiator->resting)
-        tow_chain_move(&initiator->active, at);
+    struct tow_ucx_initiator *initiator = link->initiator;
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    tow_ucx_worker_enter(&initiator->worker);
+    if (op->holder == link && op->abort) {
+        take_mail(initiator);
+        tow_ucx_queues_review(link, op);
+        tow_ucx_queues_collect(link, &ended);
+    }
+    tow_ucx_worker_leave(&initiator->worker);
+    tow_ops_complete(&ended);
 }
 
 static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message *message)
@@ -59,8 +83,43 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     if (!node)
         return;
     struct tow_ucx_link *link = TOW_CONTAINER(node, struct tow_ucx_link, by_session);
-    tow_chain_move(&initiator->active, &link->in_initiator);
+    tow_ucx_initiator_rouse(link);
     tow_ucx_link_receive(link, message);
+}
+
+static struct tow_ucx_link *first_due(const struct tow_ucx_initiator *initiator)
+{
+    struct tow_range *node = tow_ranges_each(&initiator->timers, tow_index_any, NULL);
+    return node ? TOW_CONTAINER(node, struct tow_ucx_link, by_due) : NULL;
+}
+
+/* A link with no connection is let go of instead. */
+static void rest(struct tow_ucx_initiator *initiator, struct tow_ucx_link *link)
+{
+    tow_chain_remove(&link->in_initiator);
+    if (link->phase == TOW_UCX_DOWN) {
+        tow_ref_put(link->owner);
+        return;
+    }
+    link->rests = true;
+    tow_chain_append(&initiator->resting, &link->in_initiator);
+    if (link->due != TOW_NEVER)
+        tow_index_insert(&initiator->timers, &link->by_due, link->due);
+}
+
+static bool tend_link(struct tow_ucx_initiator *initiator, struct tow_ucx_link *link, uint64_t now,
+                      struct tow_chain *ended)
+{
+    link->roused = false;
+    link->due = TOW_NEVER;
+    bool busy = tow_ucx_link_tend(link, now, ended, &link->due) || link->roused;
+    initiator->polling -= link->polls;
+    link->polls = link->requests || link->probe.op;
+    initiator->polling += link->polls;
+    /* A probe's end calls nothing back. */
+    if (!busy && !link->probe.op)
+        rest(initiator, link);
+    return busy;
 }
 
 static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due)
@@ -68,29 +127,25 @@ static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_
     struct tow_ucx_initiator *initiator = initiator_of(worker);
     if (initiator->has_mail)
         take_mail(initiator);
-    if (initiator->attention && atomic_exchange(&initiator->attention, false))
-        rouse_all(initiator);
-    bool busy = false;
     uint64_t now = tow_now();
-    tow_chain_each (at, &initiator->active) {
-        struct tow_ucx_link *link = link_of(at);
-        uint64_t link_due = TOW_NEVER;
-        busy |= tow_ucx_link_tend(link, now, ended, &link_due);
-        *due = tow_min(*due, link_due);
-        if (link_due != TOW_NEVER || !tow_chain_empty(&link->ops))
-            continue;
-        tow_chain_remove(at);
-        if (link->phase == TOW_UCX_DOWN)
-            tow_ref_put(link->owner);
-        else
-            tow_chain_append(&initiator->resting, at);
-    }
-    return busy || !tow_chain_empty(ended);
+    struct tow_ucx_link *first;
+    while ((first = first_due(initiator)) && first->due <= now)
+        tow_ucx_initiator_rouse(first);
+    bool busy = initiator->has_roused = false;
+    tow_chain_each (at, &initiator->active)
+        busy |= tend_link(initiator, link_of(at), now, ended);
+    if ((first = first_due(initiator)))
+        *due = tow_min(*due, first->due);
+    /* Not every transport signals that there is room to send again. */
+    if (initiator->polling)
+        *due = tow_min(*due, now + TOW_MS);
+    return busy || initiator->has_roused || !tow_chain_empty(ended);
 }
 
 void tow_ucx_initiator_reset(struct tow_ucx_initiator *initiator, uint64_t now)
 {
-    rouse_all(initiator);
+    tow_chain_each (at, &initiator->resting)
+        tow_ucx_initiator_rouse(link_of(at));
     tow_chain_each (at, &initiator->active) {
         tow_ucx_link_abandon(link_of(at), now);
         tow_ucx_grants_clear(&link_of(at)->grants);
@@ -99,6 +154,7 @@ void tow_ucx_initiator_reset(struct tow_ucx_initiator *initiator, uint64_t now)
     tow_chain_each (at, &initiator->active) {
         link_of(at)->watch.ep = NULL;
         link_of(at)->requests = 0;
+        tow_ucx_initiator_rouse(link_of(at));
     }
 }
 
@@ -124,6 +180,7 @@ void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator)
     pthread_mutex_lock(&worker->lock);
     tow_ucx_worker_linger(worker);
     tow_ucx_initiator_reset(initiator, tow_now());
-    tend(worker, &none, &worker->due);
+    while (initiator->has_mail || !tow_chain_empty(&initiator->active))
+        tend(worker, &none, &worker->due);
     pthread_mutex_unlock(&worker->lock);
 }

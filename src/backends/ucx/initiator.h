@@ -7,10 +7,12 @@
 struct tow_ucx_initiator {
     struct tow_ucx_worker worker;
 
-    /* Under the worker's lock. A link rests when it has nothing to do or to wait for. */
+    /* Under the worker's lock. A link rests until an event or its time rouses it. */
     struct tow_chain active, resting;
     struct tow_ranges sessions;
-    atomic_bool attention; /* some endpoint has failed */
+    struct tow_ranges timers; /* resting links, by when they are due */
+    unsigned polling;         /* links with requests that UCX has not finished */
+    bool has_roused;          /* a link, since the round began */
 
     /* Posting takes only this, since the worker's lock is held for whole rounds. */
     pthread_mutex_t mail_lock;
@@ -26,6 +28,12 @@ void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator);
 
 /* Without the worker's lock. `op` is NULL to have the link looked at. */
 void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op);
+
+/* Without the worker's lock. The carrier's stop(), for an op whose holder was this link. */
+void tow_ucx_initiator_stop(struct tow_ucx_link *link, struct tow_op *op);
+
+/* Has the link tended in the next round. */
+void tow_ucx_initiator_rouse(struct tow_ucx_link *link);
 
 /* The last resort for requests that UCX does not end: abandons every link and the worker. */
 void tow_ucx_initiator_reset(struct tow_ucx_initiator *initiator, uint64_t now);

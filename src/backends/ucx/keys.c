@@ -64,7 +64,6 @@ void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *ke
         tow_ucp.rkey_buffer_release(key->packed);
     if (key->memory)
         tow_ucp.mem_unmap(context->handle, key->memory);
-    free(key->leases);
     free(key);
 }
 

@@ -11,11 +11,10 @@ struct tow_ucx_key {
     void *packed; /* NULL in a pin, and for a region that is closed to peers */
     size_t packed_size;
 
-    /* Under the target's `leases_lock`. */
+    /* Under the lock of the target's leases. */
     struct tow_range by_serial;
     bool revoked;
-    uint64_t *leases; /* by seat: the lease under which that session was granted it */
-    size_t lease_capacity;
+    struct tow_chain leases;
 };
 
 /* A peer's. Links that have unpacked it hold references, so that its address names it alone. */

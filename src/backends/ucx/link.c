@@ -17,24 +17,25 @@ enum {
     TIMEOUTS_MAX = 3 /* in a row, before a silent connection is made anew */
 };
 
-static struct tow_op *op_of(struct tow_chain *link)
-{
-    return TOW_CONTAINER(link, struct tow_op, link);
-}
-
 static struct tow_ucx_worker *worker_of(const struct tow_ucx_link *link)
 {
     return &link->initiator->worker;
+}
+
+static void connection_failed(struct tow_ucx_watch *watch)
+{
+    tow_ucx_initiator_rouse(TOW_CONTAINER(watch, struct tow_ucx_link, watch));
 }
 
 void tow_ucx_link_init(struct tow_ucx_link *link, struct tow_ucx_initiator *initiator,
                        const struct tow_ucx_peer *peer, struct tow_ref *owner)
 {
     *link = (struct tow_ucx_link){.initiator = initiator, .peer = peer, .owner = owner};
-    link->watch.alarm = link->probe.watch.alarm = &initiator->attention;
+    link->watch.failed = connection_failed;
     tow_chain_init(&link->mail);
     tow_chain_init(&link->in_mail);
-    tow_chain_init(&link->ops);
+    for (size_t i = 0; i < TOW_UCX_QUEUES; i++)
+        tow_chain_init(&link->queues[i]);
     tow_chain_init(&link->sending);
     tow_chain_init(&link->awaited);
     tow_chain_init(&link->in_initiator);
@@ -48,12 +49,14 @@ void tow_ucx_link_fail(struct tow_ucx_link *link, ucs_status_t result)
     tow_fault_keep(&link->fault,
                    tow_fail(result == UCS_ERR_NO_MEMORY ? TOW_ERR_NO_MEMORY : TOW_ERR_PEER_LOST,
                             "the connection failed: %s", tow_ucp.status_string(result)));
+    tow_ucx_initiator_rouse(link);
 }
 
 void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64_t number,
                        const void *payload, size_t size)
 {
-    struct tow_ucx_header header = {verb, verb == TOW_UCX_NOTIFY ? (int32_t)link->notes_lost : 0,
+    bool notifies = verb == TOW_UCX_NOTIFY || verb == TOW_UCX_NOTIFY_AGAIN;
+    struct tow_ucx_header header = {verb, notifies ? (int32_t)link->notes_lost : 0,
                                     link->by_session.start, number};
     ucs_status_t result = tow_ucx_send(worker_of(link), link->watch.ep, &header, payload, size);
     if (result != UCS_OK)
@@ -71,13 +74,16 @@ static void keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *
 
 static void take_receipt(struct tow_ucx_link *link, const struct tow_ucx_message *message)
 {
-    tow_chain_each (at, &link->ops) {
-        struct tow_op *op = op_of(at);
-        if (op->plan || !op->waiting || op->stamp != message->header.number)
+    tow_chain_each (at, &link->queues[TOW_UCX_NOTED]) {
+        struct tow_op *op = tow_ucx_op_of(at);
+        if (op->stamp > message->header.number)
+            return;
+        if (op->stamp < message->header.number)
             continue;
         op->state = NULL;
         if (message->header.status != TOW_OK)
             keep_refusal(&op->fault, message);
+        tow_ucx_queues_review(link, op);
         return;
     }
 }
@@ -124,7 +130,7 @@ static tow_status greet(struct tow_ucx_link *link)
     return out.failed ? tow_fail_memory() : TOW_OK;
 }
 
-static tow_status dial(struct tow_ucx_link *link)
+static tow_status dial(struct tow_ucx_link *link, uint64_t now)
 {
     struct tow_ucx_worker *worker = worker_of(link);
     uint64_t session;
@@ -133,8 +139,10 @@ static tow_status dial(struct tow_ucx_link *link)
         status = tow_ucx_worker_open(worker);
     if (status == TOW_OK)
         status = tow_ucx_connect(worker, link->peer->address, &link->watch);
+    link->is_short = status == TOW_ERR_NO_MEMORY;
     if (status != TOW_OK)
         return status;
+    link->patience = tow_patience_start(STALL_NS, now);
     tow_index_insert(&link->initiator->sessions, &link->by_session, session >> 1 | 1);
     link->phase = TOW_UCX_GREETING;
     link->returns = link->timeouts = 0;
@@ -146,21 +154,16 @@ static tow_status dial(struct tow_ucx_link *link)
     return link->peer->is_nixl ? TOW_OK : greet(link);
 }
 
-static bool has_written(const struct tow_op *op)
-{
-    return op->plan && op->direction == TOW_WRITE && (op->cursor.block || op->cursor.offset);
-}
-
 static void hang_up(struct tow_ucx_link *link, uint64_t now, bool force)
 {
     link->phase = TOW_UCX_CLOSING;
-    link->closed_at = now;
+    link->patience = tow_patience_start(CLOSE_NS, now);
     tow_ranges_remove(&link->initiator->sessions, &link->by_session);
     tow_ucx_frames_give_up(link);
     tow_ucx_probe_stop(&link->probe, worker_of(link));
     /* Without error handling, only the end of the worker ends its requests. */
     if (force && !worker_of(link)->context->handles_errors && link->requests)
-        link->closed_at = 0;
+        link->patience.left = 0;
     else
         tow_ucx_disconnect(worker_of(link), &link->watch,
                            force && worker_of(link)->context->handles_errors);
@@ -174,78 +177,16 @@ void tow_ucx_link_abandon(struct tow_ucx_link *link, uint64_t now)
         hang_up(link, now, true);
 }
 
-static void end(struct tow_ucx_link *link, struct tow_op *op, struct tow_chain *ended)
-{
-    if (link->probe.op == op)
-        tow_ucx_probe_stop(&link->probe, worker_of(link));
-    tow_ucx_window_forget(link, op);
-    tow_chain_move(ended, &op->link);
-    link->op_count--;
-}
-
-/* A notification that may have arrived is never sent again, on this route or another. */
-static void restart_or_fail(struct tow_ucx_link *link, struct tow_op *op, struct tow_chain *ended)
-{
-    bool sent = !op->plan && op->waiting, done = tow_ucx_op_done(op);
-    op->state = NULL;
-    op->pending = 0;
-    if (done || tow_op_failed(op)) {
-        link->unsettled |= !done && has_written(op) && link->fault.status == TOW_OK;
-    } else if (link->fault.status != TOW_OK) {
-        op->fault = link->fault;
-        bool refused = op->fault.status == TOW_ERR_DENIED || op->fault.status == TOW_ERR_LIMIT ||
-                       op->fault.status == TOW_ERR_NOT_REGISTERED;
-        op->retry = sent || refused ? TOW_RETRY_NEVER : TOW_RETRY_ROUTE_OFF;
-    } else if (sent && op->batch_size) {
-        tow_fault_keep(
-            &op->fault,
-            tow_fail(TOW_ERR_PEER_LOST,
-                     "the connection had stalled, and was closed to end another request"));
-    } else {
-        op->cursor = (struct tow_position){0};
-        op->waiting = false;
-        return;
-    }
-    end(link, op, ended);
-}
-
 static void go_down(struct tow_ucx_link *link, struct tow_chain *ended)
 {
     tow_ucx_grants_clear(&link->grants);
     tow_ucx_window_close(link);
-    tow_chain_each (at, &link->ops)
-        restart_or_fail(link, op_of(at), ended);
+    tow_ucx_queues_restart(link, ended);
     if (link->fault.status != TOW_OK)
         link->unsettled = false;
     link->fault.status = TOW_OK;
+    link->is_short = false;
     link->phase = TOW_UCX_DOWN;
-}
-
-/* Ends the ops that are over. Returns whether UCX still has the memory of one that must end. */
-static bool collect(struct tow_ucx_link *link, struct tow_chain *ended, bool *timed_out)
-{
-    bool stuck = false;
-    tow_chain_each (at, &link->ops) {
-        struct tow_op *op = op_of(at);
-        if (!tow_ucx_op_done(op) && !op->abort && op->fault.status == TOW_OK)
-            continue;
-        bool failed = !tow_ucx_op_done(op) && tow_op_failed(op);
-        if (failed && op->abort == TOW_ERR_TIMEOUT) {
-            *timed_out = true;
-            link->notes_lost += !op->plan && op->batch_size;
-            if (link->phase == TOW_UCX_GREETING)
-                op->retry = TOW_RETRY_ROUTE_OFF;
-        }
-        if (failed)
-            tow_ucx_frames_disown(link, op);
-        stuck |= op->pending && op->abort;
-        if (op->pending)
-            continue;
-        if (failed && has_written(op))
-            link->unsettled = true;
-        end(link, op, ended);
-    }
-    return stuck;
 }
 
 static void give_back(struct tow_ucx_link *link)
@@ -256,21 +197,10 @@ static void give_back(struct tow_ucx_link *link)
         tow_ucx_link_send(link, TOW_UCX_RETURN, ++link->returns, NULL, 0);
 }
 
-static bool has_transfer(struct tow_ucx_link *link)
-{
-    tow_chain_each (at, &link->ops) {
-        if (op_of(at)->plan)
-            return true;
-    }
-    return false;
-}
-
 /* Pings and notifications do not renew leases, or a peer that watches would keep them for ever. */
 static bool work(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
 {
-    if (has_transfer(link)) {
-        link->used_at = now;
-    } else if (link->grants.count && !link->peer->is_nixl && !link->retired) {
+    if (!link->transfers && link->grants.count && !link->peer->is_nixl && !link->retired) {
         uint64_t expiry = link->used_at + IDLE_NS;
         link->recalled |= now >= expiry;
         *due = link->recalled ? *due : tow_min(*due, expiry);
@@ -300,24 +230,41 @@ static void retire(struct tow_ucx_link *link, uint64_t now, bool stalled, uint64
         *due = tow_min(*due, now + TOW_MS);
 }
 
-static bool tend_open(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
-                      uint64_t *due)
+/* Takes a look at the link's patience. */
+static bool has_waited(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
 {
-    bool busy = false, timed_out = false;
+    if (tow_patience_spent(&link->patience, now))
+        return true;
+    *due = tow_min(*due, tow_patience_next(&link->patience));
+    return false;
+}
+
+static void note_progress(struct tow_ucx_link *link, uint64_t now)
+{
+    link->timeouts = link->moved ? 0 : link->timeouts + link->timed_out;
+    if (link->moved) {
+        tow_ucx_window_pace(link, now - tow_min(now, tow_peek(&link->moved_at)));
+        tow_poke(&link->moved_at, now);
+    }
+    link->moved = link->timed_out = false;
+    tow_patience_renew(&link->patience, tow_peek(&link->moved_at));
+}
+
+static bool tend_open(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
+{
     if (link->watch.failure != UCS_OK)
         tow_ucx_link_fail(link, link->watch.failure);
     if (link->phase == TOW_UCX_GREETING && link->peer->is_nixl && tow_ucx_window_settle(link))
         link->phase = TOW_UCX_UP;
     link->moved |= tow_ucx_probe_check(&link->probe);
-    bool stuck = link->fault.status == TOW_OK && collect(link, ended, &timed_out);
-    if (link->phase == TOW_UCX_UP && link->fault.status == TOW_OK)
-        busy = work(link, now, due);
-    link->timeouts = link->moved ? 0 : link->timeouts + timed_out;
-    if (link->moved)
-        tow_poke(&link->moved_at, now);
-    link->moved = false;
-    bool stalled = now > tow_peek(&link->moved_at) + STALL_NS;
-    if (link->fault.status != TOW_OK || ((stuck || link->timeouts >= TIMEOUTS_MAX) && stalled))
+    if (link->probe.op)
+        tow_ucx_queues_review(link, link->probe.op);
+    bool busy = link->phase == TOW_UCX_UP && link->fault.status == TOW_OK && work(link, now, due);
+    note_progress(link, now);
+    bool stuck =
+        !tow_chain_empty(&link->queues[TOW_UCX_DRAINING]) || link->timeouts >= TIMEOUTS_MAX;
+    bool stalled = (stuck || link->retired) && has_waited(link, now, due);
+    if (link->fault.status != TOW_OK || (stuck && stalled))
         tow_ucx_link_abandon(link, now);
     else if (link->retired)
         retire(link, now, stalled, due);
@@ -327,26 +274,28 @@ static bool tend_open(struct tow_ucx_link *link, uint64_t now, struct tow_chain 
 bool tow_ucx_link_tend(struct tow_ucx_link *link, uint64_t now, struct tow_chain *ended,
                        uint64_t *due)
 {
-    bool busy = false, idle = link->phase == TOW_UCX_DOWN && tow_chain_empty(&link->ops);
+    if (link->transfers)
+        link->used_at = now;
+    tow_ucx_queues_collect(link, ended);
+    bool busy = false, idle = link->phase == TOW_UCX_DOWN && !link->held;
     if (link->left && !idle)
         tow_fault_keep(&link->fault, tow_fail(TOW_ERR_PEER_LOST, "the route has failed"));
     if (link->phase == TOW_UCX_DOWN && !idle) {
         busy = true;
         if (link->fault.status == TOW_OK)
-            tow_fault_keep(&link->fault, dial(link));
+            tow_fault_keep(&link->fault, dial(link, now));
         if (link->phase == TOW_UCX_DOWN)
             go_down(link, ended);
     }
-    if (link->phase == TOW_UCX_GREETING || link->phase == TOW_UCX_UP)
-        busy |= tend_open(link, now, ended, due);
-    if (link->phase == TOW_UCX_CLOSING && link->requests && now > link->closed_at + CLOSE_NS)
+    if (link->phase == TOW_UCX_GREETING || link->phase == TOW_UCX_UP) {
+        busy |= tend_open(link, now, due);
+        tow_ucx_queues_collect(link, ended);
+    }
+    if (link->phase == TOW_UCX_CLOSING && link->requests && has_waited(link, now, due))
         tow_ucx_initiator_reset(link->initiator, now);
     if (link->phase == TOW_UCX_CLOSING && !link->requests) {
         busy = true;
         go_down(link, ended);
     }
-    /* Not every transport signals that there is room to send again. */
-    if (link->requests || link->probe.op)
-        *due = tow_min(*due, now + TOW_MS);
     return busy;
 }

@@ -1,11 +1,13 @@
-/* One worker's connection to one peer, and the ops on it. link.c keeps the connection, window.c
- * moves the ops, and initiator.c drives both. */
+/* One worker's connection to one peer, and the ops on it. link.c keeps the connection, queues.c
+ * keeps the ops, window.c moves them, and initiator.c drives all three. */
 #ifndef TOW_BACKENDS_UCX_LINK_H
 #define TOW_BACKENDS_UCX_LINK_H
 
 #include "backends/ucx/grants.h"
 #include "backends/ucx/parcel.h"
 #include "backends/ucx/probe.h"
+#include "backends/ucx/queues.h"
+#include "base/patience.h"
 
 enum {
     TOW_UCX_SLOTS = 512
@@ -36,6 +38,7 @@ struct tow_ucx_slot {
     /* For frames. */
     unsigned frames; /* that UCX has yet to send */
     ucs_status_t result;
+    struct tow_chain parcels; /* those frames, until they are voided */
     struct tow_chain awaited; /* in the link's `sending` or `awaited` */
     uint64_t mark;            /* a flush's frame number; the bytes that a fetch lacks */
     ucp_dt_iov_t *parts;      /* where a fetch's bytes go */
@@ -46,6 +49,7 @@ struct tow_ucx_link {
     const struct tow_ucx_peer *peer;
     struct tow_ref *owner; /* the initiator holds a reference while it knows the link */
     _Atomic uint64_t moved_at;
+    _Atomic uint64_t probe_moved_at; /* when the bytes ahead of the last probe did */
     atomic_uint op_count;
     atomic_bool unsettled; /* bytes of an ended WRITE may still land */
     atomic_bool retired;
@@ -55,14 +59,23 @@ struct tow_ucx_link {
     struct tow_chain mail, in_mail;
 
     /* The rest is under the worker's lock. */
-    struct tow_chain ops, in_initiator;
+    struct tow_chain queues[TOW_UCX_QUEUES];
+    unsigned held, transfers; /* the ops in the queues, and how many of them have a plan */
+
+    struct tow_chain in_initiator;
+    struct tow_range by_due; /* while it rests with `due` set */
+    uint64_t due;
+    bool rests, roused;
+    bool polls; /* it counts among the initiator's `polling` */
+
     struct tow_range by_session;
     struct tow_ucx_watch watch;
     enum tow_ucx_phase phase;
-    uint64_t closed_at;
-    struct tow_fault fault; /* why the connection is lost, until its ops have ended */
-    bool moved;
-    unsigned timeouts; /* since it last moved */
+    struct tow_patience patience; /* with a silent peer, or while it closes with UCX */
+    struct tow_fault fault;       /* why the connection is lost, until its ops have ended */
+    bool is_short;                /* `fault` is this process's lack of descriptors or memory */
+    bool moved, timed_out;        /* since it was last tended */
+    unsigned timeouts;            /* since it last moved */
 
     struct tow_ucx_grants grants;
     struct tow_fence fence; /* that came with the leases */
@@ -76,7 +89,9 @@ struct tow_ucx_link {
     struct tow_ucx_slot *slots, *free_slots;
     unsigned requests;
     uint64_t bytes;
-    bool unflushed; /* a put has been issued since the last flush was */
+    uint64_t slice_bytes;    /* the most that an op issues in one turn */
+    uint64_t ahead_of_probe; /* of `bytes`, those that were issued before the last probe */
+    bool unflushed;          /* a put has been issued since the last flush was */
     uint64_t frames, flushed_frames;
     struct tow_chain sending, awaited; /* slots that UCX ends, and that an answer does */
 };

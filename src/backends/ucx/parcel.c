@@ -6,8 +6,7 @@
 #include <string.h>
 
 struct parcel {
-    struct tow_chain link;
-    const void *owner;
+    struct tow_chain link, in_owner;
     void (*done)(void *arg, ucs_status_t result);
     void *arg;
     struct tow_ucx_header header;
@@ -62,8 +61,11 @@ ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker)
 
 void tow_ucx_parcels_close(struct tow_ucx_worker *worker)
 {
-    for (struct tow_chain *link; (link = tow_chain_pop(&worker->parcels));)
-        free(TOW_CONTAINER(link, struct parcel, link));
+    for (struct tow_chain *link; (link = tow_chain_pop(&worker->parcels));) {
+        struct parcel *parcel = TOW_CONTAINER(link, struct parcel, link);
+        tow_chain_remove(&parcel->in_owner);
+        free(parcel);
+    }
     if (worker->parcel_type)
         tow_ucp.dt_destroy(worker->parcel_type);
     worker->parcel_type = 0;
@@ -71,6 +73,7 @@ void tow_ucx_parcels_close(struct tow_ucx_worker *worker)
 
 static void end_parcel(struct parcel *parcel, ucs_status_t result)
 {
+    tow_chain_remove(&parcel->in_owner);
     if (parcel->done)
         parcel->done(parcel->arg, result);
     tow_chain_remove(&parcel->link);
@@ -87,6 +90,7 @@ static ucp_request_param_t track(struct tow_ucx_worker *worker, struct parcel *p
                                  uint32_t flags)
 {
     tow_chain_append(&worker->parcels, &parcel->link);
+    tow_chain_init(&parcel->in_owner);
     return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
                                                  UCP_OP_ATTR_FIELD_CALLBACK |
                                                  UCP_OP_ATTR_FIELD_USER_DATA,
@@ -111,8 +115,7 @@ static struct parcel *wrap(const struct tow_ucx_frame *frame)
         malloc(sizeof(*parcel) + count * sizeof(*parcel->parts) + frame->prefix_size);
     if (!parcel)
         return NULL;
-    *parcel = (struct parcel){
-        .owner = frame->owner, .done = frame->done, .arg = frame->arg, .count = count};
+    *parcel = (struct parcel){.done = frame->done, .arg = frame->arg, .count = count};
     parcel->parts[count - 1] = (ucp_dt_iov_t){(void *)&stands, 1};
     parcel->parts[0] = (ucp_dt_iov_t){parcel->parts + count, frame->prefix_size};
     if (frame->prefix_size)
@@ -137,6 +140,8 @@ ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
         parcel->header = *header;
     ucp_request_param_t param =
         track(worker, parcel, UCP_AM_SEND_FLAG_EAGER | (header ? UCP_AM_SEND_FLAG_REPLY : 0));
+    if (frame->owner)
+        tow_chain_append(frame->owner, &parcel->in_owner);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
     param.datatype = worker->parcel_type;
     return follow(parcel, tow_ucp.am_send_nbx(ep, header ? TOW_UCX_AM_TOWLINE : TOW_UCX_AM_NIXL,
@@ -151,12 +156,10 @@ ucs_status_t tow_ucx_send(struct tow_ucx_worker *worker, ucp_ep_h ep,
                               &(struct tow_ucx_frame){.prefix = payload, .prefix_size = size});
 }
 
-void tow_ucx_void(struct tow_ucx_worker *worker, const void *owner)
+void tow_ucx_void(struct tow_chain *owner)
 {
-    tow_chain_each (link, &worker->parcels) {
-        struct parcel *parcel = TOW_CONTAINER(link, struct parcel, link);
-        parcel->voided |= parcel->owner == owner;
-    }
+    for (struct tow_chain *link; (link = tow_chain_pop(owner));)
+        TOW_CONTAINER(link, struct parcel, in_owner)->voided = true;
 }
 
 bool tow_ucx_frame_stands(struct tow_reader *payload)

@@ -12,7 +12,7 @@
 struct tow_ucx_frame {
     const void *prefix; /* is copied, unlike the parts */
     size_t prefix_size, count;
-    const void *owner;
+    struct tow_chain *owner; /* optional: holds the frame until it is sent or voided */
     void (*done)(void *arg, ucs_status_t result); /* optional; may come at once */
     void *arg;
     const ucp_dt_iov_t *parts;
@@ -32,7 +32,7 @@ ucs_status_t tow_ucx_send(struct tow_ucx_worker *worker, ucp_ep_h ep,
                           const struct tow_ucx_header *header, const void *payload, size_t size);
 
 /* From now on, the parts of this owner's frames are not read. */
-void tow_ucx_void(struct tow_ucx_worker *worker, const void *owner);
+void tow_ucx_void(struct tow_chain *owner);
 
 /* Takes the last byte off a message with parts, and says whether the rest is good. */
 bool tow_ucx_frame_stands(struct tow_reader *payload);

@@ -40,9 +40,12 @@ enum tow_ucx_verb {
     /* See frames.h. `number` counts the first two from 1. A u64 count, spans, their bytes. */
     TOW_UCX_PUT, /* `status` asks for streaming stores */
     TOW_UCX_FLUSH,
-    TOW_UCX_LANDED, /* all frames up to `number` have */
+    TOW_UCX_LANDED, /* all frames up to `number` have; with 0 it only shows that frames arrive */
     TOW_UCX_FETCH,  /* a count and spans, and a `number` whose low half is 0 */
     TOW_UCX_DATA,   /* `number` is the FETCH's, plus the offset of these bytes */
+
+    /* As NOTIFY, for a batch that an earlier session may have delivered; see history.h. */
+    TOW_UCX_NOTIFY_AGAIN,
 };
 
 /* A verdict is a byte: 0, or this and what the region denies. */

@@ -1,21 +1,19 @@
 #include "backends/ucx/session.h"
 
-#include "backends/ucx/index.h"
 #include "base/copy.h"
+
+#define SILENCE_NS (20 * TOW_MS)
 
 static tow_status malformed(void)
 {
     return tow_fail(TOW_ERR_BAD_DATA, "a frame is malformed");
 }
 
-static tow_status check_span(const struct tow_ucx_key *key, const struct tow_ucx_session *session,
-                             const struct tow_ucx_span *span, bool write)
+static tow_status check_span(const struct tow_region *region, const struct tow_ucx_span *span,
+                             bool write)
 {
-    const struct tow_region *region = key ? key->region : NULL;
-    if (!key || session->seat >= key->lease_capacity ||
-        key->leases[session->seat] != session->lease || region->type != TOW_MEM_HOST ||
-        span->address < region->range.start || span->address > region->range.end ||
-        span->length > region->range.end - span->address)
+    if (!region || region->type != TOW_MEM_HOST || span->address < region->range.start ||
+        span->address > region->range.end || span->length > region->range.end - span->address)
         return tow_fail(TOW_ERR_NOT_REGISTERED, "%lu bytes at %#lx lie in no leased region",
                         span->length, span->address);
     return tow_ucx_check_rights(tow_region_denies(region), write, region->range.start);
@@ -28,20 +26,18 @@ static tow_status read_spans(struct tow_ucx_target *target, const struct tow_ucx
     uint64_t listed = tow_get_u64(in);
     if (listed > TOW_UCX_SPANS_MAX || in->size < listed * sizeof(struct tow_ucx_span))
         return malformed();
-    const struct tow_ucx_key *key = NULL;
+    const struct tow_region *region = NULL;
     tow_status status = TOW_OK;
-    pthread_mutex_lock(&target->leases_lock);
+    pthread_mutex_lock(&target->leases.lock);
     for (*count = 0; status == TOW_OK && *count < listed; ++*count) {
         struct tow_ucx_span span;
         tow_get(in, &span, sizeof(span));
-        if (!key || key->by_serial.start != span.serial) {
-            struct tow_range *node = tow_index_find(&target->keys, span.serial);
-            key = node ? TOW_CONTAINER(node, struct tow_ucx_key, by_serial) : NULL;
-        }
-        status = check_span(key, session, &span, write);
+        if (!region || region->serial != span.serial)
+            region = tow_ucx_leased_region(&session->borrower, span.serial);
+        status = check_span(region, &span, write);
         parts[*count] = (ucp_dt_iov_t){tow_pointer(span.address), span.length};
     }
-    pthread_mutex_unlock(&target->leases_lock);
+    pthread_mutex_unlock(&target->leases.lock);
     return status;
 }
 
@@ -59,14 +55,14 @@ static tow_status store(const ucp_dt_iov_t *parts, size_t count, struct tow_read
 }
 
 /* A broken endpoint is noticed by its watch, so a failure to send needs no answer. */
-static tow_status send_data(struct tow_ucx_worker *worker, const struct tow_ucx_session *session,
+static tow_status send_data(struct tow_ucx_worker *worker, struct tow_ucx_session *session,
                             const struct tow_ucx_message *fetch, ucp_dt_iov_t *parts, size_t count)
 {
     struct tow_ucx_header header = {
         .verb = TOW_UCX_DATA, .session = fetch->header.session, .number = fetch->header.number};
     for (size_t next = 0; next < count;) {
         ucp_dt_iov_t cut[TOW_UCX_SPANS_MAX];
-        struct tow_ucx_frame frame = {.owner = session, .parts = cut};
+        struct tow_ucx_frame frame = {.owner = &session->parcels, .parts = cut};
         uint64_t room = worker->frame_size;
         for (; room && next < count; next += !parts[next].length) {
             size_t length = tow_min(room, parts[next].length);
@@ -85,17 +81,22 @@ static tow_status send_data(struct tow_ucx_worker *worker, const struct tow_ucx_
     return TOW_OK;
 }
 
-/* UCX may reorder messages that it has to split, so a flush waits until no frame is missing. */
+/* UCX may reorder messages that it has to split, so a flush waits until no frame is missing.
+ * Meanwhile the initiator hears that frames arrive, since a slow link may hold seconds of them. */
 static void count_frame(struct tow_ucx_worker *worker, struct tow_ucx_session *session,
                         const struct tow_ucx_message *message)
 {
     session->highest_frame = tow_max(session->highest_frame, message->header.number);
     session->flush_wanted |= message->header.verb == TOW_UCX_FLUSH;
-    if (++session->frames != session->highest_frame || !session->flush_wanted)
+    bool flushed = ++session->frames == session->highest_frame && session->flush_wanted;
+    uint64_t now = tow_now();
+    if (!flushed && now < session->answered_at + SILENCE_NS)
         return;
-    session->flush_wanted = false;
-    struct tow_ucx_header header = {
-        .verb = TOW_UCX_LANDED, .session = message->header.session, .number = session->frames};
+    session->flush_wanted &= !flushed;
+    session->answered_at = now;
+    struct tow_ucx_header header = {.verb = TOW_UCX_LANDED,
+                                    .session = message->header.session,
+                                    .number = flushed ? session->frames : 0};
     tow_ucx_send(worker, message->reply, &header, NULL, 0);
 }
 

@@ -5,25 +5,22 @@
 #include "backends/ucx/target.h"
 
 struct tow_ucx_session {
-    struct tow_range by_id;
-    size_t seat;
+    struct tow_ucx_target *target;
+    struct tow_range by_id, by_initiator;
+    struct tow_chain in_needy;
     struct tow_ucx_watch watch;
-    bool over;
+    bool over;    /* the initiator has said goodbye */
     bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
-    uint64_t returns;
     uint64_t initiator, replaces;
     uint32_t notes_lost;
     uintptr_t arrived_on; /* UCX may free that endpoint at any time, so it is only compared */
-    char name[TOW_NAME_MAX + 1];
+    struct tow_ucx_history history;
+    struct tow_ucx_borrower borrower;
 
     uint64_t frames, highest_frame;
     bool flush_wanted;
-
-    /* Under the target's `leases_lock`. */
-    uint64_t lease;
-    bool borrows; /* something has been lent under `lease` */
-    bool fenced;  /* and a fence waits for it */
-    bool recall_wanted, recalled;
+    uint64_t answered_at;     /* when it last sent LANDED */
+    struct tow_chain parcels; /* its frames that UCX has yet to send */
 
     uint8_t address[];
 };

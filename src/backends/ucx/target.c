@@ -6,7 +6,6 @@
 #include "backends/ucx/ucx.h"
 #include "base/envelope.h"
 #include "base/log.h"
-#include "base/os.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -46,20 +45,14 @@ static bool take_name(struct tow_reader name, char *into)
     return true;
 }
 
-static bool seat(struct tow_ucx_target *target, struct tow_ucx_session *session)
+static void call_attention(struct tow_ucx_session *session)
 {
-    pthread_mutex_lock(&target->leases_lock);
-    while (session->seat < target->seat_count && target->seats[session->seat])
-        session->seat++;
-    bool room = tow_grow(&target->seats, &target->seat_capacity, session->seat + 1,
-                         sizeof(struct tow_ucx_session *));
-    if (room) {
-        target->seats[session->seat] = session;
-        target->seat_count = tow_max(target->seat_count, session->seat + 1);
-        session->lease = ++target->last_lease;
-    }
-    pthread_mutex_unlock(&target->leases_lock);
-    return room;
+    tow_chain_move(&session->target->needy, &session->in_needy);
+}
+
+static void connection_failed(struct tow_ucx_watch *watch)
+{
+    call_attention(TOW_CONTAINER(watch, struct tow_ucx_session, watch));
 }
 
 /* A successor inherits the place of the session that it ends. */
@@ -77,6 +70,8 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_UCX_PROOF_SIZE);
     if (proof.failed || CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0)
         return tow_fail(TOW_ERR_DENIED, "the metadata's secret is not its own");
+    if (target->is_closing)
+        return tow_fail(TOW_ERR_PEER_LOST, "it is closing");
     uint64_t initiator = tow_get_u64(&in);
     struct tow_reader name = tow_get_part(&in, tow_get_u32(&in));
     char text[TOW_NAME_MAX + 1];
@@ -84,57 +79,22 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
         hello->header.session == UINT64_MAX || find_session(target, hello->header.session))
         return tow_fail(TOW_ERR_BAD_DATA, "the greeting is malformed");
     struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size + TOW_UCX_ADDRESS_SLACK);
-    if (session)
-        tow_text_copy(session->name, sizeof(session->name), text);
-    if (!session || !seat(target, session)) {
-        free(session);
+    if (!session)
         return tow_fail_memory();
-    }
+    session->target = target;
+    tow_ucx_borrower_init(&session->borrower, text);
+    tow_chain_init(&session->in_needy);
+    tow_chain_init(&session->parcels);
     tow_get(&in, session->address, in.size);
     session->initiator = initiator;
     session->replaces = hello->header.number;
     session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
-    session->watch.alarm = &target->attention;
+    session->watch.failed = connection_failed;
     tow_index_insert(&target->sessions, &session->by_id, hello->header.session);
-    target->attention = true;
+    tow_index_insert(&target->initiators, &session->by_initiator, initiator / 2);
+    call_attention(session);
     return TOW_OK;
-}
-
-/* Under `leases_lock`. A new number voids all that was granted under the old one. */
-static void count_returns(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                          uint64_t returns)
-{
-    if (returns <= session->returns)
-        return;
-    session->returns = returns;
-    session->lease = ++target->last_lease;
-    session->borrows = session->fenced = session->recall_wanted = session->recalled = false;
-}
-
-/* Returns the verdict. */
-static uint8_t lend(struct tow_ucx_target *target, struct tow_ucx_session *session, uint64_t serial)
-{
-    struct tow_range *node = tow_index_find(&target->keys, serial);
-    if (!node)
-        return 0;
-    struct tow_ucx_key *key = TOW_CONTAINER(node, struct tow_ucx_key, by_serial);
-    size_t before = key->lease_capacity;
-    if (key->revoked ||
-        !tow_grow(&key->leases, &key->lease_capacity, session->seat + 1, sizeof(uint64_t)))
-        return 0;
-    memset(key->leases + before, 0, (key->lease_capacity - before) * sizeof(uint64_t));
-    key->leases[session->seat] = session->lease;
-    session->borrows = true;
-    return (uint8_t)(TOW_UCX_LENT | tow_region_denies(key->region));
-}
-
-static void take_back(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                      uint64_t returns)
-{
-    pthread_mutex_lock(&target->leases_lock);
-    count_returns(target, session, returns);
-    pthread_mutex_unlock(&target->leases_lock);
 }
 
 /* The pin makes a fence either show in this answer or find the leases to recall. */
@@ -149,14 +109,11 @@ static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session
     } out;
     size_t count = tow_min(serials.size / sizeof(uint64_t), TOW_UCX_ASK_MAX);
     host->pin(host);
-    struct tow_fence fence = host->fence_of(host, session->name);
+    struct tow_fence fence = host->fence_of(host, session->borrower.name);
     if (fence.number == TOW_FENCE_HELD)
         count = 0;
-    pthread_mutex_lock(&target->leases_lock);
-    count_returns(target, session, message->header.number);
-    for (size_t i = 0; i < count; i++)
-        out.verdicts[i] = lend(target, session, tow_get_u64(&serials));
-    pthread_mutex_unlock(&target->leases_lock);
+    tow_ucx_leases_take_back(&target->leases, &session->borrower, message->header.number);
+    tow_ucx_leases_lend(&target->leases, &session->borrower, serials, out.verdicts, count);
     host->unpin(host);
     out.fence_age = tow_fence_age(fence);
     struct tow_ucx_header header = {
@@ -180,14 +137,35 @@ static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *sessi
 {
     struct tow_host *host = target->worker.context->host;
     uint32_t lost = (uint32_t)message->header.status;
-    tow_status status =
-        lost < session->notes_lost
-            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
-            : host->deliver(host, session->name, message->payload.data, message->payload.size,
-                            acknowledge, &(struct delivery){target, message});
+    tow_status status = lost < session->notes_lost
+                            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
+                            : host->deliver(host, session->borrower.name, message->payload.data,
+                                            message->payload.size, acknowledge,
+                                            &(struct delivery){target, message});
     session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
+    tow_ucx_history_note(&session->history, message->header.number, status == TOW_OK);
     if (status != TOW_OK)
         answer(target, message, TOW_UCX_RECEIPT, status);
+}
+
+static void deliver_again(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                          const struct tow_ucx_message *message)
+{
+    enum tow_ucx_past past = tow_ucx_history_look_up(&session->history, message->header.number);
+    if (past == TOW_UCX_NEW)
+        deliver(target, session, message);
+    else if (past == TOW_UCX_DELIVERED || !message->payload.size)
+        answer(target, message, TOW_UCX_RECEIPT, TOW_OK);
+    else
+        answer(target, message, TOW_UCX_RECEIPT,
+               tow_fail(TOW_ERR_PEER_LOST, "it cannot tell whether these notifications arrived "
+                                           "before a stalled connection was closed"));
+}
+
+static void take_goodbye(struct tow_ucx_session *session)
+{
+    session->over = true;
+    call_attention(session);
 }
 
 /* NIXL expects no answer, so a loss can only be logged. */
@@ -226,32 +204,46 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     else if (verb == TOW_UCX_ASK)
         grant(target, session, message);
     else if (verb == TOW_UCX_RETURN)
-        take_back(target, session, message->header.number);
+        tow_ucx_leases_take_back(&target->leases, &session->borrower, message->header.number);
     else if (verb == TOW_UCX_NOTIFY)
         deliver(target, session, message);
+    else if (verb == TOW_UCX_NOTIFY_AGAIN)
+        deliver_again(target, session, message);
     else if (verb == TOW_UCX_GOODBYE)
-        target->attention = session->over = true;
+        take_goodbye(session);
     else if (verb == TOW_UCX_PUT || verb == TOW_UCX_FLUSH || verb == TOW_UCX_FETCH)
         status = tow_ucx_session_serve(target, session, message);
     if (status != TOW_OK && verb != TOW_UCX_GOODBYE)
         answer(target, message, TOW_UCX_REFUSAL, status);
 }
 
+static void unlist(struct tow_ucx_target *target, struct tow_ucx_session *session)
+{
+    tow_ranges_remove(&target->sessions, &session->by_id);
+    tow_ranges_remove(&target->initiators, &session->by_initiator);
+    tow_ucx_void(&session->parcels);
+}
+
+static void release(struct tow_ucx_target *target, struct tow_ucx_session *session)
+{
+    tow_chain_remove(&session->in_needy);
+    tow_ucx_leases_end(&target->leases, &session->borrower);
+    target->worker.context->host->connections -= session->counted;
+    free(session);
+}
+
 /* UCX drops what still arrives for a closed endpoint, so only then do the leases end. */
 static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
     struct tow_ucx_worker *worker = &target->worker;
-    tow_ranges_remove(&target->sessions, &session->by_id);
-    tow_ucx_void(worker, session);
+    unlist(target, session);
+    if (!session->over && session->counted)
+        tow_ucx_archive_keep(&target->archive, session->by_id.start, session->history);
     if (session->watch.ep)
         tow_ucx_disconnect(worker, &session->watch, worker->context->handles_errors);
     for (int i = 0; i < SETTLING_ROUNDS && tow_ucp.worker_progress(worker->handle); i++)
         continue;
-    pthread_mutex_lock(&target->leases_lock);
-    target->seats[session->seat] = NULL;
-    pthread_mutex_unlock(&target->leases_lock);
-    worker->context->host->connections -= session->counted;
-    free(session);
+    release(target, session);
 }
 
 /* UCX joins the n-th endpoint that each of two workers makes to the other. Taking over the one that
@@ -297,40 +289,38 @@ static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *sessi
     struct tow_ucx_session *old = find_session(target, session->replaces);
     if (old && old != session)
         end_session(target, old);
+    if (session->replaces)
+        session->history = tow_ucx_archive_find(&target->archive, session->replaces);
     return tell(target, session, TOW_UCX_WELCOME);
-}
-
-static bool pass_on_recall(struct tow_ucx_target *target, struct tow_ucx_session *session)
-{
-    pthread_mutex_lock(&target->leases_lock);
-    bool due = session->recall_wanted && !session->recalled;
-    session->recalled |= due;
-    pthread_mutex_unlock(&target->leases_lock);
-    return !due || tell(target, session, TOW_UCX_RECALL);
 }
 
 static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due)
 {
     struct tow_ucx_target *target = target_of(worker);
-    if (!target->attention || !atomic_exchange(&target->attention, false))
-        return false;
-    for (size_t i = 0; i < target->seat_count; i++) {
-        struct tow_ucx_session *session = target->seats[i];
-        if (!session)
-            continue;
-        bool lives = !session->over && session->watch.failure == UCS_OK &&
-                     (session->watch.ep || welcome(target, session)) &&
-                     pass_on_recall(target, session);
-        if (!lives)
+    bool busy = false;
+    for (struct tow_chain *at; (at = tow_chain_pop(&target->needy)); busy = true) {
+        struct tow_ucx_session *session = TOW_CONTAINER(at, struct tow_ucx_session, in_needy);
+        if (session->over || session->watch.failure != UCS_OK ||
+            !(session->watch.ep || welcome(target, session)))
             end_session(target, session);
     }
-    return true;
+    for (struct tow_ucx_borrower *borrower;
+         tow_chain_empty(&target->needy) &&
+         (borrower = tow_ucx_leases_next_recall(&target->leases));
+         busy = true) {
+        struct tow_ucx_session *session = TOW_CONTAINER(borrower, struct tow_ucx_session, borrower);
+        if (!tell(target, session, TOW_UCX_RECALL))
+            end_session(target, session);
+    }
+    return busy;
 }
 
 tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_context *context)
 {
     static const struct tow_ucx_role role = {receive, tend};
-    pthread_mutex_init(&target->leases_lock, NULL);
+    tow_ucx_leases_init(&target->leases, &target->worker.task);
+    tow_chain_init(&target->needy);
+    tow_ucx_archive_init(&target->archive);
     tow_ucx_prove(&context->host->identity, target->proof);
     tow_ucx_worker_init(&target->worker, context, &role);
     tow_status status = tow_ucx_worker_open(&target->worker);
@@ -339,132 +329,36 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
     return status;
 }
 
+static struct tow_ucx_session *any_session(const struct tow_ucx_target *target)
+{
+    struct tow_range *node = target->sessions.root;
+    return node ? TOW_CONTAINER(node, struct tow_ucx_session, by_id) : NULL;
+}
+
 void tow_ucx_target_close(struct tow_ucx_target *target)
 {
     pthread_mutex_lock(&target->worker.lock);
     tow_ucx_worker_linger(&target->worker);
-    for (size_t i = 0; i < target->seat_count; i++) {
-        if (target->seats[i])
-            end_session(target, target->seats[i]);
-    }
+    target->is_closing = true;
+    for (struct tow_ucx_session *session; (session = any_session(target));)
+        end_session(target, session);
     tow_ucx_worker_close(&target->worker);
-    for (size_t i = 0; i < target->seat_count; i++) /* those that came during the closing */
-        free(target->seats[i]);
-    free(target->seats);
+    tow_ucx_archive_clear(&target->archive);
     pthread_mutex_unlock(&target->worker.lock);
+}
+
+static bool is_from(struct tow_range *node, void *initiator)
+{
+    return TOW_CONTAINER(node, struct tow_ucx_session, by_initiator)->initiator ==
+           *(uint64_t *)initiator;
 }
 
 void tow_ucx_target_dismiss(struct tow_ucx_target *target, uint64_t initiator)
 {
-    pthread_mutex_lock(&target->worker.lock);
-    for (size_t i = 0; i < target->seat_count; i++) {
-        if (target->seats[i] && target->seats[i]->initiator == initiator)
-            end_session(target, target->seats[i]);
-    }
-    pthread_mutex_unlock(&target->worker.lock);
-    tow_task_wake(&target->worker.task); /* that may have used up the event that it sleeps for */
-}
-
-void tow_ucx_target_offer(struct tow_ucx_target *target, struct tow_ucx_key *key, uint64_t serial)
-{
-    pthread_mutex_lock(&target->leases_lock);
-    tow_index_insert(&target->keys, &key->by_serial, serial);
-    pthread_mutex_unlock(&target->leases_lock);
-}
-
-void tow_ucx_target_revoke(struct tow_ucx_target *target, struct tow_ucx_key *key)
-{
-    pthread_mutex_lock(&target->leases_lock);
-    key->revoked = true;
-    pthread_mutex_unlock(&target->leases_lock);
-}
-
-void tow_ucx_target_forget(struct tow_ucx_target *target, struct tow_ucx_key *key)
-{
-    pthread_mutex_lock(&target->leases_lock);
-    tow_ranges_remove(&target->keys, &key->by_serial);
-    pthread_mutex_unlock(&target->leases_lock);
-}
-
-static void call_attention(struct tow_ucx_target *target)
-{
-    target->attention = true;
-    tow_task_wake(&target->worker.task);
-}
-
-/* Sets the last error to name a holder, if there is one. */
-static bool recall(struct tow_ucx_target *target, const struct tow_region *region)
-{
-    const struct tow_ucx_key *key = region->keys[TOW_UCX_ID];
-    bool held = false, news = false;
-    pthread_mutex_lock(&target->leases_lock);
-    for (size_t i = 0; key && i < tow_min(key->lease_capacity, target->seat_count); i++) {
-        struct tow_ucx_session *session = target->seats[i];
-        if (!session || session->lease != key->leases[i])
-            continue;
-        tow_set_error("peer \"%.100s\" has not given back its lease on the region at %#lx, and may "
-                      "still reach it over ucx",
-                      session->name, region->range.start);
-        news |= !session->recall_wanted;
-        held = session->recall_wanted = true;
-    }
-    pthread_mutex_unlock(&target->leases_lock);
-    if (news)
-        call_attention(target);
-    return held;
-}
-
-tow_status tow_ucx_target_drain(struct tow_ucx_target *target, struct tow_region *const *regions,
-                                size_t count, uint64_t deadline)
-{
-    for (size_t i = 0; i < count; i++)
-        recall(target, regions[i]);
-    unsigned rounds = 0;
-    for (size_t i = 0; i < count; i++) {
-        while (recall(target, regions[i])) {
-            if (tow_now() >= deadline)
-                return TOW_ERR_TIMEOUT;
-            tow_backoff(&rounds);
-        }
-    }
-    return TOW_OK;
-}
-
-void tow_ucx_target_fence(struct tow_ucx_target *target, const char *name)
-{
-    bool any = false;
-    pthread_mutex_lock(&target->leases_lock);
-    for (size_t i = 0; i < target->seat_count; i++) {
-        struct tow_ucx_session *session = target->seats[i];
-        if (session && session->borrows && strcmp(session->name, name) == 0)
-            any = session->fenced = session->recall_wanted = true;
-    }
-    pthread_mutex_unlock(&target->leases_lock);
-    if (any)
-        call_attention(target);
-}
-
-static bool has_fenced_leases(struct tow_ucx_target *target, const char *name)
-{
-    bool any = false;
-    pthread_mutex_lock(&target->leases_lock);
-    for (size_t i = 0; !any && i < target->seat_count; i++) {
-        const struct tow_ucx_session *session = target->seats[i];
-        any = session && session->fenced && strcmp(session->name, name) == 0;
-    }
-    pthread_mutex_unlock(&target->leases_lock);
-    return any;
-}
-
-tow_status tow_ucx_target_await_fence(struct tow_ucx_target *target, const char *name,
-                                      uint64_t deadline)
-{
-    for (unsigned rounds = 0; has_fenced_leases(target, name); tow_backoff(&rounds)) {
-        if (tow_now() >= deadline)
-            return tow_fail(TOW_ERR_TIMEOUT,
-                            "peer \"%.100s\" has not given back its leases, and may still reach "
-                            "memory over ucx",
-                            name);
-    }
-    return TOW_OK;
+    uint64_t number = initiator / 2;
+    tow_ucx_worker_enter(&target->worker);
+    for (struct tow_range *node; (node = tow_ranges_covering(&target->initiators, 0, number,
+                                                             number + 1, is_from, &initiator));)
+        end_session(target, TOW_CONTAINER(node, struct tow_ucx_session, by_initiator));
+    tow_ucx_worker_leave(&target->worker);
 }

@@ -83,6 +83,11 @@ static tow_status ucx_open(struct tow_host *host, void **instance)
     return TOW_OK;
 }
 
+static struct tow_ucx_leases *leases_of(struct ucx *ucx)
+{
+    return &ucx->target.leases;
+}
+
 /* Other routes may reach a region that UCX will not have. */
 static tow_status add(void *instance, const struct tow_region *region, void **out)
 {
@@ -90,7 +95,7 @@ static tow_status add(void *instance, const struct tow_region *region, void **ou
     struct tow_ucx_key *key;
     tow_status status = tow_ucx_key_create(&ucx->context, region, true, &key);
     if (status == TOW_OK) {
-        tow_ucx_target_offer(&ucx->target, key, region->serial);
+        tow_ucx_leases_offer(leases_of(ucx), key, region->serial);
         *out = key;
     } else if (status != TOW_ERR_NO_MEMORY) {
         tow_log(atomic_exchange(&ucx->warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
@@ -102,7 +107,7 @@ static tow_status add(void *instance, const struct tow_region *region, void **ou
 
 static void revoke_key(void *instance, void *key)
 {
-    tow_ucx_target_revoke(&((struct ucx *)instance)->target, key);
+    tow_ucx_leases_revoke(leases_of(instance), key);
 }
 
 static void unpin(void *instance, void *key)
@@ -112,7 +117,7 @@ static void unpin(void *instance, void *key)
 
 static void remove_key(void *instance, void *key)
 {
-    tow_ucx_target_forget(&((struct ucx *)instance)->target, key);
+    tow_ucx_leases_forget(leases_of(instance), key);
     unpin(instance, key);
 }
 
@@ -128,7 +133,7 @@ static tow_status pin(void *instance, const struct tow_region *region, void **ou
 static tow_status drain(void *instance, struct tow_region *const *regions, size_t count,
                         uint64_t deadline)
 {
-    return tow_ucx_target_drain(&((struct ucx *)instance)->target, regions, count, deadline);
+    return tow_ucx_leases_drain(leases_of(instance), regions, count, deadline);
 }
 
 static void dismiss(void *instance, uint64_t initiator)
@@ -138,12 +143,12 @@ static void dismiss(void *instance, uint64_t initiator)
 
 static void fence(void *instance, const char *name)
 {
-    tow_ucx_target_fence(&((struct ucx *)instance)->target, name);
+    tow_ucx_leases_fence(leases_of(instance), name);
 }
 
 static tow_status await_fence(void *instance, const char *name, uint64_t deadline)
 {
-    return tow_ucx_target_await_fence(&((struct ucx *)instance)->target, name, deadline);
+    return tow_ucx_leases_await_fence(leases_of(instance), name, deadline);
 }
 
 /* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
@@ -205,8 +210,9 @@ static bool help(struct tow_carrier *carrier)
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    /* A NIC finishes puts and gets for a process that is frozen, so later ones prove nothing. */
     if (op->is_probe && !endpoint->peer.takes_frames)
-        return 0; /* a NIC finishes puts and gets for a process that is frozen */
+        return tow_peek(&endpoint->links[0].probe_moved_at);
     uint64_t oldest = tow_now();
     for (unsigned i = 0; i < endpoint->link_count; i++) {
         if (endpoint->links[i].op_count)
@@ -222,7 +228,12 @@ static bool unsettled(struct tow_carrier *carrier)
 
 static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
-    hand_over(carrier);
+    struct ucx_endpoint *endpoint = endpoint_of(carrier);
+    const void *holder = op->holder;
+    for (unsigned i = 0; i < endpoint->link_count; i++) {
+        if (holder == &endpoint->links[i])
+            tow_ucx_initiator_stop(&endpoint->links[i], op);
+    }
 }
 
 static const struct tow_carrier_ops carrier_ops = {

@@ -9,12 +9,10 @@
 #include <stdlib.h>
 
 #define WINDOW_BYTES (8 * TOW_MIB)
-#define TURN_BYTES TOW_MIB
-
-static struct tow_op *op_of(struct tow_chain *link)
-{
-    return TOW_CONTAINER(link, struct tow_op, link);
-}
+#define SLICE_FIRST (64 * TOW_KIB)
+#define SLICE_MIN (16 * TOW_KIB)
+#define BRISK_NS (10 * TOW_MS)
+#define SLOW_NS (50 * TOW_MS)
 
 bool tow_ucx_window_open(struct tow_ucx_link *link)
 {
@@ -22,9 +20,20 @@ bool tow_ucx_window_open(struct tow_ucx_link *link)
     for (size_t i = 0; link->slots && i < TOW_UCX_SLOTS; i++) {
         link->slots[i] = (struct tow_ucx_slot){.link = link, .next = link->free_slots};
         tow_chain_init(&link->slots[i].awaited);
+        tow_chain_init(&link->slots[i].parcels);
         link->free_slots = &link->slots[i];
     }
+    link->slice_bytes = SLICE_FIRST;
     return link->slots;
+}
+
+/* A put or a get shows no progress until it ends, so a slow link gets small ones. */
+void tow_ucx_window_pace(struct tow_ucx_link *link, uint64_t silence)
+{
+    if (silence < BRISK_NS)
+        link->slice_bytes = tow_min(link->slice_bytes * 2, TOW_UCX_SLICE_MAX);
+    else if (silence > SLOW_NS)
+        link->slice_bytes = tow_max(link->slice_bytes / 2, SLICE_MIN);
 }
 
 void tow_ucx_window_close(struct tow_ucx_link *link)
@@ -35,7 +44,7 @@ void tow_ucx_window_close(struct tow_ucx_link *link)
     tow_chain_init(&link->sending);
     link->slots = link->free_slots = NULL;
     link->requests = 0;
-    link->bytes = link->frames = link->flushed_frames = 0;
+    link->bytes = link->ahead_of_probe = link->frames = link->flushed_frames = 0;
     link->unflushed = false;
 }
 
@@ -51,6 +60,13 @@ void tow_ucx_window_finish(struct tow_ucx_slot *slot, ucs_status_t result)
         op->state = NULL;
     if (op && result != UCS_OK)
         tow_ucx_window_forget(link, op);
+    if (op && !op->pending)
+        tow_ucx_queues_review(link, op);
+    if (link->ahead_of_probe && result == UCS_OK) {
+        link->ahead_of_probe -= tow_min(link->ahead_of_probe, slot->bytes);
+        tow_poke(&link->probe_moved_at, tow_now());
+    }
+    tow_ucx_initiator_rouse(link);
     link->moved |= result == UCS_OK;
     link->requests--;
     link->bytes -= slot->bytes;
@@ -125,17 +141,23 @@ static void move(struct tow_ucx_link *link, struct tow_op *op, const struct tow_
         tow_cuda_leave(&visit);
 }
 
-static void ask(struct tow_ucx_link *link, const struct tow_op *op)
+/* One question serves as many of the blocked transfers as it has room for. */
+static bool ask(struct tow_ucx_link *link)
 {
+    struct tow_chain *blocked = &link->queues[TOW_UCX_BLOCKED];
+    if (tow_chain_empty(blocked) || !tow_chain_empty(&link->grants.asked))
+        return false;
     uint64_t serials[TOW_UCX_ASK_MAX];
-    size_t count = tow_ucx_grants_ask(&link->grants, link->watch.ep, op->plan, op->cursor, serials);
-    if (!count)
-        return;
-    tow_chain_each (at, &link->ops) {
-        if (op_of(at)->plan)
-            op_of(at)->stamp = 1;
+    size_t count = 0;
+    for (struct tow_chain *at; count < TOW_UCX_ASK_MAX && (at = tow_chain_pop(blocked));) {
+        const struct tow_op *op = tow_ucx_op_of(at);
+        count += tow_ucx_grants_ask(&link->grants, link->watch.ep, op->plan, op->cursor,
+                                    serials + count, TOW_UCX_ASK_MAX - count);
+        tow_chain_append(&link->queues[count ? TOW_UCX_ASKING : TOW_UCX_READY], at);
     }
-    tow_ucx_link_send(link, TOW_UCX_ASK, link->returns, serials, count * sizeof(*serials));
+    if (count)
+        tow_ucx_link_send(link, TOW_UCX_ASK, link->returns, serials, count * sizeof(*serials));
+    return true;
 }
 
 static tow_status fence_off(struct tow_op *op, struct tow_fence fence)
@@ -150,16 +172,19 @@ void tow_ucx_window_answer(struct tow_ucx_link *link, const struct tow_ucx_messa
 {
     struct tow_reader in = message->payload;
     struct tow_fence fence = tow_fence_heard(message->header.number, tow_get_u64(&in));
-    if (fence.number != TOW_FENCE_HELD) {
+    bool held = fence.number == TOW_FENCE_HELD;
+    if (held) {
+        tow_ucx_grants_unask(&link->grants);
+    } else {
         link->fence = fence;
         tow_ucx_grants_answer(&link->grants, in);
-        return;
     }
-    tow_ucx_grants_unask(&link->grants);
-    tow_chain_each (at, &link->ops) {
-        struct tow_op *op = op_of(at);
-        if (op->plan && op->stamp && !op->waiting && op->fault.status == TOW_OK)
+    tow_chain_each (at, &link->queues[TOW_UCX_ASKING]) {
+        struct tow_op *op = tow_ucx_op_of(at);
+        if (held)
             tow_fault_keep(&op->fault, fence_off(op, fence));
+        if (!tow_ucx_queues_review(link, op))
+            tow_chain_move(&link->queues[TOW_UCX_READY], at);
     }
 }
 
@@ -200,8 +225,6 @@ static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
     if (grant->lease == TOW_UCX_REFUSED)
         return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer has deregistered the region at %#lx",
                         piece->region->range.start);
-    if (tow_chain_empty(&link->grants.asked))
-        ask(link, op);
     return TOW_PENDING;
 }
 
@@ -210,7 +233,7 @@ static bool move_slice(struct tow_ucx_link *link, struct tow_op *op)
     struct tow_piece pieces[TOW_UCX_SPANS_MAX];
     ucp_rkey_h rkeys[TOW_UCX_SPANS_MAX];
     struct tow_position cursor = op->cursor;
-    struct tow_slice slice = tow_plan_cut(op->plan, &cursor, TURN_BYTES, TOW_UCX_SPANS_MAX);
+    struct tow_slice slice = tow_plan_cut(op->plan, &cursor, link->slice_bytes, TOW_UCX_SPANS_MAX);
     size_t count = tow_plan_pieces(op->plan, &slice, pieces);
     for (size_t i = 0; i < count; i++) {
         tow_status status = find_rkey(link, op, &pieces[i], &rkeys[i]);
@@ -253,9 +276,13 @@ static void notify(struct tow_ucx_link *link, struct tow_op *op)
 {
     op->waiting = true;
     op->state = link; /* until the receipt, the flush or the probe's end */
+    if (op->is_probe)
+        link->ahead_of_probe = link->bytes;
     if (!link->peer->is_nixl) {
-        op->stamp = ++link->last_note;
-        tow_ucx_link_send(link, TOW_UCX_NOTIFY, op->stamp, op->batch, op->batch_size);
+        enum tow_ucx_verb verb = op->stamp ? TOW_UCX_NOTIFY_AGAIN : TOW_UCX_NOTIFY;
+        if (!op->stamp)
+            op->stamp = ++link->last_note;
+        tow_ucx_link_send(link, verb, op->stamp, op->batch, op->batch_size);
         return;
     }
     if (op->is_probe) {
@@ -267,12 +294,9 @@ static void notify(struct tow_ucx_link *link, struct tow_op *op)
         flush(link, op);
 }
 
+/* False if the transfer needs a lease first. */
 static bool take_turn(struct tow_ucx_link *link, struct tow_op *op)
 {
-    if (!op->plan) {
-        notify(link, op);
-        return true;
-    }
     if (op->cursor.block < op->plan->blocks && !move_slice(link, op))
         return false;
     if (op->cursor.block < op->plan->blocks || op->fault.status != TOW_OK ||
@@ -289,30 +313,47 @@ static bool take_turn(struct tow_ucx_link *link, struct tow_op *op)
     return true;
 }
 
-static bool has_room(const struct tow_ucx_link *link)
+static bool has_slots(const struct tow_ucx_link *link, unsigned count)
 {
-    return link->requests + TOW_UCX_SPANS_MAX + 1 < TOW_UCX_SLOTS && link->bytes < WINDOW_BYTES &&
-           link->fault.status == TOW_OK;
+    return link->requests + count < TOW_UCX_SLOTS && link->fault.status == TOW_OK;
+}
+
+static bool send_notes(struct tow_ucx_link *link)
+{
+    bool any = false;
+    for (struct tow_chain *at;
+         has_slots(link, 1) && (at = tow_chain_pop(&link->queues[TOW_UCX_NOTES])); any = true) {
+        tow_chain_append(&link->queues[TOW_UCX_NOTED], at);
+        notify(link, tow_ucx_op_of(at));
+        tow_ucx_queues_review(link, tow_ucx_op_of(at));
+    }
+    return any;
+}
+
+static bool give_turns(struct tow_ucx_link *link)
+{
+    struct tow_chain served, *ready = &link->queues[TOW_UCX_READY];
+    unsigned turns = 0;
+    tow_chain_init(&served);
+    for (; turns < TOW_UCX_SLOTS && !tow_chain_empty(ready) && link->bytes < WINDOW_BYTES &&
+           has_slots(link, TOW_UCX_SPANS_MAX + 1);
+         turns++) {
+        struct tow_op *op = tow_ucx_op_of(ready->next);
+        if (!take_turn(link, op))
+            tow_chain_move(&link->queues[TOW_UCX_BLOCKED], &op->link);
+        else if (!tow_ucx_queues_review(link, op))
+            tow_chain_move(op->waiting ? &link->queues[TOW_UCX_ISSUED] : &served, &op->link);
+    }
+    tow_chain_each (at, &served)
+        tow_chain_move(ready, at);
+    return turns;
 }
 
 bool tow_ucx_window_fill(struct tow_ucx_link *link)
 {
-    struct tow_chain served;
-    bool any = false;
-    tow_chain_init(&served);
-    tow_chain_each (at, &link->ops) {
-        struct tow_op *op = op_of(at);
-        if (!has_room(link))
-            break;
-        if (op->waiting || op->fault.status != TOW_OK || !take_turn(link, op))
-            continue;
-        any = true;
-        if (!op->waiting)
-            tow_chain_move(&served, at);
-    }
-    tow_chain_each (at, &served)
-        tow_chain_move(&link->ops, at);
-    return any;
+    bool any = send_notes(link);
+    any |= give_turns(link);
+    return ask(link) || any;
 }
 
 bool tow_ucx_window_settle(struct tow_ucx_link *link)

@@ -1,7 +1,7 @@
 /* Issues a link's puts, gets, flushes and notifications, a bounded amount at a time. An op's
  * `pending` counts the requests that touch its memory; it is `waiting` once it has issued all,
- * and its `state` is NULL once no flush or receipt is owed to it. A transfer's `stamp` is set once
- * the link has asked for leases during its life. */
+ * and its `state` is NULL once no flush or receipt is owed to it. A notification's `stamp` is its
+ * number, once it has been sent. */
 #ifndef TOW_BACKENDS_UCX_WINDOW_H
 #define TOW_BACKENDS_UCX_WINDOW_H
 
@@ -12,8 +12,11 @@ bool tow_ucx_window_open(struct tow_ucx_link *link);
 /* Once UCX has no request of the link's, or its worker is gone. */
 void tow_ucx_window_close(struct tow_ucx_link *link);
 
-/* Gives each op a turn, and says whether any used it. */
+/* Gives ops a turn each while there is room, and says whether any used it. */
 bool tow_ucx_window_fill(struct tow_ucx_link *link);
+
+/* Sizes the slices to come. The link has just moved, after `silence` nanoseconds. */
+void tow_ucx_window_pace(struct tow_ucx_link *link, uint64_t silence);
 
 /* Takes a GRANT. */
 void tow_ucx_window_answer(struct tow_ucx_link *link, const struct tow_ucx_message *message);
@@ -23,12 +26,6 @@ bool tow_ucx_window_settle(struct tow_ucx_link *link);
 
 /* Ends a request, and frees its slot. */
 void tow_ucx_window_finish(struct tow_ucx_slot *slot, ucs_status_t result);
-
-/* Whether the op has issued all and heard of all. */
-static inline bool tow_ucx_op_done(const struct tow_op *op)
-{
-    return op->waiting && !op->pending && !op->state;
-}
 
 /* The op waits for its flush no more, and is never taken for done. */
 void tow_ucx_window_forget(struct tow_ucx_link *link, struct tow_op *op);

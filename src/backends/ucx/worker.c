@@ -3,6 +3,7 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/parcel.h"
 #include "base/os.h"
+#include "base/patience.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -39,6 +40,8 @@ static bool turn_and_unlock(struct tow_ucx_worker *worker)
 static enum tow_step step(struct tow_task *task)
 {
     struct tow_ucx_worker *worker = TOW_CONTAINER(task, struct tow_ucx_worker, task);
+    if (worker->wanted)
+        return TOW_STEP_POLL;
     pthread_mutex_lock(&worker->lock);
     return turn_and_unlock(worker) ? TOW_STEP_BUSY : TOW_STEP_POLL;
 }
@@ -64,11 +67,25 @@ static bool park(struct tow_task *task)
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
 {
     tow_task_help_begin(&worker->task);
-    bool busy = pthread_mutex_trylock(&worker->lock) == 0 && turn_and_unlock(worker);
+    bool busy =
+        !worker->wanted && pthread_mutex_trylock(&worker->lock) == 0 && turn_and_unlock(worker);
     /* This round may have used up the event that the sleeping task was armed for. */
     tow_task_defer(&worker->task);
     tow_task_help_end(&worker->task);
     return busy;
+}
+
+void tow_ucx_worker_enter(struct tow_ucx_worker *worker)
+{
+    worker->wanted++;
+    pthread_mutex_lock(&worker->lock);
+    worker->wanted--;
+}
+
+void tow_ucx_worker_leave(struct tow_ucx_worker *worker)
+{
+    pthread_mutex_unlock(&worker->lock);
+    tow_task_hand_over(&worker->task);
 }
 
 void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *context,
@@ -175,8 +192,8 @@ void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
 {
     struct tow_chain none;
     tow_chain_init(&none);
-    uint64_t deadline = tow_now() + LINGER_NS;
-    for (unsigned rounds = 0; tow_now() < deadline;) {
+    struct tow_patience patience = tow_patience_start(LINGER_NS, tow_now());
+    for (unsigned rounds = 0; !tow_patience_spent(&patience, tow_now());) {
         if (turn(worker, &none))
             continue;
         if (tow_chain_empty(&worker->parcels) && worker->due == TOW_NEVER)
@@ -202,7 +219,8 @@ static void note_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
 {
     struct tow_ucx_watch *watch = arg;
     watch->failure = status;
-    *watch->alarm = true;
+    if (watch->failed)
+        watch->failed(watch);
 }
 
 tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,

@@ -30,6 +30,7 @@ struct tow_ucx_worker {
     struct tow_task task;
 
     pthread_mutex_t lock;
+    atomic_uint wanted;  /* by this many threads in tow_ucx_worker_enter() */
     ucp_worker_h handle; /* NULL while closed */
     int fd;
     struct tow_writer address;
@@ -52,11 +53,17 @@ void tow_ucx_worker_close(struct tow_ucx_worker *worker);
 /* Without the lock: one round on the caller's thread, unless another thread is at it. */
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker);
 
+/* Takes the lock ahead of the rounds, which could otherwise keep a thread out for long. */
+void tow_ucx_worker_enter(struct tow_ucx_worker *worker);
+
+/* Lets go of the lock, and has a round follow. */
+void tow_ucx_worker_leave(struct tow_ucx_worker *worker);
+
 /* An endpoint, and where its failure is noted. */
 struct tow_ucx_watch {
     ucp_ep_h ep;
     ucs_status_t failure;
-    atomic_bool *alarm; /* set along with the failure */
+    void (*failed)(struct tow_ucx_watch *watch); /* optional; must not close the endpoint */
 };
 
 tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,
