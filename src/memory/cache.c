@@ -10,6 +10,8 @@
 struct entry {
     struct tow_region region;
     struct tow_chain link;
+    bool watched;
+    uint64_t edition; /* of its memory when it was pinned; 0 if the watch or an id tells enough */
 };
 
 static struct entry *entry_of(struct tow_chain *link)
@@ -100,8 +102,10 @@ static void catch_up(struct tow_cache *cache, bool thorough)
 /* Memory with an id is asked, since it may not be watched. */
 static bool has_changed(const struct tow_region *region)
 {
-    uint64_t id = region->facts.id;
-    return id && id != tow_kind_of(region->type)->identify(region->range.start, NULL, 0);
+    const struct tow_kind *kind = tow_kind_of(region->type);
+    uint64_t id = region->facts.id, edition = TOW_CONTAINER(region, struct entry, region)->edition;
+    return (id && id != kind->identify(region->range.start, NULL, 0)) ||
+           (edition && edition != kind->edition(&region->facts));
 }
 
 static enum tow_step clean(struct tow_task *task)
@@ -149,13 +153,15 @@ static void join_watch(struct tow_cache *cache)
 }
 
 /* Read-only memory is left out because nothing reports that it has become writable. */
-static bool can_keep(struct tow_cache *cache, const struct tow_region *region)
+static bool can_keep(struct tow_cache *cache, struct entry *entry)
 {
+    const struct tow_region *region = &entry->region;
     const struct tow_facts *facts = &region->facts;
     if (!facts->writable || region->type != TOW_MEM_HOST || (!facts->anonymous && !facts->id))
         return facts->writable && facts->id;
     join_watch(cache);
-    return (cache->counts.watching && tow_watch_add(facts->base, facts->size)) || facts->id;
+    entry->watched = cache->counts.watching && tow_watch_add(facts->base, facts->size);
+    return entry->watched || facts->id;
 }
 
 static void widen(const struct tow_cache *cache, struct tow_region *region)
@@ -199,11 +205,23 @@ static void find_freed(struct tow_cache *cache, size_t most)
     clean_up(cache, cache->settings->unreleased);
 }
 
+/* Without the watch, nothing else would tell that a hole has been punched under the pin. */
+static void note_edition(struct tow_cache *cache, struct entry *entry)
+{
+    const struct tow_kind *kind = tow_kind_of(entry->region.type);
+    if (!entry->region.pin || entry->watched || !kind->edition)
+        return;
+    entry->edition = kind->edition(&entry->region.facts);
+    if (!entry->edition) {
+        tow_registry_unpin(cache->registry, &entry->region);
+        entry->region.stale = false; /* it is kept all the same */
+    }
+}
+
 static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_t domain)
 {
     struct tow_region *region = &entry->region;
-    if (!can_keep(cache, region) ||
-        (gaps && region->type == TOW_MEM_HOST && tow_watch_discarding()))
+    if (!can_keep(cache, entry) || (gaps && region->type == TOW_MEM_HOST && tow_watch_discarding()))
         return;
     find_freed(cache, 8);
     widen(cache, region);
@@ -211,11 +229,11 @@ static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_
         return;
     pin(cache, region, domain);
     /* What the caller did not name may have been mapped anew since it was first watched. */
-    if ((gaps || cache->settings->alignment > (uint64_t)getpagesize()) &&
-        !can_keep(cache, region)) {
+    if ((gaps || cache->settings->alignment > (uint64_t)getpagesize()) && !can_keep(cache, entry)) {
         tow_registry_unpin(cache->registry, region);
         return;
     }
+    note_edition(cache, entry);
     region->uses = 1;
     region->range.space = domain;
     tow_ref_get(&region->ref);

@@ -65,6 +65,10 @@ struct tow_kind {
      * Unless `name` is NULL, it gets the name that the memory was allocated with. */
     uint64_t (*identify)(uint64_t address, char *name, size_t size);
 
+    /* Optional, for memory with an id. A number that changes after any of its pages has been given
+     * back to the system, and now and then without that; or 0 if it cannot tell. */
+    uint64_t (*edition)(const struct tow_facts *facts);
+
     tow_status (*alloc)(struct tow_wish *wish, void **address);
     tow_status (*free)(void *address);
     tow_status (*advise)(uint64_t address, uint64_t length, tow_advice advice);

@@ -426,6 +426,23 @@ static void without_userfaultfd_only_our_own_memory_is_kept(void **state)
     assert_int_equal(refusals, 1);
 }
 
+static void without_userfaultfd_a_hole_in_our_own_memory_is_noticed(void **state)
+{
+    struct bench bench = open_bench(NULL);
+    char *bytes;
+    assert_ok(tow_alloc(MIB, (void **)&bytes));
+    tow_request *earlier = writer(bench, bytes, MIB, 0);
+    for (int round = 0; round < 3; round++) {
+        use(bench, bytes, MIB);
+        assert_int_equal(madvise(bytes + PAGE, PAGE, MADV_REMOVE), 0);
+        assert_true(writes_present_bytes(bench, earlier, bytes, MIB, 0));
+    }
+    assert_false(stats_of(bench.agent).watching);
+    tow_request_release(earlier);
+    close_bench(bench);
+    assert_ok(tow_free(bytes));
+}
+
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
@@ -433,7 +450,9 @@ int main(int argc, char **argv)
         !system_call_allowed(SYS_userfaultfd, "userfaultfd"))
         return 77;
     const struct CMUnitTest refused[] = {
-        cmocka_unit_test(without_userfaultfd_only_our_own_memory_is_kept)};
+        cmocka_unit_test(without_userfaultfd_only_our_own_memory_is_kept),
+        cmocka_unit_test(without_userfaultfd_a_hole_in_our_own_memory_is_noticed),
+    };
     const struct CMUnitTest tests[] = {
         /* These two come first, since nothing is widened just after a discard. */
         PAIR_TEST(no_peer_reaches_cached_memory),

@@ -4,6 +4,7 @@
  * consistent access. Nothing is copied once the owner's call has returned, and that call returns.
  *
  * BUG_CHECK_FIRST:  the peer checks the grant before it publishes the hazard.
+ * BUG_COUNT_LATE:   the peer counts a hazard as used only after it has checked the grant.
  * BUG_NO_DRAIN:     the owner does not wait for hazards.
  * BUG_LATE_GUEST:   a peer that connects is shown a fence that was read before taking the lock. */
 #define THREADS 2
@@ -13,7 +14,7 @@
 byte grant = SERIAL;
 bit fence, shown_fence; /* in the agent's table, and in the page of hazards */
 byte hazard[THREADS];
-byte tickets;
+byte used, tickets;
 bit connected, locked, reused;
 
 #define lock atomic { !locked -> locked = 1 }
@@ -33,6 +34,11 @@ active proctype admit()
     locked = 0
 }
 
+inline count()
+{
+    used = (used < _pid -> _pid : used)
+}
+
 inline check()
 {
     allowed = !shown_fence;
@@ -48,10 +54,16 @@ active [THREADS] proctype copier()
 #ifdef BUG_CHECK_FIRST
         check();
 #endif
+#ifndef BUG_COUNT_LATE
+        count();
+#endif
         atomic { tickets++; ticket = tickets };
         hazard[_pid - 1] = ticket;
 #ifndef BUG_CHECK_FIRST
         check();
+#endif
+#ifdef BUG_COUNT_LATE
+        count();
 #endif
         if
         :: allowed -> assert(!reused)
@@ -63,7 +75,7 @@ active [THREADS] proctype copier()
 
 active proctype owner()
 {
-    byte i, seen;
+    byte i, seen, most;
     bit has_guest;
     if
     :: grant = 0
@@ -77,9 +89,10 @@ active proctype owner()
     fi;
     lock; has_guest = connected; locked = 0;
 #ifndef BUG_NO_DRAIN
+    most = used;
     for (i : 0 .. THREADS - 1) {
         seen = hazard[i];
-        !has_guest || seen == 0 || hazard[i] != seen
+        !has_guest || i >= most || seen == 0 || hazard[i] != seen
     }
 #endif
     reused = 1;

@@ -7,6 +7,7 @@
 #include "memory/kinds/host_adopt.h"
 #include "memory/kinds/host_alloc.h"
 #include "memory/kinds/host_file.h"
+#include "memory/kinds/host_memfds.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -104,6 +105,7 @@ const struct tow_kind tow_host_kind = {
     .holds_file = tow_host_holds_file,
     .prepare = tow_maps_prepare,
     .identify = tow_host_identify,
+    .edition = tow_memfd_edition,
     .alloc = tow_host_alloc,
     .free = tow_host_free,
     .advise = tow_host_advise,

@@ -73,7 +73,7 @@ static bool any(struct tow_range *range, void *unused)
     return true;
 }
 
-static const struct tow_memfd *find(uint64_t device, uint64_t inode)
+static struct tow_memfd *find(uint64_t device, uint64_t inode)
 {
     struct tow_range *key = tow_ranges_covering(&files, device, inode, inode + 1, any, NULL);
     return key ? TOW_CONTAINER(key, struct tow_memfd, key) : NULL;
@@ -109,4 +109,19 @@ tow_status tow_memfd_lend(const struct tow_facts *facts, int *fd)
                             : tow_fail(TOW_ERR_NOT_FOUND, "its file has no descriptor");
     unlock_files();
     return status;
+}
+
+/* Punching a hole sets the file's time of modification, and so does the first write to a page. That
+ * clock is coarse, so each look puts the time back to 0. */
+uint64_t tow_memfd_edition(const struct tow_facts *facts)
+{
+    static const struct timespec epoch[2];
+    struct stat about;
+    lock_files();
+    struct tow_memfd *file = find(facts->file_device, facts->file_inode);
+    bool known =
+        file && fstat(file->fd, &about) == 0 && (!about.st_mtime || futimens(file->fd, epoch) == 0);
+    uint64_t edition = known ? (file->edition += about.st_mtime != 0) : 0;
+    unlock_files();
+    return edition;
 }

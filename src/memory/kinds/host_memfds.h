@@ -9,6 +9,7 @@
 struct tow_memfd {
     struct tow_range key; /* the device as its space, and the inode as its start */
     int fd;               /* -1 once it has been given up */
+    uint64_t edition;
 };
 
 /* Creates a file as tow_memfd_create_with() does. */
@@ -27,5 +28,8 @@ bool tow_memfd_is_ours(uint64_t device, uint64_t inode, bool *reachable);
 /* Gives a new descriptor for the file that `facts` names, which writes only if they allow it.
  * TOW_ERR_NOT_FOUND if the file is not one of these or has no descriptor. */
 tow_status tow_memfd_lend(const struct tow_facts *facts, int *fd);
+
+/* edition() of struct tow_kind. */
+uint64_t tow_memfd_edition(const struct tow_facts *facts);
 
 #endif
