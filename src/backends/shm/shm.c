@@ -14,11 +14,13 @@
 
 #include <stdlib.h>
 
+/* Bits 1, 4 and 8 stand for direct copies with another layout of the grants. An agent that offers
+ * those is reached by the ring. */
 enum {
-    OFFERS_MAP = 1,
     OFFERS_RING = 2,
-    OFFERS_CMA = 4,
-    OFFERS_CUDA_IPC = 8
+    OFFERS_MAP = 16,
+    OFFERS_CMA = 32,
+    OFFERS_CUDA_IPC = 64
 };
 
 struct shm {
