@@ -34,6 +34,7 @@ struct http_relay {
     uint16_t to_port;
     int listener;
     atomic_bool stopping;
+    atomic_uint rate; /* or 0 */
     struct client *clients;
 
     pthread_mutex_t lock;
@@ -60,7 +61,7 @@ static bool receive_more(int fd, struct tow_writer *text)
 }
 
 /* Returns the size of the head, or 0 if the client has gone. */
-static size_t receive_request(int fd, struct tow_writer *request)
+static size_t receive_request(struct http_relay *relay, int fd, struct tow_writer *request)
 {
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
     char *end = NULL;
@@ -75,8 +76,11 @@ static size_t receive_request(int fd, struct tow_writer *request)
     if (expect && send_all(fd, go_on, strlen(go_on)))
         *expect = 'X';
     while (request->size < size) {
+        size_t before = request->size, rate = relay->rate;
         if (!receive_more(fd, request))
             return 0;
+        if (rate)
+            usleep((useconds_t)((request->size - before) * 1000000 / rate));
     }
     return head;
 }
@@ -133,9 +137,13 @@ static struct tow_writer forward(uint16_t port, const struct tow_writer *request
 
 static bool pass_on(struct client *client, struct tow_writer *request, size_t head, int fault)
 {
+    static atomic_uint damages; /* so that two in a row differ */
     struct http_relay *relay = client->relay;
-    if (fault == HTTP_DAMAGE_BODY)
+    if (fault == HTTP_DAMAGE_BODY || fault == HTTP_DAMAGE_IGNORING_CRC)
         request->data[request->size - 1] ^= 1;
+    char *checksum = memmem(request->data, head, "x-amz-checksum-", 15);
+    if (checksum && (fault == HTTP_IGNORE_CRC || fault == HTTP_DAMAGE_IGNORING_CRC))
+        *checksum = 'y';
     struct tow_writer reply = forward(relay->to_port, request, head);
     pthread_mutex_lock(&relay->lock);
     relay->counts.holding -= fault == HTTP_HOLD;
@@ -145,6 +153,8 @@ static bool pass_on(struct client *client, struct tow_writer *request, size_t he
         range[21] ^= 1;
     if (range && fault == HTTP_IGNORE_RANGE)
         reply.data[11] = '0';
+    if (range && fault == HTTP_DAMAGE_REPLY)
+        reply.data[reply.size - 1 - damages++ % 8] ^= 1;
     bool goes_on = fault != HTTP_LOSE_REPLY && reply.size &&
                    send_all(client->fd, reply.data, reply.size / (fault == HTTP_CUT_REPLY ? 2 : 1));
     free(reply.data);
@@ -167,6 +177,8 @@ static bool answer(struct client *client, struct tow_writer *request, size_t siz
         return refuse(client->fd, 200, "InternalError", head);
     case HTTP_EMPTY_200:
         return refuse(client->fd, 200, NULL, head);
+    case HTTP_NOT_IMPLEMENTED:
+        return refuse(client->fd, 501, "NotImplemented", head);
     case HTTP_CUT_REQUEST:
         return false;
     default:
@@ -178,8 +190,8 @@ static void *serve_client(void *arg)
 {
     struct client *client = arg;
     struct tow_writer request = {0};
-    for (size_t head;
-         (head = receive_request(client->fd, &request)) && answer(client, &request, head);)
+    for (size_t head; (head = receive_request(client->relay, client->fd, &request)) &&
+                      answer(client, &request, head);)
         request.size = 0;
     free(request.data);
     shutdown(client->fd, SHUT_RDWR);
@@ -232,6 +244,11 @@ void http_relay_stop(struct http_relay *relay)
         close(client->fd);
     }
     free(relay);
+}
+
+void http_relay_throttle(struct http_relay *relay, unsigned rate)
+{
+    relay->rate = rate;
 }
 
 void http_relay_spoil(struct http_relay *relay, const char *pattern, enum http_fault fault,

@@ -12,6 +12,7 @@ enum http_fault {
     HTTP_ERROR_IN_200,
     HTTP_EMPTY_200,
     HTTP_CUT_REQUEST,
+    HTTP_NOT_IMPLEMENTED, /* 501 */
 
     /* The server acts on these. */
     HTTP_CUT_REPLY, /* halfway */
@@ -19,7 +20,10 @@ enum http_fault {
     HTTP_SHIFT_RANGE,  /* Content-Range names other bytes */
     HTTP_IGNORE_RANGE, /* 206 becomes 200 */
     HTTP_DAMAGE_BODY,  /* of the request */
-    HTTP_HOLD,         /* until the rules are cleared, even if the client has gone by then */
+    HTTP_DAMAGE_REPLY, /* its body */
+    HTTP_IGNORE_CRC,   /* as an older server does; only for anonymous requests */
+    HTTP_DAMAGE_IGNORING_CRC,
+    HTTP_HOLD, /* until the rules are cleared, even if the client has gone by then */
 };
 
 enum {
@@ -34,6 +38,9 @@ struct http_counts {
 
 struct http_relay *http_relay_start(uint16_t to_port, uint16_t *port);
 void http_relay_stop(struct http_relay *relay);
+
+/* From now on it takes requests at about this many bytes a second on each connection. */
+void http_relay_throttle(struct http_relay *relay, unsigned rate);
 
 /* Spoils the next `times` requests whose first line and headers match a shell pattern. */
 void http_relay_spoil(struct http_relay *relay, const char *pattern, enum http_fault fault,

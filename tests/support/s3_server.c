@@ -184,6 +184,15 @@ void s3_put(const struct s3_server *server, const char *key, const void *bytes, 
     assert_int_equal(ask(server, "PUT", key, (tow_bytes){(void *)bytes, size}, NULL), 200);
 }
 
+void s3_open_to_all(const struct s3_server *server)
+{
+    static char policy[] = "{\"Version\": \"2012-10-17\", \"Statement\": [{\"Effect\": \"Allow\", "
+                           "\"Principal\": \"*\", \"Action\": \"s3:*\", "
+                           "\"Resource\": \"arn:aws:s3:::" S3_BUCKET "/public*\"}]}";
+    assert_int_equal(ask(server, "PUT", "?policy=", (tow_bytes){policy, strlen(policy)}, NULL),
+                     204);
+}
+
 void s3_remove(const struct s3_server *server, const char *key)
 {
     assert_int_equal(ask(server, "DELETE", key, (tow_bytes){0}, NULL), 204);

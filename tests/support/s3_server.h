@@ -34,6 +34,9 @@ void s3_put(const struct s3_server *server, const char *key, const void *bytes, 
 void s3_remove(const struct s3_server *server, const char *key);
 tow_bytes s3_get(const struct s3_server *server, const char *key);
 
+/* Lets anonymous requests read and write the objects whose keys start with "public". */
+void s3_open_to_all(const struct s3_server *server);
+
 /* These look at the server's disk. */
 bool s3_has(const struct s3_server *server, const char *key);
 size_t s3_open_uploads(const struct s3_server *server);

@@ -5,15 +5,15 @@
 #include "base/gate.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "base/patience.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #define BUFFER_SIZE (256 * TOW_KIB)
 #define DOCUMENT_MAX TOW_MIB
@@ -29,13 +29,22 @@ enum {
 struct exchange {
     struct tow_s3_connection *connection;
     struct tow_s3_call *call;
-    char payload_hash[TOW_S3_HASH_TEXT];
-    uint64_t moved_at, furthest; /* refilling the buffers to a silent server is no progress */
+    struct tow_s3_digests digests;
+    bool crc_refused;
+    struct tow_patience patience;
+    unsigned reprieves; /* timeouts that were let pass, since other calls were moving */
+    uint64_t furthest;  /* refilling the buffers to a silent server is no progress */
     bool redialled, asks_first;
     bool exiting; /* the gate has closed */
 
+    /* For a GET of a whole object that has its CRC32C stored. */
+    char expected_crc[TOW_S3_CRC_TEXT], last_wrong_crc[TOW_S3_CRC_TEXT];
+    uint32_t crc; /* of what has come */
+
     /* Of one attempt. */
     uint64_t sent, due;
+    uint64_t buffers_full_at; /* when a silent server's host has taken all that it will */
+    bool buffers_full;
     bool examined, streaming;
     struct tow_writer document;
     struct tow_fault fault;
@@ -43,9 +52,37 @@ struct exchange {
 
 static void advance(struct exchange *exchange)
 {
-    exchange->moved_at = tow_now();
+    uint64_t now = tow_now();
+    tow_patience_renew(&exchange->patience, now);
     exchange->redialled = false;
-    tow_poke(&exchange->connection->service->moved_at, exchange->moved_at);
+    tow_poke(&exchange->connection->service->moved_at, now);
+}
+
+/* Takes a look at the time. While other calls move, this one may only be losing out to them on a
+ * busy link, so it gets another period for each retry that the settings allow. */
+static bool has_timed_out(struct exchange *exchange)
+{
+    struct tow_s3_service *service = exchange->connection->service;
+    uint64_t now = tow_now();
+    if (!tow_patience_spent(&exchange->patience, now))
+        return false;
+    if (tow_peek(&service->moved_at) + service->timeout_ns / 2 < now ||
+        exchange->reprieves == service->config.retries)
+        return true;
+    exchange->reprieves++;
+    exchange->redialled = false;
+    tow_patience_renew(&exchange->patience, now);
+    return false;
+}
+
+/* On a slow link, a body that has all been handed to the kernel takes long to leave. */
+static void note_draining(struct exchange *exchange)
+{
+    if (!exchange->sent || tow_now() < exchange->buffers_full_at)
+        return;
+    if (tow_s3_sockets_drained(&exchange->connection->sockets) && exchange->buffers_full)
+        advance(exchange);
+    exchange->buffers_full = true;
 }
 
 static bool pass_gate(struct exchange *exchange)
@@ -83,6 +120,9 @@ static tow_status examine(struct exchange *exchange)
     if (reply->length != TOW_S3_UNKNOWN && reply->length != exchange->due)
         return tow_fail(TOW_ERR_IO, "the server's Content-Length and Content-Range disagree");
     exchange->streaming = true;
+    bool is_whole = first == 0 && (reply->status == 200 || reply->last + 1 == reply->total);
+    if (is_whole && !exchange->connection->service->config.tls)
+        memcpy(exchange->expected_crc, reply->stored_crc, TOW_S3_CRC_TEXT);
     return call->admit(call);
 }
 
@@ -105,6 +145,8 @@ static tow_status take_body(struct exchange *exchange, const char *bytes, size_t
     status = call->scatter(call, bytes, size);
     if (status != TOW_OK)
         return status;
+    if (*exchange->expected_crc)
+        exchange->crc = tow_crc32c(exchange->crc, bytes, size);
     exchange->due -= size;
     call->received += size;
     advance(exchange);
@@ -147,11 +189,6 @@ static int on_rewind(void *arg, curl_off_t offset, int origin)
     return CURL_SEEKFUNC_OK;
 }
 
-static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
-{
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-}
-
 static bool set_up(struct tow_s3_connection *connection)
 {
     const struct tow_s3_config *config = &connection->service->config;
@@ -172,7 +209,9 @@ static bool set_up(struct tow_s3_connection *connection)
     set(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
     set(easy, CURLOPT_USERAGENT, "towline");
     set(easy, CURLOPT_ERRORBUFFER, connection->error);
-    set(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+    /* libcurl's own limit would also count time in which the process is stopped. */
+    set(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)INT_MAX);
+    tow_s3_sockets_attach(&connection->sockets, easy);
     set(easy, CURLOPT_HEADERFUNCTION, on_header);
     set(easy, CURLOPT_WRITEFUNCTION, on_body);
     set(easy, CURLOPT_READFUNCTION, on_room);
@@ -181,20 +220,32 @@ static bool set_up(struct tow_s3_connection *connection)
            set(easy, CURLOPT_PROXY, config->proxy ? config->proxy : "") == CURLE_OK;
 }
 
-tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
-                                  struct tow_s3_service *service)
+static bool start_libcurl(struct tow_s3_connection *connection)
 {
-    *connection = (struct tow_s3_connection){.service = service};
-    connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (connection->wake_fd < 0)
-        return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
     bool ready = tow_gate_enter() && (connection->multi = tow_curl.multi_init()) &&
                  (connection->easy = tow_curl.easy_init()) && set_up(connection);
     tow_gate_leave();
-    if (ready)
-        return TOW_OK;
-    tow_s3_connection_destroy(connection);
-    return tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot set up a connection");
+    return ready;
+}
+
+/* The placeholder comes last, so its number shows whether libcurl's descriptors were to spare. */
+tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
+                                  struct tow_s3_service *service, bool needed)
+{
+    *connection = (struct tow_s3_connection){.service = service, .sockets.placeholder = -1};
+    int fd = connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    tow_status status;
+    if (fd < 0 && errno != EMFILE && errno != ENFILE)
+        status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
+    else if (fd < 0 || tow_fd_is_reserved(fd) || !(needed || tow_fd_is_spare(fd)))
+        status = tow_s3_fail_short();
+    else if (!start_libcurl(connection))
+        status = tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot set up a connection");
+    else
+        status = tow_s3_sockets_init(&connection->sockets, fd, needed);
+    if (status != TOW_OK)
+        tow_s3_connection_destroy(connection);
+    return status;
 }
 
 void tow_s3_connection_destroy(struct tow_s3_connection *connection)
@@ -205,6 +256,7 @@ void tow_s3_connection_destroy(struct tow_s3_connection *connection)
     if (open && connection->multi)
         tow_curl.multi_cleanup(connection->multi);
     tow_gate_leave();
+    tow_s3_sockets_release(&connection->sockets);
     tow_close(&connection->wake_fd);
 }
 
@@ -237,31 +289,44 @@ static bool goes_on(const struct exchange *exchange, bool in_flight)
            (in_flight && call->lingers && exchange->sent == call->size);
 }
 
+/* The strongest check that a body needs. TLS guards the bytes itself, and an anonymous request has
+ * no signature to cover a SHA-256. */
+static unsigned check_of(const struct tow_s3_config *config)
+{
+    if (config->signs_payload && config->keys.access)
+        return TOW_S3_SHA256;
+    return config->signs_payload || !config->tls ? TOW_S3_MD5 : 0;
+}
+
+bool tow_s3_service_offers_crc(const struct tow_s3_service *service)
+{
+    return check_of(&service->config) == TOW_S3_MD5 && service->crc != TOW_S3_CRC_LACKING;
+}
+
 static tow_status hash_payload(struct exchange *exchange)
 {
+    const struct tow_s3_service *service = exchange->connection->service;
     struct tow_s3_call *call = exchange->call;
     if (!call->gather) {
-        bool done = tow_s3_hash(call->text, call->text ? call->size : 0, exchange->payload_hash);
+        bool done = tow_s3_hash(call->text, call->text ? call->size : 0, exchange->digests.sha256);
         return done ? TOW_OK : tow_fail_memory();
     }
-    if (!exchange->connection->service->config.signs_payload) {
-        tow_text_copy(exchange->payload_hash, TOW_S3_HASH_TEXT, "UNSIGNED-PAYLOAD");
+    unsigned check = check_of(&service->config);
+    if (!check)
         return TOW_OK;
-    }
-    uint8_t bytes[16384], digest[32] = {0};
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool crc_suffices = call->offers_crc && service->crc == TOW_S3_CRC_CHECKED;
+    struct tow_s3_digester digester;
+    tow_s3_digester_start(&digester, TOW_S3_CRC32C | (crc_suffices ? 0 : check));
+    uint8_t bytes[16384];
     tow_status status = TOW_OK;
-    bool done = context && EVP_DigestInit(context, EVP_sha256());
-    for (uint64_t at = 0, size; done && at < call->size; at += size) {
+    for (uint64_t at = 0, size; status == TOW_OK && at < call->size; at += size) {
         size = tow_min(sizeof(bytes), call->size - at);
-        status = call->gather(call, at, bytes, size);
-        done = status == TOW_OK && EVP_DigestUpdate(context, bytes, size);
+        if ((status = call->gather(call, at, bytes, size)) == TOW_OK)
+            tow_s3_digester_add(&digester, bytes, size);
         advance(exchange);
     }
-    done = done && EVP_DigestFinal(context, digest, NULL);
-    EVP_MD_CTX_free(context);
-    tow_s3_hex(digest, sizeof(digest), exchange->payload_hash);
-    return done || status != TOW_OK ? status : tow_fail_memory();
+    tow_status finished = tow_s3_digester_finish(&digester, &exchange->digests);
+    return status == TOW_OK ? finished : status;
 }
 
 static bool has_body(const struct tow_s3_call *call)
@@ -289,19 +354,25 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
 {
     const struct tow_s3_config *config = &exchange->connection->service->config;
     const struct tow_s3_call *call = exchange->call;
+    const struct tow_s3_digests *digests = &exchange->digests;
     struct tow_writer path = {0}, url = {0}, headers = {0};
     char range[64];
     snprintf(range, sizeof(range), "bytes=%lu-%lu", call->offset + call->received,
              call->offset + call->size - 1);
     tow_s3_print(&path, "%s%s", config->path, call->key || !*config->path ? "/" : "");
     tow_s3_put_escaped(&path, call->key ? call->key : "", true);
-    struct tow_s3_message message = {.method = call->method,
-                                     .path = tow_s3_text(&path),
-                                     .query = call->query ? call->query : "",
-                                     .payload_hash = exchange->payload_hash,
-                                     .range = call->scatter ? range : NULL,
-                                     .mark = call->mark,
-                                     .time = time(NULL)};
+    struct tow_s3_message message = {
+        .method = call->method,
+        .path = tow_s3_text(&path),
+        .query = call->query ? call->query : "",
+        .payload_hash = *digests->sha256 ? digests->sha256 : "UNSIGNED-PAYLOAD",
+        .md5 = digests->md5,
+        .crc = call->offers_crc ? digests->crc32c : NULL,
+        .stored_crc = call->query ? NULL : digests->crc32c,
+        .checksum_algorithm = call->offers_crc && !call->gather ? "CRC32C" : NULL,
+        .range = call->scatter ? range : NULL,
+        .mark = call->mark,
+        .time = time(NULL)};
     tow_s3_print(&url, "http%s://%s%s%s%s", config->tls ? "s" : "", config->host, message.path,
                  call->query ? "?" : "", message.query);
     tow_status status = tow_s3_sign(config, &message, &headers);
@@ -348,8 +419,9 @@ static tow_status await(struct exchange *exchange, CURLcode *code)
         if (!goes_on(exchange, true))
             return TOW_ERR_CANCELED;
         bool last = exchange->redialled || exchange->call->lingers || !service->config.retries;
-        uint64_t due = exchange->moved_at + service->timeout_ns / (last ? 1 : 2);
-        if (tow_now() >= due) {
+        note_draining(exchange);
+        if (has_timed_out(exchange) ||
+            (!last && exchange->patience.left <= service->timeout_ns / 2)) {
             exchange->redialled = true;
             exchange->call->passing = true;
             return tow_fail(TOW_ERR_TIMEOUT,
@@ -357,6 +429,7 @@ static tow_status await(struct exchange *exchange, CURLcode *code)
                             service->config.host);
         }
         eventfd_t wakes;
+        uint64_t due = tow_patience_next(&exchange->patience);
         struct curl_waitfd wake = {.fd = connection->wake_fd, .events = CURL_WAIT_POLLIN};
         tow_gate_leave();
         CURLMcode waited =
@@ -385,6 +458,23 @@ static bool is_complete(const struct exchange *exchange)
     return !call->gather || *reply->etag;
 }
 
+/* Damage on the way does not repeat itself. So bytes that come twice alike are the object's, which
+ * some other program has changed while keeping its metadata. */
+static tow_status check_received(struct exchange *exchange)
+{
+    char crc[TOW_S3_CRC_TEXT];
+    tow_s3_crc_text(exchange->crc, crc);
+    if (!*exchange->expected_crc || strcmp(crc, exchange->expected_crc) == 0 ||
+        strcmp(crc, exchange->last_wrong_crc) == 0)
+        return TOW_OK;
+    memcpy(exchange->last_wrong_crc, crc, sizeof(crc));
+    exchange->crc = 0;
+    exchange->call->received = 0;
+    exchange->call->rewind(exchange->call);
+    exchange->call->passing = true;
+    return tow_fail(TOW_ERR_IO, "the bytes that came do not have the object's CRC32C");
+}
+
 static tow_status judge(struct exchange *exchange, CURLcode code)
 {
     const struct tow_s3_config *config = &exchange->connection->service->config;
@@ -395,17 +485,23 @@ static tow_status judge(struct exchange *exchange, CURLcode code)
     if (exchange->fault.status != TOW_OK)
         return tow_fault_raise(&exchange->fault);
     if (call->scatter && (reply->status == 416 || call->received == call->size))
-        return TOW_OK;
+        return check_received(exchange);
     tow_s3_parse_xml(exchange->document.data, exchange->document.size, &reply->document);
     if (reply->status >= 300 || strcmp(reply->document.root, "Error") == 0)
         return tow_s3_fail_refused(config, call);
+    if (tow_s3_sockets_lacked(&exchange->connection->sockets, code)) {
+        call->passing = call->general = true;
+        return tow_s3_fail_short();
+    }
     if (code != CURLE_OK) {
+        call->unanswered |=
+            code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_PARTIAL_FILE;
         /* A server that refuses a body may hang up before its reason can be read. */
         exchange->asks_first = call->gather;
         return tow_s3_fail_broken(config, call, code, exchange->connection->error);
     }
     if (reply->status / 100 == 2 && is_complete(exchange))
-        return TOW_OK;
+        return check_received(exchange);
     call->passing = true;
     return tow_fail(TOW_ERR_IO, "%s answered %u, but not as S3 would", config->host, reply->status);
 }
@@ -416,6 +512,8 @@ static tow_status attempt(struct exchange *exchange)
     struct tow_s3_call *call = exchange->call;
     exchange->sent = exchange->due = exchange->document.size = 0;
     exchange->examined = exchange->streaming = call->passing = call->general = false;
+    exchange->buffers_full = connection->sockets.ran_short = false;
+    exchange->buffers_full_at = tow_now() + connection->service->timeout_ns / 16;
     call->reply = (struct tow_s3_reply){0};
     connection->error[0] = '\0';
     if (!goes_on(exchange, false))
@@ -426,11 +524,47 @@ static tow_status attempt(struct exchange *exchange)
     if (status == TOW_OK) {
         bool added = tow_curl.multi_add_handle(connection->multi, connection->easy) == CURLM_OK;
         status = added ? await(exchange, &code) : tow_fail_memory();
+        call->unanswered |= status != TOW_OK;
         if (!exchange->exiting)
             tow_curl.multi_remove_handle(connection->multi, connection->easy);
     }
     tow_curl.slist_free_all(headers);
     return status == TOW_OK ? judge(exchange, code) : status;
+}
+
+/* Notes what an attempt has shown about the server's support for CRC32C. Returns true if the call
+ * must be made again, with an MD5. */
+static bool learn_about_crc(struct exchange *exchange, tow_status status)
+{
+    struct tow_s3_service *service = exchange->connection->service;
+    struct tow_s3_call *call = exchange->call;
+    const struct tow_s3_digests *digests = &exchange->digests;
+    if (status != TOW_OK) {
+        bool refused = call->offers_crc && service->crc != TOW_S3_CRC_CHECKED && !call->passing &&
+                       !call->general && (call->reply.status == 400 || call->reply.status == 501);
+        exchange->crc_refused |= refused;
+        call->offers_crc &= !refused;
+        return refused;
+    }
+    if (exchange->crc_refused)
+        service->crc = TOW_S3_CRC_LACKING;
+    if (!call->offers_crc || !call->gather)
+        return false;
+    if (strcmp(call->reply.crc, digests->crc32c) == 0) {
+        enum tow_s3_crc_support untried = TOW_S3_CRC_UNTRIED;
+        atomic_compare_exchange_strong(&service->crc, &untried, TOW_S3_CRC_CHECKED);
+        return false;
+    }
+    service->crc = TOW_S3_CRC_LACKING;
+    return !*digests->md5 && !*digests->sha256;
+}
+
+static tow_status attempt_checked(struct exchange *exchange)
+{
+    tow_status status = attempt(exchange);
+    while (learn_about_crc(exchange, status) && (status = hash_payload(exchange)) == TOW_OK)
+        status = attempt(exchange);
+    return status;
 }
 
 /* The jitter keeps clients that failed together from coming back together. */
@@ -440,21 +574,24 @@ static void back_off(struct exchange *exchange, unsigned failures)
     uint64_t now = tow_now(), jitter = tow_crc32c(0, &now, sizeof(now));
     uint64_t until = now + longest / 2 + jitter % (longest / 2);
     tow_gate_leave();
-    while (tow_now() < until && goes_on(exchange, false))
-        tow_s3_connection_nap(exchange->connection, until);
+    while (tow_now() < until && goes_on(exchange, false) && !has_timed_out(exchange))
+        tow_s3_connection_nap(exchange->connection,
+                              tow_min(until, tow_patience_next(&exchange->patience)));
     pass_gate(exchange);
 }
 
 tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call *call)
 {
     struct tow_s3_service *service = connection->service;
-    struct exchange exchange = {.connection = connection, .call = call, .moved_at = tow_now()};
+    struct exchange exchange = {.connection = connection,
+                                .call = call,
+                                .patience = tow_patience_start(service->timeout_ns, tow_now())};
     unsigned retries = call->insists ? INSISTENT_RETRIES : service->config.retries, failures = 0;
     tow_status status = pass_gate(&exchange) ? hash_payload(&exchange) : TOW_ERR_CANCELED;
-    while (status == TOW_OK && (status = attempt(&exchange)) != TOW_OK) {
+    while (status == TOW_OK && (status = attempt_checked(&exchange)) != TOW_OK) {
         if (!call->passing || failures++ == retries)
             break;
-        if (tow_now() >= exchange.moved_at + service->timeout_ns) {
+        if (has_timed_out(&exchange)) {
             call->general |= status == TOW_ERR_TIMEOUT;
             break;
         }

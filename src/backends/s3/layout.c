@@ -42,9 +42,30 @@ static tow_status check(struct tow_s3_layout *layout, bool complete)
             return tow_fail(TOW_ERR_INVALID,
                             "object \"%.200s\": no block has bytes %lu to %lu; " RULE, tile->key,
                             end, tile->offset - 1);
-        if (complete && tile->offset + tile->length > OBJECT_MAX)
-            return tow_fail(TOW_ERR_LIMIT, "object \"%.200s\": an object has at most 5 TiB",
-                            tile->key);
+    }
+    return TOW_OK;
+}
+
+/* Takes a step for each run, or for each block that the request picks, and no memory. */
+static tow_status check_size(const struct tow_plan *plan)
+{
+    const struct tow_side *side = &plan->remote;
+    const struct tow_runs *runs = side->runs;
+    size_t at = 0;
+    for (uint32_t pair = 0; runs->high > OBJECT_MAX && pair < plan->blocks; pair++) {
+        tow_block block = tow_runs_block(runs, tow_side_index(side, pair), &at);
+        if (!side->picks) {
+            const struct tow_run *run = &runs->at[at];
+            pair = (uint32_t)tow_min(run->first + run->count, plan->blocks) - 1;
+            block.address = tow_max(block.address, tow_run_block(run, pair).address);
+        }
+        if (block.length &&
+            (block.length > OBJECT_MAX || block.address > OBJECT_MAX - block.length))
+            return tow_fail(
+                TOW_ERR_LIMIT,
+                "object \"%.200s\": a block ends at byte %lu, but an object in S3 has at "
+                "most 5 TiB",
+                tow_side_region(side, at)->name, block.address + block.length);
     }
     return TOW_OK;
 }
@@ -65,7 +86,7 @@ tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout 
 {
     *layout = (struct tow_s3_layout){0};
     struct tow_walk walk = {0};
-    tow_status status = TOW_OK;
+    tow_status status = check_size(plan);
     size_t next_check = FIRST_CHECK;
     for (uint32_t i = 0; status == TOW_OK && i < plan->blocks; i++) {
         struct tow_piece pair = tow_plan_pair(plan, &walk, i);

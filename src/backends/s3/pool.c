@@ -193,7 +193,8 @@ static tow_status add_worker(struct tow_s3_pool *pool)
     if (!worker)
         return tow_fail_memory();
     worker->pool = pool;
-    tow_status status = tow_s3_connection_init(&worker->connection, &pool->service);
+    tow_status status =
+        tow_s3_connection_init(&worker->connection, &pool->service, pool->count == 0);
     if (status == TOW_OK &&
         (status = tow_thread_start(&worker->thread, "tow-s3", work, worker)) != TOW_OK)
         tow_s3_connection_destroy(&worker->connection);

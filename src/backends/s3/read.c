@@ -33,8 +33,8 @@ struct range {
     struct tow_s3_call call;
     struct tow_s3_job *job;
     struct object *object;
-    struct tow_position next; /* where the next byte goes */
-    uint32_t last;            /* pair */
+    struct tow_position first, next; /* where the first byte goes, and the next */
+    uint32_t last;                   /* pair */
     struct tow_walk walk;
     struct tow_stage *stage; /* holds what has come for a GPU since pair `unstored` */
     uint32_t unstored;
@@ -86,8 +86,11 @@ static tow_status scatter(struct tow_s3_call *call, const void *from, size_t siz
         size_t length = tow_min(size, pair.length - range->next.offset);
         struct tow_move move = {tow_pointer(pair.local + range->next.offset), bytes, length};
         if (plan->local.type != TOW_MEM_CUDA)
-            tow_copy(&move, 1, plan->bytes >= TOW_STREAMING_BYTES);
-        else if ((status = stage_piece(range, &pair, move)) != TOW_OK)
+            status = tow_copy_safely(&move, 1, plan->bytes >= TOW_STREAMING_BYTES,
+                                     length && pair.local_region->facts.fragile);
+        else
+            status = stage_piece(range, &pair, move);
+        if (status != TOW_OK)
             break;
         bytes += length;
         size -= length;
@@ -97,6 +100,13 @@ static tow_status scatter(struct tow_s3_call *call, const void *from, size_t siz
     }
     tow_s3_job_leave(range->job);
     return status;
+}
+
+static void start_over(struct tow_s3_call *call)
+{
+    struct range *range = range_of(call);
+    range->next = range->first;
+    tow_stage_give(&range->stage);
 }
 
 static bool wanted(struct tow_s3_call *call)
@@ -149,7 +159,7 @@ static const char *cut(struct reading *reading, struct range *range)
         struct tow_piece pair = tow_plan_pair(plan, &reading->walk, at->block);
         if (pair.length && !region) {
             region = pair.region;
-            range->next = *at;
+            range->first = range->next = *at;
             call->offset = pair.remote + at->offset;
         } else if (region && (!plan->merge || pair.region != region ||
                               pair.remote != call->offset + call->size)) {
@@ -190,9 +200,12 @@ static bool step(struct tow_s3_job *job, struct tow_s3_worker *worker)
     struct reading *reading = (struct reading *)job;
     if (job->halted || reading->all_cut)
         return false;
-    struct range range = {
-        .call = {.method = "GET", .wanted = wanted, .admit = admit, .scatter = scatter},
-        .job = job};
+    struct range range = {.call = {.method = "GET",
+                                   .wanted = wanted,
+                                   .admit = admit,
+                                   .scatter = scatter,
+                                   .rewind = start_over},
+                          .job = job};
     const char *key = cut(reading, &range);
     if (key && !(range.object = find_object(reading, key))) {
         tow_s3_job_fail(job, tow_fail_memory());

@@ -45,6 +45,10 @@ void tow_s3_reply_add_header(struct tow_s3_reply *reply, const char *bytes, size
         reply->modified = tow_s3_parse_date(value);
     } else if (strcasecmp(line, TOW_S3_MARK_HEADER) == 0) {
         tow_text_copy(reply->mark, sizeof(reply->mark), value);
+    } else if (strcasecmp(line, TOW_S3_CRC_HEADER) == 0) {
+        tow_text_copy(reply->crc, sizeof(reply->crc), value);
+    } else if (strcasecmp(line, TOW_S3_STORED_CRC_HEADER) == 0) {
+        tow_text_copy(reply->stored_crc, sizeof(reply->stored_crc), value);
     } else if (strcasecmp(line, "x-amz-bucket-region") == 0) {
         tow_text_copy(reply->region, sizeof(reply->region), value);
     }
@@ -72,7 +76,8 @@ tow_status tow_s3_fail_refused(const struct tow_s3_config *config, struct tow_s3
     call->general = no_bucket || bad_keys || elsewhere;
     call->passing = (http >= 500 && http != 501) || http == 408 || http == 429 ||
                     tow_word_in(code, "InternalError SlowDown ServiceUnavailable RequestTimeout "
-                                      "OperationAborted BadDigest XAmzContentSHA256Mismatch");
+                                      "OperationAborted BadDigest XAmzContentSHA256Mismatch "
+                                      "XAmzContentChecksumMismatch");
     if (no_bucket)
         return tow_fail(TOW_ERR_INVALID, "there is no bucket \"%s\" at %s", config->bucket,
                         config->host);

@@ -81,7 +81,8 @@ static tow_status check_key(const char *key)
 {
     if (strlen(key) <= TOW_S3_KEY_MAX)
         return TOW_OK;
-    return tow_fail(TOW_ERR_LIMIT, "the key \"%.40s...\" has more than %d bytes", key,
+    return tow_fail(TOW_ERR_LIMIT,
+                    "the key \"%.40s...\" has more than %d bytes, which is S3's limit", key,
                     TOW_S3_KEY_MAX);
 }
 

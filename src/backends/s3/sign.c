@@ -75,19 +75,23 @@ tow_status tow_s3_sign(const struct tow_s3_config *config, const struct tow_s3_m
     struct tm parts;
     strftime(moment, sizeof(moment), "%Y%m%dT%H%M%SZ", gmtime_r(&message->time, &parts));
     const char *sorted[][2] = {
+        {"content-md5", message->md5},
         {"host", config->host},
         {"range", message->range},
+        {"x-amz-checksum-algorithm", message->checksum_algorithm},
+        {TOW_S3_CRC_HEADER, message->crc},
         {"x-amz-content-sha256", message->payload_hash},
         {"x-amz-date", moment},
+        {TOW_S3_STORED_CRC_HEADER, message->stored_crc},
         {TOW_S3_MARK_HEADER, message->mark},
         {"x-amz-security-token", config->keys.token},
     };
     struct tow_writer names = {0};
     for (size_t i = 0; i < TOW_COUNT(sorted); i++) {
-        if (!sorted[i][1])
+        if (!sorted[i][1] || !*sorted[i][1])
             continue;
         tow_s3_print(headers, "%s:%s\n", sorted[i][0], sorted[i][1]);
-        tow_s3_print(&names, "%s%s", i ? ";" : "", sorted[i][0]);
+        tow_s3_print(&names, "%s%s", names.size ? ";" : "", sorted[i][0]);
     }
     bool done =
         !config->keys.access || authorize(config, message, moment, tow_s3_text(&names), headers);

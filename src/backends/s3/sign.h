@@ -12,12 +12,17 @@ enum {
 };
 
 #define TOW_S3_MARK_HEADER "x-amz-meta-towline-upload"
+#define TOW_S3_CRC_HEADER "x-amz-checksum-crc32c"
+
+/* A whole object's CRC32C, as metadata. A reply to a range has that, but not the server's own. */
+#define TOW_S3_STORED_CRC_HEADER "x-amz-meta-towline-crc32c"
 
 struct tow_s3_message {
     const char *method;
     const char *path, *query; /* escaped, and the query sorted */
     const char *payload_hash;
-    const char *range, *mark; /* values of headers; NULL leaves one out */
+    /* Values of headers. NULL or an empty one leaves the header out. */
+    const char *range, *mark, *md5, *crc, *stored_crc, *checksum_algorithm;
     time_t time;
 };
 

@@ -17,6 +17,11 @@ enum {
     PARTS_MAX = 10000
 };
 
+/* What the server said of a part, and wants back at the end. */
+struct receipt {
+    char etag[TOW_S3_TAG_SIZE], crc[TOW_S3_CRC_TEXT];
+};
+
 struct upload {
     struct tow_chain link;
     struct tow_s3_job *job;
@@ -24,11 +29,11 @@ struct upload {
     size_t tile_count;
     uint64_t size, part_size, drop_until;
     unsigned parts, next_part, workers;
-    char (*etags)[TOW_S3_TAG_SIZE];
+    struct receipt *receipts;
     char *id; /* escaped; set while the server holds an open upload */
     char mark[33];
     atomic_bool failed;
-    bool done;
+    bool done, offers_crc;
     char key[];
 };
 
@@ -115,7 +120,9 @@ static tow_status gather(struct tow_s3_call *call, uint64_t at, void *to, size_t
     for (const struct tow_s3_tile *tile = tile_at(sending->upload, at); !staged && size; tile++) {
         size_t length = tow_min(size, tile->offset + tile->length - at);
         struct tow_move move = {bytes, tow_pointer(tile->local + (at - tile->offset)), length};
-        tow_copy(&move, 1, false);
+        status = tow_copy_safely(&move, 1, false, length && tile->memory->facts.fragile);
+        if (status != TOW_OK)
+            break;
         bytes += length;
         at += length;
         size -= length;
@@ -186,6 +193,7 @@ static void put_whole(struct tow_s3_worker *worker, struct upload *upload)
     sending.call.size = upload->size;
     sending.call.gather = gather;
     sending.call.lingers = true;
+    sending.call.offers_crc = tow_s3_service_offers_crc(&worker->pool->service);
     begin_commit(worker, upload);
     tow_status status = tow_s3_call(&worker->connection, &sending.call);
     tow_stage_give(&sending.stage);
@@ -199,12 +207,13 @@ static void open_upload(struct tow_s3_worker *worker, struct upload *upload)
     sending.call.query = "uploads=";
     sending.call.root = "InitiateMultipartUploadResult";
     sending.call.mark = upload->mark;
+    sending.call.offers_crc = tow_s3_service_offers_crc(&worker->pool->service);
     sending.call.lingers = true;
     tow_s3_step_unlock(worker);
     uint8_t mark[16] = {0};
     struct tow_writer id = {0};
-    upload->etags = calloc(upload->parts, sizeof(*upload->etags));
-    tow_status status = upload->etags ? tow_random(mark, sizeof(mark)) : tow_fail_memory();
+    upload->receipts = calloc(upload->parts, sizeof(*upload->receipts));
+    tow_status status = upload->receipts ? tow_random(mark, sizeof(mark)) : tow_fail_memory();
     tow_s3_hex(mark, sizeof(mark), upload->mark);
     if (status == TOW_OK)
         status = tow_s3_call(&worker->connection, &sending.call);
@@ -214,9 +223,15 @@ static void open_upload(struct tow_s3_worker *worker, struct upload *upload)
         status = id.failed ? tow_fail_memory()
                            : tow_fail(TOW_ERR_IO, "object \"%.200s\": the server named no upload",
                                       upload->key);
+    if (sending.call.unanswered)
+        tow_log(TOW_LOG_WARN,
+                "the server did not answer when an upload of \"%.200s\" was opened, so an empty "
+                "one may stay open there",
+                upload->key);
     tow_s3_step_lock(worker);
     if (status == TOW_OK) {
         upload->id = (char *)id.data;
+        upload->offers_crc = sending.call.offers_crc;
     } else {
         free(id.data);
         fail(upload, status, sending.call.general);
@@ -230,14 +245,18 @@ static void put_part(struct tow_s3_worker *worker, struct upload *upload)
     sending.start = part * upload->part_size;
     sending.call.size = tow_min(upload->part_size, upload->size - sending.start);
     sending.call.gather = gather;
+    sending.call.offers_crc = upload->offers_crc;
     tow_s3_step_unlock(worker);
     tow_status status = call_on(worker, &sending, part + 1);
     tow_stage_give(&sending.stage);
     tow_s3_step_lock(worker);
-    if (status == TOW_OK)
-        memcpy(upload->etags[part], sending.call.reply.etag, TOW_S3_TAG_SIZE);
-    else
+    if (status != TOW_OK) {
         fail(upload, status, sending.call.general);
+        return;
+    }
+    memcpy(upload->receipts[part].etag, sending.call.reply.etag, TOW_S3_TAG_SIZE);
+    if (sending.call.offers_crc)
+        memcpy(upload->receipts[part].crc, sending.call.reply.crc, TOW_S3_CRC_TEXT);
 }
 
 /* An upload is unknown once it is complete, and the reply that said so may have been lost. */
@@ -252,15 +271,25 @@ static tow_status confirm(struct tow_s3_worker *worker, struct upload *upload, t
     return tow_fault_raise(&fault);
 }
 
+static void put_element(struct tow_writer *body, const char *name, const char *text)
+{
+    if (!*text)
+        return;
+    tow_s3_print(body, "<%s>", name);
+    tow_s3_put_xml(body, text);
+    tow_s3_print(body, "</%s>", name);
+}
+
 static void complete(struct tow_s3_worker *worker, struct upload *upload)
 {
     begin_commit(worker, upload);
     struct tow_writer body = {0};
     tow_s3_print(&body, "<CompleteMultipartUpload>");
     for (unsigned part = 0; part < upload->parts; part++) {
-        tow_s3_print(&body, "<Part><PartNumber>%u</PartNumber><ETag>", part + 1);
-        tow_s3_put_xml(&body, upload->etags[part]);
-        tow_s3_print(&body, "</ETag></Part>");
+        tow_s3_print(&body, "<Part><PartNumber>%u</PartNumber>", part + 1);
+        put_element(&body, "ETag", upload->receipts[part].etag);
+        put_element(&body, "ChecksumCRC32C", upload->receipts[part].crc);
+        tow_s3_print(&body, "</Part>");
     }
     tow_s3_print(&body, "</CompleteMultipartUpload>");
     struct sending sending = sending_of(upload, "POST");
@@ -298,7 +327,7 @@ static void drop(struct tow_s3_worker *worker, struct upload *upload)
 static void discard(struct upload *upload)
 {
     tow_chain_remove(&upload->link);
-    free(upload->etags);
+    free(upload->receipts);
     free(upload->id);
     free(upload);
 }

@@ -1,0 +1,39 @@
+/* The digests by which a server checks the body of a request. */
+#ifndef TOW_BACKENDS_S3_DIGEST_H
+#define TOW_BACKENDS_S3_DIGEST_H
+
+#include "backends/s3/sign.h"
+
+#include <openssl/evp.h>
+
+enum {
+    TOW_S3_SHA256 = 1,
+    TOW_S3_MD5 = 2,
+    TOW_S3_CRC32C = 4,
+};
+
+enum {
+    TOW_S3_CRC_TEXT = 9 /* in base64, terminated */
+};
+
+/* As headers carry them. One that was not asked for is empty. */
+struct tow_s3_digests {
+    char sha256[TOW_S3_HASH_TEXT], md5[25], crc32c[TOW_S3_CRC_TEXT];
+};
+
+struct tow_s3_digester {
+    unsigned kinds;
+    EVP_MD_CTX *context;
+    uint32_t crc;
+    bool failed;
+};
+
+/* `kinds` has at most one of MD5 and SHA-256. The latter stands in where OpenSSL's policy forbids
+ * MD5. Each start needs a finish, which reports any failure on the way. */
+void tow_s3_digester_start(struct tow_s3_digester *digester, unsigned kinds);
+void tow_s3_digester_add(struct tow_s3_digester *digester, const void *bytes, size_t size);
+tow_status tow_s3_digester_finish(struct tow_s3_digester *digester, struct tow_s3_digests *digests);
+
+void tow_s3_crc_text(uint32_t crc, char text[TOW_S3_CRC_TEXT]);
+
+#endif
