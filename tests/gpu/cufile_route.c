@@ -504,6 +504,22 @@ static void a_closed_descriptor_fails_the_request(void **state)
     tow_request_release(request);
 }
 
+/* cuFile closes descriptors of its own as it lets go of a file. */
+static void deregistration_keeps_a_lock_on_the_file(void **state)
+{
+    struct flock lock = {F_WRLCK, SEEK_SET};
+    assert_int_equal(fcntl(fd, F_SETLK, &lock), 0);
+    for (int round = 0; round < 3; round++) {
+        round_trip(agent, gpu, BLOCK, 0, "cufile");
+        withdraw(agent, disk, 0);
+        enrol(agent, disk, 0);
+    }
+    assert_int_equal(fcntl(fd, F_OFD_GETLK, &lock), 0);
+    assert_int_equal(lock.l_pid, getpid());
+    assert_int_equal(counted.file_registrations, 1);
+    assert_int_equal(fcntl(fd, F_SETLK, &(struct flock){F_UNLCK, SEEK_SET}), 0);
+}
+
 static void bad_settings_and_flags_are_named(void **state)
 {
     assert_fails(tow_storage_configure(agent, "cufile", SETTINGS({"batch", "129"})),
@@ -632,6 +648,7 @@ int main(int argc, char **argv)
         TEST(a_refused_entry_is_staged),
         TEST(managed_memory_is_staged),
         TEST(a_closed_descriptor_fails_the_request),
+        TEST(deregistration_keeps_a_lock_on_the_file),
         TEST(bad_settings_and_flags_are_named),
         TEST(nixl_parameters_lower_the_limits),
         TEST(durable_writes_are_synced),

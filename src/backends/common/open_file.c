@@ -1,5 +1,6 @@
 #include "backends/common/open_file.h"
 
+#include "backends/common/parking.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -98,15 +99,18 @@ static uint32_t generation_of(int fd, const struct stat *about)
     return (uint32_t)generation;
 }
 
-/* A file that has no directory, or one that we may not read, has no entry that we could sync. */
+/* A file that has no directory has no entry to sync. If its directory cannot be opened, the whole
+ * filesystem is synced instead. */
 static tow_status sync_entry(struct tow_file *file)
 {
     char path[PATH_MAX];
     path_of(file->fd, path);
     int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int error = fd < 0 || fsync(fd) != 0 ? errno : 0;
+    if (error == EACCES || error == EMFILE || error == ENFILE)
+        error = syncfs(file->fd) == 0 ? 0 : errno;
     tow_close(&fd);
-    if (error && error != ENOENT && error != EACCES && error != EINVAL)
+    if (error && error != ENOENT && error != EINVAL)
         return tow_fail_errno(TOW_ERR_IO, error, "cannot sync the directory of %s", file->path);
     file->entry_unsynced = false;
     return TOW_OK;
@@ -133,20 +137,42 @@ static tow_status examine(struct tow_file *file, struct tow_facts *facts)
     facts->file_offset = (uint64_t)file->generation << 32 | (uint32_t)file->flags;
     file->entry_unsynced = S_ISREG(about.st_mode);
     find_units(file, &about);
+    if (!file->owned)
+        tow_parking_reuse(file);
     return (file->flags & O_CREAT) && (file->flags & O_DSYNC) ? sync_entry(file) : TOW_OK;
 }
 
-/* O_NONBLOCK keeps a FIFO from hanging the call. */
-static tow_status open_path(const char *path, int *flags, int *fd)
+static bool reuse_parked(struct tow_file *file)
 {
-    *fd = open(path, *flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK, 0644);
-    if (*fd < 0 && errno == EWOULDBLOCK) /* a lease is being broken */
-        *fd = open(path, *flags | O_CLOEXEC | O_NOCTTY, 0644);
-    if (*fd < 0 && errno == EINVAL && (*flags & O_DIRECT))
+    struct stat about;
+    int rights = (file->flags & O_ACCMODE) == O_RDONLY ? R_OK : R_OK | W_OK;
+    if (tow_parking_is_empty() || stat(file->path, &about) != 0 ||
+        faccessat(AT_FDCWD, file->path, rights, AT_EACCESS) != 0)
+        return false;
+    file->device = about.st_dev;
+    file->inode = about.st_ino;
+    return tow_parking_reuse(file);
+}
+
+/* O_NONBLOCK keeps a FIFO from hanging the call. */
+static tow_status open_path(struct tow_file *file)
+{
+    const char *path = file->path;
+    int flags = file->flags | O_CLOEXEC | O_NOCTTY;
+    if (reuse_parked(file))
+        return TOW_OK;
+    file->fd = open(path, flags | O_NONBLOCK, 0644);
+    if (file->fd < 0 && errno == EMFILE && !tow_parking_is_empty()) {
+        tow_parking_sweep();
+        file->fd = open(path, flags | O_NONBLOCK, 0644);
+    }
+    if (file->fd < 0 && errno == EWOULDBLOCK) /* a lease is being broken */
+        file->fd = open(path, flags, 0644);
+    if (file->fd < 0 && errno == EINVAL && (flags & O_DIRECT))
         return tow_fail(TOW_ERR_UNSUPPORTED, "%s cannot be opened with O_DIRECT", path);
-    if (*fd < 0)
+    if (file->fd < 0)
         return tow_fail_errno(status_of(errno), errno, "cannot open %s", path);
-    fcntl(*fd, F_SETFL, *flags);
+    fcntl(file->fd, F_SETFL, file->flags);
     return TOW_OK;
 }
 
@@ -157,10 +183,8 @@ tow_status tow_file_open(struct tow_region *region, const char *description, str
     const char *path = tow_path_mode_parse(description, &flags);
     bool owned = path;
     if (owned) {
-        region->name = strdup(description);
-        tow_status status = region->name ? open_path(path, &flags, &fd) : tow_fail_memory();
-        if (status != TOW_OK)
-            return status;
+        if (!(region->name = strdup(description)))
+            return tow_fail_memory();
     } else if ((flags = fcntl(fd, F_GETFL)) < 0) {
         return tow_fail(TOW_ERR_INVALID,
                         "%lu is no open descriptor, and \"%s\" is no path mode such as "
@@ -171,28 +195,37 @@ tow_status tow_file_open(struct tow_region *region, const char *description, str
         path = found;
     }
     struct tow_file *file = malloc(sizeof(*file) + strlen(path) + 1);
-    if (!file) {
-        if (owned)
-            close(fd);
+    if (!file)
         return tow_fail_memory();
-    }
     *file = (struct tow_file){.fd = fd, .flags = flags, .owned = owned, .cached_fd = -1};
     memcpy(file->path, path, strlen(path) + 1);
+    tow_status status = owned ? open_path(file) : TOW_OK;
+    if (status != TOW_OK) {
+        free(file);
+        return status;
+    }
     tow_rwlock_init(&file->flushes);
+    pthread_mutex_init(&file->reopening, NULL);
     *out = file;
     return examine(file, &region->facts);
 }
 
 void tow_file_close(struct tow_file *file)
 {
-    struct tow_file_guest *guest = file->guest;
-    if (guest)
-        guest->drop(guest);
-    if (file->owned)
-        close(file->fd);
-    if (file->cached_fd >= 0)
-        close(file->cached_fd);
-    free(file);
+    tow_parking_close(file);
+}
+
+tow_status tow_file_check_room(const struct tow_file *file)
+{
+    int next = open("/", O_PATH | O_CLOEXEC);
+    bool is_short = next < 0 ? errno == EMFILE || errno == ENFILE : tow_fd_is_reserved(next);
+    tow_close(&next);
+    if (!is_short)
+        return TOW_OK;
+    return tow_fail(
+        TOW_ERR_NO_MEMORY,
+        "the process has too few file descriptors left to open %s again (see ulimit -n)",
+        file->path);
 }
 
 static tow_status check_identity(const struct tow_file *file, int fd)
@@ -223,23 +256,39 @@ tow_status tow_file_check(struct tow_file *file, uint64_t began)
     return status;
 }
 
+/* Without /proc it goes by the file's name, which may stand for another file by now. */
+static tow_status reopen_cached(struct tow_file *file)
+{
+    char link[32];
+    struct stat about;
+    link_of(file->fd, link);
+    const char *path = stat(link, &about) == 0 || stat(file->path, &about) != 0 ? link : file->path;
+    if (path != link && (about.st_dev != file->device || about.st_ino != file->inode))
+        return tow_fail(TOW_ERR_IO, "%s has been replaced", file->path);
+    tow_status status = tow_file_check_room(file);
+    if (status != TOW_OK)
+        return status;
+    int fresh = open(path, (file->flags & (O_ACCMODE | O_SYNC)) | O_CLOEXEC);
+    if (fresh < 0)
+        return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot open %s again",
+                              file->path);
+    if ((status = check_identity(file, fresh)) == TOW_OK)
+        file->cached_fd = fresh;
+    else
+        close(fresh);
+    return status;
+}
+
 tow_status tow_file_cached_fd(struct tow_file *file, int *fd)
 {
     if ((*fd = file->cached_fd) >= 0)
         return TOW_OK;
-    char link[32];
-    link_of(file->fd, link);
-    int fresh = open(link, (file->flags & (O_ACCMODE | O_SYNC)) | O_CLOEXEC);
-    if (fresh < 0 && errno == ENOENT)
-        fresh = open(file->path, (file->flags & (O_ACCMODE | O_SYNC)) | O_CLOEXEC);
-    if (fresh < 0)
-        return tow_fail_errno(tow_status_of_errno(errno), errno,
-                              "cannot open %s again, which an unaligned write needs", file->path);
-    tow_status status = check_identity(file, fresh);
-    if (status == TOW_OK && atomic_compare_exchange_strong(&file->cached_fd, fd, fresh))
-        *fd = fresh;
-    else
-        close(fresh);
+    pthread_mutex_lock(&file->reopening);
+    tow_status status = file->cached_fd >= 0 ? TOW_OK : reopen_cached(file);
+    pthread_mutex_unlock(&file->reopening);
+    *fd = file->cached_fd;
+    if (status != TOW_OK)
+        tow_set_error("an unaligned write needs a second descriptor: %s", tow_last_error());
     return status;
 }
 

@@ -13,6 +13,7 @@ enum {
 /* What another backend keeps for a file. It is dropped before the descriptor is closed. */
 struct tow_file_guest {
     void (*drop)(struct tow_file_guest *guest);
+    int fd; /* a descriptor of the file that drop() closes, or -1 */
 };
 
 struct tow_file {
@@ -25,6 +26,7 @@ struct tow_file {
     uint32_t memory_unit, read_unit, write_unit;
 
     atomic_int cached_fd;        /* the same file without O_DIRECT, or -1 */
+    pthread_mutex_t reopening;   /* held to set that */
     atomic_bool reads_block;     /* its filesystem lacks RWF_NOWAIT */
     atomic_bool entry_unsynced;  /* it may be new to its directory */
     _Atomic uint64_t checked_at; /* see tow_file_check() */
@@ -32,6 +34,7 @@ struct tow_file {
     _Atomic uint64_t lost_at; /* when a flush last failed */
     bool being_dirtied;       /* the file route's own */
     _Atomic(struct tow_file_guest *) guest;
+    struct tow_chain parked; /* see parking.h */
 
     char path[];
 };
@@ -47,7 +50,13 @@ const char *tow_path_mode_parse(const char *text, int *flags);
 /* As claim() in struct tow_domain_ops. */
 tow_status tow_file_open(struct tow_region *region, const char *description,
                          struct tow_file **file);
+
+/* Keeps the process's fcntl() locks on the file. */
 void tow_file_close(struct tow_file *file);
+
+/* Fails unless the caller's next descriptor would be none of those left to the application. It must
+ * ask first, since a descriptor of a locked file cannot be closed again. */
+tow_status tow_file_check_room(const struct tow_file *file);
 
 /* Below, `began` is when the caller's request did. */
 

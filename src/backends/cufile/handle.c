@@ -6,13 +6,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 
 struct attachment {
     struct tow_file_guest guest;
     void *handle;
-    char *refusal;
-    int duplicate;
+    char refusal[TOW_MESSAGE_SIZE]; /* if there is no handle */
 };
 
 static void detach(struct tow_file_guest *guest)
@@ -20,8 +18,7 @@ static void detach(struct tow_file_guest *guest)
     struct attachment *attachment = TOW_CONTAINER(guest, struct attachment, guest);
     if (attachment->handle)
         tow_cufile.cuFileHandleDeregister(attachment->handle);
-    tow_close(&attachment->duplicate);
-    free(attachment->refusal);
+    tow_close(&guest->fd);
     free(attachment);
 }
 
@@ -29,20 +26,20 @@ static void detach(struct tow_file_guest *guest)
  * regions and may be closed at any time, so cuFile gets a duplicate. */
 static tow_status enrol(struct tow_file *file, struct attachment *attachment)
 {
-    if (!file->owned && (attachment->duplicate = fcntl(file->fd, F_DUPFD_CLOEXEC, 0)) < 0)
+    tow_status status = tow_file_check(file, tow_now());
+    if (status != TOW_OK || (status = tow_file_check_room(file)) != TOW_OK)
+        return status;
+    if (!file->owned && (attachment->guest.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return tow_fail_errno(TOW_ERR_IO, errno, "cannot duplicate the descriptor of %s",
                               file->path);
-    tow_status status = tow_file_check(file, tow_now());
-    if (status != TOW_OK)
-        return status;
     struct tow_cufile_descriptor descriptor = {.type = TOW_CU_FILE_HANDLE_TYPE_OPAQUE_FD};
-    descriptor.handle.fd = file->owned ? file->fd : attachment->duplicate;
+    descriptor.handle.fd = file->owned ? file->fd : attachment->guest.fd;
     if (tow_cufile_call(cuFileHandleRegister, &attachment->handle, &descriptor) == TOW_OK)
         return TOW_OK;
     attachment->handle = NULL;
-    tow_close(&attachment->duplicate);
     tow_set_error("cuFile refuses %s: %s", file->path, tow_last_error());
-    return (attachment->refusal = strdup(tow_last_error())) ? TOW_OK : tow_fail_memory();
+    tow_text_copy(attachment->refusal, sizeof(attachment->refusal), tow_last_error());
+    return TOW_OK;
 }
 
 static tow_status attach(struct tow_file *file)
@@ -50,7 +47,7 @@ static tow_status attach(struct tow_file *file)
     struct attachment *attachment = malloc(sizeof(*attachment));
     if (!attachment)
         return tow_fail_memory();
-    *attachment = (struct attachment){{detach}, .duplicate = -1};
+    *attachment = (struct attachment){{detach, -1}};
     tow_status status = enrol(file, attachment);
     if (status == TOW_OK)
         atomic_store(&file->guest, &attachment->guest);
@@ -72,5 +69,5 @@ tow_status tow_cufile_handle_find(struct tow_file *file, void **handle)
     const struct attachment *attachment =
         TOW_CONTAINER(atomic_load(&file->guest), struct attachment, guest);
     *handle = attachment->handle;
-    return attachment->refusal ? tow_fail(TOW_ERR_UNSUPPORTED, "%s", attachment->refusal) : TOW_OK;
+    return *handle ? TOW_OK : tow_fail(TOW_ERR_UNSUPPORTED, "%s", attachment->refusal);
 }

@@ -20,7 +20,7 @@ static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
     io->file = NULL;
     io->writes = op->direction == TOW_WRITE;
     io->syncs = syncs;
-    io->sorts = false;
+    io->sorts = io->fragile = false;
     io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
     io->size = io->failed_bytes = io->count = 0;
     io->next = io->vectors;
@@ -65,6 +65,7 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
             break;
         if (length && piece.local_region != io->memory)
             io->memory = NULL;
+        io->fragile |= length && piece.local_region->facts.fragile;
         at->offset += length;
         if (length < rest)
             break;

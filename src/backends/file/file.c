@@ -1,5 +1,6 @@
 #include "backends/file/file.h"
 
+#include "backends/common/parking.h"
 #include "backends/file/uring.h"
 #include "base/log.h"
 #include "base/parse.h"
@@ -93,6 +94,7 @@ static void file_close(void *arg)
     if (instance->uring)
         tow_uring_stop(instance->uring);
     tow_file_queue_stop(&instance->queue);
+    tow_parking_sweep();
     tow_ref_put(&instance->endpoint.ref);
 }
 

@@ -1,11 +1,11 @@
 #include "backends/file/io.h"
 
+#include "base/copy.h"
 #include "base/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static uint64_t unit_of(const struct tow_io *io)
@@ -81,15 +81,21 @@ static ssize_t write_cached(const struct tow_io *io, int fd, uint64_t size)
     return put;
 }
 
-static void shuttle(const struct tow_io *io, char *buffer, uint64_t size)
+/* Copies between the I/O's memory and `buffer`. Fails with errno set. */
+static bool shuttle(const struct tow_io *io, char *buffer, uint64_t size)
 {
+    struct tow_move moves[TOW_IO_VECTORS];
+    size_t count = 0;
     for (const struct iovec *vector = io->next; size; vector++) {
         uint64_t length = tow_min(size, vector->iov_len);
-        memcpy(io->writes ? buffer : vector->iov_base, io->writes ? vector->iov_base : buffer,
-               length);
+        moves[count++] = io->writes ? (struct tow_move){buffer, vector->iov_base, length}
+                                    : (struct tow_move){vector->iov_base, buffer, length};
         buffer += length;
         size -= length;
     }
+    tow_status status = tow_copy_safely(moves, count, false, io->fragile);
+    errno = status == TOW_ERR_IO ? EFAULT : ENOMEM;
+    return status == TOW_OK;
 }
 
 /* A write is of whole units; a read is widened to them. */
@@ -102,11 +108,11 @@ static ssize_t bounce(const struct tow_io *io, uint64_t size)
         return -1;
     ssize_t moved;
     if (io->writes) {
-        shuttle(io, buffer, size);
-        moved = pwrite(io->file->fd, buffer, span, (off_t)io->offset);
+        moved =
+            shuttle(io, buffer, size) ? pwrite(io->file->fd, buffer, span, (off_t)io->offset) : -1;
     } else if ((moved = pread(io->file->fd, buffer, span, (off_t)(io->offset - skip))) >= 0) {
         moved = (ssize_t)tow_min(size, tow_max((uint64_t)moved, skip) - skip);
-        shuttle(io, buffer + skip, (uint64_t)moved);
+        moved = shuttle(io, buffer + skip, (uint64_t)moved) ? moved : -1;
     }
     int error = errno;
     free(buffer);
@@ -145,6 +151,9 @@ static tow_status fail(const struct tow_io *io, int error)
     if (!error && !io->writes)
         return tow_fail(TOW_ERR_IO, "cannot read %s at offset %lu, which is past its end", path,
                         io->offset);
+    if (error == EFAULT)
+        return tow_fail(TOW_ERR_IO, "cannot %s %s at offset %lu: " TOW_UNBACKED,
+                        io->writes ? "write" : "read", path, io->offset);
     if (error == EBADF && !io->writes && (io->file->flags & O_ACCMODE) == O_WRONLY)
         return tow_fail(TOW_ERR_DENIED, "%s is open for writing only", path);
     return tow_fail_errno(error == ENOMEM ? TOW_ERR_NO_MEMORY : TOW_ERR_IO, error ? error : ENOSPC,

@@ -19,6 +19,7 @@ struct tow_io {
     const struct tow_region *memory; /* NULL if there are several, which a GPU's never are */
     bool writes, syncs;              /* the second moves nothing, and makes the file durable */
     bool sorts;                      /* it moves nothing, and makes the op's order */
+    bool fragile;                    /* some of its memory is; see struct tow_facts */
     struct tow_slice slice;          /* in that order */
 
     /* What is left. */

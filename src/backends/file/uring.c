@@ -155,9 +155,14 @@ tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct 
         return tow_fail_errno(TOW_ERR_UNSUPPORTED, error, "the kernel refuses io_uring");
     }
     uring->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    tow_status status = uring->bell < 0
-                            ? tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd")
-                            : tow_thread_start(&uring->thread, "tow-file-ring", serve, uring);
+    tow_status status;
+    if (uring->bell < 0)
+        status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
+    else if (tow_fd_is_reserved(uring->bell))
+        status = tow_fail(TOW_ERR_NO_MEMORY,
+                          "the process has too few file descriptors left for io_uring");
+    else
+        status = tow_thread_start(&uring->thread, "tow-file-ring", serve, uring);
     if (status != TOW_OK) {
         tow_close(&uring->bell);
         io_uring_queue_exit(&uring->ring);

@@ -1,0 +1,163 @@
+#include "backends/common/parking.h"
+
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* More than one, so that the parked files dwindle while others are closed. */
+enum {
+    LOOKS_PER_CLOSE = 2
+};
+
+/* Locks are the whole process's, and so is this. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tow_chain by_age = {&by_age, &by_age};
+static void *by_identity; /* a tree; it lacks a file for which memory ran out */
+static atomic_size_t count;
+
+static int compare_identities(const void *left, const void *right)
+{
+    const struct tow_file *a = left, *b = right;
+    const uint64_t fields[][2] = {{a->device, b->device},
+                                  {a->inode, b->inode},
+                                  {(unsigned)a->flags & ~O_CREAT, (unsigned)b->flags & ~O_CREAT},
+                                  {a->owned, b->owned}};
+    for (size_t i = 0; i < TOW_COUNT(fields); i++) {
+        if (fields[i][0] != fields[i][1])
+            return fields[i][0] < fields[i][1] ? -1 : 1;
+    }
+    return 0;
+}
+
+static int compare_files(const void *left, const void *right)
+{
+    int order = compare_identities(left, right);
+    return order ? order
+                 : ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+}
+
+/* A child inherits no locks, and must not call the parent's guests. */
+static void forget_all(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    tow_chain_init(&by_age);
+    by_identity = NULL;
+    count = 0;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_all);
+}
+
+static void park(struct tow_file *file)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&lock);
+    tow_chain_append(&by_age, &file->parked);
+    tsearch(file, &by_identity, compare_files);
+    count++;
+    pthread_mutex_unlock(&lock);
+}
+
+/* Takes out a file like `like`, or the oldest if that is NULL. Returns NULL if there is none. */
+static struct tow_file *unpark(const struct tow_file *like)
+{
+    if (!count)
+        return NULL;
+    pthread_mutex_lock(&lock);
+    struct tow_file **found = like ? tfind(like, &by_identity, compare_identities) : NULL;
+    struct tow_file *file = found ? *found : NULL;
+    if (!like && !tow_chain_empty(&by_age))
+        file = TOW_CONTAINER(by_age.next, struct tow_file, parked);
+    if (file) {
+        tow_chain_remove(&file->parked);
+        tdelete(file, &by_identity, compare_files);
+        count--;
+    }
+    pthread_mutex_unlock(&lock);
+    return file;
+}
+
+/* F_OFD_GETLK also sees this process's locks, but reports only one. Another owner's could hide
+ * ours, unless it shuts everyone out of the whole file. */
+static bool may_be_locked(const struct tow_file *file)
+{
+    const struct tow_file_guest *guest = file->guest;
+    int fd = file->owned            ? file->fd
+             : file->cached_fd >= 0 ? file->cached_fd
+             : guest                ? guest->fd
+                                    : -1;
+    struct flock found = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (fd < 0)
+        return false;
+    if (fcntl(fd, F_OFD_GETLK, &found) != 0)
+        return errno == ENOMEM || errno == EINTR;
+    if (found.l_type == F_UNLCK)
+        return false;
+    return found.l_pid == getpid() || found.l_type != F_WRLCK || found.l_start || found.l_len;
+}
+
+/* Some filesystems, such as NFS, tell only now that written bytes were lost. */
+static void close_and_report(const struct tow_file *file, int fd)
+{
+    if (fd >= 0 && close(fd) != 0 && errno != EINTR)
+        tow_log(TOW_LOG_ERROR, "closing %s failed, so bytes written to it may be lost: %s",
+                file->path, strerror(errno));
+}
+
+static void close_or_park(struct tow_file *file)
+{
+    if (may_be_locked(file)) {
+        park(file);
+        return;
+    }
+    struct tow_file_guest *guest = file->guest;
+    if (guest)
+        guest->drop(guest);
+    close_and_report(file, file->owned ? file->fd : -1);
+    close_and_report(file, file->cached_fd);
+    free(file);
+}
+
+static void look_at_oldest(size_t most)
+{
+    struct tow_file *file;
+    for (size_t left = tow_min(most, count); left-- && (file = unpark(NULL));)
+        close_or_park(file);
+}
+
+void tow_parking_close(struct tow_file *file)
+{
+    look_at_oldest(LOOKS_PER_CLOSE);
+    close_or_park(file);
+}
+
+void tow_parking_sweep(void)
+{
+    look_at_oldest(SIZE_MAX);
+}
+
+bool tow_parking_is_empty(void)
+{
+    return count == 0;
+}
+
+bool tow_parking_reuse(struct tow_file *file)
+{
+    struct tow_file *parked = unpark(file);
+    if (!parked)
+        return false;
+    if (file->owned)
+        file->fd = parked->fd;
+    file->cached_fd = parked->cached_fd;
+    file->guest = parked->guest;
+    free(parked);
+    return true;
+}
