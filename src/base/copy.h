@@ -23,7 +23,7 @@ void tow_copy(const struct tow_move *moves, size_t count, bool streaming);
 #define TOW_UNBACKED                                                                               \
     "the memory has no pages behind it, as when its file is truncated or its file system is full"
 
-/* Copies a batch of which either side may be fragile, at about half the speed. Where tow_copy()
+/* Copies a batch of which either side may be fragile, at under half the speed. Where tow_copy()
  * would raise SIGBUS this fails with TOW_ERR_IO, having copied some of the bytes. */
 tow_status tow_copy_checked(const struct tow_move *moves, size_t count);
 
