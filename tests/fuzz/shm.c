@@ -133,7 +133,8 @@ static void copy_through(struct tow_reader *in, struct tow_link *link)
         chunk.pieces[0] = (struct tow_piece){.local = (uintptr_t)page,
                                              .remote = FUZZ_PAGE + tow_get_u8(in) * UINT64_C(64),
                                              .length = FUZZ_PAGE,
-                                             .region = region};
+                                             .region = region,
+                                             .local_region = owned};
         plan.remote = (struct tow_side){.runs = &(struct tow_runs){.count = 1, .blocks = 1},
                                         .regions = &region,
                                         .region_count = 1};

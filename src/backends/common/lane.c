@@ -1,5 +1,7 @@
 #include "backends/common/lane.h"
 
+#include "base/copy.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,6 +87,25 @@ static void add_local_pieces(struct tow_lane *lane, struct tow_flow *flow, size_
         tow_flow_add(flow, tow_pointer(lane->pieces[i].local), lane->pieces[i].length);
 }
 
+static bool has_fragile_piece(const struct tow_lane *lane, size_t count)
+{
+    bool fragile = false;
+    for (size_t i = 0; i < count; i++)
+        fragile |= lane->pieces[i].local_region->facts.fragile;
+    return fragile;
+}
+
+/* A frame that has begun must be finished with the true bytes, so fragile ones are copied first. */
+static void secure_source(struct tow_lane *lane, struct tow_flight *flight)
+{
+    flight->unread = tow_flow_copy_fragile(&lane->out, 1);
+    if (flight->unread == TOW_OK)
+        return;
+    lane->frame.header.spans = 0;
+    lane->frame.header.bytes = 0;
+    lane->out.at[0].iov_len = sizeof(struct tow_frame);
+}
+
 void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice)
 {
     enum tow_frame_kind kind = TOW_FRAME_NOTIFY;
@@ -116,6 +137,8 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
         tow_flow_add(&lane->out, op->batch, op->batch_size);
     else if (kind == TOW_FRAME_WRITE)
         add_local_pieces(lane, &lane->out, count);
+    if (kind == TOW_FRAME_WRITE && has_fragile_piece(lane, count))
+        secure_source(lane, tow_lane_flight(lane, lane->count - 1));
 }
 
 ssize_t tow_lane_send(struct tow_lane *lane)
@@ -147,7 +170,10 @@ static void expect_payload(struct tow_lane *lane, const struct tow_flight *fligh
     tow_flow_reset(&lane->in);
     if (flight->op) {
         const struct tow_plan *plan = flight->op->plan;
-        add_local_pieces(lane, &lane->in, tow_plan_pieces(plan, &flight->slice, lane->pieces));
+        size_t count = tow_plan_pieces(plan, &flight->slice, lane->pieces);
+        add_local_pieces(lane, &lane->in, count);
+        if (has_fragile_piece(lane, count))
+            tow_flow_mark_fragile(&lane->in, 0);
         lane->streaming = plan->bytes >= TOW_STREAMING_BYTES;
     } else {
         tow_flow_add(&lane->in, NULL, flight->slice.bytes);
@@ -180,6 +206,11 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
         tow_fault_raise(&lane->in.fault);
         reply->status = TOW_PENDING;
         lane->in.fault.status = TOW_OK;
+    }
+    if (flight->unread != TOW_OK) {
+        tow_set_error("cannot read the local blocks: %s",
+                      flight->unread == TOW_ERR_IO ? TOW_UNBACKED : "out of memory or descriptors");
+        reply->status = TOW_PENDING;
     }
     lane->bytes -= flight->slice.bytes;
     lane->oldest++;

@@ -13,6 +13,7 @@ struct tow_flight {
     struct tow_op *op; /* NULL once abandoned */
     struct tow_slice slice;
     enum tow_frame_kind kind;
+    tow_status unread; /* why its fragile source could not be read; the frame went out empty */
 };
 
 /* Takes over the stream, unless it fails. */

@@ -1,6 +1,11 @@
 #include "backends/common/stream.h"
 
+#include "base/copy.h"
+
+#include <errno.h>
+
 enum {
+    BUFFER_BYTES = 262144,
     BLANK_BYTES = 16384
 };
 
@@ -87,6 +92,86 @@ static ssize_t consume(struct tow_flow *flow, ssize_t moved)
     return moved;
 }
 
+/* Copies between the first `size` bytes of some entries and the flow's buffer. */
+static tow_status shuttle(struct tow_flow *flow, const struct iovec *entry, size_t size,
+                          bool gathers)
+{
+    struct tow_move moves[TOW_FLOW_ENTRIES];
+    size_t count = 0;
+    for (size_t at = 0, part; at < size; at += part, entry++) {
+        part = tow_min(entry->iov_len, size - at);
+        moves[count++] = gathers ? (struct tow_move){flow->buffer + at, entry->iov_base, part}
+                                 : (struct tow_move){entry->iov_base, flow->buffer + at, part};
+    }
+    return tow_copy_checked(moves, count);
+}
+
+static uint64_t bytes_of(const struct tow_flow *flow, size_t begin, size_t end)
+{
+    uint64_t bytes = 0;
+    for (size_t i = begin; i < end; i++)
+        bytes += flow->at[i].iov_len;
+    return bytes;
+}
+
+tow_status tow_flow_copy_fragile(struct tow_flow *flow, size_t begin)
+{
+    uint64_t bytes = bytes_of(flow, begin, flow->count);
+    flow->buffer = malloc(bytes);
+    tow_status status =
+        flow->buffer ? shuttle(flow, &flow->at[begin], bytes, true) : tow_fail_memory();
+    flow->count = begin;
+    if (status == TOW_OK)
+        tow_flow_add(flow, flow->buffer, bytes);
+    return status;
+}
+
+static ssize_t call(struct tow_stream *stream, const struct iovec *iov, size_t count, bool sending)
+{
+    return sending ? stream->kind->send(stream, iov, count)
+                   : stream->kind->receive(stream, iov, count, false);
+}
+
+static ssize_t move_by_buffer(struct tow_flow *flow, struct tow_stream *stream, size_t count,
+                              bool sending, tow_status *status)
+{
+    if (!flow->buffer && !(flow->buffer = malloc(BUFFER_BYTES)))
+        return -ENOMEM;
+    const struct iovec *first = &flow->at[flow->first];
+    size_t end = tow_min(flow->first + count, flow->staged_end);
+    struct iovec whole = {flow->buffer, tow_min(bytes_of(flow, flow->first, end), BUFFER_BYTES)};
+    if (sending)
+        *status = shuttle(flow, first, whole.iov_len, true);
+    ssize_t moved = *status == TOW_OK ? call(stream, &whole, 1, sending) : 0;
+    if (!sending && moved > 0)
+        *status = shuttle(flow, first, (size_t)moved, false);
+    return moved;
+}
+
+/* Whether the next `count` entries include fragile ones that are not blank. */
+static bool meets_fragile(const struct tow_flow *flow, size_t count)
+{
+    return flow->fragile && count && flow->first < flow->staged_end;
+}
+
+static ssize_t move_fragile(struct tow_flow *flow, struct tow_stream *stream, size_t count,
+                            bool sending)
+{
+    tow_status status = TOW_OK;
+    stream->fragile = stream->kind->takes_fragile;
+    ssize_t moved = stream->fragile ? call(stream, &flow->at[flow->first], count, sending)
+                                    : move_by_buffer(flow, stream, count, sending, &status);
+    stream->fragile = false;
+    if (moved == -EFAULT) {
+        moved = 0;
+        status = tow_fail(TOW_ERR_IO, "in the blocks from %p on, " TOW_UNBACKED,
+                          flow->at[tow_max(flow->first, flow->staged)].iov_base);
+    }
+    if (status != TOW_OK)
+        check_stage(flow, status);
+    return consume(flow, moved);
+}
+
 ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream)
 {
     static char zeros[BLANK_BYTES];
@@ -98,6 +183,8 @@ ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream)
     const struct iovec *first = &flow->at[flow->first];
     struct iovec blank = {zeros, tow_min(first->iov_len, sizeof(zeros))};
     size_t count = next_burst(flow, stream);
+    if (meets_fragile(flow, count))
+        return move_fragile(flow, stream, count, true);
     if (flow->stage && flow->stage->queue)
         count = tow_min(count, flow->staged + 1 - flow->first);
     ssize_t moved =
@@ -113,6 +200,8 @@ ssize_t tow_flow_receive(struct tow_flow *flow, struct tow_stream *stream, bool 
     const struct iovec *first = &flow->at[flow->first];
     struct iovec blank = {bin, tow_min(first->iov_len, sizeof(bin))};
     size_t count = next_burst(flow, stream);
+    if (meets_fragile(flow, count))
+        return move_fragile(flow, stream, count, false);
     ssize_t moved =
         consume(flow, count ? stream->kind->receive(stream, first, count, streaming && !flow->stage)
                             : stream->kind->receive(stream, &blank, 1, false));

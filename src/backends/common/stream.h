@@ -6,6 +6,7 @@
 #include "backends/common/stage.h"
 #include "base/loop.h"
 
+#include <stdlib.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -15,11 +16,15 @@
 struct tow_stream {
     const struct tow_stream_kind *kind;
     int fd;
+    bool fragile; /* the memory of the call being made is; see struct tow_facts */
 };
 
 /* One thread at a time uses a stream. */
 struct tow_stream_kind {
     uint64_t burst; /* about how many bytes one call should move */
+    /* It can be given fragile memory, and returns -EFAULT and stays usable if that has no pages.
+     * Other kinds get such memory through a buffer. */
+    bool takes_fragile;
 
     /* Takes over a socket that has passed the handshake, unless it fails. */
     tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
@@ -53,6 +58,10 @@ struct tow_flow {
     size_t staged, staged_end;
     struct tow_fault fault;
 
+    /* Those entries are fragile host memory instead, and fail in the same way. */
+    bool fragile;
+    char *buffer; /* from malloc */
+
     struct iovec at[TOW_FLOW_ENTRIES];
 };
 
@@ -66,6 +75,10 @@ static inline void tow_flow_reset(struct tow_flow *flow)
 {
     if (flow->stage)
         tow_stage_give(&flow->stage);
+    if (flow->buffer)
+        free(flow->buffer);
+    flow->buffer = NULL;
+    flow->fragile = false;
     flow->first = flow->count = 0;
 }
 
@@ -74,6 +87,18 @@ static inline void tow_flow_add(struct tow_flow *flow, const void *bytes, size_t
     if (size)
         flow->at[flow->count++] = (struct iovec){(void *)bytes, size};
 }
+
+/* Notes that the entries from `begin` up to the last so far are fragile. */
+static inline void tow_flow_mark_fragile(struct tow_flow *flow, size_t begin)
+{
+    flow->fragile = true;
+    flow->staged = begin;
+    flow->staged_end = flow->count;
+}
+
+/* Replaces the entries from `begin` on, which are fragile, with a copy of their bytes. If that
+ * fails it removes them. */
+tow_status tow_flow_copy_fragile(struct tow_flow *flow, size_t begin);
 
 /* Adds GPU memory: first each piece, up to a slice in all, and then the `bytes` that they have. To
  * be sent, its copy starts there; received, it is stored as it comes. */

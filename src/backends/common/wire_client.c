@@ -1,6 +1,7 @@
 #include "backends/common/wire_client.h"
 
 #include "backends/common/lane.h"
+#include "base/copy.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -76,6 +77,9 @@ static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kin
     case TOW_PENDING:
         return TOW_ERR_IO;
     case TOW_ERR_IO:
+        if (reply->address)
+            return tow_fail(TOW_ERR_IO, "in the peer's blocks from %#lx on, " TOW_UNBACKED,
+                            reply->address);
         return tow_fail(TOW_ERR_IO, "the peer cannot copy its GPU memory; its log says why");
     case TOW_ERR_LIMIT:
         return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
@@ -234,8 +238,11 @@ static void mark_broken(struct tow_wire_client *client, tow_status status)
 
 static void fail_op(struct tow_op *op, const struct tow_fault *fault)
 {
-    if (!tow_op_failed(op))
-        op->fault = *fault;
+    if (tow_op_failed(op))
+        return;
+    op->fault = *fault;
+    if (fault->status == TOW_ERR_NO_MEMORY) /* another route may need no new descriptor */
+        op->retry = TOW_RETRY_ELSEWHERE;
 }
 
 static void close_driver(struct tow_driver *driver, struct tow_chain *ended)
@@ -314,6 +321,8 @@ static enum tow_step drive(struct tow_driver *driver)
         driver->starved = received == 0;
         if (received == -ENODEV)
             status = TOW_ERR_IO;
+        else if (received == -EMFILE)
+            status = tow_fail(TOW_ERR_NO_MEMORY, "the peer is short of descriptors or memory");
         else if (received == -EBADMSG)
             status = tow_fail(TOW_ERR_BAD_DATA, "bytes were damaged on the way");
         else if (received < 0)

@@ -37,6 +37,7 @@ struct session {
     uint64_t checked_at;    /* what pin() said when the spans were last checked */
     struct tow_fence fence; /* as it was then */
     bool touches_memory;
+    bool fragile; /* some of the frame's memory is */
     void *batch;
     struct tow_span spans[TOW_SLICE_SPANS];
     struct tow_flow flow;
@@ -79,6 +80,7 @@ static struct tow_reply check_spans(struct session *session, bool stages)
             if (status != TOW_OK)
                 return (struct tow_reply){status, span->address};
             allowed = wanted;
+            session->fragile |= allowed.region->facts.fragile;
         }
         if (stages)
             tow_flow_stage(&session->flow, allowed.region, span->address, tow_span_length(span));
@@ -94,13 +96,14 @@ static void let_go(struct session *session, struct tow_reply why)
     session->closing = why;
 }
 
-static void note_gpu_fault(struct session *session)
+static void note_copy_fault(struct session *session)
 {
     struct tow_fault *fault = &session->flow.fault;
     if (fault->status == TOW_OK)
         return;
     tow_log(TOW_LOG_WARN, "a request from \"%.100s\" fails: %s", session->name, fault->message);
-    session->closing = (struct tow_reply){TOW_ERR_IO, 0};
+    session->closing =
+        (struct tow_reply){TOW_ERR_IO, session->fragile ? session->spans->address : 0};
     fault->status = TOW_OK;
 }
 
@@ -120,6 +123,7 @@ static int start_transfer(struct session *session)
     bool stages = session->frame.memory == TOW_MEM_CUDA;
     expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
            reads ? sizeof(session->opening) : 0);
+    session->fragile = false;
     session->checked_at = host->pin(host);
     session->closing = check_spans(session, stages);
     bool allowed = session->closing.status == TOW_OK;
@@ -136,11 +140,13 @@ static int start_transfer(struct session *session)
     for (uint32_t i = 0; !stages && i < session->frame.spans; i++)
         tow_flow_add(&session->flow, allowed ? tow_pointer(session->spans[i].address) : NULL,
                      tow_span_length(&session->spans[i]));
+    if (allowed && session->fragile)
+        tow_flow_mark_fragile(&session->flow, reads ? 1 : 0);
     tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
     /* Deregistration waits for a copy that has been started, so a staged READ needs no more checks.
      */
     session->touches_memory = allowed && !(stages && reads);
-    note_gpu_fault(session);
+    note_copy_fault(session);
     return 0;
 }
 
@@ -254,7 +260,7 @@ static enum tow_step step(struct tow_task *task)
     if (!session->stream)
         return TOW_STEP_IDLE;
     ssize_t moved = session->touches_memory ? move_registered(session) : move(session);
-    note_gpu_fault(session);
+    note_copy_fault(session);
     int error = moved < 0 ? (int)moved : 0;
     while (!error && tow_flow_done(&session->flow))
         error = next_stage(session);

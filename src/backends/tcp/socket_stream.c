@@ -68,6 +68,7 @@ static tow_status socket_park(struct tow_stream *stream, struct tow_task *task, 
 
 const struct tow_stream_kind tow_socket_stream = {
     .burst = 512 * TOW_KIB,
+    .takes_fragile = true,
     .open = socket_open,
     .close = socket_close,
     .send = socket_send,
