@@ -7,3 +7,8 @@ else()
   tow_test(conformance-tls ENV TOW_KEY_FILE=${key_file} COMMAND conformance tcp)
   tow_test(conformance-checksum ENV TOW_TCP_CHECKSUM=on COMMAND conformance tcp)
 endif()
+
+# With the checksum, payload is copied here. See support/payload.c.
+if(TOW_SANITIZE STREQUAL "thread")
+  target_link_options(test_support PUBLIC -Wl,--wrap=tow_crc32c_moving)
+endif()

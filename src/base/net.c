@@ -7,11 +7,16 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+
+#define BULK_BYTES 8192
 
 uint16_t tow_address_port(const struct tow_address *address)
 {
@@ -276,6 +281,30 @@ ssize_t tow_socket_receive(int fd, const struct iovec *iov, size_t count)
 {
     struct msghdr message = {.msg_iov = (struct iovec *)iov, .msg_iovlen = count};
     return outcome(recvmsg(fd, &message, MSG_DONTWAIT));
+}
+
+static ssize_t note(uint64_t *total, ssize_t *last, ssize_t moved)
+{
+    if (moved == 0 && *last > BULK_BYTES)
+        sched_yield();
+    *total += moved > 0 ? (uint64_t)moved : 0;
+    return *last = moved;
+}
+
+ssize_t tow_socket_note_sent(struct tow_socket_use *use, ssize_t moved)
+{
+    return note(&use->sent, &use->last_sent, moved);
+}
+
+ssize_t tow_socket_note_received(struct tow_socket_use *use, ssize_t moved)
+{
+    return note(&use->received, &use->last_received, moved);
+}
+
+size_t tow_socket_backlog(int fd)
+{
+    int bytes = 0;
+    return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0 ? (size_t)bytes : 0;
 }
 
 union one_descriptor {

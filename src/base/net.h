@@ -76,7 +76,22 @@ void tow_socket_tune(int fd);
 ssize_t tow_socket_send(int fd, const struct iovec *iov, size_t count);
 ssize_t tow_socket_receive(int fd, const struct iovec *iov, size_t count);
 
-/* The same for one message on a Unix socket, with a descriptor or -1 beside it. */
+/* What a connection has carried. */
+struct tow_socket_use {
+    uint64_t sent, received;          /* in all */
+    ssize_t last_sent, last_received; /* by the last call */
+};
+
+/* Each notes the result of a call above, and returns it. When bulk stops flowing they yield the
+ * core, for which the thread that would get it going may be waiting. */
+ssize_t tow_socket_note_sent(struct tow_socket_use *use, ssize_t moved);
+ssize_t tow_socket_note_received(struct tow_socket_use *use, ssize_t moved);
+
+/* The bytes that a TCP socket has taken and the other host has not acknowledged. */
+size_t tow_socket_backlog(int fd);
+
+/* As tow_socket_send() and tow_socket_receive(), for one message on a Unix socket, with a
+ * descriptor or -1 beside it. */
 ssize_t tow_message_send(int fd, const void *bytes, size_t size, int passed);
 ssize_t tow_message_receive(int fd, void *bytes, size_t size, int *passed);
 

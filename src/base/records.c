@@ -1,7 +1,6 @@
 #include "base/records.h"
 
-#include "base/copy.h"
-#include "base/net.h"
+#include "base/crc.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,9 +9,12 @@
 
 enum {
     WRAPPED_BYTES = TOW_RECORD_BYTES + TOW_RECORD_EXTRA,
-    SPOOL_BYTES = TOW_RECORDS_BURST / TOW_RECORD_BYTES * WRAPPED_BYTES,
+    /* A burst may end with the rest of a block, and should still take one system call. */
+    SPOOL_BYTES = (TOW_RECORDS_BURST / TOW_RECORD_BYTES + 4) * WRAPPED_BYTES,
+    FEED_BYTES = SPOOL_BYTES / 2, /* what is received at once should stay in the cache */
     SPARES = 16,
-    MOVES = 64
+    MOVES = 64,
+    SMALL_PAGE = 4096
 };
 
 /* Streams rest between any two requests, which must not cost an allocation and its page faults. */
@@ -71,6 +73,15 @@ static size_t copy(struct tow_cursor *cursor, char *flat, size_t size, bool gath
     return done;
 }
 
+struct iovec tow_cursor_peek(struct tow_cursor *cursor)
+{
+    if (!has_more(cursor))
+        return (struct iovec){0};
+    char *next = (char *)cursor->iov->iov_base + cursor->offset;
+    return (struct iovec){next, tow_min(cursor->iov->iov_len - cursor->offset,
+                                        SMALL_PAGE - (uintptr_t)next % SMALL_PAGE)};
+}
+
 size_t tow_cursor_gather(struct tow_cursor *from, uint8_t *to)
 {
     return copy(from, (char *)to, TOW_RECORD_BYTES, true, false);
@@ -100,7 +111,7 @@ static int flush(struct tow_records *records)
     if (is_empty(out))
         return 1;
     struct iovec rest = {out->data + out->begin, out->end - out->begin};
-    ssize_t sent = tow_socket_send(records->fd, &rest, 1);
+    ssize_t sent = tow_socket_note_sent(&records->use, tow_socket_send(records->fd, &rest, 1));
     if (sent < 0)
         return (int)sent;
     out->begin += (size_t)sent;
@@ -126,8 +137,9 @@ static int feed(struct tow_records *records)
     memmove(in->data, in->data + in->begin, in->end - in->begin);
     in->end -= in->begin;
     in->begin = 0;
-    struct iovec room = {in->data + in->end, SPOOL_BYTES - in->end};
-    ssize_t got = tow_socket_receive(records->fd, &room, 1);
+    struct iovec room = {in->data + in->end, FEED_BYTES - in->end};
+    ssize_t got =
+        tow_socket_note_received(&records->use, tow_socket_receive(records->fd, &room, 1));
     if (got <= 0)
         return (int)got;
     in->end += (size_t)got;
@@ -186,6 +198,7 @@ ssize_t tow_records_send(struct tow_records *records, const struct iovec *iov, s
     }
     if (!acquire(&records->out))
         return give_up(records, -ENOMEM);
+    tow_touch_pages(iov, count);
     while (has_more(&from) && records->out.end + WRAPPED_BYTES <= SPOOL_BYTES) {
         result = records->wrapping->wrap(records, &from);
         if (result < 0)
@@ -207,8 +220,16 @@ ssize_t tow_records_receive(struct tow_records *records, const struct iovec *iov
         flush(records);
     while (result > 0 && has_more(&to) && (result = next_payload(records)) > 0) {
         struct tow_reader *payload = &records->payload;
-        tow_get_part(payload, copy(&to, (char *)payload->data, payload->size, false, streaming));
+        if (to.moved == 0 && streaming)
+            tow_touch_pages(iov, count);
+        if (records->wrapping->hand_on)
+            records->wrapping->hand_on(records, &to, streaming);
+        else
+            tow_get_part(payload,
+                         copy(&to, (char *)payload->data, payload->size, false, streaming));
     }
+    if (streaming && to.moved)
+        tow_copy_fence();
     return to.moved || result > 0 ? (ssize_t)to.moved : result;
 }
 

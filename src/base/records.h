@@ -5,6 +5,7 @@
 #define TOW_BASE_RECORDS_H
 
 #include "base/codec.h"
+#include "base/net.h"
 #include "base/util.h"
 
 #include <sys/types.h>
@@ -13,7 +14,7 @@
 enum {
     TOW_RECORD_BYTES = 16384, /* of payload, at most */
     TOW_RECORD_EXTRA = 512,   /* what wrapping one may add */
-    TOW_RECORDS_BURST = 16 * TOW_RECORD_BYTES
+    TOW_RECORDS_BURST = 32 * TOW_RECORD_BYTES
 };
 
 /* The bytes from `begin` up to `end`, in a buffer that a stream has only while it is busy. */
@@ -30,6 +31,7 @@ struct tow_records {
     bool withheld; /* a byte in `out` has not been reported as sent */
     int error;     /* a negative errno, once the stream is beyond use */
     struct tow_spool in, out;
+    struct tow_socket_use use;
     struct tow_reader payload; /* the rest of the last record */
 };
 
@@ -50,6 +52,10 @@ struct tow_wrapping {
     /* Takes one record from `in` and sets `payload`. It may use TOW_RECORD_BYTES at `scratch`. If
      * it fails, what it has appended to `out` tells the other end. */
     int (*unwrap)(struct tow_records *records, uint8_t *scratch);
+
+    /* Optional. Takes the place of the copy from `payload` to the caller, so that the wrapping can
+     * work on the next record meanwhile. Its streaming stores need no fence. */
+    void (*hand_on)(struct tow_records *records, struct tow_cursor *to, bool streaming);
 
     void (*destroy)(struct tow_records *records);
 };
@@ -73,6 +79,15 @@ void tow_records_destroy(struct tow_records *records);
 /* For wrappings. */
 void tow_records_init(struct tow_records *records, const struct tow_wrapping *wrapping, int fd);
 bool tow_records_put(struct tow_records *records, const void *bytes, size_t size);
+
+/* The bytes that come next, as far as they lie together in one page of 4 KiB; none at the end. */
+struct iovec tow_cursor_peek(struct tow_cursor *cursor);
+
+static inline void tow_cursor_skip(struct tow_cursor *cursor, size_t size)
+{
+    cursor->offset += size;
+    cursor->moved += size;
+}
 
 /* Copies the payload of one record, and returns its size. */
 size_t tow_cursor_gather(struct tow_cursor *from, uint8_t *to);

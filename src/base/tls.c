@@ -211,7 +211,7 @@ static bool attach(struct tls *tls, bool client)
 
 tow_status tow_tls_open(int fd, const uint8_t *key, bool client, struct tow_records **records)
 {
-    static const struct tow_wrapping wrapping = {shake_hands, wrap, unwrap, destroy};
+    static const struct tow_wrapping wrapping = {shake_hands, wrap, unwrap, NULL, destroy};
     tow_status status = tow_tls_prepare();
     if (status != TOW_OK)
         return status;

@@ -1,6 +1,6 @@
 #include "support/payload.h"
 
-#include "base/copy.h"
+#include "base/crc.h"
 #include "base/net.h"
 
 atomic_bool payload_is_unordered;
@@ -35,6 +35,7 @@ static void look_back(bool *unordered)
     }
 
 WRAP(void, tow_copy, (const struct tow_move *m, size_t n, bool s), (m, n, s))
+WRAP(uint32_t, tow_crc32c_moving, (uint32_t c, const struct tow_summed_move *j), (c, j))
 WRAP(ssize_t, tow_socket_send, (int fd, const struct iovec *v, size_t n), (fd, v, n))
 WRAP(ssize_t, tow_socket_receive, (int fd, const struct iovec *v, size_t n), (fd, v, n))
 WRAP(ssize_t, preadv, (int fd, const struct iovec *v, int n, off_t at), (fd, v, n, at))

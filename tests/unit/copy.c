@@ -3,7 +3,7 @@
 #include "support/check.h"
 
 #include "base/codec.h"
-#include "base/copy.h"
+#include "base/crc.h"
 
 enum {
     SIZE = 65536
@@ -60,11 +60,37 @@ static void the_checksum_is_crc32c(void **state)
     }
 }
 
+/* The sum is of the moved bytes, or of others. */
+static void check_summed_move(uint32_t (*moving)(uint32_t, const struct tow_summed_move *))
+{
+    static char stored[3 * 4096];
+    size_t size = below(below(2) ? 600 : 8192), start = 1 + below(128);
+    struct tow_summed_move job = {{stored + start, from + below(128), size},
+                                  below(2) ? stored + start : from + below(4096),
+                                  below(2) ? from : NULL,
+                                  below(2)};
+    memset(stored, 0, sizeof(stored));
+    uint32_t expected = (uint32_t)below(1 << 30), crc = moving(expected, &job);
+    tow_copy_fence();
+    assert_memory_equal(job.move.to, job.move.from, size);
+    assert_true(stored[start - 1] == 0 && stored[start + size] == 0);
+    for (size_t i = 0; i < size; i++)
+        expected = tow_crc32c(expected, job.summed + i, 1);
+    assert_int_equal(crc, expected);
+}
+
+static void a_summed_move_is_a_copy_and_a_crc32c(void **state)
+{
+    for (int round = 0; round < 2000; round++)
+        check_summed_move(round % 2 ? tow_crc32c_moving : tow_crc32c_moving_narrow);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_copy_kernel_matches_memcpy_at_every_alignment),
         cmocka_unit_test(the_checksum_is_crc32c),
+        cmocka_unit_test(a_summed_move_is_a_copy_and_a_crc32c),
     };
     return cmocka_run_group_tests(tests, fill, NULL) != 0;
 }

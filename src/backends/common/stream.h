@@ -5,6 +5,7 @@
 #include "backends/common/handshake.h"
 #include "backends/common/stage.h"
 #include "base/loop.h"
+#include "base/net.h"
 
 #include <stdlib.h>
 #include <sys/types.h>
@@ -17,6 +18,7 @@ struct tow_stream {
     const struct tow_stream_kind *kind;
     int fd;
     bool fragile; /* the memory of the call being made is; see struct tow_facts */
+    const struct tow_socket_use *use; /* of `fd` if the bytes cross a network, and else NULL */
 };
 
 /* One thread at a time uses a stream. */

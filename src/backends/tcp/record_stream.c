@@ -54,7 +54,7 @@ tow_status tow_record_stream_open(struct tow_records *records, struct tow_stream
         tow_records_destroy(records);
         return tow_fail_memory();
     }
-    *stream = (struct record_stream){{&kind, records->fd}, records};
+    *stream = (struct record_stream){{&kind, records->fd, .use = &records->use}, records};
     *out = &stream->base;
     return TOW_OK;
 }

@@ -4,24 +4,13 @@
 #include "base/error.h"
 #include "base/net.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#define BULK_BYTES 8192
-
 struct socket_stream {
     struct tow_stream stream;
-    ssize_t sent, received; /* by the last call */
+    struct tow_socket_use use;
 };
-
-/* When bulk stops flowing, the thread that would get it going may be waiting for this core. */
-static ssize_t give_way(ssize_t *last, ssize_t moved)
-{
-    if (moved == 0 && *last > BULK_BYTES)
-        sched_yield();
-    return *last = moved;
-}
 
 static tow_status socket_open(const struct tow_stream_kind *kind, int fd,
                               const struct tow_hello *hello, bool initiator,
@@ -30,7 +19,7 @@ static tow_status socket_open(const struct tow_stream_kind *kind, int fd,
     struct socket_stream *socket = malloc(sizeof(*socket));
     if (!socket)
         return tow_fail_memory();
-    *socket = (struct socket_stream){{&tow_socket_stream, fd}};
+    *socket = (struct socket_stream){{&tow_socket_stream, fd, .use = &socket->use}};
     *stream = &socket->stream;
     return TOW_OK;
 }
@@ -44,18 +33,18 @@ static void socket_close(struct tow_stream *stream, struct tow_task *task)
 static ssize_t socket_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
 {
     struct socket_stream *socket = TOW_CONTAINER(stream, struct socket_stream, stream);
-    if (socket->sent > 0)
+    if (socket->use.last_sent > 0)
         tow_touch_pages(iov, count);
-    return give_way(&socket->sent, tow_socket_send(stream->fd, iov, count));
+    return tow_socket_note_sent(&socket->use, tow_socket_send(stream->fd, iov, count));
 }
 
 static ssize_t socket_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
                               bool streaming)
 {
     struct socket_stream *socket = TOW_CONTAINER(stream, struct socket_stream, stream);
-    if (socket->received > 0)
+    if (socket->use.last_received > 0)
         tow_touch_pages(iov, count);
-    return give_way(&socket->received, tow_socket_receive(stream->fd, iov, count));
+    return tow_socket_note_received(&socket->use, tow_socket_receive(stream->fd, iov, count));
 }
 
 static tow_status socket_park(struct tow_stream *stream, struct tow_task *task, bool receiving,
