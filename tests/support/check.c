@@ -15,6 +15,15 @@ void check_status(tow_status got, tow_status wanted, const char *words, const ch
     _fail(file, line);
 }
 
+void check_skip(const char *file, int line)
+{
+    if (getenv("CI")) {
+        print_error("in CI a skipped test is a failure\n");
+        _fail(file, line);
+    }
+    _skip(file, line);
+}
+
 uint64_t random_below(uint64_t bound)
 {
     static _Thread_local uint64_t state;

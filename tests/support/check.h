@@ -29,6 +29,11 @@ void check_status(tow_status got, tow_status wanted, const char *words, const ch
 /* The error's sentence must contain `words`. */
 #define assert_fails(call, status, words) check_status(call, status, words, __FILE__, __LINE__)
 
+/* Skips a test that this machine cannot run. In CI that fails it, as cmocka's skip() would not. */
+void check_skip(const char *file, int line);
+#undef skip
+#define skip() check_skip(__FILE__, __LINE__)
+
 /* A number below `bound`. Tests that use it are repeatable; TOW_TEST_SEED varies them. */
 uint64_t random_below(uint64_t bound);
 
