@@ -72,24 +72,29 @@ static tow_status read_regular(int fd, struct material *file)
                     FILE_MOST);
 }
 
-/* Copies the file without its white space. False if it is not ASCII text. */
+/* Copies the file without its byte order mark and its white space. Returns whether a line has more
+ * than one word, as a phrase has and base64 does not. */
 static bool squeeze(const struct material *file, struct material *text)
 {
     size_t mark = strlen(BYTE_ORDER_MARK);
+    bool in_line = false, after_blank = false, spaced = false;
     for (size_t at = memcmp(file->bytes, BYTE_ORDER_MARK, mark) == 0 ? mark : 0; at < file->size;
          at++) {
         uint8_t byte = file->bytes[at];
-        if (byte > ' ' && byte <= '~')
+        bool ends_line = byte == '\r' || byte == '\n', blank = byte == ' ' || byte == '\t';
+        if (!ends_line && !blank) {
+            spaced |= in_line && after_blank;
             text->bytes[text->size++] = byte;
-        else if (!byte || !strchr(" \t\r\n", byte))
-            return false;
+        }
+        in_line = !ends_line && (in_line || !blank);
+        after_blank = blank;
     }
-    return true;
+    return spaced;
 }
 
 static bool decode_hex(const struct material *text, struct material *key)
 {
-    if (text->size % 2 || strspn((const char *)text->bytes, HEX_DIGITS) != text->size)
+    if (text->size % 2)
         return false;
     key->size = text->size / 2;
     for (size_t i = 0; i < key->size; i++)
@@ -114,13 +119,17 @@ static bool decode_base64(struct material *text, struct material *key)
     return EVP_DecodeBlock(key->bytes, text->bytes, (int)padded) >= 0;
 }
 
-/* Raw bytes are never trimmed: one random key in 256 ends in a newline. */
-static void decode(struct material *key)
+static tow_status decode(struct material *key)
 {
     struct material text = {0};
-    if (squeeze(key, &text) && !decode_hex(&text, key) && !decode_base64(&text, key))
-        *key = text;
+    bool spaced = squeeze(key, &text);
+    bool decoded = strspn((const char *)text.bytes, HEX_DIGITS) == text.size
+                       ? decode_hex(&text, key)
+                       : !spaced && decode_base64(&text, key);
     tow_key_wipe(&text, sizeof(text));
+    return decoded ? TOW_OK
+                   : tow_fail(TOW_ERR_INVALID,
+                              "it is not whole bytes in hex or base64, saved as ASCII; " ADVICE);
 }
 
 /* Someone may have put the key where its path belongs, and it must not reach a log. */
@@ -145,7 +154,7 @@ tow_status tow_key_read(const char *path, struct tow_key *key)
                                : read_regular(fd, &material);
     tow_close(&fd);
     if (status == TOW_OK)
-        decode(&material);
+        status = decode(&material);
     if (status == TOW_OK && material.size < KEY_LEAST)
         status = tow_fail(TOW_ERR_INVALID, "a key of %zu bytes is too short (at least %d); " ADVICE,
                           material.size, KEY_LEAST);

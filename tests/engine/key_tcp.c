@@ -41,15 +41,11 @@ static void every_spelling_of_a_key_gives_the_same(void **state)
         "000102030405060708090A0B0C0D0E0F\n101112131415161718191A1B1C1DFBFF\n",
         "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwd+/8=\r\n",
         "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwd-_8"};
-    uint8_t raw[32] = {[30] = 0xfb, 0xff}, key[TOW_KEY_SIZE];
+    uint8_t key[TOW_KEY_SIZE];
     for (size_t i = 0; i < TOW_COUNT(spellings); i++) {
         assert_ok(derive(key_file_of(spellings[i]), "use", key));
         assert_memory_equal(key, expected, sizeof(expected));
     }
-    for (uint8_t i = 0; i < 30; i++)
-        raw[i] = i;
-    assert_ok(derive(key_file_of_bytes(raw, sizeof(raw)), "use", key));
-    assert_memory_equal(key, expected, sizeof(expected));
     assert_ok(derive(key_file_of(OUR_KEY), "another use", key));
     assert_memory_not_equal(key, expected, sizeof(expected));
     assert_fails(derive(NULL, "use", key), TOW_ERR_NOT_FOUND, "no cluster key");

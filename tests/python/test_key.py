@@ -40,7 +40,30 @@ def test_nixls_own_listener_is_refused_and_unharmed(nixl_python):
             assert "it has no cluster key" in error
 
 
-def test_a_bad_key_file_fails_creation(key_file):
-    key_file.write_text("short\n")
-    with pytest.raises(Exception, match=r"cluster\.key.*too short"):
+HEX = bytes(range(32)).hex()
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"abcd\n", "too short"),
+        (b" \r\n" * 20, "too short"),
+        (HEX.encode("utf-16"), "hex or base64"),
+        (HEX.encode("utf-16-be"), "hex or base64"),
+        (("\r\n" * 20).encode("utf-16"), "hex or base64"),
+        (HEX[1:].encode(), "hex or base64"),
+        (f'"{HEX}"'.encode(), "hex or base64"),
+        (b"words that would pass for base sixty four", "hex or base64"),
+        (bytes(range(32)), "hex or base64"),
+    ],
+)
+def test_a_file_that_is_not_a_key_in_hex_or_base64_fails_creation(key_file, content, words):
+    key_file.write_bytes(content)
+    with pytest.raises(Exception, match=rf"cluster\.key.*{words}"):
+        nixl.nixl_agent("a")
+
+
+def test_an_empty_name_for_the_file_fails_creation(monkeypatch):
+    monkeypatch.setenv("TOW_KEY_FILE", "")
+    with pytest.raises(Exception, match="TOW_KEY_FILE"):
         nixl.nixl_agent("a")
