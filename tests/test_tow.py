@@ -54,17 +54,20 @@ def test_bench_prints_a_table_for_odd_sizes():
     assert "verified" in result.stdout
 
 
-def test_bench_runs_against_a_server_more_than_once():
+def test_a_bench_server_obeys_one_client_for_each_token():
     command = [BUILD / "tow", "bench", "--serve", "127.0.0.1:0"]
     env = {**os.environ, "TOW_BIND": "127.0.0.1"}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as server:
         try:
-            port = server.stdout.readline().split(":")[-1].strip()
+            stale = "0" * 32
             for op in ("read", "write"):
-                (row,) = rows(
-                    tow("bench", f"localhost:{port}", "--route=tcp", "--op", op, "--json", *SMALL)
-                )
+                token, address = server.stdout.readline().split()[-2:]
+                client = ["bench", address.replace("THIS_HOST", "localhost"), "--route=tcp", *SMALL]
+                refused = tow(*client, "--token", stale)
+                assert refused.returncode == 1 and "refused the token" in refused.stderr
+                (row,) = rows(tow(*client, "--op", op, "--json", "--token", f"{token.upper()} "))
                 assert (row["op"], row["verified"]) == (op, True)
+                stale = token
         finally:
             server.kill()
 
@@ -77,6 +80,8 @@ def test_bench_runs_against_a_server_more_than_once():
         (["bench", "--blocks", "1M", "--block-size", "1M"], "larger --pool"),
         (["bench", "--route", "pigeon", *SMALL], 'no route "pigeon"'),
         (["bench", "--fast"], "--fast is not an option"),
+        (["bench", "localhost:1"], "give --token"),
+        (["bench", "--token", "abc", "localhost:1"], "32 hexadecimal digits"),
         (["fly"], 'no command "fly"'),
     ],
 )

@@ -20,7 +20,8 @@
 static const char usage[] =
     "usage: tow bench [OPTIONS]               two processes on this host\n"
     "       tow bench --serve [[ADDRESS:]PORT] wait for another host (port 7471, on TOW_BIND)\n"
-    "       tow bench [OPTIONS] HOST[:PORT]   against that host\n"
+    "       tow bench [OPTIONS] --token TOKEN HOST[:PORT]\n"
+    "                                         against that host, with the token that it printed\n"
     "\n"
     "  --route LIST       auto (the default), self, map, ring, cma, tcp, or all of those;\n"
     "                     or storage: file, file-direct, s3\n"
@@ -46,6 +47,7 @@ enum {
 
 struct options {
     const char *routes, *host, *directory;
+    char token[CONTROL_TOKEN_SIZE + 1];
     bool serve, gpu, json, help, ops[2];
     uint64_t blocks, block_size, samples, pool_size;
 };
@@ -74,6 +76,17 @@ static tow_status parse_amount(const char *text, uint64_t *value)
     return status == TOW_OK && *value == 0 ? tow_fail(TOW_ERR_INVALID, "it cannot be 0") : status;
 }
 
+static tow_status parse_token(const char *text, char *token)
+{
+    text += strspn(text, " \t");
+    size_t digits = strspn(text, "0123456789abcdefABCDEF");
+    if (digits != CONTROL_TOKEN_SIZE || text[digits + strspn(text + digits, " \t\r\n")])
+        return tow_fail(TOW_ERR_INVALID, "it is not %d hexadecimal digits", CONTROL_TOKEN_SIZE);
+    for (size_t i = 0; i < digits; i++)
+        token[i] = (char)tolower((unsigned char)text[i]);
+    return TOW_OK;
+}
+
 static tow_status apply_option(struct options *options, int letter, const char *value)
 {
     switch (letter) {
@@ -83,6 +96,8 @@ static tow_status apply_option(struct options *options, int letter, const char *
     case 'd':
         options->directory = value;
         return TOW_OK;
+    case 't':
+        return parse_token(value, options->token);
     case 'o':
         return parse_ops(value, options->ops);
     case 'n':
@@ -105,13 +120,19 @@ static tow_status apply_option(struct options *options, int letter, const char *
 
 static tow_status parse_options(int argc, char **argv, struct options *options)
 {
-    static const struct option known[] = {
-        {"route", required_argument, NULL, 'r'},   {"op", required_argument, NULL, 'o'},
-        {"blocks", required_argument, NULL, 'n'},  {"block-size", required_argument, NULL, 'b'},
-        {"samples", required_argument, NULL, 'k'}, {"pool", required_argument, NULL, 'p'},
-        {"serve", optional_argument, NULL, 's'},   {"json", no_argument, NULL, 'j'},
-        {"gpu", no_argument, NULL, 'g'},           {"dir", required_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0}};
+    static const struct option known[] = {{"route", required_argument, NULL, 'r'},
+                                          {"op", required_argument, NULL, 'o'},
+                                          {"blocks", required_argument, NULL, 'n'},
+                                          {"block-size", required_argument, NULL, 'b'},
+                                          {"samples", required_argument, NULL, 'k'},
+                                          {"pool", required_argument, NULL, 'p'},
+                                          {"serve", optional_argument, NULL, 's'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"gpu", no_argument, NULL, 'g'},
+                                          {"dir", required_argument, NULL, 'd'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"token", required_argument, NULL, 't'},
+                                          {NULL, 0, NULL, 0}};
     *options = (struct options){.routes = "auto",
                                 .directory = ".",
                                 .ops = {true, true},
@@ -128,6 +149,8 @@ static tow_status parse_options(int argc, char **argv, struct options *options)
         options->host = argv[optind++];
     if (optind < argc)
         return tow_fail(TOW_ERR_INVALID, "what is \"%s\" for?", argv[optind]);
+    if (options->host && !options->serve && !options->help && !*options->token)
+        return tow_fail(TOW_ERR_INVALID, "give --token, with what `tow bench --serve` printed");
     return TOW_OK;
 }
 
@@ -270,19 +293,36 @@ static tow_status run_routes(const struct options *options, int fd)
     return tow_fault_raise(&fault);
 }
 
+/* Waits for the client that has a new token, and obeys it. */
+static tow_status serve_one(int listener, uint16_t port)
+{
+    char token[CONTROL_TOKEN_SIZE + 1];
+    tow_status status = control_token_make(token);
+    if (status != TOW_OK)
+        return status;
+    printf("Serving on port %u. On the other host, run: tow bench --token %s THIS_HOST:%u\n", port,
+           token, port);
+    fflush(stdout);
+    for (int fd; (status = control_accept(listener, &fd)) == TOW_OK;) {
+        bool admitted = control_token_demand(fd, token) == TOW_OK;
+        if (admitted)
+            control_serve(fd);
+        else
+            fprintf(stderr, "tow bench: %s\n", tow_last_error());
+        close(fd);
+        if (admitted)
+            break;
+    }
+    return status;
+}
+
 static tow_status serve(const char *where)
 {
-    int listener, fd;
+    int listener;
     uint16_t port = CONTROL_PORT;
     tow_status status = control_listen(where, &port, &listener);
-    if (status == TOW_OK) {
-        printf("Serving on port %u. On the other host, run: tow bench THIS_HOST:%u\n", port, port);
-        fflush(stdout);
-    }
-    while (status == TOW_OK && (status = control_accept(listener, &fd)) == TOW_OK) {
-        control_serve(fd);
-        close(fd);
-    }
+    while (status == TOW_OK)
+        status = serve_one(listener, port);
     return status;
 }
 
@@ -327,6 +367,8 @@ int command_bench(int argc, char **argv)
         status = control_connect(options.host, CONTROL_PORT, &fd);
     else
         status = start_local_target(&fd, &child);
+    if (status == TOW_OK && options.host)
+        status = control_token_give(fd, options.token);
     if (status == TOW_OK)
         status = run_routes(&options, fd);
     if (status != TOW_OK)

@@ -8,13 +8,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <openssl/crypto.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 enum {
-    PATIENCE_S = 300
+    PATIENCE_S = 300,
+    TOKEN_WAIT_MS = 2000 /* for which a stranger can keep the real client waiting */
 };
 
 static tow_status move_all(int fd, bool sending, struct iovec *iov, size_t count)
@@ -123,5 +127,37 @@ tow_status control_connect(const char *where, uint16_t port, int *fd)
         status =
             tow_fail_errno(TOW_ERR_PEER_LOST, error, "no `tow bench --serve` answers at %s", where);
     }
+    return status;
+}
+
+tow_status control_token_make(char *token)
+{
+    uint64_t halves[2] = {0};
+    tow_status status = tow_random(halves, sizeof(halves));
+    snprintf(token, CONTROL_TOKEN_SIZE + 1, "%016lx%016lx", halves[0], halves[1]);
+    return status;
+}
+
+tow_status control_token_demand(int fd, const char *token)
+{
+    char given[CONTROL_TOKEN_SIZE];
+    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){sizeof(given)}, sizeof(int));
+    bool right = poll(&(struct pollfd){fd, POLLIN, 0}, 1, TOKEN_WAIT_MS) == 1 &&
+                 recv(fd, given, sizeof(given), MSG_DONTWAIT) == sizeof(given) &&
+                 CRYPTO_memcmp(given, token, sizeof(given)) == 0;
+    setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){1}, sizeof(int));
+    tow_status status = control_send(fd, &(uint8_t){right}, 1);
+    return right ? status : tow_fail(TOW_ERR_DENIED, "a client did not give the token");
+}
+
+tow_status control_token_give(int fd, const char *token)
+{
+    uint8_t right = 0;
+    tow_status status = control_send(fd, token, CONTROL_TOKEN_SIZE);
+    if (status == TOW_OK)
+        status = control_receive(fd, &right, 1);
+    if (status == TOW_OK && !right)
+        return tow_fail(TOW_ERR_DENIED, "the server refused the token. Each works once, so use "
+                                        "the last that it printed");
     return status;
 }

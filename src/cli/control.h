@@ -8,7 +8,8 @@
 #define CONTROL_MAGIC UINT64_C(0x3168636e6562776f)
 
 enum {
-    CONTROL_PORT = 7471
+    CONTROL_PORT = 7471,
+    CONTROL_TOKEN_SIZE = 32 /* hexadecimal digits */
 };
 
 enum order_kind {
@@ -44,6 +45,11 @@ tow_status control_move_blocks(int fd, bool sending, const struct pool *pool,
 tow_status control_listen(const char *where, uint16_t *port, int *fd);
 tow_status control_accept(int listener, int *fd);
 tow_status control_connect(const char *where, uint16_t port, int *fd);
+
+/* A server obeys only the first client that gives its token, which has room for a closing zero. */
+tow_status control_token_make(char *token);
+tow_status control_token_demand(int fd, const char *token);
+tow_status control_token_give(int fd, const char *token);
 
 /* Obeys one initiator until it hangs up. */
 void control_serve(int fd);
