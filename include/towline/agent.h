@@ -18,11 +18,17 @@ TOW_API tow_status tow_agent_open_routes(tow_agent *agent, const char *routes);
 /* Before that call: replaces all the settings whose keys start with "ucx_". */
 TOW_API tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings);
 
-/* Delivers accepted notifications, cancels active requests, deregisters everything and stops the
- * workers. Blocks for up to the agent's timeout on each of a peer that takes no notification and
- * a peer frozen inside a direct copy; TOW_ERR_TIMEOUT then means that the peer may still touch
- * memory that was registered. Closing again repeats the result; other calls on the agent and its
- * handles give TOW_ERR_CLOSED. */
+/* Call this before closing to let detached requests finish. It waits until they and the queued
+ * notifications have ended, and logs those that fail. From the first call on, a peer may stay
+ * silent for 5 s at most. TOW_PENDING if `timeout_ms` runs out first. */
+TOW_API tow_status tow_agent_wind_down(tow_agent *agent, int timeout_ms);
+
+/* Sends queued notifications, cancels active requests, deregisters everything and stops the
+ * workers. It gives up on a peer that takes no notification for 5 s, and logs what was lost or
+ * cancelled; tow_notify_flush() is the call that returns such a loss. The status here says whether
+ * the memory is free: a peer that is frozen inside a direct copy is awaited for the agent's
+ * timeout, and TOW_ERR_TIMEOUT means that it may still touch what was registered. Closing again
+ * repeats the result; other calls on the agent and its handles give TOW_ERR_CLOSED. */
 TOW_API tow_status tow_agent_close(tow_agent *agent);
 
 /* Closes the agent and gives up the handle. Its lists and requests may be released later. */
@@ -30,6 +36,9 @@ TOW_API tow_status tow_agent_destroy(tow_agent *agent);
 
 /* Valid as long as the handle. */
 TOW_API const char *tow_agent_name(const tow_agent *agent);
+
+/* A random number that tells the agent from every other, whatever their names. */
+TOW_API uint64_t tow_agent_incarnation(const tow_agent *agent);
 
 /* Writes TOW_KEY_SIZE bytes that only holders of the agent's cluster key can compute, and that
  * differ for each `use` (at most TOW_NAME_MAX bytes). TOW_ERR_NOT_FOUND if it has no such key. */
@@ -59,8 +68,10 @@ typedef struct tow_notification {
 } tow_notification;
 
 /* Copies a notification and queues it for `peer` (NULL is the agent itself). Those queued for one
- * peer arrive in order. A failure to deliver is logged and reported by tow_notify_flush(). If the
- * peer was full, the next call for it, and all within 100 ms, also fail, with TOW_ERR_LIMIT. */
+ * peer arrive in order. A failure to deliver is logged and reported by tow_notify_flush(). Unless a
+ * flush has reported it first, it also fails the next call for that peer, which then queues
+ * nothing. If the peer was full, the next call for it and all within 100 ms fail with
+ * TOW_ERR_LIMIT. */
 TOW_API tow_status tow_notify(tow_agent *agent, const char *peer, const void *data, size_t size);
 
 /* Waits until no notification is queued for any peer. Returns TOW_PENDING if the time runs out,

@@ -11,7 +11,8 @@
 typedef struct tow_discovery tow_discovery;
 
 /* `agent` must outlive the result. `settings` may be NULL; docs/discovery.md lists them. With
- * "listen" it serves the agent's metadata, and loads and invalidates peers as clients ask. etcd is
+ * "listen" it serves the agent's metadata, and loads and invalidates peers as clients ask. Without
+ * a cluster key, a port alone is served on loopback unless "bind" names addresses. etcd is
  * used if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set. It costs no thread until it needs one.
  * If the agent has a cluster key, it deals only with holders of that key, and what it is asked to
  * do with anyone else fails with TOW_ERR_DENIED. */
@@ -27,8 +28,9 @@ TOW_API uint16_t tow_discovery_port(const tow_discovery *discovery);
 
 /* These talk to the listener at `address`: "host", "host:port", "::1" or "[::1]:port". They give it
  * a blob (which is copied; NULL is the agent's full metadata), ask for its agent's metadata and
- * load that, and tell it to forget this agent. The protocol confirms nothing, so a send or a
- * withdrawal is done when the listener's host has the bytes, which may be before it has acted. */
+ * load that, and tell it to forget this incarnation of the agent. The protocol confirms nothing, so
+ * a send or a withdrawal is done when the listener's host has the bytes, which may be before it has
+ * acted. */
 TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *address,
                                       const tow_bytes *blob);
 TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
@@ -36,8 +38,9 @@ TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *
 
 /* These use etcd, and give TOW_ERR_UNSUPPORTED if it is not set. A NULL `label` is "metadata".
  * What is published stays for as long as `discovery` lives, across restarts of etcd. A lookup waits
- * for the key to appear, loads it, and drops that incarnation of the peer when its keys go. If they
- * return, or a restarted peer replaces them, it loads them again. */
+ * for the key to appear and loads it. That incarnation of the peer is dropped when it unpublishes,
+ * or when its keys have gone and it does not answer a ping. If the keys return, or a restarted peer
+ * replaces them, they are loaded again. */
 TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
                                          const tow_bytes *blob);
 TOW_API tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer,

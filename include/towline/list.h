@@ -49,12 +49,13 @@ TOW_API tow_status tow_list_overlaps(const tow_list *list, bool *overlaps);
 typedef enum tow_list_form {
     TOW_LIST_TRANSFER = 0,     /* the blocks alone */
     TOW_LIST_REGISTRATION = 1, /* with their metadata */
+    TOW_LIST_RUNS = 2,         /* the blocks alone, serialised in 40 bytes for each run */
 } tow_list_form;
 
 TOW_API tow_status tow_list_copy(const tow_list *list, tow_list_form form, tow_list **copy);
 
-/* The bytes are those of the nixl-sys crate's XferDescList or RegDescList (see docs/formats.md).
- * They do not say which form they have. */
+/* The bytes of the first two forms are those of the nixl-sys crate's XferDescList and RegDescList
+ * (see docs/formats.md). They do not say which form they have. */
 TOW_API tow_status tow_list_serialize(const tow_list *list, tow_list_form form, tow_bytes *bytes);
 TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list_form form,
                                         tow_list **list);
@@ -68,6 +69,14 @@ TOW_API tow_status tow_prepare(tow_agent *agent, const char *peer, const tow_lis
  * from the registration cache. It must stay mapped whenever such a request is active. */
 TOW_API tow_status tow_prepare_unregistered(const tow_list *list, const tow_prepared *remote,
                                             tow_prepared **prepared);
+
+/* Every `step`-th block of `prepared` from index `first` on, `count` in all. Evenly spaced blocks
+ * stay one run, so this takes no memory for each. */
+TOW_API tow_status tow_prepared_slice(const tow_prepared *prepared, size_t first, size_t count,
+                                      size_t step, tow_prepared **slice);
+
+/* Makes a list of the regions that hold its blocks, such as for tow_metadata_export_partial(). */
+TOW_API tow_status tow_prepared_regions(const tow_prepared *prepared, tow_list **regions);
 
 TOW_API size_t tow_prepared_count(const tow_prepared *prepared);
 

@@ -38,6 +38,12 @@ TOW_API tow_status tow_peer_connect(tow_agent *agent, const char *peer);
  * TOW_ERR_TIMEOUT if it has been silent for the agent's timeout. */
 TOW_API tow_status tow_peer_ping(tow_agent *agent, const char *peer, int timeout_ms);
 
+/* The same in steps, for a caller that cannot wait in one piece. `*ping` starts as 0, and after
+ * TOW_PENDING a call with the same `*ping` waits on for the same answer. Unless `incarnation` is
+ * NULL, a peer that is not that incarnation gives TOW_ERR_NOT_FOUND. */
+TOW_API tow_status tow_peer_ping_step(tow_agent *agent, const char *peer,
+                                      const uint64_t *incarnation, uint64_t *ping, int timeout_ms);
+
 /* Pings a peer twice a second until that fails, or the peer is replaced or invalidated. That queues
  * one departure and ends the watch. Watching a peer again while it is watched changes nothing. */
 TOW_API tow_status tow_peer_watch(tow_agent *agent, const char *peer);

@@ -87,8 +87,13 @@ TOW_API void tow_request_stop(tow_request *request);
 /* Stops the request and gives up the handle. */
 TOW_API void tow_request_release(tow_request *request);
 
-/* Gives up the handle but lets a running request finish. Its memory must outlive it. */
+/* Gives up the handle but lets a running request finish. Its memory must outlive it. A failure that
+ * no call has returned is logged. See tow_agent_wind_down(); exit() waits for up to 5 s too. */
 TOW_API void tow_request_detach(tow_request *request);
+
+/* The same, and says whether the request was still running. If so, `ended` is called once nothing
+ * touches its memory any more. That may be on any thread, and it must not block. */
+TOW_API bool tow_request_detach_then(tow_request *request, void (*ended)(void *arg), void *arg);
 
 typedef struct tow_telemetry {
     size_t size;          /* set to sizeof(tow_telemetry) before the call */

@@ -33,7 +33,7 @@ struct tow_loop {
 
     pthread_mutex_t lock;
     struct tow_task *first;
-    struct tow_chain timers;
+    struct tow_ranges timers;
     uint64_t timer_due;
     struct tow_task **watchers; /* by descriptor */
     size_t watcher_capacity;
@@ -47,7 +47,6 @@ void tow_task_init(struct tow_task *task, struct tow_loop *loop, struct tow_ref 
                    enum tow_step (*step)(struct tow_task *), bool (*park)(struct tow_task *))
 {
     *task = (struct tow_task){.step = step, .park = park, .loop = loop, .owner = owner};
-    tow_chain_init(&task->timer);
 }
 
 static void set_timer(int fd, int flags, uint64_t ns)
@@ -160,19 +159,29 @@ static struct tow_task *pop_ready(struct tow_loop *loop)
     return task;
 }
 
+/* Under the lock. Returns whether the task had a timer, whose reference is now the caller's. */
+static bool remove_timer(struct tow_loop *loop, struct tow_task *task)
+{
+    bool was_timed = task->timer.start;
+    if (was_timed)
+        tow_ranges_remove(&loop->timers, &task->timer);
+    task->timer.start = 0;
+    return was_timed;
+}
+
 void tow_task_wake_at(struct tow_task *task, uint64_t when)
 {
     struct tow_loop *loop = task->loop;
     pthread_mutex_lock(&loop->lock);
-    bool was_timed = !tow_chain_empty(&task->timer);
-    tow_chain_remove(&task->timer);
+    bool was_timed = remove_timer(loop, task);
     if (when != TOW_NEVER && !loop->stopped) {
+        uint64_t due = tow_max(when, 1);
         tow_ref_get(task->owner);
-        task->due = tow_max(when, 1);
-        tow_chain_append(&loop->timers, &task->timer);
-        if (task->due < loop->timer_due) {
-            loop->timer_due = task->due;
-            set_timer(loop->timer_fd, TFD_TIMER_ABSTIME, task->due);
+        task->timer = (struct tow_range){.start = due, .end = due + 1};
+        tow_ranges_insert(&loop->timers, &task->timer);
+        if (due < loop->timer_due) {
+            loop->timer_due = due;
+            set_timer(loop->timer_fd, TFD_TIMER_ABSTIME, due);
         }
     }
     pthread_mutex_unlock(&loop->lock);
@@ -180,26 +189,20 @@ void tow_task_wake_at(struct tow_task *task, uint64_t when)
         tow_ref_put(task->owner);
 }
 
-/* Wakes one task whose time has come and returns it with the timer's reference, or else sets the
- * clock for the next. */
+/* Returns a task whose time has come, with the timer's reference, or else sets the clock for the
+ * next. */
 static struct tow_task *expire_timer(struct tow_loop *loop, uint64_t now)
 {
     struct tow_task *expired = NULL;
-    uint64_t soonest = TOW_NEVER;
     pthread_mutex_lock(&loop->lock);
-    tow_chain_each (link, &loop->timers) {
-        struct tow_task *task = TOW_CONTAINER(link, struct tow_task, timer);
-        if (task->due <= now) {
-            tow_chain_remove(link);
-            expired = task;
-            break;
-        }
-        soonest = tow_min(soonest, task->due);
-    }
-    if (!expired) {
-        loop->timer_due = soonest;
-        if (soonest != TOW_NEVER)
-            set_timer(loop->timer_fd, TFD_TIMER_ABSTIME, soonest);
+    struct tow_range *first = tow_ranges_first(&loop->timers);
+    if (first && first->start <= now) {
+        expired = TOW_CONTAINER(first, struct tow_task, timer);
+        remove_timer(loop, expired);
+    } else {
+        loop->timer_due = first ? first->start : TOW_NEVER;
+        if (first)
+            set_timer(loop->timer_fd, TFD_TIMER_ABSTIME, first->start);
     }
     pthread_mutex_unlock(&loop->lock);
     return expired;
@@ -413,7 +416,6 @@ tow_status tow_loop_create(unsigned threads, struct tow_loop **out)
     if (!loop)
         return tow_fail_memory();
     pthread_mutex_init(&loop->lock, NULL);
-    tow_chain_init(&loop->timers);
     loop->timer_due = TOW_NEVER;
     loop->wake_fd = loop->defer_fd = loop->timer_fd = -1;
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);

@@ -7,6 +7,7 @@
 #define TOW_BASE_LOOP_H
 
 #include "base/chain.h"
+#include "base/ranges.h"
 #include "base/util.h"
 #include "towline/types.h"
 
@@ -27,9 +28,9 @@ struct tow_task {
 
     atomic_uint state;
     _Atomic uint64_t helped_at, polled_at;
-    uint64_t busy_at, due;
+    uint64_t busy_at;
     struct tow_task *next;
-    struct tow_chain timer;
+    struct tow_range timer; /* it starts at the time that is due, which is 0 for none */
 };
 
 tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);

@@ -142,3 +142,19 @@ struct tow_range *tow_ranges_each(const struct tow_ranges *ranges, tow_range_vis
 {
     return search(ranges->root, &(struct query){UINT64_MAX, UINT64_MAX, 0, 0, visit, arg});
 }
+
+static bool is_any(struct tow_range *range, void *unused)
+{
+    return true;
+}
+
+struct tow_range *tow_ranges_first(const struct tow_ranges *ranges)
+{
+    return tow_ranges_each(ranges, is_any, NULL);
+}
+
+struct tow_range *tow_ranges_first_overlapping(const struct tow_ranges *ranges, uint64_t space,
+                                               uint64_t start, uint64_t end)
+{
+    return tow_ranges_overlapping(ranges, space, start, end, is_any, NULL);
+}

@@ -84,6 +84,15 @@ static inline void tow_ref_get(struct tow_ref *ref)
     atomic_fetch_add_explicit(&ref->count, 1, memory_order_relaxed);
 }
 
+/* For a pointer that holds no reference. Takes one, unless the last has been dropped already. */
+static inline bool tow_ref_try_get(struct tow_ref *ref)
+{
+    size_t count = ref->count;
+    while (count && !atomic_compare_exchange_weak(&ref->count, &count, count + 1)) {
+    }
+    return count;
+}
+
 static inline void tow_ref_put(struct tow_ref *ref)
 {
     if (atomic_fetch_sub_explicit(&ref->count, 1, memory_order_acq_rel) == 1)

@@ -1,8 +1,11 @@
 #include "core/agent.h"
 
+#include "base/log.h"
 #include "core/domain.h"
+#include "core/farewell.h"
 #include "core/notify.h"
 #include "core/presence.h"
+#include "core/register.h"
 #include "core/request.h"
 #include "core/routing.h"
 
@@ -132,6 +135,7 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
     agent->wakeup.fd = agent->trace.fd = -1;
     agent->fork_count = tow_fork_count();
     tow_registry_init(&agent->registry);
+    tow_users_init(&agent->users);
     tow_inbox_init(&agent->inbox);
     tow_fences_init(&agent->fences);
     tow_chain_init(&agent->peers);
@@ -178,15 +182,15 @@ static tow_status shut_down(struct tow_agent *agent)
     tow_wakeup_raise(&agent->wakeup);
     for (unsigned rounds = 0; agent->callers;)
         tow_backoff(&rounds);
+    tow_farewell_begin(agent);
     tow_peers_retire_all(agent);
+    if (agent->cut_short)
+        tow_log(TOW_LOG_WARN, "closing agent \"%.100s\" has cancelled %u unfinished request%s",
+                agent->host.identity.name, agent->cut_short, agent->cut_short == 1 ? "" : "s");
     tow_outboxes_wait(agent, TOW_NEVER); /* their own deadlines bound this */
 
     struct tow_fault fault = {0};
-    struct tow_withdrawal withdrawal;
-    tow_fault_keep(&fault, tow_registry_withdraw(&agent->registry, 0, NULL, &withdrawal));
-    if (fault.status == TOW_OK)
-        tow_fault_keep(&fault, tow_registry_settle(&agent->registry, &withdrawal,
-                                                   tow_now() + agent->settings.timeout_ns));
+    tow_fault_keep(&fault, tow_remove((struct tow_removal){agent}));
     tow_cache_close(&agent->cache);
     if (agent->host.loop)
         tow_loop_stop(agent->host.loop);
@@ -223,6 +227,11 @@ tow_status tow_agent_destroy(tow_agent *agent)
 const char *tow_agent_name(const tow_agent *agent)
 {
     return agent ? agent->host.identity.name : NULL;
+}
+
+uint64_t tow_agent_incarnation(const tow_agent *agent)
+{
+    return agent ? agent->host.identity.incarnation : 0;
 }
 
 tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t *key)

@@ -7,6 +7,7 @@
 #include "core/metrics.h"
 #include "core/stream_wait.h"
 #include "core/trace.h"
+#include "core/users.h"
 #include "core/wakeup.h"
 #include "memory/cache.h"
 #include "towline/agent.h"
@@ -22,6 +23,7 @@ struct tow_agent {
     struct tow_host host;
     struct tow_settings settings;
     struct tow_registry registry;
+    struct tow_users users;
     struct tow_fences fences;
     struct tow_cache cache;
     struct tow_wakeup wakeup;
@@ -45,6 +47,7 @@ struct tow_agent {
     struct tow_peer *self;
     struct tow_peer *named[TOW_PEER_BUCKETS];
     struct tow_chain peers; /* all that are connected, named or not; holds a reference to each */
+    struct tow_ranges incarnations; /* the same peers, to find one that may be revived */
 
     pthread_mutex_t invalidations_lock;
     struct tow_chain invalidations;
@@ -54,7 +57,12 @@ struct tow_agent {
 
     atomic_uint busy_outboxes;
     pthread_mutex_t undelivered_lock;
-    struct tow_fault undelivered;
+    struct tow_fault undelivered;          /* the first loss since the last flush, */
+    char undelivered_to[TOW_NAME_MAX + 1]; /* and whose it was */
+
+    atomic_uint unattended; /* see core/farewell.h */
+    atomic_bool winding_down;
+    atomic_uint cut_short; /* requests that closing has cancelled */
 
     struct tow_trace trace;
     struct tow_totals totals;

@@ -1,9 +1,11 @@
 #include "core/notify.h"
 
 #include "base/log.h"
+#include "core/farewell.h"
 #include "core/routing.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define BATCH_BYTES (64 * TOW_KIB)
 #define OUTBOX_BYTES (256 * TOW_MIB)
@@ -86,7 +88,11 @@ static void report_loss(struct tow_peer *peer, const struct tow_fault *fault)
     tow_set_error("%zu notification%s may not have reached \"%.100s\": %s", count,
                   count == 1 ? "" : "s", peer->identity.name, fault->message);
     tow_log(TOW_LOG_WARN, "%s", tow_last_error());
+    if (fault->status != TOW_ERR_LIMIT)
+        tow_fault_keep(&peer->loss, fault->status);
     pthread_mutex_lock(&agent->undelivered_lock);
+    if (agent->undelivered.status == TOW_OK)
+        tow_text_copy(agent->undelivered_to, sizeof(agent->undelivered_to), peer->identity.name);
     tow_fault_keep(&agent->undelivered, fault->status);
     pthread_mutex_unlock(&agent->undelivered_lock);
 }
@@ -107,16 +113,26 @@ static void batch_done(struct tow_op *op)
     struct tow_carrier *messenger = tow_messenger_of(peer);
     pthread_mutex_unlock(&peer->lock);
 
-    if (more)
+    if (more) {
         tow_job_submit(peer, &peer->outbox_job, messenger);
-    else if (--peer->agent->busy_outboxes == 0)
-        tow_wakeup_raise(&peer->agent->wakeup);
+    } else {
+        tow_unattended_end(peer->agent);
+        if (--peer->agent->busy_outboxes == 0)
+            tow_wakeup_raise(&peer->agent->wakeup);
+    }
     tow_ref_put(&peer->ref);
 }
 
 static tow_status append(struct tow_peer *peer, const void *data, size_t size)
 {
-    if (peer->full_at) { /* so that a caller who never flushes hears of it too */
+    /* A caller who never flushes hears of a loss here. */
+    if (peer->loss.status != TOW_OK) {
+        tow_status status =
+            tow_fail(peer->loss.status, "this one is not sent; before it, %s", peer->loss.message);
+        peer->loss.status = TOW_OK;
+        return status;
+    }
+    if (peer->full_at) {
         if (tow_now() > peer->full_at + FULL_LASTS_NS)
             peer->full_at = 0;
         return tow_fail(TOW_ERR_LIMIT,
@@ -153,6 +169,7 @@ static tow_status notify_peer(struct tow_peer *peer, const void *data, size_t si
         status = append(peer, data, size);
     if (status == TOW_OK && idle) {
         peer->agent->busy_outboxes++;
+        tow_unattended_begin(peer->agent);
         begin_first(peer);
     }
     pthread_mutex_unlock(&peer->lock);
@@ -199,6 +216,21 @@ bool tow_outboxes_wait(struct tow_agent *agent, uint64_t deadline)
     return tow_wakeup_wait(&agent->wakeup, all_sent, agent, deadline);
 }
 
+/* The caller has been told, so its next notification to that peer may try again. */
+static void forget_loss(tow_agent *agent, const char *name)
+{
+    struct tow_peer *peer;
+    if (tow_agent_enter(agent) != TOW_OK)
+        return;
+    if (tow_peer_find(agent, name, &peer) == TOW_OK) {
+        pthread_mutex_lock(&peer->lock);
+        peer->loss.status = TOW_OK;
+        pthread_mutex_unlock(&peer->lock);
+        tow_ref_put(&peer->ref);
+    }
+    tow_agent_leave(agent);
+}
+
 tow_status tow_notify_flush(tow_agent *agent, int timeout_ms)
 {
     if (!agent)
@@ -207,11 +239,18 @@ tow_status tow_notify_flush(tow_agent *agent, int timeout_ms)
         return tow_agent_fail_closed(agent);
     if (!tow_outboxes_wait(agent, tow_deadline(timeout_ms)))
         return TOW_PENDING;
+    char name[TOW_NAME_MAX + 1];
+    struct tow_fault loss = {0};
     pthread_mutex_lock(&agent->undelivered_lock);
-    tow_status status = tow_fault_raise(&agent->undelivered);
+    if (agent->undelivered.status != TOW_OK) {
+        loss = agent->undelivered;
+        memcpy(name, agent->undelivered_to, sizeof(name));
+    }
     agent->undelivered.status = TOW_OK;
     pthread_mutex_unlock(&agent->undelivered_lock);
-    return status;
+    if (loss.status != TOW_OK)
+        forget_loss(agent, name);
+    return tow_fault_raise(&loss);
 }
 
 struct taker {

@@ -1,5 +1,6 @@
 #include "core/peer.h"
 
+#include "core/farewell.h"
 #include "core/presence.h"
 #include "core/routing.h"
 #include "towline/peer.h"
@@ -36,6 +37,8 @@ static void disconnect(struct tow_peer *peer, void *unused)
     bool due = peer->retired && tow_chain_empty(&peer->jobs) && !tow_chain_empty(&peer->link);
     if (due) {
         tow_chain_remove(&peer->link);
+        tow_ranges_remove(&peer->agent->incarnations, &peer->by_incarnation);
+        tow_users_drop_peer(peer);
         tow_counts_add(&peer->agent->totals.departed, &peer->counts);
     }
     pthread_mutex_unlock(&peer->lock);
@@ -88,12 +91,21 @@ static bool is_unsettled(const struct tow_peer *peer)
     return any;
 }
 
+/* Storage keeps its whole timeout to the end, since it may be slow without being gone. */
+static uint64_t timeout_of(const struct tow_peer *peer)
+{
+    const struct tow_agent *agent = peer->agent;
+    return agent->winding_down && peer->table->remote
+               ? tow_min(agent->settings.timeout_ns, TOW_FAREWELL_SILENCE_NS)
+               : agent->settings.timeout_ns;
+}
+
 /* Ends the jobs that have stood still for the timeout, and disconnects a retired peer once its
  * last job is over and its abandoned writes have landed. */
 static enum tow_step watch(struct tow_task *task)
 {
     struct tow_peer *peer = TOW_CONTAINER(task, struct tow_peer, watchdog);
-    uint64_t timeout = peer->agent->settings.timeout_ns, now = tow_now(), next = now + timeout / 8;
+    uint64_t timeout = timeout_of(peer), now = tow_now(), next = now + timeout / 8;
     struct tow_chain stopping;
     tow_chain_init(&stopping);
     pthread_mutex_lock(&peer->lock);
@@ -101,9 +113,14 @@ static enum tow_step watch(struct tow_task *task)
         struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
         struct tow_carrier *carrier = job->carrier;
         uint64_t moved_at = carrier ? carrier->ops->moved_at(carrier, &job->op) : now;
+        if (job->patience.period > timeout)
+            job->patience = tow_patience_start(timeout, now);
         tow_patience_renew(&job->patience, tow_max(job->started_at, moved_at));
         if (tow_patience_spent(&job->patience, now))
-            flag(job, TOW_ERR_TIMEOUT, "no progress within the timeout (TOW_TIMEOUT_MS)",
+            flag(job, TOW_ERR_TIMEOUT,
+                 timeout < peer->agent->settings.timeout_ns
+                     ? "no progress while the agent was closing"
+                     : "no progress within the timeout (TOW_TIMEOUT_MS)",
                  &stopping);
         else
             next = tow_min(next, tow_patience_next(&job->patience));
@@ -141,6 +158,7 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     pthread_mutex_init(&peer->lock, NULL);
     tow_chain_init(&peer->jobs);
     tow_chain_init(&peer->outbox);
+    tow_chain_init(&peer->expected_link);
     tow_task_init(&peer->watchdog, agent->host.loop, &peer->ref, watch, NULL);
     peer->outbox_job.owner = peer->presence.job.owner = &peer->ref;
     tow_presence_init(peer);
@@ -154,6 +172,9 @@ tow_status tow_peer_create(struct tow_agent *agent, const struct tow_identity *i
     pthread_mutex_lock(&agent->peers_lock);
     peer->number = ++agent->peers_made;
     tow_chain_append(&agent->peers, &peer->link);
+    peer->by_incarnation =
+        (struct tow_range){identity->incarnation, peer->number, peer->number + 1};
+    tow_ranges_insert(&agent->incarnations, &peer->by_incarnation);
     pthread_mutex_unlock(&agent->peers_lock);
     *out = peer;
     return TOW_OK;
@@ -167,17 +188,20 @@ static bool has_path(const struct tow_peer *peer)
     return any;
 }
 
+static bool can_revive(struct tow_range *range, void *arg)
+{
+    const struct tow_peer *peer = TOW_CONTAINER(range, struct tow_peer, by_incarnation);
+    const struct tow_identity *identity = arg;
+    return has_path(peer) && strcmp(peer->identity.name, identity->name) == 0 &&
+           memcmp(peer->identity.secret, identity->secret, sizeof(identity->secret)) == 0;
+}
+
 struct tow_peer *tow_peer_revive(struct tow_agent *agent, const struct tow_identity *identity)
 {
-    struct tow_peer *peer = NULL;
     pthread_mutex_lock(&agent->peers_lock);
-    tow_chain_each (link, &agent->peers) {
-        struct tow_peer *one = TOW_CONTAINER(link, struct tow_peer, link);
-        if (one->identity.incarnation == identity->incarnation && has_path(one) &&
-            strcmp(one->identity.name, identity->name) == 0 &&
-            memcmp(one->identity.secret, identity->secret, sizeof(identity->secret)) == 0)
-            peer = one;
-    }
+    struct tow_range *found = tow_ranges_overlapping(&agent->incarnations, identity->incarnation, 0,
+                                                     UINT64_MAX, can_revive, (void *)identity);
+    struct tow_peer *peer = found ? TOW_CONTAINER(found, struct tow_peer, by_incarnation) : NULL;
     if (peer) {
         pthread_mutex_lock(&peer->lock);
         peer->retired = NULL;
@@ -222,6 +246,12 @@ tow_status tow_peer_find(struct tow_agent *agent, const char *name, struct tow_p
     return TOW_OK;
 }
 
+/* Queued notifications are still sent. */
+static bool ends_with_peer(struct tow_job *job)
+{
+    return job->is_request || job->op.is_probe;
+}
+
 static void retire(struct tow_peer *peer, void *cause)
 {
     pthread_mutex_lock(&peer->lock);
@@ -229,7 +259,7 @@ static void retire(struct tow_peer *peer, void *cause)
     peer->retired_at = tow_now();
     tow_status status = tow_peer_check_open(peer);
     pthread_mutex_unlock(&peer->lock);
-    tow_peer_abort(peer, NULL, NULL, status, cause);
+    tow_peer_abort(peer, ends_with_peer, status, cause);
     tow_presence_end(peer, cause != closed_cause);
     tow_task_wake(&peer->watchdog);
 }
@@ -297,6 +327,7 @@ tow_status tow_peer_check_open(const struct tow_peer *peer)
 void tow_job_begin(struct tow_peer *peer, struct tow_job *job, uint64_t now)
 {
     job->started_at = now;
+    job->is_new = true;
     job->patience = tow_patience_start(peer->agent->settings.timeout_ns, now);
     atomic_store_explicit(&job->op.abort, TOW_OK, memory_order_relaxed);
     atomic_store_explicit(&job->carrier, NULL, memory_order_relaxed);
@@ -314,7 +345,7 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job)
         tow_text_copy(fault->message, sizeof(fault->message), job->abort_cause);
     tow_chain_remove(&job->link);
     tow_poke(&job->runs, tow_peek(&job->runs) + 1);
-    if (peer->retired)
+    if (peer->retired && tow_chain_empty(&peer->jobs))
         tow_task_wake(&peer->watchdog);
 }
 
@@ -333,55 +364,54 @@ void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carri
     carrier->ops->submit(carrier, op);
 }
 
-static bool any_request_flagged(struct tow_peer *peer)
-{
-    bool any = false;
-    pthread_mutex_lock(&peer->lock);
-    tow_chain_each (link, &peer->jobs) {
-        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        any |= (job->is_request || job->op.is_probe) && job->op.abort;
-    }
-    pthread_mutex_unlock(&peer->lock);
-    return any;
-}
-
-void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void *), void *arg,
-                    tow_status status, const char *cause)
-{
-    bool any = false;
-    struct tow_chain stopping;
-    tow_chain_init(&stopping);
-    pthread_mutex_lock(&peer->lock);
-    tow_chain_each (link, &peer->jobs) {
-        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
-        if (match ? job->is_request && match(job, arg) : job->is_request || job->op.is_probe) {
-            flag(job, status, cause, &stopping);
-            any = true;
-        }
-    }
-    pthread_mutex_unlock(&peer->lock);
-    if (!any)
-        return;
-    stop_jobs(peer, &stopping);
-    for (unsigned rounds = 0; any_request_flagged(peer);)
-        tow_backoff(&rounds);
-}
-
-void tow_job_abort(struct tow_peer *peer, struct tow_job *job, tow_status status, const char *cause)
+uint64_t tow_job_stop(struct tow_peer *peer, struct tow_job *job, tow_status status,
+                      const char *cause)
 {
     struct tow_chain stopping;
     tow_chain_init(&stopping);
     pthread_mutex_lock(&peer->lock);
-    uint64_t runs = job->runs;
-    if (runs % 2)
+    uint64_t run = job->runs;
+    if (run % 2)
         flag(job, status, cause, &stopping);
     pthread_mutex_unlock(&peer->lock);
     stop_jobs(peer, &stopping);
-    for (unsigned rounds = 0; runs % 2 && job->runs == runs;)
+    return run;
+}
+
+void tow_job_await(struct tow_peer *peer, const struct tow_job *job, uint64_t run)
+{
+    for (unsigned rounds = 0; run % 2 && job->runs == run;)
         tow_backoff(&rounds);
     /* The thread that ends a job has more to record under the lock. */
     pthread_mutex_lock(&peer->lock);
     pthread_mutex_unlock(&peer->lock);
+}
+
+static bool any_job(struct tow_peer *peer, bool (*match)(struct tow_job *))
+{
+    pthread_mutex_lock(&peer->lock);
+    struct tow_chain *link = peer->jobs.next;
+    while (link != &peer->jobs && !match(TOW_CONTAINER(link, struct tow_job, link)))
+        link = link->next;
+    pthread_mutex_unlock(&peer->lock);
+    return link != &peer->jobs;
+}
+
+void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *), tow_status status,
+                    const char *cause)
+{
+    struct tow_chain stopping;
+    tow_chain_init(&stopping);
+    pthread_mutex_lock(&peer->lock);
+    tow_chain_each (link, &peer->jobs) {
+        struct tow_job *job = TOW_CONTAINER(link, struct tow_job, link);
+        if (match(job))
+            flag(job, status, cause, &stopping);
+    }
+    pthread_mutex_unlock(&peer->lock);
+    stop_jobs(peer, &stopping);
+    for (unsigned rounds = 0; any_job(peer, match);)
+        tow_backoff(&rounds);
 }
 
 static bool has_name(struct tow_agent *agent, const char *name, const uint64_t *incarnation)

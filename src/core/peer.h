@@ -21,6 +21,7 @@ struct tow_job {
     struct tow_chain stop_link;
     const char *abort_cause;
     bool is_request;
+    bool is_new; /* no deregistration has looked at it since it began */
 };
 
 /* Under the peer's lock, except for the atomics. Questions are numbered, and a probe answers all
@@ -51,6 +52,9 @@ struct tow_peer {
     uint64_t number;
     struct tow_peer *next_named;
     struct tow_chain link;
+    struct tow_range by_incarnation;
+
+    struct tow_chain expected_link; /* see core/users.h; under its lock */
 
     pthread_mutex_t lock;
     uint32_t usable;                 /* bits by route number */
@@ -59,6 +63,7 @@ struct tow_peer {
     struct tow_cost costs[TOW_ROUTES_MAX][TOW_COST_CLASSES];
     uint64_t bytes_done;
     struct tow_chain jobs;
+    bool expected;       /* the next deregistration is going to look at its jobs */
     const char *retired; /* why it takes no new job, or NULL */
     uint64_t retired_at;
     _Atomic uint64_t life; /* counts its revivals */
@@ -69,8 +74,8 @@ struct tow_peer {
 
     struct tow_chain outbox;
     uint64_t outbox_bytes;
-    uint64_t
-        full_at; /* when its inbox last refused a batch; 0 once that has been told and is old */
+    struct tow_fault loss; /* of notifications, until a caller has been told */
+    uint64_t full_at;      /* when its inbox last refused a batch; 0 once that is told and old */
     struct tow_job outbox_job;
 
     struct tow_counts counts;
@@ -109,13 +114,15 @@ void tow_job_end(struct tow_peer *peer, struct tow_job *job);
 /* Without it. The job may have ended, and been freed, by the time this returns. */
 void tow_job_submit(struct tow_peer *peer, struct tow_job *job, struct tow_carrier *carrier);
 
-/* Fails the job if it is active, and returns when it has ended. `cause` is static. */
-void tow_job_abort(struct tow_peer *peer, struct tow_job *job, tow_status status,
-                   const char *cause);
+/* Tells the job to fail, if it is active. `cause` is static. Returns its `runs`, with which
+ * tow_job_await() waits until that run has ended. The caller holds a reference to the job. */
+uint64_t tow_job_stop(struct tow_peer *peer, struct tow_job *job, tow_status status,
+                      const char *cause);
+void tow_job_await(struct tow_peer *peer, const struct tow_job *job, uint64_t run);
 
-/* Fails the requests that `match`, and returns when nothing touches their memory any more. `cause`
- * is static. `match` runs under the peer's lock; NULL matches all, and a probe. */
-void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *, void *), void *arg,
-                    tow_status status, const char *cause);
+/* Fails the jobs that `match`, and returns when they have ended. `match` runs under the peer's
+ * lock, and must hold for no job that begins later. */
+void tow_peer_abort(struct tow_peer *peer, bool (*match)(struct tow_job *), tow_status status,
+                    const char *cause);
 
 #endif

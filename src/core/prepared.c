@@ -115,6 +115,102 @@ tow_status tow_peer_check(tow_agent *agent, const char *peer, const tow_list *li
     return status;
 }
 
+/* Appends to `slice` the blocks of `whole` from `index` on that lie in one run, and returns how
+ * many those are; or 0 if memory has run out. `places` maps each region of `whole` to its place in
+ * `slice`, plus one. */
+static uint32_t take_run(struct tow_binding *slice, const struct tow_binding *whole, size_t run,
+                         uint32_t index, uint32_t most, uint32_t step, uint32_t *places)
+{
+    struct tow_run part = whole->runs->at[run];
+    uint32_t region = whole->region_of ? whole->region_of[run] : 0;
+    part.address = tow_run_block(&part, index).address;
+    part.count = (uint32_t)tow_min(most, (part.first + part.count - 1 - index) / step + 1);
+    part.stride = part.count > 1 ? part.stride * step : 0;
+    if (tow_runs_reserve(slice->runs, 1, 0) != TOW_OK)
+        return 0;
+    if (!places[region]) {
+        if (!tow_regions_push(&slice->regions, whole->regions.at[region]))
+            return 0;
+        tow_ref_get(&whole->regions.at[region]->ref);
+        places[region] = (uint32_t)slice->regions.count;
+    }
+    slice->region_of[slice->runs->count] = places[region] - 1;
+    tow_runs_append(slice->runs, part);
+    return part.count;
+}
+
+static bool cut(struct tow_binding *slice, const struct tow_binding *whole, uint32_t first,
+                uint32_t count, uint32_t step)
+{
+    slice->region_of = reallocarray(NULL, tow_min(count, whole->runs->count) + 1, sizeof(uint32_t));
+    uint32_t *places = calloc(whole->regions.count + 1, sizeof(*places));
+    bool room = slice->region_of && places;
+    size_t run = 0;
+    for (uint32_t done = 0, taken; room && done < count; done += taken) {
+        uint32_t index = first + done * step;
+        run = tow_runs_find(whole->runs, index, run);
+        room = (taken = take_run(slice, whole, run, index, count - done, step, places));
+    }
+    free(places);
+    if (slice->regions.count == 1) {
+        free(slice->region_of);
+        slice->region_of = NULL;
+    }
+    return room;
+}
+
+tow_status tow_prepared_slice(const tow_prepared *prepared, size_t first, size_t count, size_t step,
+                              tow_prepared **out)
+{
+    if (!prepared || !out)
+        return tow_fail_null();
+    if (tow_agent_inherited(prepared->peer->agent))
+        return tow_agent_fail_closed(prepared->peer->agent);
+    uint32_t blocks = prepared->binding.runs->blocks;
+    if (!step || (count && (first >= blocks || count - 1 > (blocks - 1 - first) / step)))
+        return tow_fail(TOW_ERR_INVALID,
+                        "a list of %u blocks does not have %zu from index %zu in steps of %zu",
+                        blocks, count, first, step);
+    tow_prepared *slice = malloc(sizeof(*slice));
+    struct tow_runs *runs = slice ? tow_runs_create() : NULL;
+    if (!runs) {
+        free(slice);
+        return tow_fail_memory();
+    }
+    *slice = (tow_prepared){.peer = prepared->peer,
+                            .life = prepared->life,
+                            .type = prepared->type,
+                            .cached = prepared->cached,
+                            .binding.runs = runs};
+    tow_ref_init(&slice->ref, destroy_prepared);
+    tow_ref_get(&slice->peer->ref);
+    if (!cut(&slice->binding, &prepared->binding, (uint32_t)first, (uint32_t)count,
+             (uint32_t)tow_min(step, blocks))) {
+        tow_ref_put(&slice->ref);
+        return tow_fail_memory();
+    }
+    *out = slice;
+    return TOW_OK;
+}
+
+tow_status tow_prepared_regions(const tow_prepared *prepared, tow_list **out)
+{
+    if (!prepared || !out)
+        return tow_fail_null();
+    const struct tow_regions *regions = &prepared->binding.regions;
+    tow_list *list = NULL;
+    tow_status status = tow_list_create(prepared->type, &list);
+    for (size_t i = 0; status == TOW_OK && i < regions->count; i++) {
+        tow_block block = tow_region_block(regions->at[i]);
+        status = tow_list_add_blocks(list, &block, 1);
+    }
+    if (status == TOW_OK)
+        *out = list;
+    else
+        tow_list_destroy(list);
+    return status;
+}
+
 tow_status tow_prepared_check_open(const tow_prepared *prepared)
 {
     const struct tow_peer *peer = prepared->peer;

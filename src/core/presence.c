@@ -136,12 +136,26 @@ static bool is_answered(void *arg)
     return question->peer->presence.answered >= question->number || question->peer->agent->closed;
 }
 
-static tow_status ask(struct tow_peer *peer, int timeout_ms)
+struct ping {
+    const uint64_t *incarnation;
+    uint64_t *number;
+    int timeout_ms;
+};
+
+static tow_status ask(struct tow_peer *peer, const struct ping *ping)
 {
     struct tow_presence *presence = &peer->presence;
-    struct question question = {peer, ++presence->wanted};
-    tow_task_wake(&presence->task);
-    if (!tow_wakeup_wait(&peer->agent->wakeup, is_answered, &question, tow_deadline(timeout_ms)))
+    if (ping->incarnation && *ping->incarnation != peer->identity.incarnation)
+        return tow_fail(TOW_ERR_NOT_FOUND, "another agent has taken the name \"%.100s\"",
+                        peer->identity.name);
+    /* Each peer's numbers start from 1, and this may be the successor of the one that was asked. */
+    if (!*ping->number || *ping->number > presence->wanted) {
+        *ping->number = ++presence->wanted;
+        tow_task_wake(&presence->task);
+    }
+    struct question question = {peer, *ping->number};
+    if (!tow_wakeup_wait(&peer->agent->wakeup, is_answered, &question,
+                         tow_deadline(ping->timeout_ms)))
         return TOW_PENDING;
     if (peer->agent->closed)
         return tow_agent_fail_closed(peer->agent);
@@ -154,7 +168,7 @@ static tow_status ask(struct tow_peer *peer, int timeout_ms)
     return status;
 }
 
-static tow_status start_watching(struct tow_peer *peer, int unused)
+static tow_status start_watching(struct tow_peer *peer, const struct ping *unused)
 {
     struct tow_watch *watch = calloc(1, sizeof(*watch));
     if (!watch)
@@ -176,7 +190,8 @@ static tow_status start_watching(struct tow_peer *peer, int unused)
 
 /* The agent itself is always there. */
 static tow_status with_peer(tow_agent *agent, const char *name,
-                            tow_status (*call)(struct tow_peer *, int), int timeout_ms)
+                            tow_status (*call)(struct tow_peer *, const struct ping *),
+                            const struct ping *ping)
 {
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
@@ -184,21 +199,30 @@ static tow_status with_peer(tow_agent *agent, const char *name,
     struct tow_peer *peer;
     status = tow_peer_find(agent, name, &peer);
     if (status == TOW_OK) {
-        status = peer == agent->self ? TOW_OK : call(peer, timeout_ms);
+        status = peer == agent->self ? TOW_OK : call(peer, ping);
         tow_ref_put(&peer->ref);
     }
     tow_agent_leave(agent);
     return status;
 }
 
+tow_status tow_peer_ping_step(tow_agent *agent, const char *peer, const uint64_t *incarnation,
+                              uint64_t *ping, int timeout_ms)
+{
+    if (!agent || !ping)
+        return tow_fail_null();
+    return with_peer(agent, peer, ask, &(struct ping){incarnation, ping, timeout_ms});
+}
+
 tow_status tow_peer_ping(tow_agent *agent, const char *peer, int timeout_ms)
 {
-    return agent ? with_peer(agent, peer, ask, timeout_ms) : tow_fail_null();
+    return agent ? tow_peer_ping_step(agent, peer, NULL, &(uint64_t){0}, timeout_ms)
+                 : tow_fail_null();
 }
 
 tow_status tow_peer_watch(tow_agent *agent, const char *peer)
 {
-    return agent ? with_peer(agent, peer, start_watching, 0) : tow_fail_null();
+    return agent ? with_peer(agent, peer, start_watching, NULL) : tow_fail_null();
 }
 
 struct taker {

@@ -1,7 +1,7 @@
 #include "core/register.h"
 
+#include "base/patience.h"
 #include "core/list.h"
-#include "core/request.h"
 #include "towline/memory.h"
 
 tow_status tow_alloc(size_t size, void **address)
@@ -59,15 +59,31 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
     return status;
 }
 
-static void stop_users(struct tow_peer *peer, void *arg)
+static tow_status try_removal(void *arg, uint64_t deadline)
 {
-    tow_peer_abort(peer, tow_request_lost_local_region, NULL, TOW_ERR_NOT_REGISTERED,
-                   "one of its regions was deregistered");
+    const struct tow_removal *removal = arg;
+    struct tow_registry *registry = &removal->agent->registry;
+    bool is_repeat = removal->region && removal->region->dead;
+    struct tow_withdrawal withdrawal;
+    tow_status status =
+        removal->region
+            ? tow_registry_withdraw_one(registry, removal->region, &withdrawal)
+            : tow_registry_withdraw(registry, removal->type, removal->blocks, &withdrawal);
+    if (status != TOW_OK)
+        return status;
+    if (withdrawal.dying.count && !is_repeat)
+        tow_users_stop(removal->agent, &withdrawal.dying);
+    return tow_registry_settle(registry, &withdrawal, deadline);
 }
 
-void tow_stop_users(struct tow_agent *agent)
+tow_status tow_remove(struct tow_removal removal)
 {
-    tow_peers_each(agent, stop_users, NULL);
+    return tow_patiently(removal.agent->settings.timeout_ns, try_removal, &removal);
+}
+
+tow_status tow_remove_now(struct tow_removal removal)
+{
+    return try_removal(&removal, 0);
 }
 
 static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs *blocks)
@@ -77,14 +93,7 @@ static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs 
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    struct tow_withdrawal withdrawal;
-    status = tow_registry_withdraw(&agent->registry, type, blocks, &withdrawal);
-    if (status == TOW_OK) {
-        if (withdrawal.dying.count)
-            tow_stop_users(agent);
-        status = tow_registry_settle(&agent->registry, &withdrawal,
-                                     tow_now() + agent->settings.timeout_ns);
-    }
+    status = tow_remove((struct tow_removal){agent, .type = type, .blocks = blocks});
     if (status == TOW_OK)
         tow_volume_add(&agent->totals.deregistered, type, blocks);
     tow_agent_leave(agent);

@@ -3,7 +3,19 @@
 
 #include "core/agent.h"
 
-/* Fails the requests that use a dead region of the agent's own, and waits until they have ended. */
-void tow_stop_users(struct tow_agent *agent);
+/* What to deregister: `region`, or if that is NULL the `blocks` of a `type`, or if those are NULL
+ * too everything. */
+struct tow_removal {
+    struct tow_agent *agent;
+    struct tow_region *region;
+    tow_memory type;
+    const struct tow_runs *blocks;
+};
+
+/* Fails the requests that use the regions, and waits for peers that are inside them: the first for
+ * the agent's timeout, the second not at all. After TOW_ERR_TIMEOUT the regions are dead but still
+ * registered. */
+tow_status tow_remove(struct tow_removal removal);
+tow_status tow_remove_now(struct tow_removal removal);
 
 #endif

@@ -1,8 +1,8 @@
 /* Registering and allocating in one domain, and taking that back. */
 #include "core/domain.h"
+#include "core/register.h"
 
 #include "base/log.h"
-#include "core/register.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,18 +154,6 @@ tow_status tow_domain_alloc(tow_domain *domain, tow_allocation *allocation,
     return report(domain, allocation->flags, status);
 }
 
-/* One attempt, from start to end, since a failed one leaves the region dead but still registered.
- */
-static tow_status withdraw(struct tow_agent *agent, struct tow_region *region, uint64_t deadline)
-{
-    bool first = !region->dead;
-    struct tow_withdrawal withdrawal;
-    tow_status status = tow_registry_withdraw_one(&agent->registry, region, &withdrawal);
-    if (status == TOW_OK && first)
-        tow_stop_users(agent);
-    return status == TOW_OK ? tow_registry_settle(&agent->registry, &withdrawal, deadline) : status;
-}
-
 static void discard(tow_registration *registration)
 {
     tow_domain *domain = registration->domain;
@@ -187,7 +175,7 @@ tow_status tow_registration_end(tow_registration *registration)
     if (!registration->cached && tow_agent_enter(agent) != TOW_OK) {
         status = tow_agent_close(agent); /* which has deregistered it, or failed to */
     } else if (!registration->cached) {
-        status = withdraw(agent, registration->region, tow_now() + agent->settings.timeout_ns);
+        status = tow_remove((struct tow_removal){agent, registration->region});
         tow_agent_leave(agent);
     }
     if (status != TOW_OK)
@@ -218,7 +206,7 @@ static enum tow_step retry(struct tow_task *task)
     struct tow_agent *agent = invalidation->agent;
     if (!invalidation->pause || tow_agent_enter(agent) != TOW_OK)
         return TOW_STEP_IDLE;
-    bool done = withdraw(agent, invalidation->region, 0) == TOW_OK;
+    bool done = tow_remove_now((struct tow_removal){agent, invalidation->region}) == TOW_OK;
     invalidation->pause = done ? 0 : tow_min(2 * invalidation->pause, 50 * TOW_MS);
     tow_task_wake_at(task, done ? TOW_NEVER : tow_now() + invalidation->pause);
     if (done) {
@@ -247,7 +235,7 @@ static tow_status invalidate(tow_registration *registration, const tow_completio
     struct invalidation *invalidation = malloc(sizeof(*invalidation));
     status = invalidation ? TOW_OK : tow_fail_memory();
     if (status == TOW_OK && !registration->cached)
-        status = withdraw(agent, registration->region, 0);
+        status = tow_remove_now((struct tow_removal){agent, registration->region});
     if (status == TOW_ERR_TIMEOUT) {
         *invalidation = (struct invalidation){.agent = agent,
                                               .region = registration->region,

@@ -2,6 +2,7 @@
 #include "core/request.h"
 
 #include "base/log.h"
+#include "core/farewell.h"
 #include "core/notify.h"
 #include "core/routing.h"
 
@@ -13,19 +14,20 @@ static bool is_dead(const struct tow_region *region, const void *unused)
     return region->dead;
 }
 
-bool tow_request_lost_local_region(struct tow_job *job, void *unused)
+bool tow_request_lost_local_region(const tow_request *request)
 {
-    const tow_request *request = TOW_CONTAINER(job, tow_request, job);
     const struct tow_plan *plan = &request->plan;
     return tow_side_find(&plan->local, plan->blocks, is_dead, NULL) ||
            (!request->peer->table->remote &&
             tow_side_find(&plan->remote, plan->blocks, is_dead, NULL));
 }
 
-/* A deregistration marks its regions, then looks through the jobs under the peer's lock. This runs
- * under that lock, so either it sees the marks or the deregistration sees the job. */
+/* A deregistration marks its regions, then takes the lock of each peer that it expects and of each
+ * request that it knows. This runs under that lock, so either it sees the marks or the
+ * deregistration sees the job. */
 static tow_status check_regions(tow_request *request)
 {
+    tow_users_expect(request->peer);
     const struct tow_plan *plan = &request->plan;
     uint64_t deaths = request->local->peer->table->deaths + request->peer->table->deaths;
     if (deaths == request->deaths_seen)
@@ -169,6 +171,32 @@ static void account(const tow_request *request, tow_status status, uint64_t now)
     tow_histogram_add(&traffic->transfer, &agent->settings.bounds, took);
 }
 
+static void report_if_untold(tow_request *request)
+{
+    if (!request->untold || tow_agent_inherited(request->peer->agent))
+        return;
+    char earlier[TOW_MESSAGE_SIZE];
+    tow_text_copy(earlier, sizeof(earlier), tow_last_error());
+    if (tow_request_result(request) < 0)
+        tow_log(TOW_LOG_WARN, "a request that nobody waited for has failed: %s", tow_last_error());
+    tow_set_error("%s", earlier);
+}
+
+/* Under the peer's lock. A caller knows of its own cancel, and closing reports all of its in one.
+ */
+static void end(tow_request *request, tow_status status, uint64_t now)
+{
+    struct tow_peer *peer = request->peer;
+    tow_job_end(peer, &request->job);
+    account(request, status, now);
+    if (status == TOW_ERR_CLOSED && !request->connects)
+        peer->agent->cut_short++;
+    else if (status != TOW_OK && status != TOW_ERR_CANCELED && !request->connects)
+        request->untold = true;
+    request->ended_at = now;
+    request->status = status;
+}
+
 void tow_request_op_done(struct tow_op *op)
 {
     tow_request *request = TOW_CONTAINER(op, tow_request, job.op);
@@ -176,19 +204,22 @@ void tow_request_op_done(struct tow_op *op)
     uint64_t now = tow_now();
     pthread_mutex_lock(&peer->lock);
     struct tow_carrier *next = advance(request, now);
-    if (next) {
+    if (next)
         tow_ref_get(&request->ref); /* it keeps the carrier alive until submit() returns */
-    } else {
-        tow_job_end(peer, &request->job);
-        account(request, op->fault.status, now);
-        request->ended_at = now;
-        request->status = op->fault.status;
-    }
+    else
+        end(request, op->fault.status, now);
+    bool detached = request->detached;
     pthread_mutex_unlock(&peer->lock);
     if (next)
         tow_job_submit(peer, &request->job, next);
     else
         tow_wakeup_raise(&peer->agent->wakeup);
+    if (!next && detached) {
+        report_if_untold(request);
+        if (request->ended)
+            request->ended(request->ended_arg);
+        tow_unattended_end(peer->agent);
+    }
     tow_ref_put(&request->ref);
 }
 
@@ -204,6 +235,7 @@ tow_status tow_request_result(tow_request *request)
         return status;
     pthread_mutex_lock(&peer->lock);
     status = (tow_status)request->status;
+    request->untold = false;
     const struct tow_op *op = &request->job.op;
     if (status == TOW_ERR_NOT_POSTED)
         tow_set_error("the request has not been posted");
@@ -267,6 +299,7 @@ static tow_status lock_if_idle(tow_request *request)
 /* It takes `after`, which may be NULL. */
 static tow_status post(tow_request *request, struct tow_mark *after, uint64_t start)
 {
+    report_if_untold(request);
     if (request->local->cached && !tow_agent_inherited(request->peer->agent))
         tow_cache_refresh(&request->peer->agent->cache, &request->local->binding.regions);
     struct tow_carrier *carrier = NULL;
@@ -362,8 +395,11 @@ tow_status tow_request_cancel(tow_request *request)
         return tow_fail_null();
     if (tow_agent_inherited(request->peer->agent))
         return tow_agent_fail_closed(request->peer->agent);
-    if (request->status == TOW_PENDING)
-        tow_job_abort(request->peer, &request->job, TOW_ERR_CANCELED, "it was cancelled");
+    if (request->status == TOW_PENDING) {
+        uint64_t run =
+            tow_job_stop(request->peer, &request->job, TOW_ERR_CANCELED, "it was cancelled");
+        tow_job_await(request->peer, &request->job, run);
+    }
     return TOW_OK;
 }
 
@@ -382,14 +418,37 @@ void tow_request_release(tow_request *request)
     tow_request_detach(request);
 }
 
-void tow_request_detach(tow_request *request)
+/* Returns whether the request is still running, in which case its end is reported from now on. */
+static bool leave_running(tow_request *request)
+{
+    if (request->status != TOW_PENDING)
+        return false;
+    pthread_mutex_lock(&request->peer->lock);
+    bool running = request->detached = request->status == TOW_PENDING;
+    if (running)
+        tow_unattended_begin(request->peer->agent);
+    pthread_mutex_unlock(&request->peer->lock);
+    return running;
+}
+
+bool tow_request_detach_then(tow_request *request, void (*ended)(void *arg), void *arg)
 {
     if (!request || tow_agent_inherited(request->peer->agent))
-        return;
-    /* The thread that ended it may still hold it, which must not keep cache entries in use. */
-    if (request->status != TOW_PENDING) {
+        return false;
+    request->ended = ended;
+    request->ended_arg = arg;
+    bool running = leave_running(request);
+    if (!running) {
+        report_if_untold(request);
+        /* The thread that ended it may still hold it, which must not keep cache entries in use. */
         tow_ref_put(&request->local->ref);
         request->local = NULL;
     }
     tow_ref_put(&request->ref);
+    return running;
+}
+
+void tow_request_detach(tow_request *request)
+{
+    tow_request_detach_then(request, NULL, NULL);
 }

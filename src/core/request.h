@@ -25,7 +25,13 @@ struct tow_request {
     bool notifies;
     struct tow_mark after;
 
+    void (*ended)(void *arg); /* optional; set before it is detached */
+    void *ended_arg;
+    atomic_bool untold; /* it has failed, and no caller has been given the failure */
+
     /* Under the peer's lock. */
+    struct tow_use *uses; /* see core/users.h */
+    bool detached;        /* while it was active */
     uint64_t deaths_seen; /* in both tables, when its regions were last found alive */
     int route;
     uint32_t tried;
@@ -36,8 +42,8 @@ struct tow_request {
     uint32_t indices[];
 };
 
-/* For tow_peer_abort(): whether the job's request uses a dead region of the agent's own. */
-bool tow_request_lost_local_region(struct tow_job *job, void *unused);
+/* Whether an active request uses a dead region of the agent's own. */
+bool tow_request_lost_local_region(const tow_request *request);
 
 /* The completion of each op that a request submits. */
 void tow_request_op_done(struct tow_op *op);

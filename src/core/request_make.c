@@ -9,6 +9,7 @@
 static void destroy(struct tow_ref *ref)
 {
     tow_request *request = TOW_CONTAINER(ref, tow_request, ref);
+    tow_users_drop_request(request);
     if (request->local)
         tow_ref_put(&request->local->ref);
     tow_ref_put(&request->remote->ref);

@@ -58,6 +58,7 @@ tow_status tow_request_results(tow_request *request, size_t first, size_t count,
         return status;
     status = (tow_status)request->status;
     bool ended = status != TOW_PENDING && status != TOW_ERR_NOT_POSTED;
+    request->untold = false;
     const int8_t *verdicts = ended ? request->job.op.verdicts : NULL;
     for (size_t i = 0; ended && i < count; i++)
         results[i] = verdicts ? (tow_status)verdicts[first + i] : status;

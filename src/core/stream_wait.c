@@ -48,28 +48,40 @@ static struct tow_stream_wait *wait_of(struct tow_carrier *carrier)
     return TOW_CONTAINER(carrier, struct tow_stream_wait, carrier);
 }
 
+/* Under the lock. Moves the op to `over` if its wait has ended. */
+static void look_at(struct tow_op *op, struct tow_chain *over)
+{
+    tow_status status = tow_op_failed(op) ? TOW_OK : poll_mark(op->after);
+    if (status == TOW_PENDING)
+        return;
+    tow_fault_keep(&op->fault, status);
+    op->holder = NULL;
+    tow_chain_move(over, &op->link);
+}
+
+/* Lets go of the lock, and then of the ops in `over`. Returns whether there were any. */
+static bool unlock_and_pass(struct tow_stream_wait *wait, struct tow_chain *over)
+{
+    pthread_mutex_unlock(&wait->lock);
+    bool any = !tow_chain_empty(over);
+    for (struct tow_chain *link; (link = tow_chain_pop(over));) {
+        struct tow_op *op = TOW_CONTAINER(link, struct tow_op, link);
+        tow_mark_drop(op->after);
+        (op->fault.status == TOW_OK ? wait->pass : op->complete)(op);
+    }
+    return any;
+}
+
 /* Returns whether any op is left. */
 static bool look(struct tow_stream_wait *wait, bool *any_over)
 {
     struct tow_chain over;
     tow_chain_init(&over);
     pthread_mutex_lock(&wait->lock);
-    tow_chain_each (link, &wait->ops) {
-        struct tow_op *op = TOW_CONTAINER(link, struct tow_op, link);
-        tow_status status = tow_op_failed(op) ? TOW_OK : poll_mark(op->after);
-        if (status == TOW_PENDING)
-            continue;
-        tow_fault_keep(&op->fault, status);
-        tow_chain_move(&over, link);
-    }
+    tow_chain_each (link, &wait->ops)
+        look_at(TOW_CONTAINER(link, struct tow_op, link), &over);
     bool left = !tow_chain_empty(&wait->ops);
-    pthread_mutex_unlock(&wait->lock);
-    *any_over = !tow_chain_empty(&over);
-    for (struct tow_chain *link; (link = tow_chain_pop(&over));) {
-        struct tow_op *op = TOW_CONTAINER(link, struct tow_op, link);
-        tow_mark_drop(op->after);
-        (op->fault.status == TOW_OK ? wait->pass : op->complete)(op);
-    }
+    *any_over = unlock_and_pass(wait, &over);
     return left;
 }
 
@@ -85,11 +97,13 @@ static enum tow_step step(struct tow_task *task)
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_stream_wait *wait = wait_of(carrier);
-    bool any_over;
+    struct tow_chain over;
+    tow_chain_init(&over);
     pthread_mutex_lock(&wait->lock);
+    op->holder = wait;
     tow_chain_append(&wait->ops, &op->link);
-    pthread_mutex_unlock(&wait->lock);
-    if (look(wait, &any_over))
+    look_at(op, &over);
+    if (!unlock_and_pass(wait, &over))
         tow_task_wake(&wait->task);
 }
 
@@ -100,9 +114,15 @@ static bool help(struct tow_carrier *carrier)
     return any_over;
 }
 
-static void stop(struct tow_carrier *carrier, struct tow_op *stopped)
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
-    help(carrier);
+    struct tow_stream_wait *wait = wait_of(carrier);
+    struct tow_chain over;
+    tow_chain_init(&over);
+    pthread_mutex_lock(&wait->lock);
+    if (op->holder == wait && op->abort)
+        look_at(op, &over);
+    unlock_and_pass(wait, &over);
 }
 
 static void hand_over(struct tow_carrier *carrier)

@@ -17,6 +17,21 @@ static tow_bytes dump(unsigned how, const tow_list *list)
     return bytes;
 }
 
+/* Runs may be joined or left out as they load, so only the blocks must stay the same. */
+static void check_runs(const void *data, size_t size)
+{
+    tow_list *list = NULL, *again = NULL;
+    tow_bytes bytes = {0};
+    if (tow_list_deserialize(data, size, TOW_LIST_RUNS, &list) != TOW_OK)
+        return;
+    require(tow_list_serialize(list, TOW_LIST_RUNS, &bytes) == TOW_OK && bytes.size <= size &&
+            tow_list_deserialize(bytes.data, bytes.size, TOW_LIST_RUNS, &again) == TOW_OK &&
+            tow_list_count(again) == tow_list_count(list));
+    tow_bytes_free(&bytes);
+    tow_list_destroy(list);
+    tow_list_destroy(again);
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     tow_list *list = NULL;
@@ -28,12 +43,17 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         fuzz_seed(bytes.data, bytes.size);
         tow_bytes_free(&bytes);
     }
+    tow_bytes runs = {0};
+    require(tow_list_serialize(list, TOW_LIST_RUNS, &runs) == TOW_OK);
+    fuzz_seed(runs.data, runs.size);
+    tow_bytes_free(&runs);
     tow_list_destroy(list);
     return 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    check_runs(data, size);
     for (unsigned how = 0; how < 4; how++) {
         tow_list *list;
         if (!load(how, data, size, &list))

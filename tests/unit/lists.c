@@ -75,7 +75,7 @@ static void edits_match_an_array_and_leave_copies_alone(void **state)
         assert_same(list, model, count, true);
         assert_same(copy, before, count_before, round % 2);
         tow_list_destroy(copy);
-        assert_survives_serialising(list, model, count, round % 2);
+        assert_survives_serialising(list, model, count, round % 3);
     }
     tow_list_destroy(list);
 }
