@@ -78,11 +78,7 @@ foreach(engine uring threads)
     tow_test(conformance-${store}-${engine} ENV TOW_FILE_ENGINE=${engine} COMMAND conformance ${store})
   endforeach()
 endforeach()
-# Only root can make a loop device.
-execute_process(COMMAND test -w /dev/loop-control RESULT_VARIABLE no_loop)
-if(NOT no_loop)
-  tow_test(conformance-loop COMMAND conformance loop)
-endif()
+tow_test(conformance-loop COMMAND conformance loop)
 tow_test(conformance-s3 COMMAND conformance s3)
 
 # On the doubles. Their two versions take turns, and one run has no batch copy.
@@ -110,6 +106,7 @@ foreach(source ${between_hosts})
   tow_test_program(test_${name} ${source})
   tow_test(${name} ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_${name}>)
 endforeach()
+target_link_libraries(test_strangers PRIVATE nixl_model)
 
 tow_test(example COMMAND two_processes)
 
@@ -130,5 +127,6 @@ if(NOT TOW_SANITIZE STREQUAL "thread")
 endif()
 
 if(NOT TOW_SANITIZE)
+  add_subdirectory(cost)
   tow_test_program(test_soak soak/main.c soak/agent.c)
 endif()

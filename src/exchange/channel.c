@@ -19,7 +19,7 @@ static const struct {
 } verbs[] = {
     [TOW_VERB_LOAD] = {"NIXLCOMM:LOAD", TOW_METADATA_MAX},
     [TOW_VERB_SEND] = {"NIXLCOMM:SEND", 0},
-    [TOW_VERB_INVL] = {"NIXLCOMM:INVL", TOW_NAME_MAX},
+    [TOW_VERB_INVL] = {"NIXLCOMM:INVL", TOW_NAME_MAX + TOW_INCARNATION_SIZE},
 };
 
 void tow_channel_open(struct tow_channel *channel, tow_agent *agent, int fd,
@@ -83,11 +83,25 @@ static tow_status account(struct tow_channel *channel, ssize_t moved)
     return TOW_OK;
 }
 
+/* NIXL's INVL has only a name, so it stands for the agent that this connection has brought. */
+static void note_sender(struct tow_channel *channel)
+{
+    char name[TOW_NAME_MAX + 1];
+    uint64_t incarnation = 0;
+    tow_metadata_identify(channel->in_body.data, channel->in_body.size, name, &incarnation);
+    if (incarnation) {
+        channel->introduced = incarnation;
+        channel->introduced_name = tow_crc32c(0, name, strlen(name));
+    }
+}
+
 static void obey_load(struct tow_channel *channel)
 {
     const struct tow_writer *blob = &channel->in_body;
     tow_status status = blob->size ? tow_peer_load(channel->agent, blob->data, blob->size, NULL)
                                    : tow_fail(TOW_ERR_NOT_FOUND, "it has no metadata to give");
+    if (status == TOW_OK)
+        note_sender(channel);
     if (channel->asking) {
         channel->asking = false;
         channel->answer.status = TOW_OK;
@@ -99,13 +113,33 @@ static void obey_load(struct tow_channel *channel)
     }
 }
 
+/* Cuts the incarnation off the text of an INVL, if it has one. */
+static bool cut_incarnation(char *text, uint64_t *incarnation)
+{
+    size_t length = strlen(text), tag = strlen(TOW_INCARNATION_TAG);
+    char *start = text + length - tow_min(length, TOW_INCARNATION_SIZE);
+    if (strncmp(start, TOW_INCARNATION_TAG, tag) != 0)
+        return false;
+    *incarnation = strtoull(start + tag, NULL, 16);
+    *start = '\0';
+    return true;
+}
+
 static void obey_invalidate(struct tow_channel *channel)
 {
     const struct tow_writer *body = &channel->in_body;
-    char name[TOW_NAME_MAX + 1] = "";
+    char name[TOW_NAME_MAX + TOW_INCARNATION_SIZE + 1] = "";
     if (body->size)
         memcpy(name, body->data, body->size);
-    if (strlen(name) != body->size || tow_peer_invalidate(channel->agent, name) != TOW_OK)
+    uint64_t incarnation = channel->introduced;
+    tow_status status = TOW_ERR_NOT_FOUND;
+    if (strlen(name) == body->size) {
+        bool known = cut_incarnation(name, &incarnation) ||
+                     (incarnation && tow_crc32c(0, name, body->size) == channel->introduced_name);
+        status = known ? tow_peer_invalidate_incarnation(channel->agent, name, incarnation)
+                       : tow_peer_invalidate(channel->agent, name);
+    }
+    if (status != TOW_OK)
         tow_log(TOW_LOG_DEBUG, "%s withdrew an agent that is not loaded", channel->remote);
 }
 
@@ -238,10 +272,11 @@ tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, 
 {
     if (channel->in_head_size || channel->sending || channel->asking || is_unproven(channel) ||
         latest != TOW_NEVER) {
-        uint64_t stalls_at = channel->moved_at + timeout_ns;
-        if (tow_now() >= stalls_at)
+        if (channel->patience.moved_at != channel->moved_at)
+            channel->patience = tow_patience_start(timeout_ns, channel->moved_at);
+        if (tow_patience_spent(&channel->patience, tow_now()))
             return tow_fail(TOW_ERR_TIMEOUT, "nothing moved for %lu ms", timeout_ns / TOW_MS);
-        latest = tow_min(latest, stalls_at);
+        latest = tow_min(latest, tow_patience_next(&channel->patience));
     }
     tow_task_wake_at(task, latest);
     uint32_t events = (channel->ended ? 0 : EPOLLIN) | (channel->sending ? EPOLLOUT : 0);

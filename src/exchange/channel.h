@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/net.h"
+#include "base/patience.h"
 #include "exchange/admission.h"
 #include "towline/peer.h"
 
@@ -20,6 +21,11 @@ struct tow_frame_head {
     char command[13];
 } __attribute__((packed));
 
+/* Towline's INVL has this after the name, and then its incarnation in 16 hexadecimal digits. NIXL
+ * splits a frame at each "NIXLCOMM:", so it still finds the bare name. */
+#define TOW_INCARNATION_TAG "NIXLCOMM:INVL#"
+#define TOW_INCARNATION_SIZE (sizeof(TOW_INCARNATION_TAG) - 1 + 16)
+
 enum tow_channel_mode {
     TOW_CHANNEL_PLAIN,
     TOW_CHANNEL_KEYED_CLIENT,
@@ -33,6 +39,7 @@ struct tow_channel {
     uint64_t moved_at; /* when a byte last passed */
     bool connected;    /* one has */
     bool ended;        /* the other end will send no more */
+    struct tow_patience patience;
 
     /* With a key, frames pass only through `tls`, which exists once the greeting is over. */
     bool keyed;
@@ -44,6 +51,10 @@ struct tow_channel {
     enum tow_verb in_verb;
     struct tow_writer in_body;
     uint64_t frames;
+
+    /* The incarnation in the last LOAD, or 0, and a hash of its name. */
+    uint64_t introduced;
+    uint32_t introduced_name;
 
     /* Set by whoever has asked for metadata. The next LOAD clears it and fills `answer`. */
     bool asking;

@@ -37,7 +37,7 @@ struct destination {
     bool started; /* `current` has been given to the channel */
     bool kept;    /* the connection is older than `current`, and may have died unnoticed */
     bool retired;
-    uint64_t resolve_by;
+    struct tow_patience resolving;
     struct tow_resolver *resolver;
     struct tow_addresses addresses;
     size_t tried;
@@ -107,15 +107,15 @@ static void fail(struct destination *to, tow_status status)
 static tow_status resolve(struct destination *to)
 {
     if (!to->resolver)
-        to->resolve_by = tow_now() + to->courier->timeout_ns;
+        to->resolving = tow_patience_start(to->courier->timeout_ns, tow_now());
     to->tried = 0;
     tow_status status = tow_resolve(&to->resolver, &to->task, to->host, to->port, &to->addresses);
-    if (status == TOW_PENDING && tow_now() >= to->resolve_by) {
+    if (status == TOW_PENDING && tow_patience_spent(&to->resolving, tow_now())) {
         tow_resolver_release(&to->resolver, &to->task);
         return tow_fail(TOW_ERR_TIMEOUT, "its name was not resolved in time");
     }
     if (status == TOW_PENDING)
-        tow_task_wake_at(&to->task, to->resolve_by);
+        tow_task_wake_at(&to->task, tow_patience_next(&to->resolving));
     return status;
 }
 

@@ -1,10 +1,12 @@
 #include "towline/discovery.h"
 
 #include "base/os.h"
+#include "exchange/channel.h"
 #include "exchange/courier.h"
 #include "exchange/etcd.h"
 #include "exchange/listener.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -164,9 +166,11 @@ tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address)
     tow_status status = discovery && address ? enter_sockets(discovery) : tow_fail_null();
     if (status != TOW_OK)
         return status;
-    const char *name = tow_agent_name(discovery->agent);
+    char text[TOW_NAME_MAX + TOW_INCARNATION_SIZE + 1];
+    snprintf(text, sizeof(text), "%s" TOW_INCARNATION_TAG "%016lx",
+             tow_agent_name(discovery->agent), tow_agent_incarnation(discovery->agent));
     tow_bytes copy;
-    status = copy_bytes(name, strlen(name), &copy);
+    status = copy_bytes(text, strlen(text), &copy);
     return status == TOW_OK ? post(discovery, address, TOW_VERB_INVL, copy) : status;
 }
 

@@ -58,8 +58,9 @@ static void notice(struct tow_etcd *etcd, const struct tow_change *change)
 
 static void on_event(void *arg, const json_t *event)
 {
+    struct tow_etcd *etcd = arg;
     struct tow_change change;
-    notice(arg, tow_change_read(&change, event) ? &change : NULL);
+    notice(etcd, tow_change_read(&change, etcd->store.options->space, event) ? &change : NULL);
     free(change.key.data);
 }
 
@@ -88,7 +89,7 @@ static bool take_orders(struct tow_etcd *etcd)
 
 static bool follows(const struct tow_etcd *etcd)
 {
-    return !tow_chain_empty(&etcd->follower.leads);
+    return !tow_chain_empty(&etcd->follower.leads.all);
 }
 
 static bool needs_watch(const struct tow_etcd *etcd)
@@ -172,7 +173,7 @@ static void *run(void *arg)
             work(etcd);
             tow_publisher_expire(&etcd->publisher, &etcd->outage);
         }
-        uint64_t expiry = tow_follower_expire(&etcd->follower, &etcd->outage);
+        uint64_t expiry = tow_follower_tend(&etcd->follower, &etcd->outage);
         /* A call may have swallowed the wake-up, so the queue is checked just before sleeping. */
         if (!take_orders(etcd) && !etcd->stopping)
             tow_gateway_sleep(gateway, tow_min(expiry, next_work(etcd)));
@@ -265,7 +266,7 @@ tow_status tow_etcd_create(tow_agent *agent, const struct tow_options *options,
     etcd->follower = (struct tow_follower){.agent = agent, .store = &etcd->store, .ledger = ledger};
     tow_chain_init(&etcd->orders);
     tow_chain_init(&etcd->publisher.records);
-    tow_chain_init(&etcd->follower.leads);
+    tow_leads_init(&etcd->follower.leads);
     status = start(etcd);
     if (status == TOW_OK)
         *out = etcd;

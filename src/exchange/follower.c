@@ -8,42 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PING_EVERY_NS TOW_SECOND
+#define ANSWER_POLL_NS (100 * TOW_MS)
+#define TEND_GAP_NS (20 * TOW_MS) /* tending reads every lead, so it is done no more often */
+
 /* How many labels of dropped peers are watched for their return. */
 enum {
     DROPPED_MAX = 4096
 };
 
-enum state {
-    UNWANTED, /* never loaded, or no longer followed */
-    HELD,     /* `incarnation` was loaded from this key, which still holds it */
-    DROPPED
-};
-
-/* One label of one peer. An event only marks it stale: what counts is what a read then finds. */
-struct lead {
-    struct tow_chain link;
-    struct tow_place place;
-    enum state state;
-    uint64_t incarnation;
-    bool stale;
-    bool marked; /* there was a marker when it was loaded */
-    int64_t marker_lease;
-    unsigned waiters;
-    uint64_t asked_at;
-    char peer[];
-};
-
-static struct lead *lead_of(const struct tow_chain *link)
+static bool is_held(const struct tow_lead *lead)
 {
-    return TOW_CONTAINER(link, struct lead, link);
+    return lead->state == TOW_LEAD_HELD;
 }
 
-static bool are_siblings(const struct lead *a, const struct lead *b)
-{
-    return a != b && strcmp(a->peer, b->peer) == 0;
-}
-
-static void settle(struct tow_follower *follower, struct lead *lead, tow_status status)
+static void settle(struct tow_follower *follower, struct tow_lead *lead, tow_status status)
 {
     if (status != TOW_OK)
         tow_set_error("cannot look up \"%s\", label \"%s\": %s", lead->peer,
@@ -54,112 +33,115 @@ static void settle(struct tow_follower *follower, struct lead *lead, tow_status 
     lead->waiters = 0;
 }
 
-static struct lead *find_or_add(struct tow_follower *follower, const char *peer, const char *key)
-{
-    tow_chain_each (link, &follower->leads) {
-        if (strcmp(lead_of(link)->peer, peer) == 0 && strcmp(lead_of(link)->place.key, key) == 0)
-            return lead_of(link);
-    }
-    size_t size = strlen(peer) + 1;
-    struct lead *lead = calloc(1, sizeof(*lead) + size);
-    if (lead) {
-        memcpy(lead->peer, peer, size);
-        tow_chain_append(&follower->leads, &lead->link);
-    }
-    return lead;
-}
-
 void tow_follower_add(struct tow_follower *follower, const char *peer, struct tow_place place)
 {
-    struct lead *lead = find_or_add(follower, peer, place.key);
+    struct tow_lead *lead = tow_leads_get(&follower->leads, peer, place);
     if (!lead) {
-        free(place.marker);
         tow_ledger_settle(follower->ledger, 1, tow_fail_memory());
         return;
     }
-    free(lead->place.marker);
-    lead->place = place;
-    lead->stale = true;
+    tow_leads_mark_stale(&follower->leads, lead);
     lead->waiters++;
     lead->asked_at = tow_now();
+    follower->tend_at = 0;
 }
 
-static bool concerns(const struct lead *lead, const struct tow_change *change)
+struct news {
+    struct tow_leads *leads;
+    const struct tow_change *change;
+};
+
+static void hear(struct tow_lead *lead, void *arg)
 {
-    if (!change || tow_change_is(change, lead->place.key))
-        return true;
+    const struct news *news = arg;
+    const struct tow_change *change = news->change;
+    /* Keys that hold no lease, as NIXL's, go only when somebody deletes them. */
+    bool withdraws = change->withdraws ? change->lease == lead->marker_lease
+                                       : change->deleted && !lead->marker_lease;
+    lead->withdrawn |= withdraws;
+    if (change->withdraws)
+        lead->withdrawn_lease = change->lease;
     /* Every publish rewrites the marker, which is news only if its owner has changed. */
-    return tow_change_is(change, lead->place.marker) &&
-           (change->deleted || lead->state != HELD || !lead->marked ||
-            change->lease != lead->marker_lease);
+    if (withdraws || change->deleted || tow_etcd_key_is(change->key, lead->place.key) ||
+        !is_held(lead) || lead->missing || !lead->marked || change->lease != lead->marker_lease)
+        tow_leads_mark_stale(news->leads, lead);
 }
 
 void tow_follower_notice(struct tow_follower *follower, const struct tow_change *change)
 {
-    tow_chain_each (link, &follower->leads)
-        lead_of(link)->stale |= concerns(lead_of(link), change);
+    struct tow_leads *leads = &follower->leads;
+    if (change) {
+        tow_leads_visit(leads, change->key, hear, &(struct news){leads, change});
+        return;
+    }
+    tow_chain_each (link, &leads->all)
+        tow_leads_mark_stale(leads, tow_lead_of(link));
 }
 
 bool tow_follower_has_work(const struct tow_follower *follower)
 {
-    tow_chain_each (link, &follower->leads) {
-        if (lead_of(link)->stale)
-            return true;
-    }
-    return false;
+    return !tow_chain_empty(&follower->leads.stale);
 }
 
+/* What the peer's other labels are doing. */
 struct kin {
     bool held, held_alike, awaited;
 };
 
-static struct kin survey(const struct tow_follower *follower, const struct lead *lead)
+static struct kin survey(const struct tow_lead *lead)
 {
     struct kin kin = {0};
-    tow_chain_each (link, &follower->leads) {
-        const struct lead *other = lead_of(link);
-        if (!are_siblings(lead, other))
-            continue;
-        kin.held |= other->state == HELD;
-        kin.held_alike |= other->state == HELD && other->incarnation == lead->incarnation;
+    for (const struct tow_lead *other = lead; (other = tow_lead_sibling(other)) != lead;) {
+        kin.held |= is_held(other);
+        kin.held_alike |= is_held(other) && other->incarnation == lead->incarnation;
         kin.awaited |= other->waiters > 0;
     }
     return kin;
 }
 
-/* The key no longer holds the incarnation that was loaded from it. */
-static void let_go(struct tow_follower *follower, struct lead *lead)
+/* The key no longer stands for the incarnation that was loaded from it. */
+static void let_go(struct tow_follower *follower, struct tow_lead *lead, const char *why)
 {
-    lead->state = DROPPED;
-    struct kin kin = survey(follower, lead);
+    lead->state = TOW_LEAD_DROPPED;
+    lead->missing = false;
     /* NIXL's partial metadata has no incarnation: it goes with the blob that has the connection. */
-    if (kin.held_alike || !lead->incarnation)
+    if (survey(lead).held_alike || !lead->incarnation)
         return;
-    tow_chain_each (link, &follower->leads) {
-        struct lead *other = lead_of(link);
-        if (other->state == HELD && !other->incarnation && are_siblings(lead, other))
-            other->state = DROPPED;
+    for (struct tow_lead *other = lead; (other = tow_lead_sibling(other)) != lead;) {
+        if (is_held(other) && !other->incarnation)
+            other->state = TOW_LEAD_DROPPED;
     }
-    kin = survey(follower, lead);
     if (tow_peer_invalidate_incarnation(follower->agent, lead->peer, lead->incarnation) == TOW_OK) {
-        tow_log(TOW_LOG_INFO, "dropped \"%s\", whose keys have left etcd", lead->peer);
+        tow_log(TOW_LOG_INFO, "dropped \"%s\", which %s", lead->peer, why);
         return;
     }
+    if (survey(lead).held)
+        return;
     /* The caller has invalidated or replaced this peer, and would not expect it back. */
-    tow_chain_each (link, &follower->leads) {
-        struct lead *other = lead_of(link);
-        if (!kin.held && (other == lead || are_siblings(lead, other)))
-            other->state = UNWANTED;
+    struct tow_lead *other = lead;
+    do
+        other->state = TOW_LEAD_UNWANTED;
+    while ((other = tow_lead_sibling(other)) != lead);
+}
+
+/* Keys also go when etcd was frozen, wiped or out of their owner's reach, so the peer is asked. */
+static void miss(struct tow_follower *follower, struct tow_lead *lead)
+{
+    if (lead->withdrawn) {
+        let_go(follower, lead, "has withdrawn from etcd");
+    } else if (!lead->missing) {
+        lead->missing = true;
+        lead->ping = lead->ping_at = 0;
     }
 }
 
-static tow_status hold(struct tow_follower *follower, struct lead *lead, tow_bytes blob,
+static tow_status hold(struct tow_follower *follower, struct tow_lead *lead, tow_bytes blob,
                        uint64_t incarnation)
 {
-    struct kin kin = survey(follower, lead);
+    struct kin kin = survey(lead);
     /* Unasked, it neither reloads a peer nor replaces one that the caller has loaded itself. */
     bool load = lead->waiters ||
-                (lead->state == DROPPED &&
+                (lead->state == TOW_LEAD_DROPPED &&
                  (kin.held || tow_peer_check(follower->agent, lead->peer, NULL) != TOW_OK));
     tow_status status = load ? tow_peer_load(follower->agent, blob.data, blob.size, NULL) : TOW_OK;
     /* A partial blob needs the one with the connection, and is tried again once that has come. */
@@ -167,23 +149,24 @@ static tow_status hold(struct tow_follower *follower, struct lead *lead, tow_byt
         return TOW_PENDING;
     if (status != TOW_OK)
         return status;
-    tow_chain_each (link, &follower->leads) {
-        struct lead *other = lead_of(link);
-        other->stale |= load && other->state != HELD && are_siblings(lead, other);
+    for (struct tow_lead *other = lead; load && (other = tow_lead_sibling(other)) != lead;) {
+        if (!is_held(other))
+            tow_leads_mark_stale(&follower->leads, other);
     }
-    lead->state = HELD;
+    lead->state = TOW_LEAD_HELD;
+    lead->missing = false;
     lead->incarnation = incarnation;
     return TOW_OK;
 }
 
 /* A label that an earlier agent of the name has left behind holds another lease than the marker. */
-static bool is_current(const struct lead *lead, const struct tow_sighting *seen)
+static bool is_current(const struct tow_lead *lead, const struct tow_sighting *seen)
 {
     return seen->value.size && seen->lease == seen->marker_lease &&
            (seen->marked || !lead->marked || lead->waiters);
 }
 
-static tow_status identify(const struct lead *lead, tow_bytes blob, uint64_t *incarnation)
+static tow_status identify(const struct tow_lead *lead, tow_bytes blob, uint64_t *incarnation)
 {
     char name[TOW_NAME_MAX + 1];
     tow_status status = tow_metadata_identify(blob.data, blob.size, name, incarnation);
@@ -193,7 +176,8 @@ static tow_status identify(const struct lead *lead, tow_bytes blob, uint64_t *in
 }
 
 /* TOW_PENDING if there is nothing to load yet. */
-static tow_status apply(struct tow_follower *follower, struct lead *lead, struct tow_sighting *seen)
+static tow_status apply(struct tow_follower *follower, struct tow_lead *lead,
+                        struct tow_sighting *seen)
 {
     uint64_t incarnation = 0;
     tow_status status = TOW_PENDING;
@@ -207,25 +191,35 @@ static tow_status apply(struct tow_follower *follower, struct lead *lead, struct
     }
     if (status == TOW_ERR_NO_MEMORY)
         return status;
-    if (lead->state == HELD && (status != TOW_OK || incarnation != lead->incarnation))
-        let_go(follower, lead);
-    if (status != TOW_OK || (lead->state == UNWANTED && !lead->waiters))
+    bool replaced = status == TOW_OK && incarnation != lead->incarnation;
+    /* An etcd that was restored from a backup may hold the peer's predecessor. */
+    if (replaced && is_held(lead) && !lead->waiters && seen->revision < lead->revision)
+        status = TOW_PENDING;
+    if (is_held(lead) && status != TOW_OK)
+        miss(follower, lead);
+    else if (is_held(lead) && replaced)
+        let_go(follower, lead, "has a successor");
+    if (status != TOW_OK || (lead->state == TOW_LEAD_UNWANTED && !lead->waiters))
         return status;
+    if (seen->marker_lease != lead->marker_lease)
+        lead->withdrawn = seen->marker_lease && seen->marker_lease == lead->withdrawn_lease;
+    else if (!seen->marker_lease && seen->revision != lead->revision)
+        lead->withdrawn = false;
     lead->marked = seen->marked;
     lead->marker_lease = seen->marker_lease;
+    lead->revision = seen->revision;
     return hold(follower, lead, seen->value, incarnation);
 }
 
-static tow_status refresh(struct tow_follower *follower, struct lead *lead)
+static tow_status refresh(struct tow_follower *follower, struct tow_lead *lead)
 {
     struct tow_sighting seen;
-    lead->stale = false; /* first, since the watch may mark it again meanwhile */
     tow_status status = tow_store_look(follower->store, &lead->place, true, &seen);
     if (status == TOW_OK)
         status = apply(follower, lead, &seen);
     free(seen.value.data);
     if (status == TOW_ERR_IO || status == TOW_ERR_CANCELED || status == TOW_ERR_NO_MEMORY) {
-        lead->stale = true;
+        tow_leads_mark_stale(&follower->leads, lead);
         return status;
     }
     if (status != TOW_PENDING)
@@ -235,61 +229,87 @@ static tow_status refresh(struct tow_follower *follower, struct lead *lead)
 
 tow_status tow_follower_work(struct tow_follower *follower)
 {
-    tow_chain_each (link, &follower->leads) {
-        tow_status status = lead_of(link)->stale ? refresh(follower, lead_of(link)) : TOW_OK;
-        if (status != TOW_OK)
-            return status;
+    /* The watch may mark more meanwhile, and those wait for the next call. */
+    struct tow_chain *stale = &follower->leads.stale, *last = stale->prev, *link = NULL;
+    tow_status status = TOW_OK;
+    while (status == TOW_OK && link != last && (link = tow_chain_pop(stale))) {
+        status = refresh(follower, TOW_CONTAINER(link, struct tow_lead, stale_link));
+        follower->tend_at = 0;
     }
-    return TOW_OK;
+    return status;
 }
 
-static void free_lead(struct lead *lead)
+/* These two return when to call them again. */
+static uint64_t expire(struct tow_follower *follower, struct tow_lead *lead,
+                       const struct tow_fault *outage, uint64_t now)
 {
-    tow_chain_remove(&lead->link);
-    free(lead->place.marker);
-    free(lead);
+    uint64_t wait_ns = follower->store->options->wait_ns;
+    if (now < lead->asked_at + wait_ns)
+        return lead->asked_at + wait_ns;
+    if (outage->status != TOW_OK)
+        settle(follower, lead, tow_fault_raise(outage));
+    else if (tow_chain_empty(&lead->stale_link))
+        settle(follower, lead,
+               tow_fail(TOW_ERR_NOT_FOUND, "it was not published within %lu ms", wait_ns / TOW_MS));
+    return lead->waiters ? now : TOW_NEVER;
 }
 
-static void sweep(struct tow_follower *follower)
+static uint64_t ping(struct tow_follower *follower, struct tow_lead *lead, uint64_t now)
+{
+    if (now < lead->ping_at)
+        return lead->ping_at;
+    tow_status status = tow_peer_ping_step(
+        follower->agent, lead->peer, lead->incarnation ? &lead->incarnation : NULL, &lead->ping, 0);
+    if (status == TOW_PENDING)
+        return lead->ping_at = now + ANSWER_POLL_NS;
+    lead->ping = 0;
+    /* A shortage, here or there, does not mean that the peer has gone. */
+    if (status == TOW_OK || status == TOW_ERR_LIMIT || status == TOW_ERR_NO_MEMORY)
+        return lead->ping_at = now + PING_EVERY_NS;
+    let_go(follower, lead, "has left etcd and does not answer");
+    tow_leads_mark_stale(&follower->leads, lead);
+    return TOW_NEVER;
+}
+
+static void sweep(struct tow_leads *leads)
 {
     size_t dropped = 0;
-    tow_chain_each (link, &follower->leads)
-        dropped += lead_of(link)->state == DROPPED;
-    tow_chain_each (link, &follower->leads) {
-        struct lead *lead = lead_of(link);
-        if (lead->state == DROPPED && dropped > DROPPED_MAX) {
-            lead->state = UNWANTED;
+    tow_chain_each (link, &leads->all)
+        dropped += tow_lead_of(link)->state == TOW_LEAD_DROPPED;
+    tow_chain_each (link, &leads->all) {
+        struct tow_lead *lead = tow_lead_of(link);
+        if (lead->state == TOW_LEAD_DROPPED && dropped > DROPPED_MAX) {
+            lead->state = TOW_LEAD_UNWANTED;
             dropped--;
         }
-        if (lead->state == UNWANTED && !lead->waiters)
-            free_lead(lead);
+        if (lead->state == TOW_LEAD_UNWANTED && !lead->waiters)
+            tow_leads_remove(leads, lead);
     }
 }
 
-uint64_t tow_follower_expire(struct tow_follower *follower, const struct tow_fault *outage)
+uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault *outage)
 {
-    uint64_t wait_ns = follower->store->options->wait_ns, now = tow_now(), next = TOW_NEVER;
-    tow_chain_each (link, &follower->leads) {
-        struct lead *lead = lead_of(link);
-        if (!lead->waiters)
-            continue;
-        if (now < lead->asked_at + wait_ns)
-            next = tow_min(next, lead->asked_at + wait_ns);
-        else if (outage->status != TOW_OK)
-            settle(follower, lead, tow_fault_raise(outage));
-        else if (!lead->stale)
-            settle(follower, lead,
-                   tow_fail(TOW_ERR_NOT_FOUND, "it was not published within %lu ms",
-                            wait_ns / TOW_MS));
+    uint64_t now = tow_now();
+    if (now >= tow_max(follower->tend_at, follower->tended_at + TEND_GAP_NS)) {
+        uint64_t next = TOW_NEVER;
+        tow_chain_each (link, &follower->leads.all) {
+            struct tow_lead *lead = tow_lead_of(link);
+            if (lead->waiters)
+                next = tow_min(next, expire(follower, lead, outage, now));
+            if (lead->missing && is_held(lead))
+                next = tow_min(next, ping(follower, lead, now));
+        }
+        sweep(&follower->leads);
+        follower->tended_at = now;
+        follower->tend_at = next;
     }
-    sweep(follower);
-    return next;
+    return tow_max(follower->tend_at, follower->tended_at + TEND_GAP_NS);
 }
 
 void tow_follower_close(struct tow_follower *follower)
 {
-    tow_chain_each (link, &follower->leads) {
-        tow_ledger_settle(follower->ledger, lead_of(link)->waiters, TOW_OK);
-        free_lead(lead_of(link));
+    tow_chain_each (link, &follower->leads.all) {
+        tow_ledger_settle(follower->ledger, tow_lead_of(link)->waiters, TOW_OK);
+        tow_leads_remove(&follower->leads, tow_lead_of(link));
     }
 }

@@ -1,17 +1,18 @@
-/* Loads peers from etcd, drops them when their keys go, and loads them again if those return. */
+/* Loads peers from etcd. It drops one that withdraws, or whose keys have gone and that does not
+ * answer, and loads it again if its keys return. */
 #ifndef TOW_EXCHANGE_FOLLOWER_H
 #define TOW_EXCHANGE_FOLLOWER_H
 
-#include "base/chain.h"
+#include "exchange/leads.h"
 #include "exchange/ledger.h"
-#include "exchange/store.h"
 #include "towline/agent.h"
 
 struct tow_follower {
     tow_agent *agent;
     struct tow_store *store;
     struct tow_ledger *ledger;
-    struct tow_chain leads;
+    struct tow_leads leads;
+    uint64_t tended_at, tend_at;
 };
 
 /* Takes over `place`, and settles one piece of the ledger's work, now or later. */
@@ -25,8 +26,9 @@ bool tow_follower_has_work(const struct tow_follower *follower);
 /* A failure means that etcd could not serve, and the work is still to do. */
 tow_status tow_follower_work(struct tow_follower *follower);
 
-/* Fails the lookups that have waited too long, and returns when to call again. */
-uint64_t tow_follower_expire(struct tow_follower *follower, const struct tow_fault *outage);
+/* Fails the lookups that have waited too long and pings the peers whose keys are missing. Returns
+ * when to call again. */
+uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault *outage);
 
 void tow_follower_close(struct tow_follower *follower);
 

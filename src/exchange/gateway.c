@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/libcurl.h"
 #include "base/log.h"
+#include "base/patience.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +38,7 @@ struct tow_gateway {
     unsigned failed_rounds;
     uint64_t end_by;
     struct transfer call, watch;
-    bool watch_created;
+    bool answered, watch_created;
     struct tow_fault watch_fault;
 };
 
@@ -241,13 +242,14 @@ static tow_status run(struct tow_gateway *gateway, struct transfer *transfer, co
         tow_curl.multi_add_handle(gateway->multi, transfer->easy) != CURLM_OK)
         return tow_fail_memory();
     transfer->running = true;
-    uint64_t limit = patience(gateway), deadline = tow_min(tow_now() + limit, gateway->end_by);
+    struct tow_patience left = tow_patience_start(patience(gateway), tow_now());
     while (transfer->running && !*enough) {
         if (gateway->end_by == TOW_NEVER && *gateway->owner.abandon)
             return tow_fail(TOW_ERR_CANCELED, "discovery is closing");
-        if (tow_now() >= deadline)
-            return tow_fail(TOW_ERR_IO, "no answer in %lu ms", limit / TOW_MS);
-        tow_gateway_sleep(gateway, deadline);
+        uint64_t now = tow_now();
+        if (tow_patience_spent(&left, now) || now >= gateway->end_by)
+            return tow_fail(TOW_ERR_IO, "no answer in %lu ms", left.period / TOW_MS);
+        tow_gateway_sleep(gateway, tow_min(tow_patience_next(&left), gateway->end_by));
     }
     if (transfer->result == CURLE_OK)
         return TOW_OK;
@@ -261,6 +263,7 @@ static tow_status try_call(struct tow_gateway *gateway, const char *path, const 
     struct transfer *call = &gateway->call;
     tow_status status = run(gateway, call, path, body, &(bool){false});
     json_t *reply = NULL;
+    gateway->answered = status == TOW_OK;
     if (status == TOW_OK) {
         reply = json_loadb((const char *)call->in.data, call->in.size, 0, NULL);
         /* Anything else that answers must not be taken for an etcd without keys. */
@@ -331,6 +334,11 @@ tow_status tow_gateway_watch(struct tow_gateway *gateway, json_t *request)
 void tow_gateway_unwatch(struct tow_gateway *gateway)
 {
     clear(gateway, &gateway->watch);
+}
+
+bool tow_gateway_answered(const struct tow_gateway *gateway)
+{
+    return gateway->answered;
 }
 
 bool tow_gateway_watching(const struct tow_gateway *gateway)

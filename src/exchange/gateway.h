@@ -45,4 +45,7 @@ void tow_gateway_reset_patience(struct tow_gateway *gateway);
 /* Later calls ignore `abandon`, and end by `deadline`. */
 void tow_gateway_wind_up(struct tow_gateway *gateway, uint64_t deadline);
 
+/* Whether the last call got any reply, be it a refusal. */
+bool tow_gateway_answered(const struct tow_gateway *gateway);
+
 #endif

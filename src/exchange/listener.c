@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/os.h"
+#include "base/parse.h"
 #include "exchange/channel.h"
 #include "towline/discovery.h"
 
@@ -102,7 +103,11 @@ static void make_room(struct tow_listener *listener)
 static void admit(struct door *door, int fd, const struct tow_address *remote)
 {
     struct tow_listener *listener = door->listener;
-    struct client *client = calloc(1, sizeof(*client));
+    /* This one is turned away, and the next gets the descriptor of the longest quiet. */
+    bool reserved = tow_fd_is_reserved(fd);
+    if (reserved)
+        make_room(listener);
+    struct client *client = reserved ? NULL : calloc(1, sizeof(*client));
     if (!client) {
         tow_close(&fd);
         return;
@@ -154,6 +159,29 @@ static void destroy_listener(struct tow_ref *ref)
     free(listener);
 }
 
+/* Whoever fetches the metadata reaches the agent's memory. So without a key, other hosts are served
+ * only at addresses that the user has named. */
+static tow_status choose_addresses(struct tow_addresses *list, const struct tow_options *options,
+                                   bool keyed)
+{
+    const char *listen = options->listen;
+    tow_status status = tow_addresses_to_serve(list, listen, options->bind, TOW_LISTENER_PORT);
+    bool everywhere = false;
+    for (size_t i = 0; i < list->count; i++)
+        everywhere |= tow_address_is_wildcard(&list->at[i]);
+    uint64_t port;
+    if (status != TOW_OK || keyed || options->bind_is_given || !everywhere ||
+        tow_parse_count(listen + (*listen == ':'), 0, UINT16_MAX, &port) != TOW_OK)
+        return status;
+    struct tow_address v6 = {.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT},
+                             .size = sizeof(v6.v6)};
+    const char *loopback = tow_address_probe(&v6, true) == TOW_OK ? "127.0.0.1,::1" : "127.0.0.1";
+    tow_log(TOW_LOG_INFO, "the listener serves loopback only, as it has no cluster key and was "
+                          "given no address");
+    *list = (struct tow_addresses){0};
+    return tow_addresses_parse(list, loopback, (uint16_t)port);
+}
+
 tow_status tow_listener_create(tow_agent *agent, const struct tow_options *options,
                                struct tow_loop *loop, struct tow_listener **out)
 {
@@ -169,7 +197,7 @@ tow_status tow_listener_create(tow_agent *agent, const struct tow_options *optio
     int fds[TOW_ADDRESSES_MAX];
     tow_status status = tow_admission_prepare(agent, &listener->keyed);
     if (status == TOW_OK)
-        status = tow_addresses_to_serve(&list, options->listen, options->bind, TOW_LISTENER_PORT);
+        status = choose_addresses(&list, options, listener->keyed);
     if (status == TOW_OK)
         status = tow_listen_all(&list, fds);
     if (status != TOW_OK) {

@@ -112,6 +112,8 @@ tow_status tow_options_read(struct tow_options *options, const tow_setting *give
     *options = (struct tow_options){
         .timeout_ns = 10 * TOW_SECOND, .lease_ns = 10 * TOW_SECOND, .wait_ns = 30 * TOW_SECOND};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), given, options);
+    for (; status == TOW_OK && given && given->key; given++)
+        options->bind_is_given |= tow_word_in(given->key, "bind") && given->value && *given->value;
     if (status == TOW_OK && options->etcd)
         status = finish_etcd(options);
     if (status != TOW_OK)

@@ -22,6 +22,7 @@ struct tow_endpoints {
 
 struct tow_options {
     char *listen, *bind, *etcd, *space, *ca_file, *cert_file, *key_file; /* NULL if unset */
+    bool bind_is_given; /* as a setting, and not by the variable */
     uint64_t timeout_ns, lease_ns, wait_ns;
     struct tow_endpoints endpoints; /* parsed from `etcd` */
 };

@@ -79,7 +79,8 @@ static void abandon(struct tow_publisher *publisher)
 {
     tow_chain_each (link, &publisher->records) {
         struct record *record = record_of(link);
-        free(record->place.marker);
+        free(publisher->marker);
+        publisher->marker = record->place.marker;
         free(record->blob.data);
         free(record);
     }
@@ -101,8 +102,8 @@ void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_chan
         return;
     tow_chain_each (link, &publisher->records) {
         struct record *record = record_of(link);
-        record->doubted |= !change || tow_change_is(change, record->place.key) ||
-                           tow_change_is(change, record->place.marker);
+        record->doubted |= !change || tow_etcd_key_is(change->key, record->place.key) ||
+                           tow_etcd_key_is(change->key, record->place.marker);
     }
 }
 
@@ -138,7 +139,7 @@ static tow_status restore(struct tow_publisher *publisher, struct record *record
     int64_t ours = publisher->store->lease;
     /* A later agent of this name keeps it. The watch tells when its marker goes. */
     bool taken = seen.marked && (!ours || seen.marker_lease != ours);
-    bool intact = seen.marked && seen.lease == ours && seen.revision == record->revision;
+    bool intact = seen.marked && seen.revision == record->revision;
     return taken || intact ? TOW_OK : write_record(publisher, record);
 }
 
@@ -167,7 +168,8 @@ static tow_status revoke_abandoned(struct tow_publisher *publisher)
 {
     if (!publisher->abandoned)
         return TOW_OK;
-    tow_status status = tow_store_revoke(publisher->store, publisher->abandoned);
+    tow_status status =
+        tow_store_withdraw(publisher->store, publisher->abandoned, publisher->marker);
     if (status == TOW_OK)
         publisher->abandoned = 0;
     return status;
@@ -203,5 +205,6 @@ void tow_publisher_close(struct tow_publisher *publisher)
     if (revoke_abandoned(publisher) != TOW_OK)
         tow_log(TOW_LOG_WARN, "this agent's keys stay until their lease ends: %s",
                 tow_last_error());
+    free(publisher->marker);
     tow_ledger_settle(publisher->ledger, publisher->waiters, TOW_OK);
 }

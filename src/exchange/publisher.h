@@ -12,7 +12,8 @@ struct tow_publisher {
     struct tow_ledger *ledger;
     struct tow_chain records;
     int64_t lease;     /* the one under which the records were written */
-    int64_t abandoned; /* a lease that is yet to be revoked */
+    int64_t abandoned; /* a lease that is yet to be revoked, */
+    char *marker;      /* and the marker that holds it */
     unsigned waiters;
     uint64_t deadline;
 };

@@ -8,6 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* After the namespace. It holds the marker of the last agent to withdraw, under that agent's lease.
+ * No agent's key can be this one, as each has a second slash. */
+#define WITHDRAWAL_KEY "/withdrawn"
+
 static json_t *encode(tow_bytes bytes)
 {
     unsigned char *text = malloc(bytes.size / 3 * 4 + 5);
@@ -69,18 +73,26 @@ tow_status tow_place_make(struct tow_place *place, const char *space, const char
     return TOW_OK;
 }
 
-bool tow_change_read(struct tow_change *change, const json_t *event)
+bool tow_etcd_key_is(tow_bytes key, const char *text)
+{
+    return strlen(text) == key.size && memcmp(text, key.data, key.size) == 0;
+}
+
+bool tow_change_read(struct tow_change *change, const char *space, const json_t *event)
 {
     const json_t *pair = json_object_get(event, "kv");
     const char *type = json_string_value(json_object_get(event, "type"));
     change->deleted = type && strcmp(type, "DELETE") == 0;
     change->lease = number_at(pair, "lease");
-    return bytes_at(pair, "key", &change->key) == TOW_OK && change->key.data;
-}
-
-bool tow_change_is(const struct tow_change *change, const char *key)
-{
-    return strlen(key) == change->key.size && memcmp(key, change->key.data, change->key.size) == 0;
+    if (bytes_at(pair, "key", &change->key) != TOW_OK || !change->key.data)
+        return false;
+    size_t skip = tow_min(strlen(space), change->key.size);
+    tow_bytes rest = {(char *)change->key.data + skip, change->key.size - skip};
+    change->withdraws = !change->deleted && tow_etcd_key_is(rest, WITHDRAWAL_KEY);
+    if (!change->withdraws)
+        return true;
+    tow_bytes_free(&change->key);
+    return bytes_at(pair, "value", &change->key) == TOW_OK && change->key.data;
 }
 
 tow_status tow_store_watch(struct tow_store *store, bool puts)
@@ -134,13 +146,6 @@ tow_status tow_store_grant(struct tow_store *store)
                                              : status;
 }
 
-tow_status tow_store_revoke(struct tow_store *store, int64_t lease)
-{
-    tow_status status = tow_gateway_call(store->gateway, "lease/revoke",
-                                         json_pack("{so}", "ID", number(lease)), NULL);
-    return status == TOW_ERR_NOT_FOUND ? TOW_OK : status;
-}
-
 static tow_status call(struct tow_store *store, const char *path, json_t *request, json_t **reply)
 {
     tow_status status = tow_store_renew(store);
@@ -179,8 +184,9 @@ static const json_t *pair_in_transaction(const json_t *reply, size_t index)
 tow_status tow_store_look(struct tow_store *store, const struct tow_place *place, bool with_value,
                           struct tow_sighting *sighting)
 {
+    /* From etcd 3.7 a reply without values has no leases either. The marker's value is empty. */
     json_t *request =
-        json_pack("{s[{so}{so}]}", "success", "request_range", range(place->marker, false),
+        json_pack("{s[{so}{so}]}", "success", "request_range", range(place->marker, true),
                   "request_range", range(place->key, with_value));
     json_t *reply = NULL;
     tow_status status = call(store, "kv/txn", request, &reply);
@@ -204,6 +210,21 @@ static json_t *put(int64_t lease, const char *key, tow_bytes value)
 tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key, tow_bytes value)
 {
     return call(store, "kv/put", put(lease, key, value), NULL);
+}
+
+tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char *marker)
+{
+    char *key;
+    if (asprintf(&key, "%s" WITHDRAWAL_KEY, store->options->space) < 0)
+        return tow_fail_memory();
+    tow_status status =
+        tow_store_put(store, lease, key, (tow_bytes){(void *)marker, strlen(marker)});
+    free(key);
+    /* An etcd that answers but takes no writes, such as a full one, still revokes. */
+    if (tow_gateway_answered(store->gateway))
+        status = tow_gateway_call(store->gateway, "lease/revoke",
+                                  json_pack("{so}", "ID", number(lease)), NULL);
+    return status == TOW_ERR_NOT_FOUND ? TOW_OK : status;
 }
 
 tow_status tow_store_commit(struct tow_store *store, int64_t lease, const struct tow_place *place,

@@ -21,13 +21,14 @@ struct tow_sighting {
     bool marked;
     int64_t marker_lease;
     int64_t revision; /* of the key's last change; 0 if there is no key */
-    int64_t lease;
-    tow_bytes value; /* the caller frees it */
+    int64_t lease;    /* only if the value was asked for */
+    tow_bytes value;  /* the caller frees it */
 };
 
 struct tow_change {
     tow_bytes key; /* the caller frees it */
     bool deleted;
+    bool withdraws; /* `key` is a marker, and its owner is about to revoke `lease` on purpose */
     int64_t lease;
 };
 
@@ -35,8 +36,9 @@ tow_status tow_place_make(struct tow_place *place, const char *space, const char
                           const char *label);
 
 /* False if the watch's event cannot be read, so that any key may have changed. */
-bool tow_change_read(struct tow_change *change, const json_t *event);
-bool tow_change_is(const struct tow_change *change, const char *key);
+bool tow_change_read(struct tow_change *change, const char *space, const json_t *event);
+
+bool tow_etcd_key_is(tow_bytes key, const char *text);
 
 /* Watches every agent's keys, for deletions alone unless `puts`. */
 tow_status tow_store_watch(struct tow_store *store, bool puts);
@@ -45,8 +47,9 @@ tow_status tow_store_watch(struct tow_store *store, bool puts);
 tow_status tow_store_renew(struct tow_store *store);
 tow_status tow_store_grant(struct tow_store *store);
 
-/* Deletes exactly the keys that hold `lease`. */
-tow_status tow_store_revoke(struct tow_store *store, int64_t lease);
+/* Deletes exactly the keys that hold `lease`. It first tells watchers that the owner of `marker`
+ * means to, since to them that looks like a lease that has run out. */
+tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char *marker);
 
 /* TOW_PENDING if there is no such key. */
 tow_status tow_store_get(struct tow_store *store, const char *key, tow_bytes *value);

@@ -125,6 +125,10 @@ static enum tow_step step_door(struct tow_task *task)
             tow_task_wake_at(task, tow_now() + PAUSE_NS);
         return TOW_STEP_IDLE;
     }
+    if (tow_fd_is_reserved(fd)) {
+        tow_close(&fd);
+        return TOW_STEP_BUSY;
+    }
     struct client *clients = door->endpoint->clients, *client = clients;
     for (size_t i = 0; i < CLIENTS_MAX; i++)
         client = clients[i].give_up_at < client->give_up_at ? &clients[i] : client;

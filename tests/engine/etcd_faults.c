@@ -1,4 +1,5 @@
 /* Discovery through etcd while it, or a peer, fails and returns. */
+#include "base/util.h"
 #include "support/etcd_server.h"
 #include "support/relay.h"
 
@@ -67,31 +68,102 @@ static void an_outage_drops_nobody_and_publishing_resumes(void **state)
     assert_int_equal(drops, 1);
 }
 
-static void a_peer_returns_after_etcd_is_wiped(void **state)
+/* A request that was made before the fault, and that a drop of its peer would end for good. */
+static tow_request *make_read(const struct member *member, uint64_t page)
+{
+    tow_list *local = list_of((uintptr_t)member->page + 2 * KIB, 8, 0, 1);
+    tow_list *remote = list_of(page, 8, 0, 1);
+    tow_request *request = NULL;
+    assert_ok(tow_request_create(member->agent, TOW_READ, local, "peer", remote, 0, &request));
+    tow_list_destroy(local);
+    tow_list_destroy(remote);
+    return request;
+}
+
+static void assert_still_reads(const struct member *member, tow_request *request)
+{
+    memset(member->page + 2 * KIB, 0, 8);
+    assert_true(tow_request_post(request) >= 0);
+    assert_ok(tow_request_wait(request, PATIENCE_MS));
+    assert_string_equal(member->page + 2 * KIB, "peer");
+}
+
+static void a_peer_stays_while_etcd_is_wiped(void **state)
 {
     struct etcd *etcd = *state;
     struct child peer = child_start("--publish", "peer");
     struct member seeker = member_open("seeker", NULL);
     uint64_t page = hear(peer.fd);
     member_look_up(&seeker, "peer", NULL);
+    tow_request *request = make_read(&seeker, page);
     kill(peer.pid, SIGSTOP);
     etcd_kill(etcd);
     etcd_wipe(etcd);
     etcd_start(etcd);
-    member_await(&seeker, "peer", false);
+    catch_up(&seeker);
     kill(peer.pid, SIGCONT);
-    member_await(&seeker, "peer", true);
-    member_read(&seeker, "peer", page);
+    assert_still_reads(&seeker, request);
     await_keys(etcd, "/nixl/agents//peer/", 3);
+    tow_request_release(request);
     tell(peer.fd, 0);
     child_finish(&peer);
+    member_await(&seeker, "peer", false);
     member_close(&seeker);
 }
 
-static void a_peer_returns_after_its_lease_ran_out(void **state)
+static void a_peer_stays_while_etcd_is_frozen_past_its_lease(void **state)
+{
+    struct etcd *etcd = *state;
+    struct child peer = child_start("--publish", "peer");
+    struct member seeker = member_open("seeker", NULL);
+    uint64_t page = hear(peer.fd);
+    member_look_up(&seeker, "peer", NULL);
+    tow_request *request = make_read(&seeker, page);
+    kill(etcd->pid, SIGSTOP);
+    for (uint64_t end = tow_deadline(3000); tow_now() < end; usleep(10000))
+        assert_still_reads(&seeker, request);
+    /* Otherwise a renewal that was waiting might beat the lease's end. */
+    kill(peer.pid, SIGSTOP);
+    kill(etcd->pid, SIGCONT);
+    await_keys(etcd, "/nixl/agents//peer/", 0);
+    catch_up(&seeker);
+    kill(peer.pid, SIGCONT);
+    await_keys(etcd, "/nixl/agents//peer/", 3);
+    assert_still_reads(&seeker, request);
+    tow_request_release(request);
+    child_kill(&peer);
+    member_close(&seeker);
+}
+
+static void a_peer_that_is_cut_from_etcd_stays_until_it_dies(void **state)
+{
+    struct etcd *etcd = *state;
+    struct member seeker = member_open("seeker", NULL);
+    uint16_t port;
+    struct relay *relay = relay_start(etcd->port, &port);
+    char endpoint[32];
+    snprintf(endpoint, sizeof(endpoint), "127.0.0.1:%u", port);
+    struct member peer =
+        member_open("peer", SETTINGS({"etcd_endpoints", endpoint}, {"etcd_lease", "2 s"}));
+    member_publish(&peer, NULL, NULL);
+    member_look_up(&seeker, "peer", NULL);
+    tow_request *request = make_read(&seeker, (uintptr_t)peer.page);
+    free(relay_stop(relay).data);
+    await_keys(etcd, "/nixl/agents//peer/", 0);
+    catch_up(&seeker);
+    assert_still_reads(&seeker, request);
+    tow_request_release(request);
+    member_close(&peer);
+    member_await(&seeker, "peer", false);
+    member_close(&seeker);
+}
+
+static void a_silent_peer_goes_with_its_lease_and_returns(void **state)
 {
     struct child peer = child_start("--publish", "peer");
+    setenv("TOW_TIMEOUT_MS", "1 s", 1);
     struct member seeker = member_open("seeker", NULL), weary = member_open("weary", NULL);
+    unsetenv("TOW_TIMEOUT_MS");
     uint64_t page = hear(peer.fd);
     member_look_up(&seeker, "peer", NULL);
     member_look_up(&weary, "peer", NULL);
@@ -206,8 +278,8 @@ static void an_idle_agent_only_renews_its_lease(void **state)
     tow_bytes seen = relay_stop(relay);
     size_t renewals = count_of(seen, "POST /v3/lease/keepalive");
     assert_true(renewals > 0);
-    /* The watch, the grant, the write and the revocation. */
-    assert_int_equal(count_of(seen, "POST /v3/"), renewals + 4);
+    /* The watch, the grant, the write, the notice of withdrawal and the revocation. */
+    assert_int_equal(count_of(seen, "POST /v3/"), renewals + 5);
     tow_bytes_free(&seen);
 }
 
@@ -218,8 +290,10 @@ int main(int argc, char **argv)
     etcd_clean_environment();
     const struct CMUnitTest tests[] = {
         ETCD_TEST(an_outage_drops_nobody_and_publishing_resumes),
-        ETCD_TEST(a_peer_returns_after_etcd_is_wiped),
-        ETCD_TEST(a_peer_returns_after_its_lease_ran_out),
+        ETCD_TEST(a_peer_stays_while_etcd_is_wiped),
+        ETCD_TEST(a_peer_stays_while_etcd_is_frozen_past_its_lease),
+        ETCD_TEST(a_peer_that_is_cut_from_etcd_stays_until_it_dies),
+        ETCD_TEST(a_silent_peer_goes_with_its_lease_and_returns),
         ETCD_TEST(deleted_keys_are_written_again),
         ETCD_TEST(a_deletion_that_was_missed_and_compacted_still_counts),
         ETCD_TEST(an_old_lease_never_drops_a_restarted_peer),

@@ -162,7 +162,9 @@ static void the_client_speaks_nixl_and_obeys_on_its_one_connection(void **state)
     assert_ok(tow_discovery_fetch(client.discovery, at("127.0.0.1", port)));
     int fd = accept_by_hand(door);
     expect_metadata(fd, &client);
-    expect_frame(fd, "NIXLCOMM:INVL", (tow_bytes){"client", 6});
+    char body[64];
+    snprintf(body, sizeof(body), "clientNIXLCOMM:INVL#%016lx", tow_agent_incarnation(client.agent));
+    expect_frame(fd, "NIXLCOMM:INVL", (tow_bytes){body, strlen(body)});
     expect_frame(fd, "NIXLCOMM:SEND", (tow_bytes){0});
     assert_pending(tow_discovery_flush(client.discovery, 0));
     tow_bytes blob = {0};
@@ -195,6 +197,37 @@ static void the_client_speaks_nixl_and_obeys_on_its_one_connection(void **state)
     close(door);
 }
 
+static void a_withdrawal_drops_only_its_own_incarnation(void **state)
+{
+    struct member server = member_open("server", LISTENING);
+    struct member live = member_open("twin", NULL), other = member_open("twin", NULL);
+    const char *address = at("127.0.0.1", port_of(&server));
+
+    /* A client of NIXL's gives only a name. */
+    int fd = connect_to_port(port_of(&server));
+    tow_bytes blob = {0};
+    assert_ok(tow_metadata_export(other.agent, &blob));
+    put_frame(fd, "NIXLCOMM:LOAD", blob);
+    expect_service(fd, &server);
+    assert_ok(tow_discovery_send(live.discovery, address, NULL));
+    assert_ok(fetch(&live, address));
+    put_frame(fd, "NIXLCOMM:INVL", (tow_bytes){"twin", 4});
+    expect_service(fd, &server);
+    assert_true(member_knows(&server, "twin"));
+
+    assert_ok(tow_discovery_withdraw(other.discovery, address));
+    assert_ok(fetch(&other, address));
+    member_read(&server, "twin", (uintptr_t)live.page);
+    assert_ok(tow_discovery_withdraw(live.discovery, address));
+    assert_ok(fetch(&live, address));
+    assert_false(member_knows(&server, "twin"));
+    close(fd);
+    tow_bytes_free(&blob);
+    member_close(&other);
+    member_close(&live);
+    member_close(&server);
+}
+
 static void stray_and_oversized_clients_lose_only_their_connection(void **state)
 {
     struct member server =
@@ -210,7 +243,7 @@ static void stray_and_oversized_clients_lose_only_their_connection(void **state)
                  {1000, "X"},
                  {13, "NIXLCOMM:STOP"},
                  {14, "NIXLCOMM:SEND"},
-                 {14 + TOW_NAME_MAX, "NIXLCOMM:INVL"}};
+                 {14 + TOW_NAME_MAX + 30, "NIXLCOMM:INVL"}};
     for (size_t i = 0; i < sizeof(heads) / sizeof(heads[0]); i++) {
         fd = connect_to_port(port_of(&server));
         put_head(fd, heads[i].length, heads[i].text);
@@ -370,6 +403,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(two_processes_meet_by_host_name),
         cmocka_unit_test(partial_and_large_blobs_arrive_in_order),
         cmocka_unit_test(the_client_speaks_nixl_and_obeys_on_its_one_connection),
+        cmocka_unit_test(a_withdrawal_drops_only_its_own_incarnation),
         cmocka_unit_test(stray_and_oversized_clients_lose_only_their_connection),
         cmocka_unit_test(stalled_clients_are_dropped_and_idle_ones_kept),
         cmocka_unit_test(a_crowd_of_silent_clients_shuts_nobody_out),

@@ -17,7 +17,10 @@ nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct n
     const tow_setting no_routes[] = {{"routes", "none"},
                                      {"histogram_bounds", nx_telemetry_bounds(agent->telemetry)},
                                      {NULL, NULL}};
-    const tow_setting listen[] = {{"listen", port}, {NULL, NULL}};
+    /* NIXL's listener serves every host, with or without a key. */
+    const char *bind = getenv("TOW_BIND");
+    const tow_setting listen[] = {
+        {"listen", port}, {"bind", bind && *bind ? bind : "all"}, {NULL, NULL}};
     struct tow_fault fault = {0};
     tow_fault_keep(&fault, tow_agent_create(name, no_routes, &agent->agent));
     if (fault.status == TOW_OK)
