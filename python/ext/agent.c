@@ -56,11 +56,24 @@ PyObject *companion_create(PyObject *args, enum handle_kind kind,
     return result;
 }
 
+static PyObject *agent_wind_down(PyObject *module, PyObject *args)
+{
+    struct nx_agent *nx;
+    int timeout_ms;
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_agent_wind_down(nx->agent, timeout_ms)), NULL);
+}
+
 static PyObject *agent_close(PyObject *module, PyObject *object)
 {
     struct nx_agent *nx;
-    return to_agent(object, &nx) ? native_result(WITHOUT_GIL(tow_agent_close(nx->agent)), NULL)
-                                 : NULL;
+    if (!to_agent(object, &nx))
+        return NULL;
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, WITHOUT_GIL(tow_agent_close(nx->agent)));
+    handles_free_ended();
+    return native_result(tow_fault_raise(&fault), NULL);
 }
 
 static PyObject *agent_fd(PyObject *module, PyObject *object)
@@ -185,14 +198,18 @@ static PyObject *peer_watch(PyObject *module, PyObject *args)
     return with_peer(args, tow_peer_watch);
 }
 
+/* Gives the number with which to go on waiting, or 0 once the peer has answered. */
 static PyObject *peer_ping(PyObject *module, PyObject *args)
 {
     struct nx_agent *nx;
     const char *peer;
+    uint64_t ping;
     int timeout_ms;
-    if (!PyArg_ParseTuple(args, "O&O&i", to_agent, &nx, to_text, &peer, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&O&O&i", to_agent, &nx, to_text, &peer, to_u64, &ping,
+                          &timeout_ms))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_peer_ping(nx->agent, peer, timeout_ms)), NULL);
+    tow_status status = WITHOUT_GIL(tow_peer_ping_step(nx->agent, peer, NULL, &ping, timeout_ms));
+    return status == TOW_PENDING ? PyLong_FromUnsignedLong(ping) : native_result(status, NULL);
 }
 
 static PyObject *departure_take(PyObject *module, PyObject *args)
@@ -275,6 +292,7 @@ static PyObject *notifications_take(PyObject *module, PyObject *args)
 
 PyMethodDef agent_functions[] = {
     {"agent_create", agent_create, METH_VARARGS},
+    {"agent_wind_down", agent_wind_down, METH_VARARGS},
     {"agent_close", agent_close, METH_O},
     {"agent_fd", agent_fd, METH_O},
     {"agent_clear_fd", agent_clear_fd, METH_O},

@@ -26,7 +26,8 @@ enum handle_kind {
 struct handle {
     PyObject base;
     enum handle_kind kind;
-    PyObject *owner; /* kept alive until the object is freed */
+    PyObject *owner; /* kept alive until the object is freed, and a request has ended */
+    struct handle *next_ended;
     union {
         tow_list *list;
         struct nx_agent *agent; /* the native API uses only its `agent` */
@@ -42,6 +43,9 @@ int handles_init(PyObject *module);
 
 /* Zeroed, and safe to drop as it is. */
 struct handle *handle_new(enum handle_kind kind);
+
+/* Lets go of what dropped requests have kept alive, if they have ended. */
+void handles_free_ended(void);
 
 struct handle *agent_handle_new(void);
 
@@ -109,8 +113,9 @@ void append_new(PyObject **list, PyObject *item);
         outcome;                                                                                   \
     })
 
-extern PyMethodDef agent_functions[], discovery_functions[], list_functions[], memory_functions[],
-    metrics_functions[], nixl_functions[], request_functions[], storage_functions[];
+extern PyMethodDef agent_functions[], discovery_functions[], handle_functions[], list_functions[],
+    memory_functions[], metrics_functions[], nixl_functions[], request_functions[],
+    storage_functions[];
 
 int memory_init(void);
 

@@ -2,6 +2,33 @@
 
 static PyTypeObject *handle_type;
 
+/* Handles that were dropped while their requests ran with an `owner`, and whose requests have
+ * ended since. A worker cannot take the GIL, so they wait here to be freed. */
+static _Atomic(struct handle *) ended;
+
+static void note_end(void *arg)
+{
+    struct handle *handle = arg;
+    handle->next_ended = ended;
+    while (!atomic_compare_exchange_weak(&ended, &handle->next_ended, handle)) {
+    }
+}
+
+static void handle_free(struct handle *handle)
+{
+    Py_XDECREF(handle->owner);
+    PyObject_Free(handle);
+    Py_DECREF(handle_type);
+}
+
+void handles_free_ended(void)
+{
+    for (struct handle *handle = atomic_exchange(&ended, NULL), *next; handle; handle = next) {
+        next = handle->next_ended;
+        handle_free(handle);
+    }
+}
+
 static void handle_dealloc(PyObject *object)
 {
     struct handle *handle = (struct handle *)object;
@@ -25,15 +52,16 @@ static void handle_dealloc(PyObject *object)
         tow_prepared_release(handle->prepared.prepared);
         break;
     case REQUEST:
-        tow_request_detach(handle->request.request);
+        if (!handle->owner)
+            tow_request_detach(handle->request.request);
+        else if (tow_request_detach_then(handle->request.request, note_end, handle))
+            return;
         break;
     case VIEW:
         PyBuffer_Release(&handle->view);
         break;
     }
-    Py_XDECREF(handle->owner);
-    PyObject_Free(object);
-    Py_DECREF(handle_type);
+    handle_free(handle);
 }
 
 int handles_init(PyObject *module)
@@ -60,6 +88,22 @@ struct handle *handle_of(PyObject *object, enum handle_kind kind)
     PyErr_Format(PyExc_TypeError, "%R is not the right kind of handle", object);
     return NULL;
 }
+
+/* Replaces the object that an agent keeps alive until it is closed, or a request until it ends. */
+static PyObject *keep(PyObject *module, PyObject *args)
+{
+    struct handle *handle;
+    PyObject *kept;
+    if (!PyArg_ParseTuple(args, "O!O", handle_type, &handle, &kept))
+        return NULL;
+    PyObject *old = handle->owner;
+    handle->owner = Py_NewRef(kept);
+    Py_XDECREF(old);
+    handles_free_ended();
+    Py_RETURN_NONE;
+}
+
+PyMethodDef handle_functions[] = {{"keep", keep, METH_VARARGS}, {NULL}};
 
 int to_list(PyObject *object, void *list)
 {

@@ -166,13 +166,13 @@ static PyObject *list_trimmed(PyObject *module, PyObject *object)
     return handle ? native_result(status, handle) : NULL;
 }
 
-/* With `pickled` the bytes are those of NIXL's Python classes, and otherwise the crate's. */
+/* With `pickled` the bytes are those of NIXL's Python classes. */
 static PyObject *list_dump(PyObject *module, PyObject *args)
 {
     tow_list *list;
     int form, pickled;
     tow_bytes bytes;
-    if (!PyArg_ParseTuple(args, "O&pp", to_list, &list, &form, &pickled))
+    if (!PyArg_ParseTuple(args, "O&ip", to_list, &list, &form, &pickled))
         return NULL;
     int status = WITHOUT_GIL(pickled ? (int)nx_list_pack(list, form, &bytes)
                                      : (int)tow_list_serialize(list, form, &bytes));
@@ -185,7 +185,7 @@ static PyObject *list_load(PyObject *module, PyObject *args)
     Py_ssize_t size;
     int form, pickled;
     struct handle *handle =
-        PyArg_ParseTuple(args, "y#pp", &bytes, &size, &form, &pickled) ? handle_new(LIST) : NULL;
+        PyArg_ParseTuple(args, "y#ip", &bytes, &size, &form, &pickled) ? handle_new(LIST) : NULL;
     if (!handle)
         return NULL;
     if (pickled)

@@ -83,7 +83,7 @@ PyMODINIT_FUNC PyInit__core(void)
                                      module_functions};
     PyMethodDef *groups[] = {agent_functions,   discovery_functions, list_functions,
                              memory_functions,  nixl_functions,      request_functions,
-                             storage_functions, metrics_functions};
+                             storage_functions, metrics_functions,   handle_functions};
     PyObject *module = PyModule_Create(&definition);
     bool good = module && handles_init(module) == 0 && memory_init() == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", tow_version()) == 0;

@@ -29,6 +29,31 @@ static PyObject *prepare_unregistered(PyObject *module, PyObject *args)
         handle);
 }
 
+static PyObject *prepared_slice(PyObject *module, PyObject *args)
+{
+    struct nx_prepared *whole;
+    uint64_t first, count, step;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", to_prepared, &whole, to_u64, &first, to_u64, &count,
+                          to_u64, &step))
+        return NULL;
+    struct handle *handle = handle_new(PREPARED);
+    if (!handle)
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_prepared_slice(whole->prepared, first, count, step,
+                                                        &handle->prepared.prepared)),
+                         handle);
+}
+
+static PyObject *prepared_regions(PyObject *module, PyObject *object)
+{
+    struct nx_prepared *prepared;
+    struct handle *handle = to_prepared(object, &prepared) ? handle_new(LIST) : NULL;
+    if (!handle)
+        return NULL;
+    return native_result(WITHOUT_GIL(tow_prepared_regions(prepared->prepared, &handle->list)),
+                         handle);
+}
+
 /* The indices as an array of u32, which a selection keeps so that its source may change. */
 static PyObject *pack_indices(PyObject *module, PyObject *object)
 {
@@ -181,6 +206,8 @@ static PyObject *request_explain(PyObject *module, PyObject *object)
 PyMethodDef request_functions[] = {
     {"prepare", prepare, METH_VARARGS},
     {"prepare_unregistered", prepare_unregistered, METH_VARARGS},
+    {"prepared_slice", prepared_slice, METH_VARARGS},
+    {"prepared_regions", prepared_regions, METH_O},
     {"pack_indices", pack_indices, METH_O},
     {"request_create", request_create, METH_VARARGS},
     {"request_notify", request_notify, METH_VARARGS},

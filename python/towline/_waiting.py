@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import os
 import select
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from towline import _core
+from towline.errors import ClosedError
 
 T = TypeVar("T")
 
@@ -32,6 +34,22 @@ class Deadline:
     def check(self, what: str) -> None:
         if not self.left():
             raise TimeoutError(f"{what} within {self._timeout} s")
+
+
+class ProcessLock:
+    """A lock of an agent's. In the child of a fork, where its holder may be gone, it raises."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+
+    def __enter__(self) -> None:
+        if os.getpid() != self._pid:
+            raise ClosedError("the agent belongs to the parent process")
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class Bell:
@@ -105,3 +123,24 @@ def flush(attempt: Callable[[int], int], timeout: float | None, what: str) -> No
     deadline = Deadline(timeout)
     while attempt(deadline.slice_ms()):
         deadline.check(what)
+
+
+def interruptibly(call: Callable[[], T]) -> T:
+    """Makes a call that is deaf to Ctrl-C on a thread of its own, which Ctrl-C leaves behind."""
+    if threading.current_thread() is not threading.main_thread():
+        return call()
+    results: list[T] = []
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            results.append(call())
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run, name="towline-call", daemon=True)
+    thread.start()
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return results[0]

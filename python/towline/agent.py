@@ -1,16 +1,12 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
-import itertools
-import math
-import os
 import sys
-import threading
 import weakref
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
-from towline import _core, _log, _waiting, storage
+from towline import _core, _farewell, _log, _waiting, storage
 from towline.blocks import Blocks, Region, borrow, denials_of, make_list, split_shared
 from towline.discovery import as_text
 from towline.errors import (
@@ -22,10 +18,10 @@ from towline.errors import (
     StalledError,
     class_of,
 )
-from towline.memory import CUDA, HOST, Extent, extent_of
+from towline.memory import CUDA, HOST, Extent, Loan, extent_of
 from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
-from towline.transfer import READ, WRITE, Route, Transfer, start
+from towline.transfer import READ, WRITE, Route, Transfer
 
 # Buffers that a frozen peer may still write, and that must therefore never be freed.
 _haunted: list[object] = []
@@ -51,24 +47,19 @@ class CacheStats(NamedTuple):
     bytes: int
 
 
-def _is_running(request: _core.Handle) -> bool:
-    try:
-        return bool(_core.request_status(request))
-    except Error:
-        return False
-
-
 def _close(
-    handle: _core.Handle, kept: dict[_core.Handle, Extent], *also_kept: dict[Any, object]
+    handle: _core.Handle, kept: dict[_core.Handle, Extent], descriptors: dict[int, object]
 ) -> None:
     try:
-        _core.agent_close(handle)
-    except BaseException:
-        _haunted.extend(kept.values())
-        raise
-    kept.clear()
-    for held in also_kept:
-        held.clear()
+        _farewell.wind_down(handle)
+    finally:  # Ctrl-C cancels what is left
+        try:
+            _core.agent_close(handle)
+        except BaseException:
+            _haunted.extend(kept.values())
+            raise
+        kept.clear()
+        descriptors.clear()
 
 
 class Agent:
@@ -82,15 +73,13 @@ class Agent:
         self._kept: dict[_core.Handle, Extent] = {}
         self._ranges: Counter[tuple[int, int, int]] = Counter()
         self._descriptors: dict[int, object] = {}  # keeps registered file objects open
-        self._registering = threading.Lock()
-        self._borrowed: OrderedDict[_core.Handle, object] = OrderedDict()
-        self._borrowing = threading.RLock()
-        self._pid = os.getpid()
-        self._held = self._handle, self._kept, self._descriptors, self._borrowed
+        self._registering = _waiting.ProcessLock()
+        self._held = self._handle, self._kept, self._descriptors
         self._finalizer = weakref.finalize(self, _close, *self._held)
+        _farewell.wind_down_at_exit(self, self._handle)
 
     def close(self) -> None:
-        """Sends accepted notifications, cancels transfers and deregisters everything."""
+        """Finishes notifications and dropped transfers, cancels the others and deregisters all."""
         self._finalizer.detach()
         _close(*self._held)
 
@@ -208,16 +197,16 @@ class Agent:
 
     def connect(self, peer: str) -> None:
         """Connects now, rather than at the first transfer."""
-        _core.peer_connect(self._handle, peer)
+        _waiting.interruptibly(lambda: _core.peer_connect(self._handle, peer))
 
     def ping(self, peer: str, timeout: float | None = None) -> None:
         """Returns once the peer has given a sign of life, and otherwise raises the reason.
 
         It waits for `timeout` seconds, or at most for the agent's timeout.
         """
-        left = _waiting.Deadline(timeout).left()
-        if _core.peer_ping(self._handle, peer, math.ceil(min(left * 1000, 2**31 - 1))):
-            raise TimeoutError(f"{peer!r} did not answer within {timeout} s")
+        deadline, ping = _waiting.Deadline(timeout), 0
+        while ping := _core.peer_ping(self._handle, peer, ping, deadline.slice_ms()):
+            deadline.check(f"{peer!r} did not answer")
 
     def is_alive(self, peer: str, timeout: float | None = None) -> bool:
         try:
@@ -253,20 +242,6 @@ class Agent:
         """Drops a peer. Its transfers fail."""
         _core.peer_invalidate(self._handle, peer)
 
-    def _post_borrowing(self, request: _core.Handle, buffer: object, after: Any) -> None:
-        """A dropped transfer goes on, so its buffer is held until a later post finds it ended."""
-        if os.getpid() != self._pid:  # the lock may be held for ever
-            _core.request_post(request)
-        ended = []  # freed after the lock, since that can run anyone's code
-        with self._borrowing:
-            for other in list(itertools.islice(self._borrowed, 4)):
-                if _is_running(other):
-                    self._borrowed.move_to_end(other)
-                else:
-                    ended.append(self._borrowed.pop(other, None))
-            self._borrowed[request] = buffer
-            start(request, after)
-
     def _transfer(
         self,
         direction: int,
@@ -281,14 +256,14 @@ class Agent:
     ) -> Transfer:
         if isinstance(local, Region) or not isinstance(remote, Blocks):
             raise TypeError("a transfer takes Blocks, such as region.pages()")
-        extent = None if isinstance(local, Blocks) else extent_of(local)
-        if extent and extent.read_only and direction == READ:
+        loan = None if isinstance(local, Blocks) else Loan(local)
+        if loan and loan.extent.read_only and direction == READ:
             raise DeniedError("the local buffer is read-only")
-        local = borrow(self, extent, remote) if extent else local
+        local = borrow(self, loan.extent, remote) if loan else local
         if local._agent is not self:
             raise InvalidError("the local blocks belong to another agent")
         transfer = Transfer(direction, local, remote, merge, durable, direct)
-        transfer._borrowed = extent
+        transfer._loan = loan
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
         return transfer.post(after=after) if post else transfer
@@ -330,7 +305,10 @@ class Agent:
         return self._transfer(WRITE, local, remote, notify, merge, post, after, direct, durable)
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
-        """Queues a notification. Those for one peer arrive in order; flush() reports failures."""
+        """Queues a notification. Those for one peer arrive in order.
+
+        If one is lost, flush() raises that, or else the next notify() for that peer does.
+        """
         _core.notify(self._handle, peer, data)
 
     def flush(self, timeout: float | None = None) -> None:

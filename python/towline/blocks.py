@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import array
 import copy
 import operator
 import struct
-import threading
 from typing import TYPE_CHECKING, Any, Self
 
 from towline import _core
+from towline._torch import is_tensor
+from towline._waiting import ProcessLock
 from towline.errors import BadDataError, Error, InvalidError
-from towline.memory import Extent, is_tensor
+from towline.memory import Extent
 
 if TYPE_CHECKING:
     from towline.agent import Agent
 
 # Then the metadata, then the serialised list.
 _SHARED = struct.Struct("<8sQ")
-_MAGIC = b"TOWBLKS1"
-
+_MAGIC, _RUNS = b"TOWBLKS2", 2
+_LIST_FORMS = {b"TOWBLKS1": 0, _MAGIC: _RUNS}  # of towline/list.h
 
 # The flags of towline/memory.h.
 READ_ONLY, NO_PEER_READ, NO_PEER_WRITE, ADOPT = 1, 2, 4, 8
@@ -46,10 +48,11 @@ def make_list(memory_type: int, rows: Any) -> _core.Handle:
 
 def split_shared(shared: bytes) -> tuple[bytes, _core.Handle]:
     """The metadata and the list that Blocks.share() joined."""
-    if len(shared) < _SHARED.size or shared[: len(_MAGIC)] != _MAGIC:
+    form = _LIST_FORMS.get(bytes(shared[: len(_MAGIC)]))
+    if len(shared) < _SHARED.size or form is None:
         raise BadDataError("these bytes did not come from Blocks.share()")
     end = _SHARED.size + _SHARED.unpack_from(shared)[1]
-    return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), False, False)
+    return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), form, False)
 
 
 class Blocks:
@@ -64,11 +67,13 @@ class Blocks:
         peer: str | None,
         blocks: _core.Handle,
         prepared: _core.Handle | None = None,
+        regions: _core.Handle | None = None,
     ) -> None:
         self.peer = peer
         """The agent that owns them, or None for our own."""
         self._agent = agent
-        self._list = blocks
+        self._list: _core.Handle | None = blocks  # a choice has none
+        self._regions = regions
         self._prepared = prepared or _core.prepare(agent._handle, peer, blocks)
         self._count = _core.list_shape(blocks)[1]
         self._indices: memoryview | None = None
@@ -77,17 +82,27 @@ class Blocks:
         return self._count
 
     def __getitem__(self, which: Any) -> Self:
-        if self._indices is not None:
+        if self._list is None:
             raise InvalidError("a choice of blocks cannot be indexed again")
         which = which.numpy() if is_tensor(which) else which
         first = which[0] if isinstance(which, list | tuple) and which else which
         if which is None or isinstance(first, bool) or str(getattr(first, "dtype", "")) == "bool":
             raise TypeError("blocks are chosen by integers, not by None or a mask")
+        chosen = copy.copy(self)
+        chosen._list = None
         if isinstance(which, slice):
             which = range(self._count)[which]
         elif hasattr(which, "__index__") and not getattr(which, "ndim", 0):
             which = [range(self._count)[operator.index(which)]]
-        chosen = copy.copy(self)
+        if isinstance(which, range) and which and min(which[0], which[-1]) >= 0:
+            chosen._count = len(which)
+            if which.step > 0 and which[-1] < self._count:
+                chosen._prepared = _core.prepared_slice(
+                    self._prepared, which.start, len(which), min(which.step, self._count)
+                )
+                return chosen
+            if which.start < self._count and which.step < 0:
+                which = array.array("I", which)  # without an object for each
         chosen._indices = memoryview(_core.pack_indices(which)).cast("I")
         chosen._count = len(chosen._indices)
         return chosen
@@ -96,15 +111,16 @@ class Blocks:
         return f"<{self._count} blocks of {self.peer or self._agent.name!r}>"
 
     def share(self) -> bytes:
-        """Bytes for another agent's attach(). They hold this agent's metadata, so guard them."""
-        if self.peer is not None or self._indices is not None:
+        """Bytes for another agent's attach(), which give it the regions that hold these blocks.
+
+        They hold this agent's secret, so guard them.
+        """
+        if self.peer is not None or self._list is None:
             raise InvalidError("only a whole sequence of the agent's own blocks can be shared")
-        metadata = self._agent.metadata()
-        return (
-            _SHARED.pack(_MAGIC, len(metadata))
-            + metadata
-            + _core.list_dump(self._list, False, False)
-        )
+        regions = self._regions or _core.prepared_regions(self._prepared)
+        metadata = _core.metadata_export(self._agent._handle, regions)
+        blocks = _core.list_dump(self._list, _RUNS, False)
+        return _SHARED.pack(_MAGIC, len(metadata)) + metadata + blocks
 
 
 def borrow(agent: Agent, extent: Extent, remote: Blocks) -> Blocks:
@@ -125,7 +141,7 @@ class Region:
         self.address, self.size = extent.address, extent.size
         self._agent = agent
         self._extent = extent._replace(keeper=None)
-        self._closing = threading.Lock()
+        self._closing = ProcessLock()
         self._list = make_list(extent.memory_type, [(extent.address, extent.size, extent.device)])
         self._key = extent.address, extent.size, flags
         with agent._registering:
@@ -152,7 +168,8 @@ class Region:
         if size <= 0 or self.size % size:
             raise InvalidError(f"{self.size} bytes are not a whole number of pages of {size}")
         row = (self.address, size, self._extent.device, size, self.size // size)
-        return Blocks(self._agent, None, make_list(self._extent.memory_type, [row]))
+        blocks = make_list(self._extent.memory_type, [row])
+        return Blocks(self._agent, None, blocks, regions=self._list)
 
     def close(self) -> None:
         """Deregisters, after which nobody touches the memory.

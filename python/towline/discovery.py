@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from typing import TYPE_CHECKING, Self
 
 from towline import _core, _waiting
@@ -26,7 +25,7 @@ class Discovery:
 
     def __init__(self, agent: Agent, **settings: object) -> None:
         self._agent = agent
-        self._turn = threading.Lock()
+        self._turn = _waiting.ProcessLock()
         self._handle: _core.Handle | None = _core.discovery_create(agent._handle, as_text(settings))
         self.port = _core.discovery_port(self._handle)
         """The port of `listen`, or 0."""
@@ -71,7 +70,7 @@ class Discovery:
         self._do("publish", label, blob=metadata)
 
     def lookup(self, peer: str, label: str | None = None) -> None:
-        """Loads a peer from etcd, and forgets it when its keys go."""
+        """Loads a peer from etcd, and forgets it once it withdraws or dies."""
         self._do("lookup", peer, label)
 
     def unpublish(self) -> None:

@@ -1,14 +1,21 @@
 """Allocating memory that peers can map, and finding the memory of other objects."""
 
 import math
+import re
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from towline import _core
+from towline._torch import Hold, check_tensor, is_tensor
 from towline.errors import InvalidError
 
 HOST, CUDA = 0, 1
+
+# In a buffer's format: the names of fields, and the codes of objects, C strings and pointers.
+_FIELD_NAME = re.compile(":[^:]*:")
+_REFERENCE = re.compile("[Oz&X]|Z(?![efdg])")
 
 
 def alloc(size: int) -> memoryview:
@@ -28,11 +35,6 @@ def zeros(shape: int | Sequence[int], dtype: Any = "uint8") -> Any:
     return numpy.frombuffer(alloc(count * numpy.dtype(dtype).itemsize), dtype).reshape(dimensions)
 
 
-def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
 class Extent(NamedTuple):
     """Where an object's bytes are. They stay there for as long as `keeper` is held."""
 
@@ -45,21 +47,70 @@ class Extent(NamedTuple):
     device: int = 0
 
 
+def _hold_owners(buffer: Any) -> list[object]:
+    """Checks a buffer and each object whose memory it borrows, and keeps those from freeing it."""
+    numpy, masked = sys.modules.get("numpy"), sys.modules.get("numpy.ma")
+    if masked and isinstance(buffer, masked.MaskedArray):
+        raise InvalidError("a masked array's mask is not in its bytes; use its data and its mask")
+    holds: list[object] = []
+    owner = buffer
+    while owner is not None:
+        if numpy and isinstance(owner, numpy.ndarray):
+            # NumPy does not resize an array that has a weak reference, whatever `refcheck` says.
+            holds.append(weakref.ref(owner))
+            refers, owner = owner.dtype.hasobject, owner.base
+        else:
+            try:
+                view = memoryview(owner)
+            except (TypeError, ValueError):  # it only keeps the memory alive
+                break
+            holds.append(view)
+            refers = bool(_REFERENCE.search(_FIELD_NAME.sub("", view.format)))
+            owner = view.obj if isinstance(owner, memoryview) else None
+        if refers:
+            raise InvalidError("the buffer holds references to objects, and not their values")
+    return holds
+
+
 def extent_of(buffer: Any) -> Extent:
-    if not is_tensor(buffer):
-        try:
-            return Extent(*_core.hold_buffer(buffer))
-        except (BufferError, ValueError) as error:
-            raise InvalidError(f"only a C-contiguous buffer can be registered: {error}") from None
-    if not buffer.is_contiguous():
-        raise InvalidError("only a contiguous tensor can be registered")
-    if buffer.device.type not in ("cpu", "cuda"):
-        raise InvalidError(f"a tensor on {buffer.device} cannot be registered")
-    return Extent(
-        buffer.untyped_storage(),
-        buffer.data_ptr(),
-        buffer.numel() * buffer.element_size(),
-        rows=len(buffer) if buffer.dim() > 1 else 1,
-        memory_type=CUDA if buffer.is_cuda else HOST,
-        device=max(buffer.get_device(), 0),
-    )
+    """Refuses an object whose values are not exactly one range of bytes."""
+    if is_tensor(buffer):
+        check_tensor(buffer)
+        return Extent(
+            Hold(buffer.untyped_storage()),
+            buffer.data_ptr(),
+            buffer.numel() * buffer.element_size(),
+            rows=len(buffer) if buffer.dim() > 1 else 1,
+            memory_type=CUDA if buffer.is_cuda else HOST,
+            device=max(buffer.get_device(), 0),
+        )
+    holds = _hold_owners(buffer)
+    try:
+        view, address, size, rows, read_only = _core.hold_buffer(buffer)
+    except (BufferError, ValueError) as error:
+        raise InvalidError(f"only a C-contiguous buffer can be registered: {error}") from None
+    return Extent((view, holds), address, size, rows, read_only)
+
+
+class Loan:
+    """An unregistered buffer that a transfer uses.
+
+    A tensor's storage is held only while the transfer runs, so that it can be resized afterwards.
+    """
+
+    def __init__(self, buffer: Any) -> None:
+        self.extent = extent_of(buffer)
+        self._storage = buffer.untyped_storage() if is_tensor(buffer) else None
+        if self._storage is not None:
+            self.extent = self.extent._replace(keeper=None)
+            self._place = self._storage.data_ptr(), self._storage.nbytes()
+
+    def hold(self) -> object:
+        """The bytes stay where they are for as long as the result is kept."""
+        if self._storage is None:
+            return self.extent.keeper
+        hold = Hold(self._storage)
+        if (self._storage.data_ptr(), self._storage.nbytes()) == self._place:
+            return hold
+        del hold
+        raise InvalidError("the tensor's storage has been resized since the transfer was made")

@@ -9,6 +9,7 @@ from towline import _core
 from towline._waiting import Deadline
 from towline.blocks import Blocks
 from towline.errors import Error, InvalidError, class_of
+from towline.memory import Loan
 
 READ, WRITE = 0, 1
 
@@ -36,7 +37,7 @@ class Route(NamedTuple):
     """Why it is off or was passed over; empty otherwise."""
 
 
-def start(request: _core.Handle, after: Any) -> None:
+def _start(request: _core.Handle, after: Any) -> None:
     if after is None:
         _core.request_post(request)
     else:
@@ -48,7 +49,8 @@ def start(request: _core.Handle, after: Any) -> None:
 class Transfer:
     """Made by Agent.read() and Agent.write(). Wait for it, await it, or poll done().
 
-    Leaving it as a context manager cancels it. Merely dropping it lets it finish.
+    Leaving it as a context manager cancels it. Merely dropping it lets it finish; a failure is
+    then logged.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Transfer:
             )
         self._agent = local._agent
         self._count = len(local)
-        self._borrowed: object = None
+        self._loan: Loan | None = None
         self._handle = _core.request_create(
             direction,
             local._prepared,
@@ -89,15 +91,30 @@ class Transfer:
         """
         if notify is not None:
             _core.request_notify(self._handle, notify)
-        if self._borrowed is None:
-            start(self._handle, after)
-        else:
-            self._agent._post_borrowing(self._handle, self._borrowed, after)
+        if self._loan is None:
+            _start(self._handle, after)
+            return self
+        hold = self._loan.hold()
+        try:
+            _start(self._handle, after)
+        finally:  # also if Ctrl-C strikes as the call returns
+            _core.keep(self._handle, hold)
         return self
+
+    def _end_loan(self) -> None:
+        if self._loan is not None:
+            _core.keep(self._handle, None)
 
     def done(self) -> bool:
         """Whether every byte is in place and the notification delivered. Raises if it failed."""
-        return not _core.request_status(self._handle)
+        try:
+            if _core.request_status(self._handle):
+                return False
+        except Error:
+            self._end_loan()
+            raise
+        self._end_loan()
+        return True
 
     def wait(self, timeout: float | None = None) -> Self:
         """Raises TimeoutError after `timeout` seconds, and the transfer goes on."""
@@ -110,6 +127,7 @@ class Transfer:
     def cancel(self) -> None:
         """Stops it. On return nothing touches the local blocks."""
         _core.request_cancel(self._handle)
+        self._end_loan()
 
     def failures(self) -> dict[int, type[Error]]:
         """Once it has ended: the blocks that failed, by position, and how. The others are whole."""

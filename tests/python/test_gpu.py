@@ -16,6 +16,7 @@ assert not cuda.cuCtxSetCurrent(context)
 
 class Tensor:
     is_cuda, device = True, types.SimpleNamespace(type="cuda")
+    layout, is_nested, is_quantized = "strided", False, False
     def __init__(self, data, rows=4):
         self.size, self.rows, self.at = len(data), rows, c_uint64()
         assert not cuda.cuMemAlloc_v2(byref(self.at), c_uint64(self.size))
@@ -29,11 +30,14 @@ class Tensor:
     def element_size(self): return 1
     def get_device(self): return 1
     def is_contiguous(self): return True
+    def is_conj(self): return False
+    is_neg = resizable = storage_offset = is_conj
     def untyped_storage(self): return self
+    nbytes = numel
     def dim(self): return 2
     def __len__(self): return self.rows
 
-sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor)
+sys.modules["torch"] = types.SimpleNamespace(Tensor=Tensor, strided="strided")
 import nixl, towline
 """
 

@@ -300,7 +300,7 @@ def test_a_ticker_runs_while_four_gibibytes_are_registered():
         sys.setswitchinterval(interval)
 
 
-def test_exit_with_live_agents_regions_and_transfers_is_clean_and_silent(route):
+def test_exit_with_live_agents_regions_and_transfers_is_clean_and_names_the_loss(route):
     script = """
 import numpy as np, towline
 a, b = towline.Agent("a"), towline.Agent("b")
@@ -310,7 +310,9 @@ endless = a.read(a.blocks(rows[0]), a.blocks(rows[1], a.load(b.metadata())))
 assert not endless.done()
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=20)
-    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"", b"")
+    assert (ended.returncode, ended.stdout) == (0, b"")
+    (line,) = ended.stderr.splitlines()
+    assert b"cancelled 1 unfinished request" in line or b"nobody waited for" in line
 
 
 def test_the_log_goes_through_logging(pair, caplog):

@@ -1,12 +1,12 @@
-"""What version 1 of each format looks like when stored. Samples are added, and never changed."""
+"""What each version of each format looks like when stored. Samples are added, and never changed."""
 
 import base64
 import json
 import pickle
-import socket
 import subprocess
 from pathlib import Path
 
+import etcd_server
 import pytest
 
 import nixl
@@ -54,9 +54,10 @@ def test_partial_metadata():
             agent.blocks(REGIONS[:1], "sample")
 
 
-def test_shared_blocks():
+@pytest.mark.parametrize("name", ["blocks-1.bin", "blocks-2.bin"])
+def test_shared_blocks(name):
     with towline.Agent("reader") as agent:
-        blocks = agent.attach(sample("blocks-1.bin"))
+        blocks = agent.attach(sample(name))
         assert (blocks.peer, len(blocks)) == ("sample", 8)
 
 
@@ -72,27 +73,17 @@ def test_lists(name, width):
 
 @pytest.fixture(scope="module")
 def etcd(tmp_path_factory):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as one,
-        socket.create_server(("127.0.0.1", 0)) as two,
-    ):
-        url, peers = (f"http://127.0.0.1:{probe.getsockname()[1]}" for probe in (one, two))
-    options = [f"--data-dir={tmp_path_factory.mktemp('etcd')}", f"--listen-peer-urls={peers}"]
-    options += [f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
-    with subprocess.Popen(["etcd", *options], stderr=subprocess.DEVNULL) as server:
-        try:
-            for key, value in json.loads(sample("etcd-1.json")).items():
-                put = ["etcdctl", f"--endpoints={url}", "--command-timeout=30s", "put", key]
-                put += [] if value else [""]
-                subprocess.run(put, input=base64.b64decode(value), check=True, capture_output=True)
-            yield url
-        finally:
-            server.kill()
+    with etcd_server.serve(tmp_path_factory.mktemp("etcd")) as url:
+        for key, value in json.loads(sample("etcd-1.json")).items():
+            put = ["etcdctl", f"--endpoints={url}", "--command-timeout=30s", "put", key]
+            put += [] if value else [""]
+            subprocess.run(put, input=base64.b64decode(value), check=True, capture_output=True)
+        yield url
 
 
 @pytest.mark.parametrize("label", ["metadata", "split", "sealed"])
 def test_etcd_entries(etcd, tmp_path, label):
-    (tmp_path / "key").write_text(KEY)
+    (tmp_path / "key").write_text("".join(KEY.split()).encode().hex())  # as CHANGELOG.md says
     key_file = tmp_path / "key" if label == "sealed" else None
     with (
         towline.Agent("reader", key_file=key_file) as agent,

@@ -1,9 +1,7 @@
 """NIXL's raw agent, whose handles are plain numbers."""
 
-import contextlib
 import itertools
 import weakref
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,32 +23,20 @@ from nixl._types import (
     nixlInvalidParamError,
     nixlXferTelemetry,
 )
-from towline import _core, _log, _waiting
+from towline import _core, _farewell, _log, _waiting
+from towline._torch import Hold
 
 Text = str | bytes
 Described = tuple[dict[str, str], list[str]]
 
 _STATES = (NIXL_SUCCESS, NIXL_IN_PROG)
-_LAST_WAIT_S = 5
 _numbers = itertools.count(1)
 
 
-def _runs(request: _core.Handle, milliseconds: int = 0) -> bool:
-    with contextlib.suppress(towline.Error):
-        return _core.request_wait_any((request,), milliseconds) < 0
-    return False
-
-
-def _settle(
-    agent: _core.Handle, held: Mapping[int, _core.Handle], dropped: Iterable[_core.Handle]
-) -> None:
-    """When an agent or the interpreter goes: finishes what was posted, as far as time allows."""
-    deadline = _waiting.Deadline(_LAST_WAIT_S)
-    for request in [*dropped, *held.values()]:
-        _runs(request, int(deadline.left() * 1000))
-        _core.nx_release(request)
-    with contextlib.suppress(towline.Error):  # the log has said what was lost
-        _core.notify_flush(agent, _LAST_WAIT_S * 1000)
+def _settle(agent: _core.Handle, requests: dict[int, _core.Handle]) -> None:
+    """When an agent or the interpreter goes: finishes what was posted."""
+    requests.clear()
+    _farewell.wind_down(agent)
 
 
 class _Handles(dict[int, _core.Handle]):
@@ -102,8 +88,10 @@ class nixlAgent:
         except nixlInvalidParamError as error:
             raise ValueError(str(error).partition(": ")[2]) from None
         self._prepared, self._requests = _Handles(), _Handles()
-        self._dropped: deque[_core.Handle] = deque()
-        weakref.finalize(self, _settle, self._agent, self._requests, self._dropped)
+        self._holds: dict[tuple[int, ...], list[Hold]] = {}  # by address, length and device
+        _core.keep(self._agent, self._holds)
+        weakref.finalize(self, _settle, self._agent, self._requests)
+        _farewell.wind_down_at_exit(self, self._agent, self._requests.clear)
 
     def getAvailPlugins(self) -> list[str]:
         return _core.nx_plugin_names()
@@ -118,21 +106,35 @@ class nixlAgent:
         return 1 << _core.nx_backend(self._agent, name, dict(params))
 
     def registerMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
-        return _STATES[
-            _core.nx_registration(self._agent, _blocks(descs, nixlRegDList), _mask(backends), True)
+        blocks = _blocks(descs, nixlRegDList)
+        holds = [
+            (row, Hold(storage))
+            for row, reference in getattr(descs, "_storages", ())
+            if (storage := reference()) is not None
         ]
+        state = _core.nx_registration(self._agent, blocks, _mask(backends), True)
+        for row, hold in holds:
+            self._holds.setdefault(row, []).append(hold)
+        return _STATES[state]
 
     def deregisterMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
-        return _STATES[
-            _core.nx_registration(self._agent, _blocks(descs, nixlRegDList), _mask(backends), False)
-        ]
+        blocks = _blocks(descs, nixlRegDList)
+        state = _core.nx_registration(self._agent, blocks, _mask(backends), False)
+        for index in range(descs.descCount() if self._holds else 0):
+            row = descs[index][:3]
+            if holds := self._holds.get(row):
+                holds.pop()
+                if not holds:
+                    self._holds.pop(row, None)
+        return _STATES[state]
 
     def queryMem(self, descs: nixlRegDList, backend: int) -> list[dict[str, str] | None]:
         answers = _core.nx_query(self._agent, _blocks(descs, nixlRegDList), backend)
         return [None if answer is None else dict(answer) for answer in answers]
 
     def makeConnection(self, remote_agent: Text, backends: Sequence[int], /) -> nixl_status_t:
-        return _STATES[_core.nx_connect(self._agent, remote_agent)]
+        agent = self._agent
+        return _STATES[_waiting.interruptibly(lambda: _core.nx_connect(agent, remote_agent))]
 
     def prepXferDlist(self, *args: Any, **named: Any) -> int:
         """([agent_name,] descs, backend=[]) or (agent_name, mem_type, Nx5 array, backend=[])."""
@@ -224,12 +226,7 @@ class nixlAgent:
 
     def _abandon(self, reqh: int) -> None:
         """Gives up a request but lets it finish."""
-        if reqh in self._requests:
-            self._dropped.append(self._requests.pop(reqh))
-        with contextlib.suppress(IndexError):
-            while not _runs(request := self._dropped.popleft()):
-                pass
-            self._dropped.append(request)
+        self._requests.pop(reqh, None)
 
     def releasedDlistH(self, handle: int, /) -> nixl_status_t:
         self._prepared.pop(handle, None)

@@ -1,12 +1,14 @@
 """Descriptor lists from tuples, arrays and tensors."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from nixl._lists import _List, nixlRegDList, nixlRemoteDList, nixlXferDList
 from nixl._types import DRAM_SEG, VRAM_SEG, nixl_mem_t
 from nixl.logging import get_logger
-from towline.memory import is_tensor
+from towline import InvalidError
+from towline._torch import check_tensor, is_tensor
 
 _logger = get_logger("api")
 
@@ -16,13 +18,21 @@ class _Unusable(Exception):
 
 
 def _from_tensors(kind: type[_List], tensors: Any) -> _List:
-    if any(tensor.device != tensors[0].device or not tensor.is_contiguous() for tensor in tensors):
-        raise _Unusable("tensors must be contiguous and on one device")
+    if any(tensor.device != tensors[0].device for tensor in tensors):
+        raise _Unusable("tensors must be on one device")
+    for tensor in tensors:
+        check_tensor(tensor)
     device, rest = tensors[0].get_device(), ("",) * (kind._WIDTH - 3)
     rows = [
         (one.data_ptr(), one.numel() * one.element_size(), max(device, 0), *rest) for one in tensors
     ]
-    return kind(DRAM_SEG if device < 0 else VRAM_SEG, rows)
+    made = kind(DRAM_SEG if device < 0 else VRAM_SEG, rows)
+    if isinstance(made, nixlRegDList):
+        made._storages = [
+            (row[:3], weakref.ref(tensor.untyped_storage()))
+            for row, tensor in zip(rows, tensors, strict=True)
+        ]
+    return made
 
 
 def _convert(
@@ -51,6 +61,6 @@ def make_descriptors(
         return kind(types[mem_type], descs)
     try:
         return descs if isinstance(descs, kind) else _convert(kind, descs, mem_type, types)
-    except _Unusable as error:
+    except (_Unusable, InvalidError) as error:
         _logger.error("cannot make a %s: %s", kind.__name__, error)
         return None

@@ -1,0 +1,109 @@
+"""Real torch tensors on the CPU, in the interpreter that `make torch-tools` installs."""
+
+from pathlib import Path
+
+import pytest
+from other_process import Other
+
+import nixl
+import towline
+
+START = """
+import sys
+sys.path.insert(0, packages)
+import gc, warnings, torch, nixl, towline
+warnings.simplefilter("ignore")
+def error(call, *args):
+    try:
+        call(*args)
+    except Exception as raised:
+        return f"{type(raised).__name__}: {raised}"
+def free(tensor):
+    return error(tensor.untyped_storage().resize_, 0)
+"""
+
+
+@pytest.fixture(scope="module")
+def interpreter(build, tmp_path_factory):
+    packages = tmp_path_factory.mktemp("packages")
+    for module in (towline, nixl):
+        (packages / module.__name__).symlink_to(Path(module.__file__).parent)
+    with Other(build / "torch-tools/bin/python") as other:
+        other(START, packages=str(packages))
+        yield other
+
+
+@pytest.fixture
+def there(interpreter):
+    interpreter("agent = towline.Agent('b', routes='ring'); tensor = torch.full((1 << 22,), 7.0)")
+    yield interpreter
+    interpreter("agent.close()")
+
+
+def test_a_registered_storage_stays_until_it_is_deregistered(there):
+    there("region, again = agent.register(tensor), agent.register(tensor[8:])")
+    for call in (
+        "tensor.untyped_storage().resize_, 0",
+        "tensor.resize_, 1 << 23",
+        "tensor.view(2, -1).share_memory_",
+    ):
+        assert there(f"error({call})").startswith("RuntimeError")
+    with towline.Agent("a") as agent:
+        copy = towline.zeros(1 << 22, "float32")
+        agent.read(copy, agent.attach(there("region.pages().share()"))).wait(30)
+        assert (copy == 7).all()
+    there("region.close()")
+    assert there("free(tensor)")
+    there("again.close()")
+    assert there("(free(tensor), tensor.untyped_storage().nbytes())") == (None, 0)
+
+
+def test_a_storage_that_was_fixed_stays_fixed(there):
+    there("view = tensor.numpy(); agent.register(tensor).close()")
+    assert "not resizable" in there("free(tensor)")
+
+
+def test_an_unregistered_storage_stays_while_its_transfer_runs(there, other):
+    other("import towline; agent = towline.Agent('c'); data = bytearray(4 << 22)")
+    there("theirs = agent.attach(blob)", blob=other("agent.register(data).pages().share()"))
+    other.freeze()
+    there("transfer = agent.write(tensor, theirs)")
+    assert "not resizable" in there("free(tensor)")
+    other.thaw()
+    there("_ = transfer.wait(30)")
+    assert there("free(tensor)") is None
+    assert "has been resized" in there("error(transfer.post)")
+
+
+def test_the_drop_in_keeps_a_registered_storage_too(there):
+    there("ours = nixl.nixl_agent('n'); regions = ours.register_memory([tensor])")
+    assert "not resizable" in there("free(tensor)")
+    there("ours.deregister_memory(ours.get_reg_descs(tensor))")
+    assert there("free(tensor)") is None
+    there("tensor = torch.ones(1 << 22); ours.register_memory(tensor); import weakref")
+    there("storage = weakref.ref(tensor.untyped_storage()); del tensor")
+    assert there("storage() is not None")
+    there("del ours; gc.collect()")
+    assert there("storage() is None")
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        ("torch.ones(4, dtype=torch.complex64).conj()", "conjugate"),
+        ("torch.ones(1, dtype=torch.complex64).conj().imag", "negation"),
+        ("torch.eye(4).to_sparse()", "not dense"),
+        ("torch.eye(4).to_sparse_csr()", "not dense"),
+        ("torch.nested.nested_tensor([torch.ones(2), torch.ones(3)])", "not dense"),
+        ("torch.quantize_per_tensor(torch.ones(4), 0.1, 0, torch.qint8)", "quantized"),
+        ("torch.ones(4, device='meta')", "on meta"),
+        ("torch.ones(4, 4).t()", "not contiguous"),
+        ("free(tensor) or tensor", "no memory of its own"),
+        ("torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False]))", "wraps"),
+    ],
+)
+def test_a_tensor_whose_bytes_are_not_its_values_is_refused(there, make, words):
+    there(f"odd = {make}")
+    assert words in there("error(agent.register, odd)")
+    assert words in there("error(agent.write, odd, agent.register(bytearray(64)).pages())")
+    assert there("nixl.nixl_agent('n').get_reg_descs(odd) is None")
