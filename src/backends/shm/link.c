@@ -79,11 +79,11 @@ static tow_status map_file(struct tow_view *view, int fd)
     if (view->size && fd < 0)
         return fail_dropped();
     if (fd < 0 || fstat(fd, &about) != 0)
-        return TOW_ERR_NOT_FOUND;
+        return tow_fail(TOW_ERR_NOT_FOUND, "the peer cannot open it");
     /* Mapping hugetlbfs past its end would make the file longer. */
     if ((uint64_t)about.st_size < view->size &&
         !(view->fragile && about.st_blksize <= getpagesize()))
-        return TOW_ERR_INVALID;
+        return tow_fail(TOW_ERR_INVALID, "it has been truncated");
     view->honest = view->writable || about.st_uid == geteuid();
     if (!(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))))
         return tow_fail_memory();
@@ -109,6 +109,8 @@ static tow_status map_view(struct tow_view *view, const struct tow_direct_messag
     }
     tow_status status = map_file(view, fd);
     view->refused = status != TOW_OK;
+    if (view->refused)
+        tow_log(TOW_LOG_INFO, "a peer's file is not mapped: %s", tow_last_error());
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
 }
 
