@@ -214,17 +214,41 @@ DEFINE(epoll_ctl, int, int epoll, int operation, int fd, struct epoll_event *eve
     return fails ? -1 : __real_epoll_ctl(epoll, operation, fd, event);
 }
 
+static int64_t pages_in(size_t size)
+{
+    return (int64_t)(size + (size_t)getpagesize() - 1) / getpagesize();
+}
+
+static size_t arguments_of(long number)
+{
+    switch (number) {
+    case SYS_futex:
+    case SYS_mmap:
+        return 6;
+    case SYS_close_range:
+    case SYS_openat:
+        return 3;
+    case SYS_pidfd_open:
+        return 2;
+    default:
+        return 1;
+    }
+}
+
 DEFINE(syscall, long, long number, ...)
 {
     long words[6] = {0};
     va_list rest;
     va_start(rest, number);
-    for (size_t i = 0; i < (number == SYS_futex ? 6 : number == SYS_pidfd_open ? 2 : 1); i++)
+    for (size_t i = 0; i < arguments_of(number); i++)
         words[i] = va_arg(rest, long);
     va_end(rest);
-    if (number != SYS_futex && strikes("syscall", EMFILE))
+    if (number != SYS_futex && number != SYS_close && strikes("syscall", EMFILE))
         return -1;
-    return __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+    long result =
+        __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+    mapped_pages += number == SYS_mmap && result != -1 ? pages_in((size_t)words[1]) : 0;
+    return result;
 }
 
 DEFINE(reallocarray, void *, void *old, size_t count, size_t size)
@@ -245,11 +269,6 @@ DEFINE(posix_memalign, int, void **bytes, size_t alignment, size_t size)
 DEFINE(free, void, void *bytes)
 {
     __real_free(count_allocation(bytes, -1));
-}
-
-static int64_t pages_in(size_t size)
-{
-    return (int64_t)(size + (size_t)getpagesize() - 1) / getpagesize();
 }
 
 DEFINE(mmap, void *, void *at, size_t size, int protection, int flags, int fd, off_t offset)

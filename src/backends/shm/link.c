@@ -87,7 +87,8 @@ static tow_status map_file(struct tow_view *view, int fd)
     view->honest = view->writable || about.st_uid == geteuid();
     if (!(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))))
         return tow_fail_memory();
-    return (fcntl(fd, F_GETFL) & O_PATH ? tow_map_aside : tow_map_shared)(
+    int flags = fcntl(fd, F_GETFL);
+    return (flags >= 0 && (flags & O_PATH) ? tow_map_aside : tow_map_shared)(
         fd, view->size, view->writable, (void **)&view->base);
 }
 

@@ -167,9 +167,10 @@ static void ring_doorbell(struct ring *ring, unsigned cause)
         tow_message_send(ring->stream.fd, "", 1, -1);
 }
 
-/* Copies up to `most` bytes between `iov` and a ring, starting at `position`. */
-static size_t copy(char *bytes, uint64_t position, const struct iovec *iov, size_t count,
-                   size_t most, bool sending, bool streaming)
+/* Copies up to `most` bytes between `iov` and a ring, starting at `position`. Returns how many, or
+ * -EFAULT. */
+static ssize_t copy(char *bytes, uint64_t position, const struct iovec *iov, size_t count,
+                    size_t most, bool sending, bool streaming, bool fragile)
 {
     struct tow_move moves[MOVES];
     size_t moved = 0, made = 0, offset = 0;
@@ -187,8 +188,7 @@ static size_t copy(char *bytes, uint64_t position, const struct iovec *iov, size
             offset = 0;
         }
     }
-    tow_copy(moves, made, streaming);
-    return moved;
+    return tow_copy_safely(moves, made, streaming, fragile) == TOW_OK ? (ssize_t)moved : -EFAULT;
 }
 
 static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
@@ -201,14 +201,16 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
         return nothing_moved(ring);
     size_t most = tow_min(RING_BYTES - used, BURST_BYTES);
     bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES;
-    size_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count, most, true,
-                        bulk && ring->contest.choice);
-    if (bulk)
-        tow_contest_note(&ring->contest, moved, tow_now());
+    ssize_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count, most, true,
+                         bulk && ring->contest.choice, stream->fragile);
+    if (moved < 0)
+        return moved;
+    if (bulk && !stream->fragile)
+        tow_contest_note(&ring->contest, (size_t)moved, tow_now());
     atomic_store_explicit(&ours(ring)->core, sched_getcpu() + 1, memory_order_relaxed);
-    ours(ring)->sent = ring->sent += moved;
+    ours(ring)->sent = ring->sent += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_BYTES);
-    return (ssize_t)moved;
+    return moved;
 }
 
 static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
@@ -225,14 +227,16 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
         return -EPROTO;
     if (waiting == 0)
         return nothing_moved(ring);
-    size_t moved = copy(ring->shared->bytes[!ring->initiator], ring->received, iov, count,
-                        tow_min(waiting, BURST_BYTES), false, streaming);
+    ssize_t moved = copy(ring->shared->bytes[!ring->initiator], ring->received, iov, count,
+                         tow_min(waiting, BURST_BYTES), false, streaming, stream->fragile);
+    if (moved < 0)
+        return moved;
     if (waiting > CROWDED_BYTES &&
         atomic_load_explicit(&theirs(ring)->core, memory_order_relaxed) == sched_getcpu() + 1)
         tow_thread_step_aside();
-    ours(ring)->received = ring->received += moved;
+    ours(ring)->received = ring->received += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_ROOM);
-    return (ssize_t)moved;
+    return moved;
 }
 
 /* Only the sender writes its half, and the other end does not read it while it is empty. Where
@@ -278,6 +282,7 @@ static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bo
 
 const struct tow_stream_kind tow_ring_stream = {
     .burst = BURST_BYTES,
+    .takes_fragile = true,
     .open = ring_open,
     .close = ring_close,
     .send = ring_send,
