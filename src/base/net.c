@@ -1,5 +1,6 @@
 #include "base/net.h"
 
+#include "base/codec.h"
 #include "base/error.h"
 #include "base/os.h"
 #include "base/parse.h"
@@ -8,19 +9,54 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <linux/sockios.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
 #define BULK_BYTES 8192
 
+uint16_t tow_ip_port(const union tow_ip *ip)
+{
+    return ntohs(ip->any.sa_family == AF_INET ? ip->v4.sin_port : ip->v6.sin6_port);
+}
+
+static socklen_t size_of(const struct sockaddr *ip)
+{
+    return ip->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+}
+
+static bool is_same_host(const union tow_ip *a, const union tow_ip *b)
+{
+    if (a->any.sa_family != b->any.sa_family)
+        return false;
+    return a->any.sa_family == AF_INET ? a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr
+                                       : IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
+
+bool tow_ip_equal(const union tow_ip *a, const union tow_ip *b)
+{
+    return is_same_host(a, b) && tow_ip_port(a) == tow_ip_port(b);
+}
+
+struct tow_address tow_address_of_ip(const union tow_ip *ip)
+{
+    struct tow_address address = {.local = {0}, .size = size_of(&ip->any)};
+    memcpy(&address.local, ip, address.size);
+    return address;
+}
+
+bool tow_address_equal(const struct tow_address *a, const struct tow_address *b)
+{
+    return a->size == b->size && memcmp(&a->any, &b->any, a->size) == 0;
+}
+
 uint16_t tow_address_port(const struct tow_address *address)
 {
-    return ntohs(address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
+    return tow_ip_port(&address->ip);
 }
 
 void tow_address_set_port(struct tow_address *address, uint16_t port)
@@ -63,21 +99,46 @@ const char *tow_address_text(const struct tow_address *address, char *text)
     return text;
 }
 
-void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *from, uint16_t port)
+/* False for another family than IPv4 and IPv6. */
+static bool make_address(const struct sockaddr *from, uint16_t port, struct tow_address *address)
 {
-    if (list->count == TOW_ADDRESSES_MAX ||
-        (from->sa_family != AF_INET && from->sa_family != AF_INET6))
-        return;
-    struct tow_address *address = &list->at[list->count];
-    memset(address, 0, sizeof(*address));
-    address->size = from->sa_family == AF_INET ? sizeof(address->v4) : sizeof(address->v6);
+    if (from->sa_family != AF_INET && from->sa_family != AF_INET6)
+        return false;
+    *address = (struct tow_address){.local = {0}, .size = size_of(from)};
     memcpy(&address->local, from, address->size);
     tow_address_set_port(address, port);
+    return true;
+}
+
+void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *from, uint16_t port)
+{
+    if (list->count == TOW_ADDRESSES_MAX || !make_address(from, port, &list->at[list->count]))
+        return;
     for (size_t i = 0; i < list->count; i++) {
-        if (memcmp(&list->at[i].any, &address->any, address->size) == 0)
+        if (tow_address_equal(&list->at[i], &list->at[list->count]))
             return;
     }
     list->count++;
+}
+
+tow_status tow_ips_add(struct tow_ips *list, const struct sockaddr *from, uint16_t port)
+{
+    struct tow_address address;
+    if (!make_address(from, port, &address))
+        return TOW_OK;
+    if (!tow_grow(&list->at, &list->capacity, list->count + 1, sizeof(*list->at)))
+        return tow_fail_memory();
+    list->at[list->count++] = address.ip;
+    return TOW_OK;
+}
+
+/* Moves `ips` into `list`, and passes on `status`. */
+static tow_status add_ips(struct tow_addresses *list, struct tow_ips *ips, tow_status status)
+{
+    for (size_t i = 0; i < ips->count; i++)
+        tow_addresses_add(list, &ips->at[i].any, tow_ip_port(&ips->at[i]));
+    free(ips->at);
+    return status;
 }
 
 static bool is_link_local(const struct sockaddr *address)
@@ -86,41 +147,59 @@ static bool is_link_local(const struct sockaddr *address)
            IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
-static void add_interfaces(struct tow_addresses *list, const struct ifaddrs *all, const char *name,
-                           unsigned flags, uint16_t port)
+/* Which of the interfaces' addresses to take. */
+struct choice {
+    const char *name; /* NULL for all */
+    int family;
+    bool only_up;
+    uint16_t port;
+};
+
+static bool is_chosen(const struct ifaddrs *one, const struct choice *choice)
 {
-    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-        if (one->ifa_addr && (one->ifa_flags & flags) == flags && !is_link_local(one->ifa_addr) &&
-            (!name || strcmp(name, one->ifa_name) == 0))
-            tow_addresses_add(list, one->ifa_addr, port);
-    }
+    return one->ifa_addr && !is_link_local(one->ifa_addr) &&
+           (choice->family != AF_INET || one->ifa_addr->sa_family == AF_INET) &&
+           (!choice->name || strcmp(choice->name, one->ifa_name) == 0);
 }
 
-tow_status tow_addresses_of_interface(struct tow_addresses *list, const char *name, uint16_t port)
+static tow_status add_interfaces(struct tow_ips *list, struct choice choice)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot list the interfaces");
-    add_interfaces(list, all, name, IFF_UP, port);
-    if (!name)
-        add_interfaces(list, all, NULL, 0, port);
+    tow_status status = TOW_OK;
+    for (int up = 1; up >= choice.only_up; up--) {
+        for (const struct ifaddrs *one = all; status == TOW_OK && one; one = one->ifa_next) {
+            if (is_chosen(one, &choice) && !!(one->ifa_flags & IFF_UP) == up)
+                status = tow_ips_add(list, one->ifa_addr, choice.port);
+        }
+    }
     freeifaddrs(all);
-    if (list->count == 0)
-        return tow_fail(TOW_ERR_INVALID, "interface %s is down or has no address",
-                        name ? name : "lo");
-    return TOW_OK;
+    return status;
 }
 
-tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port)
+tow_status tow_ips_of_interfaces(struct tow_ips *list, int family, uint16_t port)
+{
+    return add_interfaces(list, (struct choice){.family = family, .port = port});
+}
+
+static tow_status resolve(struct tow_ips *list, const char *host, uint16_t port)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
     int error = getaddrinfo(host, NULL, &hints, &found);
     if (error)
         return tow_fail(TOW_ERR_INVALID, "cannot resolve \"%s\": %s", host, gai_strerror(error));
-    for (struct addrinfo *one = found; one; one = one->ai_next)
-        tow_addresses_add(list, one->ai_addr, port);
+    tow_status status = TOW_OK;
+    for (struct addrinfo *one = found; status == TOW_OK && one; one = one->ai_next)
+        status = tow_ips_add(list, one->ai_addr, port);
     freeaddrinfo(found);
-    return TOW_OK;
+    return status;
+}
+
+tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port)
+{
+    struct tow_ips found = {0};
+    return add_ips(list, &found, resolve(&found, host, port));
 }
 
 /* Asking for an interface that does not exist has the kernel look for a module of that name. */
@@ -130,26 +209,52 @@ static bool is_numeric(const char *host)
     return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
 }
 
+tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct tow_bind_item *item)
+{
+    char word[300], host[256];
+    *item = (struct tow_bind_item){.port = usual_port};
+    tow_status status = tow_parse_item(text, word, sizeof(word));
+    if (status == TOW_OK)
+        status = tow_parse_host(word, host, sizeof(host), &item->port);
+    if (status != TOW_OK)
+        return status;
+    if (!*host || tow_word_in(host, "all any *"))
+        status = resolve(&item->fixed, "::", item->port);
+    else if (!is_numeric(host) && if_nametoindex(host))
+        tow_text_copy(item->interface, sizeof(item->interface), host);
+    else
+        status = resolve(&item->fixed, host, item->port);
+    if (status != TOW_OK)
+        free(item->fixed.at);
+    return status;
+}
+
+tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, struct tow_ips *list)
+{
+    size_t before = list->count;
+    tow_status status = TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < item->fixed.count; i++)
+        status = tow_ips_add(list, &item->fixed.at[i].any, item->port);
+    if (!*item->interface)
+        return status;
+    status = add_interfaces(list, (struct choice){item->interface, AF_UNSPEC, strict, item->port});
+    if (status == TOW_OK && strict && list->count == before)
+        return tow_fail(TOW_ERR_INVALID, "interface %s is down or has no address", item->interface);
+    return status;
+}
+
 tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t default_port)
 {
-    char item[300], host[256];
-    tow_status status;
+    struct tow_ips found = {0};
+    struct tow_bind_item item;
+    tow_status status = TOW_OK;
     text = text ? text : "all";
-    while ((status = tow_parse_item(&text, item, sizeof(item))) == TOW_OK) {
-        uint16_t port = default_port;
-        status = tow_parse_host(item, host, sizeof(host), &port);
-        if (status != TOW_OK)
-            return status;
-        if (!*host || tow_word_in(host, "all any *"))
-            status = tow_addresses_of_host(list, "::", port);
-        else if (!is_numeric(host) && if_nametoindex(host))
-            status = tow_addresses_of_interface(list, host, port);
-        else
-            status = tow_addresses_of_host(list, host, port);
-        if (status != TOW_OK)
-            return status;
+    while (status == TOW_OK &&
+           (status = tow_bind_item_parse(&text, default_port, &item)) == TOW_OK) {
+        status = tow_bind_item_list(&item, true, &found);
+        free(item.fixed.at);
     }
-    return status < 0 ? status : TOW_OK;
+    return add_ips(list, &found, status < 0 ? status : TOW_OK);
 }
 
 static void set_option(int fd, int level, int option, int value)
@@ -182,18 +287,43 @@ tow_status tow_listen(struct tow_address *address, int type, int *fd)
                           tow_address_text(address, text));
 }
 
+/* Appends the addresses of `bind` that `wildcard` covers, with its port. */
+static tow_status narrow(struct tow_addresses *list, const struct tow_address *wildcard,
+                         const char *bind)
+{
+    struct tow_addresses hosts = {0};
+    tow_status status = tow_addresses_parse(&hosts, bind, 0);
+    size_t covered = 0;
+    for (size_t i = 0; i < hosts.count; i++) {
+        const struct tow_address *host = &hosts.at[i];
+        if (host->any.sa_family == AF_INET6 && tow_address_is_wildcard(host))
+            host = wildcard;
+        if (wildcard->any.sa_family == AF_INET6 || host->any.sa_family == AF_INET) {
+            tow_addresses_add(list, &host->any, tow_address_port(wildcard));
+            covered++;
+        }
+    }
+    if (status == TOW_OK && !covered)
+        return tow_fail(TOW_ERR_INVALID, "TOW_BIND has no address of the wildcard's family");
+    return status;
+}
+
 tow_status tow_addresses_to_serve(struct tow_addresses *list, const char *text, const char *bind,
                                   uint16_t usual_port)
 {
-    uint64_t port;
-    if (tow_parse_count(text + (text[0] == ':' && text[1] != ':'), 0, UINT64_MAX, &port) != TOW_OK)
-        return tow_addresses_parse(list, text, usual_port);
+    uint64_t port = usual_port;
+    if (tow_parse_count(text + (text[0] == ':' && text[1] != ':'), 0, UINT64_MAX, &port) == TOW_OK)
+        text = "all";
     if (port > UINT16_MAX)
         return tow_fail(TOW_ERR_INVALID, "%lu is not a port", port);
-    struct tow_addresses hosts = {0};
-    tow_status status = tow_addresses_parse(&hosts, bind, 0);
-    for (size_t i = 0; i < hosts.count; i++)
-        tow_addresses_add(list, &hosts.at[i].any, (uint16_t)port);
+    struct tow_addresses given = {0};
+    tow_status status = tow_addresses_parse(&given, text, (uint16_t)port);
+    for (size_t i = 0; status == TOW_OK && i < given.count; i++) {
+        if (tow_address_is_wildcard(&given.at[i]))
+            status = narrow(list, &given.at[i], bind);
+        else
+            tow_addresses_add(list, &given.at[i].any, tow_address_port(&given.at[i]));
+    }
     return status;
 }
 
@@ -260,8 +390,24 @@ tow_status tow_dial(const struct tow_address *address, int type, int *fd)
     char text[TOW_ADDRESS_TEXT];
     tow_close(fd);
     bool exhausted = tow_status_of_errno(error) == TOW_ERR_NO_MEMORY || error == EAGAIN;
-    return tow_fail_errno(exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_PEER_LOST, error,
-                          "cannot connect to %s", tow_address_text(address, text));
+    tow_set_errno(error, "cannot connect to %s", tow_address_text(address, text));
+    errno = error;
+    return exhausted ? TOW_ERR_NO_MEMORY : TOW_ERR_PEER_LOST;
+}
+
+/* Towards one of its own addresses, a host sends from that address. */
+bool tow_socket_stays_on_host(int fd, const struct tow_address *remote)
+{
+    if (remote->any.sa_family == AF_UNIX || tow_address_is_loopback(remote))
+        return true;
+    union tow_ip ours = {.v6 = {0}};
+    return getsockname(fd, &ours.any, &(socklen_t){sizeof(ours)}) == 0 &&
+           is_same_host(&ours, &remote->ip);
+}
+
+void tow_socket_discard_unsent(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
 }
 
 static ssize_t outcome(ssize_t moved)

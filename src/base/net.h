@@ -5,6 +5,7 @@
 
 #include "towline/types.h"
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -14,8 +15,22 @@ enum {
     TOW_ADDRESS_TEXT = 120
 };
 
+/* An IPv4 or IPv6 address with a port. */
+union tow_ip {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* Any number of them. It starts zeroed, and the owner frees `at`. */
+struct tow_ips {
+    union tow_ip *at;
+    size_t count, capacity;
+};
+
 struct tow_address {
     union {
+        union tow_ip ip;
         struct sockaddr any;
         struct sockaddr_in v4;
         struct sockaddr_in6 v6;
@@ -29,6 +44,33 @@ struct tow_addresses {
     size_t count;
 };
 
+uint16_t tow_ip_port(const union tow_ip *ip);
+bool tow_ip_equal(const union tow_ip *a, const union tow_ip *b);
+struct tow_address tow_address_of_ip(const union tow_ip *ip);
+
+/* Appends an address, unless it is of another family than IPv4 and IPv6. */
+tow_status tow_ips_add(struct tow_ips *list, const struct sockaddr *address, uint16_t port);
+
+/* Appends the addresses of every interface, ending with the ones that are down and may come back.
+ * It leaves out link-local IPv6, and all IPv6 if `family` is AF_INET. */
+tow_status tow_ips_of_interfaces(struct tow_ips *list, int family, uint16_t port);
+
+/* One item of a setting such as TOW_BIND: an interface, or else addresses that do not change. */
+struct tow_bind_item {
+    char interface[IF_NAMESIZE];
+    uint16_t port;
+    struct tow_ips fixed; /* the owner frees it */
+};
+
+/* Takes the next item from `*text`, or returns TOW_PENDING at its end. Blocks if it is a name that
+ * has to be looked up. */
+tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct tow_bind_item *item);
+
+/* Appends the addresses that the item has now. With `strict`, an interface must be up and have one.
+ */
+tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, struct tow_ips *list);
+
+bool tow_address_equal(const struct tow_address *a, const struct tow_address *b);
 uint16_t tow_address_port(const struct tow_address *address);
 void tow_address_set_port(struct tow_address *address, uint16_t port);
 bool tow_address_is_loopback(const struct tow_address *address);
@@ -39,16 +81,14 @@ const char *tow_address_text(const struct tow_address *address, char *text);
 
 /* These append to `list`, leaving out repeats and whatever does not fit. */
 void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *address, uint16_t port);
-/* The addresses of an interface that is up. If `name` is NULL, those of all, ending with the ones
- * that are down and may come back. No link-local IPv6. */
-tow_status tow_addresses_of_interface(struct tow_addresses *list, const char *name, uint16_t port);
 /* Blocks if `host` is a name that has to be looked up. */
 tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port);
 /* A list of interfaces, addresses and host names, each with an optional port. NULL, "all" and "*"
  * give the wildcard. */
 tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t port);
 
-/* For a server's setting: such a list, or a port alone, which goes with the addresses of `bind`. */
+/* For a server's setting: such a list, or a port alone, which goes with the addresses of `bind`. A
+ * wildcard in the list also stands for those. */
 tow_status tow_addresses_to_serve(struct tow_addresses *list, const char *text, const char *bind,
                                   uint16_t usual_port);
 
@@ -61,8 +101,14 @@ tow_status tow_listen(struct tow_address *address, int type, int *fd);
 /* As accept(2). `remote` may be NULL. */
 int tow_accept(int listener, struct tow_address *remote);
 
-/* Starts to connect. The outcome shows on the first send. */
+/* Starts to connect. The outcome shows on the first send. A failure leaves its cause in errno. */
 tow_status tow_dial(const struct tow_address *address, int type, int *fd);
+
+/* Whether a socket that tow_dial() has made is connected to this network namespace itself. */
+bool tow_socket_stays_on_host(int fd, const struct tow_address *remote);
+
+/* Has closing a TCP socket reset the connection, rather than go on sending what it holds. */
+void tow_socket_discard_unsent(int fd);
 
 /* Whether the address is this host's, or else whether there is a route to it. Sends nothing. */
 tow_status tow_address_probe(struct tow_address *address, bool local);

@@ -44,6 +44,17 @@ tow_status tow_setting_switch(const char *text, void *field)
     return tow_parse_bool(text, field);
 }
 
+static tow_status read_checksum(const char *text, void *field)
+{
+    bool automatic = tow_word_in(text, "auto"), on = false;
+    if (!automatic && tow_parse_bool(text, &on) != TOW_OK)
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is none of auto, on and off", text);
+    *(enum tow_tcp_checksum *)field = automatic ? TOW_CHECKSUM_BETWEEN_HOSTS
+                                      : on      ? TOW_CHECKSUM_ALWAYS
+                                                : TOW_CHECKSUM_NEVER;
+    return TOW_OK;
+}
+
 static tow_status read_key(const char *text, void *whole)
 {
     struct tow_settings *settings = whole;
@@ -170,7 +181,7 @@ static const struct tow_known_setting agent_settings[] = {
     {"advertise", "TOW_ADVERTISE", tow_setting_text, offsetof(struct tow_settings, advertise)},
     {"socket_dir", "TOW_SOCKET_DIR", tow_setting_text, offsetof(struct tow_settings, socket_dir)},
     {"key_file", "TOW_KEY_FILE", read_key, 0},
-    {"tcp_checksum", "TOW_TCP_CHECKSUM", tow_setting_switch,
+    {"tcp_checksum", "TOW_TCP_CHECKSUM", read_checksum,
      offsetof(struct tow_settings, tcp_checksum)},
     {"connections", "TOW_CONNECTIONS", read_connections,
      offsetof(struct tow_settings, connections)},

@@ -29,6 +29,12 @@ struct tow_cache_settings {
     uint64_t alignment, regions, bytes, unreleased, overhead_ns;
 };
 
+enum tow_tcp_checksum {
+    TOW_CHECKSUM_BETWEEN_HOSTS,
+    TOW_CHECKSUM_ALWAYS,
+    TOW_CHECKSUM_NEVER
+};
+
 enum tow_ucx_method {
     TOW_UCX_BY_TRANSPORT,
     TOW_UCX_BY_RMA,
@@ -54,7 +60,8 @@ struct tow_settings {
     unsigned streams; /* 0 lets each route choose */
     uint64_t timeout_ns;
     uint64_t inbox_bytes;
-    bool direct_storage, tcp_checksum, adopt, metrics;
+    bool direct_storage, adopt, metrics;
+    enum tow_tcp_checksum tcp_checksum;
     struct tow_bounds bounds;
     struct tow_cache_settings cache;
     struct tow_ucx_settings ucx;

@@ -206,6 +206,8 @@ static tow_status commit(tow_agent *agent, const struct tow_metadata *metadata)
                     (peer->identity.incarnation == identity->incarnation ||
                      (identity->is_nixl && metadata->coverage == TOW_REGIONS_ONLY));
         tow_status status = same ? merge(peer, metadata) : TOW_OK;
+        if (same && status == TOW_OK && !identity->is_nixl)
+            status = tow_routes_readdress(peer, metadata->addresses);
         tow_ref_put(&peer->ref);
         if (same)
             return status;
@@ -216,13 +218,14 @@ static tow_status commit(tow_agent *agent, const struct tow_metadata *metadata)
                         "its connection first",
                         identity->name);
     peer = tow_peer_revive(agent, identity);
+    bool revived = peer;
     tow_status status =
         peer ? TOW_OK : tow_peer_create(agent, identity, metadata->addresses, &peer);
     if (status != TOW_OK)
         return status;
     merge(peer, metadata); /* into an empty table, which cannot fail */
     tow_peer_rename(agent, identity->name, peer);
-    return TOW_OK;
+    return revived && !identity->is_nixl ? tow_routes_readdress(peer, metadata->addresses) : TOW_OK;
 }
 
 tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size, char *name)

@@ -204,6 +204,49 @@ tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *add
     return TOW_OK;
 }
 
+static tow_status attach_late(struct tow_peer *peer, size_t route)
+{
+    struct tow_path path = {0};
+    tow_status status =
+        tow_routes[route]->attach(peer->endpoints[tow_routes[route]->backend->id], &path);
+    if (status != TOW_OK)
+        return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
+    pthread_mutex_lock(&peer->lock);
+    peer->paths[route].data = path.data;
+    peer->paths[route].messenger = path.messenger;
+    peer->usable |= 1u << route;
+    free(peer->route_off[route]);
+    peer->route_off[route] = NULL;
+    pthread_mutex_unlock(&peer->lock);
+    return TOW_OK;
+}
+
+static tow_status connect_late(struct tow_peer *peer, const struct tow_backend *backend,
+                               const struct tow_reader *addresses)
+{
+    tow_status status = connect_backend(peer, backend, addresses);
+    for (size_t i = 0; status == TOW_OK && tow_routes[i]; i++) {
+        if (tow_routes[i]->backend == backend && (peer->agent->permitted >> i & 1))
+            status = attach_late(peer, i);
+    }
+    return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
+}
+
+tow_status tow_routes_readdress(struct tow_peer *peer, const struct tow_reader *addresses)
+{
+    tow_status status = TOW_OK;
+    for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
+        const struct tow_backend *backend = tow_backends[id];
+        void *instance = peer->agent->registry.backends[id];
+        if (!instance || !backend->readdress || !addresses[id].data)
+            continue;
+        status = peer->endpoints[id]
+                     ? backend->readdress(instance, peer->endpoints[id], addresses[id])
+                     : connect_late(peer, backend, addresses);
+    }
+    return status;
+}
+
 static const char *objection(const struct tow_route *route, const struct tow_region *region)
 {
     if (!route->backend->local && !(region->domains >> route->backend->id & 1))

@@ -20,6 +20,10 @@ void tow_routes_close(struct tow_agent *agent);
 /* Makes a new peer's endpoints and paths. */
 tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *addresses);
 
+/* Under the agent's load_lock. Passes on the addresses in further metadata of a peer, and makes the
+ * paths that only those allow. */
+tow_status tow_routes_readdress(struct tow_peer *peer, const struct tow_reader *addresses);
+
 /* The routes that have no objection to any remote region of the plan. */
 uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan);
 

@@ -44,6 +44,8 @@ struct tow_host {
     struct tow_loop *loop;
     const struct tow_settings *settings;
     atomic_uint connections; /* that peers have open to it; see tow_host_admit() */
+    atomic_uint acceptors;   /* these two belong to backends/common/acceptor.c */
+    atomic_int spare_fd;
 
     bool (*permits)(const struct tow_host *host, const struct tow_route *route);
 
@@ -164,9 +166,10 @@ struct tow_endpoint {
     struct tow_ref ref;
 };
 
+/* A peer may gain a path while it is in use, but never loses one. */
 struct tow_path {
-    struct tow_carrier *data;
-    struct tow_carrier *messenger; /* NULL if notifications go to the agent itself */
+    _Atomic(struct tow_carrier *) data;
+    _Atomic(struct tow_carrier *) messenger; /* NULL if notifications go to the agent itself */
 };
 
 struct tow_backend {
@@ -201,6 +204,12 @@ struct tow_backend {
      * TOW_ERR_NO_ROUTE says why the peer cannot be reached this way. */
     tow_status (*connect)(void *instance, const struct tow_identity *peer,
                           struct tow_reader address, struct tow_endpoint **endpoint);
+
+    /* Optional. Gives an endpoint the address from more metadata of its peer, which may be newer or
+     * older. If connect() found no route, it is instead called again with that address. Never
+     * blocks, and calls do not overlap. */
+    tow_status (*readdress)(void *instance, struct tow_endpoint *endpoint,
+                            struct tow_reader address);
 
     /* Optional, for routes on which a peer reaches memory without a check under pin(). The first
      * applies fence_of() to those peers, and the second blocks until they are out of all memory, or

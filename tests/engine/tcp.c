@@ -1,6 +1,7 @@
 /* What is particular to the tcp route. */
 #include "backends/common/handshake.h"
 #include "backends/common/wire.h"
+#include "base/net.h"
 #include "support/forge.h"
 #include "support/pair.h"
 #include "support/process.h"
@@ -110,19 +111,40 @@ static void many_small_transfers_use_a_fixed_number_of_sockets(void **state)
     assert_int_equal(open_descriptors(), before);
 }
 
-/* Speaks the protocol by hand, and returns once the target has sent its challenge. */
+/* A connection that speaks the protocol by hand. */
+struct by_hand {
+    int fd;
+    uint8_t proof[TOW_PROOF_SIZE];
+};
+
+/* Returns once the target has sent its challenge. A dishonest proof is the target's own. */
+static struct by_hand greet(uint16_t port, const uint8_t *secret, uint64_t generation,
+                            bool honestly)
+{
+    struct tow_hello hello = {.magic = TOW_HELLO_MAGIC,
+                              .generation = generation,
+                              .purpose = TOW_FOR_WIRE,
+                              .name = "by hand"};
+    struct tow_challenge challenge;
+    struct by_hand call = {connect_to_port(port)};
+    memcpy(&hello.target, secret - sizeof(hello.target), sizeof(hello.target));
+    assert_int_equal(send(call.fd, &hello, sizeof(hello), 0), sizeof(hello));
+    assert_int_equal(recv(call.fd, &challenge, sizeof(challenge), MSG_WAITALL), sizeof(challenge));
+    assert_ok(tow_proof_make(secret, TOW_BY_INITIATOR, &hello, challenge.nonce, call.proof));
+    if (!honestly)
+        memcpy(call.proof, challenge.proof, sizeof(call.proof));
+    return call;
+}
+
+static int prove(struct by_hand call)
+{
+    assert_int_equal(send(call.fd, call.proof, sizeof(call.proof), 0), sizeof(call.proof));
+    return call.fd;
+}
+
 static int shake_hands(uint16_t port, const uint8_t *secret, bool honestly)
 {
-    struct tow_hello hello = {.magic = TOW_HELLO_MAGIC, .purpose = TOW_FOR_WIRE, .name = "by hand"};
-    struct tow_challenge challenge;
-    uint8_t proof[TOW_PROOF_SIZE];
-    memcpy(&hello.target, secret - sizeof(hello.target), sizeof(hello.target));
-    int fd = connect_to_port(port);
-    assert_int_equal(send(fd, &hello, sizeof(hello), 0), sizeof(hello));
-    assert_int_equal(recv(fd, &challenge, sizeof(challenge), MSG_WAITALL), sizeof(challenge));
-    assert_ok(tow_proof_make(secret, TOW_BY_INITIATOR, &hello, challenge.nonce, proof));
-    assert_int_equal(send(fd, honestly ? proof : challenge.proof, sizeof(proof), 0), sizeof(proof));
-    return fd;
+    return prove(greet(port, secret, 0, honestly));
 }
 
 /* The target's status, or 1 if it hung up. */
@@ -165,6 +187,58 @@ static void the_target_serves_only_proven_and_well_formed_frames(void **state)
     close(stalled);
 }
 
+/* The target's status for a batch of one notification. */
+static int64_t notify(int fd)
+{
+    struct tow_frame frame = {.kind = TOW_FRAME_NOTIFY, .bytes = 5};
+    struct tow_reply reply;
+    assert_int_equal(send(fd, &frame, sizeof(frame), MSG_MORE), sizeof(frame));
+    assert_int_equal(send(fd, "\1\0\0\0n", 5, 0), 5);
+    assert_int_equal(recv(fd, &reply, sizeof(reply), MSG_WAITALL), sizeof(reply));
+    return reply.status;
+}
+
+/* As when a partition holds up the first connection's proof, and the second is gone before that. */
+static void a_late_connection_does_not_land_behind_its_successor(void **state)
+{
+    struct pair *pair = *state;
+    uint16_t port = free_port();
+    uint8_t identity[8 + SECRET_SIZE], *secret = identity + 8;
+    restart(pair, port, "");
+    assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
+    memcpy(identity, forge_find_secret(pair->target.bytes) - 8, sizeof(identity));
+    struct by_hand first = greet(port, secret, 1, true);
+    int second = prove(greet(port, secret, 2, true));
+    assert_int_equal(notify(second), TOW_OK);
+    shutdown(second, SHUT_WR);
+    assert_int_equal(recv(second, &(char){0}, 1, 0), 0);
+    assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 20, 0, 0));
+
+    assert_int_equal(notify(prove(first)), TOW_ERR_CANCELED);
+    assert_int_equal(write_span(first.fd, pair->remote, 8), TOW_ERR_CANCELED);
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, 8), 8, 0));
+    close(first.fd);
+    close(second);
+}
+
+static void a_server_wildcard_stands_for_the_bound_addresses(void **state)
+{
+    const char *const cases[][3] = {{"0.0.0.0:80", "127.0.0.1:7, ::1", "127.0.0.1:80"},
+                                    {"[::]:80", "::1", "[::1]:80"},
+                                    {"80", "127.0.0.1", "127.0.0.1:80"},
+                                    {"0.0.0.0:80", NULL, "0.0.0.0:80"},
+                                    {"127.0.0.2:80", "127.0.0.1", "127.0.0.2:80"}};
+    for (size_t i = 0; i < TOW_COUNT(cases); i++) {
+        struct tow_addresses list = {0};
+        char text[TOW_ADDRESS_TEXT];
+        assert_ok(tow_addresses_to_serve(&list, cases[i][0], cases[i][1], 1));
+        assert_int_equal(list.count, 1);
+        assert_string_equal(tow_address_text(list.at, text), cases[i][2]);
+    }
+}
+
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
@@ -176,6 +250,8 @@ int main(int argc, char **argv)
         PAIR_TEST(dead_and_silent_addresses_are_passed_over),
         PAIR_TEST(many_small_transfers_use_a_fixed_number_of_sockets),
         PAIR_TEST(the_target_serves_only_proven_and_well_formed_frames),
+        PAIR_TEST(a_late_connection_does_not_land_behind_its_successor),
+        cmocka_unit_test(a_server_wildcard_stands_for_the_bound_addresses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -128,7 +128,7 @@ static void be_initiator(uint8_t choices)
         struct tow_op *op = &request->job.op;
         op->plan = &request->plan;
         struct tow_slice slice = tow_plan_cut(op->plan, &(struct tow_position){0}, 64, 64);
-        tow_lane_start(lane, op, &slice);
+        tow_lane_start(lane, op, &slice, 0);
         require(!(choices >> (i + 5) & 1) || tow_lane_abandon(lane, i));
         while (tow_lane_send(lane) > 0) {
         }

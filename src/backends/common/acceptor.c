@@ -2,13 +2,16 @@
 
 #include "base/log.h"
 #include "base/os.h"
+#include "base/patience.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #define PAUSE_NS (50 * TOW_MS)
+#define WARN_EVERY_NS (60000 * TOW_MS)
 
 /* Past this, connections wait in the kernel's backlog. */
 enum {
@@ -25,6 +28,8 @@ struct tow_acceptor {
     tow_welcome welcome;
     void *arg;
     atomic_uint guests;
+    atomic_bool closing;
+    uint64_t warned_at;
 };
 
 enum stage {
@@ -41,7 +46,7 @@ struct guest {
     int fd;
     enum stage stage;
     size_t done;
-    uint64_t give_up_at;
+    struct tow_patience patience;
     struct tow_hello hello;
     struct tow_challenge challenge;
     uint8_t proof[TOW_PROOF_SIZE];
@@ -63,7 +68,8 @@ static tow_status challenge(struct guest *guest, const struct tow_identity *self
         return tow_fail(TOW_ERR_BAD_DATA, "it does not speak this protocol");
     const struct tow_host *host = guest->acceptor->host;
     challenge->target = self->incarnation;
-    challenge->full = host->connections >= host->settings->connections;
+    if (host->connections >= host->settings->connections)
+        challenge->refusal = TOW_TOO_MANY_CONNECTIONS;
     if (guest->hello.target != self->incarnation)
         return TOW_OK; /* the answer tells it that it has the wrong agent */
     tow_status status = tow_random(challenge->nonce, sizeof(challenge->nonce));
@@ -95,7 +101,7 @@ static tow_status advance(struct guest *guest)
         return tow_fail(TOW_ERR_NOT_FOUND, "it is looking for another agent");
     /* One that was told of room is served even if others have taken that since, because closing
      * it now would look like a crash. */
-    if (guest->challenge.full)
+    if (guest->challenge.refusal)
         return tow_fail(TOW_ERR_LIMIT, "there are too many");
     status = tow_handshake_move(task, guest->fd, false, guest->proof, sizeof(guest->proof),
                                 &guest->done);
@@ -111,9 +117,9 @@ static enum tow_step step_guest(struct tow_task *task)
     if (guest->fd < 0)
         return TOW_STEP_IDLE;
     tow_status status = advance(guest);
-    if (status == TOW_PENDING && tow_now() >= guest->give_up_at)
+    if (status == TOW_PENDING && tow_patience_spent(&guest->patience, tow_now()))
         status = tow_fail(TOW_ERR_TIMEOUT, "its handshake took too long");
-    tow_task_wake_at(task, status == TOW_PENDING ? guest->give_up_at : TOW_NEVER);
+    tow_task_wake_at(task, status == TOW_PENDING ? tow_patience_next(&guest->patience) : TOW_NEVER);
     if (status == TOW_OK) {
         tow_task_unwatch(task, guest->fd);
         guest->acceptor->welcome(guest->acceptor->arg, guest->fd, &guest->hello);
@@ -140,23 +146,79 @@ static void admit(struct tow_acceptor *acceptor, int fd)
     acceptor->guests++;
     guest->acceptor = acceptor;
     guest->fd = fd;
-    guest->give_up_at = tow_now() + tow_max(acceptor->host->settings->timeout_ns, 5000 * TOW_MS);
+    guest->patience = tow_patience_start(tow_handshake_lasts(acceptor->host), tow_now());
     tow_task_init(&guest->task, acceptor->host->loop, &guest->ref, step_guest, NULL);
     tow_task_wake(&guest->task);
     tow_ref_put(&guest->ref);
 }
 
+/* The agent's acceptors hold one descriptor in store, so that they can still answer a connection
+ * when the process has no other. */
+static void stock_spare(struct tow_host *host)
+{
+    if (host->spare_fd >= 0)
+        return;
+    int fd = tow_close_on_fork(eventfd(0, EFD_CLOEXEC)), none = -1;
+    if (!atomic_compare_exchange_strong(&host->spare_fd, &none, fd))
+        tow_close(&fd);
+}
+
+/* Says whether there was one. */
+static bool spend_spare(struct tow_host *host)
+{
+    int fd = atomic_exchange(&host->spare_fd, -1);
+    bool had = fd >= 0;
+    tow_close(&fd);
+    return had;
+}
+
+/* Silence or a bare hang-up would look like this agent's death. The hello is taken if it is there,
+ * since closing a socket that has unread bytes resets the connection. */
+static void turn_away(struct tow_acceptor *acceptor, int fd)
+{
+    struct tow_hello hello;
+    struct tow_challenge challenge = {acceptor->host->identity.incarnation,
+                                      TOW_SHORT_OF_DESCRIPTORS};
+    tow_socket_send(fd, &(struct iovec){&challenge, sizeof(challenge)}, 1);
+    tow_socket_receive(fd, &(struct iovec){&hello, sizeof(hello)}, 1);
+    tow_close(&fd);
+    uint64_t now = tow_now();
+    if (acceptor->warned_at && now < acceptor->warned_at + WARN_EVERY_NS)
+        return;
+    acceptor->warned_at = now;
+    tow_log(TOW_LOG_WARN, "connections are refused, as the process is short of file descriptors "
+                          "(ulimit -n)");
+}
+
+/* Returns 0 if it has dealt with a connection, and else the errno. */
+static int accept_one(struct tow_acceptor *acceptor)
+{
+    int fd = tow_accept(acceptor->fd, NULL), error = errno;
+    bool spent = fd < 0 && (error == EMFILE || error == ENFILE) && spend_spare(acceptor->host);
+    if (spent) {
+        fd = tow_accept(acceptor->fd, NULL);
+        error = errno;
+    }
+    if (fd >= 0 && (spent || tow_fd_is_reserved(fd)))
+        turn_away(acceptor, fd);
+    else if (fd >= 0)
+        admit(acceptor, fd);
+    stock_spare(acceptor->host);
+    return fd >= 0 ? 0 : error;
+}
+
 static enum tow_step step_acceptor(struct tow_task *task)
 {
     struct tow_acceptor *acceptor = TOW_CONTAINER(task, struct tow_acceptor, task);
-    bool room = acceptor->guests < GUESTS_MAX;
-    int fd = room ? tow_accept(acceptor->fd, NULL) : -1;
-    if (fd >= 0) {
-        admit(acceptor, fd);
-        return TOW_STEP_BUSY;
+    if (acceptor->closing) {
+        tow_task_close_fd(task, &acceptor->fd);
+        return TOW_STEP_IDLE;
     }
-    /* Out of descriptors, the socket stays readable, so watching it would spin. */
-    bool drained = room && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR);
+    int error = acceptor->guests < GUESTS_MAX ? accept_one(acceptor) : EBUSY;
+    if (!error)
+        return TOW_STEP_BUSY;
+    /* After any other failure the socket stays readable, so watching it would spin. */
+    bool drained = error == EAGAIN || error == ECONNABORTED || error == EINTR;
     if (!drained || tow_task_watch(task, acceptor->fd, EPOLLIN) != TOW_OK)
         tow_task_wake_at(task, tow_now() + PAUSE_NS);
     return TOW_STEP_IDLE;
@@ -166,11 +228,13 @@ static void destroy_acceptor(struct tow_ref *ref)
 {
     struct tow_acceptor *acceptor = TOW_CONTAINER(ref, struct tow_acceptor, ref);
     tow_close(&acceptor->fd);
+    if (--acceptor->host->acceptors == 0)
+        spend_spare(acceptor->host);
     free(acceptor);
 }
 
-tow_status tow_acceptor_start(struct tow_host *host, const uint8_t *secret, int *fd, bool is_tcp,
-                              tow_welcome welcome, void *arg)
+static tow_status create(struct tow_host *host, const uint8_t *secret, int *fd, bool is_tcp,
+                         tow_welcome welcome, void *arg, struct tow_acceptor **out)
 {
     struct tow_acceptor *acceptor = calloc(1, sizeof(*acceptor));
     if (!acceptor)
@@ -183,8 +247,38 @@ tow_status tow_acceptor_start(struct tow_host *host, const uint8_t *secret, int 
     acceptor->welcome = welcome;
     acceptor->arg = arg;
     *fd = -1;
+    if (host->acceptors++ == 0)
+        host->spare_fd = -1;
+    stock_spare(host);
     tow_task_init(&acceptor->task, host->loop, &acceptor->ref, step_acceptor, NULL);
     tow_status status = tow_task_watch(&acceptor->task, acceptor->fd, EPOLLIN);
-    tow_ref_put(&acceptor->ref);
+    if (status == TOW_OK && out)
+        *out = acceptor;
+    else
+        tow_ref_put(&acceptor->ref);
     return status;
+}
+
+tow_status tow_acceptor_start(struct tow_host *host, const uint8_t *secret, int *fd, bool is_tcp,
+                              tow_welcome welcome, void *arg)
+{
+    return create(host, secret, fd, is_tcp, welcome, arg, NULL);
+}
+
+tow_status tow_acceptor_open(struct tow_host *host, const uint8_t *secret, int *fd,
+                             tow_welcome welcome, void *arg, struct tow_acceptor **acceptor)
+{
+    return create(host, secret, fd, true, welcome, arg, acceptor);
+}
+
+void tow_acceptor_close(struct tow_acceptor *acceptor)
+{
+    acceptor->closing = true;
+    tow_task_wake(&acceptor->task);
+    tow_acceptor_release(acceptor);
+}
+
+void tow_acceptor_release(struct tow_acceptor *acceptor)
+{
+    tow_ref_put(&acceptor->ref);
 }

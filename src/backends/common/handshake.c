@@ -3,6 +3,7 @@
 #include "base/gate.h"
 #include "base/net.h"
 
+#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <string.h>
@@ -39,8 +40,11 @@ tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void 
     while (*done < size) {
         struct iovec rest = {(char *)message + *done, size - *done};
         ssize_t moved = (sending ? tow_socket_send : tow_socket_receive)(fd, &rest, 1);
-        if (moved < 0)
-            return tow_fail_errno(TOW_ERR_PEER_LOST, (int)-moved, "no handshake");
+        if (moved < 0) {
+            tow_set_errno((int)-moved, "no handshake");
+            errno = (int)-moved;
+            return TOW_ERR_PEER_LOST;
+        }
         if (moved == 0) {
             tow_status status = tow_task_watch(task, fd, sending ? EPOLLOUT : EPOLLIN);
             return status == TOW_OK ? TOW_PENDING : status;

@@ -16,7 +16,9 @@ struct tow_lane {
     struct tow_stream *stream;
     struct tow_flight flights[WINDOW];
     size_t oldest, count;
+    size_t begun; /* the flights whose frames have begun to go out on this stream */
     uint64_t bytes;
+    uint64_t acknowledged, received; /* at the last tow_lane_has_crept() */
 
     struct {
         struct tow_frame header;
@@ -52,11 +54,52 @@ tow_status tow_lane_create(struct tow_stream *stream, struct tow_lane **out)
 
 void tow_lane_destroy(struct tow_lane *lane, struct tow_task *task)
 {
-    lane->stream->kind->close(lane->stream, task);
+    if (lane->stream)
+        lane->stream->kind->close(lane->stream, task);
     tow_flow_reset(&lane->in);
     tow_flow_reset(&lane->out);
     free(lane->rescued);
     free(lane);
+}
+
+void tow_lane_suspend(struct tow_lane *lane, struct tow_task *task)
+{
+    if (!lane->stream)
+        return;
+    tow_socket_discard_unsent(lane->stream->fd);
+    lane->stream->kind->close(lane->stream, task);
+    lane->stream = NULL;
+    for (size_t i = 0; i < lane->begun; i++)
+        tow_lane_flight(lane, i)->is_repeat = true;
+    lane->begun = lane->acknowledged = lane->received = 0;
+    tow_flow_reset(&lane->out);
+    free(lane->rescued);
+    lane->rescued = NULL;
+    lane->in.fault.status = lane->out.fault.status = TOW_OK;
+    expect_reply(lane);
+}
+
+void tow_lane_resume(struct tow_lane *lane, struct tow_stream *stream)
+{
+    lane->stream = stream;
+}
+
+bool tow_lane_is_connected(const struct tow_lane *lane)
+{
+    return lane->stream;
+}
+
+/* A frozen peer's host acknowledges the later slices too, which must not keep the oldest alive. */
+bool tow_lane_has_crept(struct tow_lane *lane)
+{
+    const struct tow_socket_use *use = lane->stream->use;
+    uint64_t acknowledged = use->sent - tow_min(use->sent, tow_socket_backlog(lane->stream->fd));
+    bool crept =
+        use->received != lane->received || (lane->begun && acknowledged > lane->acknowledged &&
+                                            lane->acknowledged < tow_lane_flight(lane, 0)->ends_at);
+    lane->acknowledged = acknowledged;
+    lane->received = use->received;
+    return crept;
 }
 
 size_t tow_lane_count(const struct tow_lane *lane)
@@ -71,7 +114,8 @@ struct tow_flight *tow_lane_flight(struct tow_lane *lane, size_t number)
 
 bool tow_lane_has_room(const struct tow_lane *lane)
 {
-    return tow_flow_done(&lane->out) && lane->count < WINDOW && lane->bytes < WINDOW_BYTES;
+    return tow_flow_done(&lane->out) && lane->begun == lane->count && lane->count < WINDOW &&
+           lane->bytes < WINDOW_BYTES;
 }
 
 static void add_local_pieces(struct tow_lane *lane, struct tow_flow *flow, size_t count)
@@ -106,25 +150,22 @@ static void secure_source(struct tow_lane *lane, struct tow_flight *flight)
     lane->out.at[0].iov_len = sizeof(struct tow_frame);
 }
 
-void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice)
+static void frame(struct tow_lane *lane, struct tow_flight *flight)
 {
-    enum tow_frame_kind kind = TOW_FRAME_NOTIFY;
-    size_t count = 0;
-    if (op->plan) {
-        kind = op->direction == TOW_READ ? TOW_FRAME_READ : TOW_FRAME_WRITE;
-        count = tow_plan_pieces(op->plan, slice, lane->pieces);
-    }
-    *tow_lane_flight(lane, lane->count++) = (struct tow_flight){op, *slice, kind};
-    lane->bytes += slice->bytes;
-
+    const struct tow_op *op = flight->op;
+    const struct tow_slice *slice = &flight->slice;
+    enum tow_frame_kind kind = flight->kind;
+    size_t count = op->plan ? tow_plan_pieces(op->plan, slice, lane->pieces) : 0;
+    bool may_double = kind == TOW_FRAME_NOTIFY && flight->is_repeat && slice->bytes;
     lane->frame.header =
-        (struct tow_frame){.kind = (uint8_t)kind,
+        (struct tow_frame){.kind = (uint8_t)(may_double ? TOW_FRAME_NOTIFY_AGAIN : kind),
                            .memory = (uint8_t)(op->plan ? op->plan->remote.type : TOW_MEM_HOST),
                            .streaming = op->plan && op->plan->bytes >= TOW_STREAMING_BYTES,
                            .left = op->left,
                            .spans = (uint32_t)count,
                            .bytes = slice->bytes,
-                           .after_fence = op->after_fence};
+                           .after_fence = op->after_fence,
+                           .ticket = flight->ticket};
     for (size_t i = 0; i < count; i++) {
         const struct tow_piece *piece = &lane->pieces[i];
         lane->frame.spans[i] = (struct tow_span){
@@ -138,19 +179,55 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
     else if (kind == TOW_FRAME_WRITE)
         add_local_pieces(lane, &lane->out, count);
     if (kind == TOW_FRAME_WRITE && has_fragile_piece(lane, count))
-        secure_source(lane, tow_lane_flight(lane, lane->count - 1));
+        secure_source(lane, flight);
+}
+
+/* It is not repeated, but its answer must show that the earlier stream has been superseded. */
+static void frame_abandoned(struct tow_lane *lane, struct tow_flight *flight)
+{
+    if (flight->kind == TOW_FRAME_READ)
+        flight->kind = TOW_FRAME_NOTIFY; /* so that no payload is expected */
+    lane->frame.header = (struct tow_frame){.kind = TOW_FRAME_NOTIFY};
+    tow_flow_reset(&lane->out);
+    tow_flow_add(&lane->out, &lane->frame, sizeof(struct tow_frame));
+}
+
+static void begin_next(struct tow_lane *lane)
+{
+    struct tow_flight *flight = tow_lane_flight(lane, lane->begun++);
+    flight->ends_at = UINT64_MAX;
+    flight->unread = TOW_OK;
+    if (flight->op)
+        frame(lane, flight);
+    else
+        frame_abandoned(lane, flight);
+}
+
+void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice,
+                    uint64_t ticket)
+{
+    enum tow_frame_kind kind = TOW_FRAME_NOTIFY;
+    if (op->plan)
+        kind = op->direction == TOW_READ ? TOW_FRAME_READ : TOW_FRAME_WRITE;
+    *tow_lane_flight(lane, lane->count++) = (struct tow_flight){op, *slice, kind, ticket};
+    lane->bytes += slice->bytes;
+    begin_next(lane);
 }
 
 ssize_t tow_lane_send(struct tow_lane *lane)
 {
-    if (tow_flow_done(&lane->out))
+    if (tow_flow_done(&lane->out) && lane->begun == lane->count)
         return 0;
+    if (tow_flow_done(&lane->out))
+        begin_next(lane);
     /* The target would store whatever came in place of the bytes. */
     ssize_t moved = lane->out.fault.status ? 0 : tow_flow_send(&lane->out, lane->stream);
     if (lane->out.fault.status != TOW_OK) {
         tow_fault_raise(&lane->out.fault);
         return -ENODEV;
     }
+    if (lane->stream->use && tow_flow_done(&lane->out))
+        tow_lane_flight(lane, lane->begun - 1)->ends_at = lane->stream->use->sent;
     if (lane->rescued && tow_flow_done(&lane->out)) {
         free(lane->rescued);
         lane->rescued = NULL;
@@ -162,7 +239,7 @@ ssize_t tow_lane_send(struct tow_lane *lane)
  * slice at all, reading is how a closed stream shows. */
 static bool can_receive(const struct tow_lane *lane)
 {
-    return lane->count != 1 || tow_flow_done(&lane->out);
+    return lane->begun != 1 || tow_flow_done(&lane->out);
 }
 
 static void expect_payload(struct tow_lane *lane, const struct tow_flight *flight)
@@ -187,7 +264,7 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
     landed->kind = 0;
     ssize_t moved =
         can_receive(lane) ? tow_flow_receive(&lane->in, lane->stream, lane->streaming) : 0;
-    if (moved > 0 && lane->count == 0) {
+    if (moved > 0 && lane->begun == 0) {
         expect_reply(lane);
         return -EPROTO;
     }
@@ -215,6 +292,7 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
     lane->bytes -= flight->slice.bytes;
     lane->oldest++;
     lane->count--;
+    lane->begun--;
     expect_reply(lane);
     return moved;
 }
@@ -240,11 +318,11 @@ bool tow_lane_abandon(struct tow_lane *lane, size_t number)
     tow_lane_flight(lane, number)->op = NULL;
     if (number == 0 && lane->in_payload)
         tow_flow_blank(&lane->in, 0, lane->in.count - 1);
-    return number + 1 < lane->count || tow_flow_done(&lane->out) || rescue_unsent(lane);
+    return number + 1 != lane->begun || tow_flow_done(&lane->out) || rescue_unsent(lane);
 }
 
 tow_status tow_lane_park(struct tow_lane *lane, struct tow_task *task)
 {
     return lane->stream->kind->park(lane->stream, task, can_receive(lane),
-                                    !tow_flow_done(&lane->out));
+                                    !tow_flow_done(&lane->out) || lane->begun < lane->count);
 }

@@ -13,6 +13,9 @@ struct tow_flight {
     struct tow_op *op; /* NULL once abandoned */
     struct tow_slice slice;
     enum tow_frame_kind kind;
+    uint64_t ticket;   /* as in its frame */
+    uint64_t ends_at;  /* how much the socket had taken once its frame was out */
+    bool is_repeat;    /* it has gone out on an earlier stream */
     tow_status unread; /* why its fragile source could not be read; the frame went out empty */
 };
 
@@ -20,13 +23,24 @@ struct tow_flight {
 tow_status tow_lane_create(struct tow_stream *stream, struct tow_lane **lane);
 void tow_lane_destroy(struct tow_lane *lane, struct tow_task *task);
 
+/* Closes the stream and keeps the slices. The lane must not send, receive or park until
+ * tow_lane_resume() gives it another stream, on which it then repeats them. */
+void tow_lane_suspend(struct tow_lane *lane, struct tow_task *task);
+void tow_lane_resume(struct tow_lane *lane, struct tow_stream *stream);
+bool tow_lane_is_connected(const struct tow_lane *lane);
+
+/* For a connected lane over TCP. Whether, since the last call, bytes have come in or the other host
+ * has acknowledged more of the oldest slice. */
+bool tow_lane_has_crept(struct tow_lane *lane);
+
 size_t tow_lane_count(const struct tow_lane *lane);
 /* The oldest is number 0. */
 struct tow_flight *tow_lane_flight(struct tow_lane *lane, size_t number);
 
 /* Whether it can start another slice now. */
 bool tow_lane_has_room(const struct tow_lane *lane);
-void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice);
+void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice,
+                    uint64_t ticket);
 
 /* Each makes at most a few calls on the stream, and returns the bytes moved or a negative errno.
  * When the oldest slice has its answer, the second removes it and sets `*landed` and `*reply`;

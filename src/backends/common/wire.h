@@ -13,13 +13,17 @@
 
 enum {
     TOW_SLICE_SPANS = TOW_FLOW_ENTRIES - 2,
-    TOW_SPAN_LENGTH_BITS = 21
+    TOW_SPAN_LENGTH_BITS = 21,
+    TOW_LANES_MAX = 64
 };
+
+_Static_assert((int)TOW_THREADS_MAX <= TOW_LANES_MAX, "TOW_STREAMS must fit in a ticket");
 
 enum tow_frame_kind {
     TOW_FRAME_READ = 1,
     TOW_FRAME_WRITE = 2,
-    TOW_FRAME_NOTIFY = 3
+    TOW_FRAME_NOTIFY = 3,
+    TOW_FRAME_NOTIFY_AGAIN = 4 /* it went out on an earlier connection too, and may have arrived */
 };
 
 struct tow_frame {
@@ -30,7 +34,9 @@ struct tow_frame {
     uint32_t spans;
     uint64_t bytes;
     uint64_t after_fence;
-    uint64_t unused;
+    /* Of notifications: a serial number times TOW_LANES_MAX, plus the number of the lane. Serial
+     * numbers and generations rise in one sequence. */
+    uint64_t ticket;
 };
 
 struct tow_span {

@@ -1,6 +1,6 @@
 #include "backends/common/wire_client.h"
 
-#include "backends/common/lane.h"
+#include "backends/common/wire_driver.h"
 #include "base/copy.h"
 #include "base/os.h"
 
@@ -13,21 +13,8 @@
 #define FETCH_BLOCKS 32
 #define FLIGHTS_AHEAD 4
 
-/* Runs one lane. */
-struct tow_driver {
-    struct tow_task task;
-    struct tow_wire_client *client;
-    _Atomic uint64_t moved_at;
-    atomic_bool in_flight;
-
-    pthread_mutex_t lock;
-    struct tow_dialer *dialer;
-    struct tow_lane *lane;
-    bool starved;  /* its last look found nothing to receive */
-    bool given_up; /* a further lane that could not be dialled; the others carry on */
-};
-
-static _Atomic uint64_t last_generation;
+/* Numbers generations and batches of notifications. */
+static _Atomic uint64_t last_serial;
 
 static struct tow_wire_client *client_of(struct tow_carrier *carrier)
 {
@@ -46,19 +33,21 @@ static void unlock(struct tow_wire_client *client)
 }
 
 /* Under the client's lock. */
-static void end_op(struct tow_op *op, struct tow_chain *ended)
+static void end_op(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
 {
     atomic_store_explicit(&op->holder, NULL, memory_order_relaxed);
     tow_chain_move(ended, &op->link);
+    if (--client->op_count == 0)
+        atomic_store_explicit(&client->has_ops, false, memory_order_relaxed);
 }
 
 /* Under the client's lock: one of the op's slices is over. */
-static void release_op(struct tow_op *op, struct tow_chain *ended)
+static void release_op(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
 {
     if (op->fault.status != TOW_OK)
         tow_chain_remove(&op->link);
     if (--op->pending == 0 && tow_chain_empty(&op->link))
-        end_op(op, ended);
+        end_op(client, op, ended);
 }
 
 static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kind)
@@ -81,6 +70,9 @@ static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kin
             return tow_fail(TOW_ERR_IO, "in the peer's blocks from %#lx on, " TOW_UNBACKED,
                             reply->address);
         return tow_fail(TOW_ERR_IO, "the peer cannot copy its GPU memory; its log says why");
+    case TOW_ERR_PEER_LOST:
+        return tow_fail(TOW_ERR_PEER_LOST, "the connection was lost, and the peer cannot tell "
+                                           "whether the notification had arrived");
     case TOW_ERR_LIMIT:
         return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
     case TOW_ERR_NO_MEMORY:
@@ -97,16 +89,17 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
     struct tow_reply reply;
     ssize_t moved = tow_lane_receive(driver->lane, &flight, &reply);
     if (moved > 0)
-        tow_poke(&driver->moved_at, tow_now());
+        tow_driver_hear(driver, tow_now());
     if (!flight.kind)
         return moved;
     driver->in_flight = tow_lane_count(driver->lane) > 0;
+    tow_minder_reassure(&client->minder);
     pthread_mutex_lock(&client->lock);
     if (flight.op) {
         if (reply.status == TOW_ERR_FENCED && flight.op->fault.status == TOW_OK)
             flight.op->fence = tow_fence_heard(reply.fence, reply.fence_age);
         tow_fault_keep(&flight.op->fault, refusal(&reply, flight.kind));
-        release_op(flight.op, ended);
+        release_op(client, flight.op, ended);
     } else if (flight.kind == TOW_FRAME_WRITE && --client->abandoned_writes == 0) {
         tow_task_wake(&client->drivers[0].task);
     }
@@ -154,14 +147,16 @@ static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
     driver->starved = false;
     if (fetches && client->fetch(client, op, &slice)) {
         pthread_mutex_lock(&client->lock);
-        release_op(op, ended);
+        release_op(client, op, ended);
         unlock(client);
         return;
     }
     if (tow_lane_count(driver->lane) == 0)
         tow_poke(&driver->moved_at, tow_now());
     driver->in_flight = true;
-    tow_lane_start(driver->lane, op, &slice);
+    uint64_t lane_number = (uint64_t)(driver - client->drivers);
+    tow_lane_start(driver->lane, op, &slice,
+                   op->plan ? 0 : ++last_serial * TOW_LANES_MAX + lane_number);
     if (more && driver + 1 < client->drivers + client->driver_count)
         tow_task_wake(&driver[1].task);
 }
@@ -178,6 +173,11 @@ static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
     return moved;
 }
 
+static bool is_connected(const struct tow_driver *driver)
+{
+    return driver->lane && tow_lane_is_connected(driver->lane);
+}
+
 static tow_status open_lane(struct tow_driver *driver, int fd)
 {
     struct tow_stream *stream;
@@ -185,6 +185,8 @@ static tow_status open_lane(struct tow_driver *driver, int fd)
     tow_status status = kind->open(kind, fd, tow_dialer_hello(driver->dialer), true, &stream);
     if (status != TOW_OK)
         tow_task_close_fd(&driver->task, &fd);
+    else if (driver->lane)
+        tow_lane_resume(driver->lane, stream);
     else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
         stream->kind->close(stream, &driver->task);
     return status;
@@ -195,7 +197,7 @@ static tow_status dial(struct tow_driver *driver)
     struct tow_wire_client *client = driver->client;
     tow_status status = TOW_OK;
     if (!driver->dialer) {
-        if (!client->has_queue || driver->given_up)
+        if (!driver->lane && (!client->has_queue || driver->given_up))
             return TOW_PENDING;
         status = tow_dialer_create(client->host, client->target, TOW_FOR_WIRE, client->generation,
                                    &driver->dialer);
@@ -207,6 +209,8 @@ static tow_status dial(struct tow_driver *driver)
         return status;
     status = status == TOW_OK ? open_lane(driver, fd) : status;
     tow_dialer_destroy(&driver->dialer, &driver->task);
+    if (driver->lane) /* which may have slices to repeat, and then cannot be given up */
+        return status;
     if (status == TOW_ERR_TIMEOUT) { /* whatever waits now has a deadline of its own */
         tow_task_wake(&driver->task);
         return TOW_PENDING;
@@ -254,7 +258,7 @@ static void close_driver(struct tow_driver *driver, struct tow_chain *ended)
             client->unsettled = true;
         if (flight->op) {
             fail_op(flight->op, &client->broken);
-            release_op(flight->op, ended);
+            release_op(client, flight->op, ended);
         }
     }
     if (driver->lane)
@@ -276,7 +280,7 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
     /* A target that answers and then exits closes all its lanes, in any order. */
     for (unsigned i = 0; i < client->driver_count; i++) {
         struct tow_driver *driver = &client->drivers[i];
-        while (driver->in_flight && receive(driver, ended) > 0) {
+        while (driver->in_flight && is_connected(driver) && receive(driver, ended) > 0) {
         }
     }
     pthread_mutex_lock(&client->lock);
@@ -284,11 +288,12 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
         close_driver(&client->drivers[i], ended);
     tow_chain_each (link, &client->queue) {
         fail_op(op_of(link), &client->broken);
-        end_op(op_of(link), ended);
+        end_op(client, op_of(link), ended);
     }
     client->broken.status = TOW_OK;
     client->abandoned_writes = 0;
-    client->generation = ++last_generation;
+    tow_minder_reassure(&client->minder);
+    client->generation = ++last_serial;
     unlock(client);
 }
 
@@ -300,6 +305,31 @@ static void reset_now(struct tow_wire_client *client)
     reset(client, &ended);
     unlock_drivers(client);
     tow_ops_complete(&ended);
+}
+
+void tow_wire_client_reconnect(struct tow_wire_client *client)
+{
+    lock_drivers(client);
+    client->generation = ++last_serial;
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        tow_dialer_destroy(&driver->dialer, &driver->task);
+        if (driver->in_flight) {
+            tow_lane_suspend(driver->lane, &driver->task);
+        } else if (driver->lane) {
+            tow_lane_destroy(driver->lane, &driver->task);
+            driver->lane = NULL;
+        }
+        tow_driver_hear(driver, tow_now());
+    }
+    unlock_drivers(client);
+    tow_wire_client_nudge(client);
+}
+
+void tow_wire_client_nudge(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++)
+        tow_task_wake(&client->drivers[i].task);
 }
 
 static bool try_lock(struct tow_driver *driver)
@@ -314,7 +344,7 @@ static enum tow_step drive(struct tow_driver *driver)
     struct tow_chain ended;
     tow_chain_init(&ended);
     enum tow_step step = TOW_STEP_IDLE;
-    tow_status status = driver->lane ? TOW_OK : dial(driver);
+    tow_status status = is_connected(driver) ? TOW_OK : dial(driver);
     if (status == TOW_OK) {
         ssize_t sent = send_some(driver, &ended);
         ssize_t received = sent < 0 ? sent : receive(driver, &ended);
@@ -355,10 +385,10 @@ static bool park_driver(struct tow_task *task)
         return false;
     bool wanted = driver->client->has_queue;
     tow_status status = TOW_PENDING;
-    if (driver->lane)
+    if (is_connected(driver))
         status =
             wanted && tow_lane_has_room(driver->lane) ? TOW_OK : tow_lane_park(driver->lane, task);
-    else if (!driver->given_up && (wanted || driver->dialer))
+    else if (!driver->given_up && (wanted || driver->dialer || driver->lane))
         status = dial(driver);
     if (status < 0)
         mark_broken(driver->client, status);
@@ -379,6 +409,8 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     if (!failed) {
         atomic_store_explicit(&op->holder, client, memory_order_relaxed);
         tow_chain_append(&client->queue, &op->link);
+        if (client->op_count++ == 0 && client->target->book)
+            client->has_ops = true;
     }
     unlock(client);
     if (failed) {
@@ -386,11 +418,13 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         return;
     }
     if (small && alone && try_lock(first)) {
-        if (first->lane && tow_lane_has_room(first->lane))
+        if (is_connected(first) && tow_lane_has_room(first->lane))
             send_some(first, NULL); /* a failure shows again on the next step */
         pthread_mutex_unlock(&first->lock);
     }
     tow_task_wake(&first->task);
+    if (client->target->book)
+        tow_minder_rouse(&client->minder);
 }
 
 /* With everything locked: lets the op's slices on this lane go on without it. */
@@ -417,6 +451,17 @@ static bool is_to_stop(const struct tow_wire_client *client, const struct tow_op
     return op->holder == client && op->abort;
 }
 
+/* With everything locked. */
+static void time_out(struct tow_wire_client *client, struct tow_op *op)
+{
+    const struct tow_dialer *dialer = client->drivers->dialer;
+    if (dialer && *tow_dialer_trouble(dialer))
+        tow_fault_keep(&op->fault, tow_fail(TOW_ERR_TIMEOUT,
+                                            "no progress within the timeout (TOW_TIMEOUT_MS): %s",
+                                            tow_dialer_trouble(dialer)));
+    tow_fault_keep(&client->broken, tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+}
+
 /* Stops an op that has slices under way or has timed out, for which the lanes must stand still. */
 static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
 {
@@ -424,12 +469,11 @@ static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct 
     pthread_mutex_lock(&client->lock);
     if (is_to_stop(client, op)) {
         if (op->abort == TOW_ERR_TIMEOUT)
-            tow_fault_keep(&client->broken,
-                           tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+            time_out(client, op);
         for (unsigned i = 0; i < client->driver_count; i++)
             abandon(&client->drivers[i], op);
         tow_op_failed(op);
-        end_op(op, ended);
+        end_op(client, op, ended);
     }
     unlock(client);
     reset(client, ended);
@@ -446,7 +490,7 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     bool interrupts = stops && (op->pending || op->abort == TOW_ERR_TIMEOUT);
     if (stops && !interrupts) {
         tow_op_failed(op);
-        end_op(op, &ended);
+        end_op(client, op, &ended);
     }
     unlock(client);
     if (interrupts)
@@ -471,17 +515,21 @@ static void hand_over(struct tow_carrier *carrier)
     tow_task_hand_over(&client_of(carrier)->drivers->task);
 }
 
-/* One stuck lane holds up its ops however well the others do. */
+/* One stuck lane holds up its ops however well the others do. But on a crowded link TCP can starve
+ * a lane for a while, so there the others' progress counts for up to one more timeout. */
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);
-    uint64_t slowest_busy = TOW_NEVER, latest = 0;
+    uint64_t slowest_busy = TOW_NEVER, latest = 0, heard_at = 0;
     for (unsigned i = 0; i < client->driver_count; i++) {
         bool in_flight = client->drivers[i].in_flight;
         uint64_t at = tow_peek(&client->drivers[i].moved_at);
         slowest_busy = in_flight ? tow_min(slowest_busy, at) : slowest_busy;
         latest = tow_max(latest, at);
+        heard_at = tow_max(heard_at, tow_peek(&client->drivers[i].heard_at));
     }
+    if (client->target->book && slowest_busy < heard_at)
+        return tow_min(heard_at, slowest_busy + client->host->settings->timeout_ns);
     return tow_min(slowest_busy, latest);
 }
 
@@ -499,7 +547,8 @@ tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow
         (struct tow_wire_client){.carrier.ops = &ops, .host = host, .kind = kind, .target = target};
     pthread_mutex_init(&client->lock, NULL);
     tow_chain_init(&client->queue);
-    client->generation = ++last_generation;
+    tow_minder_init(&client->minder, host->loop, owner);
+    client->generation = ++last_serial;
     client->drivers = calloc(lanes, sizeof(*client->drivers));
     if (!client->drivers)
         return tow_fail_memory();
@@ -528,6 +577,7 @@ void tow_wire_client_destroy(struct tow_wire_client *client)
         tow_dialer_destroy(&driver->dialer, NULL);
         pthread_mutex_destroy(&driver->lock);
     }
+    tow_minder_destroy(&client->minder);
     free(client->drivers);
     pthread_mutex_destroy(&client->lock);
 }

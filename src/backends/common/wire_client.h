@@ -5,6 +5,7 @@
 
 #include "backends/common/dialer.h"
 #include "backends/common/stream.h"
+#include "backends/common/wire_minder.h"
 
 #include <pthread.h>
 
@@ -19,11 +20,13 @@ struct tow_wire_client {
     struct tow_driver *drivers;
     unsigned driver_count;
     atomic_uint interrupts; /* threads that are waiting to lock every driver */
-    atomic_bool has_queue, unsettled;
+    atomic_bool has_queue, has_ops, unsettled;
+    struct tow_minder minder; /* runs only for a target with an address book */
 
     pthread_mutex_t lock; /* taken after any driver's */
     struct tow_chain queue;
-    uint64_t generation;
+    size_t op_count; /* queued or under way */
+    _Atomic uint64_t generation;
     size_t abandoned_writes;
     struct tow_fault broken; /* until the next reset */
 };
@@ -32,6 +35,8 @@ struct tow_wire_client {
 tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow_host *host,
                                 struct tow_ref *owner, const struct tow_stream_kind *kind,
                                 struct tow_target *target, unsigned lanes);
+/* The target has new addresses, so any dialling goes on with them now. */
+void tow_wire_client_nudge(struct tow_wire_client *client);
 void tow_wire_client_disconnect(struct tow_wire_client *client);
 void tow_wire_client_destroy(struct tow_wire_client *client);
 

@@ -20,15 +20,10 @@ struct session {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_wire_server *server;
-    struct tow_chain link;
-    uint64_t initiator, generation;
+    struct tow_seat seat;
+    uint64_t initiator;
     uint8_t left; /* the backends that have dismissed the initiator */
     char name[TOW_NAME_MAX + 1];
-
-    /* Held while bytes or notifications land. A superseded session takes no more of either: its
-     * initiator has given up on it, and what it sends through a newer one must not be overtaken. */
-    pthread_mutex_t write_lock;
-    bool superseded;
 
     struct tow_stream *stream;
     enum stage stage;
@@ -157,7 +152,8 @@ static int start_frame(struct session *session)
     if (frame->left & ~session->left)
         host->dismiss(host, frame->left, session->initiator);
     session->left |= frame->left;
-    if (frame->kind == TOW_FRAME_NOTIFY && frame->spans == 0 && frame->bytes <= TOW_BATCH_BYTES) {
+    bool notifies = frame->kind == TOW_FRAME_NOTIFY || frame->kind == TOW_FRAME_NOTIFY_AGAIN;
+    if (notifies && frame->spans == 0 && frame->bytes <= TOW_BATCH_BYTES) {
         session->batch = malloc(tow_max(frame->bytes, 1));
         expect(session, READ_BATCH, session->batch, frame->bytes);
         return 0;
@@ -175,19 +171,32 @@ static void acknowledge(void *arg)
     tow_flow_send(&session->flow, session->stream); /* a failure shows again on the next step */
 }
 
-static void deliver(struct session *session)
+/* Under the seat's write lock. */
+static tow_status deliver_once(struct session *session)
 {
     struct tow_host *host = session->server->host;
+    const struct tow_frame *frame = &session->frame;
+    if (session->seat.superseded)
+        return TOW_ERR_CANCELED;
+    tow_status status = frame->kind == TOW_FRAME_NOTIFY_AGAIN
+                            ? tow_roster_recall(&session->seat, frame->ticket)
+                            : TOW_PENDING;
+    if (status != TOW_PENDING)
+        return status;
+    status = session->batch ? host->deliver(host, session->name, session->batch, frame->bytes,
+                                            acknowledge, session)
+                            : TOW_ERR_NO_MEMORY;
+    tow_roster_note(&session->seat, frame->ticket, status == TOW_OK);
+    return status;
+}
+
+static void deliver(struct session *session)
+{
     session->closing = (struct tow_reply){TOW_OK, 0};
     reply(session);
-    tow_status status = TOW_ERR_NO_MEMORY;
-    pthread_mutex_lock(&session->write_lock);
-    if (session->superseded)
-        status = TOW_ERR_CANCELED;
-    else if (session->batch)
-        status = host->deliver(host, session->name, session->batch, session->frame.bytes,
-                               acknowledge, session);
-    pthread_mutex_unlock(&session->write_lock);
+    pthread_mutex_lock(&session->seat.write_lock);
+    tow_status status = deliver_once(session);
+    pthread_mutex_unlock(&session->seat.write_lock);
     session->closing.status = status;
     free(session->batch);
     session->batch = NULL;
@@ -224,7 +233,7 @@ static ssize_t move(struct session *session)
 static ssize_t move_registered(struct session *session)
 {
     struct tow_host *host = session->server->host;
-    pthread_mutex_lock(&session->write_lock);
+    pthread_mutex_lock(&session->seat.write_lock);
     uint64_t version = host->pin(host);
     /* Once the last byte is out the answer is settled, and may be partly sent. */
     size_t payload_end = session->flow.count - (session->frame.kind == TOW_FRAME_READ);
@@ -234,11 +243,11 @@ static ssize_t move_registered(struct session *session)
         if (verdict.status != TOW_OK)
             let_go(session, verdict);
     }
-    if (session->superseded && session->frame.kind == TOW_FRAME_WRITE)
+    if (session->seat.superseded && session->frame.kind == TOW_FRAME_WRITE)
         let_go(session, (struct tow_reply){TOW_ERR_CANCELED, 0});
     ssize_t moved = move(session);
     host->unpin(host);
-    pthread_mutex_unlock(&session->write_lock);
+    pthread_mutex_unlock(&session->seat.write_lock);
     return moved;
 }
 
@@ -286,40 +295,22 @@ static bool park(struct tow_task *task)
 static void destroy(struct tow_ref *ref)
 {
     struct session *session = TOW_CONTAINER(ref, struct session, ref);
-    pthread_mutex_lock(&session->server->lock);
-    tow_chain_remove(&session->link);
-    pthread_mutex_unlock(&session->server->lock);
+    tow_roster_leave(&session->seat);
     if (session->stream)
         session->stream->kind->close(session->stream, NULL);
-    pthread_mutex_destroy(&session->write_lock);
     tow_flow_reset(&session->flow);
     free(session->batch);
     free(session);
-}
-
-static void join(struct tow_wire_server *server, struct session *session)
-{
-    pthread_mutex_lock(&server->lock);
-    tow_chain_each (link, &server->sessions) {
-        struct session *other = TOW_CONTAINER(link, struct session, link);
-        if (other->initiator != session->initiator || other->generation == session->generation)
-            continue;
-        struct session *older = other->generation < session->generation ? other : session;
-        pthread_mutex_lock(&older->write_lock);
-        older->superseded = true;
-        pthread_mutex_unlock(&older->write_lock);
-        tow_gpu_settle();
-    }
-    tow_chain_append(&server->sessions, &session->link);
-    pthread_mutex_unlock(&server->lock);
 }
 
 void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 {
     struct tow_wire_server *server = arg;
     struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
-    if (!session ||
-        server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
+    bool joined = session && tow_roster_join(&server->roster, hello, &session->seat) == TOW_OK;
+    if (!joined || server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
+        if (joined)
+            tow_roster_leave(&session->seat);
         tow_close(&fd);
         free(session);
         return;
@@ -327,13 +318,10 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
     server->host->connections++;
     tow_ref_init(&session->ref, destroy);
     tow_task_init(&session->task, server->host->loop, &session->ref, step, park);
-    pthread_mutex_init(&session->write_lock, NULL);
     session->server = server;
     session->initiator = hello->initiator;
-    session->generation = hello->generation;
     tow_text_copy(session->name, sizeof(session->name), hello->name);
     expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
-    join(server, session);
     tow_task_wake(&session->task);
     tow_ref_put(&session->ref);
 }
@@ -342,6 +330,5 @@ void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,
                           const struct tow_stream_kind *kind, uint8_t domain)
 {
     *server = (struct tow_wire_server){.host = host, .kind = kind, .domain = domain};
-    pthread_mutex_init(&server->lock, NULL);
-    tow_chain_init(&server->sessions);
+    tow_roster_init(&server->roster, host);
 }

@@ -4,16 +4,14 @@
 
 #include "backends/common/handshake.h"
 #include "backends/common/stream.h"
-
-#include <pthread.h>
+#include "backends/common/wire_roster.h"
 
 /* Needs no cleaning up once the loop has stopped. */
 struct tow_wire_server {
     struct tow_host *host;
     const struct tow_stream_kind *kind;
     uint8_t domain;
-    pthread_mutex_t lock;
-    struct tow_chain sessions;
+    struct tow_roster roster;
 };
 
 void tow_wire_server_init(struct tow_wire_server *server, struct tow_host *host,

@@ -46,7 +46,10 @@ tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *se
 {
     *guard = (struct tow_guard){.kind.open = open_stream, .key = &settings->key};
     if (!settings->key.set) {
-        guard->demanded = settings->tcp_checksum ? TOW_BY_CHECKSUM : TOW_UNPROTECTED;
+        guard->demanded =
+            settings->tcp_checksum == TOW_CHECKSUM_ALWAYS ? TOW_BY_CHECKSUM : TOW_UNPROTECTED;
+        guard->between_hosts =
+            settings->tcp_checksum == TOW_CHECKSUM_NEVER ? TOW_UNPROTECTED : TOW_BY_CHECKSUM;
         return TOW_OK;
     }
     guard->demanded = TOW_BY_TLS;
@@ -70,6 +73,7 @@ tow_status tow_guard_agree(const struct tow_guard *guard, const struct tow_ident
     if (guard->key->set != (theirs == TOW_BY_TLS))
         return tow_fail(TOW_ERR_NO_ROUTE, "only %s has a cluster key (TOW_KEY_FILE)",
                         guard->key->set ? "this agent" : "the peer");
-    target->protection = tow_max(guard->demanded, theirs);
+    target->protection_near = tow_max(guard->demanded, theirs);
+    target->protection_far = tow_max(target->protection_near, guard->between_hosts);
     return tow_guard_secret(guard, peer->secret, target->secret);
 }

@@ -15,7 +15,8 @@ enum tow_protection {
 struct tow_guard {
     struct tow_stream_kind kind; /* only opens, and each stream then has a kind of its own */
     const struct tow_key *key;
-    enum tow_protection demanded;
+    enum tow_protection demanded;      /* of every stream */
+    enum tow_protection between_hosts; /* the least for a stream that it opens to another host */
 };
 
 /* `settings` outlive the guard. */

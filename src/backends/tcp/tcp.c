@@ -1,9 +1,9 @@
 #include "backends/tcp/tcp.h"
 
-#include "backends/common/acceptor.h"
 #include "backends/common/wire_client.h"
 #include "backends/common/wire_server.h"
 #include "backends/tcp/guard.h"
+#include "backends/tcp/listeners.h"
 #include "base/os.h"
 
 #include <fcntl.h>
@@ -12,15 +12,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    ADDRESSES_MAX = 16384 /* that are taken from a peer's metadata */
+};
+
 struct tcp {
     struct tow_wire_server server;
     struct tow_guard guard;
-    struct tow_addresses bound, advertised;
+    struct tow_listeners listeners;
+    struct tow_addresses advertised;
     uint64_t network;
 };
 
 struct tcp_endpoint {
     struct tow_endpoint base;
+    struct tow_address_book book;
     struct tow_target target;
     struct tow_wire_client client;
 };
@@ -38,16 +44,27 @@ static uint64_t network_id(void)
     return (uint64_t)tow_crc32c(0, boot, (size_t)size) << 32 ^ namespace.st_ino;
 }
 
-static tow_status parse_settings(struct tcp *tcp, const struct tow_settings *settings)
+static void tcp_close(void *instance)
 {
-    if (tow_addresses_parse(&tcp->bound, settings->bind, 0) != TOW_OK)
-        return tow_fail(TOW_ERR_INVALID, "TOW_BIND: %s", tow_last_error());
-    if (tcp->bound.count == 0)
-        return tow_fail(TOW_ERR_INVALID, "TOW_BIND names no address");
+    struct tcp *tcp = instance;
+    tow_listeners_destroy(&tcp->listeners);
+    free(tcp);
+}
+
+static tow_status prepare(struct tcp *tcp, struct tow_host *host)
+{
+    const struct tow_settings *settings = host->settings;
+    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
+    tcp->listeners =
+        (struct tow_listeners){.host = host, .welcome = tow_wire_serve, .arg = &tcp->server};
+    tcp->network = network_id();
     if (settings->advertise &&
         tow_addresses_parse(&tcp->advertised, settings->advertise, 0) != TOW_OK)
         return tow_fail(TOW_ERR_INVALID, "TOW_ADVERTISE: %s", tow_last_error());
-    return TOW_OK;
+    tow_status status = tow_guard_init(&tcp->guard, settings);
+    if (status != TOW_OK)
+        return status;
+    return tow_guard_secret(&tcp->guard, host->identity.secret, tcp->listeners.secret);
 }
 
 static tow_status tcp_open(struct tow_host *host, void **instance)
@@ -55,71 +72,56 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
-    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
-    tcp->network = network_id();
-    int fds[TOW_ADDRESSES_MAX];
-    size_t count = 0;
-    uint8_t secret[TOW_SECRET_SIZE];
-    tow_status status = parse_settings(tcp, host->settings);
-    if (status == TOW_OK)
-        status = tow_guard_init(&tcp->guard, host->settings);
-    if (status == TOW_OK)
-        status = tow_guard_secret(&tcp->guard, host->identity.secret, secret);
-    for (; status == TOW_OK && count < tcp->bound.count; count++)
-        status = tow_listen(&tcp->bound.at[count], SOCK_STREAM, &fds[count]);
-    if (status != TOW_OK && host->settings->bind && status != TOW_ERR_NO_MEMORY)
-        status = TOW_ERR_INVALID;
-    if (status == TOW_OK)
+    tow_status status = prepare(tcp, host);
+    if (status != TOW_OK)
+        free(tcp);
+    else if ((status = tow_listeners_open(&tcp->listeners)) == TOW_OK || tcp->listeners.count)
         *instance = tcp;
     else
-        free(tcp);
-    for (size_t i = 0; i < count; i++) {
-        if (status == TOW_OK)
-            status = tow_acceptor_start(host, secret, &fds[i], true, tow_wire_serve, &tcp->server);
-        tow_close(&fds[i]);
-    }
-    return status;
+        tcp_close(tcp);
+    bool misnamed = status != TOW_OK && host->settings->bind && status != TOW_ERR_NO_MEMORY;
+    return misnamed ? TOW_ERR_INVALID : status;
 }
 
-/* Interfaces come and go, so the wildcard is spelt out at each export. */
-static tow_status list_addresses(const struct tcp *tcp, struct tow_addresses *list)
+/* Interfaces come and go, so a wildcard is spelt out at each export. */
+static tow_status spell_out(const struct tcp *tcp, const union tow_ip *given, struct tow_ips *list)
 {
-    const struct tow_addresses *given = tcp->advertised.count ? &tcp->advertised : &tcp->bound;
-    for (size_t i = 0; i < given->count; i++) {
-        const struct tow_address *address = &given->at[i];
-        uint16_t port = tow_address_port(address);
-        port = port ? port : tow_address_port(&tcp->bound.at[0]);
-        if (!tow_address_is_wildcard(address)) {
-            tow_addresses_add(list, &address->any, port);
-            continue;
-        }
-        struct tow_addresses all = {0};
-        if (tow_addresses_of_interface(&all, NULL, port) == TOW_ERR_NO_MEMORY)
-            return TOW_ERR_NO_MEMORY;
-        for (size_t k = 0; k < all.count; k++) {
-            if (address->any.sa_family == AF_INET6 || all.at[k].any.sa_family == AF_INET)
-                tow_addresses_add(list, &all.at[k].any, port);
-        }
-    }
-    return TOW_OK;
+    struct tow_address address = tow_address_of_ip(given);
+    uint16_t port = tow_ip_port(given) ? tow_ip_port(given) : tcp->listeners.first_port;
+    if (tow_address_is_wildcard(&address))
+        return tow_ips_of_interfaces(list, given->any.sa_family, port);
+    return tow_ips_add(list, &given->any, port);
+}
+
+static tow_status list_addresses(struct tcp *tcp, struct tow_ips *list)
+{
+    struct tow_ips bound = {0};
+    tow_status status = tow_listeners_list(&tcp->listeners, &bound);
+    for (size_t i = 0; status == TOW_OK && i < tcp->advertised.count; i++)
+        status = spell_out(tcp, &tcp->advertised.at[i].ip, list);
+    for (size_t i = 0; status == TOW_OK && !tcp->advertised.count && i < bound.count; i++)
+        status = spell_out(tcp, &bound.at[i], list);
+    free(bound.at);
+    return status == TOW_ERR_NO_MEMORY ? status : TOW_OK; /* other routes may still serve */
 }
 
 /* The protection, the network's id, then for each address: 4 or 16, that many bytes, a u32 port. */
 static tow_status tcp_address(void *instance, struct tow_writer *out)
 {
-    const struct tcp *tcp = instance;
-    struct tow_addresses list = {0};
+    struct tcp *tcp = instance;
+    struct tow_ips list = {0};
     tow_status status = list_addresses(tcp, &list);
     tow_put_u8(out, (uint8_t)tcp->guard.demanded);
     tow_put_u64(out, tcp->advertised.count ? 0 : tcp->network);
     for (size_t i = 0; i < list.count; i++) {
-        const struct tow_address *address = &list.at[i];
+        const union tow_ip *address = &list.at[i];
         bool v4 = address->any.sa_family == AF_INET;
         tow_put_u8(out, v4 ? 4 : 16);
         tow_put(out, v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr,
                 v4 ? 4 : 16);
-        tow_put_u32(out, tow_address_port(address));
+        tow_put_u32(out, tow_ip_port(address));
     }
+    free(list.at);
     return status;
 }
 
@@ -137,25 +139,42 @@ static bool read_address(struct tow_reader *in, struct tow_address *address)
     return !in->failed;
 }
 
-/* Loopback goes first if the peer shares ours, and is left out if it cannot. */
-static tow_status choose_addresses(const struct tcp *tcp, struct tow_reader in,
-                                   struct tow_addresses *list)
+/* `in` starts with the id of the peer's network. */
+static bool is_elsewhere(const struct tcp *tcp, struct tow_reader in)
 {
     uint64_t network = tow_get_u64(&in);
-    bool near = !network || !tcp->network || network == tcp->network;
-    for (int loopback = near; loopback >= 0; loopback--) {
-        struct tow_reader rest = in;
-        struct tow_address address;
-        while (rest.size && read_address(&rest, &address)) {
-            if (tow_address_is_loopback(&address) == loopback)
-                tow_addresses_add(list, &address.any, tow_address_port(&address));
-        }
-        if (rest.failed)
-            return tow_fail(TOW_ERR_BAD_DATA, "the metadata's TCP addresses are malformed");
+    return network && tcp->network && network != tcp->network;
+}
+
+static tow_status read_addresses(struct tow_reader in, bool loopback, struct tow_ips *list)
+{
+    tow_status status = TOW_OK;
+    struct tow_address address;
+    while (status == TOW_OK && in.size && read_address(&in, &address)) {
+        if (tow_address_is_loopback(&address) == loopback && list->count < ADDRESSES_MAX)
+            status = tow_ips_add(list, &address.any, tow_address_port(&address));
     }
-    if (list->count == 0)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the peer listens on no address beyond its own loopback");
-    return TOW_OK;
+    return in.failed ? tow_fail(TOW_ERR_BAD_DATA, "the metadata's TCP addresses are malformed")
+                     : status;
+}
+
+/* Loopback goes first if the peer shares ours, and is left out if it cannot. */
+static tow_status note_addresses(const struct tcp *tcp, struct tow_reader in,
+                                 struct tow_address_book *book)
+{
+    struct tow_ips list = {0};
+    bool elsewhere = is_elsewhere(tcp, in);
+    tow_get_u64(&in);
+    tow_status status = elsewhere ? TOW_OK : read_addresses(in, true, &list);
+    if (status == TOW_OK)
+        status = read_addresses(in, false, &list);
+    if (status == TOW_OK && list.count == 0)
+        status =
+            tow_fail(TOW_ERR_NO_ROUTE, "the peer listens on no address beyond its own loopback");
+    if (status == TOW_OK)
+        status = tow_address_book_update(book, &list);
+    free(list.at);
+    return status;
 }
 
 static struct tcp_endpoint *endpoint_of(struct tow_endpoint *base)
@@ -167,6 +186,7 @@ static void destroy(struct tow_ref *ref)
 {
     struct tcp_endpoint *endpoint = TOW_CONTAINER(ref, struct tcp_endpoint, base.ref);
     tow_wire_client_destroy(&endpoint->client);
+    tow_address_book_destroy(&endpoint->book);
     free(endpoint);
 }
 
@@ -180,15 +200,30 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
         return tow_fail_memory();
     tow_ref_init(&endpoint->base.ref, destroy);
     tow_target_init(&endpoint->target, peer, SOCK_STREAM);
+    tow_address_book_init(&endpoint->book);
+    endpoint->target.book = &endpoint->book;
     unsigned lanes = host->settings->streams;
     lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(host->settings->threads / 2, 4));
     tow_status status = tow_wire_client_init(&endpoint->client, host, &endpoint->base.ref,
                                              &tcp->guard.kind, &endpoint->target, lanes);
     if (status == TOW_OK)
         status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
+    endpoint->target.is_elsewhere = is_elsewhere(tcp, address);
     if (status == TOW_OK)
-        status = choose_addresses(tcp, address, &endpoint->target.addresses);
+        status = note_addresses(tcp, address, &endpoint->book);
     return tow_endpoint_finish(&endpoint->base, status, out);
+}
+
+static tow_status tcp_readdress(void *instance, struct tow_endpoint *base,
+                                struct tow_reader address)
+{
+    struct tcp_endpoint *endpoint = endpoint_of(base);
+    unsigned edition = endpoint->book.edition;
+    tow_get_u8(&address); /* an agent's protection never changes */
+    tow_status status = note_addresses(instance, address, &endpoint->book);
+    if (endpoint->book.edition != edition)
+        tow_wire_client_nudge(&endpoint->client);
+    return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
 }
 
 static void tcp_disconnect(struct tow_endpoint *endpoint)
@@ -207,9 +242,10 @@ const struct tow_backend tow_tcp_backend = {
     .id = TOW_TCP_ID,
     .domain = {.summary = "peers anywhere, by tcp", .sockets = true},
     .open = tcp_open,
-    .close = free,
+    .close = tcp_close,
     .address = tcp_address,
     .connect = tcp_connect,
+    .readdress = tcp_readdress,
     .disconnect = tcp_disconnect,
 };
 

@@ -1,0 +1,20 @@
+/* For the tests that two_hosts.sh runs. This process is on the near host, 10.203.0.1, and remote
+ * agents are on the far one, 10.203.0.2. Each has one end of a link, named `near` and `far`. */
+#ifndef TESTS_SUPPORT_HOSTS_H
+#define TESTS_SUPPORT_HOSTS_H
+
+enum host {
+    NEAR,
+    FAR
+};
+
+/* Call first in main(), in place of remote_main(). It exits unless two_hosts.sh is running it. */
+void hosts_main(int argc, char **argv);
+
+/* Moves the calling thread. */
+void host_enter(enum host host);
+
+/* Runs a shell command on a host. It must succeed. */
+void host_run(enum host host, const char *command);
+
+#endif
