@@ -24,7 +24,7 @@ SIZE = 1 << 30
 SAMPLES = 5
 KEY = "object"
 REMOTE = f"s3:{s3_server.BUCKET}/{KEY}"
-# Towline checks no digest by default, so rclone is spared all of its own.
+# Towline sends a CRC32C of each part. rclone is spared all its digests, which cost more.
 UNCHECKED = [
     "--ignore-checksum",
     "--no-check-dest",

@@ -494,8 +494,6 @@ static tow_status judge(struct exchange *exchange, CURLcode code)
         return tow_s3_fail_short();
     }
     if (code != CURLE_OK) {
-        call->unanswered |=
-            code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_PARTIAL_FILE;
         /* A server that refuses a body may hang up before its reason can be read. */
         exchange->asks_first = call->gather;
         return tow_s3_fail_broken(config, call, code, exchange->connection->error);
@@ -524,7 +522,9 @@ static tow_status attempt(struct exchange *exchange)
     if (status == TOW_OK) {
         bool added = tow_curl.multi_add_handle(connection->multi, connection->easy) == CURLM_OK;
         status = added ? await(exchange, &code) : tow_fail_memory();
-        call->unanswered |= status != TOW_OK;
+        bool cut =
+            code == CURLE_GOT_NOTHING || code == CURLE_RECV_ERROR || code == CURLE_PARTIAL_FILE;
+        call->unanswered |= (status != TOW_OK || cut) && exchange->sent == call->size;
         if (!exchange->exiting)
             tow_curl.multi_remove_handle(connection->multi, connection->easy);
     }

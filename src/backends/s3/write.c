@@ -180,6 +180,12 @@ static void begin_commit(struct tow_s3_worker *worker, struct upload *upload)
 
 static void end_commit(struct tow_s3_worker *worker, struct sending *sending, tow_status status)
 {
+    if (status != TOW_OK && sending->call.unanswered)
+        tow_log(
+            TOW_LOG_WARN,
+            "the server has all of a failed or cancelled write of \"%.200s\" and did not answer, "
+            "so it may yet apply it",
+            sending->upload->key);
     tow_s3_step_lock(worker);
     worker->commits = NULL;
     sending->upload->done = status == TOW_OK;
