@@ -74,8 +74,9 @@ static struct tow_file *unpark(const struct tow_file *like)
     pthread_mutex_lock(&lock);
     struct tow_file **found = like ? tfind(like, &by_identity, compare_identities) : NULL;
     struct tow_file *file = found ? *found : NULL;
-    if (!like && !tow_chain_empty(&by_age))
-        file = TOW_CONTAINER(by_age.next, struct tow_file, parked);
+    struct tow_chain *oldest = like ? NULL : tow_chain_pop(&by_age);
+    if (oldest)
+        file = TOW_CONTAINER(oldest, struct tow_file, parked);
     if (file) {
         tow_chain_remove(&file->parked);
         tdelete(file, &by_identity, compare_files);

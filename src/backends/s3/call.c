@@ -30,6 +30,7 @@ struct exchange {
     struct tow_s3_connection *connection;
     struct tow_s3_call *call;
     struct tow_s3_digests digests;
+    bool trusts_crc; /* so it has made no MD5 */
     bool crc_refused;
     struct tow_patience patience;
     unsigned reprieves; /* timeouts that were let pass, since other calls were moving */
@@ -289,18 +290,16 @@ static bool goes_on(const struct exchange *exchange, bool in_flight)
            (in_flight && call->lingers && exchange->sent == call->size);
 }
 
-/* The strongest check that a body needs. TLS guards the bytes itself, and an anonymous request has
- * no signature to cover a SHA-256. */
-static unsigned check_of(const struct tow_s3_config *config)
+/* Whether a body needs a checksum. TLS guards the bytes itself. A signed SHA-256 is no substitute,
+ * since some servers do not compare it with the body. */
+static bool checks_bodies(const struct tow_s3_config *config)
 {
-    if (config->signs_payload && config->keys.access)
-        return TOW_S3_SHA256;
-    return config->signs_payload || !config->tls ? TOW_S3_MD5 : 0;
+    return config->signs_payload || !config->tls;
 }
 
 bool tow_s3_service_offers_crc(const struct tow_s3_service *service)
 {
-    return check_of(&service->config) == TOW_S3_MD5 && service->crc != TOW_S3_CRC_LACKING;
+    return checks_bodies(&service->config) && service->crc != TOW_S3_CRC_LACKING;
 }
 
 static tow_status hash_payload(struct exchange *exchange)
@@ -311,12 +310,12 @@ static tow_status hash_payload(struct exchange *exchange)
         bool done = tow_s3_hash(call->text, call->text ? call->size : 0, exchange->digests.sha256);
         return done ? TOW_OK : tow_fail_memory();
     }
-    unsigned check = check_of(&service->config);
-    if (!check)
+    if (!checks_bodies(&service->config))
         return TOW_OK;
-    bool crc_suffices = call->offers_crc && service->crc == TOW_S3_CRC_CHECKED;
+    exchange->trusts_crc = call->offers_crc && service->crc == TOW_S3_CRC_CHECKED;
     struct tow_s3_digester digester;
-    tow_s3_digester_start(&digester, TOW_S3_CRC32C | (crc_suffices ? 0 : check));
+    tow_s3_digester_start(&digester, (exchange->trusts_crc ? 0 : TOW_S3_MD5) |
+                                         (service->config.signs_payload ? TOW_S3_SHA256 : 0));
     uint8_t bytes[16384];
     tow_status status = TOW_OK;
     for (uint64_t at = 0, size; status == TOW_OK && at < call->size; at += size) {
@@ -452,7 +451,7 @@ static bool is_complete(const struct exchange *exchange)
     if (has_body(call) && exchange->sent != call->size)
         return false;
     if (call->root)
-        return strcmp(reply->document.root, call->root) == 0;
+        return strncmp(reply->document.root, call->root, strlen(call->root)) == 0;
     if (strcmp(call->method, "HEAD") == 0)
         return !call->key || reply->length != TOW_S3_UNKNOWN;
     return !call->gather || *reply->etag;
@@ -556,7 +555,7 @@ static bool learn_about_crc(struct exchange *exchange, tow_status status)
         return false;
     }
     service->crc = TOW_S3_CRC_LACKING;
-    return !*digests->md5 && !*digests->sha256;
+    return exchange->trusts_crc;
 }
 
 static tow_status attempt_checked(struct exchange *exchange)

@@ -56,7 +56,7 @@ struct tow_s3_call {
     const char *key;   /* NULL for the bucket */
     const char *query; /* escaped and sorted; may be NULL */
     const char *mark;  /* for a new object to carry; may be NULL */
-    const char *root;  /* the XML element that a good reply is; may be NULL */
+    const char *root;  /* how the name of a good reply's XML element starts; may be NULL */
 
     /* Optional. Once it says no, the call ends with TOW_ERR_CANCELED. One that lingers first
      * waits for the reply to what it has sent in full. */

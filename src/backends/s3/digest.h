@@ -9,7 +9,6 @@
 enum {
     TOW_S3_SHA256 = 1,
     TOW_S3_MD5 = 2,
-    TOW_S3_CRC32C = 4,
 };
 
 enum {
@@ -22,13 +21,12 @@ struct tow_s3_digests {
 };
 
 struct tow_s3_digester {
-    unsigned kinds;
-    EVP_MD_CTX *context;
+    EVP_MD_CTX *sha256, *md5; /* NULL if not wanted */
     uint32_t crc;
     bool failed;
 };
 
-/* `kinds` has at most one of MD5 and SHA-256. The latter stands in where OpenSSL's policy forbids
+/* It makes a CRC32C and the digests in `kinds`. SHA-256 stands in where OpenSSL's policy forbids
  * MD5. Each start needs a finish, which reports any failure on the way. */
 void tow_s3_digester_start(struct tow_s3_digester *digester, unsigned kinds);
 void tow_s3_digester_add(struct tow_s3_digester *digester, const void *bytes, size_t size);

@@ -211,7 +211,7 @@ static void open_upload(struct tow_s3_worker *worker, struct upload *upload)
 {
     struct sending sending = sending_of(upload, "POST");
     sending.call.query = "uploads=";
-    sending.call.root = "InitiateMultipartUploadResult";
+    sending.call.root = "InitiateMultipartUpload";
     sending.call.mark = upload->mark;
     sending.call.offers_crc = tow_s3_service_offers_crc(&worker->pool->service);
     sending.call.lingers = true;
@@ -301,7 +301,7 @@ static void complete(struct tow_s3_worker *worker, struct upload *upload)
     struct sending sending = sending_of(upload, "POST");
     sending.call.text = tow_s3_text(&body);
     sending.call.size = body.size;
-    sending.call.root = "CompleteMultipartUploadResult";
+    sending.call.root = "CompleteMultipartUpload";
     sending.call.lingers = true;
     tow_status status = body.failed ? tow_fail_memory() : call_on(worker, &sending, 0);
     if (status != TOW_OK && sending.call.reply.status == 404)
