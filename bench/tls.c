@@ -1,12 +1,17 @@
 /* tcp with a cluster key against a plain OpenSSL stream, on the same scattered blocks between the
- * same two processes; and the cost of the checksum. Exits with 1 if the target is missed. */
+ * same two processes; and the cost of the checksum. Exits with 1 if TLS misses its target.
+ *
+ * Under `tests/two_hosts.sh 4` the processes are on two hosts, where the checksum is the default.
+ * Otherwise they use loopback, and it is turned on. */
 #include "towline/towline.h"
 
 #include "base/net.h"
 #include "base/os.h"
 #include "base/tls.h"
 
+#include <fcntl.h>
 #include <openssl/ssl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +21,10 @@
 
 #define POOL (512 * TOW_MIB)
 #define TARGET 0.7
+#define RIVAL_BUFFER (256 * TOW_KIB) /* more makes OpenSSL slower */
 
 enum {
-    SAMPLES = 9,
+    SAMPLES = 15,
     BLOCKS_MOST = 16384
 };
 
@@ -52,6 +58,7 @@ static struct {
 } side;
 
 static uint8_t key[TOW_KEY_SIZE];
+static const char *other_host; /* its network namespace, or NULL */
 
 static void require(bool holds, const char *what)
 {
@@ -82,9 +89,10 @@ static void meet(void)
 
 static void start_agent(enum way way, const char *key_file)
 {
+    const char *checksum = other_host ? "auto" : "on";
     tow_setting settings[] = {{"routes", "tcp"},
-                              {"bind", "127.0.0.1"},
-                              {"tcp_checksum", way == CHECKSUM ? "on" : "off"},
+                              {"bind", other_host ? "all" : "127.0.0.1"},
+                              {"tcp_checksum", way == CHECKSUM ? checksum : "off"},
                               {"key_file", way == TLS ? key_file : NULL},
                               {NULL, NULL}};
     tow_bytes ours;
@@ -125,10 +133,10 @@ static void start_openssl(int listener, const struct tow_address *address)
     SSL_CTX_set_psk_client_callback(context, client_key);
     SSL_CTX_set_psk_server_callback(context, server_key);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_default_read_buffer_len(context, TOW_RECORDS_BURST);
+    SSL_CTX_set_default_read_buffer_len(context, RIVAL_BUFFER);
     side.ssl = SSL_new(context);
     BIO *buffer = BIO_new(BIO_f_buffer());
-    BIO_set_write_buffer_size(buffer, TOW_RECORDS_BURST);
+    BIO_set_write_buffer_size(buffer, RIVAL_BUFFER);
     SSL_set_bio(side.ssl, BIO_new_socket(fd, 0), BIO_push(buffer, BIO_new_socket(fd, 0)));
     require((side.is_target ? SSL_accept : SSL_connect)(side.ssl) == 1, "no TLS handshake");
 }
@@ -259,10 +267,10 @@ static bool compare(tow_direction direction, size_t count, size_t size)
     double rival =
         speed[speed[OPENSSL_BLOCKS] > speed[OPENSSL_RECORDS] ? OPENSSL_BLOCKS : OPENSSL_RECORDS];
     bool met = speed[TLS] >= TARGET * rival;
-    printf("%-5s %5zu x %2zu KiB %8.2f %8.2f %6.2f %8.2f %8.2f %6.2f%s\n",
+    printf("%-5s %5zu x %2zu KiB %8.2f %8.2f %6.2f %8.2f %8.2f %5.0f%%%s\n",
            direction == TOW_READ ? "READ" : "WRITE", count, size / TOW_KIB, rival, speed[TLS],
-           speed[TLS] / rival, speed[PLAIN], speed[CHECKSUM], speed[CHECKSUM] / speed[PLAIN],
-           met ? "" : "  MISSED");
+           speed[TLS] / rival, speed[PLAIN], speed[CHECKSUM],
+           100 * (1 - speed[CHECKSUM] / speed[PLAIN]), met ? "" : "  MISSED");
     return met;
 }
 
@@ -270,19 +278,24 @@ int main(void)
 {
     char key_file[32];
     int ends[2], listener, file = memfd_create("key", 0);
-    struct tow_addresses loopback = {0};
+    struct tow_addresses ours = {0};
     unsetenv("TOW_KEY_FILE");
     check(tow_random(key, sizeof(key)));
-    require(write(file, key, sizeof(key)) == sizeof(key), "cannot write the key");
+    for (size_t i = 0; i < sizeof(key); i++)
+        require(dprintf(file, "%02x", key[i]) == 2, "cannot write the key");
     snprintf(key_file, sizeof(key_file), "/proc/self/fd/%d", file);
     require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0, "cannot make a socket pair");
-    check(tow_addresses_of_host(&loopback, "127.0.0.1", 0));
-    check(tow_listen(loopback.at, SOCK_STREAM, &listener));
+    other_host = getenv("TOW_TEST_NETNS");
+    check(tow_addresses_of_host(&ours, other_host ? "10.203.0.1" : "127.0.0.1", 0));
+    check(tow_listen(ours.at, SOCK_STREAM, &listener));
     pid_t initiator_pid = fork();
     require(initiator_pid >= 0, "cannot fork");
     side.is_target = initiator_pid > 0; /* a child does not inherit the listener */
     side.channel = ends[side.is_target];
     close(ends[!side.is_target]);
+    if (other_host && !side.is_target)
+        require(setns(open(other_host, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0,
+                "cannot enter the other host");
 
     side.pool = mmap(NULL, POOL, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(side.pool != MAP_FAILED, "cannot map the pool");
@@ -290,9 +303,9 @@ int main(void)
     swap(&(uint64_t){(uintptr_t)side.pool}, sizeof(uint64_t), &side.remote, sizeof(side.remote));
     for (enum way way = 0; way <= TLS; way++)
         start_agent(way, key_file);
-    start_openssl(listener, loopback.at);
+    start_openssl(listener, ours.at);
     if (!side.is_target)
-        printf("GB/s, medians of %d    OpenSSL      TLS  ratio    plain   CRC32C  ratio   (TLS: at "
+        printf("GB/s, medians of %d   OpenSSL      TLS  ratio    plain   CRC32C   cost   (TLS: at "
                "least %g)\n",
                SAMPLES, TARGET);
     bool met = true;

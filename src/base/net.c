@@ -243,18 +243,42 @@ tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, str
     return status;
 }
 
+tow_status tow_bind_items_parse(struct tow_bind_items *items, const char *text, uint16_t usual_port)
+{
+    for (;; items->count++) {
+        if (!tow_grow(&items->at, &items->capacity, items->count + 1, sizeof(*items->at)))
+            return tow_fail_memory();
+        tow_status status = tow_bind_item_parse(&text, usual_port, &items->at[items->count]);
+        if (status != TOW_OK)
+            return status == TOW_PENDING ? TOW_OK : status;
+    }
+}
+
+tow_status tow_bind_items_list(const struct tow_bind_items *items, bool strict,
+                               struct tow_ips *list)
+{
+    tow_status status = TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < items->count; i++)
+        status = tow_bind_item_list(&items->at[i], strict, list);
+    return status;
+}
+
+void tow_bind_items_free(struct tow_bind_items *items)
+{
+    for (size_t i = 0; i < items->count; i++)
+        free(items->at[i].fixed.at);
+    free(items->at);
+}
+
 tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t default_port)
 {
+    struct tow_bind_items items = {0};
     struct tow_ips found = {0};
-    struct tow_bind_item item;
-    tow_status status = TOW_OK;
-    text = text ? text : "all";
-    while (status == TOW_OK &&
-           (status = tow_bind_item_parse(&text, default_port, &item)) == TOW_OK) {
-        status = tow_bind_item_list(&item, true, &found);
-        free(item.fixed.at);
-    }
-    return add_ips(list, &found, status < 0 ? status : TOW_OK);
+    tow_status status = tow_bind_items_parse(&items, text ? text : "all", default_port);
+    if (status == TOW_OK)
+        status = tow_bind_items_list(&items, true, &found);
+    tow_bind_items_free(&items);
+    return add_ips(list, &found, status);
 }
 
 static void set_option(int fd, int level, int option, int value)

@@ -66,9 +66,21 @@ struct tow_bind_item {
  * has to be looked up. */
 tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct tow_bind_item *item);
 
-/* Appends the addresses that the item has now. With `strict`, an interface must be up and have one.
+/* Appends the addresses that the item has now. If `strict`, an interface must be up and have one.
  */
 tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, struct tow_ips *list);
+
+/* All the items of such a setting. It starts zeroed, and must be freed even if parsing fails. */
+struct tow_bind_items {
+    struct tow_bind_item *at;
+    size_t count, capacity;
+};
+
+tow_status tow_bind_items_parse(struct tow_bind_items *items, const char *text,
+                                uint16_t usual_port);
+tow_status tow_bind_items_list(const struct tow_bind_items *items, bool strict,
+                               struct tow_ips *list);
+void tow_bind_items_free(struct tow_bind_items *items);
 
 bool tow_address_equal(const struct tow_address *a, const struct tow_address *b);
 uint16_t tow_address_port(const struct tow_address *address);

@@ -91,6 +91,15 @@ static void an_interface_that_is_bound_by_name_is_followed(void **state)
                   "[ $(ss -Hltn src 10.203.0.0/24 | wc -l) = 9 ]");
 }
 
+static void an_interface_that_is_advertised_by_name_is_followed(void **state)
+{
+    struct pair *pair = *state;
+    restart(pair, "advertise", "far");
+    give_far_host("10.203.0.7");
+    remote_introduce(&pair->target, pair->agent);
+    assert_ok(fetch(pair));
+}
+
 /* The near host sends what is meant for the 300 to a hardware address that nobody has. At 200 ms
  * for each, the request would time out. */
 static void the_last_of_hundreds_of_interfaces_is_reached(void **state)
@@ -158,6 +167,7 @@ int main(int argc, char **argv)
         TEST(a_revived_peer_gets_its_new_address),
         TEST(a_peer_that_had_no_address_gains_one),
         TEST(an_interface_that_is_bound_by_name_is_followed),
+        TEST(an_interface_that_is_advertised_by_name_is_followed),
         TEST(the_last_of_hundreds_of_interfaces_is_reached),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

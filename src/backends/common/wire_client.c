@@ -207,6 +207,11 @@ static tow_status dial(struct tow_driver *driver)
         status = tow_dialer_step(driver->dialer, &driver->task, &fd);
     if (status == TOW_PENDING)
         return status;
+    /* A further lane only adds speed. */
+    if (status == TOW_OK && driver != client->drivers && !driver->lane && !tow_fd_is_spare(fd)) {
+        tow_task_close_fd(&driver->task, &fd);
+        status = TOW_ERR_NO_MEMORY;
+    }
     status = status == TOW_OK ? open_lane(driver, fd) : status;
     tow_dialer_destroy(&driver->dialer, &driver->task);
     if (driver->lane) /* which may have slices to repeat, and then cannot be given up */

@@ -4,6 +4,7 @@
 #include "base/os.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* An address may come back, and older metadata then works again if its port is the same. */
@@ -17,29 +18,16 @@ struct tow_listener {
     bool is_current;
 };
 
-static tow_status parse(struct tow_listeners *listeners)
+/* Reads TOW_BIND, and lists its addresses. */
+static tow_status parse(struct tow_listeners *listeners, struct tow_ips *wanted)
 {
-    const char *text = listeners->host->settings->bind ? listeners->host->settings->bind : "all";
-    for (tow_status status = TOW_OK;; listeners->item_count++) {
-        if (!tow_grow(&listeners->items, &listeners->item_capacity, listeners->item_count + 1,
-                      sizeof(*listeners->items)))
-            return tow_fail_memory();
-        status = tow_bind_item_parse(&text, 0, &listeners->items[listeners->item_count]);
-        if (status < 0)
-            return tow_fail(status, "TOW_BIND: %s", tow_last_error());
-        if (status == TOW_PENDING)
-            return listeners->item_count ? TOW_OK
-                                         : tow_fail(TOW_ERR_INVALID, "TOW_BIND names no address");
-    }
-}
-
-static tow_status list_wanted(const struct tow_listeners *listeners, bool starting,
-                              struct tow_ips *wanted)
-{
-    tow_status status = TOW_OK;
-    for (size_t i = 0; status == TOW_OK && i < listeners->item_count; i++)
-        status = tow_bind_item_list(&listeners->items[i], starting, wanted);
-    return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_BIND: %s", tow_last_error());
+    const char *text = listeners->host->settings->bind;
+    tow_status status = tow_bind_items_parse(&listeners->items, text ? text : "all", 0);
+    if (status == TOW_OK)
+        status = tow_bind_items_list(&listeners->items, true, wanted);
+    if (status != TOW_OK)
+        return tow_fail(status, "TOW_BIND: %s", tow_last_error());
+    return wanted->count ? TOW_OK : tow_fail(TOW_ERR_INVALID, "TOW_BIND names no address");
 }
 
 static struct tow_listener *find(const struct tow_listeners *listeners, const union tow_ip *asked)
@@ -78,12 +66,18 @@ static tow_status serve(struct tow_listeners *listeners, struct tow_listener *li
     return status;
 }
 
-tow_status tow_listeners_open(struct tow_listeners *listeners)
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_host *host, tow_welcome welcome,
+                        void *arg)
 {
+    *listeners = (struct tow_listeners){.host = host, .welcome = welcome, .arg = arg};
     pthread_mutex_init(&listeners->lock, NULL);
+}
+
+tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret)
+{
+    memcpy(listeners->secret, secret, sizeof(listeners->secret));
     struct tow_ips wanted = {0};
-    tow_status status = parse(listeners);
-    status = status == TOW_OK ? list_wanted(listeners, true, &wanted) : status;
+    tow_status status = parse(listeners, &wanted);
     for (size_t i = 0; status == TOW_OK && i < wanted.count; i++)
         status = find(listeners, &wanted.at[i]) ? TOW_OK : add(listeners, &wanted.at[i]);
     free(wanted.at);
@@ -103,9 +97,7 @@ void tow_listeners_destroy(struct tow_listeners *listeners)
         if (listeners->at[i].acceptor)
             tow_acceptor_release(listeners->at[i].acceptor);
     }
-    for (size_t i = 0; i < listeners->item_count; i++)
-        free(listeners->items[i].fixed.at);
-    free(listeners->items);
+    tow_bind_items_free(&listeners->items);
     free(listeners->at);
     pthread_mutex_destroy(&listeners->lock);
 }
@@ -149,7 +141,7 @@ tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *l
 {
     struct tow_ips wanted = {0};
     pthread_mutex_lock(&listeners->lock);
-    tow_status status = list_wanted(listeners, false, &wanted);
+    tow_status status = tow_bind_items_list(&listeners->items, false, &wanted);
     for (size_t i = 0; i < listeners->count; i++)
         listeners->at[i].is_current = false;
     for (size_t i = 0; status == TOW_OK && i < wanted.count; i++)

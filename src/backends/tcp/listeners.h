@@ -15,15 +15,18 @@ struct tow_listeners {
     uint16_t first_port;
 
     pthread_mutex_t lock;
-    struct tow_bind_item *items;
-    size_t item_count, item_capacity;
+    struct tow_bind_items items;
     struct tow_listener *at;
     size_t count, capacity;
 };
 
-/* The caller has set the first four fields and zeroed the rest. Whether or not this fails, the
- * listeners must be destroyed; if `count` is not 0, only once the loop has stopped. */
-tow_status tow_listeners_open(struct tow_listeners *listeners);
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_host *host, tow_welcome welcome,
+                        void *arg);
+
+/* Starts to serve holders of `secret`. A failure may leave some sockets served. */
+tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);
+
+/* Unless `count` is 0, the loop must have stopped. */
 void tow_listeners_destroy(struct tow_listeners *listeners);
 
 /* Catches up with the interfaces, and appends the addresses that it then listens on. */

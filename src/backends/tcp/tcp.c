@@ -20,7 +20,7 @@ struct tcp {
     struct tow_wire_server server;
     struct tow_guard guard;
     struct tow_listeners listeners;
-    struct tow_addresses advertised;
+    struct tow_bind_items advertised;
     uint64_t network;
 };
 
@@ -48,23 +48,18 @@ static void tcp_close(void *instance)
 {
     struct tcp *tcp = instance;
     tow_listeners_destroy(&tcp->listeners);
+    tow_bind_items_free(&tcp->advertised);
     free(tcp);
 }
 
-static tow_status prepare(struct tcp *tcp, struct tow_host *host)
+static tow_status parse_advertised(struct tcp *tcp, const char *text)
 {
-    const struct tow_settings *settings = host->settings;
-    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
-    tcp->listeners =
-        (struct tow_listeners){.host = host, .welcome = tow_wire_serve, .arg = &tcp->server};
-    tcp->network = network_id();
-    if (settings->advertise &&
-        tow_addresses_parse(&tcp->advertised, settings->advertise, 0) != TOW_OK)
-        return tow_fail(TOW_ERR_INVALID, "TOW_ADVERTISE: %s", tow_last_error());
-    tow_status status = tow_guard_init(&tcp->guard, settings);
-    if (status != TOW_OK)
-        return status;
-    return tow_guard_secret(&tcp->guard, host->identity.secret, tcp->listeners.secret);
+    struct tow_ips now = {0};
+    tow_status status = tow_bind_items_parse(&tcp->advertised, text ? text : "", 0);
+    if (status == TOW_OK)
+        status = tow_bind_items_list(&tcp->advertised, true, &now);
+    free(now.at);
+    return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_ADVERTISE: %s", tow_last_error());
 }
 
 static tow_status tcp_open(struct tow_host *host, void **instance)
@@ -72,10 +67,18 @@ static tow_status tcp_open(struct tow_host *host, void **instance)
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
-    tow_status status = prepare(tcp, host);
-    if (status != TOW_OK)
-        free(tcp);
-    else if ((status = tow_listeners_open(&tcp->listeners)) == TOW_OK || tcp->listeners.count)
+    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
+    tow_listeners_init(&tcp->listeners, host, tow_wire_serve, &tcp->server);
+    tcp->network = network_id();
+    uint8_t secret[TOW_SECRET_SIZE];
+    tow_status status = parse_advertised(tcp, host->settings->advertise);
+    if (status == TOW_OK)
+        status = tow_guard_init(&tcp->guard, host->settings);
+    if (status == TOW_OK)
+        status = tow_guard_secret(&tcp->guard, host->identity.secret, secret);
+    if (status == TOW_OK)
+        status = tow_listeners_open(&tcp->listeners, secret);
+    if (tcp->listeners.count)
         *instance = tcp;
     else
         tcp_close(tcp);
@@ -95,13 +98,15 @@ static tow_status spell_out(const struct tcp *tcp, const union tow_ip *given, st
 
 static tow_status list_addresses(struct tcp *tcp, struct tow_ips *list)
 {
-    struct tow_ips bound = {0};
-    tow_status status = tow_listeners_list(&tcp->listeners, &bound);
-    for (size_t i = 0; status == TOW_OK && i < tcp->advertised.count; i++)
-        status = spell_out(tcp, &tcp->advertised.at[i].ip, list);
-    for (size_t i = 0; status == TOW_OK && !tcp->advertised.count && i < bound.count; i++)
-        status = spell_out(tcp, &bound.at[i], list);
-    free(bound.at);
+    struct tow_ips given = {0};
+    tow_status status = tow_listeners_list(&tcp->listeners, &given);
+    if (status == TOW_OK && tcp->advertised.count) {
+        given.count = 0;
+        status = tow_bind_items_list(&tcp->advertised, false, &given);
+    }
+    for (size_t i = 0; status == TOW_OK && i < given.count; i++)
+        status = spell_out(tcp, &given.at[i], list);
+    free(given.at);
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK; /* other routes may still serve */
 }
 
