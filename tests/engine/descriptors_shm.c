@@ -29,6 +29,13 @@ static void limit(pid_t pid, rlim_t descriptors)
     assert_int_equal(prlimit(pid, RLIMIT_NOFILE, &files, NULL), 0);
 }
 
+static size_t descriptors_of(pid_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/%d/fd", pid ? pid : getpid());
+    return entries_in(path);
+}
+
 static struct pair *open_on(const char *routes)
 {
     limit(0, PLENTY);
@@ -93,9 +100,7 @@ static void more_allocations_than_descriptors_work_and_leave_some_free(void **st
     uint64_t last = new_region(pair, ALLOCATED);
     assert_string_equal(read_region(pair, first), "map");
     assert_string_equal(read_region(pair, last), "ring");
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%d/fd", pair->target.pid);
-    assert_in_range(entries_in(path), 0, LIMIT - LIMIT / 8);
+    assert_in_range(descriptors_of(pair->target.pid), 0, LIMIT - LIMIT / 8);
     close_pair(pair);
 }
 
@@ -129,6 +134,26 @@ static void with_no_other_route_the_error_names_the_shortage(void **state)
         read_region(pair, address);
     }
     close_pair(pair);
+}
+
+/* Each limit stops the first request at a later step. */
+static void a_shortage_while_connecting_is_never_taken_for_a_death(void **state)
+{
+    static const char *const routes[] = {"map", "ring", "cma"};
+    for (size_t i = 0; i < 6; i++) {
+        struct pair *pair = open_on(routes[i / 2]);
+        pid_t side = i % 2 ? pair->target.pid : 0;
+        rlim_t descriptors = descriptors_of(side) - 2;
+        for (tow_status status = TOW_PENDING; status != TOW_OK; descriptors++) {
+            assert_in_range(descriptors, NONE_FREE, PLENTY);
+            limit(side, descriptors);
+            status = pair_move(pair, TOW_READ, pair->local, pair->remote, SIZE);
+            if (status != TOW_OK)
+                assert_fails(status, TOW_ERR_NO_MEMORY, "");
+        }
+        limit(side, PLENTY);
+        close_pair(pair);
+    }
 }
 
 static void what_is_registered_in_a_shortage_is_mapped_after_it(void **state)
@@ -210,6 +235,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(more_allocations_than_descriptors_work_and_leave_some_free),
         cmocka_unit_test(a_request_takes_another_route_and_map_comes_back),
         cmocka_unit_test(with_no_other_route_the_error_names_the_shortage),
+        cmocka_unit_test(a_shortage_while_connecting_is_never_taken_for_a_death),
         cmocka_unit_test(what_is_registered_in_a_shortage_is_mapped_after_it),
         cmocka_unit_test(too_many_in_flight_are_a_shortage_too),
         cmocka_unit_test(allocating_and_registering_need_no_descriptor),

@@ -1,5 +1,6 @@
 /* What one fence or deregistration costs beside many peers or files on the host. The cost is the
- * number of instructions, counted by stepping through a child. */
+ * number of instructions, counted by stepping through a child. A sanitised build has too many,
+ * and counts system calls. */
 #include "backends/shm/grants.h"
 #include "backends/shm/shm.h"
 #include "base/net.h"
@@ -74,7 +75,7 @@ static uint64_t cost(void (*act)(void), void (*add)(size_t), size_t count, uint6
     uint64_t steps = 0;
     while (waitpid(child, &status, 0) == child && WIFSTOPPED(status) &&
            WSTOPSIG(status) != SIGUSR2 && ++steps <= most)
-        ptrace(PTRACE_SINGLESTEP, child, NULL, NULL);
+        ptrace(SANITIZED ? PTRACE_SYSCALL : PTRACE_SINGLESTEP, child, NULL, NULL);
     assert_true(WIFSTOPPED(status));
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
@@ -86,7 +87,7 @@ static void assert_grows_at_most(unsigned times, void (*act)(void), void (*add)(
 {
     uint64_t with_few = cost(act, add, 100, UINT64_MAX);
     uint64_t with_many = cost(act, add, many, times * with_few);
-    print_message("%lu instructions with 100, and %lu with %zu\n", with_few, with_many, many);
+    print_message("%lu steps with 100, and %lu with %zu\n", with_few, with_many, many);
     assert_in_range(with_many, 0, times * with_few);
 }
 
