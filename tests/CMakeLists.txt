@@ -128,5 +128,6 @@ endif()
 
 if(NOT TOW_SANITIZE)
   add_subdirectory(cost)
-  tow_test_program(test_soak soak/main.c soak/agent.c)
+  file(GLOB soak_sources CONFIGURE_DEPENDS soak/*.c)
+  tow_test_program(test_soak ${soak_sources})
 endif()

@@ -1,6 +1,8 @@
 /* One agent of the soak. It reads every other's pool and writes its own slot there, cancels some of
  * that, and fences and deregisters under the others' requests. */
 #include "soak/board.h"
+#include "soak/directory.h"
+#include "soak/sparse.h"
 #include "support/check.h"
 
 #include <stdio.h>
@@ -25,6 +27,8 @@ struct lane {
     tow_request *request;
     char *bytes;
     uint64_t posted_at, pattern, offset, block, blocks, target_life;
+    uint64_t posted_clock_ms;
+    uint64_t posted_in, works_in; /* the board's `quiet_since` at this post, and at the last done */
     bool guarded, posted_in_calm, works_in_calm;
 };
 
@@ -32,23 +36,40 @@ static struct board *board;
 static tow_agent *agent;
 static int me;
 static char *pool, *snapshot;
-static uint64_t life;
+static uint64_t life, sparse;
 static uint64_t awake_ms; /* a clock that stands still while this process is frozen */
 
 static struct peer {
     char name[4];
-    uint64_t version, life, epoch, pool;
+    uint64_t version, life, epoch, pool, sparse;
     struct lane lanes[2]; /* by direction */
     uint64_t unchecked, told;
     uint64_t seen[SEEN], last_write, last_alone, last_alone_life;
 } peers[AGENTS];
 
-static void require(bool condition, const char *what, int peer)
+void agent_require(bool condition, const char *what, int index, int peer)
 {
     if (condition)
         return;
-    fprintf(stderr, "agent %d, with agent %d: %s (%s)\n", me, peer, what, tow_last_error());
+    fprintf(stderr, "agent %d, with agent %d: %s (%s)\n", index, peer, what, tow_last_error());
     _exit(1);
+}
+
+static void require(bool condition, const char *what, int peer)
+{
+    agent_require(condition, what, me, peer);
+}
+
+/* Whether to try again. A shortage of descriptors is the one excuse, and the error must name it. */
+static bool is_short(tow_status status, const char *what)
+{
+    if (status == TOW_OK)
+        return false;
+    require(strstr(tow_last_error(), "Too many open files") ||
+                strstr(tow_last_error(), "descriptors"),
+            what, me);
+    usleep(20000);
+    return true;
 }
 
 static uint64_t word_at(uint64_t pattern, uint64_t offset)
@@ -79,13 +100,16 @@ static void register_and_publish(void)
     struct notice *notice = &board->agents[me].notice;
     uint64_t epoch = ++board->last_number;
     fill(pool, SOURCE, epoch);
-    assert_ok(tow_register(agent, pool, POOL, 0));
-    assert_ok(tow_metadata_export(agent, &blob));
+    while (is_short(tow_register(agent, pool, POOL, 0), "cannot register")) {
+    }
+    while (is_short(tow_metadata_export(agent, &blob), "cannot export")) {
+    }
     require(blob.size <= BLOB_MAX, "the metadata is too large", me);
     board->agents[me].version = 2 * epoch - 1;
     notice->life = life;
     notice->epoch = epoch;
     notice->pool = (uintptr_t)pool;
+    notice->sparse = sparse;
     notice->size = blob.size;
     memcpy(notice->blob, blob.data, blob.size);
     board->agents[me].version = 2 * epoch;
@@ -114,6 +138,7 @@ static void follow(int index)
     peer->life = notice.life;
     peer->epoch = notice.epoch;
     peer->pool = notice.pool;
+    peer->sparse = notice.sparse;
 }
 
 static void take_write(int index, const struct message *message)
@@ -199,6 +224,8 @@ static void start(int index, tow_direction direction)
         relation->writing = message.number;
     }
     lane->posted_at = awake_ms;
+    lane->posted_clock_ms = tow_now() / TOW_MS;
+    lane->posted_in = board->quiet_since;
     lane->posted_in_calm = board->calm;
     if (tow_request_post(lane->request) == TOW_PENDING && random_below(20) == 0) {
         tow_request_status(lane->request);
@@ -213,6 +240,18 @@ static void count_route(tow_request *request)
         board->by_route[i] += strcmp(info.name, tow_request_route(request)) == 0;
 }
 
+/* A lane that has worked since the other faults ended must not blame its peer for our pause. */
+static void judge_pause(struct lane *lane, int index, tow_status status)
+{
+    if (board->paused >> me & 1 && lane->works_in && lane->works_in == board->quiet_since) {
+        require(status != TOW_ERR_TIMEOUT, "a pause was taken for the peer's silence", index);
+        board->done_across_a_pause +=
+            status == TOW_OK && tow_now() / TOW_MS - lane->posted_clock_ms > TIMEOUT_MS;
+    }
+    if (status == TOW_OK)
+        lane->works_in = lane->posted_in;
+}
+
 static void tend(int index, tow_direction direction)
 {
     struct lane *lane = &peers[index].lanes[direction];
@@ -223,6 +262,7 @@ static void tend(int index, tow_direction direction)
     require(age < DEADLINE_MS, "a request has outlived its deadline", index);
     if (status == TOW_PENDING)
         return;
+    judge_pause(lane, index, status);
     if (status == TOW_OK)
         count_route(lane->request);
     lane->works_in_calm |= status == TOW_OK && lane->posted_in_calm;
@@ -236,6 +276,7 @@ static void tend(int index, tow_direction direction)
                 "a READ is done with the wrong bytes", index);
     board->reads_checked += status == TOW_OK && direction == TOW_READ;
     board->cancels += status == TOW_ERR_CANCELED;
+    board->failed_for_shortage += status != TOW_OK && strstr(tow_last_error(), "descriptor");
     board->timeouts += status == TOW_ERR_TIMEOUT;
     board->failed_requests += status != TOW_OK && status != TOW_ERR_CANCELED;
     /* Whatever of this a WRITE sent would not pass for its bytes either. */
@@ -294,6 +335,8 @@ static void recover(void)
         if (i / 2 != me && !peers[i / 2].lanes[i % 2].works_in_calm)
             return;
     }
+    if (!directory_has_recovered())
+        return;
     register_anew();
     board->agents[me].recovered = true;
 }
@@ -303,14 +346,13 @@ static void open_agent(void)
     static const char *const routes[AGENTS] = {"auto",    "auto",     "ucx,tcp", "cma,tcp",
                                                "ucx,tcp", "ring,tcp", "auto",    "ucx,tcp"};
     tow_setting settings[] = {{"routes", routes[random_below(TOW_COUNT(routes))]},
-                              {"tcp_checksum", random_below(4) ? "off" : "on"},
+                              {"tcp_checksum", random_below(4) ? "" : "off"},
                               {"timeout_ms", "1000"},
                               {"log", getenv("TOW_LOG") ? "" : "error"},
                               {0}};
     /* So that even a short run takes every route. */
     if (!board->agents[me].version)
         settings[0].value = routes[me];
-    life = ++board->last_number;
     char *local = pages_map(2 * AGENTS * SLOT);
     for (int i = 0; i < AGENTS; i++) {
         peers[i].name[0] = (char)('0' + i);
@@ -331,14 +373,18 @@ static void open_agent(void)
         pool = pages_map(POOL);
     else
         assert_ok(tow_alloc(POOL, (void **)&pool));
+    sparse = sparse_open(board, agent, me);
     register_and_publish();
 }
 
-void be_agent(struct board *shared, int index)
+void be_agent(struct board *shared, int index, uint64_t own_life, int etcd_host)
 {
     board = shared;
     me = index;
+    life = own_life;
     open_agent();
+    directory_open(board, me, life, etcd_host);
+    board->agents[me].started = life;
     for (uint64_t last = tow_now() / TOW_MS; !board->over; usleep(200)) {
         uint64_t now = tow_now() / TOW_MS;
         awake_ms += tow_min(now - last, 50);
@@ -355,6 +401,9 @@ void be_agent(struct board *shared, int index)
         }
         notify_alone();
         int other = (int)random_below(AGENTS);
+        sparse_step(other, peers[other].name, peers[other].sparse);
+        if (random_below(4) == 0)
+            directory_step(other);
         if (other != me && random_below(50) == 0)
             fence(other);
         if (random_below(300) == 0)
@@ -364,5 +413,7 @@ void be_agent(struct board *shared, int index)
     }
     for (int i = 0; i < 2 * AGENTS; i++)
         tow_request_release(peers[i / 2].lanes[i % 2].request);
+    sparse_close();
     assert_ok(tow_agent_destroy(agent));
+    directory_close();
 }

@@ -16,7 +16,7 @@ enum {
 
 /* An agent's pool as it is registered now. Its bytes are a function of `epoch`. */
 struct notice {
-    uint64_t life, epoch, pool, size;
+    uint64_t life, epoch, pool, sparse, size;
     char blob[BLOB_MAX];
 };
 
@@ -40,15 +40,32 @@ struct relation {
     DO(deregistrations)                                                                            \
     DO(kills)                                                                                      \
     DO(freezes)                                                                                    \
-    DO(partitions)
+    DO(partitions)                                                                                 \
+    DO(pauses)                                                                                     \
+    DO(done_across_a_pause)                                                                        \
+    DO(shortages)                                                                                  \
+    DO(failed_for_shortage)                                                                        \
+    DO(full_tmpfs)                                                                                 \
+    DO(sparse_done)                                                                                \
+    DO(sparse_failed)                                                                              \
+    DO(etcd_outages)                                                                               \
+    DO(reads_without_etcd)
 
 #define AS_FIELD(name) _Atomic uint64_t name;
 
 struct board {
     _Atomic uint64_t last_number;
     atomic_bool calm, over; /* no more faults come; the agents are to close */
+    atomic_bool etcd_is_out;
+
+    /* While nothing is amiss but a pause: a number that was drawn as that began, and the paused
+     * agents as bits. Both are 0 otherwise. */
+    _Atomic uint64_t quiet_since;
+    atomic_uint paused;
+
     struct {
-        _Atomic uint64_t version; /* of the notice; odd while it is written */
+        _Atomic uint64_t alive, started; /* its life or 0; the last that has made its agents */
+        _Atomic uint64_t version;        /* of the notice; odd while it is written */
         struct notice notice;
         _Atomic uint64_t heartbeat;
         atomic_bool recovered;
@@ -59,7 +76,11 @@ struct board {
     _Atomic uint64_t longest_ms;
 };
 
-/* Lives as agent number `index` until the board says that it is over. Exits on any fault. */
-void be_agent(struct board *board, int index);
+/* Lives as agent number `index` until the board says that it is over. Exits on any fault.
+ * `etcd_host` is a descriptor of etcd's network namespace. */
+void be_agent(struct board *board, int index, uint64_t life, int etcd_host);
+
+/* Ends the process of agent `me` unless the condition holds. */
+void agent_require(bool condition, const char *what, int me, int peer);
 
 #endif
