@@ -11,6 +11,7 @@ from xml.sax.saxutils import escape
 ROWS = {
     "c": [
         "Towline, adopted memory",
+        "Towline, sealed memfd",
         "Towline, shared memory",
         "Towline",
         "NIXL tuned",

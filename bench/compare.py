@@ -77,6 +77,7 @@ GROUPS = {
     "c": [
         Contender("Towline"),
         Contender("Towline, shared memory", ["--shared"]),
+        Contender("Towline, sealed memfd", ["--sealed"]),
         Contender("Towline, adopted memory", [], {"TOW_ADOPT": "1"}),
         Contender("NIXL default"),
         Contender("NIXL sleeping", ["--delay-us", "100000"]),
@@ -122,10 +123,10 @@ GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
 ]
 GROUPS["metrics"] = [
-    Contender("Towline", ["--shared"]),
-    Contender("Towline, off", ["--shared"], {"TOW_METRICS": "off"}),
+    Contender("Towline", ["--sealed"]),
+    Contender("Towline, off", ["--sealed"], {"TOW_METRICS": "off"}),
 ]
-GROUPS["perftest"] = GROUPS["c"][:2]
+GROUPS["perftest"] = GROUPS["c"][:3]
 
 
 class Sampler(Protocol):

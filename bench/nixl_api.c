@@ -49,8 +49,11 @@ static void start(struct side *side, enum pool_owner owner, const struct options
     if (options->spin)
         pin(owner == TARGET);
     bool given = options->pool && owner == INITIATOR, shared = given || options->shared;
-    int fd = given ? open(options->pool, O_RDWR) : shared ? memfd_create("pool", 0) : -1;
+    int fd = given    ? open(options->pool, O_RDWR)
+             : shared ? memfd_create("pool", MFD_ALLOW_SEALING)
+                      : -1;
     require(!shared || ftruncate(fd, POOL_SIZE) == 0, "make shared memory");
+    require(!options->sealed || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0, "seal it");
     char *bytes = mmap(NULL, POOL_SIZE, PROT_READ | PROT_WRITE,
                        shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
     require(bytes != MAP_FAILED, "map the pool");
@@ -221,6 +224,7 @@ int main(int argc, char **argv)
                                           {"file", required_argument, NULL, 'f'},
                                           {"direct", no_argument, NULL, 'o'},
                                           {"shared", no_argument, NULL, 'm'},
+                                          {"sealed", no_argument, NULL, 'e'},
                                           {"pool", required_argument, NULL, 'l'},
                                           {NULL, 0, NULL, 0}};
     struct options options = {0};
@@ -233,7 +237,8 @@ int main(int argc, char **argv)
         }
         options.spin |= letter == 's';
         options.pinned |= letter == 'n';
-        options.shared |= letter == 'm';
+        options.shared |= letter == 'm' || letter == 'e';
+        options.sealed |= letter == 'e';
         options.path = letter == 'f' ? optarg : options.path;
         options.pool = letter == 'l' ? optarg : options.pool;
         options.direct |= letter == 'o';

@@ -17,6 +17,7 @@ struct options {
     bool spin;               /* no progress thread; each process is pinned and polls */
     bool pinned;             /* each process, with all its threads, keeps to one core */
     bool shared;             /* the pools are shared mappings */
+    bool sealed;             /* and cannot shrink */
     const char *pool;        /* a file that holds the initiator's pool */
     const char *key, *value; /* a parameter of the backend */
     const char *path;        /* the target is this file */
