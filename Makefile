@@ -17,7 +17,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
 	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
-	bench-tls test-cross check-tools dist install clean
+	bench-tls test-cross check-tools torch-tools dist install clean
 
 build:
 	@bash scripts/need.sh build
@@ -54,6 +54,10 @@ s3-tools:
 ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
+torch-tools:
+	@bash scripts/conda_tools.sh $(abspath $(BUILD))/torch-tools bin/python python=3.11 \
+		pytorch-cpu=2.10.0 numpy 'libblas=*=*openblas' nomkl
+
 check-tools:
 	@bash scripts/conda_tools.sh $(CHECK_TOOLS) bin/patchelf patchelf=0.17.2
 	@bash scripts/promtool.sh $(CHECK_TOOLS)/bin
@@ -74,7 +78,7 @@ dist: wheels check-tools
 		$(VENV)/bin/auditwheel repair --wheel-dir $(BUILD)/packages $(BUILD)/dist/towline-*.whl
 	cp $(BUILD)/dist/nixl-*.whl $(BUILD)/packages
 
-test: build-tests nixl-venv s3-tools ucx-tools check-tools wheels
+test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
 	@# Side by side, since both spend much of their time waiting.
 	$(LOCAL) $(VENV)/bin/pytest -q >$(BUILD)/pytest.log 2>&1 & python=$$!; \

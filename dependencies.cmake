@@ -32,6 +32,7 @@ tow_depend(uring liburing.h)
 
 add_subdirectory(packaging/aws)
 target_link_libraries(tow_engine PUBLIC $<LINK_ONLY:aws-c-sdkutils>)
+target_link_options(tow_engine INTERFACE -Wl,--gc-sections)
 target_include_directories(tow_engine SYSTEM PRIVATE
                            $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
 

@@ -16,6 +16,9 @@ endif()
 
 # Towline's warnings and sanitisers are for its own code.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "" COMPILE_DEFINITIONS "" LINK_OPTIONS "")
+# Towline never aborts; see src/backends/s3/aws_parser.h. The linker drops all that is not used.
+add_compile_definitions(abort=tow_aws_escape)
+add_compile_options(-ffunction-sections -fdata-sections)
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 set(BUILD_SHARED_LIBS OFF)

@@ -2,10 +2,13 @@
 #include "support/s3_client.h"
 
 #include "backends/s3/config.h"
+#include "base/codec.h"
 #include "base/util.h"
+#include "support/process.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -273,6 +276,26 @@ static void a_file_in_the_home_directory_that_cannot_be_read_is_refused(void **s
     assert_fails(load(NULL), TOW_ERR_INVALID, "cannot read $HOME/config");
 }
 
+/* The parser needs about 30 times the size of this file, and nothing else needs 8 times. */
+static void a_parser_that_runs_out_of_memory_fails_and_does_not_abort(void **state)
+{
+    struct tow_writer text = {0};
+    tow_put_format(&text, "[default]\n");
+    for (int i = 0; i < 200000; i++)
+        tow_put_format(&text, "k%d=1\n", i);
+    set_file("AWS_CONFIG_FILE", (const char *)text.data, text.size);
+    struct rlimit before;
+    getrlimit(RLIMIT_DATA, &before);
+    uint64_t limit = process_status(getpid(), "VmData") + 8 * text.size;
+    setrlimit(RLIMIT_DATA, &(struct rlimit){limit, before.rlim_max});
+    tow_status status = load(NULL);
+    setrlimit(RLIMIT_DATA, &before);
+    assert_fails(status, TOW_ERR_NO_MEMORY, "out of memory");
+    assert_null(strstr(tow_last_error(), "/proc")); /* which the steps before the parser name */
+    assert_ok(load(NULL));
+    free(text.data);
+}
+
 static void the_settings_are_read_late_and_fixed_by_use(void **state)
 {
     tow_agent *agent;
@@ -306,7 +329,10 @@ int main(void)
         cmocka_unit_test_setup(files_that_would_be_misread_are_refused_unless_nothing_needs_them,
                                clean),
         cmocka_unit_test_setup(a_file_in_the_home_directory_that_cannot_be_read_is_refused, clean),
+        cmocka_unit_test_setup(a_parser_that_runs_out_of_memory_fails_and_does_not_abort, clean),
         cmocka_unit_test_setup(the_settings_are_read_late_and_fixed_by_use, clean),
     };
+    if (SANITIZED) /* their allocators end the process at a limit */
+        cmocka_set_skip_filter("*out_of_memory*");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,7 +22,6 @@ struct tow_aws_file {
     /* All that the parser has allocated, each with a link in front. */
     struct aws_allocator allocator;
     struct tow_chain blocks;
-    jmp_buf out_of_memory;
 
     /* The first line that the parser could not read, and why. */
     char complaint[128];
@@ -35,15 +34,47 @@ union name {
     char room[sizeof(struct aws_string) + NAME_MAX_BYTES];
 };
 
+/* What this thread is in the middle of. */
 static _Thread_local struct tow_aws_file *being_parsed;
+static _Thread_local jmp_buf *way_out;
 
-/* The library aborts if this returns NULL. It holds nothing but memory, so a jump out is safe. */
+/* The library holds nothing but memory, which its files list, so a jump out of it is safe. */
+static _Noreturn void escape(bool out_of_memory)
+{
+    being_parsed = NULL;
+    longjmp(*way_out, out_of_memory ? TOW_ERR_NO_MEMORY : TOW_ERR_INVALID);
+}
+
+void tow_aws_escape(void)
+{
+    escape(false);
+}
+
+tow_status tow_aws_guard(tow_status (*body)(void *arg), void *arg)
+{
+    jmp_buf here;
+    tow_status status;
+    way_out = &here;
+    switch (setjmp(here)) {
+    case 0:
+        status = body(arg);
+        break;
+    case TOW_ERR_NO_MEMORY:
+        status = tow_fail_memory();
+        break;
+    default:
+        status = tow_fail(TOW_ERR_INVALID, "aws-c-sdkutils has failed on the AWS files");
+    }
+    way_out = NULL;
+    return status;
+}
+
 static void *acquire(struct aws_allocator *allocator, size_t size)
 {
     struct tow_aws_file *file = allocator->impl;
     struct tow_chain *link = malloc(sizeof(*link) + size);
     if (!link)
-        longjmp(file->out_of_memory, 1);
+        escape(true);
     tow_chain_append(&file->blocks, link);
     return link + 1;
 }
@@ -91,17 +122,6 @@ static void start_listening(void)
     aws_logger_set(&logger);
 }
 
-/* False if memory ran out. */
-static bool run_parser(struct tow_aws_file *file, const struct tow_writer *text, bool is_config)
-{
-    if (setjmp(file->out_of_memory))
-        return false;
-    struct aws_byte_buf buffer = aws_byte_buf_from_array(text->data, text->size);
-    file->sections = aws_profile_collection_new_from_buffer(
-        &file->allocator, &buffer, is_config ? AWS_PST_CONFIG : AWS_PST_CREDENTIALS);
-    return true;
-}
-
 tow_status tow_aws_parse(const struct tow_writer *text, bool is_config, struct tow_aws_file **out)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -113,10 +133,10 @@ tow_status tow_aws_parse(const struct tow_writer *text, bool is_config, struct t
         (struct aws_allocator){.mem_acquire = acquire, .mem_release = release, .impl = file};
     tow_chain_init(&file->blocks);
     being_parsed = file;
-    bool finished = run_parser(file, text, is_config);
+    struct aws_byte_buf buffer = aws_byte_buf_from_array(text->data, text->size);
+    file->sections = aws_profile_collection_new_from_buffer(
+        &file->allocator, &buffer, is_config ? AWS_PST_CONFIG : AWS_PST_CREDENTIALS);
     being_parsed = NULL;
-    if (!finished)
-        return tow_fail_memory();
     if (*file->complaint || !file->sections)
         return tow_fail(TOW_ERR_INVALID, "line %lu: %s", file->line, file->complaint);
     return TOW_OK;
@@ -144,13 +164,12 @@ tow_status tow_aws_find(const struct tow_aws_file *file, bool services, const ch
     union name key;
     struct tow_writer spelled = {0};
     tow_aws_put_name(&spelled, name);
-    *section = NULL;
-    if (file && !spelled.failed && spelled.size && spelled.size <= NAME_MAX_BYTES)
-        *section = aws_profile_collection_get_section(file->sections,
-                                                      services ? AWS_PROFILE_SECTION_TYPE_SERVICES
-                                                               : AWS_PROFILE_SECTION_TYPE_PROFILE,
-                                                      name_of(&key, (const char *)spelled.data));
+    bool fits = !spelled.failed && spelled.size && spelled.size <= NAME_MAX_BYTES;
+    name_of(&key, fits ? (const char *)spelled.data : "");
     free(spelled.data);
+    enum aws_profile_section_type type =
+        services ? AWS_PROFILE_SECTION_TYPE_SERVICES : AWS_PROFILE_SECTION_TYPE_PROFILE;
+    *section = file ? aws_profile_collection_get_section(file->sections, type, &key.string) : NULL;
     return spelled.failed ? tow_fail_memory() : TOW_OK;
 }
 

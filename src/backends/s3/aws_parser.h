@@ -11,10 +11,18 @@ struct tow_aws_file;
 /* A part of a file under one heading. It lives as long as the file. */
 struct aws_profile;
 
+/* Returns what `body` does, which may call the functions below. Where AWS's code would abort, as it
+ * does for lack of memory, `body` is abandoned and this fails. So all that `body` allocates must be
+ * within reach of `arg`. */
+tow_status tow_aws_guard(tow_status (*body)(void *arg), void *arg);
+
+/* What AWS's code is compiled to call in place of abort(). */
+_Noreturn void tow_aws_escape(void);
+
 /* A failure names the line, and quotes nothing of it. `*file` must be freed in any case. */
 tow_status tow_aws_parse(const struct tow_writer *text, bool is_config, struct tow_aws_file **file);
 
-/* NULL is fine. */
+/* NULL is fine. It needs no guard. */
 void tow_aws_free(struct tow_aws_file *file);
 
 /* Finds [profile NAME] or [services NAME], and gives NULL if there is none or `file` is NULL. */

@@ -25,6 +25,10 @@ enum {
 
 /* What is missing is NULL. */
 struct reading {
+    const char *name;
+    struct tow_s3_profile *profile;
+    struct tow_writer texts[FILES]; /* respelled */
+    char *services;                 /* the name of the profile's section of that kind */
     struct tow_aws_file *files[FILES];
     const struct aws_profile *sections[FILES]; /* the profile's */
 };
@@ -71,27 +75,26 @@ static tow_status load(const char *path, struct tow_writer *bytes)
                           path);
 }
 
-static tow_status read_file(struct reading *reading, int which, const char *name)
+static tow_status read_file(struct reading *reading, int which)
 {
     const char *given = getenv(which == CONFIG ? "AWS_CONFIG_FILE" : "AWS_SHARED_CREDENTIALS_FILE");
     const char *usual = which == CONFIG ? "~/.aws/config" : "~/.aws/credentials";
     char path[PATH_MAX];
     if (!expand(given && *given ? given : usual, path))
         return TOW_OK;
-    struct tow_writer bytes = {0}, text = {0};
+    struct tow_writer bytes = {0}, *text = &reading->texts[which];
     tow_status status = load(path, &bytes);
-    if (status == TOW_OK && bytes.size) {
-        status = tow_aws_respell(bytes.data, bytes.size, which == CONFIG, name, &text);
-        if (status == TOW_OK)
-            status = tow_aws_parse(&text, which == CONFIG, &reading->files[which]);
-        if (status == TOW_OK)
-            status = tow_aws_find(reading->files[which], false, name, &reading->sections[which]);
-        if (status != TOW_OK)
-            tow_set_error("%s: %s", path, tow_last_error());
+    if (status != TOW_OK || !bytes.size) {
+        free(bytes.data);
+        return status;
     }
+    status = tow_aws_respell(bytes.data, bytes.size, which == CONFIG, reading->name, text);
     free(bytes.data);
-    free(text.data);
-    return status;
+    if (status == TOW_OK)
+        status = tow_aws_parse(text, which == CONFIG, &reading->files[which]);
+    if (status != TOW_OK)
+        return tow_fail(status, "%s: %s", path, tow_last_error());
+    return tow_aws_find(reading->files[which], false, reading->name, &reading->sections[which]);
 }
 
 static const char *value_of(const struct reading *reading, const char *parent, const char *key)
@@ -137,12 +140,12 @@ static bool take_keys(const struct reading *reading, struct tow_s3_keys *keys)
 }
 
 /* Takes the endpoint from the [services] section that the profile names, if it names one. */
-static tow_status take_services(const struct reading *reading, char **endpoint)
+static tow_status take_services(struct reading *reading, char **endpoint)
 {
-    char *name = NULL;
     const struct aws_profile *services = NULL;
-    if (!take(&name, value_of(reading, NULL, "services")))
+    if (!take(&reading->services, value_of(reading, NULL, "services")))
         return tow_fail_memory();
+    const char *name = reading->services;
     if (!name)
         return TOW_OK;
     tow_status status = tow_aws_find(reading->files[CONFIG], true, name, &services);
@@ -155,11 +158,10 @@ static tow_status take_services(const struct reading *reading, char **endpoint)
                           name);
     else if (status == TOW_OK && !take(endpoint, tow_aws_value(services, "s3", "endpoint_url")))
         status = tow_fail_memory();
-    free(name);
     return status;
 }
 
-static tow_status take_all(const struct reading *reading, struct tow_s3_profile *profile)
+static tow_status take_all(struct reading *reading, struct tow_s3_profile *profile)
 {
     static const char *const indirect[] = {"role_arn", "credential_process", "sso_session",
                                            "sso_start_url"};
@@ -181,17 +183,25 @@ static tow_status take_all(const struct reading *reading, struct tow_s3_profile 
     return taken ? TOW_OK : tow_fail_memory();
 }
 
+static tow_status read_all(void *arg)
+{
+    struct reading *reading = arg;
+    tow_status status = TOW_OK;
+    for (int which = 0; status == TOW_OK && which < FILES; which++)
+        status = read_file(reading, which);
+    return status == TOW_OK ? take_all(reading, reading->profile) : status;
+}
+
 tow_status tow_s3_profile_read(const char *name, struct tow_s3_profile *profile)
 {
-    struct reading reading = {0};
-    tow_status status = TOW_OK;
+    struct reading reading = {name, profile};
     *profile = (struct tow_s3_profile){0};
-    for (int which = 0; status == TOW_OK && which < FILES; which++)
-        status = read_file(&reading, which, name);
-    if (status == TOW_OK)
-        status = take_all(&reading, profile);
-    for (int which = 0; which < FILES; which++)
+    tow_status status = tow_aws_guard(read_all, &reading);
+    for (int which = 0; which < FILES; which++) {
         tow_aws_free(reading.files[which]);
+        free(reading.texts[which].data);
+    }
+    free(reading.services);
     if (status != TOW_OK)
         tow_s3_profile_free(profile);
     return status;
