@@ -1,14 +1,21 @@
 #include "core/fence.h"
 
+#include "base/patience.h"
 #include "core/peer.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* How long a connection may stay nameless and still be one that Towline is making. */
+#define GREETING_NS (1000 * TOW_MS)
 
 enum {
     BUCKETS = 4096,
-    NAMES_MAX = 65536
+    NAMES_MAX = 65536,
+    MET_ROWS = 1024,
+    MET_COLUMNS = 16
 };
 
 struct tow_fenced {
@@ -40,10 +47,52 @@ void tow_fences_destroy(struct tow_fences *fences)
         }
     }
     free(fences->buckets);
+    free((void *)fences->met);
 }
 
-struct tow_fence tow_fences_find(const struct tow_fences *fences, const char *name)
+/* FNV-1a, and never 0. */
+static uint64_t hash_of(const char *name)
 {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * UINT64_C(0x100000001b3);
+    return hash | UINT64_C(1) << 63;
+}
+
+static _Atomic uint64_t *row_of(_Atomic uint64_t *met, uint64_t hash)
+{
+    return met + hash % MET_ROWS * MET_COLUMNS;
+}
+
+static bool has_met(struct tow_fences *fences, uint64_t hash)
+{
+    _Atomic uint64_t *met = fences->met;
+    for (size_t i = 0; met && i < MET_COLUMNS; i++) {
+        if (row_of(met, hash)[i] == hash)
+            return true;
+    }
+    return false;
+}
+
+static void meet(struct tow_fences *fences, uint64_t hash)
+{
+    if (has_met(fences, hash))
+        return;
+    if (!fences->met) {
+        _Atomic uint64_t *none = NULL, *fresh = calloc(MET_ROWS, MET_COLUMNS * sizeof(*fresh));
+        if (!atomic_compare_exchange_strong(&fences->met, &none, fresh))
+            free((void *)fresh);
+    }
+    _Atomic uint64_t *met = fences->met;
+    for (size_t i = 0; met && i < MET_COLUMNS; i++) { /* pushes the row's oldest out */
+        if (!(hash = atomic_exchange(&row_of(met, hash)[i], hash)))
+            break;
+    }
+}
+
+struct tow_fence tow_fences_find(struct tow_fences *fences, const char *name)
+{
+    meet(fences, hash_of(name));
     const struct tow_fenced *found = fences->buckets ? *slot_of(fences, name) : NULL;
     return found ? found->fence : fences->floor;
 }
@@ -85,17 +134,55 @@ static tow_status record(struct tow_fences *fences, const char *name, bool hold)
     return TOW_OK;
 }
 
-static tow_status check_peer(tow_agent *agent, const char *name)
+/* Sets `*obeys` if the name is known to be a Towline agent's. */
+static tow_status check_peer(tow_agent *agent, const char *name, bool *obeys)
 {
     struct tow_peer *peer;
+    *obeys = has_met(&agent->fences, hash_of(name));
     if (tow_peer_find(agent, name, &peer) != TOW_OK)
         return TOW_OK;
-    bool is_nixl = peer->identity.is_nixl;
+    *obeys = !peer->identity.is_nixl;
     tow_ref_put(&peer->ref);
-    if (is_nixl)
+    if (!*obeys)
         return tow_fail(TOW_ERR_UNSUPPORTED, "\"%s\" is a NIXL agent, which cannot be fenced",
                         name);
     return TOW_OK;
+}
+
+static bool has_strangers(const struct tow_registry *registry)
+{
+    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+        if (registry->backends[id] && tow_backends[id]->has_strangers &&
+            tow_backends[id]->has_strangers(registry->backends[id]))
+            return true;
+    }
+    return false;
+}
+
+/* NIXL's agents give no name when they connect, so any of them may have the one in question. */
+static tow_status check_strangers(tow_agent *agent, const char *name)
+{
+    struct tow_patience patience = tow_patience_start(GREETING_NS, tow_now());
+    while (!has_met(&agent->fences, hash_of(name)) && has_strangers(&agent->registry)) {
+        if (tow_patience_spent(&patience, tow_now()))
+            return tow_fail(TOW_ERR_UNSUPPORTED,
+                            "\"%s\" may be a NIXL agent, which cannot be fenced: no Towline agent "
+                            "has given that name, and UCX may serve one that gave none",
+                            name);
+        usleep(1000);
+    }
+    return TOW_OK;
+}
+
+static tow_status await_fence(tow_agent *agent, size_t id, const char *name,
+                              struct tow_patience *patience)
+{
+    for (;;) {
+        tow_status status = tow_backends[id]->await_fence(agent->registry.backends[id], name,
+                                                          tow_patience_next(patience));
+        if (status != TOW_ERR_TIMEOUT || tow_patience_spent(patience, tow_now()))
+            return status;
+    }
 }
 
 static tow_status fence(tow_agent *agent, const char *name, bool hold)
@@ -106,7 +193,7 @@ static tow_status fence(tow_agent *agent, const char *name, bool hold)
     pthread_rwlock_unlock(&registry->table.lock);
     if (status != TOW_OK)
         return status;
-    uint64_t deadline = tow_now() + agent->settings.timeout_ns;
+    struct tow_patience patience = tow_patience_start(agent->settings.timeout_ns, tow_now());
     for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {
         if (tow_kind_of(type) && tow_kind_of(type)->settle)
             tow_kind_of(type)->settle();
@@ -119,8 +206,7 @@ static tow_status fence(tow_agent *agent, const char *name, bool hold)
     }
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (registry->backends[id] && tow_backends[id]->await_fence)
-            tow_fault_keep(&fault,
-                           tow_backends[id]->await_fence(registry->backends[id], name, deadline));
+            tow_fault_keep(&fault, await_fence(agent, id, name, &patience));
     }
     return tow_fault_raise(&fault);
 }
@@ -136,9 +222,12 @@ tow_status tow_peer_fence(tow_agent *agent, const char *peer, unsigned flags)
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    status = check_peer(agent, peer);
+    bool obeys;
+    status = check_peer(agent, peer, &obeys);
     if (status == TOW_OK)
         status = fence(agent, peer, flags & TOW_FENCE_HOLD);
+    if (status == TOW_OK && !obeys)
+        status = check_strangers(agent, peer);
     tow_agent_leave(agent);
     return status;
 }

@@ -46,6 +46,8 @@ static tow_status open_route(struct tow_agent *agent, const struct tow_route *ro
     if (status != TOW_OK || agent->registry.backends[backend->id])
         return status;
     void *instance = NULL;
+    agent->host.named &= ~(1u << backend->id);
+    agent->host.named |= (unsigned)named << backend->id;
     status = backend->open(&agent->host, &instance);
     tow_status joined =
         instance ? tow_registry_join(&agent->registry, backend->id, instance) : TOW_OK;

@@ -46,6 +46,7 @@ struct tow_host {
     atomic_uint connections; /* that peers have open to it; see tow_host_admit() */
     atomic_uint acceptors;   /* these two belong to backends/common/acceptor.c */
     atomic_int spare_fd;
+    unsigned named; /* backends, as bits, with a route that the user named, not left to auto */
 
     bool (*permits)(const struct tow_host *host, const struct tow_route *route);
 
@@ -216,6 +217,10 @@ struct tow_backend {
      * fails at `deadline` and names the peer. Calls may overlap. */
     void (*fence)(void *instance, const char *name);
     tow_status (*await_fence)(void *instance, const char *name, uint64_t deadline);
+
+    /* Optional. Whether an agent that gives no name and obeys no fence, as NIXL's do, may be
+     * connected. One of Towline's may count as such while it is connecting. */
+    bool (*has_strangers)(void *instance);
 
     /* Both or neither, for a backend that may be given up on while its bytes are still under way.
      * After the first, which is called under the peer's lock, the endpoint makes no connection and

@@ -349,6 +349,72 @@ static void running_out_of_descriptors_fails_a_request_and_spares_the_agent(void
     assert_takes(pair, "ucx");
 }
 
+static void a_passing_shortage_of_descriptors_sends_one_request_by_tcp(void **state)
+{
+    struct pair *pair = *state;
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    int lowest = open("/dev/null", O_RDONLY);
+    close(lowest);
+    tow_request *request = pair_request(pair, TOW_READ, 0, 0, 8);
+    /* A worker's 64 are free only if those left to the application are counted in. */
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest + 68, usual.rlim_max});
+    tow_status status = run(request);
+    setrlimit(RLIMIT_NOFILE, &usual);
+    assert_ok(status);
+    assert_string_equal(tow_request_route(request), "tcp");
+    tow_request_release(request);
+    assert_takes(pair, "ucx");
+}
+
+/* Only closing the connection stops a get from a frozen peer. */
+static void stopping_a_get_neither_fails_nor_repeats_a_notification(void **state)
+{
+    setenv("TOW_UCX_METHOD", "rma", 1);
+    struct pair *pair = *state = pair_open(NULL);
+    unsetenv("TOW_UCX_METHOD");
+    tow_request *stuck = pair_request(pair, TOW_READ, 0, 0, 8);
+    for (char round = 0; round < 2; round++) {
+        assert_ok(run(stuck));
+        remote_freeze(&pair->target);
+        assert_ok(tow_notify(pair->agent, pair->peer, &round, 1));
+        assert_pending(tow_request_post(stuck));
+        assert_pending(tow_request_wait(stuck, 50));
+        assert_ok(tow_request_cancel(stuck));
+        remote_thaw(&pair->target);
+        assert_ok(tow_notify_flush(pair->agent, PATIENCE_MS));
+        assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+        assert_int_equal(((char *)pair->target.bytes.data)[sizeof("initiator")], round);
+        assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    }
+    tow_request_release(stuck);
+}
+
+static void a_fence_does_not_blame_the_peer_for_a_pause_of_its_caller(void **state)
+{
+    const tow_setting settings[] = {{"routes", "ucx"}, {"timeout_ms", "2 s"}, {0}};
+    struct remote owner, writer;
+    remote_start(&owner, "initiator", settings);
+    remote_start(&writer, "writer", (tow_setting[]){{"routes", "ucx"}, {0}});
+    uint64_t to = remote_region(&owner, MIB, PRIVATE), from = remote_region(&writer, MIB, PRIVATE);
+    assert_ok(remote_call(&owner, REMOTE_EXPORT, 0, 0, 0));
+    remote_send(&writer, REMOTE_LOAD, 0, 0, 0, owner.bytes);
+    assert_ok(remote_receive(&writer));
+    assert_ok(remote_call(&writer, REMOTE_WRITE_ONCE, from, to, 8));
+    assert_pending(remote_call(&writer, REMOTE_WRITE_FOR_EVER, from, to, MIB));
+    remote_freeze(&writer);
+    remote_send(&owner, REMOTE_FENCE, 0, 0, 0, (tow_bytes){"writer", sizeof("writer")});
+    usleep(100000);
+    remote_freeze(&owner);
+    usleep(2000000);
+    remote_thaw(&owner);
+    usleep(50000);
+    remote_thaw(&writer);
+    assert_ok(remote_receive(&owner));
+    remote_stop(&writer);
+    remote_stop(&owner);
+}
+
 /* What a NIXL agent with the same worker and regions would export. */
 static tow_bytes as_nixl(tow_bytes blob)
 {
@@ -414,6 +480,10 @@ int main(int argc, char **argv)
                                   pair_teardown),
         cmocka_unit_test_teardown(running_out_of_descriptors_fails_a_request_and_spares_the_agent,
                                   pair_teardown),
+        PAIR_TEST(a_passing_shortage_of_descriptors_sends_one_request_by_tcp),
+        cmocka_unit_test_teardown(stopping_a_get_neither_fails_nor_repeats_a_notification,
+                                  pair_teardown),
+        cmocka_unit_test(a_fence_does_not_blame_the_peer_for_a_pause_of_its_caller),
         PAIR_TEST(nixls_metadata_that_is_cut_or_altered_never_crashes_a_load),
     };
     if (argc > 1)

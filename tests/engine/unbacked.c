@@ -35,6 +35,10 @@ static const struct setup {
     {"tcp", "tcp", "TOW_TCP_CHECKSUM", "off"},
     {"checksum", "tcp", "TOW_TCP_CHECKSUM", "on"},
     {"tls", "tcp", "TOW_KEY_FILE"},
+    {"ucx", "ucx"},
+#ifndef __SANITIZE_THREAD__ /* it sees no order between a put and the target's own accesses */
+    {"ucx-rma", "ucx", "TOW_UCX_METHOD", "rma"},
+#endif
     {"file", "self", .store = &file_store},
     {"file-threads", "self", "TOW_FILE_ENGINE", "threads", &file_store},
     {"file-direct", "self", .store = &direct_store},

@@ -259,6 +259,7 @@ static tow_status deliver(struct tow_host *host, const char *sender, const void 
 static struct tow_settings settings = {.connections = 2};
 static struct tow_host agent = {.identity = {.name = "fuzzer"},
                                 .settings = &settings,
+                                .named = 1u << TOW_UCX_ID,
                                 .pin = pin,
                                 .unpin = unpin,
                                 .fence_of = fence_of,

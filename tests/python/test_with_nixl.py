@@ -122,6 +122,7 @@ def test_reads_writes_and_notifications(nixl_python, order, library, monkeypatch
     if library == "system":
         monkeypatch.delenv("TOW_UCX_LIB")
         monkeypatch.setenv("UCX_NET_DEVICES", "near")  # on lo, 1.13 does not reach the wheel's
+        monkeypatch.setenv("TOW_BIND", "lo,near")
     with agents(nixl_python, isolated=library == "system") as sides:
         a, b = sides[::order]
         here, there = start(a, b)
@@ -265,6 +266,32 @@ def test_nixl_cannot_be_fenced_and_is_shown_no_region_with_rights(nixl_python):
         b("agent.add_remote_agent(blob)", blob=a("agent.metadata()"))
         addresses = a("[region.address for region in kept]")
         assert [b(f"knows('a', [({one}, 64)])") for one in addresses] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("library", ["current", "system"])
+def test_a_fence_that_may_have_missed_a_nixl_initiator_fails(nixl_python, library, monkeypatch):
+    if library == "system":
+        monkeypatch.delenv("TOW_UCX_LIB")
+        monkeypatch.setenv("UCX_NET_DEVICES", "near")
+        monkeypatch.setenv("TOW_BIND", "lo,near")
+    with agents(nixl_python, isolated=library == "system") as (a, b):
+        a("import towline; agent = towline.Agent('a')")
+        there = a("(kept := agent.register(bytearray(64))).address")
+        blob = a("agent.metadata()")
+        assert a("agent.fence('b')") is None  # nobody has connected
+
+        b("start('b'), agent.add_remote_agent(blob)", blob=blob)
+        here = b("region(64, 1)")
+        b(f"move('WRITE', [({here}, 64)], 'a', [({there}, 64)])")
+        assert "may be a NIXL agent" in a("error_of(lambda: agent.fence('b'))")
+
+        for route in ("ucx", "tcp", "ring"):
+            a("ours = towline.Agent(route, routes=route)", route=route)
+            a("ours.read(bytearray(64), ours.attach(kept.pages().share())).wait(); ours.close()")
+            assert a("agent.fence(route)", route=route) is None
+
+        b.kill()
+        a("until(lambda: not error_of(lambda: agent.fence('b')))")
 
 
 def test_a_towline_peer_that_only_pings_keeps_no_lease(monkeypatch):

@@ -1,5 +1,7 @@
 #include "backends/ucx/context.h"
 
+#include "backends/ucx/descriptors.h"
+#include "backends/ucx/exposure.h"
 #include "base/codec.h"
 #include "base/log.h"
 #include "base/parse.h"
@@ -182,6 +184,9 @@ static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config
 tow_status tow_ucx_context_open(struct tow_ucx_context *context)
 {
     const struct tow_ucx_settings *settings = &context->host->settings->ucx;
+    /* With TOW_ERR_NO_MEMORY the agent would fail, though its other routes need fewer. */
+    if (tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "UCX") != TOW_OK)
+        return TOW_ERR_LIMIT;
     ucp_config_t *config;
     ucs_status_t result = tow_ucp.config_read(NULL, NULL, &config);
     if (result != UCS_OK)
@@ -192,6 +197,8 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                  .features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                  .mt_workers_shared = 1};
     tow_status status = configure(config, settings);
+    if (status == TOW_OK)
+        status = tow_ucx_exposure_limit(context, config);
     if (status == TOW_OK)
         result = start(&params, config, &context->handle);
     tow_ucp.config_release(config);

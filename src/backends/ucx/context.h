@@ -3,6 +3,7 @@
 #define TOW_BACKENDS_UCX_CONTEXT_H
 
 #include "backends/ucx/library.h"
+#include "base/net.h"
 #include "spi/transport.h"
 
 struct tow_ucx_context {
@@ -11,6 +12,8 @@ struct tow_ucx_context {
     ucp_context_h handle;
     bool handles_errors; /* UCX's error mode "peer": without it, no endpoint can be forced shut */
     bool takes_cuda;
+    bool rdma_only;             /* the user has named neither the route nor its transports */
+    struct tow_addresses bound; /* where UCX may listen for TCP; empty for anywhere */
 };
 
 /* Fails with the reason unless an RDMA port is up and within this process's reach. */

@@ -27,9 +27,19 @@ static struct tow_ucx_slot *slot_of(struct tow_chain *at)
     return TOW_CONTAINER(at, struct tow_ucx_slot, awaited);
 }
 
+static bool any_fragile(const struct tow_piece *pieces, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (pieces[i].local_region->facts.fragile)
+            return true;
+    }
+    return false;
+}
+
 static void end(struct tow_ucx_slot *slot, ucs_status_t result)
 {
     tow_chain_remove(&slot->awaited);
+    slot->flushes = false;
     tow_ucx_window_finish(slot, result);
 }
 
@@ -49,8 +59,12 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
     struct tow_ucx_header header = {TOW_UCX_PUT, streams(slot->op), link->by_session.start};
     struct span_list spans;
     ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
-    struct tow_ucx_frame frame = {
-        .prefix = &spans, .parts = parts, .owner = &slot->parcels, .done = frame_sent, .arg = slot};
+    struct tow_ucx_frame frame = {.prefix = &spans,
+                                  .parts = parts,
+                                  .owner = &slot->parcels,
+                                  .done = frame_sent,
+                                  .arg = slot,
+                                  .fragile = any_fragile(pieces, count)};
     slot->frames = 1;
     tow_chain_append(&link->sending, &slot->awaited);
     slot->result = UCS_OK;
@@ -74,7 +88,12 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
         frame.prefix_size = size_of(&spans);
         header.number = ++link->frames;
         slot->frames++;
-        tow_ucx_send_frame(worker, link->watch.ep, &header, &frame);
+        if (tow_ucx_send_frame(worker, link->watch.ep, &header, &frame) == UCS_ERR_INVALID_ADDR) {
+            tow_fault_keep(&slot->op->fault, TOW_ERR_IO);
+            link->frames--;
+            slot->frames--;
+            break;
+        }
     }
     frame_sent(slot, UCS_OK);
 }
@@ -82,6 +101,7 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
 void tow_ucx_frames_flush(struct tow_ucx_slot *slot)
 {
     struct tow_ucx_link *link = slot->link;
+    slot->flushes = true;
     slot->mark = link->flushed_frames = ++link->frames;
     tow_chain_append(&link->awaited, &slot->awaited);
     tow_ucx_link_send(link, TOW_UCX_FLUSH, slot->mark, NULL, 0);
@@ -102,6 +122,7 @@ void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pie
         slot->parts[spans.count] = (ucp_dt_iov_t){tow_pointer(piece->local), piece->length};
     }
     slot->mark = slot->bytes;
+    slot->fragile = any_fragile(pieces, count);
     tow_chain_append(&link->awaited, &slot->awaited);
     tow_ucx_link_send(link, TOW_UCX_FETCH, (uint64_t)(slot - link->slots) << 32, &spans,
                       size_of(&spans));
@@ -121,39 +142,73 @@ static void scatter(const struct tow_ucx_slot *slot, uint64_t offset, struct tow
                                   .from = (const char *)tow_get_part(&data, length).data,
                                   .size = length};
     }
-    tow_copy(moves, count, streams(slot->op));
+    struct tow_op *op = slot->op;
+    if (tow_copy_safely(moves, count, streams(op), slot->fragile) != TOW_OK) {
+        tow_fault_keep(&op->fault, TOW_ERR_IO);
+        tow_ucx_queues_review(slot->link, op);
+    }
 }
 
-static void take_data(struct tow_ucx_link *link, uint64_t number, struct tow_reader data)
+static void fail_op(struct tow_ucx_slot *slot, const struct tow_ucx_message *message)
 {
-    uint64_t index = number >> 32, offset = (uint32_t)number;
+    if (!slot->op)
+        return;
+    tow_ucx_keep_refusal(&slot->op->fault, message);
+    tow_ucx_queues_review(slot->link, slot->op);
+}
+
+static void take_data(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    uint64_t index = message->header.number >> 32, offset = (uint32_t)message->header.number;
     struct tow_ucx_slot *slot = index < TOW_UCX_SLOTS ? &link->slots[index] : NULL;
-    if (!tow_ucx_frame_stands(&data)) {
+    struct tow_reader data = message->payload;
+    bool failed = message->header.verb == TOW_UCX_FETCH_FAILED;
+    if (!failed && !tow_ucx_frame_stands(&data)) {
         tow_fault_keep(&link->fault, tow_fail(TOW_ERR_PEER_LOST, "the peer has ended the session"));
         return;
     }
-    if (!slot || tow_chain_empty(&slot->awaited) || slot->frames || !slot->bytes ||
-        data.size > slot->mark || offset + data.size > slot->bytes) {
+    uint64_t size = failed && slot ? slot->bytes - offset : data.size;
+    if (!slot || tow_chain_empty(&slot->awaited) || slot->frames || slot->flushes ||
+        size > slot->mark || offset + size > slot->bytes) {
         tow_fault_keep(&link->fault, tow_fail(TOW_ERR_BAD_DATA, "the peer sent bytes unasked"));
         return;
     }
-    if (slot->op)
+    if (failed)
+        fail_op(slot, message);
+    else if (slot->op)
         scatter(slot, offset, data);
-    slot->mark -= data.size;
+    slot->mark -= size;
     if (!slot->mark)
         end(slot, UCS_OK);
 }
 
-void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+/* Each slice for fragile memory ends in a flush of its own, which thus tells whose a frame is. */
+static void take_put_failure(struct tow_ucx_link *link, const struct tow_ucx_message *message)
 {
-    if (message->header.verb == TOW_UCX_DATA) {
-        take_data(link, message->header.number, message->payload);
-        return;
-    }
     tow_chain_each (at, &link->awaited) {
-        if (!slot_of(at)->bytes && slot_of(at)->mark <= message->header.number)
+        if (slot_of(at)->flushes && slot_of(at)->mark > message->header.number) {
+            fail_op(slot_of(at), message);
+            return;
+        }
+    }
+}
+
+static void take_landed(struct tow_ucx_link *link, uint64_t number)
+{
+    tow_chain_each (at, &link->awaited) {
+        if (slot_of(at)->flushes && slot_of(at)->mark <= number)
             end(slot_of(at), UCS_OK);
     }
+}
+
+void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+{
+    if (message->header.verb == TOW_UCX_LANDED)
+        take_landed(link, message->header.number);
+    else if (message->header.verb == TOW_UCX_PUT_FAILED)
+        take_put_failure(link, message);
+    else
+        take_data(link, message);
 }
 
 static void disown_slot(struct tow_ucx_slot *slot)

@@ -12,7 +12,7 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
 void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count);
 void tow_ucx_frames_flush(struct tow_ucx_slot *slot);
 
-/* Takes DATA or LANDED. */
+/* Takes DATA, LANDED, PUT_FAILED or FETCH_FAILED. */
 void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message);
 
 /* Lets go of the op's memory: what is unsent is voided, and what still comes is dropped. */

@@ -84,15 +84,11 @@ tow_status tow_ucx_grants_find(struct tow_ucx_grants *grants, ucp_ep_h ep,
 size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const struct tow_plan *plan,
                           struct tow_position from, uint64_t *serials, size_t room)
 {
-    uint64_t end = (uint64_t)from.block + 4 * (uint64_t)TOW_UCX_ASK_MAX, bytes = 0;
+    uint64_t end = tow_min(plan->blocks, (uint64_t)from.block + 4 * (uint64_t)TOW_UCX_ASK_MAX);
     struct tow_walk walk = {0};
     size_t count = 0;
-    for (uint32_t pair = from.block; pair < plan->blocks && count < room; pair++) {
-        /* Tiny blocks merge, so the next slice may reach past `end`. */
-        if (pair >= end && bytes >= TOW_UCX_SLICE_MAX + from.offset)
-            break;
+    for (uint32_t pair = from.block; pair < end && count < room; pair++) {
         struct tow_piece piece = tow_plan_pair(plan, &walk, pair);
-        bytes += piece.length;
         struct tow_ucx_grant *grant;
         if (!piece.length || tow_ucx_grants_find(grants, ep, piece.region, &grant) != TOW_OK ||
             grant->lease != TOW_UCX_UNASKED)
@@ -110,6 +106,7 @@ void tow_ucx_grants_answer(struct tow_ucx_grants *grants, struct tow_reader verd
         uint8_t verdict = tow_get_u8(&verdicts);
         grant_of(link)->lease = verdict & TOW_UCX_LENT ? TOW_UCX_LEASED : TOW_UCX_REFUSED;
         grant_of(link)->denies = verdict & (TOW_NO_READ | TOW_NO_WRITE);
+        grant_of(link)->fragile = verdict & TOW_UCX_FRAGILE;
         tow_chain_move(&grants->all, link);
     }
 }

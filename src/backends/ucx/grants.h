@@ -4,9 +4,6 @@
 
 #include "backends/ucx/keys.h"
 
-/* The most that a transfer issues in one turn. */
-#define TOW_UCX_SLICE_MAX TOW_MIB
-
 enum tow_ucx_lease {
     TOW_UCX_UNASKED,
     TOW_UCX_ASKED,
@@ -21,6 +18,7 @@ struct tow_ucx_grant {
     ucp_rkey_h rkey;
     enum tow_ucx_lease lease;
     uint8_t denies; /* as the owner said with the lease */
+    bool fragile;   /* likewise */
 };
 
 struct tow_ucx_grants {

@@ -38,9 +38,9 @@ void tow_ucx_borrower_init(struct tow_ucx_borrower *borrower, const char *name)
     tow_chain_init(&borrower->in_recall);
 }
 
-static void drop(struct tow_ucx_leases *leases, struct lease *lease)
+static void drop(struct tow_ucx_leases *leases, struct tow_ucx_borrower *borrower,
+                 struct lease *lease)
 {
-    struct tow_ucx_borrower *borrower = lease->borrower;
     tow_ranges_remove(&borrower->leases, &lease->by_serial);
     tow_chain_remove(&lease->in_key);
     free(lease);
@@ -71,7 +71,7 @@ void tow_ucx_leases_forget(struct tow_ucx_leases *leases, struct tow_ucx_key *ke
     pthread_mutex_lock(&leases->lock);
     tow_ranges_remove(&leases->keys, &key->by_serial);
     tow_chain_each (at, &key->leases)
-        drop(leases, lease_of(at));
+        drop(leases, lease_of(at)->borrower, lease_of(at));
     pthread_mutex_unlock(&leases->lock);
 }
 
@@ -100,7 +100,8 @@ static uint8_t lend(struct tow_ucx_leases *leases, struct tow_ucx_borrower *borr
         tow_index_insert(&borrower->leases, &lease->by_serial, serial);
         tow_chain_append(&key->leases, &lease->in_key);
     }
-    return (uint8_t)(TOW_UCX_LENT | tow_region_denies(key->region));
+    return (uint8_t)(TOW_UCX_LENT | (key->region->facts.fragile ? TOW_UCX_FRAGILE : 0) |
+                     tow_region_denies(key->region));
 }
 
 void tow_ucx_leases_lend(struct tow_ucx_leases *leases, struct tow_ucx_borrower *borrower,
@@ -116,7 +117,7 @@ void tow_ucx_leases_end(struct tow_ucx_leases *leases, struct tow_ucx_borrower *
 {
     pthread_mutex_lock(&leases->lock);
     while (borrower->leases.root)
-        drop(leases, TOW_CONTAINER(borrower->leases.root, struct lease, by_serial));
+        drop(leases, borrower, TOW_CONTAINER(borrower->leases.root, struct lease, by_serial));
     pthread_mutex_unlock(&leases->lock);
 }
 

@@ -24,6 +24,7 @@ static const struct {
     {SYMBOL(get_version)},
     {SYMBOL(config_read)},
     {SYMBOL(config_modify)},
+    {SYMBOL(config_print)},
     {SYMBOL(config_release)},
     {SYMBOL(init_version)},
     {SYMBOL(cleanup)},
@@ -140,6 +141,13 @@ static void *open_usual(void)
     return library;
 }
 
+static bool look_up(void *library, const char *name, void *function)
+{
+    void *address = dlsym(library, name);
+    memcpy(function, &address, sizeof(address));
+    return address;
+}
+
 static tow_status load(void)
 {
     const char *given = getenv("TOW_UCX_LIB");
@@ -151,19 +159,21 @@ static tow_status load(void)
                         why ? why : "out of memory");
     }
     for (size_t i = 0; i < TOW_COUNT(symbols); i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address)
+        if (!look_up(library, symbols[i].name, (char *)&tow_ucp + symbols[i].offset))
             return tow_fail(TOW_ERR_UNSUPPORTED, "this is no UCX 1.13 or later: it lacks %s",
                             symbols[i].name);
-        memcpy((char *)&tow_ucp + symbols[i].offset, &address, sizeof(address));
     }
     unsigned major, release;
     tow_ucp.get_version(&major, &tow_ucp.minor_version, &release);
     if (major != 1 || tow_ucp.minor_version < 13)
         return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; 1.13 or a later 1.x is needed",
                         major, tow_ucp.minor_version);
-    void *lookup = tow_ucp.minor_version >= 19 ? dlsym(library, "ucs_netlink_route_exists") : NULL;
-    memcpy((void *)&tow_ucp.route_exists, &lookup, sizeof(lookup));
+    if (tow_ucp.minor_version >= 19)
+        look_up(library, "ucs_netlink_route_exists", (void *)&tow_ucp.route_exists);
+    if (look_up(library, "ucs_string_buffer_init", (void *)&tow_ucp.text_init) &&
+        look_up(library, "ucs_string_buffer_cstr", (void *)&tow_ucp.text_of) &&
+        look_up(library, "ucs_string_buffer_cleanup", (void *)&tow_ucp.text_cleanup))
+        look_up(library, "ucs_vfs_path_read_file", (void *)&tow_ucp.read_file);
     return TOW_OK;
 }
 

@@ -10,6 +10,7 @@ struct tow_libucp {
     __typeof__(ucp_get_version) *get_version;
     __typeof__(ucp_config_read) *config_read;
     __typeof__(ucp_config_modify) *config_modify;
+    __typeof__(ucp_config_print) *config_print;
     __typeof__(ucp_config_release) *config_release;
     __typeof__(ucp_init_version) *init_version;
     __typeof__(ucp_cleanup) *cleanup;
@@ -41,6 +42,12 @@ struct tow_libucp {
     __typeof__(ucs_status_string) *status_string;
     /* From UCS, or NULL. The last argument differs between versions, and all take zero. */
     int (*route_exists)(int interface, const struct sockaddr *to, void *zero);
+    /* From UCS too: one of its virtual files is read into a `text`, which is a string buffer of its
+     * own. read_file() is NULL unless all four are there. */
+    ucs_status_t (*read_file)(const char *path, void *text);
+    void (*text_init)(void *text);
+    const char *(*text_of)(const void *text);
+    void (*text_cleanup)(void *text);
     unsigned minor_version;
 };
 

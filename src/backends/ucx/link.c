@@ -63,7 +63,7 @@ void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64
         tow_ucx_link_fail(link, result);
 }
 
-static void keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *message)
+void tow_ucx_keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *message)
 {
     int32_t status = message->header.status;
     bool known = status < 0 && status >= TOW_ERR_CLOSED;
@@ -82,7 +82,7 @@ static void take_receipt(struct tow_ucx_link *link, const struct tow_ucx_message
             continue;
         op->state = NULL;
         if (message->header.status != TOW_OK)
-            keep_refusal(&op->fault, message);
+            tow_ucx_keep_refusal(&op->fault, message);
         tow_ucx_queues_review(link, op);
         return;
     }
@@ -107,10 +107,12 @@ void tow_ucx_link_receive(struct tow_ucx_link *link, const struct tow_ucx_messag
         break;
     case TOW_UCX_DATA:
     case TOW_UCX_LANDED:
+    case TOW_UCX_PUT_FAILED:
+    case TOW_UCX_FETCH_FAILED:
         tow_ucx_frames_receive(link, message);
         break;
     default:
-        keep_refusal(&link->fault, message);
+        tow_ucx_keep_refusal(&link->fault, message);
     }
 }
 
@@ -138,7 +140,10 @@ static tow_status dial(struct tow_ucx_link *link, uint64_t now)
     if (status == TOW_OK && !worker->handle)
         status = tow_ucx_worker_open(worker);
     if (status == TOW_OK)
-        status = tow_ucx_connect(worker, link->peer->address, &link->watch);
+        status = tow_ucx_worker_check_room(worker);
+    link->dialled = link->peer->address;
+    if (status == TOW_OK)
+        status = tow_ucx_connect(worker, link->dialled->bytes, &link->watch);
     link->is_short = status == TOW_ERR_NO_MEMORY;
     if (status != TOW_OK)
         return status;
@@ -264,7 +269,7 @@ static bool tend_open(struct tow_ucx_link *link, uint64_t now, uint64_t *due)
     bool stuck =
         !tow_chain_empty(&link->queues[TOW_UCX_DRAINING]) || link->timeouts >= TIMEOUTS_MAX;
     bool stalled = (stuck || link->retired) && has_waited(link, now, due);
-    if (link->fault.status != TOW_OK || (stuck && stalled))
+    if (link->fault.status != TOW_OK || (stuck && stalled) || link->dialled != link->peer->address)
         tow_ucx_link_abandon(link, now);
     else if (link->retired)
         retire(link, now, stalled, due);

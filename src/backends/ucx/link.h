@@ -15,10 +15,18 @@ enum {
 
 struct tow_ucx_initiator;
 
+/* A worker's address. It lasts as long as its endpoint, since a link may be reading it. */
+struct tow_ucx_address {
+    struct tow_ucx_address *next; /* among all that the endpoint has had */
+    size_t size;
+    uint8_t bytes[]; /* followed by TOW_UCX_ADDRESS_SLACK zeros */
+};
+
 struct tow_ucx_peer {
     bool is_nixl, takes_frames;
+    bool by_rdma; /* hardware carries out its puts and gets */
     uint8_t proof[TOW_UCX_PROOF_SIZE];
-    void *address;
+    _Atomic(const struct tow_ucx_address *) address;
 };
 
 enum tow_ucx_phase {
@@ -32,10 +40,12 @@ enum tow_ucx_phase {
 struct tow_ucx_slot {
     struct tow_ucx_link *link;
     struct tow_op *op; /* NULL if no op waits for it any more */
-    uint64_t bytes;    /* 0 in a flush */
+    uint64_t bytes;    /* 0 in the flush that ends a WRITE */
     struct tow_ucx_slot *next;
 
     /* For frames. */
+    bool flushes;
+    bool fragile;    /* a fetch's `parts` are */
     unsigned frames; /* that UCX has yet to send */
     ucs_status_t result;
     struct tow_chain parcels; /* those frames, until they are voided */
@@ -70,6 +80,7 @@ struct tow_ucx_link {
 
     struct tow_range by_session;
     struct tow_ucx_watch watch;
+    const struct tow_ucx_address *dialled;
     enum tow_ucx_phase phase;
     struct tow_patience patience; /* with a silent peer, or while it closes with UCX */
     struct tow_fault fault;       /* why the connection is lost, until its ops have ended */
@@ -110,6 +121,9 @@ void tow_ucx_link_abandon(struct tow_ucx_link *link, uint64_t now);
 
 void tow_ucx_link_send(struct tow_ucx_link *link, enum tow_ucx_verb verb, uint64_t number,
                        const void *payload, size_t size);
+
+/* Keeps the failure that an answer carries. */
+void tow_ucx_keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *message);
 
 /* Keeps the first failure of the connection. */
 void tow_ucx_link_fail(struct tow_ucx_link *link, ucs_status_t result);

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
@@ -24,10 +25,14 @@ static uint8_t number_in(struct tow_reader *in, uint8_t byte, uint8_t mask, bool
     return second && (byte & mask) == mask ? tow_get_u8(in) : byte & mask;
 }
 
+/* In the order of their bits. */
+static const char *const names[] = {"rc_verbs", "rc_mlx5", "dc_mlx5", "srd",
+                                    "ud_verbs", "ud_mlx5", "tcp",     "posix",
+                                    "sysv",     "xpmem",   "knem",    "cma"};
+
 /* An address names a transport by the CRC-16 of its name, as in X.25. */
-static unsigned rdma_bit(uint16_t checksum)
+static unsigned transport_bit(uint16_t checksum)
 {
-    static const char *const names[] = {"rc_verbs", "rc_mlx5", "dc_mlx5", "srd"};
     for (size_t i = 0; i < TOW_COUNT(names); i++) {
         unsigned crc = 0xffff;
         for (const char *letter = names[i]; *letter; letter++) {
@@ -41,12 +46,12 @@ static unsigned rdma_bit(uint16_t checksum)
     return 0;
 }
 
-static void read_interfaces(struct tow_reader *in, bool second, unsigned *rdma)
+static void read_interfaces(struct tow_reader *in, bool second, unsigned *transports)
 {
     for (uint8_t flags = 0; !in->failed && !(flags & LAST);) {
         uint16_t transport;
         tow_get(in, &transport, sizeof(transport));
-        *rdma |= rdma_bit(transport);
+        *transports |= transport_bit(transport);
         tow_get_part(in, second ? 8 : 16);
         flags = tow_get_u8(in);
         tow_get_part(in, number_in(in, flags, 0x3f, second));
@@ -54,26 +59,56 @@ static void read_interfaces(struct tow_reader *in, bool second, unsigned *rdma)
     }
 }
 
-static bool read_address(struct tow_reader in, unsigned *rdma)
+struct tow_ucx_devices tow_ucx_devices_of(struct tow_reader in)
 {
-    if (in.size > TOW_UCX_ADDRESS_MAX)
-        return false;
+    bool too_long = in.size > TOW_UCX_ADDRESS_MAX;
     uint8_t header = tow_get_u8(&in), version = header & 0xf;
     bool second = version == 1;
     uint8_t flags = second ? tow_get_u8(&in) : header >> 4;
     tow_get_part(&in, (!second || (flags & HAS_UUID) ? 8 : 0) + (flags & HAS_CLIENT_ID ? 8 : 0));
     if (flags & HAS_NAME)
         tow_get_part(&in, tow_get_u8(&in));
-    for (uint8_t device = 0; !in.failed && !(device & LAST);) {
-        uint8_t domain = tow_get_u8(&in);
-        number_in(&in, domain, 0x7f, second);
-        device = tow_get_u8(&in);
-        size_t size = number_in(&in, device, 0x1f, second);
-        tow_get_part(&in, size + !!(device & HAS_PATHS) + !!(device & HAS_SYSTEM_DEVICE));
-        if (!(domain & NO_INTERFACES))
-            read_interfaces(&in, second, rdma);
-    }
-    return version <= 1 && !in.failed;
+    in.failed |= too_long || version > 1;
+    return (struct tow_ucx_devices){in, second};
+}
+
+bool tow_ucx_devices_next(struct tow_ucx_devices *devices, struct tow_ucx_device *device)
+{
+    struct tow_reader *in = &devices->rest;
+    bool second = devices->is_second_version;
+    if (devices->has_ended || in->failed)
+        return false;
+    *device = (struct tow_ucx_device){.head = *in};
+    uint8_t domain = tow_get_u8(in);
+    number_in(in, domain, 0x7f, second);
+    uint8_t flags = tow_get_u8(in);
+    size_t size = number_in(in, flags, 0x1f, second);
+    tow_get_part(in, !!(flags & HAS_PATHS) + !!(flags & HAS_SYSTEM_DEVICE));
+    device->location = tow_get_part(in, size);
+    device->head.size -= in->size;
+    device->interfaces = *in;
+    if (!(domain & NO_INTERFACES))
+        read_interfaces(in, second, &device->transports);
+    device->interfaces.size -= in->size;
+    devices->has_ended = flags & LAST;
+    return !in->failed;
+}
+
+void tow_ucx_device_put(const struct tow_ucx_device *device, bool with_interfaces,
+                        struct tow_writer *out)
+{
+    tow_put_u8(out, device->head.data[0] | (with_interfaces ? 0 : NO_INTERFACES));
+    tow_put(out, device->head.data + 1, device->head.size - 1);
+    if (with_interfaces)
+        tow_put(out, device->interfaces.data, device->interfaces.size);
+}
+
+static bool read_address(struct tow_reader address, unsigned *transports)
+{
+    struct tow_ucx_devices devices = tow_ucx_devices_of(address);
+    for (struct tow_ucx_device device; tow_ucx_devices_next(&devices, &device);)
+        *transports |= device.transports;
+    return !devices.rest.failed;
 }
 
 bool tow_ucx_address_is_whole(struct tow_reader address)
@@ -81,11 +116,21 @@ bool tow_ucx_address_is_whole(struct tow_reader address)
     return read_address(address, &(unsigned){0});
 }
 
-unsigned tow_ucx_address_rdma(struct tow_reader address)
+unsigned tow_ucx_address_transports(struct tow_reader address)
 {
-    unsigned rdma = 0;
-    read_address(address, &rdma);
-    return rdma;
+    unsigned transports = 0;
+    read_address(address, &transports);
+    return transports;
+}
+
+const char *tow_ucx_transports_text(unsigned transports, char *text, size_t size)
+{
+    snprintf(text, size, "none");
+    for (size_t i = 0, used = 0; i < TOW_COUNT(names) && used < size; i++) {
+        if (transports >> i & 1)
+            used += (size_t)snprintf(text + used, size - used, "%s%s", used ? "," : "", names[i]);
+    }
+    return text;
 }
 
 bool tow_ucx_rkey_is_whole(struct tow_reader in)

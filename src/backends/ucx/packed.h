@@ -14,8 +14,38 @@ enum {
 
 bool tow_ucx_address_is_whole(struct tow_reader address);
 
-/* A bit for each transport of a whole address that puts and gets in hardware. */
-unsigned tow_ucx_address_rdma(struct tow_reader address);
+/* Sets of transports. Those that reach no other process, or only its GPU, have no bit. */
+enum {
+    TOW_UCX_RDMA = 0xf, /* a bit for each that puts and gets in hardware */
+    TOW_UCX_DATAGRAMS = 0x30,
+    TOW_UCX_TCP = 0x40,
+    TOW_UCX_SHARED_MEMORY = 0xf80
+};
+
+/* Those of a whole address. */
+unsigned tow_ucx_address_transports(struct tow_reader address);
+
+/* Writes their names, with commas between, and returns `text`. */
+const char *tow_ucx_transports_text(unsigned transports, char *text, size_t size);
+
+/* A walk over the devices of an address. */
+struct tow_ucx_devices {
+    struct tow_reader rest;
+    bool is_second_version, has_ended;
+};
+
+struct tow_ucx_device {
+    struct tow_reader head, interfaces; /* together, all its bytes */
+    struct tow_reader location;         /* within the head: where the device is in its network */
+    unsigned transports;
+};
+
+struct tow_ucx_devices tow_ucx_devices_of(struct tow_reader address);
+bool tow_ucx_devices_next(struct tow_ucx_devices *devices, struct tow_ucx_device *device);
+
+/* Without its interfaces, a device keeps its place in the address but nobody connects to it. */
+void tow_ucx_device_put(const struct tow_ucx_device *device, bool with_interfaces,
+                        struct tow_writer *out);
 
 bool tow_ucx_rkey_is_whole(struct tow_reader rkey);
 

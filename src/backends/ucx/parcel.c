@@ -12,7 +12,7 @@ struct parcel {
     struct tow_ucx_header header;
     size_t size, count;
     bool voided;
-    ucp_dt_iov_t parts[]; /* the prefix, the frame's, the last byte; then the prefix's bytes */
+    ucp_dt_iov_t parts[]; /* the prefix, the frame's, the last byte; then the copied bytes */
 };
 
 static void *start_packing(void *context, const void *parcel, size_t count)
@@ -110,9 +110,10 @@ static ucs_status_t follow(struct parcel *parcel, ucs_status_ptr_t request)
 static struct parcel *wrap(const struct tow_ucx_frame *frame)
 {
     static const uint8_t stands = 1;
-    size_t count = frame->count ? frame->count + 2 : 1;
-    struct parcel *parcel =
-        malloc(sizeof(*parcel) + count * sizeof(*parcel->parts) + frame->prefix_size);
+    size_t count = frame->count ? frame->count + 2 : 1, copied = frame->prefix_size;
+    for (size_t i = 0; frame->fragile && i < frame->count; i++)
+        copied += frame->parts[i].length;
+    struct parcel *parcel = malloc(sizeof(*parcel) + count * sizeof(*parcel->parts) + copied);
     if (!parcel)
         return NULL;
     *parcel = (struct parcel){.done = frame->done, .arg = frame->arg, .count = count};
@@ -127,6 +128,21 @@ static struct parcel *wrap(const struct tow_ucx_frame *frame)
     return parcel;
 }
 
+/* UCX's call for the bytes cannot fail, so fragile ones are read before it. */
+static tow_status copy_parts(struct parcel *parcel)
+{
+    struct tow_move moves[TOW_UCX_SPANS_MAX];
+    char *next = (char *)parcel->parts[0].buffer + parcel->parts[0].length;
+    size_t count = 0;
+    for (; count + 2 < parcel->count; count++) {
+        ucp_dt_iov_t *part = &parcel->parts[count + 1];
+        moves[count] = (struct tow_move){next, part->buffer, part->length};
+        part->buffer = next;
+        next += part->length;
+    }
+    return tow_copy_checked(moves, count);
+}
+
 ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
                                 const struct tow_ucx_header *header,
                                 const struct tow_ucx_frame *frame)
@@ -136,6 +152,10 @@ ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
         frame->done(frame->arg, UCS_ERR_NO_MEMORY);
     if (!parcel)
         return UCS_ERR_NO_MEMORY;
+    if (frame->fragile && copy_parts(parcel) != TOW_OK) {
+        free(parcel);
+        return UCS_ERR_INVALID_ADDR;
+    }
     if (header)
         parcel->header = *header;
     ucp_request_param_t param =

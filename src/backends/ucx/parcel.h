@@ -16,6 +16,7 @@ struct tow_ucx_frame {
     void (*done)(void *arg, ucs_status_t result); /* optional; may come at once */
     void *arg;
     const ucp_dt_iov_t *parts;
+    bool fragile; /* the parts are, and so they are copied too */
 };
 
 ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker);
@@ -23,6 +24,8 @@ ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker);
 /* After UCP's worker has gone. */
 void tow_ucx_parcels_close(struct tow_ucx_worker *worker);
 
+/* If fragile parts cannot be read, this sets the last error and gives UCS_ERR_INVALID_ADDR. Then
+ * nothing is sent, and done() is not called. */
 ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
                                 const struct tow_ucx_header *header,
                                 const struct tow_ucx_frame *frame);

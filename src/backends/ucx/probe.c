@@ -24,7 +24,9 @@ void tow_ucx_probe_start(struct tow_ucx_probe *probe, struct tow_ucx_worker *wor
                          const void *address, struct tow_op *op)
 {
     probe->op = op;
-    tow_status status = tow_ucx_connect(worker, address, &probe->watch);
+    tow_status status = tow_ucx_worker_check_room(worker);
+    if (status == TOW_OK)
+        status = tow_ucx_connect(worker, address, &probe->watch);
     tow_fault_keep(&op->fault, status == TOW_OK ? flush(probe) : status);
 }
 

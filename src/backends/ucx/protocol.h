@@ -46,11 +46,17 @@ enum tow_ucx_verb {
 
     /* As NOTIFY, for a batch that an earlier session may have delivered; see history.h. */
     TOW_UCX_NOTIFY_AGAIN,
+
+    /* The target could not reach its memory. The first has the `number` of that PUT, and the second
+     * stands for a DATA and all that would have followed it. */
+    TOW_UCX_PUT_FAILED,
+    TOW_UCX_FETCH_FAILED,
 };
 
-/* A verdict is a byte: 0, or this and what the region denies. */
+/* A verdict is a byte: 0, or TOW_UCX_LENT and what the region denies. */
 enum {
-    TOW_UCX_LENT = 0x80
+    TOW_UCX_LENT = 0x80,
+    TOW_UCX_FRAGILE = 0x40 /* as in struct tow_facts */
 };
 
 struct tow_ucx_span {
@@ -59,7 +65,7 @@ struct tow_ucx_span {
 
 struct tow_ucx_header {
     uint32_t verb;
-    int32_t status; /* of a RECEIPT or REFUSAL, whose payload is then the cause */
+    int32_t status; /* of an answer that refuses, whose payload is then the cause */
     uint64_t session, number;
 };
 

@@ -61,7 +61,7 @@ void tow_ucx_queues_collect(struct tow_ucx_link *link, struct tow_chain *ended)
 {
     for (struct tow_chain *at; (at = tow_chain_pop(&link->queues[TOW_UCX_OVER]));) {
         struct tow_op *op = tow_ucx_op_of(at);
-        bool failed = !tow_ucx_op_done(op) && tow_op_failed(op);
+        bool failed = op->fault.status != TOW_OK || (!tow_ucx_op_done(op) && tow_op_failed(op));
         if (failed && op->abort == TOW_ERR_TIMEOUT)
             count_timeout(link, op);
         if (failed && op->pending)

@@ -2,7 +2,16 @@
 
 #include "base/copy.h"
 
+#include <string.h>
+
 #define SILENCE_NS (20 * TOW_MS)
+
+/* The memory that a frame's spans stand for. */
+struct stretches {
+    ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
+    size_t count;
+    bool fragile;
+};
 
 static tow_status malformed(void)
 {
@@ -21,7 +30,7 @@ static tow_status check_span(const struct tow_region *region, const struct tow_u
 
 /* The leases keep the memory registered after the lock is let go. */
 static tow_status read_spans(struct tow_ucx_target *target, const struct tow_ucx_session *session,
-                             struct tow_reader *in, bool write, ucp_dt_iov_t *parts, size_t *count)
+                             struct tow_reader *in, bool write, struct stretches *out)
 {
     uint64_t listed = tow_get_u64(in);
     if (listed > TOW_UCX_SPANS_MAX || in->size < listed * sizeof(struct tow_ucx_span))
@@ -29,40 +38,55 @@ static tow_status read_spans(struct tow_ucx_target *target, const struct tow_ucx
     const struct tow_region *region = NULL;
     tow_status status = TOW_OK;
     pthread_mutex_lock(&target->leases.lock);
-    for (*count = 0; status == TOW_OK && *count < listed; ++*count) {
+    for (; status == TOW_OK && out->count < listed; out->count++) {
         struct tow_ucx_span span;
         tow_get(in, &span, sizeof(span));
         if (!region || region->serial != span.serial)
             region = tow_ucx_leased_region(&session->borrower, span.serial);
         status = check_span(region, &span, write);
-        parts[*count] = (ucp_dt_iov_t){tow_pointer(span.address), span.length};
+        out->fragile |= region && region->facts.fragile;
+        out->parts[out->count] = (ucp_dt_iov_t){tow_pointer(span.address), span.length};
     }
     pthread_mutex_unlock(&target->leases.lock);
     return status;
 }
 
-static tow_status store(const ucp_dt_iov_t *parts, size_t count, struct tow_reader in, bool stream)
+/* Fails one request, with this thread's last error. The session goes on. */
+static void report(struct tow_ucx_worker *worker, const struct tow_ucx_message *message,
+                   enum tow_ucx_verb verb, uint64_t number)
 {
+    struct tow_ucx_header header = {verb, TOW_ERR_IO, message->header.session, number};
+    tow_ucx_send(worker, message->reply, &header, tow_last_error(), strlen(tow_last_error()));
+}
+
+static tow_status store(struct tow_ucx_worker *worker, const struct tow_ucx_message *put,
+                        const struct stretches *memory, struct tow_reader in)
+{
+    const ucp_dt_iov_t *parts = memory->parts;
     struct tow_move moves[TOW_UCX_SPANS_MAX];
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < memory->count; i++)
         moves[i] = (struct tow_move){.to = parts[i].buffer,
                                      .from = (const char *)tow_get_part(&in, parts[i].length).data,
                                      .size = parts[i].length};
     if (!tow_reader_done(&in))
         return malformed();
-    tow_copy(moves, count, stream);
+    if (tow_copy_safely(moves, memory->count, put->header.status != 0, memory->fragile) != TOW_OK)
+        report(worker, put, TOW_UCX_PUT_FAILED, put->header.number);
     return TOW_OK;
 }
 
 /* A broken endpoint is noticed by its watch, so a failure to send needs no answer. */
 static tow_status send_data(struct tow_ucx_worker *worker, struct tow_ucx_session *session,
-                            const struct tow_ucx_message *fetch, ucp_dt_iov_t *parts, size_t count)
+                            const struct tow_ucx_message *fetch, struct stretches *memory)
 {
+    ucp_dt_iov_t *parts = memory->parts;
+    size_t count = memory->count;
     struct tow_ucx_header header = {
         .verb = TOW_UCX_DATA, .session = fetch->header.session, .number = fetch->header.number};
     for (size_t next = 0; next < count;) {
         ucp_dt_iov_t cut[TOW_UCX_SPANS_MAX];
-        struct tow_ucx_frame frame = {.owner = &session->parcels, .parts = cut};
+        struct tow_ucx_frame frame = {
+            .owner = &session->parcels, .parts = cut, .fragile = memory->fragile};
         uint64_t room = worker->frame_size;
         for (; room && next < count; next += !parts[next].length) {
             size_t length = tow_min(room, parts[next].length);
@@ -74,6 +98,10 @@ static tow_status send_data(struct tow_ucx_worker *worker, struct tow_ucx_sessio
             room -= length;
         }
         ucs_status_t result = tow_ucx_send_frame(worker, fetch->reply, &header, &frame);
+        if (result == UCS_ERR_INVALID_ADDR) {
+            report(worker, fetch, TOW_UCX_FETCH_FAILED, header.number);
+            break;
+        }
         if (result != UCS_OK)
             return tow_fail(TOW_ERR_PEER_LOST, "it cannot send: %s", tow_ucp.status_string(result));
         header.number += worker->frame_size - room;
@@ -104,16 +132,17 @@ tow_status tow_ucx_session_serve(struct tow_ucx_target *target, struct tow_ucx_s
                                  const struct tow_ucx_message *message)
 {
     struct tow_reader in = message->payload;
-    ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
-    size_t count = 0;
+    struct stretches memory;
+    memory.count = 0;
+    memory.fragile = false;
     uint32_t verb = message->header.verb;
     tow_status status = verb == TOW_UCX_FLUSH
                             ? TOW_OK
-                            : read_spans(target, session, &in, verb == TOW_UCX_PUT, parts, &count);
+                            : read_spans(target, session, &in, verb == TOW_UCX_PUT, &memory);
     if (status == TOW_OK && verb == TOW_UCX_FETCH)
-        return send_data(&target->worker, session, message, parts, count);
+        return send_data(&target->worker, session, message, &memory);
     if (status == TOW_OK && verb == TOW_UCX_PUT && tow_ucx_frame_stands(&in))
-        status = store(parts, count, in, message->header.status != 0);
+        status = store(&target->worker, message, &memory, in);
     if (status == TOW_OK)
         count_frame(&target->worker, session, message);
     return status;

@@ -9,6 +9,7 @@ struct tow_ucx_session {
     struct tow_range by_id, by_initiator;
     struct tow_chain in_needy;
     struct tow_ucx_watch watch;
+    bool paired;  /* it counts among the target's `endpoints` */
     bool over;    /* the initiator has said goodbye */
     bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
     uint64_t initiator, replaces;

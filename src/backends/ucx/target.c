@@ -1,5 +1,6 @@
 #include "backends/ucx/target.h"
 
+#include "backends/ucx/census.h"
 #include "backends/ucx/index.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/session.h"
@@ -65,6 +66,14 @@ static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx
     return true;
 }
 
+/* Asking for its fence tells the agent that an initiator of this name obeys fences. */
+static void introduce(struct tow_host *host, const char *name)
+{
+    host->pin(host);
+    host->fence_of(host, name);
+    host->unpin(host);
+}
+
 static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_message *hello)
 {
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_UCX_PROOF_SIZE);
@@ -82,6 +91,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     if (!session)
         return tow_fail_memory();
     session->target = target;
+    introduce(target->worker.context->host, text);
     tow_ucx_borrower_init(&session->borrower, text);
     tow_chain_init(&session->in_needy);
     tow_chain_init(&session->parcels);
@@ -217,11 +227,18 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
         answer(target, message, TOW_UCX_REFUSAL, status);
 }
 
+static void settle(struct tow_ucx_worker *worker)
+{
+    for (int i = 0; i < SETTLING_ROUNDS && tow_ucp.worker_progress(worker->handle); i++)
+        continue;
+}
+
 static void unlist(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
     tow_ranges_remove(&target->sessions, &session->by_id);
     tow_ranges_remove(&target->initiators, &session->by_initiator);
     tow_ucx_void(&session->parcels);
+    target->endpoints -= session->paired;
 }
 
 static void release(struct tow_ucx_target *target, struct tow_ucx_session *session)
@@ -237,12 +254,11 @@ static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *s
 {
     struct tow_ucx_worker *worker = &target->worker;
     unlist(target, session);
-    if (!session->over && session->counted)
+    if (!session->over && session->paired)
         tow_ucx_archive_keep(&target->archive, session->by_id.start, session->history);
     if (session->watch.ep)
         tow_ucx_disconnect(worker, &session->watch, worker->context->handles_errors);
-    for (int i = 0; i < SETTLING_ROUNDS && tow_ucp.worker_progress(worker->handle); i++)
-        continue;
+    settle(worker);
     release(target, session);
 }
 
@@ -286,6 +302,8 @@ static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *sessi
         turn_away(target, session);
         return false;
     }
+    session->paired = true;
+    target->endpoints++;
     struct tow_ucx_session *old = find_session(target, session->replaces);
     if (old && old != session)
         end_session(target, old);
@@ -324,9 +342,13 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
     tow_ucx_prove(&context->host->identity, target->proof);
     tow_ucx_worker_init(&target->worker, context, &role);
     tow_status status = tow_ucx_worker_open(&target->worker);
-    if (status == TOW_OK)
-        tow_task_wake(&target->worker.task);
-    return status;
+    if (status != TOW_OK)
+        return status;
+    /* If the interfaces cannot be listed, the address is given out as it is. */
+    const struct tow_writer *address = &target->worker.address;
+    tow_ucx_homes_find(&target->homes, tow_reader_of(address->data, address->size));
+    tow_task_wake(&target->worker.task);
+    return TOW_OK;
 }
 
 static struct tow_ucx_session *any_session(const struct tow_ucx_target *target)
@@ -345,6 +367,21 @@ void tow_ucx_target_close(struct tow_ucx_target *target)
     tow_ucx_worker_close(&target->worker);
     tow_ucx_archive_clear(&target->archive);
     pthread_mutex_unlock(&target->worker.lock);
+}
+
+/* UCX makes an endpoint for each initiator before it lets that one put or get, but only if it
+ * handles errors. Any that no session has taken over may be NIXL's. */
+bool tow_ucx_target_has_strangers(struct tow_ucx_target *target)
+{
+    struct tow_ucx_worker *worker = &target->worker;
+    if (!target->is_known || !worker->context->handles_errors)
+        return target->is_known;
+    tow_ucx_worker_enter(worker);
+    settle(worker);
+    tend(worker, NULL, NULL);
+    bool any = tow_ucx_count_endpoints(worker) > target->endpoints;
+    tow_ucx_worker_leave(worker);
+    return any;
 }
 
 static bool is_from(struct tow_range *node, void *initiator)

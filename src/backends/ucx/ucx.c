@@ -22,6 +22,7 @@ struct ucx_endpoint {
     struct tow_carrier carrier;
     struct ucx *ucx;
     struct tow_ucx_peer peer;
+    struct tow_ucx_address *addresses; /* all that the peer has had */
     unsigned link_count;
     struct tow_ucx_link links[];
 };
@@ -79,6 +80,9 @@ static tow_status ucx_open(struct tow_host *host, void **instance)
         tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
     if (host->settings->key_file)
         warn_of_key();
+    char names[128];
+    tow_log(TOW_LOG_INFO, "route ucx has the transports %s",
+            tow_ucx_transports_text(ucx->target.worker.transports, names, sizeof(names)));
     *instance = ucx;
     return TOW_OK;
 }
@@ -151,22 +155,35 @@ static tow_status await_fence(void *instance, const char *name, uint64_t deadlin
     return tow_ucx_leases_await_fence(leases_of(instance), name, deadline);
 }
 
+static bool has_strangers(void *instance)
+{
+    return tow_ucx_target_has_strangers(&((struct ucx *)instance)->target);
+}
+
 /* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
 static bool invalidates(void *instance)
 {
     return false;
 }
 
-static void worker_address(void *instance, struct tow_writer *out)
+static void put_address(const struct tow_ucx_target *target, struct tow_writer *out)
 {
-    const struct tow_writer *address = &((struct ucx *)instance)->target.worker.address;
-    tow_put(out, address->data, address->size);
+    const struct tow_writer *address = &target->worker.address;
+    tow_ucx_homes_put_address(&target->homes, tow_reader_of(address->data, address->size), out);
+}
+
+static void nixl_address(void *instance, struct tow_writer *out)
+{
+    struct ucx *ucx = instance;
+    ucx->target.is_known = true;
+    put_address(&ucx->target, out);
 }
 
 static tow_status ucx_address(void *instance, struct tow_writer *out)
 {
-    tow_put_u8(out, ((struct ucx *)instance)->context.handles_errors);
-    worker_address(instance, out);
+    const struct ucx *ucx = instance;
+    tow_put_u8(out, ucx->context.handles_errors);
+    put_address(&ucx->target, out);
     return TOW_OK;
 }
 
@@ -249,18 +266,44 @@ static void destroy_endpoint(struct tow_ref *ref)
 {
     struct ucx_endpoint *endpoint = TOW_CONTAINER(ref, struct ucx_endpoint, base.ref);
     tow_ref_put(&endpoint->ucx->context.ref);
-    free(endpoint->peer.address);
+    for (struct tow_ucx_address *one = endpoint->addresses, *next; one; one = next) {
+        next = one->next;
+        free(one);
+    }
     free(endpoint);
 }
 
-static bool wants_frames(const struct ucx *ucx, struct tow_reader theirs)
+static void choose_method(const struct ucx *ucx, struct tow_ucx_peer *peer,
+                          struct tow_reader address)
 {
-    const struct tow_writer *ours = &ucx->target.worker.address;
     enum tow_ucx_method method = ucx->context.host->settings->ucx.method;
-    if (method != TOW_UCX_BY_TRANSPORT)
-        return method == TOW_UCX_BY_MESSAGES;
-    return !(tow_ucx_address_rdma(theirs) &
-             tow_ucx_address_rdma(tow_reader_of(ours->data, ours->size)));
+    peer->by_rdma =
+        tow_ucx_address_transports(address) & ucx->target.worker.transports & TOW_UCX_RDMA;
+    peer->takes_frames =
+        !peer->is_nixl &&
+        (method == TOW_UCX_BY_TRANSPORT ? !peer->by_rdma : method == TOW_UCX_BY_MESSAGES);
+}
+
+static tow_status malformed_address(void)
+{
+    return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: its UCX address is malformed");
+}
+
+static tow_status set_address(struct ucx_endpoint *endpoint, struct tow_reader address)
+{
+    struct tow_ucx_address *one = endpoint->addresses;
+    while (one && (one->size != address.size || memcmp(one->bytes, address.data, one->size) != 0))
+        one = one->next;
+    if (!one) {
+        if (!(one = calloc(1, sizeof(*one) + address.size + TOW_UCX_ADDRESS_SLACK)))
+            return tow_fail_memory();
+        one->next = endpoint->addresses;
+        one->size = address.size;
+        memcpy(one->bytes, address.data, address.size);
+        endpoint->addresses = one;
+    }
+    endpoint->peer.address = one;
+    return TOW_OK;
 }
 
 static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
@@ -270,7 +313,7 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
     if (!peer->is_nixl && tow_get_u8(&address) != ucx->context.handles_errors)
         return tow_fail(TOW_ERR_NO_ROUTE, "the two agents differ in TOW_UCX_ERROR_MODE");
     if (!tow_ucx_address_is_whole(address))
-        return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: its UCX address is malformed");
+        return malformed_address();
     unsigned count = ucx->initiator_count, first = ucx->endpoints_made++;
     struct ucx_endpoint *endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(*endpoint->links));
     if (!endpoint)
@@ -284,15 +327,25 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
         tow_ucx_link_init(&endpoint->links[i], &ucx->initiators[(first + i) % count],
                           &endpoint->peer, &endpoint->base.ref);
     endpoint->peer.is_nixl = peer->is_nixl;
-    endpoint->peer.takes_frames = !peer->is_nixl && wants_frames(ucx, address);
+    choose_method(ucx, &endpoint->peer, address);
     tow_log(TOW_LOG_INFO, "route ucx reaches \"%s\" by %s", peer->name,
             endpoint->peer.takes_frames ? "messages" : "put and get");
     tow_ucx_prove(peer, endpoint->peer.proof);
-    endpoint->peer.address = calloc(1, address.size + TOW_UCX_ADDRESS_SLACK);
-    if (endpoint->peer.address)
-        memcpy(endpoint->peer.address, address.data, address.size);
-    return tow_endpoint_finish(&endpoint->base, endpoint->peer.address ? TOW_OK : tow_fail_memory(),
-                               out);
+    return tow_endpoint_finish(&endpoint->base, set_address(endpoint, address), out);
+}
+
+/* The peer has lost or regained a device. Links connect anew, or fail and so leave for tcp. */
+static tow_status readdress(void *instance, struct tow_endpoint *base, struct tow_reader address)
+{
+    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
+    const struct tow_ucx_address *before = endpoint->peer.address;
+    tow_get_u8(&address);
+    if (!tow_ucx_address_is_whole(address))
+        return malformed_address();
+    tow_status status = set_address(endpoint, address);
+    for (unsigned i = 0; endpoint->peer.address != before && i < endpoint->link_count; i++)
+        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    return status;
 }
 
 static void ucx_disconnect(struct tow_endpoint *base)
@@ -343,10 +396,12 @@ const struct tow_backend tow_ucx_backend = {
     .close = ucx_close,
     .address = ucx_address,
     .nixl_name = "UCX",
-    .nixl_address = worker_address,
+    .nixl_address = nixl_address,
     .connect = ucx_connect,
+    .readdress = readdress,
     .fence = fence,
     .await_fence = await_fence,
+    .has_strangers = has_strangers,
     .leave = leave,
     .dismiss = dismiss,
     .disconnect = ucx_disconnect,

@@ -3,12 +3,15 @@
 #include "backends/ucx/frames.h"
 #include "backends/ucx/initiator.h"
 #include "backends/ucx/ucx.h"
+#include "base/copy.h"
 #include "base/cuda/driver.h"
 #include "base/envelope.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define WINDOW_BYTES (8 * TOW_MIB)
+#define SLICE_MAX TOW_MIB
 #define SLICE_FIRST (64 * TOW_KIB)
 #define SLICE_MIN (16 * TOW_KIB)
 #define BRISK_NS (10 * TOW_MS)
@@ -31,7 +34,7 @@ bool tow_ucx_window_open(struct tow_ucx_link *link)
 void tow_ucx_window_pace(struct tow_ucx_link *link, uint64_t silence)
 {
     if (silence < BRISK_NS)
-        link->slice_bytes = tow_min(link->slice_bytes * 2, TOW_UCX_SLICE_MAX);
+        link->slice_bytes = tow_min(link->slice_bytes * 2, SLICE_MAX);
     else if (silence > SLOW_NS)
         link->slice_bytes = tow_max(link->slice_bytes / 2, SLICE_MIN);
 }
@@ -116,12 +119,17 @@ static void flush(struct tow_ucx_link *link, struct tow_op *op)
     follow(&param, tow_ucp.ep_flush_nbx(link->watch.ep, &param));
 }
 
+/* NULL if UCX has not registered the region. */
+static const struct tow_ucx_key *key_of(const struct tow_region *local)
+{
+    return local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
+}
+
 static void move(struct tow_ucx_link *link, struct tow_op *op, const struct tow_piece *piece,
                  ucp_rkey_h rkey)
 {
     const struct tow_region *local = piece->local_region;
-    const struct tow_ucx_key *key =
-        local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
+    const struct tow_ucx_key *key = key_of(local);
     ucp_request_param_t param = begin(link, op, piece->length);
     param.op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND | UCP_OP_ATTR_FIELD_MEMORY_TYPE |
                           (key ? UCP_OP_ATTR_FIELD_MEMH : 0);
@@ -188,10 +196,15 @@ void tow_ucx_window_answer(struct tow_ucx_link *link, const struct tow_ucx_messa
     }
 }
 
-static bool goes_in_frames(const struct tow_ucx_link *link, const struct tow_plan *plan)
+static bool fits_frames(const struct tow_ucx_link *link, const struct tow_plan *plan)
 {
-    return link->peer->takes_frames && plan->local.type == TOW_MEM_HOST &&
+    return !link->peer->is_nixl && plan->local.type == TOW_MEM_HOST &&
            plan->remote.type == TOW_MEM_HOST;
+}
+
+static bool goes_in_frames(const struct tow_ucx_link *link, const struct tow_op *op)
+{
+    return (link->peer->takes_frames || op->stamp) && fits_frames(link, op->plan);
 }
 
 /* The target checks the rights of frames. It never sees a put or a get. */
@@ -200,14 +213,14 @@ static tow_status check_lease(const struct tow_ucx_link *link, struct tow_op *op
 {
     if (tow_fence_stops(link->fence.number, op->after_fence))
         return fence_off(op, link->fence);
-    return goes_in_frames(link, op->plan)
+    return goes_in_frames(link, op)
                ? TOW_OK
                : tow_ucx_check_rights(grant->denies, op->direction == TOW_WRITE, address);
 }
 
 /* TOW_PENDING while the owner has to be asked. */
 static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
-                            const struct tow_piece *piece, ucp_rkey_h *rkey)
+                            const struct tow_piece *piece, ucp_rkey_h *rkey, bool *fragile)
 {
     struct tow_ucx_grant *grant;
     op->retry = TOW_RETRY_ELSEWHERE;
@@ -218,6 +231,7 @@ static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
         return status;
     op->retry = TOW_RETRY_NEVER;
     *rkey = grant->rkey;
+    *fragile |= grant->fragile;
     if (link->peer->is_nixl)
         return TOW_OK;
     if (grant->lease == TOW_UCX_LEASED)
@@ -228,6 +242,58 @@ static tow_status find_rkey(struct tow_ucx_link *link, struct tow_op *op,
     return TOW_PENDING;
 }
 
+/* Whether hardware moves the piece from or to pages that are pinned. */
+static bool is_pinned(const struct tow_ucx_link *link, const struct tow_piece *piece)
+{
+    return link->peer->by_rdma && key_of(piece->local_region);
+}
+
+/* Where hardware does not, UCX copies with the CPU, and an unbacked page would kill the process. */
+static bool needs_frames(const struct tow_ucx_link *link, const struct tow_piece *pieces,
+                         size_t count, bool remote_is_fragile)
+{
+    bool needs = remote_is_fragile && !link->peer->by_rdma;
+    for (size_t i = 0; i < count; i++)
+        needs |= pieces[i].local_region->facts.fragile && !is_pinned(link, &pieces[i]);
+    return needs;
+}
+
+/* UCX copies small pieces even over RDMA, and NIXL takes no frames. So a byte of each fragile page
+ * is tried first; or only the last byte, where nothing but truncation can have taken pages away. */
+static tow_status try_pages(const struct tow_ucx_link *link, const struct tow_piece *pieces,
+                            size_t count)
+{
+    struct tow_move moves[TOW_UCX_SPANS_MAX];
+    size_t tries = 0;
+    char byte;
+    for (const struct tow_piece *piece = pieces; piece < pieces + count; piece++) {
+        if (!piece->local_region->facts.fragile || !piece->length)
+            continue;
+        uint64_t last = piece->local + piece->length - 1, page = (uint64_t)getpagesize();
+        for (uint64_t at = is_pinned(link, piece) ? last : piece->local; at <= last;
+             at = (at | (page - 1)) + 1) {
+            moves[tries++] = (struct tow_move){&byte, tow_pointer(at), 1};
+            if (tries == TOW_COUNT(moves) && tow_copy_checked(moves, tries) != TOW_OK)
+                return TOW_ERR_IO;
+            tries %= TOW_COUNT(moves);
+        }
+    }
+    return tries ? tow_copy_checked(moves, tries) : TOW_OK;
+}
+
+static void send_frames(struct tow_ucx_link *link, struct tow_op *op,
+                        const struct tow_piece *pieces, size_t count, uint64_t bytes,
+                        bool remote_is_fragile)
+{
+    if (op->direction == TOW_READ) {
+        tow_ucx_frames_fetch(take_slot(link, op, bytes), pieces, count);
+        return;
+    }
+    tow_ucx_frames_put(take_slot(link, op, bytes), pieces, count);
+    if (remote_is_fragile) /* with a byte, the op counts this flush as pending */
+        tow_ucx_frames_flush(take_slot(link, op, 1));
+}
+
 static bool move_slice(struct tow_ucx_link *link, struct tow_op *op)
 {
     struct tow_piece pieces[TOW_UCX_SPANS_MAX];
@@ -235,20 +301,28 @@ static bool move_slice(struct tow_ucx_link *link, struct tow_op *op)
     struct tow_position cursor = op->cursor;
     struct tow_slice slice = tow_plan_cut(op->plan, &cursor, link->slice_bytes, TOW_UCX_SPANS_MAX);
     size_t count = tow_plan_pieces(op->plan, &slice, pieces);
+    bool remote_is_fragile = false;
     for (size_t i = 0; i < count; i++) {
-        tow_status status = find_rkey(link, op, &pieces[i], &rkeys[i]);
+        tow_status status = find_rkey(link, op, &pieces[i], &rkeys[i], &remote_is_fragile);
         if (status < 0)
             tow_fault_keep(&op->fault, status);
         if (status != TOW_OK)
             return status < 0;
     }
-    op->cursor = cursor;
-    if (count && goes_in_frames(link, op->plan)) {
-        (op->direction == TOW_WRITE ? tow_ucx_frames_put : tow_ucx_frames_fetch)(
-            take_slot(link, op, slice.bytes), pieces, count);
+    if (!goes_in_frames(link, op) && fits_frames(link, op->plan) &&
+        needs_frames(link, pieces, count, remote_is_fragile)) {
+        op->stamp = 1;
+        link->unsettled |= op->cursor.block ||
+                           op->cursor.offset; /* a FLUSH does not cover the op's earlier puts */
         return true;
     }
-    for (size_t i = 0; i < count && link->fault.status == TOW_OK; i++)
+    op->cursor = cursor;
+    if (count && goes_in_frames(link, op)) {
+        send_frames(link, op, pieces, count, slice.bytes, remote_is_fragile);
+        return true;
+    }
+    tow_fault_keep(&op->fault, try_pages(link, pieces, count));
+    for (size_t i = 0; i < count && op->fault.status == TOW_OK && link->fault.status == TOW_OK; i++)
         move(link, op, &pieces[i], rkeys[i]);
     return true;
 }
@@ -286,7 +360,7 @@ static void notify(struct tow_ucx_link *link, struct tow_op *op)
         return;
     }
     if (op->is_probe) {
-        tow_ucx_probe_start(&link->probe, &link->initiator->worker, link->peer->address, op);
+        tow_ucx_probe_start(&link->probe, &link->initiator->worker, link->dialled->bytes, op);
         return;
     }
     notify_nixl(link, op);
@@ -306,7 +380,7 @@ static bool take_turn(struct tow_ucx_link *link, struct tow_op *op)
     /* A finished put has only let go of its source. */
     if (op->direction == TOW_READ || !op->plan->bytes)
         return true;
-    if (goes_in_frames(link, op->plan))
+    if (goes_in_frames(link, op))
         tow_ucx_frames_flush(take_slot(link, op, 0));
     else
         flush(link, op);

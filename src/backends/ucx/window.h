@@ -1,7 +1,7 @@
 /* Issues a link's puts, gets, flushes and notifications, a bounded amount at a time. An op's
  * `pending` counts the requests that touch its memory; it is `waiting` once it has issued all,
  * and its `state` is NULL once no flush or receipt is owed to it. A notification's `stamp` is its
- * number, once it has been sent. */
+ * number, once it has been sent; a transfer's is set if fragile memory makes it go in frames. */
 #ifndef TOW_BACKENDS_UCX_WINDOW_H
 #define TOW_BACKENDS_UCX_WINDOW_H
 

@@ -1,21 +1,20 @@
 #include "backends/ucx/worker.h"
 
+#include "backends/ucx/descriptors.h"
+#include "backends/ucx/exposure.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/parcel.h"
 #include "base/os.h"
 #include "base/patience.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #define LINGER_NS (200 * TOW_MS)
 
 enum {
-    PROGRESS_ROUNDS = 32,
-    SPARE_DESCRIPTORS = 64
+    PROGRESS_ROUNDS = 32
 };
 
 static bool turn(struct tow_ucx_worker *worker, struct tow_chain *ended)
@@ -140,25 +139,22 @@ static ucs_status_t learn_address(struct tow_ucx_worker *worker)
     return worker->address.failed ? UCS_ERR_NO_MEMORY : UCS_OK;
 }
 
-/* UCX aborts if descriptors run out at some points in the making of a worker. */
-static tow_status check_descriptors(void)
+/* One with many devices may have taken more descriptors than were asked for. */
+static tow_status vet(struct tow_ucx_worker *worker)
 {
-    int spare[SPARE_DESCRIPTORS];
-    size_t count = 0;
-    while (count < SPARE_DESCRIPTORS && (spare[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
-        count++;
-    tow_status status = TOW_OK;
-    if (count < SPARE_DESCRIPTORS)
-        status = tow_fail_errno(tow_status_of_errno(errno), errno,
-                                "a UCX worker needs %d free descriptors", SPARE_DESCRIPTORS);
-    while (count)
-        tow_close(&spare[--count]);
-    return status;
+    struct tow_reader address = tow_reader_of(worker->address.data, worker->address.size);
+    if (!tow_ucx_address_is_whole(address))
+        return tow_fail(
+            TOW_ERR_UNSUPPORTED,
+            "UCX's address has no device or an unknown format, as it has with UCX_UNIFIED_MODE");
+    worker->transports = tow_ucx_address_transports(address);
+    tow_status status = tow_ucx_need_descriptors(TOW_UCX_SOCKET_DESCRIPTORS, "a new UCX worker");
+    return status == TOW_OK ? tow_ucx_exposure_check(worker->context, address) : status;
 }
 
 tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
 {
-    tow_status status = check_descriptors();
+    tow_status status = tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "a UCX worker");
     if (status != TOW_OK)
         return status;
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -177,15 +173,12 @@ tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
         result = listen_for(worker, TOW_UCX_AM_TOWLINE);
     if (result == UCS_OK)
         result = learn_address(worker);
-    if (result == UCS_OK &&
-        tow_ucx_address_is_whole(tow_reader_of(worker->address.data, worker->address.size)))
-        return TOW_OK;
-    tow_ucx_worker_close(worker);
-    if (result == UCS_OK)
-        return tow_fail(
-            TOW_ERR_UNSUPPORTED,
-            "UCX's address has no device or an unknown format, as it has with UCX_UNIFIED_MODE");
-    return tow_fail(TOW_ERR_IO, "UCX cannot create a worker: %s", tow_ucp.status_string(result));
+    status = result == UCS_OK ? vet(worker)
+                              : tow_fail(TOW_ERR_IO, "UCX cannot create a worker: %s",
+                                         tow_ucp.status_string(result));
+    if (status != TOW_OK)
+        tow_ucx_worker_close(worker);
+    return status;
 }
 
 void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
@@ -221,6 +214,13 @@ static void note_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
     watch->failure = status;
     if (watch->failed)
         watch->failed(watch);
+}
+
+tow_status tow_ucx_worker_check_room(const struct tow_ucx_worker *worker)
+{
+    if (!(worker->transports & TOW_UCX_TCP))
+        return TOW_OK;
+    return tow_ucx_need_descriptors(TOW_UCX_SOCKET_DESCRIPTORS, "a connection over UCX's TCP");
 }
 
 tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,

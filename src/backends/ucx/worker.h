@@ -34,6 +34,7 @@ struct tow_ucx_worker {
     ucp_worker_h handle; /* NULL while closed */
     int fd;
     struct tow_writer address;
+    unsigned transports; /* of that address */
     uint64_t frame_size; /* the payload that UCX need not split and join again */
     ucp_datatype_t parcel_type;
     struct tow_chain parcels; /* messages and closures that UCX has not finished */
@@ -58,6 +59,9 @@ void tow_ucx_worker_enter(struct tow_ucx_worker *worker);
 
 /* Lets go of the lock, and has a round follow. */
 void tow_ucx_worker_leave(struct tow_ucx_worker *worker);
+
+/* Fails with TOW_ERR_NO_MEMORY if a new connection could take the application's descriptors. */
+tow_status tow_ucx_worker_check_room(const struct tow_ucx_worker *worker);
 
 /* An endpoint, and where its failure is noted. */
 struct tow_ucx_watch {

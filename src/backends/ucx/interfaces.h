@@ -1,0 +1,49 @@
+/* How UCX's devices relate to this host's IP addresses. A TCP or RoCE device takes one of them when
+ * its worker is made, and never follows a change. */
+#ifndef TOW_BACKENDS_UCX_INTERFACES_H
+#define TOW_BACKENDS_UCX_INTERFACES_H
+
+#include "base/codec.h"
+#include "base/net.h"
+
+#include <ifaddrs.h>
+
+enum {
+    TOW_UCX_HOMES_MAX = 128 /* UCX has no more devices */
+};
+
+struct tow_ucx_ip {
+    uint8_t size; /* 4, 16, or 0 for none */
+    uint8_t bytes[16];
+};
+
+/* `address` may be NULL, or of any family. */
+struct tow_ucx_ip tow_ucx_ip_of(const struct sockaddr *address);
+
+/* Whether the addresses of `bind` include this one, and whether they include every one. */
+bool tow_ucx_is_bound(const struct tow_addresses *bound, struct tow_ucx_ip ip);
+bool tow_ucx_binds_all(const struct tow_addresses *bound);
+
+/* Whether `one`, of `all`, is the address that UCX's TCP transport takes on its interface. */
+bool tow_ucx_would_listen_on(const struct ifaddrs *all, const struct ifaddrs *one);
+
+/* The IP address that a device of a worker's address stands on. */
+struct tow_ucx_home {
+    size_t device; /* its position among the devices */
+    unsigned transports;
+    struct tow_ucx_ip ip;
+};
+
+struct tow_ucx_homes {
+    struct tow_ucx_home at[TOW_UCX_HOMES_MAX];
+    size_t count;
+};
+
+/* For the address of a worker that has just been made. Loopback is left out. */
+tow_status tow_ucx_homes_find(struct tow_ucx_homes *homes, struct tow_reader address);
+
+/* Writes that address, without the transports of the devices whose IP address has gone. */
+void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_reader address,
+                               struct tow_writer *out);
+
+#endif
