@@ -5,8 +5,10 @@
 #include "support/gpu.h"
 #include "support/seccomp.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 static const struct {
     const char *name;
@@ -33,20 +35,52 @@ static const struct {
 };
 
 const char *expected_route;
+unsigned route_traits;
 
-static int run_suite(unsigned traits)
+static bool suits(const struct suite_case *one, unsigned traits)
+{
+    return (one->needs & traits) == one->needs && !(one->unless & traits);
+}
+
+static bool suits_any_route(const struct suite_case *one)
+{
+    for (size_t i = 0; i < TOW_COUNT(routes); i++) {
+        if (suits(one, routes[i].traits | HOST | BOTH_WAYS))
+            return true;
+    }
+    return false;
+}
+
+/* A case that no route runs is a failure, and so is a pattern that selects no case. */
+static int run_suite(const char *pattern)
 {
     const struct suite_case *groups[] = {transfer_cases, model_cases, region_cases,
                                          promise_cases,  peer_cases,  storage_cases};
     struct CMUnitTest tests[160];
     size_t count = 0;
-    for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++) {
+    for (size_t i = 0; i < TOW_COUNT(groups); i++) {
         for (const struct suite_case *one = groups[i]; one->test.name; one++) {
-            if ((one->needs & traits) == one->needs && !(one->unless & traits))
+            if (!suits_any_route(one) || count == TOW_COUNT(tests)) {
+                fprintf(stderr, "The case %s would never run.\n", one->test.name);
+                return 1;
+            }
+            if (suits(one, route_traits) && fnmatch(pattern, one->test.name, 0) == 0)
                 tests[count++] = one->test;
         }
     }
-    return _cmocka_run_group_tests(pair_routes, tests, count, NULL, NULL);
+    if (!count)
+        fprintf(stderr, "No case of this route matches %s.\n", pattern);
+    return !count || _cmocka_run_group_tests(pair_routes, tests, count, NULL, NULL) != 0;
+}
+
+/* Between hosts without RDMA, "auto" must come to tcp and do all that tcp does. */
+static void expect_tcp_between_hosts(void)
+{
+    if (strcmp(expected_route, "auto") != 0 || !getenv("TOW_TEST_NETNS") ||
+        access("/dev/infiniband", F_OK) == 0)
+        return;
+    expected_route = "tcp";
+    route_traits |= OWNER_CHECKS | ANSWERS | CHECKS_RANGES;
 }
 
 static bool choose_pools(char *name)
@@ -67,6 +101,7 @@ static bool choose_pools(char *name)
 
 int main(int argc, char **argv)
 {
+    reset_signals();
     remote_main(argc, argv);
     if (argc > 1 && !choose_pools(argv[1]))
         argc = 1;
@@ -76,8 +111,6 @@ int main(int argc, char **argv)
     if (engine && strcmp(engine, "uring") == 0 &&
         !system_call_allowed(SYS_io_uring_setup, "io_uring"))
         return 77;
-    if (argc > 2)
-        cmocka_set_test_filter(argv[2]);
     for (size_t i = 0; argc > 1 && i < sizeof(routes) / sizeof(routes[0]); i++) {
         if (strcmp(argv[1], routes[i].name) != 0)
             continue;
@@ -93,8 +126,10 @@ int main(int argc, char **argv)
             setenv("TOW_CUFILE", "off", 1);
         if (store && store->possible && !store->possible())
             return 77;
-        return run_suite(routes[i].traits | (pair_memory[0] ? 0 : HOST) |
-                         (pair_memory[0] && strcmp(pair_routes, "map") == 0 ? 0 : BOTH_WAYS)) != 0;
+        route_traits = routes[i].traits | (pair_memory[0] ? 0 : HOST) |
+                       (pair_memory[0] && strcmp(pair_routes, "map") == 0 ? 0 : BOTH_WAYS);
+        expect_tcp_between_hosts();
+        return run_suite(argc > 2 ? argv[2] : "*");
     }
     fprintf(stderr, "usage: conformance ROUTE[:LOCAL:REMOTE] [PATTERN]\nroutes:");
     for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++)

@@ -145,11 +145,18 @@ static void register_anew(struct pair *pair, unsigned flags)
     assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote, POOL, flags));
 }
 
-/* What peers may not read is never mapped for them, so the routes that map have one case. */
-static bool can_carry(unsigned flags)
+/* What peers may not read is never mapped for them, so the routes that map cannot write it. */
+static void check_rights_on_route(struct pair *pair, unsigned flags)
 {
-    return !(flags & TOW_REGISTER_NO_PEER_READ) || (flags & TOW_REGISTER_NO_PEER_WRITE) ||
-           (strcmp(pair_routes, "map") != 0 && strcmp(pair_routes, "cuda_ipc") != 0);
+    bool maps = strcmp(pair_routes, "map") == 0 || strcmp(pair_routes, "cuda_ipc") == 0;
+    if (!maps || flags != TOW_REGISTER_NO_PEER_READ) {
+        check_rights(pair, flags);
+        return;
+    }
+    assert_ok(remote_call(&pair->target, REMOTE_FILL, pair->remote, MIB, 3));
+    place_fill(pair->local, 1, MIB);
+    assert_true(pair_move(pair, TOW_READ, pair->local, pair->remote, MIB) < 0);
+    assert_true(all_bytes_are(pair->local, MIB, 1));
 }
 
 static void peers_get_only_the_rights_that_a_region_gives(void **state)
@@ -158,8 +165,7 @@ static void peers_get_only_the_rights_that_a_region_gives(void **state)
     for (size_t i = 0; i < TOW_COUNT(denials); i++) {
         register_anew(pair, denials[i]);
         remote_introduce(&pair->target, pair->agent);
-        if (can_carry(denials[i]))
-            check_rights(pair, pair->peer ? denials[i] : 0);
+        check_rights_on_route(pair, pair->peer ? denials[i] : 0);
     }
 }
 
@@ -173,8 +179,7 @@ static void forged_metadata_gains_no_right(void **state)
         assert_ok(tow_peer_invalidate(pair->agent, pair->peer));
         assert_ok(
             tow_peer_load(pair->agent, pair->target.bytes.data, pair->target.bytes.size, NULL));
-        if (can_carry(denials[i]))
-            check_rights(pair, denials[i]);
+        check_rights_on_route(pair, denials[i]);
     }
 }
 

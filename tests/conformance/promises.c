@@ -110,6 +110,22 @@ static void p1_reloading_a_peer_keeps_its_notifications_in_order(void **state)
     }
 }
 
+/* Marks the lower half of the local pool. With `protect`, host memory also loses all access, which
+ * shows a late read too, but hides a late write by the kernel. */
+static void guard(struct pair *pair, bool protect)
+{
+    place_fill(pair->local, 0x5a, POOL / 2);
+    if (protect && (route_traits & HOST))
+        assert_int_equal(mprotect(pair->local, POOL / 2, PROT_NONE), 0);
+}
+
+static void assert_untouched(struct pair *pair)
+{
+    if (route_traits & HOST)
+        assert_int_equal(mprotect(pair->local, POOL / 2, PROT_READ | PROT_WRITE), 0);
+    assert_true(all_bytes_are(pair->local, POOL / 2, 0x5a));
+}
+
 static void p2_nothing_touches_local_memory_after_cancel_or_release(void **state)
 {
     struct pair *pair = *state;
@@ -119,13 +135,9 @@ static void p2_nothing_touches_local_memory_after_cancel_or_release(void **state
             tow_request_release(request);
         else
             assert_ok(tow_request_cancel(request));
-        if (round & 4)
-            mprotect(pair->local, POOL / 2, PROT_NONE);
-        else
-            place_fill(pair->local, 0x5a, POOL / 2);
+        guard(pair, round & 4);
         flush_route(pair);
-        mprotect(pair->local, POOL / 2, PROT_READ | PROT_WRITE);
-        assert_true((round & 4) || all_bytes_are(pair->local, POOL / 2, 0x5a));
+        assert_untouched(pair);
         assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, POOL / 2), POOL / 2, 0));
         place_fill(pair->local, 0, POOL / 2);
         if (!(round & 2))
@@ -133,6 +145,7 @@ static void p2_nothing_touches_local_memory_after_cancel_or_release(void **state
     }
 }
 
+/* The first WRITE cannot end, as nothing does while the target is frozen. */
 static void p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one(void **state)
 {
     struct pair *pair = *state;
@@ -155,6 +168,48 @@ static void p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one(void
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
     tow_request_release(first);
     tow_request_release(second);
+}
+
+/* The first WRITE is endless, so this holds on routes that need nothing from the target too. The
+ * second is so small that it would arrive first, if it could. "auto" tries each of its routes. */
+static void p2_a_cancelled_write_that_is_under_way_does_not_overtake_a_later_one(void **state)
+{
+    enum {
+        SIZE = 64,
+        STRIDE = 32 * KIB,
+        COUNT = POOL / 2 / STRIDE
+    };
+    struct pair *pair = *state;
+    tow_list *local = list_of((uintptr_t)pair->local + POOL / 2, SIZE, 0, COUNT);
+    tow_list *remote = list_of(pair->remote, SIZE, STRIDE, COUNT);
+    tow_request *first = pair_endless(pair, TOW_WRITE, POOL / 2), *second;
+    assert_ok(tow_request_create(pair->agent, TOW_WRITE, local, pair->peer, remote, 0, &second));
+    assert_ok(tow_request_set_notification(first, "x", 1));
+    place_fill(pair->local, 1, POOL / 2);
+    for (int round = 0; round < 6; round++) {
+        bool freezes = (route_traits & TWO_PROCESSES) && round % 3 != 2;
+        flush_route(pair);
+        place_fill(pair->local + POOL / 2, 2, SIZE);
+        if (freezes)
+            remote_freeze(&pair->target);
+        assert_pending(tow_request_post(first));
+        assert_pending(tow_request_wait(first, 20));
+        assert_ok(tow_request_cancel(first));
+        assert_true(tow_request_post(second) >= 0);
+        assert_true(tow_request_wait(second, 20) >= 0);
+        if (freezes)
+            remote_thaw(&pair->target);
+        assert_ok(tow_request_wait(second, PATIENCE_MS));
+        flush_route(pair);
+        const char *bytes = remote_peek(&pair->target, pair->remote, POOL / 2);
+        for (size_t i = 0; i < COUNT; i++)
+            assert_true(all_bytes_are(bytes + i * STRIDE, SIZE, 2));
+    }
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    tow_request_release(first);
+    tow_request_release(second);
+    tow_list_destroy(local);
+    tow_list_destroy(remote);
 }
 
 static void p2_a_read_that_timed_out_writes_nothing_later(void **state)
@@ -225,17 +280,20 @@ static void p3_local_requests_fail_first_and_later_posts_too(void **state)
     struct pair *pair = *state;
     char *other = pair->local + POOL / 2;
     assert_ok(place_deregister(pair->agent, pair->local, POOL));
-    assert_ok(place_register(pair->agent, pair->local, POOL / 2, 0));
     assert_ok(place_register(pair->agent, other, POOL / 2, 0));
     tow_request *bystander = pair_request(pair, TOW_READ, POOL / 2, 0, 100);
-    tow_request *request = start_endless(pair, TOW_READ);
-    assert_ok(place_deregister(pair->agent, pair->local, POOL / 2));
-    mprotect(pair->local, POOL / 2, PROT_NONE);
-    assert_fails(tow_request_wait(request, 0), TOW_ERR_NOT_REGISTERED, "deregistered");
-    assert_fails(tow_request_post(request), TOW_ERR_NOT_REGISTERED, "local region");
-    assert_ok(run(bystander));
-    flush_route(pair);
-    tow_request_release(request);
+    for (int protect = 0; protect < 2; protect++) {
+        assert_ok(place_register(pair->agent, pair->local, POOL / 2, 0));
+        tow_request *request = start_endless(pair, TOW_READ);
+        assert_ok(place_deregister(pair->agent, pair->local, POOL / 2));
+        guard(pair, protect);
+        assert_fails(tow_request_wait(request, 0), TOW_ERR_NOT_REGISTERED, "deregistered");
+        assert_fails(tow_request_post(request), TOW_ERR_NOT_REGISTERED, "local region");
+        assert_ok(run(bystander));
+        flush_route(pair);
+        assert_untouched(pair);
+        tow_request_release(request);
+    }
     tow_request_release(bystander);
 }
 
@@ -390,17 +448,33 @@ static void p5_read_only_memory_is_read_but_not_written(void **state)
     }
 }
 
+static const int untouched[] = {SIGPIPE, SIGINT,  SIGTERM, SIGUSR1,
+                                SIGUSR2, SIGALRM, SIGCHLD, SIGIO};
+
+void reset_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < TOW_COUNT(untouched); i++) {
+        signal(untouched[i], SIG_DFL);
+        sigaddset(&signals, untouched[i]);
+    }
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
 static void p6_no_signal_handler_is_installed_or_needed(void **state)
 {
     struct pair *pair = *state;
     tow_request *request = start_endless(pair, TOW_WRITE);
     remote_kill(&pair->target); /* a send to it would raise SIGPIPE */
     assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_PEER_LOST, "");
-    const int untouched[] = {SIGPIPE, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD, SIGIO};
+    sigset_t blocked;
+    assert_int_equal(pthread_sigmask(SIG_BLOCK, NULL, &blocked), 0);
     for (size_t i = 0; i < TOW_COUNT(untouched); i++) {
         struct sigaction action;
-        sigaction(untouched[i], NULL, &action);
-        assert_true(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
+        assert_int_equal(sigaction(untouched[i], NULL, &action), 0);
+        assert_true(action.sa_handler == SIG_DFL);
+        assert_false(sigismember(&blocked, untouched[i]));
     }
     tow_request_release(request);
 }
@@ -455,6 +529,7 @@ const struct suite_case promise_cases[] = {
     CASE(p1_reloading_a_peer_keeps_its_notifications_in_order, TWO_PROCESSES | HOST),
     CASE(p2_nothing_touches_local_memory_after_cancel_or_release, IN_PLACE),
     CASE(p2_a_cancelled_write_neither_notifies_nor_overtakes_a_later_one, ANSWERS),
+    CASE(p2_a_cancelled_write_that_is_under_way_does_not_overtake_a_later_one, IN_PLACE),
     IMPATIENT_CASE(p2_a_read_that_timed_out_writes_nothing_later, ANSWERS),
     CASE(p3_no_peer_writes_a_region_after_deregistration, IN_PLACE),
     CASE(p3_no_peer_reads_a_region_after_deregistration, ANY),

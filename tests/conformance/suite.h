@@ -24,6 +24,12 @@ enum trait {
 /* The route that requests must take, or "auto" for any. */
 extern const char *expected_route;
 
+/* Those of the route under test. */
+extern unsigned route_traits;
+
+/* Gives the default action to each signal that the library must leave alone, and unblocks it. */
+void reset_signals(void);
+
 struct suite_case {
     struct CMUnitTest test;
     unsigned needs, unless;

@@ -23,7 +23,7 @@ shift
 # Those left out take minutes under emulation, or allow 400 ms for what takes longer there.
 [ $# -gt 0 ] || set -- 'a_request_can*' 'an_empty*' 'a_small*' 'many_*' 'a_transfer_fin*' \
     'a_notification_may*' 'random_*_regions' 'partial*' 'old_metadata*' 'one_request*' 'a_restarted*' \
-    'p1_*' 'p2_nothing*' 'p3_no_peer*' 'p3_local*' 'p5_*' 'p4_a_dead*'
+    'p1_*' 'p2_nothing*' 'p2_a_cancelled*' 'a_fence_sp*' 'p3_no_peer*' 'p3_local*' 'p5_*' 'p4_a_dead*'
 mkdir -p /dev/shm
 mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
@@ -35,7 +35,7 @@ ip link set roce up
 rdma link add rxe0 type rxe netdev roce
 
 export TOW_UCX_LIB=$build/ucx-tools TOW_LOG=info
-export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1
+export UCX_IB_GID_INDEX=1
 export UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=5s
 export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither namespace
 TOW_BIND=127.0.0.1 "$build/tow" info 2>/dev/null | grep ucx
@@ -43,6 +43,8 @@ bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
 
 (cd "$counters" && grep . sent_pkts rcvd_pkts rdma_sends)
 grep -q 'by put and get' /dev/shm/log
+# Left to auto, no agent's UCX has TCP or shared memory.
+[ "$(grep -o 'has the transports .*' /dev/shm/log | sort -u)" = 'has the transports rc_verbs,ud_verbs' ]
 # Frames would take a send for every few packets.
 [ "$(cat "$counters/sent_pkts")" -gt $((10 * $(cat "$counters/rdma_sends"))) ]
 echo "test-rdma: passed"
