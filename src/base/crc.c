@@ -240,27 +240,22 @@ static struct tow_summed_move cut(struct tow_summed_move *job, size_t size)
     return part;
 }
 
-static uint32_t move_edge(uint32_t crc, struct tow_summed_move job)
-{
-    if (job.move.size == 0)
-        return crc;
-    memcpy(job.move.to, job.move.from, job.move.size);
-    return sum_narrow(crc, job.summed, job.move.size);
-}
-
 static size_t bytes_before_line(const struct tow_summed_move *job)
 {
     return tow_min(-(uintptr_t)job->move.to % LINE, job->move.size);
 }
 
+/* It sums in one piece, as a page is only just long enough for three strands. */
 uint32_t tow_crc32c_moving_narrow(uint32_t crc, const struct tow_summed_move *job)
 {
     struct tow_summed_move rest = *job;
-    crc = move_edge(crc, cut(&rest, bytes_before_line(job)));
+    struct tow_move head = cut(&rest, bytes_before_line(job)).move;
     struct tow_summed_move lines = cut(&rest, rest.move.size - rest.move.size % LINE);
+    memcpy(head.to, head.from, head.size);
     tow_copy_kernels()->move(lines.move.to, lines.move.from, lines.move.size / LINE, lines.ahead,
                              lines.streaming);
-    return move_edge(sum_narrow(crc, lines.summed, lines.move.size), rest);
+    memcpy(rest.move.to, rest.move.from, rest.move.size);
+    return sum_narrow(crc, job->summed, job->move.size);
 }
 
 uint32_t tow_crc32c_moving(uint32_t crc, const struct tow_summed_move *job)
@@ -268,8 +263,8 @@ uint32_t tow_crc32c_moving(uint32_t crc, const struct tow_summed_move *job)
 #ifdef WIDE
     size_t head = job->streaming ? bytes_before_line(job) : 0, size = job->move.size - head;
     if (size >= FOLDED_BYTES && HAS_WIDE) {
-        struct tow_summed_move rest = *job;
-        crc = move_edge(crc, cut(&rest, head));
+        struct tow_summed_move rest = *job, edge = cut(&rest, head);
+        crc = head ? tow_crc32c_moving_narrow(crc, &edge) : crc;
         crc = move_wide(crc, cut(&rest, size - size % FOLDED_BYTES));
         return rest.move.size ? tow_crc32c_moving_narrow(crc, &rest) : crc;
     }

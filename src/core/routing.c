@@ -208,7 +208,7 @@ tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *add
 
 static tow_status attach_late(struct tow_peer *peer, size_t route)
 {
-    struct tow_path path = {0};
+    struct tow_path path; /* attach() fills it in */
     tow_status status =
         tow_routes[route]->attach(peer->endpoints[tow_routes[route]->backend->id], &path);
     if (status != TOW_OK)

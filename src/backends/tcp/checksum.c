@@ -89,7 +89,7 @@ static int unwrap(struct tow_records *records, uint8_t *scratch)
 static void hand_on(struct tow_records *records, struct tow_cursor *to, bool streaming)
 {
     struct checksum *checksum = checksum_of(records);
-    struct tow_reader *payload = &records->payload, next;
+    struct tow_reader *payload = &records->payload, next = {0};
     if (peek(records, &(struct head){0}, &next) <= 0)
         next.size = 0;
     for (struct iovec piece; payload->size && (piece = tow_cursor_peek(to)).iov_len;) {
