@@ -168,6 +168,16 @@ void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_
     pthread_mutex_init(&initiator->mail_lock, NULL);
 }
 
+tow_status tow_ucx_initiator_open(struct tow_ucx_initiator *initiator)
+{
+    if (initiator->worker.handle)
+        return TOW_OK;
+    initiator->opened_at = TOW_NEVER;
+    tow_status status = tow_ucx_worker_open(&initiator->worker);
+    initiator->opened_at = tow_now();
+    return status;
+}
+
 /* Every peer has been disconnected, so no op is left. */
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator)
 {

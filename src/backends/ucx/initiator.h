@@ -6,6 +6,7 @@
 
 struct tow_ucx_initiator {
     struct tow_ucx_worker worker;
+    _Atomic uint64_t opened_at; /* when the worker was made; TOW_NEVER while that goes on */
 
     /* Under the worker's lock. A link rests until an event or its time rouses it. */
     struct tow_chain active, resting;
@@ -22,6 +23,9 @@ struct tow_ucx_initiator {
 };
 
 void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_context *context);
+
+/* Makes the worker, unless it exists. */
+tow_status tow_ucx_initiator_open(struct tow_ucx_initiator *initiator);
 
 /* After the loop has stopped. */
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator);

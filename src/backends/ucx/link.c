@@ -137,8 +137,8 @@ static tow_status dial(struct tow_ucx_link *link, uint64_t now)
     struct tow_ucx_worker *worker = worker_of(link);
     uint64_t session;
     tow_status status = tow_random(&session, sizeof(session));
-    if (status == TOW_OK && !worker->handle)
-        status = tow_ucx_worker_open(worker);
+    if (status == TOW_OK)
+        status = tow_ucx_initiator_open(link->initiator);
     if (status == TOW_OK)
         status = tow_ucx_worker_check_room(worker);
     link->dialled = link->peer->address;

@@ -224,16 +224,23 @@ static bool help(struct tow_carrier *carrier)
     return false;
 }
 
+/* Making a worker can take seconds, which are no fault of the peer's. */
+static uint64_t since_opening(const struct tow_ucx_link *link, uint64_t moved)
+{
+    return tow_max(moved, tow_min(link->initiator->opened_at, tow_now()));
+}
+
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     /* A NIC finishes puts and gets for a process that is frozen, so later ones prove nothing. */
     if (op->is_probe && !endpoint->peer.takes_frames)
-        return tow_peek(&endpoint->links[0].probe_moved_at);
+        return since_opening(endpoint->links, tow_peek(&endpoint->links[0].probe_moved_at));
     uint64_t oldest = tow_now();
     for (unsigned i = 0; i < endpoint->link_count; i++) {
-        if (endpoint->links[i].op_count)
-            oldest = tow_min(oldest, tow_peek(&endpoint->links[i].moved_at));
+        struct tow_ucx_link *link = &endpoint->links[i];
+        if (link->op_count)
+            oldest = tow_min(oldest, since_opening(link, tow_peek(&link->moved_at)));
     }
     return oldest;
 }
