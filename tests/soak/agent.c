@@ -37,6 +37,7 @@ static tow_agent *agent;
 static int me;
 static char *pool, *snapshot;
 static uint64_t life, sparse;
+static bool names_ucx;
 static uint64_t awake_ms; /* a clock that stands still while this process is frozen */
 
 static struct peer {
@@ -263,6 +264,8 @@ static void tend(int index, tow_direction direction)
     if (status == TOW_PENDING)
         return;
     judge_pause(lane, index, status);
+    require(lane->works_in_calm || status == TOW_OK || !board->overdue, "it does not recover",
+            index);
     if (status == TOW_OK)
         count_route(lane->request);
     lane->works_in_calm |= status == TOW_OK && lane->posted_in_calm;
@@ -353,6 +356,7 @@ static void open_agent(void)
     /* So that even a short run takes every route. */
     if (!board->agents[me].version)
         settings[0].value = routes[me];
+    names_ucx = strstr(settings[0].value, "ucx");
     char *local = pages_map(2 * AGENTS * SLOT);
     for (int i = 0; i < AGENTS; i++) {
         peers[i].name[0] = (char)('0' + i);
@@ -377,14 +381,16 @@ static void open_agent(void)
     register_and_publish();
 }
 
-void be_agent(struct board *shared, int index, uint64_t own_life, int etcd_host)
+void be_agent(struct board *shared, int index, uint64_t own_life)
 {
     board = shared;
     me = index;
     life = own_life;
     open_agent();
-    directory_open(board, me, life, etcd_host);
-    board->agents[me].started = life;
+    directory_open(board, me, life);
+    /* UCX aborts if descriptors run out while it makes a worker; see docs/ucx-limits.md. */
+    if (!names_ucx)
+        board->agents[me].may_be_starved = life;
     for (uint64_t last = tow_now() / TOW_MS; !board->over; usleep(200)) {
         uint64_t now = tow_now() / TOW_MS;
         awake_ms += tow_min(now - last, 50);

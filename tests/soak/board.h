@@ -56,6 +56,7 @@ struct relation {
 struct board {
     _Atomic uint64_t last_number;
     atomic_bool calm, over; /* no more faults come; the agents are to close */
+    atomic_bool overdue;    /* they should have recovered by now, and are to say what fails */
     atomic_bool etcd_is_out;
 
     /* While nothing is amiss but a pause: a number that was drawn as that began, and the paused
@@ -64,7 +65,8 @@ struct board {
     atomic_uint paused;
 
     struct {
-        _Atomic uint64_t alive, started; /* its life or 0; the last that has made its agents */
+        _Atomic uint64_t alive;          /* its life, or 0 */
+        _Atomic uint64_t may_be_starved; /* the last life that may lose its descriptors */
         _Atomic uint64_t version;        /* of the notice; odd while it is written */
         struct notice notice;
         _Atomic uint64_t heartbeat;
@@ -76,9 +78,8 @@ struct board {
     _Atomic uint64_t longest_ms;
 };
 
-/* Lives as agent number `index` until the board says that it is over. Exits on any fault.
- * `etcd_host` is a descriptor of etcd's network namespace. */
-void be_agent(struct board *board, int index, uint64_t life, int etcd_host);
+/* Lives as agent number `index` until the board says that it is over. Exits on any fault. */
+void be_agent(struct board *board, int index, uint64_t life);
 
 /* Ends the process of agent `me` unless the condition holds. */
 void agent_require(bool condition, const char *what, int me, int peer);

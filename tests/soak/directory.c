@@ -2,10 +2,6 @@
 
 #include "support/member.h"
 
-#include <fcntl.h>
-#include <sched.h>
-#include <unistd.h>
-
 static struct board *board;
 static int me;
 static tow_agent *agent;
@@ -20,7 +16,7 @@ static struct contact {
     bool running, posted_in_calm, works_in_calm;
 } contacts[AGENTS];
 
-void directory_open(struct board *shared, int index, uint64_t life, int etcd_host)
+void directory_open(struct board *shared, int index, uint64_t life)
 {
     board = shared;
     me = index;
@@ -34,15 +30,7 @@ void directory_open(struct board *shared, int index, uint64_t life, int etcd_hos
                            TOW_REGISTER_NO_PEER_READ | TOW_REGISTER_NO_PEER_WRITE));
     assert_ok(tow_discovery_create(agent, SETTINGS({"etcd_lease", "2 s"}, {"etcd_wait", "1 h"}),
                                    &discovery));
-    tow_bytes blob = {0};
-    assert_ok(tow_metadata_export(agent, &blob));
-    /* The first call starts etcd's thread, which stays in the namespace that it was born in. */
-    int home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-    assert_int_equal(setns(etcd_host, CLONE_NEWNET), 0);
-    assert_ok(tow_discovery_publish(discovery, NULL, &blob));
-    assert_int_equal(setns(home, CLONE_NEWNET), 0);
-    close(home);
-    tow_bytes_free(&blob);
+    assert_ok(tow_discovery_publish(discovery, NULL, NULL));
     for (int i = 0; i < AGENTS; i++) {
         if (i != me)
             assert_ok(tow_discovery_lookup(discovery, contacts[i].name, NULL));
@@ -82,6 +70,8 @@ void directory_step(int peer)
     struct contact *contact = &contacts[peer];
     if (peer != me && !contact->request)
         make_request(contact);
+    agent_require(peer == me || contact->works_in_calm || !board->overdue,
+                  "it is not found again through etcd", me, peer);
     if (!contact->request)
         return;
     if (!contact->running)

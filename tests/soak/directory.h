@@ -5,8 +5,7 @@
 
 #include "soak/board.h"
 
-/* `etcd_host` is a descriptor of the network namespace on whose loopback etcd listens. */
-void directory_open(struct board *board, int me, uint64_t life, int etcd_host);
+void directory_open(struct board *board, int me, uint64_t life);
 void directory_step(int peer);
 
 /* Whether it has read the present life of every other process since the faults ended. */

@@ -58,14 +58,13 @@ static void start(int index)
     if (members[index].pid)
         return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    int near = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
     const char *far = index < AGENTS / 2 ? NULL : getenv("TOW_TEST_NETNS");
     require(!far || setns(open(far, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0,
             "cannot enter the other host", index);
     give_ucx_device(far ? "far" : "near");
     while (shuffles--)
         random_below(2);
-    be_agent(board, index, life, near);
+    be_agent(board, index, life);
     _exit(0);
 }
 
@@ -138,7 +137,8 @@ static void strike(uint64_t now)
     int index = (int)random_below(AGENTS);
     uint64_t kind = random_below(26), span = random_below(2 * TIMEOUT_MS) * TOW_MS;
     const struct member_process *member = &members[index];
-    bool has_started = member->pid && board->agents[index].started == board->agents[index].alive;
+    bool may_starve =
+        member->pid && board->agents[index].may_be_starved == board->agents[index].alive;
     if (kind < 2 && !healed_at) {
         cut(true);
         healed_at = now + span;
@@ -147,7 +147,7 @@ static void strike(uint64_t now)
         board->freezes++;
     } else if (kind >= 8 && kind < 20 && member->pid && !is_watched(index)) {
         end_life(index, now + span / 4);
-    } else if (kind >= 20 && kind < 23 && has_started) {
+    } else if (kind >= 20 && kind < 23 && may_starve) {
         starve(index, now + span);
     } else if (kind >= 23 && kind < 25) {
         emptied_at = now + span;
@@ -246,6 +246,7 @@ static void await_recovery(void)
     uint64_t begin = tow_now();
     board->calm = true;
     for (int waiting = 0; waiting < AGENTS; tend(1)) {
+        board->overdue = tow_now() > begin + HANG_NS - 5 * SECOND;
         require(tow_now() < begin + HANG_NS, "an agent does not recover", waiting);
         while (waiting < AGENTS && board->agents[waiting].recovered)
             waiting++;
@@ -295,6 +296,8 @@ int main(int argc, char **argv)
     getrlimit(RLIMIT_NOFILE, &usual_limit);
     sparse_mount();
     etcd_clean_environment();
+    unsetenv("TOW_BIND"); /* both hosts are private */
+    etcd_host = "10.203.0.1";
     etcd_setup((void **)&etcd);
     atexit(remove_etcd);
     for (int i = 0; i < AGENTS; i++)

@@ -3,6 +3,7 @@
 #include "base/codec.h"
 #include "support/relay.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -57,9 +58,11 @@ static bool succeeds(struct etcd *etcd, const char *const *words)
     return status == 0;
 }
 
+const char *etcd_host = "127.0.0.1";
+
 static void url_of(char *url, size_t size, bool secure, uint16_t port)
 {
-    snprintf(url, size, "http%s://127.0.0.1:%u", secure ? "s" : "", port);
+    snprintf(url, size, "http%s://%s:%u", secure ? "s" : "", etcd_host, port);
 }
 
 static bool control(struct etcd *etcd, const char *const *arguments)
@@ -102,8 +105,11 @@ static bool serves(void *arg)
         etcd->pid = 0;
         fail_msg("etcd is not installed or did not start; see %s/log", etcd->directory);
     }
-    int fd = connect_to_port(etcd->port);
-    return fd >= 0 && close(fd) == 0 && control(etcd, WORDS("get", "ready"));
+    struct sockaddr_in address = {AF_INET, htons(etcd->port), {inet_addr(etcd_host)}};
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool listens = connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0;
+    close(fd);
+    return listens && control(etcd, WORDS("get", "ready"));
 }
 
 void etcd_start(struct etcd *etcd)

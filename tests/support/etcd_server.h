@@ -12,6 +12,9 @@ struct etcd {
     tow_bytes output; /* of the last etcdctl */
 };
 
+/* The address at which it serves clients. Change it only in a private network namespace. */
+extern const char *etcd_host;
+
 /* Call first in main(). It also aims the proxy variables at a closed port, which must not matter.
  */
 void etcd_clean_environment(void);
