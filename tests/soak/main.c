@@ -296,7 +296,9 @@ int main(int argc, char **argv)
     getrlimit(RLIMIT_NOFILE, &usual_limit);
     sparse_mount();
     etcd_clean_environment();
-    unsetenv("TOW_BIND"); /* both hosts are private */
+    unsetenv("TOW_BIND");   /* both hosts are private */
+    unsetenv("http_proxy"); /* etcd would use it to reach itself */
+    unsetenv("https_proxy");
     etcd_host = "10.203.0.1";
     etcd_setup((void **)&etcd);
     atexit(remove_etcd);
