@@ -5,7 +5,8 @@
 #include "towline/list.h"
 
 /* Zeroed, page-aligned host memory that peers on this host can map. It belongs to no agent and
- * must be registered like any other. Each allocation holds a descriptor; a fork shares it. */
+ * must be registered like any other. Each allocation holds at most one descriptor, and
+ * registering it adds none. A fork shares it. */
 TOW_API tow_status tow_alloc(size_t size, void **address);
 TOW_API tow_status tow_free(void *address);
 
