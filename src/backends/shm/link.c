@@ -84,6 +84,10 @@ static tow_status map_file(struct tow_view *view, int fd)
     if ((uint64_t)about.st_size < view->size &&
         !(view->fragile && about.st_blksize <= getpagesize()))
         return tow_fail(TOW_ERR_INVALID, "it has been truncated");
+    /* It is unmapped only in whole pages, and an owner that was short may not know its size. */
+    uint64_t page = (uint64_t)about.st_blksize;
+    if (page > (uint64_t)getpagesize())
+        view->size = tow_min((view->size + page - 1) / page * page, (uint64_t)about.st_size);
     view->honest = view->writable || about.st_uid == geteuid();
     if (!(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))))
         return tow_fail_memory();
