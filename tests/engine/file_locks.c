@@ -3,6 +3,7 @@
 #include "support/place.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -101,6 +102,40 @@ static void the_descriptors_of_a_locked_file_are_reused_and_closed_after_the_loc
     assert_int_equal(open_descriptors(), before);
 }
 
+/* Linux reports the first lock that it finds, so the other owner's hides the process's own. */
+static void others_locks_cost_few_descriptors_and_hide_none_of_ours(void **state)
+{
+    enum {
+        FILES = 100
+    };
+    struct pair *pair = *state;
+    struct flock shared = {F_RDLCK, SEEK_SET};
+    int others[FILES];
+    char mode[32];
+    use_once(pair, "rw,create:" PATH, 900);
+    int other = open(PATH, O_RDONLY), ours = open(PATH, O_RDONLY);
+    assert_int_equal(fcntl(other, F_OFD_SETLK, &shared), 0);
+    assert_int_equal(fcntl(ours, F_SETLK, &shared), 0);
+    size_t before = open_descriptors();
+    for (int i = 0; i < FILES; i++) {
+        snprintf(mode, sizeof(mode), "ro:%d", i);
+        others[i] = open(mode + 3, O_RDWR | O_CREAT, 0600);
+        assert_int_equal(fcntl(others[i], F_OFD_SETLK, &shared), 0);
+        assert_ok(open_as(pair, mode, 900));
+        assert_ok(tow_storage_close(pair->agent, TOW_MEM_FILE, 900));
+        unlink(mode + 3);
+    }
+    assert_in_range(open_descriptors() - before - FILES, 0, FILES / 2);
+
+    use_once(pair, "rw:" PATH, 900);
+    assert_int_equal(fcntl(other, F_OFD_SETLK, &(struct flock){F_UNLCK, SEEK_SET}), 0);
+    assert_false(another_process_gets_the_lock());
+    for (int i = 0; i < FILES; i++)
+        close(others[i]);
+    close(other);
+    close(ours);
+}
+
 static void a_shortage_of_descriptors_is_named_and_spares_the_applications(void **state)
 {
     struct pair *pair = *state;
@@ -134,6 +169,7 @@ int main(int argc, char **argv)
         PAIR_TEST(an_unaligned_direct_write_keeps_the_lock),
         PAIR_TEST(registering_and_querying_the_path_keeps_the_lock),
         PAIR_TEST(the_descriptors_of_a_locked_file_are_reused_and_closed_after_the_lock),
+        PAIR_TEST(others_locks_cost_few_descriptors_and_hide_none_of_ours),
         PAIR_TEST(a_shortage_of_descriptors_is_named_and_spares_the_applications),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,16 +2,19 @@
 
 #include "base/log.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* More than one, so that the parked files dwindle while others are closed. */
 enum {
-    LOOKS_PER_CLOSE = 2
+    LOOKS_PER_CLOSE = 2, /* more than one, so that the parked files dwindle as others are closed */
+    DOUBTS_MAX = 32      /* once this many are parked, a doubt is worth a search */
 };
 
 /* Locks are the whole process's, and so is this. */
@@ -86,6 +89,40 @@ static struct tow_file *unpark(const struct tow_file *like)
     return file;
 }
 
+/* Whether the process has an fcntl() lock that it took through `fd`. True if it cannot tell. */
+static bool has_locked_through(int fd)
+{
+    char line[256];
+    snprintf(line, sizeof(line), "/proc/thread-self/fdinfo/%d", fd);
+    FILE *info = fopen(line, "re");
+    if (!info)
+        return true;
+    bool locked = false;
+    while (!locked && fgets(line, sizeof(line), info))
+        locked = strncmp(line, "lock:", 5) == 0 && strstr(line, " POSIX ");
+    locked |= ferror(info) != 0;
+    fclose(info);
+    return locked;
+}
+
+/* The descriptor through which a lock was taken is still open, or the lock would have gone. So this
+ * asks each one for the file of `fd`. True if it cannot tell. */
+static bool search_for_own_lock(int fd)
+{
+    struct stat file, about;
+    DIR *directory = fstat(fd, &file) == 0 ? opendir("/proc/thread-self/fd") : NULL;
+    if (!directory)
+        return true;
+    bool locked = false;
+    for (struct dirent *entry; !locked && (entry = readdir(directory));) {
+        int other = (int)strtol(entry->d_name, NULL, 10);
+        locked = fstat(other, &about) == 0 && about.st_dev == file.st_dev &&
+                 about.st_ino == file.st_ino && has_locked_through(other);
+    }
+    closedir(directory);
+    return locked;
+}
+
 /* F_OFD_GETLK also sees this process's locks, but reports only one. Another owner's could hide
  * ours, unless it shuts everyone out of the whole file. */
 static bool may_be_locked(const struct tow_file *file)
@@ -102,7 +139,10 @@ static bool may_be_locked(const struct tow_file *file)
         return errno == ENOMEM || errno == EINTR;
     if (found.l_type == F_UNLCK)
         return false;
-    return found.l_pid == getpid() || found.l_type != F_WRLCK || found.l_start || found.l_len;
+    if (found.l_pid == getpid())
+        return true;
+    bool may_hide_ours = found.l_type != F_WRLCK || found.l_start || found.l_len;
+    return may_hide_ours && (count < DOUBTS_MAX || search_for_own_lock(fd));
 }
 
 /* Some filesystems, such as NFS, tell only now that written bytes were lost. */
