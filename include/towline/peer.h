@@ -70,7 +70,7 @@ enum {
  * of the fence. Later requests work, and notifications are not affected. If the peer is frozen
  * inside a direct copy, this blocks for the agent's timeout and returns TOW_ERR_TIMEOUT: the memory
  * is in use until a repeat succeeds. A NIXL agent cannot be fenced: the call gives
- * TOW_ERR_UNSUPPORTED for one, and for an unknown name while one may be connected. */
+ * TOW_ERR_UNSUPPORTED for one, and for a name that is not loaded while one may be connected. */
 TOW_API tow_status tow_peer_fence(tow_agent *agent, const char *peer, unsigned flags);
 
 /* Forgets a peer. Its requests fail; notifications that tow_notify() accepted are still sent. */

@@ -134,11 +134,11 @@ static tow_status record(struct tow_fences *fences, const char *name, bool hold)
     return TOW_OK;
 }
 
-/* Sets `*obeys` if the name is known to be a Towline agent's. */
+/* Sets `*obeys` if the name is a loaded Towline agent's. */
 static tow_status check_peer(tow_agent *agent, const char *name, bool *obeys)
 {
     struct tow_peer *peer;
-    *obeys = has_met(&agent->fences, hash_of(name));
+    *obeys = false;
     if (tow_peer_find(agent, name, &peer) != TOW_OK)
         return TOW_OK;
     *obeys = !peer->identity.is_nixl;
@@ -149,25 +149,26 @@ static tow_status check_peer(tow_agent *agent, const char *name, bool *obeys)
     return TOW_OK;
 }
 
-static bool has_strangers(const struct tow_registry *registry)
+static bool has_strangers(const struct tow_registry *registry, bool if_unsure)
 {
     for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
         if (registry->backends[id] && tow_backends[id]->has_strangers &&
-            tow_backends[id]->has_strangers(registry->backends[id]))
+            tow_backends[id]->has_strangers(registry->backends[id], if_unsure))
             return true;
     }
     return false;
 }
 
-/* NIXL's agents give no name when they connect, so any of them may have the one in question. */
+/* NIXL's agents give no name when they connect, so any of them may have the one in question, even
+ * if a Towline initiator had it before. That is trusted only where they cannot be counted. */
 static tow_status check_strangers(tow_agent *agent, const char *name)
 {
     struct tow_patience patience = tow_patience_start(GREETING_NS, tow_now());
-    while (!has_met(&agent->fences, hash_of(name)) && has_strangers(&agent->registry)) {
+    while (has_strangers(&agent->registry, !has_met(&agent->fences, hash_of(name)))) {
         if (tow_patience_spent(&patience, tow_now()))
             return tow_fail(TOW_ERR_UNSUPPORTED,
-                            "\"%s\" may be a NIXL agent, which cannot be fenced: no Towline agent "
-                            "has given that name, and UCX may serve one that gave none",
+                            "\"%s\" may be a NIXL agent, which cannot be fenced: no loaded Towline "
+                            "agent has that name, and UCX may serve one that gave none",
                             name);
         usleep(1000);
     }

@@ -219,8 +219,9 @@ struct tow_backend {
     tow_status (*await_fence)(void *instance, const char *name, uint64_t deadline);
 
     /* Optional. Whether an agent that gives no name and obeys no fence, as NIXL's do, may be
-     * connected. One of Towline's may count as such while it is connecting. */
-    bool (*has_strangers)(void *instance);
+     * connected. One of Towline's may count as such while it is connecting. If one could be
+     * there unseen, the answer is `if_unsure`. */
+    bool (*has_strangers)(void *instance, bool if_unsure);
 
     /* Both or neither, for a backend that may be given up on while its bytes are still under way.
      * After the first, which is called under the peer's lock, the endpoint makes no connection and

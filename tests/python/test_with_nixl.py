@@ -285,13 +285,27 @@ def test_a_fence_that_may_have_missed_a_nixl_initiator_fails(nixl_python, librar
         b(f"move('WRITE', [({here}, 64)], 'a', [({there}, 64)])")
         assert "may be a NIXL agent" in a("error_of(lambda: agent.fence('b'))")
 
+        a("ours = towline.Agent('b', routes='ucx')")  # that it obeys says nothing of its namesake
+        a("ours.read(bytearray(64), ours.attach(kept.pages().share())).wait(); ours.close()")
+        assert "may be a NIXL agent" in a("error_of(lambda: agent.fence('b'))")
+
+        a("ours = towline.Agent('loaded'); agent.load(ours.metadata())")
+        assert a("agent.fence('loaded')") is None
+
+        b.kill()
+        a("until(lambda: not error_of(lambda: agent.fence('b')))")
+
+
+def test_a_fence_that_cannot_count_nixl_agents_trusts_names_that_towline_gave(monkeypatch):
+    monkeypatch.setenv("TOW_UCX_ERROR_MODE", "none")
+    with Other() as a:
+        a(SIDE)
+        a("import towline; agent = towline.Agent('a'); kept = agent.register(bytearray(64))")
         for route in ("ucx", "tcp", "ring"):
             a("ours = towline.Agent(route, routes=route)", route=route)
             a("ours.read(bytearray(64), ours.attach(kept.pages().share())).wait(); ours.close()")
             assert a("agent.fence(route)", route=route) is None
-
-        b.kill()
-        a("until(lambda: not error_of(lambda: agent.fence('b')))")
+        assert "may be a NIXL agent" in a("error_of(lambda: agent.fence('b'))")
 
 
 def test_a_towline_peer_that_only_pings_keeps_no_lease(monkeypatch):

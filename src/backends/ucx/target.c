@@ -371,15 +371,16 @@ void tow_ucx_target_close(struct tow_ucx_target *target)
 
 /* UCX makes an endpoint for each initiator before it lets that one put or get, but only if it
  * handles errors. Any that no session has taken over may be NIXL's. */
-bool tow_ucx_target_has_strangers(struct tow_ucx_target *target)
+bool tow_ucx_target_has_strangers(struct tow_ucx_target *target, bool if_unsure)
 {
     struct tow_ucx_worker *worker = &target->worker;
     if (!target->is_known || !worker->context->handles_errors)
-        return target->is_known;
+        return target->is_known && if_unsure;
     tow_ucx_worker_enter(worker);
     settle(worker);
     tend(worker, NULL, NULL);
-    bool any = tow_ucx_count_endpoints(worker) > target->endpoints;
+    uint64_t endpoints = tow_ucx_count_endpoints(worker);
+    bool any = endpoints == UINT64_MAX ? if_unsure : endpoints > target->endpoints;
     tow_ucx_worker_leave(worker);
     return any;
 }

@@ -29,7 +29,7 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
 void tow_ucx_target_close(struct tow_ucx_target *target);
 
 /* The backend's has_strangers(). */
-bool tow_ucx_target_has_strangers(struct tow_ucx_target *target);
+bool tow_ucx_target_has_strangers(struct tow_ucx_target *target, bool if_unsure);
 
 /* The backend's dismiss(). */
 void tow_ucx_target_dismiss(struct tow_ucx_target *target, uint64_t initiator);

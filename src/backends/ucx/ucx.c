@@ -155,9 +155,9 @@ static tow_status await_fence(void *instance, const char *name, uint64_t deadlin
     return tow_ucx_leases_await_fence(leases_of(instance), name, deadline);
 }
 
-static bool has_strangers(void *instance)
+static bool has_strangers(void *instance, bool if_unsure)
 {
-    return tow_ucx_target_has_strangers(&((struct ucx *)instance)->target);
+    return tow_ucx_target_has_strangers(&((struct ucx *)instance)->target, if_unsure);
 }
 
 /* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
