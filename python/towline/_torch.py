@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 from towline.errors import InvalidError
 
-# Each of these moves a storage's bytes to shared memory, and frees the old ones.
-_MOVERS = ("_share_fd_cpu_", "_share_filename_cpu_")
+# Each of these moves a storage's bytes to its kind of shared memory, and frees the old ones.
+_TO_FD, _TO_FILE = _MOVERS = ("_share_fd_cpu_", "_share_filename_cpu_")
 
 _lock = threading.RLock()  # a collection may drop one hold while another is being taken
 _holds: dict[int, int] = {}  # how many there are, by the id of the storage
@@ -72,6 +72,17 @@ def _flag_offset() -> int:
     return offset + len(start)
 
 
+def _movers_of(storage: Any) -> tuple[str, ...]:
+    """The one whose kind of memory the storage is in already only names it for another process."""
+    if not storage.is_shared():
+        return _MOVERS
+    try:
+        storage._get_shared_fd()
+    except RuntimeError:
+        return (_TO_FD,)
+    return (_TO_FILE,)
+
+
 def _refuse_to_move(*_: object) -> NoReturn:
     raise RuntimeError("this storage cannot move to shared memory while Towline uses it")
 
@@ -82,12 +93,13 @@ class Hold:
     __slots__ = ("_storage",)
 
     def __init__(self, storage: Any) -> None:
+        refusals = dict.fromkeys(_movers_of(storage), _refuse_to_move)
         with _lock:
             if id(storage) not in _holds and storage.resizable():
                 self._set_resizable(storage, False)
                 storage._towline_resizable = True
             _holds[id(storage)] = _holds.get(id(storage), 0) + 1
-            vars(storage).update(dict.fromkeys(_MOVERS, _refuse_to_move))
+            vars(storage).update(refusals)
             self._storage = storage
 
     @staticmethod
@@ -104,7 +116,7 @@ class Hold:
                 return
             del _holds[id(storage)]
             for name in _MOVERS:
-                del vars(storage)[name]
+                vars(storage).pop(name, None)
             if vars(storage).pop("_towline_resizable", False):
                 self._set_resizable(storage, True)
 

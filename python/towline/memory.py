@@ -59,6 +59,9 @@ def _hold_owners(buffer: Any) -> list[object]:
             # NumPy does not resize an array that has a weak reference, whatever `refcheck` says.
             holds.append(weakref.ref(owner))
             refers, owner = owner.dtype.hasobject, owner.base
+        elif is_tensor(owner):
+            holds.append(Hold(owner.untyped_storage()))
+            break
         else:
             try:
                 view = memoryview(owner)

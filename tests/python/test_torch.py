@@ -63,6 +63,28 @@ def test_a_storage_that_was_fixed_stays_fixed(there):
     assert "not resizable" in there("free(tensor)")
 
 
+def test_a_storage_stays_while_an_array_of_it_is_registered(there):
+    there("region = agent.register(tensor.numpy()[8:])")
+    assert "cannot move" in there("str(error(tensor.share_memory_))")
+    there("region.close()")
+    assert there("error(tensor.share_memory_)") is None
+
+
+@pytest.mark.parametrize(
+    ("strategy", "another"),
+    [("file_system", "file_descriptor"), ("file_descriptor", "file_system")],
+)
+def test_a_registered_storage_that_is_shared_already_can_be_shared_on(there, strategy, another):
+    there("choose = torch.multiprocessing.set_sharing_strategy")
+    there(f"choose({strategy!r}); tensor.share_memory_(); region = agent.register(tensor)")
+    there("from multiprocessing.reduction import ForkingPickler as Pickler")
+    assert there("error(tensor.share_memory_)") is None
+    there("Pickler.loads(Pickler.dumps(tensor))[0] = 3")
+    assert there("(tensor[0].item(), tensor.data_ptr() == region.address)") == (3, True)
+    there(f"choose({another!r})")
+    assert "cannot move" in there("str(error(tensor.share_memory_))")
+
+
 def test_an_unregistered_storage_stays_while_its_transfer_runs(there, other):
     other("import towline; agent = towline.Agent('c'); data = bytearray(4 << 22)")
     there("theirs = agent.attach(blob)", blob=other("agent.register(data).pages().share()"))
