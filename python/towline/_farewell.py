@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 
@@ -28,6 +29,26 @@ def _wind_down_all() -> None:
         wind_down(agent)
 
 
+def _working_threads() -> list[threading.Thread]:
+    main = threading.main_thread()
+    return [one for one in threading.enumerate() if one is not main and not one.daemon]
+
+
+def _wind_down_after_threads() -> None:
+    """A child of multiprocessing runs its hooks first, and only then waits for its threads."""
+
+    def outlast() -> None:
+        while others := [one for one in _working_threads() if one is not last and one.is_alive()]:
+            others[0].join()
+        _wind_down_all()
+
+    if _working_threads():
+        last = threading.Thread(target=outlast, name="towline-farewell", daemon=False)
+        last.start()
+    else:
+        _wind_down_all()
+
+
 def wind_down_at_exit(
     owner: object, agent: _core.Handle, drop_transfers: Callable[[], None] | None = None
 ) -> None:
@@ -40,4 +61,6 @@ def wind_down_at_exit(
     atexit.register(_wind_down_all)
     # A forked child of multiprocessing runs that module's hooks, and not those of atexit.
     if util := sys.modules.get("multiprocessing.util"):
-        util.Finalize(None, _wind_down_all, exitpriority=0)
+        util.Finalize(None, _wind_down_after_threads, exitpriority=0)
+        if util.is_exiting() and _working_threads():  # too late for that
+            _wind_down_after_threads()

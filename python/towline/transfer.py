@@ -66,9 +66,7 @@ class Transfer:
             raise InvalidError(
                 f"{len(local)} local blocks cannot pair with {len(remote)} remote ones"
             )
-        self._agent = local._agent
-        self._count = len(local)
-        self._loan: Loan | None = None
+        # First, so that it is dropped first: an agent that goes with it cancels what is still held.
         self._handle = _core.request_create(
             direction,
             local._prepared,
@@ -80,6 +78,10 @@ class Transfer:
             durable,
             direct,
         )
+        self._agent = local._agent
+        self._count = len(local)
+        self._loan: Loan | None = None
+        self._posts = 0
 
     def post(self, notify: bytes | str | None = None, *, after: Any = None) -> Self:
         """Starts it, for the first time or again. `notify` replaces its notification.
@@ -98,22 +100,25 @@ class Transfer:
         try:
             _start(self._handle, after)
         finally:  # also if Ctrl-C strikes as the call returns
+            self._posts += 1
             _core.keep(self._handle, hold)
         return self
 
-    def _end_loan(self) -> None:
-        if self._loan is not None:
+    def _end_loan(self, posts: int) -> None:
+        """Unless another thread has posted it again since there were that many `posts`."""
+        if self._loan is not None and posts == self._posts:
             _core.keep(self._handle, None)
 
     def done(self) -> bool:
         """Whether every byte is in place and the notification delivered. Raises if it failed."""
+        posts = self._posts
         try:
             if _core.request_status(self._handle):
                 return False
         except Error:
-            self._end_loan()
+            self._end_loan(posts)
             raise
-        self._end_loan()
+        self._end_loan(posts)
         return True
 
     def wait(self, timeout: float | None = None) -> Self:
@@ -126,8 +131,9 @@ class Transfer:
 
     def cancel(self) -> None:
         """Stops it. On return nothing touches the local blocks."""
+        posts = self._posts
         _core.request_cancel(self._handle)
-        self._end_loan()
+        self._end_loan(posts)
 
     def failures(self) -> dict[int, type[Error]]:
         """Once it has ended: the blocks that failed, by position, and how. The others are whole."""

@@ -28,6 +28,19 @@ child = multiprocessing.get_context("fork").Process(target=write)
 child.start()
 child.join()
 """
+THREADED = """
+import threading
+def late():
+    threading.main_thread().join()
+    write()
+def start():
+    if early:
+        towline.Agent("early")
+    threading.Thread(target=late).start()
+child = multiprocessing.get_context("fork").Process(target=start)
+child.start()
+child.join()
+"""
 
 
 def run(script, *args):
@@ -37,8 +50,17 @@ def run(script, *args):
 
 @pytest.mark.parametrize(
     "ending",
-    ["write()", "borrowed = True; write()", "write(); agent.close()", "write(); del agent", FORKED],
-    ids=["exit", "unregistered", "close", "drop", "multiprocessing"],
+    [
+        "write()",
+        "borrowed = True; write()",
+        "write(); agent.close()",
+        "write(); del agent",
+        "transfer = write(); del agent, transfer",
+        FORKED,
+        "early = True" + THREADED,
+        "early = False" + THREADED,
+    ],
+    ids=["exit", "unregistered", "close", "drop", "drop-last", "child", "thread", "late-thread"],
 )
 def test_a_dropped_write_is_finished(tmp_path, ending):
     assert run(WRITER + ending, tmp_path / "file") == ""
@@ -78,6 +100,27 @@ def test_a_dropped_transfer_lets_go_of_its_buffer_once_it_has_ended(other):
         other.thaw()
     buffer.append(0)
     assert buffer == b"abcd\0"
+
+
+def test_a_late_done_does_not_end_the_loan_of_the_next_post(other, monkeypatch):
+    other("import towline; agent = towline.Agent('b', routes='tcp'); data = bytearray(b'abcd')")
+    buffer, status = bytearray(4), towline._core.request_status
+
+    def overtaken(request):  # as if by another thread, while this one waits for the GIL
+        running = status(request)
+        other.freeze()
+        transfer.post()
+        return running
+
+    with towline.Agent("a") as agent:
+        theirs = agent.attach(other("agent.register(data).pages().share()"))
+        transfer = agent.read(buffer, theirs).wait(30)
+        monkeypatch.setattr(towline._core, "request_status", overtaken)
+        assert transfer.done()
+        transfer = None
+        with pytest.raises(BufferError):
+            buffer.append(0)
+        other.thaw()
 
 
 def test_send_notif_raises_after_a_loss(other, caplog):
