@@ -217,8 +217,10 @@ def test_a_deregistered_region_is_not_found(route, pair):
 
 def test_a_finaliser_lets_its_request_finish(route, pair):
     pair.memory[:] = 9
+    pair.other.freeze()
     assert pair.agent.transfer(pair.request("WRITE", notif=b"whole")) == "PROC"
     gc.collect()
+    pair.other.thaw()
     until(lambda: pair.other("agent.check_remote_xfer_done('initiator', b'whole')"))
     assert (pair.other("memory") == 9).all()
 
