@@ -118,12 +118,13 @@ struct by_hand {
 };
 
 /* Returns once the target has sent its challenge. A dishonest proof is the target's own. */
-static struct by_hand greet(uint16_t port, const uint8_t *secret, uint64_t generation,
-                            bool honestly)
+static struct by_hand greet_for(uint8_t lane, uint16_t port, const uint8_t *secret,
+                                uint64_t generation, bool honestly)
 {
     struct tow_hello hello = {.magic = TOW_HELLO_MAGIC,
                               .generation = generation,
                               .purpose = TOW_FOR_WIRE,
+                              .lane = lane,
                               .name = "by hand"};
     struct tow_challenge challenge;
     struct by_hand call = {connect_to_port(port)};
@@ -134,6 +135,12 @@ static struct by_hand greet(uint16_t port, const uint8_t *secret, uint64_t gener
     if (!honestly)
         memcpy(call.proof, challenge.proof, sizeof(call.proof));
     return call;
+}
+
+static struct by_hand greet(uint16_t port, const uint8_t *secret, uint64_t generation,
+                            bool honestly)
+{
+    return greet_for(0, port, secret, generation, honestly);
 }
 
 static int prove(struct by_hand call)
@@ -188,14 +195,19 @@ static void the_target_serves_only_proven_and_well_formed_frames(void **state)
 }
 
 /* The target's status for a batch of one notification. */
-static int64_t notify(int fd)
+static int64_t notify_as(int fd, uint8_t kind, uint64_t ticket)
 {
-    struct tow_frame frame = {.kind = TOW_FRAME_NOTIFY, .bytes = 5};
+    struct tow_frame frame = {.kind = kind, .bytes = 5, .ticket = ticket};
     struct tow_reply reply;
     assert_int_equal(send(fd, &frame, sizeof(frame), MSG_MORE), sizeof(frame));
     assert_int_equal(send(fd, "\1\0\0\0n", 5, 0), 5);
     assert_int_equal(recv(fd, &reply, sizeof(reply), MSG_WAITALL), sizeof(reply));
     return reply.status;
+}
+
+static int64_t notify(int fd)
+{
+    return notify_as(fd, TOW_FRAME_NOTIFY, 0);
 }
 
 /* As when a partition holds up the first connection's proof, and the second is gone before that. */
@@ -221,6 +233,35 @@ static void a_late_connection_does_not_land_behind_its_successor(void **state)
     assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, 8), 8, 0));
     close(first.fd);
     close(second);
+}
+
+/* As when the target has forgotten the initiator, and a scout or a further lane of the old
+ * generation is the first to reach it again. */
+static void a_repeat_is_delivered_only_if_the_target_has_seen_its_first_connection(void **state)
+{
+    struct pair *pair = *state;
+    uint16_t port = free_port();
+    uint8_t identity[8 + SECRET_SIZE], *secret = identity + 8;
+    restart(pair, port, "");
+    assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
+    memcpy(identity, forge_find_secret(pair->target.bytes) - 8, sizeof(identity));
+    int further = prove(greet_for(2, port, secret, 1, true));
+    assert_int_equal(write_span(further, pair->remote, 8), TOW_OK);
+
+    int unseen = prove(greet_for(1, port, secret, 4, true));
+    uint64_t ticket = UINT64_C(2) * TOW_LANES_MAX;
+    assert_int_equal(notify_as(unseen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_ERR_PEER_LOST);
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+
+    int seen = prove(greet_for(2, port, secret, 4, true));
+    ticket = UINT64_C(3) * TOW_LANES_MAX + 1;
+    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_OK);
+    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_OK);
+    assert_ok(remote_call(&pair->target, REMOTE_TAKE, PATIENCE_MS, 0, 0));
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    close(further);
+    close(unseen);
+    close(seen);
 }
 
 static void a_server_wildcard_stands_for_the_bound_addresses(void **state)
@@ -251,6 +292,7 @@ int main(int argc, char **argv)
         PAIR_TEST(many_small_transfers_use_a_fixed_number_of_sockets),
         PAIR_TEST(the_target_serves_only_proven_and_well_formed_frames),
         PAIR_TEST(a_late_connection_does_not_land_behind_its_successor),
+        PAIR_TEST(a_repeat_is_delivered_only_if_the_target_has_seen_its_first_connection),
         cmocka_unit_test(a_server_wildcard_stands_for_the_bound_addresses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -110,6 +110,11 @@ tow_status tow_dialer_create(const struct tow_host *host, struct tow_target *tar
     return tow_random(dialer->hello.nonce, sizeof(dialer->hello.nonce));
 }
 
+void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number)
+{
+    dialer->hello.lane = (uint8_t)(number + 1);
+}
+
 /* EAGAIN is a Unix socket's full backlog, and EINVAL a route into a black hole. */
 static bool may_pass(int error)
 {

@@ -28,6 +28,9 @@ tow_status tow_dialer_create(const struct tow_host *host, struct tow_target *tar
                              enum tow_purpose purpose, uint64_t generation,
                              struct tow_dialer **dialer);
 
+/* Before the first step: the connection is for the wire client's lane of this number. */
+void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number);
+
 /* TOW_PENDING has arranged to wake the task, using its timer. TOW_OK hands over a socket.
  * TOW_ERR_NO_MEMORY means that this process or the target's is short of descriptors or memory.
  * TOW_ERR_TIMEOUT comes after twice the agent's timeout, so that of an op which waits comes first.

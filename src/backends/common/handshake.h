@@ -25,7 +25,8 @@ struct tow_hello {
     uint64_t generation;        /* rises each time the initiator connects anew */
     uint64_t purpose;
     uint64_t protection; /* of the stream that follows, in the backend's terms */
-    uint8_t nonce[TOW_NONCE_SIZE];
+    uint8_t nonce[TOW_NONCE_SIZE - 1];
+    uint8_t lane; /* of a wire client, counted from 1; 0 if it is none */
     char name[TOW_NAME_MAX + 1];
 };
 

@@ -201,6 +201,8 @@ static tow_status dial(struct tow_driver *driver)
             return TOW_PENDING;
         status = tow_dialer_create(client->host, client->target, TOW_FOR_WIRE, client->generation,
                                    &driver->dialer);
+        if (status == TOW_OK)
+            tow_dialer_set_lane(driver->dialer, (size_t)(driver - client->drivers));
     }
     int fd = -1;
     if (status == TOW_OK)

@@ -10,7 +10,7 @@ struct tow_initiator {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_roster *roster;
-    uint64_t incarnation, first_generation;
+    uint64_t incarnation;
 
     /* Under the roster's lock. */
     struct tow_initiator *next;
@@ -18,6 +18,10 @@ struct tow_initiator {
     uint64_t generation;
     struct tow_chain seats;
     struct tow_patience lingering;
+
+    /* The generation of each lane's first connection, or 0. Earlier tickets of that lane may have
+     * been delivered before the initiator was forgotten. */
+    _Atomic uint64_t known_since[TOW_LANES_MAX];
 
     /* The highest tickets: delivered from each lane, and refused from each. */
     _Atomic uint64_t delivered[TOW_LANES_MAX], refused[TOW_LANES_MAX];
@@ -86,7 +90,7 @@ static struct tow_initiator *find_or_add(struct tow_roster *roster, const struct
     tow_chain_init(&initiator->seats);
     initiator->roster = roster;
     initiator->incarnation = hello->initiator;
-    initiator->first_generation = initiator->generation = hello->generation;
+    initiator->generation = hello->generation;
     initiator->is_listed = true;
     return initiator;
 }
@@ -112,6 +116,8 @@ tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *he
             initiator->generation = hello->generation;
             supersede_all(initiator);
         }
+        if (hello->lane && hello->lane <= TOW_LANES_MAX && !initiator->known_since[hello->lane - 1])
+            initiator->known_since[hello->lane - 1] = hello->generation;
         pthread_mutex_init(&seat->write_lock, NULL);
         seat->superseded = hello->generation < initiator->generation;
         tow_chain_append(&initiator->seats, &seat->link);
@@ -145,7 +151,8 @@ void tow_roster_note(struct tow_seat *seat, uint64_t ticket, bool delivered)
 tow_status tow_roster_recall(const struct tow_seat *seat, uint64_t ticket)
 {
     const struct tow_initiator *initiator = seat->initiator;
-    if (ticket / TOW_LANES_MAX < initiator->first_generation)
+    uint64_t known_since = initiator->known_since[ticket % TOW_LANES_MAX];
+    if (!known_since || ticket / TOW_LANES_MAX < known_since)
         return TOW_ERR_PEER_LOST;
     if (ticket > tow_peek(&initiator->delivered[ticket % TOW_LANES_MAX]))
         return TOW_PENDING;
