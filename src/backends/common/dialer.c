@@ -264,9 +264,16 @@ static void close_attempts(struct tow_dialer *dialer, struct tow_task *task)
         tow_task_close_fd(task, &dialer->attempts[i].call.fd);
 }
 
+/* Such a round may have skipped an address, even within one step. */
+static bool is_outdated(const struct tow_dialer *dialer)
+{
+    const struct tow_address_book *book = dialer->target->book;
+    return book && book->edition != dialer->edition;
+}
+
 static bool has_failed(const struct tow_dialer *dialer, uint64_t now)
 {
-    if (!dialer->tried_all)
+    if (!dialer->tried_all || is_outdated(dialer))
         return false;
     if (!is_waiting(dialer))
         return dialer->weight != PASSING;
@@ -298,7 +305,7 @@ tow_status tow_dialer_step(struct tow_dialer *dialer, struct tow_task *task, int
     if (now > dialer->stepped_at + STALE_NS) {
         close_attempts(dialer, task);
         begin_round(dialer, 0);
-    } else if (book && book->edition != dialer->edition) {
+    } else if (is_outdated(dialer)) {
         begin_round(dialer, dialer->round + 1);
     }
     dialer->stepped_at = now;
