@@ -1,4 +1,4 @@
-"""What needs torch, which is too large for the ordinary tests."""
+"""torch with a model or a GPU, in the environment that also holds vLLM."""
 
 import subprocess
 import sys
