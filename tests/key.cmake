@@ -1,6 +1,6 @@
 # The conformance suite over TLS and with the checksum. Sanitised builds have time for a part only.
 set(key_file ${CMAKE_CURRENT_BINARY_DIR}/cluster.key)
-file(WRITE ${key_file} "a key for tests and for nothing else\n")
+file(WRITE ${key_file} "00112233445566778899aabbccddeeff\n")
 if(TOW_SANITIZE)
   tow_test(conformance-tls ENV TOW_KEY_FILE=${key_file} COMMAND conformance tcp *cancel*)
 else()

@@ -23,6 +23,8 @@ static void handle_free(struct handle *handle)
 
 void handles_free_ended(void)
 {
+    if (!ended)
+        return;
     for (struct handle *handle = atomic_exchange(&ended, NULL), *next; handle; handle = next) {
         next = handle->next_ended;
         handle_free(handle);

@@ -9,8 +9,10 @@ static PyObject *error_makers[2];
 
 static PyObject *result_or_raise(PyObject *maker, int status, PyObject *result)
 {
-    if (status >= 0)
+    if (status >= 0) {
+        handles_free_ended();
         return result ? result : PyLong_FromLong(status);
+    }
     PyObject *cause = text_object(tow_last_error());
     Py_XDECREF(result);
     PyObject *error =

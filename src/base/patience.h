@@ -42,17 +42,4 @@ static inline uint64_t tow_patience_next(const struct tow_patience *patience)
     return patience->looked_at + tow_min(patience->left, patience->period / 8 + 1);
 }
 
-/* Calls `attempt` again each time that it gives TOW_ERR_TIMEOUT at its deadline, until `period` is
- * spent. */
-static inline tow_status
-tow_patiently(uint64_t period, tow_status (*attempt)(void *arg, uint64_t deadline), void *arg)
-{
-    struct tow_patience patience = tow_patience_start(period, tow_now());
-    tow_status status;
-    do
-        status = attempt(arg, tow_patience_next(&patience));
-    while (status == TOW_ERR_TIMEOUT && !tow_patience_spent(&patience, tow_now()));
-    return status;
-}
-
 #endif

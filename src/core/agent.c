@@ -190,7 +190,7 @@ static tow_status shut_down(struct tow_agent *agent)
     tow_outboxes_wait(agent, TOW_NEVER); /* their own deadlines bound this */
 
     struct tow_fault fault = {0};
-    tow_fault_keep(&fault, tow_remove((struct tow_removal){agent}));
+    tow_fault_keep(&fault, tow_remove(&(struct tow_removal){agent}, agent->settings.timeout_ns));
     tow_cache_close(&agent->cache);
     if (agent->host.loop)
         tow_loop_stop(agent->host.loop);

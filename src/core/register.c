@@ -1,6 +1,5 @@
 #include "core/register.h"
 
-#include "base/patience.h"
 #include "core/list.h"
 #include "towline/memory.h"
 
@@ -59,9 +58,8 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
     return status;
 }
 
-static tow_status try_removal(void *arg, uint64_t deadline)
+tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns)
 {
-    const struct tow_removal *removal = arg;
     struct tow_registry *registry = &removal->agent->registry;
     bool is_repeat = removal->region && removal->region->dead;
     struct tow_withdrawal withdrawal;
@@ -73,17 +71,7 @@ static tow_status try_removal(void *arg, uint64_t deadline)
         return status;
     if (withdrawal.dying.count && !is_repeat)
         tow_users_stop(removal->agent, &withdrawal.dying);
-    return tow_registry_settle(registry, &withdrawal, deadline);
-}
-
-tow_status tow_remove(struct tow_removal removal)
-{
-    return tow_patiently(removal.agent->settings.timeout_ns, try_removal, &removal);
-}
-
-tow_status tow_remove_now(struct tow_removal removal)
-{
-    return try_removal(&removal, 0);
+    return tow_registry_settle(registry, &withdrawal, timeout_ns);
 }
 
 static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs *blocks)
@@ -93,7 +81,8 @@ static tow_status drop(tow_agent *agent, tow_memory type, const struct tow_runs 
     tow_status status = tow_agent_enter(agent);
     if (status != TOW_OK)
         return status;
-    status = tow_remove((struct tow_removal){agent, .type = type, .blocks = blocks});
+    status = tow_remove(&(struct tow_removal){agent, .type = type, .blocks = blocks},
+                        agent->settings.timeout_ns);
     if (status == TOW_OK)
         tow_volume_add(&agent->totals.deregistered, type, blocks);
     tow_agent_leave(agent);

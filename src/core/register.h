@@ -12,10 +12,8 @@ struct tow_removal {
     const struct tow_runs *blocks;
 };
 
-/* Fails the requests that use the regions, and waits for peers that are inside them: the first for
- * the agent's timeout, the second not at all. After TOW_ERR_TIMEOUT the regions are dead but still
- * registered. */
-tow_status tow_remove(struct tow_removal removal);
-tow_status tow_remove_now(struct tow_removal removal);
+/* Fails the requests that use the regions, and waits up to `timeout_ns` for peers that are inside
+ * them. After TOW_ERR_TIMEOUT the regions are dead but still registered. */
+tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns);
 
 #endif

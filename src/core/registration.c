@@ -175,7 +175,8 @@ tow_status tow_registration_end(tow_registration *registration)
     if (!registration->cached && tow_agent_enter(agent) != TOW_OK) {
         status = tow_agent_close(agent); /* which has deregistered it, or failed to */
     } else if (!registration->cached) {
-        status = tow_remove((struct tow_removal){agent, registration->region});
+        status = tow_remove(&(struct tow_removal){agent, registration->region},
+                            agent->settings.timeout_ns);
         tow_agent_leave(agent);
     }
     if (status != TOW_OK)
@@ -206,7 +207,7 @@ static enum tow_step retry(struct tow_task *task)
     struct tow_agent *agent = invalidation->agent;
     if (!invalidation->pause || tow_agent_enter(agent) != TOW_OK)
         return TOW_STEP_IDLE;
-    bool done = tow_remove_now((struct tow_removal){agent, invalidation->region}) == TOW_OK;
+    bool done = tow_remove(&(struct tow_removal){agent, invalidation->region}, 0) == TOW_OK;
     invalidation->pause = done ? 0 : tow_min(2 * invalidation->pause, 50 * TOW_MS);
     tow_task_wake_at(task, done ? TOW_NEVER : tow_now() + invalidation->pause);
     if (done) {
@@ -235,7 +236,7 @@ static tow_status invalidate(tow_registration *registration, const tow_completio
     struct invalidation *invalidation = malloc(sizeof(*invalidation));
     status = invalidation ? TOW_OK : tow_fail_memory();
     if (status == TOW_OK && !registration->cached)
-        status = tow_remove_now((struct tow_removal){agent, registration->region});
+        status = tow_remove(&(struct tow_removal){agent, registration->region}, 0);
     if (status == TOW_ERR_TIMEOUT) {
         *invalidation = (struct invalidation){.agent = agent,
                                               .region = registration->region,

@@ -1,5 +1,7 @@
 #include "memory/registry.h"
 
+#include "base/patience.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -397,8 +399,19 @@ tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_r
     return kill_dying(registry, withdrawal, take_uses(withdrawal, region, 1));
 }
 
+static tow_status drain(struct tow_registry *registry, size_t id, const struct tow_regions *dying,
+                        struct tow_patience *patience)
+{
+    tow_status status;
+    do
+        status = tow_backends[id]->domain.drain(registry->backends[id], dying->at, dying->count,
+                                                tow_patience_next(patience));
+    while (status == TOW_ERR_TIMEOUT && !tow_patience_spent(patience, tow_now()));
+    return status;
+}
+
 tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,
-                               uint64_t deadline)
+                               uint64_t timeout_ns)
 {
     struct tow_regions *dying = &withdrawal->dying;
     tow_status status = TOW_OK;
@@ -409,10 +422,10 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
         if ((types >> type & 1) && tow_kind_of(type) && tow_kind_of(type)->settle)
             tow_kind_of(type)->settle();
     }
+    struct tow_patience patience = tow_patience_start(timeout_ns, tow_now());
     for (size_t id = 0; status == TOW_OK && dying->count && id < TOW_BACKENDS_MAX; id++) {
         if (registry->backends[id] && tow_backends[id]->domain.drain)
-            status = tow_backends[id]->domain.drain(registry->backends[id], dying->at, dying->count,
-                                                    deadline);
+            status = drain(registry, id, dying, &patience);
     }
     pthread_rwlock_wrlock(&registry->table.lock);
     for (size_t i = 0; status == TOW_OK && i < dying->count; i++)

@@ -49,7 +49,7 @@ tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_r
 
 /* On failure the regions stay dead, but can be withdrawn again. */
 tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,
-                               uint64_t deadline);
+                               uint64_t timeout_ns);
 
 /* Drops whatever is left without waiting. */
 void tow_registry_destroy(struct tow_registry *registry);

@@ -479,7 +479,7 @@ static void p6_no_signal_handler_is_installed_or_needed(void **state)
     tow_request_release(request);
 }
 
-/* The time that a process's workers have run, and how often. */
+/* The time that a process's workers have run, and how often. 0 until the first has started. */
 static uint64_t worker_activity(pid_t pid)
 {
     char path[320], text[64] = "";
@@ -500,7 +500,6 @@ static uint64_t worker_activity(pid_t pid)
     }
     if (tasks)
         closedir(tasks);
-    assert_int_not_equal(sum, 0);
     return sum;
 }
 
@@ -508,9 +507,9 @@ static bool both_sleep(void *arg)
 {
     const struct pair *pair = arg;
     pid_t other = pair->target.pid ? pair->target.pid : getpid();
-    uint64_t before = worker_activity(getpid()) + worker_activity(other);
+    uint64_t ours = worker_activity(getpid()), theirs = worker_activity(other);
     usleep(300000);
-    return before == worker_activity(getpid()) + worker_activity(other);
+    return ours && theirs && ours == worker_activity(getpid()) && theirs == worker_activity(other);
 }
 
 static void p6_idle_agents_sleep(void **state)

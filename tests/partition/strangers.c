@@ -60,7 +60,7 @@ static void an_address_or_a_key_serves_others(void **state)
 static void the_bind_variable_bounds_a_wildcard(void **state)
 {
     setenv("TOW_BIND", "127.0.0.1,::1", 1);
-    assert_serves_others(SETTINGS({"listen", "0.0.0.0:0"}), false);
+    assert_serves_others(SETTINGS({"listen", "[::]:0"}), false);
 }
 
 static void the_listener_of_nixl_serves_others(void **state)
