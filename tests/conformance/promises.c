@@ -187,7 +187,9 @@ static void p2_a_cancelled_write_that_is_under_way_does_not_overtake_a_later_one
     assert_ok(tow_request_set_notification(first, "x", 1));
     place_fill(pair->local, 1, POOL / 2);
     for (int round = 0; round < 6; round++) {
-        bool freezes = (route_traits & TWO_PROCESSES) && round % 3 != 2;
+        /* UCX's TCP may crash when a peer thaws under a cancelled put; see docs/ucx-limits.md. */
+        bool freezes =
+            (route_traits & (TWO_PROCESSES | IMITATED)) == TWO_PROCESSES && round % 3 != 2;
         flush_route(pair);
         place_fill(pair->local + POOL / 2, 2, SIZE);
         if (freezes)

@@ -1,11 +1,9 @@
 """A Towline agent and an agent of NVIDIA's wheel in one fleet. Both run the same code."""
 
 import os
-import socket
-import subprocess
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
+import etcd_server
 import pytest
 from other_process import Other
 
@@ -338,25 +336,11 @@ def test_the_listener(nixl_python, order):
 
 @pytest.fixture
 def etcd(tmp_path, monkeypatch):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
-        clients, peers = (f"http://127.0.0.1:{one.getsockname()[1]}" for one in sockets)
-    command = ["etcd", f"--data-dir={tmp_path}/etcd", f"--initial-cluster=default={peers}"]
-    command += ["--heartbeat-interval=20", "--election-timeout=100"]
-    command += [f"--{role}-client-urls={clients}" for role in ("listen", "advertise")]
-    command += [f"--{role}-peer-urls={peers}" for role in ("listen", "initial-advertise")]
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", clients)
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            deadline = time.monotonic() + 30
-            probe = ["etcdctl", f"--endpoints={clients}", "get", "x"]
-            while subprocess.run(probe, capture_output=True, check=False).returncode:
-                assert time.monotonic() < deadline
-            yield
-        finally:
-            server.kill()
+    with etcd_server.serve(tmp_path) as url:
+        monkeypatch.setenv("NIXL_ETCD_ENDPOINTS", url)
+        yield
 
 
 def test_etcd(nixl_python, order, etcd):
