@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     WRAPPED_BYTES = TOW_RECORD_BYTES + TOW_RECORD_EXTRA,
@@ -30,11 +32,20 @@ static bool acquire(struct tow_spool *spool)
     return spool->data;
 }
 
+/* malloc would keep the pages, and as small allocations split them the heap would keep growing. */
+static void discard(uint8_t *data)
+{
+    size_t page = (size_t)getpagesize(), skip = -(uintptr_t)data % page;
+    if (data)
+        madvise(data + skip, (SPOOL_BYTES - skip) / page * page, MADV_DONTNEED);
+    free(data);
+}
+
 static void release(struct tow_spool *spool)
 {
     for (size_t i = 0; spool->data && i < SPARES; i++)
         spool->data = spares[i] ? spool->data : atomic_exchange(&spares[i], spool->data);
-    free(spool->data);
+    discard(spool->data);
     *spool = (struct tow_spool){0};
 }
 
