@@ -74,6 +74,8 @@ def _flag_offset() -> int:
 
 def _movers_of(storage: Any) -> tuple[str, ...]:
     """The one whose kind of memory the storage is in already only names it for another process."""
+    if storage.device.type != "cpu":  # a GPU's memory is shared where it is
+        return ()
     if not storage.is_shared():
         return _MOVERS
     try:
