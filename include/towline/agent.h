@@ -24,9 +24,9 @@ TOW_API tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *
 TOW_API tow_status tow_agent_wind_down(tow_agent *agent, int timeout_ms);
 
 /* Sends queued notifications, cancels active requests, deregisters everything and stops the
- * workers. It gives up on a peer that takes no notification for 5 s, and logs what was lost or
- * cancelled; tow_notify_flush() is the call that returns such a loss. The status here says whether
- * the memory is free: a peer that is frozen inside a direct copy is awaited for the agent's
+ * workers. It gives up on a peer that takes no notification for the timeout, and logs what was lost
+ * or cancelled; tow_notify_flush() is the call that returns such a loss. The status here says
+ * whether the memory is free: a peer that is frozen inside a direct copy is awaited for the agent's
  * timeout, and TOW_ERR_TIMEOUT means that it may still touch what was registered. Closing again
  * repeats the result; other calls on the agent and its handles give TOW_ERR_CLOSED. */
 TOW_API tow_status tow_agent_close(tow_agent *agent);

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "core/domain.h"
-#include "core/farewell.h"
 #include "core/notify.h"
 #include "core/presence.h"
 #include "core/register.h"
@@ -182,7 +181,6 @@ static tow_status shut_down(struct tow_agent *agent)
     tow_wakeup_raise(&agent->wakeup);
     for (unsigned rounds = 0; agent->callers;)
         tow_backoff(&rounds);
-    tow_farewell_begin(agent);
     tow_peers_retire_all(agent);
     if (agent->cut_short)
         tow_log(TOW_LOG_WARN, "closing agent \"%.100s\" has cancelled %u unfinished request%s",

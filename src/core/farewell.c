@@ -53,12 +53,6 @@ static void wake_watchdog(struct tow_peer *peer, void *unused)
     tow_task_wake(&peer->watchdog);
 }
 
-void tow_farewell_begin(struct tow_agent *agent)
-{
-    if (!atomic_exchange(&agent->winding_down, true) && agent->unattended)
-        tow_peers_each(agent, wake_watchdog, NULL);
-}
-
 static bool is_finished(void *arg)
 {
     const struct tow_agent *agent = arg;
@@ -71,7 +65,8 @@ tow_status tow_agent_wind_down(tow_agent *agent, int timeout_ms)
         return tow_fail_null();
     if (tow_agent_inherited(agent))
         return TOW_OK;
-    tow_farewell_begin(agent);
+    if (!atomic_exchange(&agent->winding_down, true) && agent->unattended)
+        tow_peers_each(agent, wake_watchdog, NULL);
     return tow_wakeup_wait(&agent->wakeup, is_finished, agent, tow_deadline(timeout_ms))
                ? TOW_OK
                : TOW_PENDING;

@@ -14,7 +14,4 @@ struct tow_agent;
 void tow_unattended_begin(struct tow_agent *agent);
 void tow_unattended_end(struct tow_agent *agent);
 
-/* From now on the agent's peers may stay silent for TOW_FAREWELL_SILENCE_NS at most. */
-void tow_farewell_begin(struct tow_agent *agent);
-
 #endif

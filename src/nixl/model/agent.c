@@ -36,6 +36,8 @@ nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct n
 
 nx_status nx_agent_destroy(struct nx_agent *agent)
 {
+    if (agent->agent) /* NIXL's callers do not expect to wait for a frozen peer here */
+        tow_agent_wind_down(agent->agent, 0);
     if (agent->discovery)
         tow_discovery_destroy(agent->discovery);
     tow_exporter_destroy(agent->exporter);
