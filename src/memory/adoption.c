@@ -41,11 +41,6 @@ struct span {
     uint64_t start, end;
 };
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 /* Of the regions that overlap `span`, the one that starts first; or the span's end, empty. */
 static struct span first_region_in(struct span span)
 {
@@ -54,8 +49,8 @@ static struct span first_region_in(struct span span)
     tow_chain_each (link, &tenants) {
         struct tow_table *table = TOW_CONTAINER(link, struct tow_tenant, link)->table;
         pthread_rwlock_rdlock(&table->lock);
-        const struct tow_range *range = tow_ranges_overlapping(&table->ranges[TOW_MEM_HOST], 0,
-                                                               span.start, span.end, any, NULL);
+        const struct tow_range *range =
+            tow_ranges_first_overlapping(&table->ranges[TOW_MEM_HOST], 0, span.start, span.end);
         if (range && range->start < first.start)
             first = (struct span){range->start, range->end};
         pthread_rwlock_unlock(&table->lock);

@@ -75,17 +75,12 @@ static void invalidate(struct tow_cache *cache, struct tow_range *range)
     cache->any_stale = true;
 }
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 static void lose(void *arg, uint64_t start, uint64_t end)
 {
     struct tow_cache *cache = arg;
     for (uint64_t domain = 0; cache->index.root && domain < TOW_BACKENDS_MAX; domain++) {
         for (struct tow_range *range;
-             (range = tow_ranges_overlapping(&cache->index, domain, start, end, any, NULL));)
+             (range = tow_ranges_first_overlapping(&cache->index, domain, start, end));)
             invalidate(cache, range);
     }
 }

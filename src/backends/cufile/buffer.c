@@ -57,11 +57,6 @@ static void drop(struct tow_cufile_buffer *buffer)
     pthread_mutex_unlock(&lock);
 }
 
-static bool first(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 /* Memory may be freed while it is registered. For what has its address next, cuFile would still use
  * the old pages. */
 static bool is_stale(const struct tow_cufile_buffer *buffer)
@@ -72,8 +67,7 @@ static bool is_stale(const struct tow_cufile_buffer *buffer)
 /* Stale buffers that it meets go. */
 static struct tow_cufile_buffer *overlapping(uint64_t start, uint64_t end)
 {
-    for (struct tow_range *range;
-         (range = tow_ranges_overlapping(&table, 0, start, end, first, NULL));) {
+    for (struct tow_range *range; (range = tow_ranges_first_overlapping(&table, 0, start, end));) {
         struct tow_cufile_buffer *buffer = TOW_CONTAINER(range, struct tow_cufile_buffer, range);
         if (!is_stale(buffer))
             return buffer;

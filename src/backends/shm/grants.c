@@ -215,7 +215,7 @@ static void close_file(struct tow_grantor *grantor, struct file *file)
     grants->files[file->slot] = 0;
     grants->gone[grants->gone_count % TOW_GONE_KEPT] = file->slot;
     grants->gone_count++;
-    for (struct tow_range *range; (range = tow_ranges_each(&file->loans, any, NULL));) {
+    for (struct tow_range *range; (range = tow_ranges_first(&file->loans));) {
         struct loan *loan = TOW_CONTAINER(range, struct loan, in_file);
         if (!atomic_exchange(&loan->guest->hazards->notice_sent, 1))
             tell(loan->guest, (struct tow_direct_message){.kind = TOW_FILES_CHANGED}, -1);

@@ -136,15 +136,9 @@ static void cuda_detect_end(void *scratch)
 {
 }
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 static struct allocation *holding(uint64_t address)
 {
-    struct tow_range *range =
-        tow_ranges_overlapping(&allocations, 0, address, address + 1, any, NULL);
+    struct tow_range *range = tow_ranges_first_overlapping(&allocations, 0, address, address + 1);
     return range ? TOW_CONTAINER(range, struct allocation, range) : NULL;
 }
 
