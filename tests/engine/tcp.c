@@ -137,6 +137,16 @@ static struct by_hand greet_for(uint8_t lane, uint16_t port, const uint8_t *secr
     return call;
 }
 
+/* Restarts the target on the port that it returns. `identity` gets its number, then its secret. */
+static uint16_t restart_for_hands(struct pair *pair, uint8_t identity[static 8 + SECRET_SIZE])
+{
+    uint16_t port = free_port();
+    restart(pair, port, "");
+    assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
+    memcpy(identity, forge_find_secret(pair->target.bytes) - 8, 8 + SECRET_SIZE);
+    return port;
+}
+
 static struct by_hand greet(uint16_t port, const uint8_t *secret, uint64_t generation,
                             bool honestly)
 {
@@ -214,11 +224,8 @@ static int64_t notify(int fd)
 static void a_late_connection_does_not_land_behind_its_successor(void **state)
 {
     struct pair *pair = *state;
-    uint16_t port = free_port();
     uint8_t identity[8 + SECRET_SIZE], *secret = identity + 8;
-    restart(pair, port, "");
-    assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
-    memcpy(identity, forge_find_secret(pair->target.bytes) - 8, sizeof(identity));
+    uint16_t port = restart_for_hands(pair, identity);
     struct by_hand first = greet(port, secret, 1, true);
     int second = prove(greet(port, secret, 2, true));
     assert_int_equal(notify(second), TOW_OK);
@@ -240,11 +247,8 @@ static void a_late_connection_does_not_land_behind_its_successor(void **state)
 static void a_repeat_is_delivered_only_if_the_target_has_seen_its_first_connection(void **state)
 {
     struct pair *pair = *state;
-    uint16_t port = free_port();
     uint8_t identity[8 + SECRET_SIZE], *secret = identity + 8;
-    restart(pair, port, "");
-    assert_ok(remote_call(&pair->target, REMOTE_EXPORT, 0, 0, 0));
-    memcpy(identity, forge_find_secret(pair->target.bytes) - 8, sizeof(identity));
+    uint16_t port = restart_for_hands(pair, identity);
     int further = prove(greet_for(2, port, secret, 1, true));
     assert_int_equal(write_span(further, pair->remote, 8), TOW_OK);
 
