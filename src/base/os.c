@@ -84,6 +84,11 @@ tow_status tow_status_of_errno(int error)
     }
 }
 
+bool tow_lacks_descriptors(int error)
+{
+    return error == EMFILE || error == ENFILE;
+}
+
 bool tow_fd_is_reserved(int fd)
 {
     struct rlimit limit;

@@ -16,6 +16,9 @@ void tow_close(int *fd);
  * then be closed by tow_close(). Returns `fd`, which may be negative. */
 int tow_close_on_fork(int fd);
 
+/* Whether an errno says that the process or the system has no descriptor left. */
+bool tow_lacks_descriptors(int error);
+
 /* Whether `fd` is one of the highest numbers that the process may have: an eighth of its limit, and
  * at most 64. Those are left to the application, so one that came from serving or reaching a peer
  * must be closed again at once. */

@@ -158,3 +158,9 @@ struct tow_range *tow_ranges_first_overlapping(const struct tow_ranges *ranges, 
 {
     return tow_ranges_overlapping(ranges, space, start, end, is_any, NULL);
 }
+
+struct tow_range *tow_ranges_first_covering(const struct tow_ranges *ranges, uint64_t space,
+                                            uint64_t start, uint64_t end)
+{
+    return tow_ranges_covering(ranges, space, start, end, is_any, NULL);
+}

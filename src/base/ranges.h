@@ -33,9 +33,11 @@ struct tow_range *tow_ranges_overlapping(const struct tow_ranges *ranges, uint64
 struct tow_range *tow_ranges_each(const struct tow_ranges *ranges, tow_range_visit visit,
                                   void *arg);
 
-/* The first range in that order, and the first of those that overlap; NULL if there is none. */
+/* The first range in that order, of all or of those that overlap or cover; NULL if none. */
 struct tow_range *tow_ranges_first(const struct tow_ranges *ranges);
 struct tow_range *tow_ranges_first_overlapping(const struct tow_ranges *ranges, uint64_t space,
                                                uint64_t start, uint64_t end);
+struct tow_range *tow_ranges_first_covering(const struct tow_ranges *ranges, uint64_t space,
+                                            uint64_t start, uint64_t end);
 
 #endif

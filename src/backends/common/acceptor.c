@@ -194,7 +194,7 @@ static void turn_away(struct tow_acceptor *acceptor, int fd)
 static int accept_one(struct tow_acceptor *acceptor)
 {
     int fd = tow_accept(acceptor->fd, NULL), error = errno;
-    bool spent = fd < 0 && (error == EMFILE || error == ENFILE) && spend_spare(acceptor->host);
+    bool spent = fd < 0 && tow_lacks_descriptors(error) && spend_spare(acceptor->host);
     if (spent) {
         fd = tow_accept(acceptor->fd, NULL);
         error = errno;

@@ -107,7 +107,7 @@ static tow_status sync_entry(struct tow_file *file)
     path_of(file->fd, path);
     int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int error = fd < 0 || fsync(fd) != 0 ? errno : 0;
-    if (error == EACCES || error == EMFILE || error == ENFILE)
+    if (error == EACCES || tow_lacks_descriptors(error))
         error = syncfs(file->fd) == 0 ? 0 : errno;
     tow_close(&fd);
     if (error && error != ENOENT && error != EINVAL)
@@ -218,7 +218,7 @@ void tow_file_close(struct tow_file *file)
 tow_status tow_file_check_room(const struct tow_file *file)
 {
     int next = open("/", O_PATH | O_CLOEXEC);
-    bool is_short = next < 0 ? errno == EMFILE || errno == ENFILE : tow_fd_is_reserved(next);
+    bool is_short = next < 0 ? tow_lacks_descriptors(errno) : tow_fd_is_reserved(next);
     tow_close(&next);
     if (!is_short)
         return TOW_OK;

@@ -236,7 +236,7 @@ tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
     *connection = (struct tow_s3_connection){.service = service, .sockets.placeholder = -1};
     int fd = connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     tow_status status;
-    if (fd < 0 && errno != EMFILE && errno != ENFILE)
+    if (fd < 0 && !tow_lacks_descriptors(errno))
         status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
     else if (fd < 0 || tow_fd_is_reserved(fd) || !(needed || tow_fd_is_spare(fd)))
         status = tow_s3_fail_short();

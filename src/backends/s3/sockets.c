@@ -42,7 +42,7 @@ static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_so
     bool had_place = sockets->placeholder >= 0;
     tow_close(&sockets->placeholder);
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-    if (fd < 0 ? errno == EMFILE || errno == ENFILE : tow_fd_is_reserved(fd)) {
+    if (fd < 0 ? tow_lacks_descriptors(errno) : tow_fd_is_reserved(fd)) {
         sockets->ran_short = true;
         tow_close(&fd);
     }
@@ -103,7 +103,7 @@ bool tow_s3_sockets_lacked(struct tow_s3_sockets *sockets, CURLcode code)
         return false;
     int pair[2];
     if (pipe2(pair, O_CLOEXEC) != 0)
-        return errno == EMFILE || errno == ENFILE;
+        return tow_lacks_descriptors(errno);
     close(pair[0]);
     close(pair[1]);
     return false;

@@ -83,14 +83,9 @@ static bool is_same_file(struct tow_range *range, void *facts)
     return same_file(&TOW_CONTAINER(range, struct file, by_inode)->facts, facts);
 }
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 static struct tow_range *find(const struct tow_ranges *index, uint64_t number)
 {
-    return tow_ranges_covering(index, 0, number, number + 1, any, NULL);
+    return tow_ranges_first_covering(index, 0, number, number + 1);
 }
 
 /* Where the guests of a name are listed, or for NULL all guests. */

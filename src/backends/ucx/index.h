@@ -13,16 +13,9 @@ static inline void tow_index_insert(struct tow_ranges *index, struct tow_range *
     tow_ranges_insert(index, node);
 }
 
-static inline bool tow_index_any(struct tow_range *node, void *unused)
-{
-    return true;
-}
-
 static inline struct tow_range *tow_index_find(const struct tow_ranges *index, uint64_t number)
 {
-    return number == UINT64_MAX
-               ? NULL
-               : tow_ranges_covering(index, 0, number, number + 1, tow_index_any, NULL);
+    return number == UINT64_MAX ? NULL : tow_ranges_first_covering(index, 0, number, number + 1);
 }
 
 #endif

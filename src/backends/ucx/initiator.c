@@ -89,7 +89,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
 
 static struct tow_ucx_link *first_due(const struct tow_ucx_initiator *initiator)
 {
-    struct tow_range *node = tow_ranges_each(&initiator->timers, tow_index_any, NULL);
+    struct tow_range *node = tow_ranges_first(&initiator->timers);
     return node ? TOW_CONTAINER(node, struct tow_ucx_link, by_due) : NULL;
 }
 

@@ -51,15 +51,9 @@ __attribute__((constructor)) static void survive_fork(void)
     pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
 }
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 static struct allocation *holding(uint64_t address, uint64_t length)
 {
-    struct tow_range *range =
-        tow_ranges_covering(&allocations, 0, address, address + length, any, NULL);
+    struct tow_range *range = tow_ranges_first_covering(&allocations, 0, address, address + length);
     return range ? TOW_CONTAINER(range, struct allocation, range) : NULL;
 }
 
@@ -106,7 +100,7 @@ static tow_status map_shared(const struct tow_wish *wish, struct allocation *all
     tow_status status = tow_memfd_open(
         allocation->name, wish->size,
         wish->method == TOW_ALLOC_HUGE ? MFD_HUGETLB | MFD_HUGE_2MB : 0, &allocation->file);
-    if (status != TOW_OK && (errno == EMFILE || errno == ENFILE))
+    if (status != TOW_OK && tow_lacks_descriptors(errno))
         return map_anonymous(wish, allocation->name, address);
     if (status == TOW_OK)
         status = tow_map_shared(allocation->file->fd, wish->size, true, address);

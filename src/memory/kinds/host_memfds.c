@@ -68,14 +68,9 @@ void tow_memfd_close(struct tow_memfd *file)
     free(file);
 }
 
-static bool any(struct tow_range *range, void *unused)
-{
-    return true;
-}
-
 static struct tow_memfd *find(uint64_t device, uint64_t inode)
 {
-    struct tow_range *key = tow_ranges_covering(&files, device, inode, inode + 1, any, NULL);
+    struct tow_range *key = tow_ranges_first_covering(&files, device, inode, inode + 1);
     return key ? TOW_CONTAINER(key, struct tow_memfd, key) : NULL;
 }
 
