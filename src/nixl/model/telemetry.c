@@ -3,19 +3,14 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "nixl/model/config.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-    return text && *text ? text : NULL;
-}
-
 static tow_status read_switch(const char *name, bool *value)
 {
-    if (variable(name) && tow_parse_bool(variable(name), value) != TOW_OK)
+    if (nx_setting(name) && tow_parse_bool(nx_setting(name), value) != TOW_OK)
         return tow_fail(TOW_ERR_INVALID, "%s: %s", name, tow_last_error());
     return TOW_OK;
 }
@@ -27,15 +22,15 @@ tow_status nx_telemetry_switch(bool *enabled)
 
 const char *nx_telemetry_bounds(bool enabled)
 {
-    return enabled ? variable("NIXL_TELEMETRY_HISTOGRAM_BUCKETS_US") : NULL;
+    return enabled ? nx_setting("NIXL_TELEMETRY_HISTOGRAM_BUCKETS_US") : NULL;
 }
 
 static bool wants_prometheus(void)
 {
     static atomic_bool warned;
-    const char *name = variable("NIXL_TELEMETRY_EXPORTER");
+    const char *name = nx_setting("NIXL_TELEMETRY_EXPORTER");
     bool served = name && tow_word_in(name, "prometheus prometheus_mp");
-    bool whole = name ? tow_word_in(name, "prometheus nop") : !variable("NIXL_TELEMETRY_DIR");
+    bool whole = name ? tow_word_in(name, "prometheus nop") : !nx_setting("NIXL_TELEMETRY_DIR");
     if (!whole && !atomic_exchange(&warned, true))
         tow_log(TOW_LOG_WARN, "NIXL's telemetry exporter \"%s\" is not supported; %s",
                 name ? name : "BUFFER",
@@ -46,7 +41,7 @@ static bool wants_prometheus(void)
 
 static tow_status read_address(char *address, size_t size)
 {
-    const char *text = variable("NIXL_TELEMETRY_PROMETHEUS_PORT");
+    const char *text = nx_setting("NIXL_TELEMETRY_PROMETHEUS_PORT");
     uint64_t port = 9090;
     bool local = false;
     if (text && tow_parse_count(text, 0, UINT16_MAX, &port) != TOW_OK)
@@ -59,10 +54,10 @@ static tow_status read_address(char *address, size_t size)
 tow_status nx_telemetry_export(tow_agent *agent, bool enabled, tow_exporter **exporter)
 {
     char address[32] = "";
-    const char *names = variable("NIXL_TELEMETRY_ENABLED_METRICS");
+    const char *names = nx_setting("NIXL_TELEMETRY_ENABLED_METRICS");
     bool asked = enabled && wants_prometheus();
     tow_status status = asked ? read_address(address, sizeof(address)) : TOW_OK;
-    if (status != TOW_OK || (!asked && !variable("TOW_METRICS_LISTEN")))
+    if (status != TOW_OK || (!asked && !nx_setting("TOW_METRICS_LISTEN")))
         return status;
     tow_setting settings[] = {{"metrics_listen", address},
                               {"nixl_metrics", !asked  ? ""
