@@ -4,14 +4,19 @@
 #include "base/parse.h"
 #include "base/settings.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
+#define BLANKS " \t\r\n"
+
 enum {
-    ETCD_PORT = 2379
+    ETCD_PORT = 2379,
+    TCPSTORE_PORT = 29500
 };
 
 static tow_status read_path(const char *text, void *field)
@@ -46,6 +51,11 @@ static const struct tow_known_setting known[] = {
     {"etcd_cacert", "TOW_ETCD_CACERT", read_path, FIELD(ca_file)},
     {"etcd_cert", "TOW_ETCD_CERT", read_path, FIELD(cert_file)},
     {"etcd_key", "TOW_ETCD_KEY", read_path, FIELD(key_file)},
+    /* Kept as text, since NIXL ignores a bad timeout while there is no endpoint. */
+    {"tcpstore_endpoint", "NIXL_TCPSTORE_ENDPOINT", tow_setting_text, FIELD(tcpstore.endpoint)},
+    {"tcpstore_timeout", "NIXL_TCPSTORE_TIMEOUT_MS", tow_setting_text, FIELD(tcpstore.timeout)},
+    {"tcpstore_op_timeout", "NIXL_TCPSTORE_OP_TIMEOUT_MS", tow_setting_text,
+     FIELD(tcpstore.op_timeout)},
 };
 
 static tow_status parse_endpoint(char *item, bool secure, char *url)
@@ -107,13 +117,126 @@ static tow_status finish_etcd(struct tow_options *options)
     return options->space ? TOW_OK : tow_setting_text("/nixl/agents/", &options->space);
 }
 
+/* Removes every blank but those that part two words, as in "node 5000". */
+static void squeeze(char *text)
+{
+    char *to = text;
+    for (const char *from = text; *from;) {
+        size_t blanks = strspn(from, BLANKS);
+        if (blanks && to > text && to[-1] != ':' && from[blanks] && from[blanks] != ':')
+            *to++ = ' ';
+        if (!blanks)
+            *to++ = *from++;
+        from += blanks;
+    }
+    *to = '\0';
+}
+
+/* NIXL takes no brackets, so its users write "::1:29500". Returns the colon before such a port. */
+static char *port_after_bare_ipv6(char *text)
+{
+    char *colon = strrchr(text, ':'), address[INET6_ADDRSTRLEN];
+    size_t length = colon ? tow_min((size_t)(colon - text), strcspn(text, "%")) : 0;
+    tow_text_copy(address, tow_min(length + 1, sizeof(address)), text);
+    return inet_pton(AF_INET6, address, &(struct in6_addr){0}) == 1 ? colon : NULL;
+}
+
+static tow_status parse_tcpstore_endpoint(struct tow_tcpstore_options *store)
+{
+    char *text = store->endpoint, bracketed[TOW_ENDPOINT_TEXT];
+    /* Checked first, so that no later message quotes a password. */
+    if (strchr(text, '@'))
+        return tow_fail(TOW_ERR_INVALID, "a user name or password is not supported");
+    squeeze(text);
+    if (strncasecmp(text, "tcp://", strlen("tcp://")) == 0)
+        text += strlen("tcp://");
+    size_t length = strcspn(text, "/,; ");
+    if (text[length + strspn(text + length, "/")])
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not one host with an optional port", text);
+    text[length] = '\0';
+    const char *colon = port_after_bare_ipv6(text);
+    if (colon)
+        snprintf(bracketed, sizeof(bracketed), "[%.*s]%s", (int)(colon - text), text, colon);
+    store->port = TCPSTORE_PORT;
+    tow_status status =
+        tow_parse_host(colon ? bracketed : text, store->host, sizeof(store->host), &store->port);
+    if (status == TOW_OK && (!*store->host || !store->port))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" has no host, or port 0", text);
+    return status;
+}
+
+/* NIXL takes any whole number of milliseconds. A negative one is read as 0, and a huge one as 24
+ * days. NULL leaves `*ns` as it is. */
+static tow_status parse_nixl_timeout(const char *text, uint64_t *ns)
+{
+    if (!text)
+        return TOW_OK;
+    text += strspn(text, BLANKS);
+    bool negative = *text == '-';
+    uint64_t ms;
+    if (tow_parse_count(text + negative, 0, UINT64_MAX, &ms) != TOW_OK)
+        return tow_setting_span(text, 0, ns);
+    *ns = negative ? 0 : tow_min(ms, INT32_MAX) * TOW_MS;
+    return TOW_OK;
+}
+
+static tow_status blame(const char *setting, tow_status status)
+{
+    return status == TOW_OK ? TOW_OK : tow_fail(status, "%s: %s", setting, tow_last_error());
+}
+
+static tow_status finish_tcpstore(struct tow_tcpstore_options *store)
+{
+    store->timeout_ns = 30 * TOW_SECOND;
+    tow_status status =
+        blame("tcpstore_endpoint (NIXL_TCPSTORE_ENDPOINT)", parse_tcpstore_endpoint(store));
+    if (status == TOW_OK)
+        status = blame("tcpstore_timeout (NIXL_TCPSTORE_TIMEOUT_MS)",
+                       parse_nixl_timeout(store->timeout, &store->timeout_ns));
+    if (status == TOW_OK)
+        status = blame("tcpstore_op_timeout (NIXL_TCPSTORE_OP_TIMEOUT_MS)",
+                       parse_nixl_timeout(store->op_timeout, &store->op_timeout_ns));
+    if (!store->op_timeout_ns)
+        store->op_timeout_ns = 5 * TOW_SECOND;
+    return status;
+}
+
+static bool is_given(const tow_setting *given, const char *spellings)
+{
+    for (; given && given->key; given++) {
+        if (tow_word_in(given->key, spellings) && given->value &&
+            given->value[strspn(given->value, BLANKS)])
+            return true;
+    }
+    return false;
+}
+
+/* Leaves at most one store. A store that is given by its key wins over the other's variable. */
+static tow_status choose_store(struct tow_options *options, const tow_setting *given)
+{
+    if (!options->etcd || !options->tcpstore.endpoint)
+        return TOW_OK;
+    bool etcd_is_given = is_given(given, "etcd_endpoints NIXL_ETCD_ENDPOINTS");
+    if (etcd_is_given == is_given(given, "tcpstore_endpoint NIXL_TCPSTORE_ENDPOINT"))
+        return tow_fail(TOW_ERR_INVALID,
+                        "etcd_endpoints (NIXL_ETCD_ENDPOINTS) and tcpstore_endpoint "
+                        "(NIXL_TCPSTORE_ENDPOINT) are mutually exclusive; unset one");
+    char **loser = etcd_is_given ? &options->tcpstore.endpoint : &options->etcd;
+    free(*loser);
+    *loser = NULL;
+    return TOW_OK;
+}
+
 tow_status tow_options_read(struct tow_options *options, const tow_setting *given)
 {
     *options = (struct tow_options){
         .timeout_ns = 10 * TOW_SECOND, .lease_ns = 10 * TOW_SECOND, .wait_ns = 30 * TOW_SECOND};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), given, options);
-    for (; status == TOW_OK && given && given->key; given++)
-        options->bind_is_given |= tow_word_in(given->key, "bind") && given->value && *given->value;
+    options->bind_is_given = is_given(given, "bind");
+    if (status == TOW_OK)
+        status = choose_store(options, given);
+    if (status == TOW_OK && options->tcpstore.endpoint)
+        status = finish_tcpstore(&options->tcpstore);
     if (status == TOW_OK && options->etcd)
         status = finish_etcd(options);
     if (status != TOW_OK)
@@ -131,5 +254,8 @@ void tow_options_free(struct tow_options *options)
     free(options->cert_file);
     free(options->key_file);
     free(options->endpoints.urls);
+    free(options->tcpstore.endpoint);
+    free(options->tcpstore.timeout);
+    free(options->tcpstore.op_timeout);
     *options = (struct tow_options){0};
 }

@@ -4,10 +4,7 @@
 
 #include "base/loop.h"
 #include "base/net.h"
-
-enum {
-    TOW_HOST_TEXT = 256
-};
+#include "exchange/options.h"
 
 struct tow_resolver;
 

@@ -1,5 +1,6 @@
 #include "nixl/model/agent.h"
 
+#include "nixl/model/config.h"
 #include "nixl/model/telemetry.h"
 
 #include <stdio.h>
@@ -19,13 +20,19 @@ nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct n
                                      {NULL, NULL}};
     /* NIXL's listener serves every host, with or without a key. */
     const char *bind = getenv("TOW_BIND");
-    const tow_setting listen[] = {
-        {"listen", port}, {"bind", bind && *bind ? bind : "all"}, {NULL, NULL}};
+    const tow_setting discovery[] = {
+        {"listen", config->listen ? port : NULL},
+        {"bind", bind && *bind ? bind : "all"},
+        {"etcd_endpoints", nx_setting("NIXL_ETCD_ENDPOINTS")},
+        {"etcd_namespace", nx_setting("NIXL_ETCD_NAMESPACE")},
+        {"tcpstore_endpoint", nx_setting("NIXL_TCPSTORE_ENDPOINT")},
+        {"tcpstore_timeout", nx_setting("NIXL_TCPSTORE_TIMEOUT_MS")},
+        {"tcpstore_op_timeout", nx_setting("NIXL_TCPSTORE_OP_TIMEOUT_MS")},
+        {NULL, NULL}};
     struct tow_fault fault = {0};
     tow_fault_keep(&fault, tow_agent_create(name, no_routes, &agent->agent));
     if (fault.status == TOW_OK)
-        tow_fault_keep(&fault, tow_discovery_create(agent->agent, config->listen ? listen : NULL,
-                                                    &agent->discovery));
+        tow_fault_keep(&fault, tow_discovery_create(agent->agent, discovery, &agent->discovery));
     if (fault.status == TOW_OK)
         tow_fault_keep(&fault,
                        nx_telemetry_export(agent->agent, agent->telemetry, &agent->exporter));
