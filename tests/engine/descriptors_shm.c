@@ -1,5 +1,6 @@
 /* What shared memory costs in descriptors, and what happens when they run short. */
 #include "base/net.h"
+#include "base/util.h"
 #include "support/pair.h"
 #include "support/process.h"
 #include "support/seccomp.h"
@@ -12,6 +13,10 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
 
 #define SIZE (64 * KIB)
 
@@ -156,6 +161,29 @@ static void a_shortage_while_connecting_is_never_taken_for_a_death(void **state)
     }
 }
 
+/* The descriptor that an agent keeps in store for this is above the limit, so it is of no use. */
+static void a_peer_with_no_descriptor_at_all_still_names_its_shortage(void **state)
+{
+    static const char *const routes[] = {"map", "ring", "cma", "tcp"};
+    for (size_t i = 0; i < TOW_COUNT(routes); i++) {
+        struct pair *pair = open_on(routes[i]);
+        limit(pair->target.pid, NONE_FREE);
+        for (int tries = 0; tries < 3; tries++)
+            assert_fails(pair_move(pair, TOW_READ, pair->local, pair->remote, SIZE),
+                         TOW_ERR_NO_MEMORY, "the peer is short of file descriptors");
+        limit(pair->target.pid, PLENTY);
+        assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, SIZE));
+        close_pair(pair);
+    }
+}
+
+/* As before Linux 5.9. The filter stays, so this test comes late. */
+static void it_does_so_without_close_range_too(void **state)
+{
+    refuse_system_call(SYS_close_range, ENOSYS);
+    a_peer_with_no_descriptor_at_all_still_names_its_shortage(state);
+}
+
 static void what_is_registered_in_a_shortage_is_mapped_after_it(void **state)
 {
     struct pair *pair = open_on("map");
@@ -236,8 +264,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_request_takes_another_route_and_map_comes_back),
         cmocka_unit_test(with_no_other_route_the_error_names_the_shortage),
         cmocka_unit_test(a_shortage_while_connecting_is_never_taken_for_a_death),
+        cmocka_unit_test(a_peer_with_no_descriptor_at_all_still_names_its_shortage),
         cmocka_unit_test(what_is_registered_in_a_shortage_is_mapped_after_it),
         cmocka_unit_test(too_many_in_flight_are_a_shortage_too),
+        cmocka_unit_test(it_does_so_without_close_range_too),
         cmocka_unit_test(allocating_and_registering_need_no_descriptor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -1,14 +1,18 @@
 #include "backends/common/acceptor.h"
 
+#include "backends/common/aside.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "base/patience.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define PAUSE_NS (50 * TOW_MS)
 #define WARN_EVERY_NS (60000 * TOW_MS)
@@ -172,16 +176,43 @@ static bool spend_spare(struct tow_host *host)
     return had;
 }
 
+struct refusal {
+    int listener;
+    struct tow_challenge challenge;
+    struct tow_hello hello; /* only a place to receive into */
+    bool made;
+};
+
+static struct refusal refusal_of(const struct tow_acceptor *acceptor)
+{
+    return (struct refusal){acceptor->fd,
+                            {acceptor->host->identity.incarnation, TOW_SHORT_OF_DESCRIPTORS}};
+}
+
 /* Silence or a bare hang-up would look like this agent's death. The hello is taken if it is there,
  * since closing a socket that has unread bytes resets the connection. */
-static void turn_away(struct tow_acceptor *acceptor, int fd)
+TOW_RUNS_ASIDE static void refuse(struct refusal *refusal, long fd)
 {
-    struct tow_hello hello;
-    struct tow_challenge challenge = {acceptor->host->identity.incarnation,
-                                      TOW_SHORT_OF_DESCRIPTORS};
-    tow_socket_send(fd, &(struct iovec){&challenge, sizeof(challenge)}, 1);
-    tow_socket_receive(fd, &(struct iovec){&hello, sizeof(hello)}, 1);
-    tow_close(&fd);
+    syscall(SYS_sendto, fd, &refusal->challenge, sizeof(refusal->challenge),
+            MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0);
+    syscall(SYS_recvfrom, fd, &refusal->hello, sizeof(refusal->hello), MSG_DONTWAIT, NULL, NULL);
+}
+
+/* Makes room by closing the thread's copy of the lowest descriptor. */
+TOW_RUNS_ASIDE static void accept_and_refuse(void *arg)
+{
+    struct refusal *refusal = arg;
+    syscall(SYS_close, refusal->listener == 0 ? 1 : 0);
+    long fd = syscall(SYS_accept4, refusal->listener, NULL, NULL, 0);
+    refusal->made = fd >= 0;
+    if (fd >= 0) {
+        refuse(refusal, fd);
+        syscall(SYS_close, fd);
+    }
+}
+
+static void warn_of_shortage(struct tow_acceptor *acceptor)
+{
     uint64_t now = tow_now();
     if (acceptor->warned_at && now < acceptor->warned_at + WARN_EVERY_NS)
         return;
@@ -190,21 +221,54 @@ static void turn_away(struct tow_acceptor *acceptor, int fd)
                           "(ulimit -n)");
 }
 
+static void turn_away(struct tow_acceptor *acceptor, int fd)
+{
+    struct refusal refusal = refusal_of(acceptor);
+    refuse(&refusal, fd);
+    tow_close(&fd);
+    warn_of_shortage(acceptor);
+}
+
+/* Refuses a connection that there is no descriptor for, and says whether that worked. The spare is
+ * no help if another thread has taken its place, or if the limit has been lowered beneath it. */
+static bool turn_away_unaccepted(struct tow_acceptor *acceptor)
+{
+    int fd = spend_spare(acceptor->host) ? tow_accept(acceptor->fd, NULL) : -1;
+    if (fd >= 0) {
+        turn_away(acceptor, fd);
+        return true;
+    }
+    struct refusal refusal = refusal_of(acceptor);
+    tow_run_aside((unsigned)acceptor->fd + 1, accept_and_refuse, &refusal);
+    if (refusal.made)
+        warn_of_shortage(acceptor);
+    return refusal.made;
+}
+
+/* As accept(2), but it blames a shortage only if a connection was waiting during it. */
+static int accept_waiting(int listener)
+{
+    int fd = tow_accept(listener, NULL);
+    if (fd >= 0 || !tow_lacks_descriptors(errno))
+        return fd;
+    if (poll(&(struct pollfd){listener, POLLIN}, 1, 0) != 0)
+        return tow_accept(listener, NULL);
+    errno = EAGAIN;
+    return -1;
+}
+
 /* Returns 0 if it has dealt with a connection, and else the errno. */
 static int accept_one(struct tow_acceptor *acceptor)
 {
-    int fd = tow_accept(acceptor->fd, NULL), error = errno;
-    bool spent = fd < 0 && tow_lacks_descriptors(error) && spend_spare(acceptor->host);
-    if (spent) {
-        fd = tow_accept(acceptor->fd, NULL);
-        error = errno;
-    }
-    if (fd >= 0 && (spent || tow_fd_is_reserved(fd)))
+    int fd = accept_waiting(acceptor->fd), error = fd < 0 ? errno : 0;
+    if (tow_fd_is_reserved(fd))
         turn_away(acceptor, fd);
     else if (fd >= 0)
         admit(acceptor, fd);
+    else if (tow_lacks_descriptors(error) && turn_away_unaccepted(acceptor))
+        error = 0;
     stock_spare(acceptor->host);
-    return fd >= 0 ? 0 : error;
+    return error;
 }
 
 static enum tow_step step_acceptor(struct tow_task *task)
