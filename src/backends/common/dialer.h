@@ -17,6 +17,8 @@ struct tow_target {
     struct tow_addresses addresses; /* of a Unix socket */
     struct tow_address_book *book;  /* takes their place for TCP */
     bool is_elsewhere;              /* it is known not to share this network namespace */
+    /* Optional. Takes the place of tow_dial(), and like it leaves a failure's cause in errno. */
+    tow_status (*dial)(const struct tow_target *target, const struct tow_address *address, int *fd);
 };
 
 void tow_target_init(struct tow_target *target, const struct tow_identity *peer, int socket_type);

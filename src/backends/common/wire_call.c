@@ -8,7 +8,8 @@ tow_status tow_call_start(struct tow_call *call, const struct tow_target *target
                           const struct tow_address *address, const struct tow_hello *hello)
 {
     *call = (struct tow_call){.address = *address, .hello = *hello};
-    tow_status status = tow_dial(address, target->socket_type, &call->fd);
+    tow_status status = target->dial ? target->dial(target, address, &call->fd)
+                                     : tow_dial(address, target->socket_type, &call->fd);
     if (status != TOW_OK) {
         call->error = errno;
         return status;
