@@ -1,9 +1,9 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 file(GLOB extension_sources CONFIGURE_DEPENDS ext/*.c)
 add_library(python_core MODULE ${extension_sources})
 target_include_directories(python_core SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
-target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030B0000)
+target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(python_core PRIVATE nixl_model)
 target_link_options(python_core PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ext/core.map)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so)

@@ -23,7 +23,7 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "src/backends/backends.c": ("backends/", *LOWER),
     "src/backends/common/": LOWER,
     "src/backends/": ("backends/common/", *LOWER),
-    "python/ext/": ("ext.h", "nixl/model/", *FRONT_END),
+    "python/ext/": ("buffers.h", "ext.h", "nixl/model/", *FRONT_END),
     "src/cli/": FRONT_END,
     "src/exchange/": FRONT_END,
     "src/export/": FRONT_END,

@@ -4,9 +4,7 @@
 #ifndef TOW_PYTHON_EXT_H
 #define TOW_PYTHON_EXT_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
+#include "buffers.h"
 #include "nixl/model/transfer.h"
 
 #include <stdio.h>

@@ -25,7 +25,7 @@ static int memory_export(PyObject *object, Py_buffer *view, int flags)
 int memory_init(void)
 {
     static PyType_Slot slots[] = {
-        {Py_tp_dealloc, memory_dealloc}, {Py_bf_getbuffer, memory_export}, {0, NULL}};
+        {Py_tp_dealloc, memory_dealloc}, {GET_BUFFER_SLOT, memory_export}, {0, NULL}};
     static PyType_Spec spec = {"towline._core.Memory", sizeof(struct memory), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     memory_type = (PyTypeObject *)PyType_FromSpec(&spec);

@@ -1,10 +1,12 @@
 """The agent, which owns memory, knows peers and moves bytes."""
 
+from __future__ import annotations
+
 import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline import _core, _farewell, _log, _waiting, storage
 from towline.blocks import Blocks, Region, borrow, denials_of, make_list, split_shared
@@ -22,6 +24,9 @@ from towline.memory import CUDA, HOST, Extent, Loan, extent_of
 from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.transfer import READ, WRITE, Route, Transfer
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 # Buffers that a frozen peer may still write, and that must therefore never be freed.
 _haunted: list[object] = []

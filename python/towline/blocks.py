@@ -6,7 +6,7 @@ import array
 import copy
 import operator
 import struct
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from towline import _core
 from towline._torch import is_tensor
@@ -15,6 +15,8 @@ from towline.errors import BadDataError, Error, InvalidError
 from towline.memory import Extent
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from towline.agent import Agent
 
 # Then the metadata, then the serialised list.

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from towline import _core, _waiting
 from towline.errors import ClosedError, Error
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from towline.agent import Agent
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 from towline import _core
 from towline.discovery import as_text
 from towline.errors import Error, class_of
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from towline.agent import Agent
 
 

@@ -6,13 +6,15 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from towline import _core
 from towline.blocks import Blocks, make_list
 from towline.errors import ClosedError, InvalidError
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from towline.agent import Agent
 
 OBJECT, FILE = 3, 4

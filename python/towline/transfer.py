@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline import _core
 from towline._waiting import Deadline
 from towline.blocks import Blocks
 from towline.errors import Error, InvalidError, class_of
 from towline.memory import Loan
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 READ, WRITE = 0, 1
 

@@ -25,7 +25,11 @@ static void forget_parent(void)
 static void prepare(void)
 {
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+#if OPENSSL_VERSION_NUMBER < 0x40000000
     OPENSSL_atexit(close_gate);
+#else /* OpenSSL 4 frees nothing in an exit handler */
+    (void)close_gate;
+#endif
     pthread_atfork(NULL, NULL, forget_parent);
 }
 

@@ -2,15 +2,12 @@
 
 #include "base/codec.h"
 #include "base/error.h"
+#include "base/linux.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
 
 /* After this many blocks that formed few runs, the rest are expected to form none. */
 #define IRREGULAR_AFTER 1024

@@ -1,5 +1,6 @@
 #include "memory/watch.h"
 
+#include "base/linux.h"
 #include "base/log.h"
 #include "base/os.h"
 

@@ -28,8 +28,8 @@ _ALIASES = {"TRACE": "DEBUG"}
 def set_log_level_by_env(nixl_logger: _logging.Logger) -> None:
     """Applies NIXL_LOG_LEVEL, if it is set."""
     name = _os.environ.get("NIXL_LOG_LEVEL", "").strip().upper()
-    level = _logging.getLevelNamesMapping().get(_ALIASES.get(name, name))
-    if level is not None:
+    level = _logging.getLevelName(_ALIASES.get(name, name))
+    if isinstance(level, int):
         nixl_logger.setLevel(level)
     elif name:
         nixl_logger.warning("NIXL_LOG_LEVEL is %r, which is not a level", name)

@@ -1,15 +1,13 @@
 #include "backends/common/aside.h"
 
+#include "base/linux.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#ifndef SYS_close_range
-#define SYS_close_range 436 /* Linux 5.9 */
-#endif
 
 enum {
     STACK_BYTES = 32768,

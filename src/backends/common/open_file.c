@@ -1,6 +1,7 @@
 #include "backends/common/open_file.h"
 
 #include "backends/common/parking.h"
+#include "base/linux.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -75,15 +76,13 @@ static void find_units(struct tow_file *file, const struct stat *about)
     if (S_ISBLK(about->st_mode))
         ioctl(file->fd, BLKSSZGET, &sector);
     file->memory_unit = file->read_unit = (uint32_t)sector;
-#ifdef STATX_DIOALIGN
-    struct statx more;
-    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &more) == 0 &&
-        (more.stx_mask & STATX_DIOALIGN) && more.stx_dio_offset_align) {
-        file->read_unit = more.stx_dio_offset_align;
+    union tow_statx more;
+    if (statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &more.all) == 0 &&
+        (more.all.stx_mask & STATX_DIOALIGN) && more.direct.offset_align) {
+        file->read_unit = more.direct.offset_align;
         /* Many kernels refuse a sector that a page boundary splits, whatever they report. */
-        file->memory_unit = (uint32_t)tow_max(more.stx_dio_mem_align, file->read_unit);
+        file->memory_unit = (uint32_t)tow_max(more.direct.memory_align, file->read_unit);
     }
-#endif
     struct statfs filesystem;
     file->write_unit = (uint32_t)tow_max(file->read_unit, (uint64_t)getpagesize());
     if (fstatfs(file->fd, &filesystem) == 0 && (uint64_t)filesystem.f_bsize <= UNIT_MAX &&

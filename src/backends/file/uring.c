@@ -179,12 +179,19 @@ static int set_buffer(struct tow_uring *uring, size_t index, struct iovec buffer
     return io_uring_register_buffers_update_tag(&uring->ring, (unsigned)index, &buffer, NULL, 1);
 }
 
+/* A table of empty buffers. The flag that asks for one is only in liburing 2.2 and Linux 5.19. */
+static int make_buffers(struct tow_uring *uring)
+{
+    static struct iovec empty[BUFFERS];
+    return io_uring_register_buffers(&uring->ring, empty, BUFFERS);
+}
+
 tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *region, void **pin)
 {
     uint64_t size = region->range.end - region->range.start;
     if (size > 1024 * TOW_MIB)
         return tow_fail(TOW_ERR_LIMIT, "io_uring pins at most 1 GiB in one piece");
-    int result = uring->has_buffers ? 0 : io_uring_register_buffers_sparse(&uring->ring, BUFFERS);
+    int result = uring->has_buffers ? 0 : make_buffers(uring);
     uring->has_buffers = result == 0;
     for (unsigned tries = 0; uring->taken[uring->last_taken]; tries++) {
         if (tries == BUFFERS)

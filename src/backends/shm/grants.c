@@ -2,6 +2,7 @@
 
 #include "backends/shm/process.h"
 #include "backends/shm/shm.h"
+#include "base/linux.h"
 #include "base/log.h"
 #include "base/net.h"
 #include "base/os.h"

@@ -3,6 +3,7 @@
 #include "backends/common/stream.h"
 #include "backends/shm/cma.h"
 #include "backends/shm/shm.h"
+#include "base/linux.h"
 #include "base/os.h"
 
 #include <sys/mman.h>

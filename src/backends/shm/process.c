@@ -1,5 +1,6 @@
 #include "backends/shm/process.h"
 
+#include "base/linux.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -7,10 +8,6 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#ifndef SO_PEERPIDFD
-#define SO_PEERPIDFD 77 /* Linux 6.5 */
-#endif
 
 struct tow_process tow_process_of(int socket)
 {

@@ -125,26 +125,43 @@ static const struct tow_ucx_key *key_of(const struct tow_region *local)
     return local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
 }
 
+/* UCX 1.13 added a memory handle after the last field that 1.12's headers have. A build on those
+ * headers must pass it too, or UCX would register the buffer for each operation. */
+#define FIELD_MEMORY_HANDLE UCS_BIT(8)
+union move_param {
+    ucp_request_param_t declared;
+    struct {
+        char earlier[offsetof(ucp_request_param_t, recv_info) + sizeof(void *)];
+        ucp_mem_h memory;
+    } added;
+};
+#if UCP_API_MINOR >= 13
+_Static_assert(FIELD_MEMORY_HANDLE == UCP_OP_ATTR_FIELD_MEMH &&
+                   offsetof(union move_param, added.memory) == offsetof(ucp_request_param_t, memh),
+               "the memory handle is where UCX has it");
+#endif
+
 static void move(struct tow_ucx_link *link, struct tow_op *op, const struct tow_piece *piece,
                  ucp_rkey_h rkey)
 {
     const struct tow_region *local = piece->local_region;
     const struct tow_ucx_key *key = key_of(local);
-    ucp_request_param_t param = begin(link, op, piece->length);
-    param.op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND | UCP_OP_ATTR_FIELD_MEMORY_TYPE |
-                          (key ? UCP_OP_ATTR_FIELD_MEMH : 0);
-    param.memory_type = local->type == TOW_MEM_CUDA ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
-    param.memh = key ? key->memory : NULL;
+    union move_param whole = {begin(link, op, piece->length)};
+    ucp_request_param_t *param = &whole.declared;
+    param->op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND | UCP_OP_ATTR_FIELD_MEMORY_TYPE |
+                           (key ? FIELD_MEMORY_HANDLE : 0);
+    param->memory_type = local->type == TOW_MEM_CUDA ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+    whole.added.memory = key ? key->memory : NULL;
     void *buffer = tow_pointer(piece->local);
     link->unflushed |= op->direction == TOW_WRITE;
     struct tow_cuda_visit visit;
     bool entered =
         local->type == TOW_MEM_CUDA && tow_cuda_enter(local->facts.context, &visit) == TOW_OK;
     follow(
-        &param,
+        param,
         op->direction == TOW_WRITE
-            ? tow_ucp.put_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param)
-            : tow_ucp.get_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, &param));
+            ? tow_ucp.put_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, param)
+            : tow_ucp.get_nbx(link->watch.ep, buffer, piece->length, piece->remote, rkey, param));
     if (entered)
         tow_cuda_leave(&visit);
 }

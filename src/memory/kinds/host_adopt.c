@@ -2,6 +2,7 @@
 
 #include "base/cuda/driver.h"
 #include "base/error.h"
+#include "base/linux.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "memory/kinds/cuda.h"

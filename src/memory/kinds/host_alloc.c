@@ -1,6 +1,7 @@
 #include "memory/kinds/host_alloc.h"
 
 #include "base/error.h"
+#include "base/linux.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "memory/kinds/host_file.h"
@@ -15,14 +16,6 @@
 #include <sys/prctl.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
-
-#ifndef MADV_COLLAPSE
-#define MADV_COLLAPSE 25
-#endif
-#ifndef PR_SET_VMA
-#define PR_SET_VMA 0x53564d41
-#define PR_SET_VMA_ANON_NAME 0
-#endif
 
 struct allocation {
     struct tow_range range;
