@@ -7,7 +7,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
 #include <linux/sockios.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -67,11 +66,18 @@ void tow_address_set_port(struct tow_address *address, uint16_t port)
         address->v6.sin6_port = htons(port);
 }
 
+bool tow_is_loopback(const struct sockaddr *address)
+{
+    if (address && address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 ==
+               IN_LOOPBACKNET;
+    return address && address->sa_family == AF_INET6 &&
+           IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+}
+
 bool tow_address_is_loopback(const struct tow_address *address)
 {
-    if (address->any.sa_family == AF_INET)
-        return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-    return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+    return tow_is_loopback(&address->any);
 }
 
 bool tow_address_is_wildcard(const struct tow_address *address)
@@ -141,10 +147,18 @@ static tow_status add_ips(struct tow_addresses *list, struct tow_ips *ips, tow_s
     return status;
 }
 
-static bool is_link_local(const struct sockaddr *address)
+bool tow_is_routable(const struct sockaddr *address)
 {
-    return address->sa_family == AF_INET6 &&
-           IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    if (address && address->sa_family == AF_INET6)
+        return !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return address && address->sa_family == AF_INET;
+}
+
+tow_status tow_interfaces_list(struct ifaddrs **all)
+{
+    if (getifaddrs(all) == 0)
+        return TOW_OK;
+    return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot list the interfaces");
 }
 
 /* Which of the interfaces' addresses to take. */
@@ -157,16 +171,14 @@ struct choice {
 
 static bool is_chosen(const struct ifaddrs *one, const struct choice *choice)
 {
-    return one->ifa_addr && !is_link_local(one->ifa_addr) &&
+    return tow_is_routable(one->ifa_addr) &&
            (choice->family != AF_INET || one->ifa_addr->sa_family == AF_INET) &&
            (!choice->name || strcmp(choice->name, one->ifa_name) == 0);
 }
 
-static tow_status add_interfaces(struct tow_ips *list, struct choice choice)
+static tow_status add_interfaces(struct tow_ips *list, const struct ifaddrs *all,
+                                 struct choice choice)
 {
-    struct ifaddrs *all;
-    if (getifaddrs(&all) != 0)
-        return tow_fail_errno(tow_status_of_errno(errno), errno, "cannot list the interfaces");
     tow_status status = TOW_OK;
     for (int up = 1; up >= choice.only_up; up--) {
         for (const struct ifaddrs *one = all; status == TOW_OK && one; one = one->ifa_next) {
@@ -174,13 +186,13 @@ static tow_status add_interfaces(struct tow_ips *list, struct choice choice)
                 status = tow_ips_add(list, one->ifa_addr, choice.port);
         }
     }
-    freeifaddrs(all);
     return status;
 }
 
-tow_status tow_ips_of_interfaces(struct tow_ips *list, int family, uint16_t port)
+tow_status tow_ips_of_interfaces(struct tow_ips *list, const struct ifaddrs *all, int family,
+                                 uint16_t port)
 {
-    return add_interfaces(list, (struct choice){.family = family, .port = port});
+    return add_interfaces(list, all, (struct choice){.family = family, .port = port});
 }
 
 static tow_status resolve(struct tow_ips *list, const char *host, uint16_t port)
@@ -237,7 +249,12 @@ tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, str
         status = tow_ips_add(list, &item->fixed.at[i].any, item->port);
     if (!*item->interface)
         return status;
-    status = add_interfaces(list, (struct choice){item->interface, AF_UNSPEC, strict, item->port});
+    struct ifaddrs *all;
+    if ((status = tow_interfaces_list(&all)) != TOW_OK)
+        return status;
+    status =
+        add_interfaces(list, all, (struct choice){item->interface, AF_UNSPEC, strict, item->port});
+    freeifaddrs(all);
     if (status == TOW_OK && strict && list->count == before)
         return tow_fail(TOW_ERR_INVALID, "interface %s is down or has no address", item->interface);
     return status;
@@ -403,12 +420,26 @@ tow_status tow_address_probe(struct tow_address *address, bool local)
                           tow_address_text(address, text), local ? "not local" : "out of reach");
 }
 
+/* The port is left for connect() to choose, which can use one for several destinations. */
+static bool bind_source(int fd, const struct tow_address *source)
+{
+    set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    return bind(fd, &source->any, source->size) == 0;
+}
+
 tow_status tow_dial(const struct tow_address *address, int type, int *fd)
+{
+    return tow_dial_from(NULL, address, type, fd);
+}
+
+tow_status tow_dial_from(const struct tow_address *source, const struct tow_address *address,
+                         int type, int *fd)
 {
     *fd = tow_close_on_fork(socket(address->any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (*fd >= 0 && address->any.sa_family != AF_UNIX)
         tow_socket_tune(*fd);
-    if (*fd >= 0 && (connect(*fd, &address->any, address->size) == 0 || errno == EINPROGRESS))
+    if (*fd >= 0 && (!source || bind_source(*fd, source)) &&
+        (connect(*fd, &address->any, address->size) == 0 || errno == EINPROGRESS))
         return TOW_OK;
     int error = errno;
     char text[TOW_ADDRESS_TEXT];

@@ -5,6 +5,7 @@
 
 #include "towline/types.h"
 
+#include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -51,9 +52,19 @@ struct tow_address tow_address_of_ip(const union tow_ip *ip);
 /* Appends an address, unless it is of another family than IPv4 and IPv6. */
 tow_status tow_ips_add(struct tow_ips *list, const struct sockaddr *address, uint16_t port);
 
-/* Appends the addresses of every interface, ending with the ones that are down and may come back.
- * It leaves out link-local IPv6, and all IPv6 if `family` is AF_INET. */
-tow_status tow_ips_of_interfaces(struct tow_ips *list, int family, uint16_t port);
+/* Whether it is an IP address other than IPv6's link-local ones. `address` may be NULL. */
+bool tow_is_routable(const struct sockaddr *address);
+
+/* `address` may be NULL, or of any family. */
+bool tow_is_loopback(const struct sockaddr *address);
+
+/* As getifaddrs(3). The caller frees the result with freeifaddrs(). */
+tow_status tow_interfaces_list(struct ifaddrs **all);
+
+/* Appends the routable addresses of these interfaces, ending with the ones that are down and may
+ * come back. It leaves out IPv6 if `family` is AF_INET. */
+tow_status tow_ips_of_interfaces(struct tow_ips *list, const struct ifaddrs *all, int family,
+                                 uint16_t port);
 
 /* One item of a setting such as TOW_BIND: an interface, or else addresses that do not change. */
 struct tow_bind_item {
@@ -115,6 +126,10 @@ int tow_accept(int listener, struct tow_address *remote);
 
 /* Starts to connect. The outcome shows on the first send. A failure leaves its cause in errno. */
 tow_status tow_dial(const struct tow_address *address, int type, int *fd);
+
+/* The same from `source`, one of this host's IP addresses with the port 0, unless that is NULL. */
+tow_status tow_dial_from(const struct tow_address *source, const struct tow_address *address,
+                         int type, int *fd);
 
 /* Whether a socket that tow_dial() has made is connected to this network namespace itself. */
 bool tow_socket_stays_on_host(int fd, const struct tow_address *remote);

@@ -4,6 +4,7 @@
 #include "backends/common/wire_server.h"
 #include "backends/tcp/guard.h"
 #include "backends/tcp/listeners.h"
+#include "backends/tcp/nics.h"
 #include "base/os.h"
 
 #include <fcntl.h>
@@ -18,7 +19,9 @@ enum {
 
 struct tcp {
     struct tow_wire_server server;
+    struct tow_stream_kind kind; /* only opens */
     struct tow_guard guard;
+    struct tow_nics nics;
     struct tow_listeners listeners;
     struct tow_bind_items advertised;
     uint64_t network;
@@ -26,6 +29,8 @@ struct tcp {
 
 struct tcp_endpoint {
     struct tow_endpoint base;
+    const struct tow_nics *nics;
+    struct tow_nics_memo memo;
     struct tow_address_book book;
     struct tow_target target;
     struct tow_wire_client client;
@@ -49,6 +54,7 @@ static void tcp_close(void *instance)
     struct tcp *tcp = instance;
     tow_listeners_destroy(&tcp->listeners);
     tow_bind_items_free(&tcp->advertised);
+    tow_nics_destroy(&tcp->nics);
     free(tcp);
 }
 
@@ -62,16 +68,28 @@ static tow_status parse_advertised(struct tcp *tcp, const char *text)
     return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_ADVERTISE: %s", tow_last_error());
 }
 
+static tow_status open_stream(const struct tow_stream_kind *kind, int fd,
+                              const struct tow_hello *hello, bool initiator,
+                              struct tow_stream **stream)
+{
+    struct tcp *tcp = TOW_CONTAINER(kind, struct tcp, kind);
+    tow_nics_check(&tcp->nics, fd);
+    return tcp->guard.kind.open(&tcp->guard.kind, fd, hello, initiator, stream);
+}
+
 static tow_status tcp_open(struct tow_host *host, void **instance)
 {
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
-    tow_wire_server_init(&tcp->server, host, &tcp->guard.kind, TOW_TCP_ID);
+    tcp->kind.open = open_stream;
+    tow_wire_server_init(&tcp->server, host, &tcp->kind, TOW_TCP_ID);
     tow_listeners_init(&tcp->listeners, host, tow_wire_serve, &tcp->server);
     tcp->network = network_id();
     uint8_t secret[TOW_SECRET_SIZE];
     tow_status status = parse_advertised(tcp, host->settings->advertise);
+    if (status == TOW_OK)
+        status = tow_nics_init(&tcp->nics, host->settings);
     if (status == TOW_OK)
         status = tow_guard_init(&tcp->guard, host->settings);
     if (status == TOW_OK)
@@ -92,7 +110,7 @@ static tow_status spell_out(const struct tcp *tcp, const union tow_ip *given, st
     struct tow_address address = tow_address_of_ip(given);
     uint16_t port = tow_ip_port(given) ? tow_ip_port(given) : tcp->listeners.first_port;
     if (tow_address_is_wildcard(&address))
-        return tow_ips_of_interfaces(list, given->any.sa_family, port);
+        return tow_nics_addresses(&tcp->nics, list, given->any.sa_family, port);
     return tow_ips_add(list, &given->any, port);
 }
 
@@ -174,8 +192,8 @@ static tow_status note_addresses(const struct tcp *tcp, struct tow_reader in,
     if (status == TOW_OK)
         status = read_addresses(in, false, &list);
     if (status == TOW_OK && list.count == 0)
-        status =
-            tow_fail(TOW_ERR_NO_ROUTE, "the peer listens on no address beyond its own loopback");
+        status = tow_fail(TOW_ERR_NO_ROUTE, "the peer offers no address beyond its own loopback; "
+                                            "see its TOW_BIND or UCX_NET_DEVICES");
     if (status == TOW_OK)
         status = tow_address_book_update(book, &list);
     free(list.at);
@@ -195,6 +213,12 @@ static void destroy(struct tow_ref *ref)
     free(endpoint);
 }
 
+static tow_status dial(const struct tow_target *target, const struct tow_address *address, int *fd)
+{
+    struct tcp_endpoint *endpoint = TOW_CONTAINER(target, struct tcp_endpoint, target);
+    return tow_nics_dial(endpoint->nics, &endpoint->book, &endpoint->memo, address, fd);
+}
+
 static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
                               struct tow_reader address, struct tow_endpoint **out)
 {
@@ -206,11 +230,13 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
     tow_ref_init(&endpoint->base.ref, destroy);
     tow_target_init(&endpoint->target, peer, SOCK_STREAM);
     tow_address_book_init(&endpoint->book);
+    endpoint->nics = &tcp->nics;
     endpoint->target.book = &endpoint->book;
+    endpoint->target.dial = dial;
     unsigned lanes = host->settings->streams;
     lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(host->settings->threads / 2, 4));
     tow_status status = tow_wire_client_init(&endpoint->client, host, &endpoint->base.ref,
-                                             &tcp->guard.kind, &endpoint->target, lanes);
+                                             &tcp->kind, &endpoint->target, lanes);
     if (status == TOW_OK)
         status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
     endpoint->target.is_elsewhere = is_elsewhere(tcp, address);

@@ -1,0 +1,21 @@
+/* Asks the kernel's routing tables which way a packet would go. Nothing is sent. */
+#ifndef TOW_BACKENDS_TCP_IP_ROUTE_H
+#define TOW_BACKENDS_TCP_IP_ROUTE_H
+
+#include "base/net.h"
+
+enum tow_ip_way {
+    TOW_WAY_UNKNOWN, /* the kernel cannot be asked, as in some sandboxes */
+    TOW_WAY_NONE,
+    TOW_WAY_ON_HOST, /* the destination is this host's own */
+    TOW_WAY_OUT
+};
+
+/* `from` is one of this host's addresses, or NULL to leave that to the kernel. For TOW_WAY_OUT it
+ * writes the name of the interface, in at most IF_NAMESIZE bytes. */
+enum tow_ip_way tow_ip_way_to(const union tow_ip *to, const union tow_ip *from, char *interface);
+
+/* Whether the interface has a route to the address, even if the kernel prefers another's. */
+bool tow_ip_has_route(const union tow_ip *to, const char *interface);
+
+#endif

@@ -1,0 +1,200 @@
+#include "backends/tcp/nics.h"
+
+#include "backends/tcp/ip_route.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/os.h"
+#include "base/parse.h"
+#include "base/rdma.h"
+#include "base/ucx_syntax.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How an address can be reached, from worst to best. */
+enum reach {
+    NOT_BY_NAMED,
+    ROUTED_ASIDE, /* a named NIC has a route there, but the kernel prefers another NIC's */
+    BY_NAMED,
+    UNLIMITED /* it is on this host, or the kernel does not tell */
+};
+
+/* Copies the list that UCX would obey, if there is one. */
+static tow_status read_list(struct tow_nics *nics, const struct tow_ucx_settings *settings)
+{
+    const char *list = settings->devices ? settings->devices : getenv("UCX_NET_DEVICES");
+    nics->setting = settings->devices ? "device_list or TOW_UCX_DEVICES" : "UCX_NET_DEVICES";
+    char *pairs = NULL;
+    if (!list && settings->config) {
+        if (!(pairs = strdup(settings->config)))
+            return tow_fail_memory();
+        nics->setting = "NET_DEVICES";
+        const char *key, *value;
+        for (char *rest = pairs; tow_ucx_pair_next(&rest, &key, &value);)
+            list = strcmp(key, "NET_DEVICES") == 0 ? value : list;
+    }
+    bool limits = list && list[strspn(list, ", \t")] && !tow_ucx_list_names(list, "all");
+    tow_status status = limits ? tow_setting_text(list, &nics->list) : TOW_OK;
+    free(pairs);
+    return status;
+}
+
+static bool add_port(const struct tow_rdma_port *port, void *arg)
+{
+    struct tow_nics *nics = arg;
+    if (tow_ucx_list_names(nics->list, port->name))
+        tow_rdma_add_interfaces(port, &nics->of_rdma);
+    return false;
+}
+
+/* `interface` may end in an address's label, as eth0:1 does. */
+static bool is_named(const struct tow_nics *nics, const char *interface)
+{
+    return tow_ucx_list_allows(nics->list, interface) ||
+           (nics->of_rdma.size && tow_ucx_list_names((char *)nics->of_rdma.data, interface));
+}
+
+/* Whether other hosts could reach the address. */
+static bool is_outward(const struct ifaddrs *one)
+{
+    return tow_is_routable(one->ifa_addr) && !(one->ifa_flags & IFF_LOOPBACK);
+}
+
+static bool is_usable(const struct tow_nics *nics, const struct ifaddrs *one)
+{
+    return is_outward(one) && (one->ifa_flags & IFF_UP) && is_named(nics, one->ifa_name);
+}
+
+tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings)
+{
+    tow_status status = settings->bind ? TOW_OK : read_list(nics, &settings->ucx);
+    if (!nics->list)
+        return status;
+    /* As for UCX's own TCP, excluding an RDMA port does not exclude its interface. */
+    if (!tow_ucx_list_excludes(nics->list))
+        tow_rdma_find(add_port, nics, &(struct tow_rdma_port){0});
+    if (nics->of_rdma.failed)
+        return tow_fail_memory();
+    struct ifaddrs *all;
+    if ((status = tow_interfaces_list(&all)) != TOW_OK)
+        return status;
+    nics->is_strict = tow_word_in(nics->list, "lo");
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next)
+        nics->is_strict |= is_outward(one) && tow_ucx_list_names(nics->list, one->ifa_name);
+    freeifaddrs(all);
+    return TOW_OK;
+}
+
+void tow_nics_destroy(struct tow_nics *nics)
+{
+    free(nics->list);
+    free(nics->of_rdma.data);
+}
+
+tow_status tow_nics_addresses(const struct tow_nics *nics, struct tow_ips *list, int family,
+                              uint16_t port)
+{
+    struct ifaddrs *all;
+    tow_status status = tow_interfaces_list(&all);
+    if (status != TOW_OK)
+        return status;
+    bool limits = nics->is_strict;
+    for (const struct ifaddrs *one = all; nics->list && one; one = one->ifa_next)
+        limits |= is_usable(nics, one);
+    for (struct ifaddrs *one = all; limits && one; one = one->ifa_next) {
+        if (!is_named(nics, one->ifa_name) && !tow_is_loopback(one->ifa_addr))
+            one->ifa_addr = NULL;
+    }
+    status = tow_ips_of_interfaces(list, all, family, port);
+    freeifaddrs(all);
+    return status;
+}
+
+/* `all` are the host's interfaces. If the route depends on the source, as it does on hosts that
+ * have a routing table for each NIC, `*from` becomes the address to send from. */
+static enum reach reach_of(const struct tow_nics *nics, const struct ifaddrs *all,
+                           const union tow_ip *to, struct tow_address *from)
+{
+    char interface[IF_NAMESIZE];
+    enum tow_ip_way way = tow_ip_way_to(to, NULL, interface);
+    if (way == TOW_WAY_UNKNOWN || way == TOW_WAY_ON_HOST)
+        return UNLIMITED;
+    if (way == TOW_WAY_OUT && is_named(nics, interface))
+        return BY_NAMED;
+    enum reach best = NOT_BY_NAMED;
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (!is_usable(nics, one) || one->ifa_addr->sa_family != to->any.sa_family)
+            continue;
+        struct tow_address source = tow_address_of_ip((const union tow_ip *)one->ifa_addr);
+        if (tow_ip_way_to(to, &source.ip, interface) == TOW_WAY_OUT && is_named(nics, interface)) {
+            *from = source;
+            return BY_NAMED;
+        }
+        if (way == TOW_WAY_OUT && tow_ip_has_route(to, one->ifa_name))
+            best = ROUTED_ASIDE;
+    }
+    return best;
+}
+
+/* The best that any address beyond this host offers. It is worked out once for each edition of the
+ * book, so a NIC that goes down later is waited for. */
+static enum reach best_reach(const struct tow_nics *nics, const struct ifaddrs *all,
+                             struct tow_address_book *book, struct tow_nics_memo *memo)
+{
+    uint64_t edition = (uint64_t)book->edition + 1, known = memo->edition_and_reach;
+    if (known >> 8 == edition)
+        return (enum reach)(known & 0xff);
+    enum reach best = NOT_BY_NAMED;
+    struct tow_address address, from;
+    enum tow_standing standing;
+    for (size_t i = 0; best < BY_NAMED && tow_address_book_get(book, i, &address, &standing); i++) {
+        enum reach reach = reach_of(nics, all, &address.ip, &from);
+        best = reach != UNLIMITED && reach > best ? reach : best;
+    }
+    memo->edition_and_reach = edition << 8 | best;
+    return best;
+}
+
+tow_status tow_nics_dial(const struct tow_nics *nics, struct tow_address_book *book,
+                         struct tow_nics_memo *memo, const struct tow_address *address, int *fd)
+{
+    if (!nics->list || tow_address_is_loopback(address))
+        return tow_dial(address, SOCK_STREAM, fd);
+    *fd = -1;
+    struct ifaddrs *all;
+    tow_status status = tow_interfaces_list(&all);
+    if (status != TOW_OK)
+        return status;
+    struct tow_address from = {.size = 0};
+    enum reach reach = reach_of(nics, all, &address->ip, &from);
+    bool is_too_poor = nics->is_strict && reach == NOT_BY_NAMED;
+    is_too_poor = is_too_poor || (reach < BY_NAMED && reach < best_reach(nics, all, book, memo));
+    freeifaddrs(all);
+    if (!is_too_poor)
+        return tow_dial_from(from.size ? &from : NULL, address, SOCK_STREAM, fd);
+    char text[TOW_ADDRESS_TEXT];
+    tow_set_error("there is no route to %s by the NICs in %s=%.100s; TOW_BIND=all allows any NIC",
+                  tow_address_text(address, text), nics->setting, nics->list);
+    errno = ENETUNREACH;
+    return TOW_ERR_PEER_LOST;
+}
+
+void tow_nics_check(struct tow_nics *nics, int fd)
+{
+    union tow_ip ours = {.v6 = {0}}, theirs = {.v6 = {0}};
+    char interface[IF_NAMESIZE];
+    if (!nics->list || nics->has_warned ||
+        getsockname(fd, &ours.any, &(socklen_t){sizeof(ours)}) != 0 ||
+        getpeername(fd, &theirs.any, &(socklen_t){sizeof(theirs)}) != 0 ||
+        tow_ip_way_to(&theirs, &ours, interface) != TOW_WAY_OUT || is_named(nics, interface) ||
+        atomic_exchange(&nics->has_warned, true))
+        return;
+    tow_log(TOW_LOG_WARN,
+            "route tcp sends by %s, which is not in %s=%.200s, since those NICs have no IP address "
+            "or the routing table does not lead to the peer through them; give them addresses and "
+            "routes (on a shared subnet, an `ip rule` for each), or choose with TOW_BIND",
+            interface, nics->setting, nics->list);
+}
