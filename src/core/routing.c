@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/parse.h"
+#include "base/rdma.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,6 +76,8 @@ tow_status tow_routes_open(struct tow_agent *agent, const char *wanted)
         if (status == TOW_ERR_INVALID || status == TOW_ERR_NO_MEMORY || (named >> i & 1))
             return tow_fail(status, "route %s: %s", route->name, tow_last_error());
         tow_log(TOW_LOG_INFO, "route %s is off: %s", route->name, tow_last_error());
+        if (route->uses_rdma)
+            tow_rdma_warn_unused();
     }
     agent->routes_open = !none;
     return TOW_OK;

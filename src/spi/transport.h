@@ -238,9 +238,10 @@ struct tow_route {
     const char *name, *summary;
     const struct tow_backend *backend;
     unsigned local_types, remote_types; /* bits by tow_memory */
-    unsigned rank; /* the lowest that works is taken; equals compete on measured speed */
-    bool recovers; /* it reconnects, so it is not turned off for a peer that has no other */
-    bool direct;   /* it joins GPU memory and storage with no stop in host memory */
+    unsigned rank;  /* the lowest that works is taken; equals compete on measured speed */
+    bool recovers;  /* it reconnects, so it is not turned off for a peer that has no other */
+    bool direct;    /* it joins GPU memory and storage with no stop in host memory */
+    bool uses_rdma; /* so it is worth a warning if it stays off while an RDMA port is active */
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
 
     /* Optional. Fails with the reason if the route should stay off unless it is named. */

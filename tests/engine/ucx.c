@@ -13,12 +13,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static atomic_int route_warnings, key_warnings;
+static atomic_int route_warnings, key_warnings, mode_warnings;
 
 static void count_warnings(void *unused, tow_log_level level, const char *line)
 {
     route_warnings += level == TOW_LOG_WARN && strstr(line, "route ucx to");
     key_warnings += level == TOW_LOG_WARN && strstr(line, "key does not protect route ucx");
+    mode_warnings += level == TOW_LOG_WARN && strstr(line, "same ucx_error_handling_mode");
 }
 
 static bool has_mapped(const char *word)
@@ -175,6 +176,7 @@ static void when_it_fails_tcp_takes_over_with_one_warning(void **state)
     }
     restart_target(pair, "ucx_error_mode", "none");
     assert_takes(pair, "tcp");
+    assert_int_equal(mode_warnings, 1);
 }
 
 /* Left there, it could send bytes after the target has ended this agent's sessions. */

@@ -1,11 +1,11 @@
 /* What UCX opens when the route is left to `auto`. Towline is shown an active RDMA port that UCX
  * does not find, so UCX has nothing but its TCP and shared-memory transports to offer. */
 #include "support/check.h"
+#include "support/fake_rdma.h"
 
 #include "base/util.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/shm.h>
@@ -13,19 +13,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define EVERY_PORT "/sys/class/infiniband/*/ports/*" /* is not detection, and stays true */
 #define SEEN_BY_UCX __attribute__((visibility("default")))
 
-static char port_state[] = "/tmp/towline-port-XXXXXX";
 static int listeners, segments; /* that UCX has made, for however short a time */
-
-/* The double: one file stands for the device, its port's state and its node in /dev. */
-int glob(const char *pattern, int flags, int (*on_error)(const char *, int), glob_t *found)
-{
-    __typeof__(glob) *real = (__typeof__(glob) *)dlsym(RTLD_NEXT, "glob");
-    bool detects = strstr(pattern, "infiniband") && strcmp(pattern, EVERY_PORT) != 0;
-    return real(detects ? port_state : pattern, flags, on_error, found);
-}
 
 static bool is_in_ucx(void *code)
 {
@@ -104,15 +94,11 @@ int main(void)
     setenv("TOW_BIND", "127.0.0.1", 1);
     setenv("UCX_NET_DEVICES", "lo", 1);
     unsetenv("UCX_TLS");
-    int fd = mkstemp(port_state);
-    if (dprintf(fd, "4: ACTIVE\n") < 0)
-        return 1;
-    close(fd);
+    fake_rdma_begin();
+    fake_rdma_add("mlx5_0", 1, "4: ACTIVE");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tcp_and_shared_memory_stay_closed_unless_they_are_named),
         cmocka_unit_test(naming_the_route_or_a_transport_opens_it),
     };
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    unlink(port_state);
-    return failed != 0;
+    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

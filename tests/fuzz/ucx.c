@@ -80,6 +80,12 @@ static ucs_status_t config_modify(ucp_config_t *config, const char *name, const 
     return UCS_OK;
 }
 
+/* A setting that is not printed counts as "all". */
+static void config_print(const ucp_config_t *config, FILE *stream, const char *title,
+                         ucs_config_print_flags_t flags)
+{
+}
+
 static void config_release(ucp_config_t *config)
 {
 }
@@ -207,6 +213,7 @@ static const char *status_string(ucs_status_t status)
 static const struct tow_libucp stand_in = {
     .config_read = config_read,
     .config_modify = config_modify,
+    .config_print = config_print,
     .config_release = config_release,
     .init_version = init_version,
     .context_query = context_query,

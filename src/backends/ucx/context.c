@@ -5,8 +5,8 @@
 #include "base/codec.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "base/ucx_syntax.h"
 
-#include <ctype.h>
 #include <glob.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -20,43 +20,13 @@ enum {
     START_TRIES = 3
 };
 
-static bool any_path(const char *pattern, bool (*test)(const char *path))
+static bool has_efa(void)
 {
     glob_t found;
-    bool any = false;
-    if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
+    if (glob("/sys/bus/pci/drivers/efa/*:*", GLOB_NOSORT, NULL, &found) != 0)
         return false;
-    for (size_t i = 0; !any && i < found.gl_pathc; i++)
-        any = !test || test(found.gl_pathv[i]);
     globfree(&found);
-    return any;
-}
-
-static bool is_active(const char *path)
-{
-    FILE *file = fopen(path, "re");
-    bool active = file && fgetc(file) == '4';
-    if (file)
-        fclose(file);
-    return active;
-}
-
-static bool is_open_to_us(const char *path)
-{
-    return access(path, R_OK | W_OK) == 0;
-}
-
-tow_status tow_ucx_find_device(void)
-{
-    const char *lack = NULL;
-    if (!any_path("/sys/class/infiniband/*", NULL))
-        lack = "there is no RDMA device";
-    else if (!any_path("/sys/class/infiniband/*/ports/*/state", is_active))
-        lack = "no RDMA port is active";
-    else if (!any_path("/dev/infiniband/uverbs*", is_open_to_us))
-        lack = "this process may open no device in /dev/infiniband";
-    return lack ? tow_fail(TOW_ERR_NO_ROUTE, "%s; TOW_ROUTES=auto,ucx turns it on anyway", lack)
-                : TOW_OK;
+    return true;
 }
 
 /* As in NIXL, UCX's own variable wins. */
@@ -90,40 +60,15 @@ static tow_status set_devices(ucp_config_t *config, const char *text)
     return status < 0 ? tow_fail(status, "TOW_UCX_DEVICES: %s", tow_last_error()) : TOW_OK;
 }
 
-static char *trim(char *text)
-{
-    text += strspn(text, " \t\r\n");
-    for (size_t size = strlen(text); size && isspace((unsigned char)text[size - 1]);)
-        text[--size] = '\0';
-    return text;
-}
-
-/* The end of the first KEY=value. A comma that no other key follows belongs to the value. */
-static char *end_of_pair(char *text)
-{
-    for (text += strcspn(text, ",;"); *text == ',' && text[1 + strcspn(text + 1, ",;=")] != '=';)
-        text += 1 + strcspn(text + 1, ",;");
-    return text;
-}
-
 /* One setting may serve hosts with different versions of UCX, so a refusal is only a warning. */
 static tow_status set_pairs(ucp_config_t *config, const char *text)
 {
     char *copy = strdup(text);
     if (!copy)
         return tow_fail_memory();
-    for (char *pair = copy, *next; pair; pair = next) {
-        char *end = end_of_pair(pair);
-        next = *end ? end + 1 : NULL;
-        *end = '\0';
-        char *value = strchr(pair, '=');
-        if (value)
-            *value++ = '\0';
-        char *key = trim(pair);
-        for (char *letter = key; *letter; letter++)
-            *letter = (char)toupper((unsigned char)*letter);
-        key += strncmp(key, "UCX_", 4) == 0 ? 4 : 0;
-        if (*key && (!value || prefer(config, key, trim(value)) != UCS_OK))
+    const char *key, *value;
+    for (char *rest = copy; tow_ucx_pair_next(&rest, &key, &value);) {
+        if (*key && (!value || prefer(config, key, value) != UCS_OK))
             tow_log(TOW_LOG_WARN, "TOW_UCX_CONFIG: UCX does not take %s=%s", key,
                     value ? value : "");
     }
@@ -139,7 +84,7 @@ static tow_status configure(ucp_config_t *config, const struct tow_ucx_settings 
     prefer(config, "RNDV_THRESH", "inf");
     if (tow_ucp.minor_version >= 14)
         prefer(config, "MAX_RMA_RAILS", "2");
-    if (any_path("/sys/bus/pci/drivers/efa/*:*", NULL))
+    if (has_efa())
         prefer(config, "ADDRESS_VERSION", "v2");
     tow_status status = settings->config ? set_pairs(config, settings->config) : TOW_OK;
     return status == TOW_OK && settings->devices ? set_devices(config, settings->devices) : status;
@@ -190,8 +135,10 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
     ucp_config_t *config;
     ucs_status_t result = tow_ucp.config_read(NULL, NULL, &config);
     if (result != UCS_OK)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "UCX cannot read its UCX_* variables: %s",
-                        tow_ucp.status_string(result));
+        return tow_fail(
+            TOW_ERR_UNSUPPORTED,
+            "UCX cannot read its UCX_* variables: %s; correct the one that it has logged",
+            tow_ucp.status_string(result));
     const ucp_params_t params = {.field_mask =
                                      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
                                  .features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
@@ -212,8 +159,18 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                       UCP_ATTR_FIELD_THREAD_MODE | UCP_ATTR_FIELD_MEMORY_TYPES};
     if (tow_ucp.context_query(context->handle, &granted) != UCS_OK ||
         granted.thread_mode != UCS_THREAD_MODE_MULTI)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX was built without --enable-mt");
+        return tow_fail(
+            TOW_ERR_UNSUPPORTED,
+            "this UCX was built without --enable-mt; set TOW_UCX_LIB to one that has it");
     context->takes_cuda = granted.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
     context->handles_errors = !settings->ignores_errors;
     return TOW_OK;
+}
+
+void tow_ucx_context_close(struct tow_ucx_context *context)
+{
+    if (context->handle)
+        tow_ucp.cleanup(context->handle);
+    free(context->given_devices);
+    free(context->given_transports);
 }

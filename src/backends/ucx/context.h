@@ -14,11 +14,12 @@ struct tow_ucx_context {
     bool takes_cuda;
     bool rdma_only;             /* the user has named neither the route nor its transports */
     struct tow_addresses bound; /* where UCX may listen for TCP; empty for anywhere */
+    /* NET_DEVICES and TLS as the user has left them, or NULL if UCX has not got that far. */
+    char *given_devices, *given_transports;
 };
 
-/* Fails with the reason unless an RDMA port is up and within this process's reach. */
-tow_status tow_ucx_find_device(void);
-
+/* The context must be closed even if this fails. */
 tow_status tow_ucx_context_open(struct tow_ucx_context *context);
+void tow_ucx_context_close(struct tow_ucx_context *context);
 
 #endif

@@ -4,9 +4,9 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/ucx.h"
 #include "base/log.h"
+#include "base/rdma.h"
+#include "base/ucx_syntax.h"
 
-#include <errno.h>
-#include <glob.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,22 +42,6 @@ static char *read_setting(const ucp_config_t *config, const char *key)
     return value;
 }
 
-static bool list_has(const char *list, const char *item, size_t length)
-{
-    for (; *list; list += *list == ',') {
-        size_t size = strcspn(list, ",");
-        if (size == length && strncmp(list, item, length) == 0)
-            return true;
-        list += size;
-    }
-    return false;
-}
-
-static bool lists(const char *list, const char *item)
-{
-    return list_has(list, item, strlen(item));
-}
-
 static tow_status change(ucp_config_t *config, const char *key, const char *value)
 {
     if (tow_ucp.config_modify(config, key, value) == UCS_OK)
@@ -68,12 +52,11 @@ static tow_status change(ucp_config_t *config, const char *key, const char *valu
 /* A plain list names each transport that it opens, and stays as it is. */
 static tow_status limit_transports(struct tow_ucx_context *context, ucp_config_t *config)
 {
-    char *given = read_setting(config, "TLS"), *wanted = NULL;
-    if (!given)
-        return tow_fail_memory();
+    const char *given = context->given_transports;
+    char *wanted = NULL;
     tow_status status = TOW_OK;
     bool excludes = given[0] == '^';
-    context->rdma_only = excludes || lists(given, "all");
+    context->rdma_only = excludes || tow_ucx_list_names(given, "all");
     if (context->rdma_only) {
         bool keeps = excludes && given[1];
         if (asprintf(&wanted, "^%s%stcp,sm", keeps ? given + 1 : "", keeps ? "," : "") < 0)
@@ -81,7 +64,6 @@ static tow_status limit_transports(struct tow_ucx_context *context, ucp_config_t
         status = wanted ? change(config, "TLS", wanted) : tow_fail_memory();
     }
     free(wanted);
-    free(given);
     return status;
 }
 
@@ -91,15 +73,6 @@ struct choice {
     size_t count;
 };
 
-/* `name` may end in an RDMA port, which the user's list may leave out. */
-static bool user_allows(const struct choice *choice, const char *name)
-{
-    bool excludes = choice->given[0] == '^';
-    const char *list = choice->given + excludes;
-    return (lists(list, name) || list_has(list, name, strcspn(name, ":")) || lists(list, "all")) !=
-           excludes;
-}
-
 static void choose(struct choice *choice, const char *name)
 {
     if (choice->count == DEVICES_MAX)
@@ -108,21 +81,12 @@ static void choose(struct choice *choice, const char *name)
     tow_put(&choice->list, name, strlen(name));
 }
 
-static void choose_rdma_ports(struct choice *choice)
+static bool choose_rdma_port(const struct tow_rdma_port *port, void *arg)
 {
-    static const char root[] = "/sys/class/infiniband/";
-    glob_t ports;
-    if (glob("/sys/class/infiniband/*/ports/*", 0, NULL, &ports) != 0)
-        return;
-    for (size_t i = 0; i < ports.gl_pathc; i++) {
-        const char *device = ports.gl_pathv[i] + sizeof(root) - 1;
-        char name[128];
-        snprintf(name, sizeof(name), "%.*s:%s", (int)strcspn(device, "/"), device,
-                 strrchr(device, '/') + 1);
-        if (user_allows(choice, name))
-            choose(choice, name);
-    }
-    globfree(&ports);
+    struct choice *choice = arg;
+    if (tow_ucx_list_allows(choice->given, port->name))
+        choose(choice, port->name);
+    return false;
 }
 
 /* Returns whether `bind` has ruled out an interface that the user's list allows. */
@@ -131,9 +95,10 @@ static bool choose_interfaces(struct choice *choice, const struct ifaddrs *all,
 {
     bool dropped = false;
     for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-        if (!tow_ucx_would_listen_on(all, one) || !user_allows(choice, one->ifa_name))
+        if (!tow_ucx_would_listen_on(all, one) ||
+            !tow_ucx_list_allows(choice->given, one->ifa_name))
             continue;
-        if (tow_ucx_is_bound(bound, tow_ucx_ip_of(one->ifa_addr)))
+        if (!bound->count || tow_ucx_is_bound(bound, tow_ucx_ip_of(one->ifa_addr)))
             choose(choice, one->ifa_name);
         else
             dropped = true;
@@ -141,29 +106,40 @@ static bool choose_interfaces(struct choice *choice, const struct ifaddrs *all,
     return dropped;
 }
 
-static tow_status limit_devices(const struct tow_addresses *bound, ucp_config_t *config)
+/* Gives UCX the full name of each device that the user's list and `bind` allow. */
+static tow_status spell_out_devices(const struct tow_ucx_context *context, ucp_config_t *config)
 {
     struct ifaddrs *all;
-    if (getifaddrs(&all) != 0)
-        return tow_fail_errno(TOW_ERR_IO, errno, "cannot list the interfaces");
-    char *given = read_setting(config, "NET_DEVICES");
-    struct choice choice = {.given = given};
-    if (given) {
-        choose_rdma_ports(&choice);
-        if (choose_interfaces(&choice, all, bound) && !choice.count)
-            tow_log(TOW_LOG_WARN,
-                    "UCX gets no network device: TOW_BIND lacks the first address of each "
-                    "interface in \"%.100s\"",
-                    given);
-    }
+    if (tow_interfaces_list(&all) != TOW_OK)
+        return TOW_ERR_IO;
+    struct choice choice = {.given = context->given_devices};
+    tow_rdma_find(choose_rdma_port, &choice, &(struct tow_rdma_port){0});
+    if (choose_interfaces(&choice, all, &context->bound) && !choice.count)
+        tow_log(TOW_LOG_WARN,
+                "UCX gets no network device: TOW_BIND lacks the first address of each "
+                "interface in \"%.100s\"",
+                choice.given);
     tow_put_u8(&choice.list, 0);
-    tow_status status = given && !choice.list.failed
-                            ? change(config, "NET_DEVICES", (char *)choice.list.data)
-                            : tow_fail_memory();
+    tow_status status = choice.list.failed
+                            ? tow_fail_memory()
+                            : change(config, "NET_DEVICES", (char *)choice.list.data);
     free(choice.list.data);
-    free(given);
     freeifaddrs(all);
     return status;
+}
+
+static bool is_named_without_port(const struct tow_rdma_port *port, void *devices)
+{
+    return tow_ucx_list_names(devices, port->device);
+}
+
+/* The UCX in NIXL's wheel takes exclusions, ranges and devices without a port. Before 1.22, UCX may
+ * take those for the names of devices that do not exist. */
+static bool is_too_new(char *devices)
+{
+    return tow_ucp.minor_version < 22 &&
+           (strpbrk(devices, "^[") ||
+            tow_rdma_find(is_named_without_port, devices, &(struct tow_rdma_port){0}));
 }
 
 static tow_status read_bind(const struct tow_ucx_context *context, struct tow_addresses *bound)
@@ -174,15 +150,18 @@ static tow_status read_bind(const struct tow_ucx_context *context, struct tow_ad
 
 tow_status tow_ucx_exposure_limit(struct tow_ucx_context *context, ucp_config_t *config)
 {
+    context->given_transports = read_setting(config, "TLS");
+    context->given_devices = read_setting(config, "NET_DEVICES");
+    if (!context->given_transports || !context->given_devices)
+        return tow_fail_memory();
     tow_status status = is_named(context) ? TOW_OK : limit_transports(context, config);
-    if (status != TOW_OK || context->rdma_only || !context->host->settings->bind)
-        return status;
-    status = read_bind(context, &context->bound);
-    if (status != TOW_OK || tow_ucx_binds_all(&context->bound)) {
+    if (status == TOW_OK && !context->rdma_only && context->host->settings->bind)
+        status = read_bind(context, &context->bound);
+    if (status != TOW_OK || tow_ucx_binds_all(&context->bound))
         context->bound.count = 0;
-        return status;
-    }
-    return limit_devices(&context->bound, config);
+    if (status == TOW_OK && (context->bound.count || is_too_new(context->given_devices)))
+        status = spell_out_devices(context, config);
+    return status;
 }
 
 /* An interface may have changed since it was chosen, and `bind` may name it, not its address. */
@@ -209,7 +188,6 @@ tow_status tow_ucx_exposure_check(const struct tow_ucx_context *context, struct 
         return tow_fail(TOW_ERR_NO_ROUTE, "UCX has opened TCP or shared memory unasked; "
                                           "TOW_ROUTES=auto,ucx accepts that");
     if (!is_named(context) && !transports)
-        return tow_fail(TOW_ERR_NO_ROUTE, "UCX has no RDMA transport that it can use here; "
-                                          "TOW_ROUTES=auto,ucx turns it on anyway");
+        return tow_fail(TOW_ERR_NO_ROUTE, "UCX finds no RDMA transport");
     return context->bound.count ? check_listeners(context, address) : TOW_OK;
 }

@@ -1,5 +1,6 @@
 #include "backends/ucx/keys.h"
 
+#include "backends/ucx/diagnosis.h"
 #include "backends/ucx/packed.h"
 #include "base/cuda/driver.h"
 
@@ -17,6 +18,16 @@ static unsigned rights_of(const struct tow_region *region, bool shared)
            (region->facts.writable ? UCP_MEM_MAP_PROT_LOCAL_WRITE : 0) |
            (denies & TOW_NO_READ ? 0 : UCP_MEM_MAP_PROT_REMOTE_READ) |
            (denies & TOW_NO_WRITE ? 0 : UCP_MEM_MAP_PROT_REMOTE_WRITE);
+}
+
+static tow_status fail_to_register(const ucp_mem_map_params_t *params, ucs_status_t result)
+{
+    bool is_limited = tow_ucx_lockable_bytes() != UINT64_MAX;
+    if (is_limited)
+        tow_ucx_fail_lockable();
+    return tow_fail(TOW_ERR_IO, "UCX cannot register %zu bytes at %p: %s%s%s", params->length,
+                    params->address, tow_ucp.status_string(result),
+                    is_limited ? ", perhaps because " : "", is_limited ? tow_last_error() : "");
 }
 
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
@@ -48,8 +59,7 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         tow_cuda_leave(&visit);
     if (result != UCS_OK) {
         tow_ucx_key_destroy(context, key);
-        return tow_fail(TOW_ERR_IO, "UCX cannot register %zu bytes at %p: %s (check `ulimit -l`)",
-                        params.length, params.address, tow_ucp.status_string(result));
+        return fail_to_register(&params, result);
     }
     /* Old versions pack an empty key for TCP, for which new ones refuse the whole. */
     if (shared && tow_ucp.minor_version < 20)

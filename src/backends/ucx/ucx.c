@@ -1,9 +1,11 @@
 #include "backends/ucx/ucx.h"
 
+#include "backends/ucx/diagnosis.h"
 #include "backends/ucx/initiator.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/target.h"
 #include "base/log.h"
+#include "base/rdma.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,7 @@
 struct ucx {
     struct tow_ucx_context context;
     struct tow_ucx_target target;
-    atomic_bool warned;
+    atomic_bool warned, warned_of_mode;
     atomic_uint endpoints_made;
     unsigned initiator_count;
     struct tow_ucx_initiator initiators[];
@@ -39,8 +41,7 @@ static void ucx_close(void *instance)
         tow_ucx_initiator_close(&ucx->initiators[i]);
     if (ucx->target.worker.handle)
         tow_ucx_target_close(&ucx->target);
-    if (ucx->context.handle)
-        tow_ucp.cleanup(ucx->context.handle);
+    tow_ucx_context_close(&ucx->context);
     tow_ref_put(&ucx->context.ref);
 }
 
@@ -49,7 +50,11 @@ static tow_status worthwhile(const struct tow_settings *settings)
     if (settings->key_file)
         return tow_fail(TOW_ERR_NO_ROUTE, "a cluster key is set, and cannot protect UCX; "
                                           "TOW_ROUTES=auto,ucx turns it on anyway");
-    return tow_ucx_find_device();
+    struct tow_rdma_port port = {0};
+    if (tow_rdma_find_active(&port))
+        return tow_rdma_check_access(NULL);
+    return tow_fail(TOW_ERR_NO_ROUTE, "%s; TOW_ROUTES=auto,ucx turns it on anyway",
+                    *port.name ? "no RDMA port is active" : "there is no RDMA device");
 }
 
 static void warn_of_key(void)
@@ -72,9 +77,17 @@ static tow_status ucx_open(struct tow_host *host, void **instance)
     tow_status status = tow_ucx_context_open(&ucx->context);
     if (status == TOW_OK)
         status = tow_ucx_target_open(&ucx->target, &ucx->context);
+    /* The other failures name their cause already. */
+    if (status == TOW_ERR_IO || (status == TOW_ERR_NO_ROUTE && !ucx->target.worker.transports))
+        tow_ucx_diagnose(&ucx->context);
     if (status != TOW_OK) {
         ucx_close(ucx);
         return status;
+    }
+    if (!(ucx->target.worker.transports & TOW_UCX_RDMA)) {
+        tow_set_error("UCX finds no RDMA transport");
+        tow_ucx_diagnose(&ucx->context);
+        tow_rdma_warn_unused();
     }
     for (; ucx->initiator_count < count; ucx->initiator_count++)
         tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
@@ -313,12 +326,22 @@ static tow_status set_address(struct ucx_endpoint *endpoint, struct tow_reader a
     return TOW_OK;
 }
 
+static tow_status refuse_other_mode(struct ucx *ucx, const struct tow_identity *peer)
+{
+    if (!atomic_exchange(&ucx->warned_of_mode, true))
+        tow_log(TOW_LOG_WARN,
+                "route ucx cannot reach \"%s\"; give both agents the same "
+                "ucx_error_handling_mode or TOW_UCX_ERROR_MODE",
+                peer->name);
+    return tow_fail(TOW_ERR_NO_ROUTE, "the two agents differ in TOW_UCX_ERROR_MODE");
+}
+
 static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
                               struct tow_reader address, struct tow_endpoint **out)
 {
     struct ucx *ucx = instance;
     if (!peer->is_nixl && tow_get_u8(&address) != ucx->context.handles_errors)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the two agents differ in TOW_UCX_ERROR_MODE");
+        return refuse_other_mode(ucx, peer);
     if (!tow_ucx_address_is_whole(address))
         return malformed_address();
     unsigned count = ucx->initiator_count, first = ucx->endpoints_made++;
@@ -422,6 +445,7 @@ const struct tow_route tow_ucx_route = {
     .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .rank = 8,
     .recovers = true,
+    .uses_rdma = true,
     .latency_ns = 10000,
     .block_ns = 200,
     .bytes_per_ns = 10,
