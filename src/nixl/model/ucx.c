@@ -1,7 +1,11 @@
 /* The "UCX" plugin, which stands for all the routes to memory. */
 #include "nixl/model/plugins.h"
 
+#include "base/settings.h"
+
+#include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Asking whether there is a GPU would start its driver. Registering says so if there is none. */
 static unsigned memory_kinds(void)
@@ -20,13 +24,31 @@ static nx_status memory_defaults(struct nx_params *params)
                            &(struct nx_params){(tow_setting *)defaults, TOW_COUNT(defaults), 0});
 }
 
+enum {
+    COUNT_TEXT = 8
+};
+
+/* NIXL also takes a count in hexadecimal, and any number of workers, where Towline makes do with
+ * its most. Other text is passed on, to be judged as a setting. */
+static const char *count_of(const struct nx_params *params, const char *key, char *text)
+{
+    const char *given = nx_params_get(params, key);
+    if (!given || !isdigit((unsigned char)given[0]))
+        return given;
+    char *end;
+    unsigned long count = strtoul(given, &end, tolower((unsigned char)given[1]) == 'x' ? 16 : 10);
+    snprintf(text, COUNT_TEXT, "%u", count < TOW_THREADS_MAX ? (unsigned)count : TOW_THREADS_MAX);
+    return *end ? given : text;
+}
+
 static nx_status open_memory(tow_agent *agent, struct nx_params *params)
 {
     const char *devices = nx_params_get(params, "device_list");
+    char workers[COUNT_TEXT], threads[COUNT_TEXT];
     const tow_setting ucx[] = {
         {"ucx_devices", devices ? devices : nx_params_get(params, "ucx_devices")},
-        {"ucx_workers", nx_params_get(params, "num_workers")},
-        {"ucx_threads", nx_params_get(params, "num_threads")},
+        {"ucx_workers", count_of(params, "num_workers", workers)},
+        {"ucx_threads", count_of(params, "num_threads", threads)},
         {"ucx_error_mode", nx_params_get(params, "ucx_error_handling_mode")},
         {"ucx_config", nx_params_get(params, "engine_config")},
         {0}};
