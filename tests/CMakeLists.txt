@@ -7,6 +7,10 @@ target_link_libraries(test_support PUBLIC towline_static ${CMOCKA})
 set(TOW_S3_TOOLS ${CMAKE_BINARY_DIR}/s3-tools CACHE PATH "Where `make s3-tools` put MinIO")
 set_source_files_properties(support/s3_server.c PROPERTIES
                             COMPILE_DEFINITIONS MINIO="${TOW_S3_TOOLS}/bin/minio")
+set(TOW_TORCH_TOOLS ${CMAKE_BINARY_DIR}/torch-tools CACHE PATH "Where `make torch-tools` put torch")
+set_property(SOURCE support/torch_store.c PROPERTY COMPILE_DEFINITIONS
+             TORCH_PYTHON="${TOW_TORCH_TOOLS}/bin/python"
+             TORCH_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/support/torch_store.py")
 
 if(TOW_SANITIZE STREQUAL "thread")
   target_link_options(test_support PUBLIC -Wl,--undefined=payload_is_unordered)

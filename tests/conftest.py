@@ -6,6 +6,7 @@ import pytest
 # Nothing that a test starts may leave loopback.
 os.environ.update(TOW_BIND="127.0.0.1", UCX_NET_DEVICES="lo")
 os.environ.pop("NIXL_ETCD_ENDPOINTS", None)
+os.environ.pop("NIXL_TCPSTORE_ENDPOINT", None)
 
 
 @pytest.hookimpl(wrapper=True)

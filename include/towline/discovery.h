@@ -1,6 +1,7 @@
-/* Getting metadata from one agent to another: through NIXL's socket protocol, or through etcd.
- * Every call is thread-safe, and none but flush and destroy waits for the network: the others queue
- * their work, in order for each destination. A failure is logged and reported by flush. */
+/* Getting metadata from one agent to another: through NIXL's socket protocol, or through a store,
+ * which is etcd or torch's TCPStore. Every call is thread-safe, and none but flush and destroy
+ * waits for the network: the others queue their work, in order for each destination. A failure is
+ * logged and reported by flush. */
 #ifndef TOWLINE_DISCOVERY_H
 #define TOWLINE_DISCOVERY_H
 
@@ -12,15 +13,17 @@ typedef struct tow_discovery tow_discovery;
 
 /* `agent` must outlive the result. `settings` may be NULL; docs/discovery.md lists them. With
  * "listen" it serves the agent's metadata, and loads and invalidates peers as clients ask. Without
- * a cluster key, a port alone is served on loopback unless "bind" names addresses. etcd is
- * used if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set. It costs no thread until it needs one.
- * If the agent has a cluster key, it deals only with holders of that key, and what it is asked to
- * do with anyone else fails with TOW_ERR_DENIED. */
+ * a cluster key, a port alone is served on loopback unless "bind" names addresses. The store is
+ * etcd if "etcd_endpoints" or NIXL_ETCD_ENDPOINTS is set, and a TCPStore if "tcpstore_endpoint" or
+ * NIXL_TCPSTORE_ENDPOINT is. Both keys, or both variables with neither key, give TOW_ERR_INVALID.
+ * It costs no thread until it needs one. If the agent has a cluster key, it deals only with holders
+ * of that key, and what it is asked to do with anyone else fails with TOW_ERR_DENIED. */
 TOW_API tow_status tow_discovery_create(tow_agent *agent, const tow_setting *settings,
                                         tow_discovery **discovery);
 
-/* Frees the listener's port, gives queued sends a few seconds, and removes the agent's etcd keys.
- * In a forked child it does nothing, and the calls that return a status give TOW_ERR_CLOSED. */
+/* Frees the listener's port, gives queued sends a few seconds, and removes the agent's keys from
+ * the store. In a forked child it does nothing, and the calls that return a status give
+ * TOW_ERR_CLOSED. */
 TOW_API void tow_discovery_destroy(tow_discovery *discovery);
 
 /* The listener's port, or 0 if there is none. */
@@ -36,11 +39,11 @@ TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *addr
 TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
 TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address);
 
-/* These use etcd, and give TOW_ERR_UNSUPPORTED if it is not set. A NULL `label` is "metadata".
- * What is published stays for as long as `discovery` lives, across restarts of etcd. A lookup waits
- * for the key to appear and loads it. That incarnation of the peer is dropped when it unpublishes,
- * or when its keys have gone and it does not answer a ping. If the keys return, or a restarted peer
- * replaces them, they are loaded again. */
+/* These use the store, and give TOW_ERR_UNSUPPORTED if none is set. A NULL `label` is "metadata".
+ * What is published stays for as long as `discovery` lives, across restarts of the store. A lookup
+ * waits for the key to appear and loads it. With a TCPStore that is all. With etcd, that
+ * incarnation of the peer is dropped when it unpublishes, or when its keys have gone and it does
+ * not answer a ping. Keys that return, or that a restarted peer replaces, are loaded again. */
 TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
                                          const tow_bytes *blob);
 TOW_API tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer,

@@ -5,6 +5,7 @@
 #include "exchange/courier.h"
 #include "exchange/etcd.h"
 #include "exchange/listener.h"
+#include "exchange/tcpstore.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,7 +25,7 @@ struct tow_discovery {
 
     pthread_mutex_t lock; /* for making these two, each when it is first needed */
     struct tow_loop *loop;
-    struct tow_etcd *etcd;
+    struct tow_clerk *clerk;
 };
 
 static tow_status enter(const tow_discovery *discovery)
@@ -48,18 +49,20 @@ static tow_status enter_sockets(tow_discovery *discovery)
     return status == TOW_OK ? need_loop(discovery) : status;
 }
 
-static tow_status enter_etcd(tow_discovery *discovery)
+static tow_status enter_store(tow_discovery *discovery)
 {
     tow_status status = enter(discovery);
     if (status != TOW_OK)
         return status;
-    if (!discovery->options.etcd)
+    const struct tow_options *options = &discovery->options;
+    if (!options->etcd && !options->tcpstore.endpoint)
         return tow_fail(TOW_ERR_UNSUPPORTED,
-                        "etcd is not in use: set NIXL_ETCD_ENDPOINTS or etcd_endpoints");
+                        "no store is in use: set NIXL_ETCD_ENDPOINTS or NIXL_TCPSTORE_ENDPOINT, or "
+                        "etcd_endpoints or tcpstore_endpoint");
     pthread_mutex_lock(&discovery->lock);
-    if (!discovery->etcd)
-        status = tow_etcd_create(discovery->agent, &discovery->options, &discovery->ledger,
-                                 &discovery->etcd);
+    if (!discovery->clerk)
+        status = tow_clerk_create(options->etcd ? &tow_etcd_kind : &tow_tcpstore_kind,
+                                  discovery->agent, options, &discovery->ledger, &discovery->clerk);
     pthread_mutex_unlock(&discovery->lock);
     return status;
 }
@@ -99,16 +102,16 @@ void tow_discovery_destroy(tow_discovery *discovery)
         return;
     if (discovery->listener)
         tow_listener_refuse(discovery->listener);
-    if (discovery->etcd)
-        tow_etcd_stop(discovery->etcd);
+    if (discovery->clerk)
+        tow_clerk_stop(discovery->clerk);
     tow_courier_drain(&discovery->courier, tow_now() + TOW_FAREWELL_NS);
     if (discovery->loop)
         tow_loop_destroy(discovery->loop);
     if (discovery->listener)
         tow_listener_destroy(discovery->listener);
     tow_courier_free(&discovery->courier);
-    if (discovery->etcd)
-        tow_etcd_destroy(discovery->etcd);
+    if (discovery->clerk)
+        tow_clerk_destroy(discovery->clerk);
     tow_options_free(&discovery->options);
     pthread_mutex_destroy(&discovery->ledger.lock);
     pthread_mutex_destroy(&discovery->lock);
@@ -187,28 +190,28 @@ static tow_status check_label(const char **label)
 tow_status tow_discovery_publish(tow_discovery *discovery, const char *label, const tow_bytes *blob)
 {
     tow_bytes copy = {0};
-    tow_status status = discovery ? enter_etcd(discovery) : tow_fail_null();
+    tow_status status = discovery ? enter_store(discovery) : tow_fail_null();
     if (status == TOW_OK)
         status = check_label(&label);
     if (status == TOW_OK)
         status = copy_or_export(discovery->agent, blob, &copy);
-    return status == TOW_OK ? tow_etcd_publish(discovery->etcd, label, copy) : status;
+    return status == TOW_OK ? tow_clerk_publish(discovery->clerk, label, copy) : status;
 }
 
 tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer, const char *label)
 {
-    tow_status status = discovery && peer ? enter_etcd(discovery) : tow_fail_null();
+    tow_status status = discovery && peer ? enter_store(discovery) : tow_fail_null();
     if (status == TOW_OK && (!*peer || strlen(peer) > TOW_NAME_MAX))
         return tow_fail(TOW_ERR_INVALID, "a peer's name has 1 to %d bytes", TOW_NAME_MAX);
     if (status == TOW_OK)
         status = check_label(&label);
-    return status == TOW_OK ? tow_etcd_lookup(discovery->etcd, peer, label) : status;
+    return status == TOW_OK ? tow_clerk_look_up(discovery->clerk, peer, label) : status;
 }
 
 tow_status tow_discovery_unpublish(tow_discovery *discovery)
 {
-    tow_status status = discovery ? enter_etcd(discovery) : tow_fail_null();
-    return status == TOW_OK ? tow_etcd_unpublish(discovery->etcd) : status;
+    tow_status status = discovery ? enter_store(discovery) : tow_fail_null();
+    return status == TOW_OK ? tow_clerk_unpublish(discovery->clerk) : status;
 }
 
 tow_status tow_discovery_flush(tow_discovery *discovery, int timeout_ms)

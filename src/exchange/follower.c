@@ -1,12 +1,10 @@
 #include "exchange/follower.h"
 
 #include "base/log.h"
-#include "exchange/seal.h"
 #include "exchange/split.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define PING_EVERY_NS TOW_SECOND
 #define ANSWER_POLL_NS (100 * TOW_MS)
@@ -22,27 +20,9 @@ static bool is_held(const struct tow_lead *lead)
     return lead->state == TOW_LEAD_HELD;
 }
 
-static void settle(struct tow_follower *follower, struct tow_lead *lead, tow_status status)
-{
-    if (status != TOW_OK)
-        tow_set_error("cannot look up \"%s\", label \"%s\": %s", lead->peer,
-                      lead->place.key + strlen(lead->place.marker), tow_last_error());
-    if (status != TOW_OK && !lead->waiters)
-        tow_log(TOW_LOG_INFO, "%s", tow_last_error());
-    tow_ledger_settle(follower->ledger, lead->waiters, status);
-    lead->waiters = 0;
-}
-
 void tow_follower_add(struct tow_follower *follower, const char *peer, struct tow_place place)
 {
-    struct tow_lead *lead = tow_leads_get(&follower->leads, peer, place);
-    if (!lead) {
-        tow_ledger_settle(follower->ledger, 1, tow_fail_memory());
-        return;
-    }
-    tow_leads_mark_stale(&follower->leads, lead);
-    lead->waiters++;
-    lead->asked_at = tow_now();
+    tow_leads_ask(&follower->leads, follower->ledger, peer, place);
     follower->tend_at = 0;
 }
 
@@ -85,7 +65,7 @@ bool tow_follower_has_work(const struct tow_follower *follower)
 
 /* What the peer's other labels are doing. */
 struct kin {
-    bool held, held_alike, awaited;
+    bool held, held_alike;
 };
 
 static struct kin survey(const struct tow_lead *lead)
@@ -94,7 +74,6 @@ static struct kin survey(const struct tow_lead *lead)
     for (const struct tow_lead *other = lead; (other = tow_lead_sibling(other)) != lead;) {
         kin.held |= is_held(other);
         kin.held_alike |= is_held(other) && other->incarnation == lead->incarnation;
-        kin.awaited |= other->waiters > 0;
     }
     return kin;
 }
@@ -143,10 +122,7 @@ static tow_status hold(struct tow_follower *follower, struct tow_lead *lead, tow
     bool load = lead->waiters ||
                 (lead->state == TOW_LEAD_DROPPED &&
                  (kin.held || tow_peer_check(follower->agent, lead->peer, NULL) != TOW_OK));
-    tow_status status = load ? tow_peer_load(follower->agent, blob.data, blob.size, NULL) : TOW_OK;
-    /* A partial blob needs the one with the connection, and is tried again once that has come. */
-    if (status == TOW_ERR_NOT_FOUND && kin.awaited)
-        return TOW_PENDING;
+    tow_status status = load ? tow_lead_load(lead, follower->agent, blob) : TOW_OK;
     if (status != TOW_OK)
         return status;
     for (struct tow_lead *other = lead; load && (other = tow_lead_sibling(other)) != lead;) {
@@ -166,15 +142,6 @@ static bool is_current(const struct tow_lead *lead, const struct tow_sighting *s
            (seen->marked || !lead->marked || lead->waiters);
 }
 
-static tow_status identify(const struct tow_lead *lead, tow_bytes blob, uint64_t *incarnation)
-{
-    char name[TOW_NAME_MAX + 1];
-    tow_status status = tow_metadata_identify(blob.data, blob.size, name, incarnation);
-    if (status == TOW_OK && strcmp(name, lead->peer) != 0)
-        return tow_fail(TOW_ERR_BAD_DATA, "its key holds the metadata of \"%s\"", name);
-    return status;
-}
-
 /* TOW_PENDING if there is nothing to load yet. */
 static tow_status apply(struct tow_follower *follower, struct tow_lead *lead,
                         struct tow_sighting *seen)
@@ -185,9 +152,7 @@ static tow_status apply(struct tow_follower *follower, struct tow_lead *lead,
         status = tow_split_join(follower->store, &seen->value);
         if (status != TOW_OK)
             return status;
-        status = tow_unseal(follower->agent, lead->place.key, &seen->value);
-        if (status == TOW_OK)
-            status = identify(lead, seen->value, &incarnation);
+        status = tow_lead_verify(lead, follower->agent, &seen->value, &incarnation);
     }
     if (status == TOW_ERR_NO_MEMORY)
         return status;
@@ -223,7 +188,7 @@ static tow_status refresh(struct tow_follower *follower, struct tow_lead *lead)
         return status;
     }
     if (status != TOW_PENDING)
-        settle(follower, lead, status);
+        tow_lead_settle(lead, follower->ledger, status);
     return TOW_OK;
 }
 
@@ -239,21 +204,7 @@ tow_status tow_follower_work(struct tow_follower *follower)
     return status;
 }
 
-/* These two return when to call them again. */
-static uint64_t expire(struct tow_follower *follower, struct tow_lead *lead,
-                       const struct tow_fault *outage, uint64_t now)
-{
-    uint64_t wait_ns = follower->store->options->wait_ns;
-    if (now < lead->asked_at + wait_ns)
-        return lead->asked_at + wait_ns;
-    if (outage->status != TOW_OK)
-        settle(follower, lead, tow_fault_raise(outage));
-    else if (tow_chain_empty(&lead->stale_link))
-        settle(follower, lead,
-               tow_fail(TOW_ERR_NOT_FOUND, "it was not published within %lu ms", wait_ns / TOW_MS));
-    return lead->waiters ? now : TOW_NEVER;
-}
-
+/* Returns when to call it again. */
 static uint64_t ping(struct tow_follower *follower, struct tow_lead *lead, uint64_t now)
 {
     if (now < lead->ping_at)
@@ -291,11 +242,11 @@ uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault
 {
     uint64_t now = tow_now();
     if (now >= tow_max(follower->tend_at, follower->tended_at + TEND_GAP_NS)) {
-        uint64_t next = TOW_NEVER;
+        uint64_t next = TOW_NEVER, wait_ns = follower->store->options->wait_ns;
         tow_chain_each (link, &follower->leads.all) {
             struct tow_lead *lead = tow_lead_of(link);
             if (lead->waiters)
-                next = tow_min(next, expire(follower, lead, outage, now));
+                next = tow_min(next, tow_lead_expire(lead, follower->ledger, outage, wait_ns, now));
             if (lead->missing && is_held(lead))
                 next = tow_min(next, ping(follower, lead, now));
         }
@@ -308,8 +259,5 @@ uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault
 
 void tow_follower_close(struct tow_follower *follower)
 {
-    tow_chain_each (link, &follower->leads.all) {
-        tow_ledger_settle(follower->ledger, tow_lead_of(link)->waiters, TOW_OK);
-        tow_leads_remove(&follower->leads, tow_lead_of(link));
-    }
+    tow_leads_close(&follower->leads, follower->ledger);
 }

@@ -4,7 +4,7 @@
 #define TOW_EXCHANGE_FOLLOWER_H
 
 #include "exchange/leads.h"
-#include "exchange/ledger.h"
+#include "exchange/store.h"
 #include "towline/agent.h"
 
 struct tow_follower {

@@ -1,6 +1,10 @@
 #include "exchange/leads.h"
 
 #include "base/codec.h"
+#include "base/log.h"
+#include "exchange/seal.h"
+#include "exchange/store.h"
+#include "towline/peer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -37,7 +41,9 @@ static bool has_place(struct tow_range *range, void *arg)
     return strcmp(own->key, wanted->key) == 0 && strcmp(own->marker, wanted->marker) == 0;
 }
 
-struct tow_lead *tow_leads_get(struct tow_leads *leads, const char *peer, struct tow_place place)
+/* Takes over `place`. NULL if memory has run out. */
+static struct tow_lead *find_or_add(struct tow_leads *leads, const char *peer,
+                                    struct tow_place place)
 {
     struct tow_range *found =
         search(&leads->by_key, place.key, strlen(place.key), has_place, &place);
@@ -63,6 +69,19 @@ struct tow_lead *tow_leads_get(struct tow_leads *leads, const char *peer, struct
     return lead;
 }
 
+void tow_leads_ask(struct tow_leads *leads, struct tow_ledger *ledger, const char *peer,
+                   struct tow_place place)
+{
+    struct tow_lead *lead = find_or_add(leads, peer, place);
+    if (!lead) {
+        tow_ledger_settle(ledger, 1, tow_fail_memory());
+        return;
+    }
+    tow_leads_mark_stale(leads, lead);
+    lead->waiters++;
+    lead->asked_at = tow_now();
+}
+
 void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead)
 {
     tow_chain_remove(&lead->link);
@@ -72,6 +91,14 @@ void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead)
     tow_ranges_remove(&leads->by_marker, &lead->by_marker);
     free(lead->place.marker);
     free(lead);
+}
+
+void tow_leads_close(struct tow_leads *leads, struct tow_ledger *ledger)
+{
+    tow_chain_each (link, &leads->all) {
+        tow_ledger_settle(ledger, tow_lead_of(link)->waiters, TOW_OK);
+        tow_leads_remove(leads, tow_lead_of(link));
+    }
 }
 
 void tow_leads_mark_stale(struct tow_leads *leads, struct tow_lead *lead)
@@ -110,4 +137,52 @@ void tow_leads_visit(struct tow_leads *leads, tow_bytes key,
     struct visitor visitor = {key, visit, arg};
     search(&leads->by_key, key.data, key.size, visit_by_key, &visitor);
     search(&leads->by_marker, key.data, key.size, visit_by_marker, &visitor);
+}
+
+tow_status tow_lead_verify(const struct tow_lead *lead, const tow_agent *agent, tow_bytes *value,
+                           uint64_t *incarnation)
+{
+    char name[TOW_NAME_MAX + 1];
+    tow_status status = tow_unseal(agent, lead->place.key, value);
+    if (status == TOW_OK)
+        status = tow_metadata_identify(value->data, value->size, name, incarnation);
+    if (status == TOW_OK && strcmp(name, lead->peer) != 0)
+        return tow_fail(TOW_ERR_BAD_DATA, "its key holds the metadata of \"%s\"", name);
+    return status;
+}
+
+tow_status tow_lead_load(const struct tow_lead *lead, tow_agent *agent, tow_bytes blob)
+{
+    tow_status status = tow_peer_load(agent, blob.data, blob.size, NULL);
+    const struct tow_lead *other = lead;
+    while (status == TOW_ERR_NOT_FOUND && (other = tow_lead_sibling(other)) != lead) {
+        if (other->waiters)
+            return TOW_PENDING;
+    }
+    return status;
+}
+
+void tow_lead_settle(struct tow_lead *lead, struct tow_ledger *ledger, tow_status status)
+{
+    if (status != TOW_OK)
+        tow_set_error("cannot look up \"%s\", label \"%s\": %s", lead->peer, lead->place.label,
+                      tow_last_error());
+    if (status != TOW_OK && !lead->waiters)
+        tow_log(TOW_LOG_INFO, "%s", tow_last_error());
+    tow_ledger_settle(ledger, lead->waiters, status);
+    lead->waiters = 0;
+}
+
+uint64_t tow_lead_expire(struct tow_lead *lead, struct tow_ledger *ledger,
+                         const struct tow_fault *outage, uint64_t wait_ns, uint64_t now)
+{
+    if (now < lead->asked_at + wait_ns)
+        return lead->asked_at + wait_ns;
+    if (outage->status != TOW_OK)
+        tow_lead_settle(lead, ledger, tow_fault_raise(outage));
+    else if (tow_chain_empty(&lead->stale_link))
+        tow_lead_settle(
+            lead, ledger,
+            tow_fail(TOW_ERR_NOT_FOUND, "it was not published within %lu ms", wait_ns / TOW_MS));
+    return lead->waiters ? now : TOW_NEVER;
 }

@@ -1,10 +1,12 @@
-/* The keys in etcd that an agent follows, found by key or by peer. */
+/* The keys in a store that an agent looks up or follows, found by key or by peer. */
 #ifndef TOW_EXCHANGE_LEADS_H
 #define TOW_EXCHANGE_LEADS_H
 
 #include "base/chain.h"
 #include "base/ranges.h"
-#include "exchange/store.h"
+#include "exchange/ledger.h"
+#include "exchange/place.h"
+#include "towline/agent.h"
 
 enum tow_lead_state {
     TOW_LEAD_UNWANTED, /* never loaded, or no longer followed */
@@ -18,11 +20,12 @@ struct tow_lead {
     struct tow_chain siblings; /* a ring of the peer's labels, with no head */
     struct tow_range by_key, by_marker;
     struct tow_place place;
+    unsigned waiters; /* lookups that are yet to be settled */
+    uint64_t asked_at;
 
+    /* From here on, all but `peer` is for following a peer in etcd after its lookup. */
     enum tow_lead_state state;
     uint64_t incarnation;
-    unsigned waiters;
-    uint64_t asked_at;
 
     /* As they were when it was last found whole. */
     bool marked;
@@ -55,14 +58,34 @@ static inline struct tow_lead *tow_lead_sibling(const struct tow_lead *lead)
 
 void tow_leads_init(struct tow_leads *leads);
 
-/* Finds or makes the lead, and takes over `place`. NULL if memory has run out. */
-struct tow_lead *tow_leads_get(struct tow_leads *leads, const char *peer, struct tow_place place);
+/* Adds a lookup to the lead of `place`, which it takes over, and marks that lead stale. */
+void tow_leads_ask(struct tow_leads *leads, struct tow_ledger *ledger, const char *peer,
+                   struct tow_place place);
+
 void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead);
+
+/* Removes every lead, and ends its lookups without a failure. */
+void tow_leads_close(struct tow_leads *leads, struct tow_ledger *ledger);
 
 void tow_leads_mark_stale(struct tow_leads *leads, struct tow_lead *lead);
 
 /* Calls `visit` on each lead whose key or marker is `key`. It may not add or remove any. */
 void tow_leads_visit(struct tow_leads *leads, tow_bytes key,
                      void (*visit)(struct tow_lead *lead, void *arg), void *arg);
+
+/* Unseals what the lead's key holds, and checks that it is the peer's metadata. */
+tow_status tow_lead_verify(const struct tow_lead *lead, const tow_agent *agent, tow_bytes *value,
+                           uint64_t *incarnation);
+
+/* Loads a verified blob. A partial blob needs the blob with the connection, so it gives TOW_PENDING
+ * if that is missing while another label of the peer is being looked up. */
+tow_status tow_lead_load(const struct tow_lead *lead, tow_agent *agent, tow_bytes blob);
+
+/* Ends the lead's lookups with `status`. */
+void tow_lead_settle(struct tow_lead *lead, struct tow_ledger *ledger, tow_status status);
+
+/* Fails the lead's lookups if they have waited for `wait_ns`. Returns when to call again. */
+uint64_t tow_lead_expire(struct tow_lead *lead, struct tow_ledger *ledger,
+                         const struct tow_fault *outage, uint64_t wait_ns, uint64_t now);
 
 #endif

@@ -79,11 +79,16 @@ tow_status tow_resolve(struct tow_resolver **resolver, struct tow_task *task, co
     if ((*resolver)->done) {
         *found = (*resolver)->found;
         status = tow_fault_raise(&(*resolver)->fault);
-    } else if ((status = tow_task_watch(task, (*resolver)->done_fd, EPOLLIN)) == TOW_OK) {
+    } else if (!task || (status = tow_task_watch(task, (*resolver)->done_fd, EPOLLIN)) == TOW_OK) {
         return TOW_PENDING;
     }
     tow_resolver_release(resolver, task);
     return status;
+}
+
+int tow_resolver_fd(const struct tow_resolver *resolver)
+{
+    return resolver->done_fd;
 }
 
 void tow_resolver_release(struct tow_resolver **resolver, struct tow_task *task)

@@ -13,6 +13,9 @@ struct tow_resolver;
 tow_status tow_resolve(struct tow_resolver **resolver, struct tow_task *task, const char *host,
                        uint16_t port, struct tow_addresses *found);
 
+/* A caller without a task passes NULL above, and calls again once this is readable. */
+int tow_resolver_fd(const struct tow_resolver *resolver);
+
 /* Gives up a lookup, if there is one. `task` is NULL in its owner's destructor. */
 void tow_resolver_release(struct tow_resolver **resolver, struct tow_task *task);
 

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #define MAGIC "TOWSEAL"
-#define KEY_USE "etcd"
+#define KEY_USE "etcd" /* for a TCPStore too */
 
 enum {
     VERSION = 1,

@@ -1,4 +1,4 @@
-/* Blobs as etcd holds them for agents with a cluster key. docs/formats.md gives the format. */
+/* Blobs as a store holds them for agents with a cluster key. docs/formats.md gives the format. */
 #ifndef TOW_EXCHANGE_SEAL_H
 #define TOW_EXCHANGE_SEAL_H
 
@@ -8,9 +8,9 @@ enum {
     TOW_SEAL_EXTRA = 56 /* the bytes that sealing adds */
 };
 
-/* Each replaces `*value`, which is from malloc and belongs under the etcd key `name`, or leaves it
- * be if the agent has no cluster key. The second gives TOW_ERR_DENIED unless the value was sealed
- * with the same key and name, or neither end has a key. */
+/* Each replaces `*value`, which is from malloc and belongs under the store's key `name`, or leaves
+ * it be if the agent has no cluster key. The second gives TOW_ERR_DENIED unless the value was
+ * sealed with the same key and name, or neither end has a key. */
 tow_status tow_seal(const tow_agent *agent, const char *name, tow_bytes *value);
 tow_status tow_unseal(const tow_agent *agent, const char *name, tow_bytes *value);
 

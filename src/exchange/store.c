@@ -62,14 +62,16 @@ static json_t *number(int64_t value)
     return json_string(text);
 }
 
-tow_status tow_place_make(struct tow_place *place, const char *space, const char *agent,
-                          const char *label)
+tow_status tow_store_locate(struct tow_place *place, const struct tow_options *options,
+                            const char *agent, const char *label)
 {
+    const char *space = options->space;
     if (asprintf(&place->marker, "%s/%s/%c%s/%s/%s", space, agent, '\0', space, agent, label) < 0) {
         place->marker = NULL;
         return tow_fail_memory();
     }
     place->key = place->marker + strlen(place->marker) + 1;
+    place->label = place->key + strlen(place->marker);
     return TOW_OK;
 }
 

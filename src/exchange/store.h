@@ -3,17 +3,13 @@
 #define TOW_EXCHANGE_STORE_H
 
 #include "exchange/gateway.h"
+#include "exchange/place.h"
 
 struct tow_store {
     const struct tow_options *options;
     struct tow_gateway *gateway;
     int64_t lease; /* 0 if none has been granted, or if it has run out */
     uint64_t renew_at;
-};
-
-/* Where an agent keeps one label. The owner frees `marker`, which frees `key` too. */
-struct tow_place {
-    char *marker, *key;
 };
 
 /* A place as it was at one revision. */
@@ -32,8 +28,8 @@ struct tow_change {
     int64_t lease;
 };
 
-tow_status tow_place_make(struct tow_place *place, const char *space, const char *agent,
-                          const char *label);
+tow_status tow_store_locate(struct tow_place *place, const struct tow_options *options,
+                            const char *agent, const char *label);
 
 /* False if the watch's event cannot be read, so that any key may have changed. */
 bool tow_change_read(struct tow_change *change, const char *space, const json_t *event);

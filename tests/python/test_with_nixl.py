@@ -1,7 +1,9 @@
 """A Towline agent and an agent of NVIDIA's wheel in one fleet. Both run the same code."""
 
 import os
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import etcd_server
 import pytest
@@ -67,6 +69,12 @@ exec "$@"
 SIZE = 4 << 20
 
 
+def beside(other):
+    """The prefix of a command that is to run in the private network of `other`."""
+    prefix = ["nsenter", f"--target={other.process.pid}", "--net", "--mount"]
+    return prefix + ["--user", "--preserve-credentials"] * (os.getuid() != 0)
+
+
 @contextmanager
 def agents(nixl_python, isolated=False):
     """NIXL's listener binds every interface, so a test of it gets a network of its own."""
@@ -75,9 +83,7 @@ def agents(nixl_python, isolated=False):
     alone += ["sh", "-ec", NETWORK, "sh"]
     with Other(prefix=alone if isolated else []) as ours:
         ours(SIDE)
-        beside = ["nsenter", f"--target={ours.process.pid}", "--net", "--mount"]
-        beside += ["--user", "--preserve-credentials"] * rootless
-        with Other(nixl_python, prefix=beside if isolated else []) as theirs:
+        with Other(nixl_python, prefix=beside(ours) if isolated else []) as theirs:
             try:
                 theirs(SIDE)
                 yield ours, theirs
@@ -358,3 +364,41 @@ def test_etcd(nixl_python, order, etcd):
         check_move(a, b, "WRITE", [(here, 100)], [(later, 100)])
         b("agent.invalidate_local_metadata()")
         a(f"until(lambda: not knows('b', [({there}, 100)]))")
+
+
+def test_tcpstore(nixl_python, build, monkeypatch):
+    """Both directions are in one test, since torch takes seconds to import."""
+    monkeypatch.setenv("NIXL_TCPSTORE_ENDPOINT", "::1:29500")
+    monkeypatch.setenv("NIXL_TCPSTORE_OP_TIMEOUT_MS", "30000")
+    with (
+        agents(nixl_python, isolated=True) as (ours, theirs),
+        Other(build / "torch-tools/bin/python", prefix=beside(ours)) as torch,
+    ):
+        support = str(Path(__file__).parent.parent / "support")
+        torch("import sys; sys.path.append(support); from torch_store import *", support=support)
+        torch("start()")
+        memory = dict(zip((ours, theirs), start(ours, theirs), strict=True))
+        for seeker, peer, name in ((ours, theirs, "b"), (theirs, ours, "a")):
+            first = memory[peer]
+            seeker("agent.fetch_remote_metadata(name)", name=name)
+            peer("agent.send_local_metadata()")
+            seeker(f"until(lambda: knows(name, [({first}, 100)]))")
+            later = peer("region(5000, ord(name))", name=name)
+            partial = f"buffers[{later}][1], False, ['UCX']"
+            unlabelled = peer(f"error_of(lambda: agent.send_partial_agent_metadata({partial}))")
+            assert "NIXL_ERR_INVALID_PARAM" in unlabelled
+            peer(f"agent.send_partial_agent_metadata({partial}, label='more')")
+            seeker("agent.fetch_remote_metadata(name, label='more')")
+            seeker(f"until(lambda: knows(name, [({later}, 5000)]))")
+            for there in (first, later):
+                local, remote = [(seeker("region(5000, 9)"), 5000)], [(there, 5000)]
+                seeker("move('READ', local, name, remote)", local=local, remote=remote)
+                assert seeker("sums(local)") == peer("sums(remote)", remote=remote)
+            assert torch("has(name) and has(name, 'more')", name=name)
+            peer("agent.invalidate_local_metadata()")
+            deadline = time.monotonic() + 30
+            while torch("has(name) or has(name, 'more')"):
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+            assert seeker(f"knows(name, [({later}, 5000)])")
+        torch.kill()

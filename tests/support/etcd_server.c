@@ -207,7 +207,8 @@ void etcd_clean_environment(void)
 {
     for (const char *const *name =
              WORDS("NIXL_ETCD_ENDPOINTS", "NIXL_ETCD_NAMESPACE", "TOW_ETCD_LEASE", "TOW_ETCD_WAIT",
-                   "TOW_ETCD_CACERT", "TOW_ETCD_CERT", "TOW_ETCD_KEY", "no_proxy", "NO_PROXY");
+                   "TOW_ETCD_CACERT", "TOW_ETCD_CERT", "TOW_ETCD_KEY", "NIXL_TCPSTORE_ENDPOINT",
+                   "no_proxy", "NO_PROXY");
          *name; name++)
         unsetenv(*name);
     char url[64];

@@ -66,7 +66,7 @@ static const char *label_of(const struct nx_options *options)
     return options && options->label && *options->label ? options->label : NULL;
 }
 
-/* With neither a listener nor etcd, NIXL blames the arguments. */
+/* With neither a listener nor a store, NIXL blames the arguments. */
 static nx_status queued(tow_status status)
 {
     return status == TOW_ERR_UNSUPPORTED ? NX_INVALID_PARAM : nx_status_of(status);

@@ -1,5 +1,5 @@
 /* NIXL's metadata calls. Those that send go to a listener if the options name a host, and else to
- * etcd. A NULL `regions` means all of them. */
+ * the store, which is etcd or a TCPStore. A NULL `regions` means all of them. */
 #ifndef TOW_NIXL_MODEL_METADATA_H
 #define TOW_NIXL_MODEL_METADATA_H
 

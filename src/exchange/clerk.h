@@ -1,0 +1,74 @@
+/* The thread that talks to a store, which is etcd or a TCPStore, and its queue of orders. */
+#ifndef TOW_EXCHANGE_CLERK_H
+#define TOW_EXCHANGE_CLERK_H
+
+#include "base/chain.h"
+#include "exchange/ledger.h"
+#include "exchange/options.h"
+#include "exchange/place.h"
+#include "towline/agent.h"
+
+struct tow_clerk {
+    tow_agent *agent;
+    const struct tow_options *options;
+    struct tow_ledger *ledger;
+    int wake_fd;          /* an eventfd, written after each order and after `stopping` is set */
+    atomic_bool stopping; /* set under the lock */
+
+    /* The rest is private to clerk.c. */
+    const struct tow_store_kind *kind;
+    void *state;
+    struct tow_chain link; /* among the running clerks, until the thread has been joined */
+    pthread_t thread;
+    pthread_mutex_t lock;
+    struct tow_chain orders;
+};
+
+struct tow_store_kind {
+    const char *thread_name;
+
+    /* Names the key of an agent's label. Any thread may call it. */
+    tow_status (*locate)(struct tow_place *place, const struct tow_options *options,
+                         const char *agent, const char *label);
+
+    /* Makes the state that the calls below get. It does not wait for the network. */
+    tow_status (*open)(struct tow_clerk *clerk, void **state);
+
+    /* The thread's work. It calls tow_clerk_take_orders() until the clerk is stopping and once
+     * more, then removes the agent's keys and settles all that it was given. */
+    void (*serve)(void *state);
+
+    /* The three orders. Each takes over its `place` and `blob`, and settles one piece of the
+     * ledger's work, now or later. The blob is already sealed. */
+    void (*publish)(void *state, struct tow_place place, tow_bytes blob);
+    void (*look_up)(void *state, const char *peer, struct tow_place place);
+    void (*unpublish)(void *state);
+
+    /* Frees the state: on the thread after serve(), or at once if the thread cannot start. */
+    void (*close)(void *state);
+};
+
+/* Every argument must outlive the result. */
+tow_status tow_clerk_create(const struct tow_store_kind *kind, tow_agent *agent,
+                            const struct tow_options *options, struct tow_ledger *ledger,
+                            struct tow_clerk **clerk);
+
+/* Makes the thread drop its work and remove the agent's keys. */
+void tow_clerk_stop(struct tow_clerk *clerk);
+
+/* Stops the thread and waits for it. */
+void tow_clerk_destroy(struct tow_clerk *clerk);
+
+/* These queue an order. A publish takes over `blob`, even on failure. */
+tow_status tow_clerk_publish(struct tow_clerk *clerk, const char *label, tow_bytes blob);
+tow_status tow_clerk_look_up(struct tow_clerk *clerk, const char *peer, const char *label);
+tow_status tow_clerk_unpublish(struct tow_clerk *clerk);
+
+/* For serve(): passes on the queued orders, and says whether there were any. */
+bool tow_clerk_take_orders(struct tow_clerk *clerk);
+
+/* Has exit() stop every clerk. Exit handlers run in reverse, so each kind of store calls this once,
+ * after it has started the libraries that its thread uses. */
+void tow_clerks_stop_at_exit(void);
+
+#endif

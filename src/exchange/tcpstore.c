@@ -1,0 +1,117 @@
+#include "exchange/tcpstore.h"
+
+#include "exchange/outage.h"
+#include "exchange/tcpstore_keeper.h"
+#include "exchange/tcpstore_seeker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct tcpstore {
+    struct tow_line line;
+    struct tow_keeper keeper;
+    struct tow_seeker seeker;
+    struct tow_outage outage;
+    bool seeks_first;
+};
+
+/* The key is NIXL's. Its first slash is the one that torch's own clients put before every key. */
+static tow_status locate(struct tow_place *place, const struct tow_options *options,
+                         const char *agent, const char *label)
+{
+    if (asprintf(&place->marker, "%s%c%s%c/nixl/agents/%s/%s/NULL_AGENT", agent, '\0', label, '\0',
+                 label, agent) < 0) {
+        place->marker = NULL;
+        return tow_fail_memory();
+    }
+    place->label = place->marker + strlen(agent) + 1;
+    place->key = place->label + strlen(label) + 1;
+    return TOW_OK;
+}
+
+static void publish(void *state, struct tow_place place, tow_bytes blob)
+{
+    struct tcpstore *store = state;
+    tow_keeper_add(&store->keeper, place, blob);
+}
+
+static void look_up(void *state, const char *peer, struct tow_place place)
+{
+    struct tcpstore *store = state;
+    tow_seeker_add(&store->seeker, peer, place);
+}
+
+static void unpublish(void *state)
+{
+    struct tcpstore *store = state;
+    tow_keeper_clear(&store->keeper);
+}
+
+static uint64_t next_work(const struct tcpstore *store)
+{
+    uint64_t due = tow_min(tow_keeper_next(&store->keeper), tow_seeker_next(&store->seeker));
+    return tow_max(due, store->outage.resume_at);
+}
+
+/* After a failure the two swap places, so that neither can keep the other from the store. */
+static void work(struct tcpstore *store)
+{
+    tow_status status = store->seeks_first ? tow_seeker_work(&store->seeker) : TOW_OK;
+    if (status == TOW_OK)
+        status = tow_keeper_work(&store->keeper);
+    if (status == TOW_OK && !store->seeks_first)
+        status = tow_seeker_work(&store->seeker);
+    store->seeks_first = status != TOW_OK && !store->seeks_first;
+    tow_outage_note(&store->outage, status);
+}
+
+static void serve(void *state)
+{
+    struct tcpstore *store = state;
+    struct tow_clerk *clerk = store->line.clerk;
+    for (tow_clerk_take_orders(clerk); !clerk->stopping;) {
+        if (tow_now() >= next_work(store))
+            work(store);
+        uint64_t keeper_expiry = tow_keeper_expire(&store->keeper, &store->outage.fault);
+        uint64_t seeker_expiry = tow_seeker_expire(&store->seeker, &store->outage.fault);
+        /* A query may have swallowed the wake-up, so the queue is checked just before sleeping. */
+        if (!tow_clerk_take_orders(clerk) && !clerk->stopping)
+            tow_line_sleep(&store->line,
+                           tow_min(tow_min(keeper_expiry, seeker_expiry), next_work(store)));
+    }
+    tow_clerk_take_orders(clerk);
+    store->line.end_by = tow_now() + TOW_FAREWELL_NS;
+    tow_seeker_close(&store->seeker);
+    tow_keeper_close(&store->keeper);
+}
+
+static tow_status open_store(struct tow_clerk *clerk, void **state)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, tow_clerks_stop_at_exit);
+    struct tcpstore *store = calloc(1, sizeof(*store));
+    if (!store)
+        return tow_fail_memory();
+    tow_line_init(&store->line, clerk);
+    tow_keeper_init(&store->keeper, &store->line);
+    tow_seeker_init(&store->seeker, &store->line);
+    *state = store;
+    return TOW_OK;
+}
+
+static void close_store(void *state)
+{
+    struct tcpstore *store = state;
+    tow_line_free(&store->line);
+    free(store);
+}
+
+const struct tow_store_kind tow_tcpstore_kind = {.thread_name = "tow-tcpstore",
+                                                 .locate = locate,
+                                                 .open = open_store,
+                                                 .serve = serve,
+                                                 .publish = publish,
+                                                 .look_up = look_up,
+                                                 .unpublish = unpublish,
+                                                 .close = close_store};

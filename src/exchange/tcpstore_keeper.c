@@ -1,0 +1,215 @@
+#include "exchange/tcpstore_keeper.h"
+
+#include "base/log.h"
+#include "exchange/tcpstore_query.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define AUDIT_EVERY_NS (2 * TOW_SECOND)
+
+struct entry {
+    struct tow_chain link;
+    struct tow_place place;
+    tow_bytes blob;
+    bool sent;      /* the store may hold something of ours under the key */
+    bool written;   /* the store has confirmed `blob`, and has not been seen to lose it */
+    bool withdrawn; /* the key is yet to be removed */
+};
+
+static struct entry *entry_of(const struct tow_chain *link)
+{
+    return TOW_CONTAINER(link, struct entry, link);
+}
+
+static void forget(struct entry *entry)
+{
+    tow_chain_remove(&entry->link);
+    free(entry->place.marker);
+    free(entry->blob.data);
+    free(entry);
+}
+
+void tow_keeper_init(struct tow_keeper *keeper, struct tow_line *line)
+{
+    *keeper = (struct tow_keeper){.line = line};
+    tow_chain_init(&keeper->entries);
+}
+
+static void add_waiter(struct tow_keeper *keeper)
+{
+    if (keeper->waiters++ == 0)
+        keeper->deadline = tow_now() + keeper->line->clerk->options->tcpstore.timeout_ns;
+}
+
+static void settle(struct tow_keeper *keeper, tow_status status)
+{
+    if (status != TOW_OK)
+        tow_set_error("cannot update this agent's keys: %s", tow_last_error());
+    tow_ledger_settle(keeper->line->clerk->ledger, keeper->waiters, status);
+    keeper->waiters = 0;
+}
+
+static struct entry *find_or_add(struct tow_keeper *keeper, const char *key)
+{
+    tow_chain_each (link, &keeper->entries) {
+        if (strcmp(entry_of(link)->place.key, key) == 0)
+            return entry_of(link);
+    }
+    struct entry *entry = calloc(1, sizeof(*entry));
+    if (entry)
+        tow_chain_append(&keeper->entries, &entry->link);
+    return entry;
+}
+
+void tow_keeper_add(struct tow_keeper *keeper, struct tow_place place, tow_bytes blob)
+{
+    struct entry *entry = find_or_add(keeper, place.key);
+    if (!entry) {
+        free(place.marker);
+        free(blob.data);
+        tow_ledger_settle(keeper->line->clerk->ledger, 1, tow_fail_memory());
+        return;
+    }
+    free(entry->place.marker);
+    free(entry->blob.data);
+    entry->place = place;
+    entry->blob = blob;
+    entry->written = entry->withdrawn = false;
+    add_waiter(keeper);
+}
+
+void tow_keeper_clear(struct tow_keeper *keeper)
+{
+    tow_chain_each (link, &keeper->entries)
+        entry_of(link)->withdrawn = true;
+    add_waiter(keeper);
+}
+
+static bool is_in_place(const struct entry *entry)
+{
+    return entry->written && !entry->withdrawn;
+}
+
+uint64_t tow_keeper_next(const struct tow_keeper *keeper)
+{
+    tow_chain_each (link, &keeper->entries) {
+        if (!is_in_place(entry_of(link)))
+            return 0;
+    }
+    if (keeper->waiters)
+        return 0;
+    return tow_chain_empty(&keeper->entries) ? TOW_NEVER : keeper->audit_at;
+}
+
+/* Audits up to a batch of entries from `*link` on, and moves `*link` past them. */
+static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **link)
+{
+    struct entry *batch[TOW_QUERY_BATCH];
+    const char *keys[TOW_QUERY_BATCH];
+    size_t count = 0;
+    for (; *link != &keeper->entries && count < TOW_QUERY_BATCH; *link = (*link)->next) {
+        batch[count] = entry_of(*link);
+        keys[count] = batch[count]->place.key;
+        count += is_in_place(batch[count]);
+    }
+    bool exists[TOW_QUERY_BATCH];
+    tow_status status = count ? tow_query_check(keeper->line, keys, count, exists) : TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < count; i++)
+        batch[i]->written = exists[i];
+    return status;
+}
+
+/* A store that has restarted is empty. A key that exists is left alone whatever it holds, since a
+ * later agent of this name may have written it. */
+static tow_status audit(struct tow_keeper *keeper)
+{
+    tow_status status = TOW_OK;
+    for (struct tow_chain *link = keeper->entries.next;
+         status == TOW_OK && link != &keeper->entries;)
+        status = audit_batch(keeper, &link);
+    if (status == TOW_OK)
+        keeper->audit_at = tow_now() + AUDIT_EVERY_NS;
+    return status;
+}
+
+static tow_status write_entry(struct tow_line *line, struct entry *entry)
+{
+    tow_status status = tow_query_connect(line);
+    if (status != TOW_OK)
+        return status;
+    entry->sent = true;
+    status = tow_query_set(line, entry->place.key, entry->blob);
+    entry->written = status == TOW_OK;
+    return status;
+}
+
+static tow_status holds_blob(struct tow_line *line, const struct entry *entry, bool *holds)
+{
+    const char *key = entry->place.key;
+    tow_bytes value = {0};
+    bool exists = false;
+    tow_status status = tow_query_check(line, &key, 1, &exists);
+    if (status == TOW_OK && exists)
+        status = tow_query_get(line, key, &value);
+    *holds = value.data && value.size == entry->blob.size &&
+             memcmp(value.data, entry->blob.data, value.size) == 0;
+    free(value.data);
+    return status == TOW_ERR_LIMIT ? TOW_OK : status;
+}
+
+/* Spares a value that a later agent of this name has written. The store cannot compare and delete
+ * in one step, so if that agent writes between the two, its own audit puts the key back. */
+static tow_status remove_key(struct tow_line *line, const struct entry *entry)
+{
+    bool ours = entry->sent;
+    tow_status status = entry->written ? holds_blob(line, entry, &ours) : TOW_OK;
+    return status == TOW_OK && ours ? tow_query_delete(line, entry->place.key) : status;
+}
+
+static tow_status update(struct tow_keeper *keeper)
+{
+    tow_chain_each (link, &keeper->entries) {
+        struct entry *entry = entry_of(link);
+        if (is_in_place(entry))
+            continue;
+        tow_status status =
+            entry->withdrawn ? remove_key(keeper->line, entry) : write_entry(keeper->line, entry);
+        if (status != TOW_OK)
+            return status;
+        if (entry->withdrawn)
+            forget(entry);
+    }
+    settle(keeper, TOW_OK);
+    return TOW_OK;
+}
+
+tow_status tow_keeper_work(struct tow_keeper *keeper)
+{
+    tow_status status = tow_now() >= keeper->audit_at ? audit(keeper) : TOW_OK;
+    return status == TOW_OK ? update(keeper) : status;
+}
+
+uint64_t tow_keeper_expire(struct tow_keeper *keeper, const struct tow_fault *outage)
+{
+    if (outage->status == TOW_OK || !keeper->waiters)
+        return TOW_NEVER;
+    if (tow_now() < keeper->deadline)
+        return keeper->deadline;
+    settle(keeper, tow_fault_raise(outage));
+    return TOW_NEVER;
+}
+
+void tow_keeper_close(struct tow_keeper *keeper)
+{
+    tow_status status = TOW_OK;
+    tow_chain_each (link, &keeper->entries) {
+        if (status == TOW_OK)
+            status = remove_key(keeper->line, entry_of(link));
+        forget(entry_of(link));
+    }
+    /* No warning: a store lives in one of the job's processes, and often ends before the others. */
+    if (status != TOW_OK)
+        tow_log(TOW_LOG_INFO, "cannot remove this agent's keys: %s", tow_last_error());
+    settle(keeper, TOW_OK);
+}
