@@ -51,10 +51,17 @@ typedef struct tow_exporter tow_exporter;
 
 /* Serves the agent's metrics at /metrics, until it is destroyed, which must be before the agent is.
  * Exporters of one process with the same `metrics_listen` share an endpoint. TOW_ERR_NOT_FOUND if
- * that setting is missing, and TOW_ERR_IO if its port is taken. */
+ * that setting is missing, and TOW_ERR_IO if its port is taken.
+ *
+ * Processes with the same `metrics_dir` share the port too, and each page shows all their agents.
+ * A port that is taken is then no failure: the exporter warns, and keeps trying. */
 TOW_API tow_status tow_exporter_create(tow_agent *agent, const tow_setting *settings,
                                        tow_exporter **exporter);
+
+/* The port that was asked for or picked. If another process has picked it, 0 until it is known. */
 TOW_API uint16_t tow_exporter_port(const tow_exporter *exporter);
+
+/* With `metrics_dir`, the agent's last counts stay on the page for `metrics_keep`. */
 TOW_API void tow_exporter_destroy(tow_exporter *exporter);
 
 #endif

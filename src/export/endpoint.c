@@ -1,7 +1,5 @@
 #include "export/endpoint.h"
 
-#include "base/error.h"
-#include "base/loop.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -34,13 +32,13 @@ struct door {
     int fd;
 };
 
-/* Only the loop's one worker touches it. */
+/* Once it serves, only the loop's one worker touches anything but the port. */
 struct tow_scrape_endpoint {
     struct tow_ref ref;
     struct tow_loop *loop;
-    tow_status (*write)(void *arg, struct tow_writer *page);
+    tow_page_writer write;
     void *arg;
-    uint16_t port;
+    _Atomic uint16_t port;
     size_t door_count;
     struct door doors[TOW_ADDRESSES_MAX];
     struct client clients[CLIENTS_MAX];
@@ -150,38 +148,36 @@ static void destroy(struct tow_ref *ref)
     free(endpoint);
 }
 
-tow_status tow_scrape_open(struct tow_addresses *addresses,
-                           tow_status (*write)(void *arg, struct tow_writer *page), void *arg,
-                           struct tow_scrape_endpoint **out)
+struct tow_scrape_endpoint *tow_scrape_create(struct tow_loop *loop, tow_page_writer write,
+                                              void *arg)
 {
     struct tow_scrape_endpoint *endpoint = calloc(1, sizeof(*endpoint));
     if (!endpoint)
-        return tow_fail_memory();
+        return NULL;
     tow_ref_init(&endpoint->ref, destroy);
+    endpoint->loop = loop;
     endpoint->write = write;
     endpoint->arg = arg;
-    tow_status status = tow_loop_create(1, &endpoint->loop);
     for (size_t i = 0; i < CLIENTS_MAX; i++) {
         struct client *client = &endpoint->clients[i];
         *client = (struct client){.endpoint = endpoint, .fd = -1};
-        tow_task_init(&client->task, endpoint->loop, &endpoint->ref, step_client, NULL);
+        tow_task_init(&client->task, loop, &endpoint->ref, step_client, NULL);
     }
-    int fds[TOW_ADDRESSES_MAX];
-    if (status == TOW_OK && (status = tow_listen_all(addresses, fds)) == TOW_OK)
-        endpoint->door_count = addresses->count;
-    if (status != TOW_OK) {
-        tow_scrape_close(endpoint);
-        return status;
-    }
-    endpoint->port = tow_address_port(&addresses->at[0]);
-    for (size_t i = 0; i < endpoint->door_count; i++) {
+    return endpoint;
+}
+
+void tow_scrape_serve(struct tow_scrape_endpoint *endpoint, const int *listeners, size_t count)
+{
+    struct tow_address address = {.size = sizeof(address.ip)};
+    if (getsockname(listeners[0], &address.any, &address.size) == 0)
+        endpoint->port = tow_address_port(&address);
+    endpoint->door_count = count;
+    for (size_t i = 0; i < count; i++) {
         struct door *door = &endpoint->doors[i];
-        *door = (struct door){.endpoint = endpoint, .fd = fds[i]};
+        *door = (struct door){.endpoint = endpoint, .fd = listeners[i]};
         tow_task_init(&door->task, endpoint->loop, &endpoint->ref, step_door, NULL);
         tow_task_wake(&door->task);
     }
-    *out = endpoint;
-    return TOW_OK;
 }
 
 uint16_t tow_scrape_port(const struct tow_scrape_endpoint *endpoint)
@@ -189,9 +185,8 @@ uint16_t tow_scrape_port(const struct tow_scrape_endpoint *endpoint)
     return endpoint->port;
 }
 
-void tow_scrape_close(struct tow_scrape_endpoint *endpoint)
+void tow_scrape_destroy(struct tow_scrape_endpoint *endpoint)
 {
-    if (endpoint->loop)
-        tow_loop_destroy(endpoint->loop);
-    tow_ref_put(&endpoint->ref);
+    if (endpoint)
+        tow_ref_put(&endpoint->ref);
 }

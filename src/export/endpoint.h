@@ -1,19 +1,27 @@
-/* Answers GET /metrics over HTTP, one request for each connection, on a thread of its own. */
+/* Answers GET /metrics over HTTP, one request for each connection. */
 #ifndef TOW_EXPORT_ENDPOINT_H
 #define TOW_EXPORT_ENDPOINT_H
 
 #include "base/codec.h"
+#include "base/loop.h"
 #include "base/net.h"
 
 struct tow_scrape_endpoint;
 
-/* `write` appends the page. */
-tow_status tow_scrape_open(struct tow_addresses *addresses,
-                           tow_status (*write)(void *arg, struct tow_writer *page), void *arg,
-                           struct tow_scrape_endpoint **endpoint);
+/* Writes the page, which the endpoint frees. */
+typedef tow_status (*tow_page_writer)(void *arg, struct tow_writer *page);
+
+/* The loop has one worker. Returns NULL if memory is short. */
+struct tow_scrape_endpoint *tow_scrape_create(struct tow_loop *loop, tow_page_writer write,
+                                              void *arg);
+
+/* Takes over 1 to TOW_ADDRESSES_MAX listening sockets, and starts to answer. Call it once. */
+void tow_scrape_serve(struct tow_scrape_endpoint *endpoint, const int *listeners, size_t count);
+
+/* 0 until it serves. */
 uint16_t tow_scrape_port(const struct tow_scrape_endpoint *endpoint);
 
-/* Waits for a call of `write` that is under way. */
-void tow_scrape_close(struct tow_scrape_endpoint *endpoint);
+/* The loop must have stopped. Takes NULL too. */
+void tow_scrape_destroy(struct tow_scrape_endpoint *endpoint);
 
 #endif

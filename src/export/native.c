@@ -34,8 +34,9 @@ static const struct family {
 static void write_routes(struct tow_page *page, const struct tow_subject *subject,
                          const struct family *family)
 {
-    for (size_t i = 0; i < 2 * subject->metrics->route_count; i++) {
-        const tow_route_metrics *route = &subject->metrics->routes[i / 2];
+    const tow_metrics *metrics = subject->metrics;
+    for (size_t i = 0; metrics && i < 2 * metrics->route_count; i++) {
+        const tow_route_metrics *route = &metrics->routes[i / 2];
         const tow_traffic *traffic = &route->traffic[i % 2];
         const void *field = (const char *)traffic + family->offset;
         char more[64];
@@ -44,24 +45,47 @@ static void write_routes(struct tow_page *page, const struct tow_subject *subjec
         snprintf(more, sizeof(more), ",route=\"%s\",operation=\"%s\"", route->name,
                  i % 2 == TOW_READ ? "read" : "write");
         if (strcmp(family->type, "histogram") == 0)
-            tow_page_histogram(page, subject, family->name, more, field, 1000 * TOW_MS);
+            tow_page_histogram(
+                page, subject, family->name, more, field,
+                &(struct tow_scale){metrics->bounds_ns, metrics->bound_count, 1000 * TOW_MS});
         else
             tow_page_sample(page, subject, family->name, more, *(const uint64_t *)field);
     }
 }
 
+static void write_total(struct tow_page *page, const struct tow_subject *subject,
+                        const struct family *family)
+{
+    if (subject->metrics)
+        tow_page_sample(page, subject, family->name, "",
+                        *(const uint64_t *)((const char *)subject->metrics + family->offset));
+}
+
+static void write_error(struct tow_page *page, const struct tow_subject *subject, const char *name,
+                        uint64_t count)
+{
+    char more[64];
+    if (!count)
+        return;
+    snprintf(more, sizeof(more), ",status=\"%s\"", name + strlen("TOW_ERR_"));
+    for (char *at = more; *at; at++)
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+    tow_page_sample(page, subject, "towline_errors_total", more, count);
+}
+
+/* The file of a later version may count statuses that have no name here. They make one series. */
 static void write_errors(struct tow_page *page, const struct tow_subject *subject)
 {
-    for (int i = 1; i < TOW_STATUS_COUNT; i++) {
-        char more[64];
-        if (!subject->metrics->errors[i])
-            continue;
-        snprintf(more, sizeof(more), ",status=\"%s\"",
-                 tow_status_name((tow_status)-i) + strlen("TOW_ERR_"));
-        for (char *at = more; *at; at++)
-            *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
-        tow_page_sample(page, subject, "towline_errors_total", more, subject->metrics->errors[i]);
+    const char *unknown = tow_status_name((tow_status)-TOW_STATUS_COUNT);
+    uint64_t unnamed = 0;
+    for (int i = 1; subject->metrics && i < TOW_STATUS_COUNT; i++) {
+        const char *name = tow_status_name((tow_status)-i);
+        if (strcmp(name, unknown) == 0)
+            unnamed += subject->metrics->errors[i];
+        else
+            write_error(page, subject, name, subject->metrics->errors[i]);
     }
+    write_error(page, subject, unknown, unnamed);
 }
 
 void tow_page_write_native(struct tow_page *page)
@@ -76,9 +100,7 @@ void tow_page_write_native(struct tow_page *page)
          family++) {
         tow_page_family(page, family->name, family->type, family->help);
         for (size_t i = 0; i < page->count; i++)
-            tow_page_sample(
-                page, &page->subjects[i], family->name, "",
-                *(const uint64_t *)((const char *)page->subjects[i].metrics + family->offset));
+            write_total(page, &page->subjects[i], family);
     }
     tow_page_family(page, "towline_errors_total", "counter", "Requests that failed, by cause.");
     for (size_t i = 0; i < page->count; i++)

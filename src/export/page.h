@@ -1,34 +1,48 @@
-/* A page of metrics in Prometheus's text format, for one or more agents. */
+/* A page of metrics in Prometheus's text format, for any number of agents. */
 #ifndef TOW_EXPORT_PAGE_H
 #define TOW_EXPORT_PAGE_H
 
 #include "base/codec.h"
-#include "towline/metrics.h"
+#include "export/nixl_view.h"
 
+/* One agent on the page. */
 struct tow_subject {
-    tow_agent *agent;
-    const char *nixl_names; /* patterns of those to offer; may be NULL */
-
-    /* The page's own. */
-    tow_metrics *metrics;
     struct tow_writer labels;
+    tow_metrics *metrics; /* NULL for an agent of NVIDIA's NIXL */
+    void (*free_metrics)(tow_metrics *metrics);
+    struct tow_nixl_view nixl;
 };
 
+/* Starts zeroed, and ends with tow_page_finish(). */
 struct tow_page {
     struct tow_writer text;
     struct tow_subject *subjects;
-    size_t count;
+    size_t count, capacity;
 };
 
-/* Appends to `text`, which the caller frees. */
-tow_status tow_page_write(struct tow_page *page);
+/* Adds a zeroed subject for the caller to fill, or returns NULL if memory is short. */
+struct tow_subject *tow_page_add(struct tow_page *page);
+
+/* Adds an agent of this process, with NIXL's names for the `events` too. */
+tow_status tow_page_add_agent(struct tow_page *page, tow_agent *agent, uint32_t events);
+
+/* Frees the page. If `status` is TOW_OK, it first writes it to `text`, which the caller frees. */
+tow_status tow_page_finish(struct tow_page *page, tow_status status, struct tow_writer *text);
+
+/* A histogram's bounds, and the unit in which its times are shown: a power of ten. */
+struct tow_scale {
+    const uint64_t *bounds_ns;
+    size_t bound_count;
+    uint64_t unit_ns;
+};
 
 /* For the writers of families. `more` is "", or labels that each start with a comma. */
 void tow_page_family(struct tow_page *page, const char *name, const char *type, const char *help);
 void tow_page_sample(struct tow_page *page, const struct tow_subject *subject, const char *name,
                      const char *more, uint64_t value);
 void tow_page_histogram(struct tow_page *page, const struct tow_subject *subject, const char *name,
-                        const char *more, const tow_histogram *histogram, uint64_t unit_ns);
+                        const char *more, const tow_histogram *histogram,
+                        const struct tow_scale *scale);
 
 void tow_page_write_native(struct tow_page *page);
 void tow_page_write_nixl(struct tow_page *page);

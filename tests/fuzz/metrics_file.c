@@ -1,0 +1,67 @@
+/* A file in a metrics directory. Each input is tried as the start of a head, and as the body of a
+ * tail whose checksum is right. Whatever is read must make a page. */
+#include "support/fuzz.h"
+
+#include "export/page.h"
+#include "export/record.h"
+
+enum {
+    BODY_OFFSET = 16 /* after the tail's magic, size and checksum */
+};
+
+static struct tow_writer seed_tail;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    tow_route_metrics routes[] = {{"map", {{.done = 1}}}, {"tcp", {{.failed = 1}}}};
+    tow_metrics metrics = {2, routes, 2, {1000, 2500}, .errors[3] = 1};
+    struct tow_head head = {{7, 0, "agent", "host", "3"}};
+    uint8_t bytes[TOW_HEAD_SIZE];
+    tow_nixl_view_fill(&head.view, &metrics, TOW_ALL_EVENTS);
+    tow_head_encode(&head, bytes);
+    fuzz_seed(bytes, 1024);
+    tow_tail_encode(&metrics, TOW_ALL_EVENTS, &seed_tail);
+    fuzz_seed(seed_tail.data + BODY_OFFSET, seed_tail.size - BODY_OFFSET);
+    return 0;
+}
+
+static void read_head(const uint8_t *data, size_t size, struct tow_subject *subject)
+{
+    uint8_t bytes[TOW_HEAD_SIZE] = {0};
+    struct tow_head head;
+    memcpy(bytes, data, tow_min(size, sizeof(bytes)));
+    if (!tow_head_decode(bytes, &head))
+        return;
+    for (size_t i = 1; i < head.view.bound_count; i++)
+        require(head.view.bounds_ns[i] > head.view.bounds_ns[i - 1]);
+    subject->nixl = head.view;
+    tow_put_quoted(&subject->labels, head.identity.name);
+    tow_put_quoted(&subject->labels, head.identity.host);
+    tow_put_quoted(&subject->labels, head.identity.rank);
+}
+
+static void read_tail(const uint8_t *data, size_t size, struct tow_subject *subject)
+{
+    struct tow_writer tail = {0};
+    tow_put(&tail, seed_tail.data, 8);
+    tow_put_u32(&tail, (uint32_t)size);
+    tow_put_u32(&tail, tow_crc32c(0, data, size));
+    tow_put(&tail, data, size);
+    subject->free_metrics = tow_tail_free;
+    tow_tail_decode(tail.data, tail.size, &subject->metrics, &subject->nixl.events);
+    free(tail.data);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct tow_page page = {0};
+    struct tow_writer text = {0};
+    struct tow_subject *subject = tow_page_add(&page);
+    tow_put_format(&subject->labels, "name=");
+    read_head(data, size, subject);
+    read_tail(data, size, subject);
+    require(tow_page_finish(&page, TOW_OK, &text) == TOW_OK);
+    require(!memchr(text.data, 0, text.size));
+    free(text.data);
+    return 0;
+}
