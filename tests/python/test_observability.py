@@ -4,62 +4,16 @@ import json
 import math
 import re
 import socket
-import subprocess
 import urllib.error
-import urllib.request
 from collections import Counter
 
 import pytest
 from other_process import Other
+from prometheus import NIXL_RANK, assert_promtool_accepts, free_port, promtool, samples, scrape
 
 import towline
 
 AWKWARD = 'a "b"\\\n\u00e9\t'
-NIXL_TRANSFERS = """
-import os, sys, nixl, numpy as np
-os.environ.update(NIXL_TELEMETRY_ENABLE="y", NIXL_TELEMETRY_EXPORTER="prometheus",
-                  NIXL_TELEMETRY_PROMETHEUS_LOCAL="y", **more)
-agents, arrays = [nixl.nixl_agent(name) for name in "ab"], [np.zeros(1000), np.ones(1000)]
-regions = [agent.register_memory([(array.ctypes.data, array.nbytes, 0, "")], "DRAM")
-           for agent, array in zip(agents, arrays)]
-a, peer = agents[0], agents[0].add_remote_agent(agents[1].get_agent_metadata())
-for operation in ("READ", "WRITE", "WRITE"):
-    handle = a.initialize_xfer(operation, *(region.trim() for region in regions), peer)
-    state = a.transfer(handle)
-    while state != "DONE":
-        state = a.check_xfer_state(handle)
-"""
-
-
-def scrape(port, path="/metrics"):
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://127.0.0.1:{port}{path}", timeout=30) as reply:
-        return reply.read().decode()
-
-
-def samples(page):
-    """By name and sorted labels."""
-    found = {}
-    for name, labels, value in re.findall(r"^(\w+)\{(.*)\} (\S+)$", page, re.M):
-        key = name, *sorted(re.findall(r'(\w+)="((?:\\.|[^"])*)"', labels))
-        assert key not in found
-        found[key] = float(value)
-    return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@pytest.fixture
-def promtool(build):
-    def check(page):
-        command = [build / "check-tools/bin/promtool", "check", "metrics"]
-        done = subprocess.run(command, input=page, capture_output=True, text=True)
-        return done.returncode, (done.stdout + done.stderr).splitlines()
-
-    return check
 
 
 def work(agent, target):
@@ -111,7 +65,7 @@ def test_the_settings_choose_bounds_or_turn_counting_off():
             towline.Agent("a", histogram_bounds=bad)
 
 
-def test_agents_share_an_endpoint_and_promtool_accepts_it(promtool):
+def test_agents_share_an_endpoint_and_promtool_accepts_it(build):
     with towline.Agent(AWKWARD) as agent, towline.Agent(AWKWARD) as twin:
         work(agent, twin)
         with towline.Exporter(agent, 0) as first, towline.Exporter(twin, ":0") as second:
@@ -121,8 +75,8 @@ def test_agents_share_an_endpoint_and_promtool_accepts_it(promtool):
             assert "towline_requests_total{" not in scrape(second.port)
         with pytest.raises(urllib.error.URLError):
             scrape(first.port)
-    assert promtool(page) == (0, [])
-    assert promtool(page.replace('\\"', '"'))[0] == 1
+    assert promtool(build, page) == (0, [])
+    assert promtool(build, page.replace('\\"', '"'))[0] == 1
     name, host = ("agent_name", 'a \\"b\\"\\\\\\n\u00e9\ufffd'), ("hostname", socket.gethostname())
     reads, found = (name, host, ("operation", "read"), ("route", "map")), samples(page)
     assert found["towline_transferred_bytes_total", *reads] == 3 << 18
@@ -151,7 +105,7 @@ def nixl_page(python, **more):
     """NIXL's exporter runs behind its transfers."""
     port = free_port()
     with Other(*python) as process:
-        process(NIXL_TRANSFERS, more={"NIXL_TELEMETRY_PROMETHEUS_PORT": str(port), **more})
+        process(NIXL_RANK, more={"NIXL_TELEMETRY_PROMETHEUS_PORT": str(port), **more})
         for _ in range(300):
             page = scrape(port)
             if re.search(r'^agent_tx_bytes_total\{agent_name="a".* 16000$', page, re.M):
@@ -171,7 +125,7 @@ def nixl_page(python, **more):
         },
     ],
 )
-def test_nixls_settings_give_nixls_series(nixl_python, promtool, more):
+def test_nixls_settings_give_nixls_series(nixl_python, build, more):
     page = nixl_page([], **more)
     ours, theirs = samples(page), samples(nixl_page([nixl_python], **more))
     ours = {key: value for key, value in ours.items() if key[0].startswith("agent_")}
@@ -181,22 +135,15 @@ def test_nixls_settings_give_nixls_series(nixl_python, promtool, more):
         for key, value in theirs.items()
         if key[0].startswith("agent_") and (not more or value or key in ours)
     }
-    assert {dict(key[1:])["le"] for key in ours.keys() - theirs.keys()} <= {
-        "1",
-        "2.5",
-        "5",
-        "2500000",
-    }
-    assert theirs.keys() <= ours.keys()
+    assert theirs.keys() == ours.keys()
     for key, value in theirs.items():
         assert ours[key] == value or ("_time" in key[0] and not key[0].endswith("_count"))
-    # Its two histograms have names that promtool finds poor style.
-    assert all("_us metric names should not" in line for line in promtool(page)[1])
+    assert_promtool_accepts(build, page)
 
 
 def test_a_rank_that_loses_the_port_runs_without_it(other):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        other(NIXL_TRANSFERS, more={"NIXL_TELEMETRY_PROMETHEUS_PORT": str(taken.getsockname()[1])})
+        other(NIXL_RANK, more={"NIXL_TELEMETRY_PROMETHEUS_PORT": str(taken.getsockname()[1])})
     assert other("arrays[0].sum()") == 1000
 
 

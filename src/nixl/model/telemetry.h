@@ -7,7 +7,7 @@
 /* Lets NIXL_TELEMETRY_ENABLE override `*enabled`. */
 tow_status nx_telemetry_switch(bool *enabled);
 
-/* The agent's setting `histogram_bounds`, or NULL. */
+/* The agent's setting `histogram_bounds`, or NULL. The text lasts until this thread's next call. */
 const char *nx_telemetry_bounds(bool enabled);
 
 /* Leaves `*exporter` NULL if none is asked for. So it does if the port is taken, since all the
