@@ -54,6 +54,12 @@ C_WORK = {
     "Register 10,000, a call each": "register-each 10000 0",
     "Create an agent and its backend": "create 1 0",
 }
+AMONG_MAPPINGS = {
+    f"{call.title()} 64 KiB, {sharing}, {count:,} mappings": f"{call}-among-{sharing} {count} 0"
+    for call in ("register", "deregister")
+    for sharing in ("private", "shared")
+    for count in (2000, 20000)
+}
 TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
 TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
 MOONCAKE = {
@@ -122,6 +128,8 @@ GROUPS["python-calls"] = GROUPS["python"]
 GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
 ]
+GROUPS["c-old-kernel"] = [one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping")]
+GROUPS["python-old-kernel"] = GROUPS["python"][:2]
 GROUPS["metrics"] = [
     Contender("Towline", ["--sealed"]),
     Contender("Towline, off", ["--sealed"], {"TOW_METRICS": "off"}),
@@ -226,16 +234,17 @@ def compare_calls(
 
 def start(build: Path, group: str, contender: Contender) -> Runner:
     ours = contender.name.startswith("Towline")
+    bench = str(build / "bench/bench_nixl_api")
+    library = build if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
+    linked = {"LD_LIBRARY_PATH": str(library), **contender.env}
+    launcher = [bench, "--old-kernel"] if group.endswith("old-kernel") else []
     if group.startswith("python"):
         python = build / ("venv" if ours else "nixl-venv") / "bin/python"
         script = Path(__file__).with_name("python_api.py")
-        return Runner([str(python), str(script), *contender.args], contender.env)
-    library = build if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
-    command = [str(build / "bench/bench_nixl_api"), *contender.args]
+        command = [*launcher, str(python), str(script), *contender.args]
+        return Runner(command, linked if launcher else contender.env)
     ucx = next((build / "nixl-venv").rglob("libucp-*"))
-    return Runner(
-        command, {"LD_LIBRARY_PATH": str(library), "TOW_UCX_LIB": str(ucx), **contender.env}
-    )
+    return Runner([*launcher, bench, *contender.args], {"TOW_UCX_LIB": str(ucx), **linked})
 
 
 def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
@@ -245,6 +254,8 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
     elif group == "python-calls":
         bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
         compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})
+    elif group.endswith("old-kernel"):
+        compare_calls(runners, AMONG_MAPPINGS, samples=5)
     elif group == "metrics":
         works = {"8 bytes on map": "repeat-read 1 8", "16 x 4 KiB on map": "repeat-read 16 4096"}
         compare_calls(runners, works, samples=301)

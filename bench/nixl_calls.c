@@ -3,8 +3,11 @@
 
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define BLOCK UINT64_C(256)
+#define BUFFER (64 * TOW_KIB)
+#define CALLS 200
 
 nixl_capi_agent_t make_agent(const char *name, const struct options *options)
 {
@@ -124,6 +127,46 @@ static uint64_t time_registering(const struct side *side, uint64_t count, uint64
     return ns;
 }
 
+/* Each buffer is a mapping of its own, since inaccessible pages lie between them. With a file, the
+ * buffers map its successive parts. */
+static char *map_buffers(uint64_t count, int fd)
+{
+    char *area = mmap(NULL, count * 2 * BUFFER, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(area != MAP_FAILED && (fd < 0 || ftruncate(fd, (off_t)(count * BUFFER)) == 0), "map");
+    for (uint64_t i = 0; i < count; i++) {
+        int flags = MAP_FIXED | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+        char *buffer = mmap(area + 2 * i * BUFFER, BUFFER, PROT_READ | PROT_WRITE, flags, fd,
+                            fd < 0 ? 0 : (off_t)(i * BUFFER));
+        require(buffer != MAP_FAILED, "map");
+        buffer[0] = 1;
+    }
+    return area;
+}
+
+/* The mean time to register one buffer, or to deregister it, among about `mappings` mappings. */
+static uint64_t time_among_mappings(const struct side *side, const char *kind, uint64_t mappings)
+{
+    uint64_t count = mappings / 2, ns = 0;
+    int fd = strstr(kind, "shared") ? memfd_create("buffers", 0) : -1;
+    char *area = map_buffers(count, fd);
+    for (uint64_t i = 0; i < CALLS; i++) {
+        nixl_capi_reg_dlist_t list;
+        MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &list));
+        uint64_t buffer = (uintptr_t)area + i * count / CALLS * 2 * BUFFER;
+        MUST(nixl_capi_reg_dlist_add_desc(list, buffer, BUFFER, 0, NULL, 0));
+        uint64_t before = tow_now();
+        MUST(nixl_capi_register_mem(side->agent, list, NULL));
+        uint64_t between = tow_now();
+        MUST(nixl_capi_deregister_mem(side->agent, list, NULL));
+        ns += strstr(kind, "deregister") ? tow_now() - between : between - before;
+        MUST(nixl_capi_destroy_reg_dlist(list));
+    }
+    munmap(area, count * 2 * BUFFER);
+    if (fd >= 0)
+        close(fd);
+    return ns / CALLS;
+}
+
 static uint64_t time_creating(const struct side *side)
 {
     uint64_t before = tow_now();
@@ -139,6 +182,8 @@ uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, u
         return time_preparing(side, kind, count, seed);
     if (strcmp(kind, "make") == 0)
         return time_making(side, count, seed);
+    if (strstr(kind, "among"))
+        return time_among_mappings(side, kind, count);
     if (strstr(kind, "register"))
         return time_registering(side, count, strstr(kind, "each") ? 1 : count);
     require(strcmp(kind, "create") == 0, "do such work");

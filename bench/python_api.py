@@ -4,12 +4,14 @@ Times work through whichever `nixl` is installed, or through the Mooncake Transf
 bench_nixl_api it starts a target, then answers each line of standard input with nanoseconds.
 """
 
+import mmap
 import multiprocessing
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,6 +19,7 @@ import numpy as np
 
 POOL = 1 << 30
 MANY = 100_000
+BUFFER = 64 << 10
 
 
 class Pool:
@@ -158,6 +161,32 @@ class Nixl:
             calls[what] = lambda: agent.release_xfer_handle(handles.pop())
         return statistics.median(timed(calls[what]) for _ in range(300))
 
+    def time_among_mappings(self, work: str, mappings: int) -> float:
+        """As in nixl_calls.c: the mean over 200 buffers, each of which is a mapping of its own."""
+        with ExitStack() as stack:
+            fd = os.memfd_create("buffers")
+            stack.callback(os.close, fd)
+            os.ftruncate(fd, mappings * BUFFER)
+            addresses = []
+            for i in range(mappings // 2):
+                buffer = (
+                    mmap.mmap(fd, BUFFER, offset=i * BUFFER)
+                    if "shared" in work and i % (mappings // 400) == 0
+                    else mmap.mmap(-1, BUFFER, mmap.MAP_PRIVATE)
+                )
+                stack.enter_context(buffer)[0] = 1
+                stack.enter_context(mmap.mmap(-1, BUFFER, mmap.MAP_PRIVATE, mmap.PROT_READ))
+                addresses.append(np.frombuffer(buffer, np.uint8).ctypes.data)
+            times = []
+            for address in addresses[:: mappings // 400]:
+                before = time.perf_counter_ns()
+                descs = self.agent.register_memory([(address, BUFFER, 0, "")], "DRAM")
+                between = time.perf_counter_ns()
+                self.agent.deregister_memory(descs)
+                after = time.perf_counter_ns()
+                times.append(after - between if "deregister" in work else between - before)
+        return statistics.mean(times)
+
 
 class Mooncake:
     def __init__(self, pool: Pool) -> None:
@@ -213,6 +242,8 @@ def main(kind: str) -> None:
         work, what, *numbers = line.split()
         if work == "bulk":
             ns = library.time_bulk(what, int(numbers[0]))
+        elif "among" in work:
+            ns = library.time_among_mappings(work, int(what))
         elif work == "call":
             ns = library.time_call(what)
         else:

@@ -2,6 +2,7 @@
 
 #include "base/envelope.h"
 #include "core/metadata_nixl.h"
+#include "memory/confirm.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -74,9 +75,10 @@ static tow_status write_connection(const struct tow_identity *identity,
     return TOW_OK;
 }
 
-static void write_region(const struct tow_registry *registry, const struct tow_region *region,
+static void write_region(const struct tow_registry *registry, struct tow_region *region,
                          uint64_t incarnation, uint8_t flags, uint32_t seed, struct tow_writer *out)
 {
+    tow_region_confirm(region);
     size_t start = tow_field_open(out, "");
     tow_block block = tow_region_block(region);
     bool alone = !tow_table_overlap(&registry->table, region, UINT64_MAX);

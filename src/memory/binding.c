@@ -1,5 +1,7 @@
 #include "memory/binding.h"
 
+#include "memory/confirm.h"
+
 #include <stdlib.h>
 
 struct binder {
@@ -42,6 +44,7 @@ static bool switch_region(struct binder *binder, struct tow_region *region)
         if (!tow_regions_push(regions, region))
             return false;
         tow_ref_get(&region->ref);
+        tow_region_confirm(region);
         *slot = (uint32_t)regions->count;
     }
     binder->region = region;

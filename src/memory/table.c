@@ -1,6 +1,7 @@
 #include "memory/table.h"
 
 #include "base/os.h"
+#include "memory/confirm.h"
 
 #include <stdlib.h>
 
@@ -229,6 +230,7 @@ tow_status tow_table_check(const struct tow_table *table, struct tow_access *acc
     struct tow_range *range = tow_ranges_covering(&table->ranges[access->type], 0, access->start,
                                                   access->end, allows, &claim);
     if (range) {
+        tow_region_confirm(tow_region_of(range));
         access->start = range->start;
         access->end = range->end;
         access->region = tow_region_of(range);

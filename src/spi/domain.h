@@ -39,6 +39,7 @@ struct tow_region {
 
     /* For the table that holds the region. */
     uint64_t uses;
+    atomic_uchar doubt; /* see memory/confirm.h */
     bool returning;
     bool by_handle; /* it is not deregistered by value */
     bool adopts;    /* its caller knows not to write while it is deregistered */

@@ -14,6 +14,9 @@ struct tow_facts {
     /* Touching it may raise SIGBUS, now or later: it maps a file that can shrink or run out of
      * room. Only the kernel may touch it, in a system call or through tow_copy_checked(). */
     bool fragile;
+    /* From glance(): `fragile` is only the safe guess, and `base` and `size` are the range's own.
+     */
+    bool provisional;
     /* If the range is one stretch of a shared file: which, and where that starts there. Of adopted
      * memory, the first `head` and the last `tail` bytes are outside it. */
     bool shared;
@@ -49,6 +52,11 @@ struct tow_kind {
     tow_status (*detect)(void **scratch, uint64_t address, uint64_t length,
                          struct tow_facts *facts);
     void (*detect_end)(void *scratch);
+
+    /* Optional. As detect(), but sooner, since the facts may be `provisional`. It learns less for
+     * the next call, so it suits a short list. */
+    tow_status (*glance)(void **scratch, uint64_t address, uint64_t length,
+                         struct tow_facts *facts);
 
     /* Opens the file behind shared memory, if others can map it. The caller closes `*fd`. For a
      * file of the application's that is an O_PATH descriptor, which leaves its locks alone.

@@ -19,7 +19,11 @@ static tow_status host_query(char *detail, size_t size)
     return TOW_OK;
 }
 
-static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
+/* tow_maps_find() or tow_maps_glance(). */
+typedef tow_status (*finder)(struct tow_maps *maps, uint64_t start, uint64_t end,
+                             struct tow_mapping *mapping);
+
+static tow_status inspect(finder find, void **scratch, uint64_t address, uint64_t length,
                           struct tow_facts *facts)
 {
     *facts = (struct tow_facts){.writable = true, .base = address, .size = length};
@@ -32,7 +36,7 @@ static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
 
     struct tow_mapping mapping;
     for (uint64_t at = address; at < address + length; at = mapping.end) {
-        status = tow_maps_find(maps, at, &mapping, NULL);
+        status = find(maps, at, address + length, &mapping);
         if (status == TOW_ERR_NOT_FOUND || (status == TOW_OK && !mapping.readable))
             return tow_fail(TOW_ERR_INVALID, "no readable host memory is mapped at %#lx%s", at,
                             tow_type_of(&(tow_block){at}) == TOW_MEM_CUDA ? ", which is a GPU's"
@@ -51,7 +55,8 @@ static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
             facts->file_offset = offset;
         }
         facts->size = mapping.end - facts->base;
-        facts->anonymous &= !mapping.shared && !mapping.inode;
+        facts->anonymous &= mapping.anonymous;
+        facts->provisional |= mapping.backing == TOW_BACKED_BY_UNKNOWN;
         facts->writable &= mapping.writable;
         facts->driver_owned |= mapping.driver_owned;
         facts->fragile =
@@ -61,24 +66,25 @@ static tow_status inspect(void **scratch, uint64_t address, uint64_t length,
                          mapping.device == facts->file_device &&
                          mapping.inode == facts->file_inode && offset == facts->file_offset;
     }
-    facts->pinned =
-        facts->fragile && tow_cuda_has_pinned(address) && tow_cuda_has_pinned(address + length - 1);
+    facts->pinned = facts->fragile && !facts->provisional && tow_cuda_has_pinned(address) &&
+                    tow_cuda_has_pinned(address + length - 1);
     tow_host_recognise(address, length, facts);
     return TOW_OK;
 }
 
 /* A range with unaligned ends has only its whole pages adopted. */
-static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
-                              struct tow_facts *facts)
+static tow_status detect(finder find, void **scratch, uint64_t address, uint64_t length,
+                         struct tow_facts *facts)
 {
-    tow_status status = inspect(scratch, address, length, facts);
+    tow_status status = inspect(find, scratch, address, length, facts);
     if (status != TOW_OK || facts->shared || facts->anonymous)
         return status;
     uint64_t page = (uint64_t)getpagesize();
     uint64_t head = -address % page, tail = (address + length) % page;
     struct tow_facts inner;
     if (head + tail < length && tow_host_has_adopted(address, address + length) &&
-        inspect(scratch, address + head, length - head - tail, &inner) == TOW_OK && inner.shared) {
+        inspect(find, scratch, address + head, length - head - tail, &inner) == TOW_OK &&
+        inner.shared) {
         facts->shared = true;
         facts->file_device = inner.file_device;
         facts->file_inode = inner.file_inode;
@@ -87,6 +93,18 @@ static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
         facts->tail = (uint32_t)tail;
     }
     return TOW_OK;
+}
+
+static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
+                              struct tow_facts *facts)
+{
+    return detect(tow_maps_find, scratch, address, length, facts);
+}
+
+static tow_status host_glance(void **scratch, uint64_t address, uint64_t length,
+                              struct tow_facts *facts)
+{
+    return detect(tow_maps_glance, scratch, address, length, facts);
 }
 
 static void host_detect_end(void *scratch)
@@ -101,6 +119,7 @@ const struct tow_kind tow_host_kind = {
     .query = host_query,
     .detect = host_detect,
     .detect_end = host_detect_end,
+    .glance = host_glance,
     .open_shared = tow_host_open_shared,
     .holds_file = tow_host_holds_file,
     .prepare = tow_maps_prepare,

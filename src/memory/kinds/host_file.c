@@ -11,6 +11,7 @@
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -40,13 +41,21 @@ static bool leads_to(int fd, struct identity file)
     return fstat(fd, &about) == 0 && is_the_file(&about, file);
 }
 
+static int find_near_last(struct identity file)
+{
+    for (int fd = last_found, end = fd + NEIGHBOURS; fd < end; fd++) {
+        if (leads_to(fd, file) && !(fcntl(fd, F_GETFL) & O_PATH))
+            return fd;
+    }
+    errno = ENOENT;
+    return -1;
+}
+
 /* One of the application's descriptors for the file, which it may close at any time; or -1 and
  * errno. The O_PATH descriptors that are held for peers count too. */
 static int find_descriptor(struct identity file)
 {
-    int found = -1;
-    for (int fd = last_found, end = fd + NEIGHBOURS; found < 0 && fd < end; fd++)
-        found = leads_to(fd, file) && !(fcntl(fd, F_GETFL) & O_PATH) ? fd : -1;
+    int found = find_near_last(file);
     if (found < 0) {
         DIR *directory = opendir("/proc/self/fd");
         if (!directory)
@@ -106,21 +115,29 @@ bool tow_mapping_is_fragile(const struct tow_mapping *mapping, uint64_t start, u
         return !tow_memfd_is_ours(file.device, file.inode, NULL) &&
                !is_sealed(file, mapping->offset + (end - mapping->start));
     case TOW_BACKED_BY_FILE:
+    case TOW_BACKED_BY_UNKNOWN:
         break;
     }
     return true;
 }
 
-/* A descriptor, or -1 and errno. It looks first, since a path may lead to an automount. */
+/* This and the other open_*() give a descriptor of the file, or -1 and errno. */
+static int open_checked(const char *path, struct identity file)
+{
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    if (fd < 0 || leads_to(fd, file))
+        return fd;
+    tow_close(&fd);
+    errno = ENOENT;
+    return -1;
+}
+
+/* It looks first, since a path may lead to an automount. */
 static int open_if_the_file(const char *path, struct identity file)
 {
     struct stat about;
-    if (stat(path, &about) == 0 && is_the_file(&about, file)) {
-        int fd = open(path, O_PATH | O_CLOEXEC);
-        if (fd < 0 || leads_to(fd, file))
-            return fd;
-        tow_close(&fd);
-    }
+    if (stat(path, &about) == 0 && is_the_file(&about, file))
+        return open_checked(path, file);
     errno = ENOENT;
     return -1;
 }
@@ -132,14 +149,9 @@ static bool is_short(int error)
 
 static int open_by_mapping(uint64_t address, struct identity file)
 {
-    struct tow_maps *maps;
     struct tow_mapping mapping;
     char path[PATH_MAX];
-    tow_status status = tow_maps_open(&maps);
-    if (status == TOW_OK) {
-        status = tow_maps_find(maps, address, &mapping, path);
-        tow_maps_close(maps);
-    }
+    tow_status status = tow_maps_find_file(address, &mapping, path);
     if (status != TOW_OK) {
         errno = status == TOW_ERR_NO_MEMORY ? ENOMEM : ENOENT;
         return -1;
@@ -152,14 +164,25 @@ static int open_by_mapping(uint64_t address, struct identity file)
     return open_if_the_file(path, file);
 }
 
-static int open_by_descriptor(struct identity file)
+/* `found` is one of the application's, or -1 and errno. */
+static int open_by_descriptor(int found, struct identity file)
 {
     char path[32];
-    int found = find_descriptor(file);
     if (found < 0)
         return -1;
     snprintf(path, sizeof(path), "/proc/self/fd/%d", found);
-    return open_if_the_file(path, file);
+    return open_checked(path, file);
+}
+
+/* A file is mostly opened just after its mapping was found. */
+static int open_by_hints(struct identity file)
+{
+    const char *path = tow_maps_recent_path();
+    if (!strstr(path, " (deleted)"))
+        return open_if_the_file(path, file);
+    errno = ENOENT;
+    bool has_no_descriptor = strstr(path, "/dev/zero") == path; /* as with MAP_ANONYMOUS */
+    return has_no_descriptor ? -1 : open_by_descriptor(find_near_last(file), file);
 }
 
 tow_status tow_host_open_shared(uint64_t address, const struct tow_facts *facts, int *fd)
@@ -167,9 +190,11 @@ tow_status tow_host_open_shared(uint64_t address, const struct tow_facts *facts,
     struct identity file = {facts->file_device, facts->file_inode};
     if (tow_memfd_is_ours(file.device, file.inode, NULL))
         return tow_memfd_lend(facts, fd);
-    *fd = open_by_mapping(address + facts->head, file);
+    *fd = open_by_hints(file);
     if (*fd < 0 && !is_short(errno))
-        *fd = open_by_descriptor(file);
+        *fd = open_by_mapping(address + facts->head, file);
+    if (*fd < 0 && !is_short(errno))
+        *fd = open_by_descriptor(find_descriptor(file), file);
     if (*fd < 0 && is_short(errno))
         return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot open its file");
     if (*fd < 0)

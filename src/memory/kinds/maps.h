@@ -1,23 +1,9 @@
-/* This process's mappings, as the kernel reports them. */
+/* This process's mappings, as the kernel reports them: by PROCMAP_QUERY from Linux 6.11, before
+ * that by probes (maps_probe.h), and as the last resort by the text of /proc/self/maps. */
 #ifndef TOW_MEMORY_KINDS_MAPS_H
 #define TOW_MEMORY_KINDS_MAPS_H
 
-#include "towline/types.h"
-
-/* Where a mapping's pages come from. */
-enum tow_backing {
-    TOW_BACKED_BY_MEMORY,     /* anonymous or a device's, so nothing can take them away */
-    TOW_BACKED_BY_HUGE_PAGES, /* anonymous, but from the hugetlb pool, which may be empty */
-    TOW_BACKED_BY_MEMFD,
-    TOW_BACKED_BY_FILE
-};
-
-struct tow_mapping {
-    uint64_t start, end;
-    uint64_t device, inode, offset;
-    bool readable, writable, shared, driver_owned;
-    enum tow_backing backing;
-};
+#include "memory/kinds/mapping.h"
 
 /* May answer from a snapshot, so keep one only for a batch of questions. */
 struct tow_maps;
@@ -29,11 +15,24 @@ void tow_maps_prepare(void);
 tow_status tow_maps_open(struct tow_maps **maps);
 void tow_maps_close(struct tow_maps *maps);
 
-/* TOW_ERR_NOT_FOUND if nothing is mapped there. `path` is NULL or has room for PATH_MAX bytes. */
-tow_status tow_maps_find(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping,
-                         char *path);
+/* The mapping that holds the start of a range that the caller is about to use; its first page may
+ * be faulted in. TOW_ERR_NOT_FOUND if nothing is mapped there. */
+tow_status tow_maps_find(struct tow_maps *maps, uint64_t start, uint64_t end,
+                         struct tow_mapping *mapping);
 
-/* The same, but in a gap it gives the next mapping. */
+/* The same, but it may give only the part of the mapping that the range has, and may leave open
+ * what backs private memory. */
+tow_status tow_maps_glance(struct tow_maps *maps, uint64_t start, uint64_t end,
+                           struct tow_mapping *mapping);
+
+/* The mapping that holds `address`, or in a gap the next. It touches no page, and before Linux 6.11
+ * it always reads the text. */
 tow_status tow_maps_next(struct tow_maps *maps, uint64_t address, struct tow_mapping *mapping);
+
+/* The mapping of a file that holds `address`, and that file's path in PATH_MAX bytes. */
+tow_status tow_maps_find_file(uint64_t address, struct tow_mapping *mapping, char *path);
+
+/* The path of the last shared mapping that this thread found, which is only a hint. */
+const char *tow_maps_recent_path(void);
 
 #endif
