@@ -5,8 +5,9 @@
  * In a list for tow_register_list(), a length of 0 means "to any length", and the metadata is:
  *   FILE, BLOCK  "ro" or "rw", any of ",create", ",direct", ",sync" and ",noatime", a colon and a
  *                path; the device is then any number that no other file has. With other metadata,
- *                or none, the device is a descriptor, which stays the caller's.
- *   OBJECT       the key. Without one, the key is the device in decimal. */
+ *                or none, the device is a descriptor, which stays the caller's. Once another file
+ * is registered under its number, the earlier file counts as deregistered. OBJECT       the key.
+ * Without one, the key is the device in decimal. */
 #ifndef TOWLINE_STORAGE_H
 #define TOWLINE_STORAGE_H
 

@@ -35,6 +35,18 @@ tow_status tow_memory_kind(size_t index, tow_memory_info *info)
     return tow_fail(TOW_ERR_NOT_FOUND, "there are no more memory kinds");
 }
 
+/* Keeps the sentence that explains `status`. */
+static void retire(tow_agent *agent, struct tow_regions *superseded, tow_status status)
+{
+    if (!superseded->at)
+        return;
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, status);
+    tow_users_stop(agent, superseded);
+    tow_registry_retire(&agent->registry, superseded);
+    tow_fault_raise(&fault);
+}
+
 static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *blocks,
                       char *const *names, unsigned flags)
 {
@@ -50,8 +62,10 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
                       (flags & TOW_REGISTER_NO_PEER_WRITE ? TOW_NO_WRITE : 0);
     bool adopts =
         ((flags & TOW_REGISTER_ADOPT) || agent->settings.adopt) && !(denies & TOW_NO_READ);
+    struct tow_regions superseded = {0};
     status = tow_registry_add(&agent->registry, type, blocks, names, flags & TOW_REGISTER_READ_ONLY,
-                              denies, adopts);
+                              denies, adopts, &superseded);
+    retire(agent, &superseded, status);
     if (status == TOW_OK)
         tow_volume_add(&agent->totals.registered, type, blocks);
     tow_agent_leave(agent);

@@ -246,7 +246,7 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
 
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, char *const *names, bool read_only,
-                            unsigned denies, bool adopts)
+                            unsigned denies, bool adopts, struct tow_regions *superseded)
 {
     struct tow_regions fresh = {0};
     adopts &= type == TOW_MEM_HOST && blocks->blocks <= TOW_REGIONS_MAX;
@@ -259,6 +259,9 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
         fresh.at[admitted]->denies = (uint8_t)denies;
         if (tow_is_storage(type))
             status = check_device(&registry->table, fresh.at[admitted]);
+        if (status == TOW_OK)
+            status = tow_supersede(&registry->table, &registry->rounds[type], fresh.at[admitted],
+                                   superseded);
         if (status == TOW_OK)
             status = admit(registry, &fresh.at[admitted++]);
         if (status == TOW_OK)
@@ -275,6 +278,13 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
     tow_adoption_end(type, adopts && status != TOW_OK ? blocks : NULL);
     tow_regions_release(&fresh);
     return status;
+}
+
+void tow_registry_retire(struct tow_registry *registry, struct tow_regions *superseded)
+{
+    for (size_t i = 0; i < superseded->count; i++)
+        remove_keys(registry, superseded->at[i]);
+    tow_regions_release(superseded);
 }
 
 tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bool remote,
@@ -309,7 +319,8 @@ tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bo
     return status;
 }
 
-/* One whose deregistration failed comes first, then the newest. */
+/* One whose deregistration failed, or the stub of a superseded one, comes first, then the newest.
+ */
 static bool prefer_for_removal(struct tow_region *region, void *arg)
 {
     struct tow_region **best = arg;

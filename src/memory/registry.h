@@ -6,11 +6,13 @@
 #define TOW_MEMORY_REGISTRY_H
 
 #include "memory/adoption.h"
+#include "memory/supersede.h"
 
 struct tow_registry {
     struct tow_table table;
     _Atomic(void *) backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
     uint64_t last_serial;
+    struct tow_round rounds[TOW_MEMORY_TYPES];
     struct tow_tenant tenant;
 };
 
@@ -19,10 +21,15 @@ void tow_registry_init(struct tow_registry *registry);
 /* Takes over a backend's instance, and shows it the regions so far. */
 tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance);
 
-/* Registers each block, all or none. For storage, `names` has each block's metadata. */
+/* Registers each block, all or none. For storage, `names` has each block's metadata. Even
+ * after a failure, `superseded` may have regions (see supersede.h): the caller stops the requests
+ * that use those, and then passes them to tow_registry_retire(). */
 tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
                             const struct tow_runs *blocks, char *const *names, bool read_only,
-                            unsigned denies, bool adopts);
+                            unsigned denies, bool adopts, struct tow_regions *superseded);
+
+/* Closes the regions' files, which may block, and releases the array. */
+void tow_registry_retire(struct tow_registry *registry, struct tow_regions *superseded);
 
 /* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
  * gets a reference, which alone withdraws it. */

@@ -121,8 +121,8 @@ static int merit(const struct tow_region *region, bool remote)
 }
 
 /* Of our own regions the oldest is likely to last longest. Of a peer's, the newest is the likeliest
- * to exist still, and its owner accepts any older one in its place. So is the newest of a
- * descriptor, which may have been closed and opened again. */
+ * to exist still, and its owner accepts any older one in its place. Of storage too the newest
+ * is taken. */
 static bool choose(struct tow_range *range, void *arg)
 {
     struct choice *choice = arg;

@@ -75,6 +75,10 @@ struct tow_domain_ops {
     tow_status (*claim)(void *backend, struct tow_region *region, const char *description,
                         void **key);
 
+    /* For a key from claim(). Whether it holds descriptors for a file that the caller has closed.
+     */
+    bool (*is_abandoned)(const void *key);
+
     /* May leave `*key` NULL for a region that the domain has nothing to do with. */
     tow_status (*add)(void *backend, const struct tow_region *region, void **key);
 

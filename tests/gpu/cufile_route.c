@@ -504,6 +504,33 @@ static void a_closed_descriptor_fails_the_request(void **state)
     tow_request_release(request);
 }
 
+/* Two callers take turns, so each often uses a file while the other's number is free. */
+static void files_that_are_never_deregistered_do_not_pile_up(void **state)
+{
+    int kept = fd, held[2] = {-1, -1};
+    char names[5][80];
+    size_t before = open_descriptors();
+    for (size_t round = 0; round < 300; round++) {
+        size_t caller = random_below(2), file = random_below(5);
+        snprintf(names[file], sizeof(names[file]), "%s-%zu", path, file);
+        close(held[caller]);
+        held[caller] = fd = open(names[file], O_RDWR | O_CREAT, 0600);
+        enrol(agent, disk = place_of(TOW_MEM_FILE, (uint64_t)fd, 0), 0);
+        if (random_below(2)) {
+            close(held[!caller]);
+            held[!caller] = -1;
+        }
+        round_trip(agent, gpu, BLOCK, 0, "cufile");
+    }
+    assert_in_range(counted.files, 1, 8);
+    assert_in_range(open_descriptors(), 0, before + 24);
+    for (size_t i = 0; i < 5; i++)
+        unlink(names[i]);
+    close(held[0]);
+    close(held[1]);
+    fd = kept;
+}
+
 /* cuFile closes descriptors of its own as it lets go of a file. */
 static void deregistration_keeps_a_lock_on_the_file(void **state)
 {
@@ -648,6 +675,7 @@ int main(int argc, char **argv)
         TEST(a_refused_entry_is_staged),
         TEST(managed_memory_is_staged),
         TEST(a_closed_descriptor_fails_the_request),
+        TEST(files_that_are_never_deregistered_do_not_pile_up),
         TEST(deregistration_keeps_a_lock_on_the_file),
         TEST(bad_settings_and_flags_are_named),
         TEST(nixl_parameters_lower_the_limits),

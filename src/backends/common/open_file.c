@@ -15,6 +15,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define UNIT_MAX (64 * TOW_KIB)
@@ -225,6 +226,18 @@ tow_status tow_file_check_room(const struct tow_file *file)
         TOW_ERR_NO_MEMORY,
         "the process has too few file descriptors left to open %s again (see ulimit -n)",
         file->path);
+}
+
+/* While the file is held open, no other can have its inode number. */
+bool tow_file_is_abandoned(const struct tow_file *file)
+{
+    if (file->owned || (file->cached_fd < 0 && !file->guest))
+        return false;
+    struct statx about;
+    if (statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &about) != 0)
+        return fcntl(file->fd, F_GETFD) < 0;
+    return about.stx_ino != file->inode ||
+           makedev(about.stx_dev_major, about.stx_dev_minor) != file->device;
 }
 
 static tow_status check_identity(const struct tow_file *file, int fd)

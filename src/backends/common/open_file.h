@@ -58,6 +58,10 @@ void tow_file_close(struct tow_file *file);
  * ask first, since a descriptor of a locked file cannot be closed again. */
 tow_status tow_file_check_room(const struct tow_file *file);
 
+/* Whether descriptors are held for a file that was given by one, which has since been closed. It
+ * does not wait for a file server. */
+bool tow_file_is_abandoned(const struct tow_file *file);
+
 /* Below, `began` is when the caller's request did. */
 
 /* Fails if the caller has closed the descriptor, or it is another file by now. It looks once for

@@ -153,6 +153,11 @@ static void remove_file(void *instance, void *key)
     tow_file_close(key);
 }
 
+static bool is_abandoned(const void *key)
+{
+    return tow_file_is_abandoned(key);
+}
+
 /* A name is a path, or else a path mode, so that one list serves to query and to register. */
 static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
 {
@@ -191,6 +196,7 @@ const struct tow_backend tow_file_backend = {
                .pin = pin,
                .unpin = unpin,
                .claim = claim,
+               .is_abandoned = is_abandoned,
                .remove = remove_file,
                .release = release},
     .configure = configure,
