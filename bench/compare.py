@@ -255,7 +255,8 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
         bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
         compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})
     elif group.endswith("old-kernel"):
-        compare_calls(runners, AMONG_MAPPINGS, samples=5)
+        pages = {title: work for title, work in C_WORK.items() if "register" in work}
+        compare_calls(runners, AMONG_MAPPINGS | (pages if group[0] == "c" else {}), samples=5)
     elif group == "metrics":
         works = {"8 bytes on map": "repeat-read 1 8", "16 x 4 KiB on map": "repeat-read 16 4096"}
         compare_calls(runners, works, samples=301)

@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    GLANCES_MAX = 8 /* the blocks of a longer list are likely to share their mappings */
-};
-
 void tow_registry_init(struct tow_registry *registry)
 {
     for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {
@@ -46,12 +42,11 @@ static tow_status make_region(tow_memory type, const tow_block *block, struct to
     return TOW_OK;
 }
 
-static tow_status detect(const struct tow_kind *kind, bool glances, void **scratch,
-                         struct tow_region *region)
+static tow_status detect(const struct tow_kind *kind, void **scratch, struct tow_region *region)
 {
     tow_block block = tow_region_block(region);
-    tow_status status = (glances && kind->glance ? kind->glance : kind->detect)(
-        scratch, block.address, block.length, &region->facts);
+    tow_status status = (kind->glance ? kind->glance : kind->detect)(scratch, block.address,
+                                                                     block.length, &region->facts);
     atomic_init(&region->doubt, region->facts.provisional ? TOW_UNCONFIRMED : TOW_CONFIRMED);
     return status;
 }
@@ -76,7 +71,7 @@ static tow_status describe_all(struct tow_registry *registry, tow_memory type,
             status = keeper->domain.claim(registry->backends[keeper->id], fresh->at[i], names[i],
                                           &fresh->at[i]->keys[keeper->id]);
         else if (status == TOW_OK)
-            status = detect(kind, blocks->blocks <= GLANCES_MAX, &scratch, fresh->at[i]);
+            status = detect(kind, &scratch, fresh->at[i]);
         if (status != TOW_OK && keeper)
             tow_set_error("cannot register block %u: %s", i, tow_last_error());
         else if (status != TOW_OK)

@@ -53,8 +53,7 @@ struct tow_kind {
                          struct tow_facts *facts);
     void (*detect_end)(void *scratch);
 
-    /* Optional. As detect(), but sooner, since the facts may be `provisional`. It learns less for
-     * the next call, so it suits a short list. */
+    /* Optional. As detect(), but sooner, since the facts may be `provisional`. */
     tow_status (*glance)(void **scratch, uint64_t address, uint64_t length,
                          struct tow_facts *facts);
 

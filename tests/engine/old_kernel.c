@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -242,6 +243,28 @@ static void ordinary_memory_is_copied_at_full_speed(void **state)
     close(channel);
 }
 
+/* Examining a page faults it in, so the pages that are present count the lookups. */
+static void the_pages_of_one_buffer_share_their_lookup(void **state)
+{
+    enum {
+        PAGES = 1000
+    };
+    const size_t page = (size_t)getpagesize();
+    unsigned char present[PAGES];
+    assert_int_equal(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
+    char *buffer = map_as(NULL, PAGES * page, PRIVATE, READ_WRITE, 0);
+    tow_list *pages = list_of((uintptr_t)buffer, page, page, PAGES);
+    assert_ok(tow_register_list(owner, pages, 0));
+    assert_int_equal(mincore(buffer, PAGES * page, present), 0);
+    size_t lookups = 0;
+    for (size_t i = 0; i < PAGES; i++)
+        lookups += present[i] & 1;
+    assert_in_range(lookups, 0, 4);
+    assert_ok(tow_deregister_list(owner, pages));
+    tow_list_destroy(pages);
+    munmap(buffer, PAGES * page);
+}
+
 static void a_forked_child_is_told_of_its_own_mappings(void **state)
 {
     char *buffer = map_as(NULL, SIZE, PRIVATE, READ_WRITE, 0);
@@ -298,6 +321,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_peer_maps_what_is_at_the_address_now),
         cmocka_unit_test(memory_that_became_read_only_is_not_written),
         cmocka_unit_test(a_file_in_place_of_ordinary_memory_may_be_truncated),
+        cmocka_unit_test(the_pages_of_one_buffer_share_their_lookup),
         cmocka_unit_test(a_forked_child_is_told_of_its_own_mappings),
         cmocka_unit_test(ordinary_memory_is_copied_at_full_speed),
         cmocka_unit_test(the_list_serves_where_the_probes_are_refused),

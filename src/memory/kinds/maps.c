@@ -34,6 +34,8 @@ struct line {
 
 struct tow_maps {
     struct tow_mapping last;
+    bool last_was_reused;
+    size_t lookups;
     struct tow_writer text;
     bool text_is_whole;
     struct line *lines;
@@ -163,13 +165,24 @@ static tow_status find(struct tow_maps *maps, uint64_t start, uint64_t end, bool
     return status == TOW_OK && start < mapping->start ? TOW_ERR_NOT_FOUND : status;
 }
 
+/* A whole mapping costs more to find, but answers for all the ranges in it. So a long list tries
+ * that ever more rarely, and keeps to it while it pays. */
+static bool is_worth_a_full_look(struct tow_maps *maps)
+{
+    size_t number = ++maps->lookups;
+    return maps->last_was_reused || (number >= 4 && (number & (number - 1)) == 0);
+}
+
 static tow_status find_or_reuse(struct tow_maps *maps, uint64_t start, uint64_t end, bool glances,
                                 struct tow_mapping *mapping)
 {
     if (start >= maps->last.start && start < maps->last.end) {
         *mapping = maps->last;
+        maps->last_was_reused = true;
         return TOW_OK;
     }
+    glances &= !is_worth_a_full_look(maps);
+    maps->last_was_reused = false;
     char path[PATH_MAX];
     tow_status status = find(maps, start, end, glances, mapping, path);
     if (status == TOW_OK)
