@@ -107,8 +107,9 @@ static void an_allocation_has_a_name_and_takes_the_first_method_that_works(void 
         assert_string_equal(location.name, "kv cache");
         assert_true(!shared || maps_mention("kv cache"));
 
-        /* Before Linux 6.11, examining private memory faults in the page that it starts in. */
-        assert_int_equal(resident_pages(bytes + 64 * KIB, MIB - 64 * KIB), 0);
+        /* Huge pages are taken at once. Before Linux 6.11, examining private memory faults in the
+         * page that it starts in. */
+        assert_true(has_huge || resident_pages(bytes + 64 * KIB, MIB - 64 * KIB) == 0);
         assert_ok(tow_domain_advise(registration, bytes + 1, MIB - 1, TOW_ADVISE_WILL_NEED));
         assert_int_equal(resident_pages(bytes, MIB), MIB / (size_t)getpagesize());
         assert_fails(tow_domain_advise(registration, bytes - 1, 2, TOW_ADVISE_NORMAL),

@@ -291,7 +291,8 @@ static int setup(void **state)
     static const tow_setting settings[] = {{"routes", "map"}, {0}};
     refuse_system_call(SYS_ioctl, ENOTTY);
     refuse_system_call(SYS_userfaultfd, EPERM);
-    refuse_system_call(SYS_madvise, EINVAL);
+    if (!SANITIZED) /* a sanitiser needs advice of its own */
+        refuse_system_call(SYS_madvise, EINVAL);
     file = open("/dev/shm", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     memfd = memfd_create("buffers", MFD_CLOEXEC);
     fill_files();
