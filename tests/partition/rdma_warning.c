@@ -44,7 +44,8 @@ static const char *output_with(const char *variables)
     snprintf(command, sizeof(command), "%s /proc/%d/exe --agents 2>&1", variables, getpid());
     FILE *child = popen(command, "re"); /* NOLINT(cert-env33-c) */
     output[fread(output, 1, sizeof(output) - 1, child)] = '\0';
-    assert_int_equal(pclose(child), 0);
+    if (pclose(child) != 0)
+        fail_msg("the process with %s has failed:\n%s", variables, output);
     return output;
 }
 
@@ -161,6 +162,9 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: TOW_UCX_LIB=PREFIX two_hosts.sh 4 rdma_warning\n");
         return 2;
     }
+    /* LeakSanitizer can take a loaded library's thread-local storage for a wild range, and crash.
+     */
+    setenv("ASAN_OPTIONS", "intercept_tls_get_addr=0", 0);
     give_ucx_device("all");
     fake_rdma_begin();
     const struct CMUnitTest tests[] = {

@@ -1,41 +1,19 @@
 /* Each check_*() fails with a cause and its cure, or passes. */
 #include "backends/ucx/diagnosis.h"
 
+#include "backends/ucx/lockable.h"
 #include "base/rdma.h"
 #include "base/ucx_syntax.h"
 
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
-#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-/* No worker's queues fit into less. */
+/* With less, UCX may fail even to open a device. */
 #define LEAST_LOCKABLE TOW_MIB
-
-uint64_t tow_ucx_lockable_bytes(void)
-{
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-    struct rlimit limit;
-    syscall(SYS_capget, &header, sets);
-    if ((sets->effective >> CAP_IPC_LOCK & 1) || getrlimit(RLIMIT_MEMLOCK, &limit) != 0)
-        return UINT64_MAX;
-    return limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX : limit.rlim_cur;
-}
-
-tow_status tow_ucx_fail_lockable(void)
-{
-    return tow_fail(TOW_ERR_LIMIT,
-                    "this process may lock only %lu KiB of memory; run `ulimit -l unlimited` "
-                    "(Docker: --ulimit memlock=-1, Kubernetes: the capability IPC_LOCK)",
-                    tow_ucx_lockable_bytes() / TOW_KIB);
-}
 
 static bool is_allowed(const struct tow_rdma_port *port, void *devices)
 {

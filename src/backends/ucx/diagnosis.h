@@ -9,11 +9,4 @@
  * error. If a port is active, it adds the cause and the cure to the error. */
 void tow_ucx_diagnose(const struct tow_ucx_context *context);
 
-/* The bytes that this process may lock, as RDMA does with all memory that it registers. UINT64_MAX
- * if there is no limit. */
-uint64_t tow_ucx_lockable_bytes(void);
-
-/* Fails with that limit and how to lift it. */
-tow_status tow_ucx_fail_lockable(void);
-
 #endif

@@ -1,6 +1,6 @@
 #include "backends/ucx/keys.h"
 
-#include "backends/ucx/diagnosis.h"
+#include "backends/ucx/lockable.h"
 #include "backends/ucx/packed.h"
 #include "base/cuda/driver.h"
 

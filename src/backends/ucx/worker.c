@@ -2,6 +2,7 @@
 
 #include "backends/ucx/descriptors.h"
 #include "backends/ucx/exposure.h"
+#include "backends/ucx/lockable.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/parcel.h"
 #include "base/os.h"
@@ -155,6 +156,8 @@ static tow_status vet(struct tow_ucx_worker *worker)
 tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
 {
     tow_status status = tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "a UCX worker");
+    if (status == TOW_OK)
+        status = tow_ucx_need_lockable(worker->context);
     if (status != TOW_OK)
         return status;
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
