@@ -321,10 +321,9 @@ static void running_out_of_descriptors_is_an_error_that_passes(void **state)
         assert_fails(moved, TOW_ERR_NO_MEMORY, "Too many open files");
 
         assert_int_equal(prlimit(family.pid, RLIMIT_NOFILE, &none, NULL), 0);
-        assert_pending(tow_request_post(request));
-        assert_pending(tow_request_wait(request, 60));
+        assert_fails(run(request), TOW_ERR_NO_MEMORY, "the peer is short of file descriptors");
         assert_int_equal(prlimit(family.pid, RLIMIT_NOFILE, &all, NULL), 0);
-        assert_ok(tow_request_wait(request, PATIENCE_MS));
+        assert_ok(run(request));
         assert_true(all_bytes_are(family.pair.local, POOL, 1));
         tow_request_release(request);
         close_family(&family);

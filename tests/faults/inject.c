@@ -228,10 +228,19 @@ static size_t arguments_of(long number)
     switch (number) {
     case SYS_futex:
     case SYS_mmap:
+    case SYS_recvfrom:
+    case SYS_sendto:
         return 6;
+    case SYS_mremap:
+        return 5;
+    case SYS_accept4:
+        return 4;
     case SYS_close_range:
+    case SYS_mprotect:
+    case SYS_msync:
     case SYS_openat:
         return 3;
+    case SYS_munmap:
     case SYS_pidfd_open:
         return 2;
     default:
@@ -247,11 +256,17 @@ DEFINE(syscall, long, long number, ...)
     for (size_t i = 0; i < arguments_of(number); i++)
         words[i] = va_arg(rest, long);
     va_end(rest);
-    if (number != SYS_futex && number != SYS_close && strikes("syscall", EMFILE))
+    /* A send on a socket that has just been accepted has room. */
+    bool may_fail =
+        number != SYS_futex && number != SYS_close && number != SYS_munmap && number != SYS_sendto;
+    if (may_fail && strikes("syscall", EMFILE))
         return -1;
     long result =
         __real_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
     mapped_pages += number == SYS_mmap && result != -1 ? pages_in((size_t)words[1]) : 0;
+    /* By this way the library only ever duplicates pages. */
+    mapped_pages += number == SYS_mremap && result != -1 ? pages_in((size_t)words[2]) : 0;
+    mapped_pages -= number == SYS_munmap && result != -1 ? pages_in((size_t)words[1]) : 0;
     return result;
 }
 

@@ -6,6 +6,7 @@
 #include "support/check.h"
 
 #include "base/util.h"
+#include "memory/kinds/maps_probe.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -242,7 +243,8 @@ static void each_call_fails_in_turn(void **state)
 {
     if (getenv("TOW_ADOPT"))
         renew_adoptable();
-    run_trial(NULL); /* for what the process sets up once */
+    run_trial(NULL);   /* for what the process sets up once */
+    tow_probes_work(); /* and for what it would set up after a query that failed */
     inject_forget_sites();
     run_trial(NULL);
     struct holdings before = inject_holdings();
