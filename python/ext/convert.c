@@ -86,14 +86,24 @@ static bool read_array(struct indices *indices, bool is_signed)
     return true;
 }
 
+/* NumPy makes floats of integers that it joins to an empty list, so a whole float counts. */
+static long long index_of(PyObject *item)
+{
+    if (!PyLong_CheckExact(item) && PyFloat_Check(item)) {
+        double value = PyFloat_AsDouble(item);
+        if (value >= 0 && value <= INT32_MAX && value == (int32_t)value)
+            return (int32_t)value;
+    }
+    int overflow;
+    return PyLong_AsLongLongAndOverflow(item, &overflow);
+}
+
 static bool read_sequence(PyObject *object, struct indices *indices)
 {
     PyObject *items = PySequence_Tuple(object);
     bool good = items && make_copy(indices, (size_t)PyTuple_Size(items));
     for (size_t i = 0; good && i < indices->count; i++) {
-        int overflow;
-        long long index =
-            PyLong_AsLongLongAndOverflow(PyTuple_GetItem(items, (Py_ssize_t)i), &overflow);
+        long long index = index_of(PyTuple_GetItem(items, (Py_ssize_t)i));
         indices->copy[i] = narrowed(index);
         good = index != -1 || !PyErr_Occurred();
     }

@@ -128,13 +128,13 @@ static uint32_t take_run(struct tow_binding *slice, const struct tow_binding *wh
     part.stride = part.count > 1 ? part.stride * step : 0;
     if (tow_runs_reserve(slice->runs, 1, 0) != TOW_OK)
         return 0;
-    if (!places[region]) {
+    if (whole->regions.count && !places[region]) {
         if (!tow_regions_push(&slice->regions, whole->regions.at[region]))
             return 0;
         tow_ref_get(&whole->regions.at[region]->ref);
         places[region] = (uint32_t)slice->regions.count;
     }
-    slice->region_of[slice->runs->count] = places[region] - 1;
+    slice->region_of[slice->runs->count] = places[region] - (places[region] != 0);
     tow_runs_append(slice->runs, part);
     return part.count;
 }

@@ -9,6 +9,7 @@ struct tow_request {
     struct tow_peer *peer;
     tow_prepared *local, *remote; /* `local` is NULL once it has ended and been released */
     struct tow_plan plan;
+    uint32_t pairs;   /* as given; the plan has none if they are empty and lie in no region */
     uint32_t suiting; /* routes */
     bool direct;      /* only such routes suit it */
     bool defers;      /* its post leaves a failure to the next call */

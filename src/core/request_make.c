@@ -83,6 +83,13 @@ static tow_status check(tow_request *request)
         status = measure(plan);
     if (status != TOW_OK)
         return status;
+    /* A side with no region has only empty blocks, so the request is as good as one with none.
+     * Not so for an object, which an empty WRITE creates. */
+    if (plan->blocks && !plan->local.region_count && plan->remote.type == TOW_MEM_OBJECT)
+        return tow_fail(TOW_ERR_NOT_REGISTERED,
+                        "for an empty object, the local block must lie in a registered region");
+    if (!plan->local.region_count || !plan->remote.region_count)
+        plan->blocks = 0;
 
     bool writes = request->job.op.direction == TOW_WRITE;
     const struct tow_region *region =
@@ -187,6 +194,7 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
     request->direct =
         local->type == TOW_MEM_CUDA && is_on_disk(remote->type) &&
         ((flags & TOW_REQUEST_DIRECT) || remote->peer->agent->settings.direct_storage);
+    request->pairs = (uint32_t)count;
     request->defers = flags & TOW_REQUEST_DEFER_FAILURE;
     request->job.is_request = true;
     request->job.owner = &request->ref;

@@ -30,7 +30,7 @@ tow_status tow_request_telemetry(tow_request *request, tow_telemetry *telemetry)
                            .start_ns = request->posted_at,
                            .post_ns = tow_peek(&request->post_ns),
                            .bytes = request->plan.bytes,
-                           .blocks = request->plan.blocks};
+                           .blocks = request->pairs};
     if (found.post_ns == TOW_NEVER) /* another thread is still inside it */
         found.post_ns = request->ended_at - request->posted_at;
     found.transfer_ns = tow_max(request->ended_at - request->posted_at, found.post_ns);
@@ -51,8 +51,8 @@ tow_status tow_request_results(tow_request *request, size_t first, size_t count,
 {
     if (!request || (count && !results))
         return tow_fail_null();
-    if (first > request->plan.blocks || count > request->plan.blocks - first)
-        return tow_fail(TOW_ERR_INVALID, "the request has only %u pairs", request->plan.blocks);
+    if (first > request->pairs || count > request->pairs - first)
+        return tow_fail(TOW_ERR_INVALID, "the request has only %u pairs", request->pairs);
     tow_status status = lock(request);
     if (status != TOW_OK)
         return status;

@@ -157,9 +157,26 @@ static bool record(struct binder *binder, struct tow_run part, bool split)
     return true;
 }
 
+/* An empty block of memory needs no region, and an empty tensor's address is 0. No byte of it is
+ * ever touched, so it is counted with the region of the block before it, or else the first one. */
+static bool is_nowhere(const struct binder *binder, const struct tow_run *run)
+{
+    if (run->length || tow_is_storage(binder->type))
+        return false;
+    tow_block block = tow_run_block(run, run->first);
+    if (binder->cache)
+        pthread_rwlock_rdlock(&binder->table->lock);
+    bool found = tow_table_find(binder->table, binder->type, &block);
+    if (binder->cache)
+        pthread_rwlock_unlock(&binder->table->lock);
+    return !found;
+}
+
 static tow_status bind_run(struct binder *binder, struct tow_run run)
 {
     while (run.count) {
+        if (is_nowhere(binder, &run))
+            return record(binder, run, false) ? TOW_OK : tow_fail_memory();
         tow_status status = find_region(binder, &run);
         if (status != TOW_OK)
             return status;

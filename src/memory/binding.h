@@ -5,8 +5,8 @@
 #include "memory/cache.h"
 
 struct tow_binding {
-    struct tow_runs *runs; /* the list's own, unless a run had to be split between regions */
-    struct tow_regions regions;
+    struct tow_runs *runs;      /* the list's own, unless a run had to be split between regions */
+    struct tow_regions regions; /* may be none, if every block is empty */
     uint32_t *region_of;
 };
 

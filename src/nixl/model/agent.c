@@ -1,6 +1,7 @@
 #include "nixl/model/agent.h"
 
 #include "nixl/model/config.h"
+#include "nixl/model/rows.h"
 #include "nixl/model/telemetry.h"
 
 #include <stdio.h>
@@ -11,7 +12,7 @@ nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct n
 {
     *agent = (struct nx_agent){.telemetry = config->telemetry};
     pthread_mutex_init(&agent->lock, NULL);
-    if (nx_telemetry_switch(&agent->telemetry) != TOW_OK)
+    if (nx_settings_load() != TOW_OK || nx_telemetry_switch(&agent->telemetry) != TOW_OK)
         return NX_INVALID_PARAM;
     char port[8];
     snprintf(port, sizeof(port), "%u", config->port);
@@ -133,15 +134,26 @@ nx_status nx_register(struct nx_agent *agent, const tow_list *list,
     unsigned backends;
     if (nx_backends_for(agent, options, tow_list_type(list), &backends) != NX_SUCCESS)
         return options && options->backends ? NX_BACKEND : NX_NOT_FOUND;
-    return tow_register_list(agent->agent, list, 0) == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+    tow_list *filled;
+    tow_status status = nx_rows_without_empty(list, &filled);
+    if (status == TOW_OK)
+        status = tow_register_list(agent->agent, filled ? filled : list, 0);
+    tow_list_destroy(filled);
+    return status == TOW_OK ? NX_SUCCESS : NX_BACKEND;
 }
 
 nx_status nx_deregister(struct nx_agent *agent, const tow_list *list,
                         const struct nx_options *options)
 {
     unsigned backends;
-    nx_status status = nx_backends_for(agent, options, tow_list_type(list), &backends);
-    return status == NX_SUCCESS ? nx_status_of(tow_deregister_list(agent->agent, list)) : status;
+    if (nx_backends_for(agent, options, tow_list_type(list), &backends) != NX_SUCCESS)
+        return NX_NOT_FOUND;
+    tow_list *filled;
+    tow_status status = nx_rows_without_empty(list, &filled);
+    if (status == TOW_OK)
+        status = tow_deregister_list(agent->agent, filled ? filled : list);
+    tow_list_destroy(filled);
+    return nx_status_of(status);
 }
 
 static tow_status retype(const tow_list *list, tow_memory type, size_t count, tow_list **copy)

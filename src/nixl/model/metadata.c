@@ -1,5 +1,7 @@
 #include "nixl/model/metadata.h"
 
+#include "nixl/model/rows.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -16,9 +18,15 @@ nx_status nx_metadata_get(struct nx_agent *agent, const tow_list *regions,
         return NX_NOT_FOUND;
     if (nx_check_remote_backend(agent, NULL, NX_INVALID_PARAM) != NX_SUCCESS)
         return NX_INVALID_PARAM;
+    if (!regions)
+        return nx_status_of(tow_metadata_export(agent->agent, blob));
     unsigned flags = options && options->with_connection ? TOW_EXPORT_CONNECTION : 0;
-    return nx_status_of(regions ? tow_metadata_export_partial(agent->agent, regions, flags, blob)
-                                : tow_metadata_export(agent->agent, blob));
+    tow_list *filled;
+    tow_status status = nx_rows_without_empty(regions, &filled);
+    if (status == TOW_OK)
+        status = tow_metadata_export_partial(agent->agent, filled ? filled : regions, flags, blob);
+    tow_list_destroy(filled);
+    return nx_status_of(status);
 }
 
 static nx_status refuse_own_name(const struct nx_agent *agent, const char *name)
