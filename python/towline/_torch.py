@@ -104,6 +104,11 @@ class Hold:
             vars(storage).update(refusals)
             self._storage = storage
 
+    def is_all_that_is_left(self) -> bool:
+        """Whether nothing but holds refers to the storage, in C++ or in Python."""
+        users: int = sys.modules["torch"]._C._storage_Use_Count(self._storage._cdata)
+        return users == 1 and sys.getrefcount(self._storage) - 1 == _holds[id(self._storage)]
+
     @staticmethod
     def _set_resizable(storage: Any, resizable: bool) -> None:
         ctypes.c_bool.from_address(storage._cdata + _flag_offset()).value = resizable

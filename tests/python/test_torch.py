@@ -109,6 +109,22 @@ def test_the_drop_in_keeps_a_registered_storage_too(there):
     assert there("storage() is None")
 
 
+def test_the_drop_in_lets_go_of_tensors_that_are_never_deregistered(there):
+    """SGLang's HiCache has registered fresh tensors for every batch."""
+    there("import weakref; ours = nixl.nixl_agent('n'); spare = torch.ones(64); tracked = []")
+    there("view, whole = torch.ones(64)[8:], torch.ones(64).untyped_storage()")
+    there("kept = [ours.register_memory(t) for t in (view, torch.empty(0).set_(whole))]")
+    there("first = ours.register_memory([torch.ones(99), spare, spare])")
+    batch = "ours.register_memory(batch := [torch.ones(1000 + n) for _ in range(4)])"
+    track = "tracked += [weakref.ref(one.untyped_storage()) for one in batch]"
+    there(f"for n in range(200): {batch}; {track}")
+    assert there("sum(one() is not None for one in tracked)") <= 8
+    assert there("[ours.check_remote_metadata('n', one.trim()) for one in kept]") == [True, True]
+    there("ours.deregister_memory(first)")
+    assert "NOT_FOUND" in there("error(ours.deregister_memory, first)")
+    assert there("free(spare)") is None
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [

@@ -7,6 +7,7 @@ from typing import Any
 
 import towline
 from nixl._lists import nixlRegDList, nixlRemoteDList, nixlXferDList
+from nixl._tensors import Tensors
 from nixl._types import (
     NIXL_COST_ANALYTICAL_BACKEND,
     NIXL_ERR_INVALID_PARAM,
@@ -24,7 +25,6 @@ from nixl._types import (
     nixlXferTelemetry,
 )
 from towline import _core, _farewell, _log, _waiting
-from towline._torch import Hold
 
 Text = str | bytes
 Described = tuple[dict[str, str], list[str]]
@@ -88,8 +88,8 @@ class nixlAgent:
         except nixlInvalidParamError as error:
             raise ValueError(str(error).partition(": ")[2]) from None
         self._prepared, self._requests = _Handles(), _Handles()
-        self._holds: dict[tuple[int, ...], list[Hold]] = {}  # by address, length and device
-        _core.keep(self._agent, self._holds)
+        self._tensors = Tensors()
+        _core.keep(self._agent, self._tensors)
         weakref.finalize(self, _settle, self._agent, self._requests)
         _farewell.wind_down_at_exit(self, self._agent, self._requests.clear)
 
@@ -106,27 +106,17 @@ class nixlAgent:
         return 1 << _core.nx_backend(self._agent, name, dict(params))
 
     def registerMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
-        blocks = _blocks(descs, nixlRegDList)
-        holds = [
-            (row, Hold(storage))
-            for row, reference in getattr(descs, "_storages", ())
-            if (storage := reference()) is not None
-        ]
-        state = _core.nx_registration(self._agent, blocks, _mask(backends), True)
-        for row, hold in holds:
-            self._holds.setdefault(row, []).append(hold)
-        return _STATES[state]
+        mask = _mask(backends) if backends else 0
+        blocks = descs._blocks if type(descs) is nixlRegDList else _blocks(descs, nixlRegDList)
+        if descs._storages:
+            return _STATES[self._tensors.register(self._agent, descs, mask)]
+        return _STATES[_core.nx_registration(self._agent, blocks, mask, True)]
 
     def deregisterMem(self, descs: nixlRegDList, backends: Sequence[int] = []) -> nixl_status_t:
-        blocks = _blocks(descs, nixlRegDList)
-        state = _core.nx_registration(self._agent, blocks, _mask(backends), False)
-        for index in range(descs.descCount() if self._holds else 0):
-            row = descs[index][:3]
-            if holds := self._holds.get(row):
-                holds.pop()
-                if not holds:
-                    self._holds.pop(row, None)
-        return _STATES[state]
+        if type(descs) is not nixlRegDList:
+            _blocks(descs, nixlRegDList)
+        mask = _mask(backends) if backends else 0
+        return _STATES[self._tensors.deregister(self._agent, descs, mask)]
 
     def queryMem(self, descs: nixlRegDList, backend: int) -> list[dict[str, str] | None]:
         answers = _core.nx_query(self._agent, _blocks(descs, nixlRegDList), backend)

@@ -184,14 +184,16 @@ class nixl_agent:
     def register_memory(
         self, reg_list: _Any, mem_type: str | None = None, backends: list[str] = []
     ) -> nixlBind.nixlRegDList:
-        descs: nixlBind.nixlRegDList = self.get_reg_descs(reg_list, mem_type)
-        self.agent.registerMem(descs, self._handles(backends))
+        descs: nixlBind.nixlRegDList = _descriptors.make_descriptors(
+            nixlBind.nixlRegDList, reg_list, mem_type, self.nixl_mems
+        )
+        self.agent.registerMem(descs, self._handles(backends) if backends else [])
         return descs
 
     def deregister_memory(
         self, dereg_list: nixlBind.nixlRegDList, backends: list[str] = []
     ) -> None:
-        self.agent.deregisterMem(dereg_list, self._handles(backends))
+        self.agent.deregisterMem(dereg_list, self._handles(backends) if backends else [])
 
     def query_memory(
         self, reg_list: _Any, backend: str, mem_type: str | None = None
@@ -363,7 +365,10 @@ class nixl_agent:
         return self.agent.checkRemoteMD(agent, wanted) == nixlBind.NIXL_SUCCESS
 
     def send_local_metadata(self, ip_addr: str = "", port: int = DEFAULT_COMM_PORT) -> None:
-        """This and the next three use the listener at `ip_addr`, or else etcd, and do not wait."""
+        """This and the next three use the listener at `ip_addr`, or else etcd or a TCPStore.
+
+        They do not wait.
+        """
         self.agent.sendLocalMD(ip_addr, port)
 
     def send_partial_agent_metadata(

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from nixl._types import NIXL_ERR_NOT_FOUND, error_for, nixl_mem_t
@@ -97,10 +97,9 @@ class nixlRegDList(_LocalList):
     """Of (address, length, device, metadata)."""
 
     __module__ = "nixl._bindings"
-    __slots__ = ("_storages",)
     _WIDTH = 4
 
-    _storages: list[tuple[Descriptor, Callable[[], Any]]]
+    _storages: Sequence[tuple[Descriptor, Callable[[], Any]]] = ()
     """If it was made from tensors: each one's descriptor, and a weak reference to its storage."""
 
     def trim(self) -> nixlXferDList:
