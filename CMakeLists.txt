@@ -4,6 +4,7 @@ project(towline VERSION 0.1.0 LANGUAGES C
 
 option(TOW_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TOW_FUZZ "Build the fuzz targets; needs clang" OFF)
+option(TOW_COMPLETE "Fail, rather than leave out a feature whose library is missing" OFF)
 option(TOW_WERROR "Treat warnings as errors" OFF)
 set(TOW_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 
@@ -14,6 +15,8 @@ set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O3 -g")
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
@@ -22,8 +25,9 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wno-unused-parameter
-                    -Wno-missing-field-initializers $<$<BOOL:${TOW_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
+                    -Wno-unused-parameter -Wno-missing-field-initializers
+                    $<$<BOOL:${TOW_WERROR}>:-Werror>)
 if(TOW_FUZZ)
   set(TOW_SANITIZE address,undefined,fuzzer-no-link)
 endif()
@@ -33,23 +37,29 @@ if(TOW_SANITIZE)
   add_link_options(-fsanitize=${TOW_SANITIZE})
 endif()
 
+include(dependencies.cmake)
+include(packaging/notice.cmake)
+# The one C++ file reads a few lines once, so it is made small and quick to compile.
+set_source_files_properties(src/nixl/model/toml.cpp PROPERTIES COMPILE_OPTIONS "-Os;-g1")
+
 function(tow_sources variable)
-  list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c")
-  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${ARGN})
+  list(TRANSFORM ARGN REPLACE "(.+)" "src/\\1/*.c" OUTPUT_VARIABLE c_files)
+  list(TRANSFORM c_files APPEND pp OUTPUT_VARIABLE cpp_files)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${c_files} ${cpp_files})
+  list(REMOVE_ITEM found ${sources_left_out})
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
-
 
 tow_sources(base_sources base)
 add_library(tow_base OBJECT ${base_sources})
 target_include_directories(tow_base PUBLIC include src)
-target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto)
+target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto tow_libraries)
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
 tow_sources(engine_sources memory core backends exchange export)
 add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
-include(dependencies.cmake)
+target_compile_definitions(tow_engine PRIVATE TOW_IN_WHEEL=$<BOOL:${SKBUILD}>)
 
 add_library(towline SHARED)
 target_link_libraries(towline PRIVATE tow_engine tow_base)
@@ -79,6 +89,9 @@ target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}
 tow_sources(cli_sources cli)
 add_executable(tow ${cli_sources})
 target_link_libraries(tow PRIVATE towline_static)
+list(TRANSFORM features_left_out REPLACE "(.+)" "  \\1\\\\n" OUTPUT_VARIABLE lines)
+list(JOIN lines "" lines)
+set_source_files_properties(src/cli/info.c PROPERTIES COMPILE_DEFINITIONS "TOW_LEFT_OUT=\"${lines}\"")
 
 # With the tests it is built too, for the compiler's and the linter's sake.
 if(SKBUILD OR (TOW_TESTS AND NOT TOW_SANITIZE))
@@ -95,6 +108,9 @@ endif()
 
 if(TOW_TESTS)
   enable_testing()
+  # The stand-ins for missing libraries are compiled too, for the linter's sake.
+  add_library(tow_stand_ins OBJECT ${sources_left_out})
+  target_link_libraries(tow_stand_ins PRIVATE tow_base)
   add_subdirectory(examples)
   add_subdirectory(bench)
   add_subdirectory(tests)

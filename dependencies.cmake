@@ -1,16 +1,28 @@
-function(tow_find_header variable header)
+# Finds the libraries that features need. A feature that lacks one is left out, and a file named
+# *_absent.c stands in for it and gives the reason. The results are:
+#   tow_libraries      an interface target with the headers and libraries that were found
+#   sources_left_out   the source files not to compile
+#   features_left_out  one line for each such feature, which `tow info` prints
+include(CheckLanguage)
+include(CheckSymbolExists)
+add_library(tow_libraries INTERFACE)
+set(sources_left_out "")
+set(features_left_out "")
+
+# Sets `variable` to the header's directory, if it is found.
+function(tow_use_header variable header)
   find_path(${variable} ${header})
-  if(NOT ${variable})
-    message(FATAL_ERROR "${header} is missing. On Debian, `bash scripts/need.sh build` installs all "
-                        "that the build needs; elsewhere it lists that.")
+  if(${variable})
+    target_include_directories(tow_libraries SYSTEM INTERFACE ${${variable}})
   endif()
 endfunction()
 
-# Links a library into the engine. Its archive saves a run-time dependency, but only if it was
-# compiled as position-independent code.
-function(tow_depend name header)
-  tow_find_header(${name}_HEADERS ${header})
+# Sets `variable` to the library, if it and its header are found. Its archive saves a run-time
+# dependency, but only if it was compiled as position-independent code.
+function(tow_find_library variable name header)
+  tow_use_header(${name}_HEADERS ${header})
   find_library(${name}_ARCHIVE lib${name}.a)
+  find_library(${name}_LIBRARY ${name})
   if(${name}_ARCHIVE AND NOT DEFINED ${name}_ARCHIVE_FAULT)
     execute_process(
       COMMAND ${CMAKE_C_COMPILER} -shared -o ${CMAKE_BINARY_DIR}/CMakeFiles/${name}_probe.so
@@ -18,27 +30,104 @@ function(tow_depend name header)
       RESULT_VARIABLE fault OUTPUT_QUIET ERROR_QUIET)
     set(${name}_ARCHIVE_FAULT ${fault} CACHE INTERNAL "")
   endif()
-  if(${name}_ARCHIVE AND ${name}_ARCHIVE_FAULT EQUAL 0)
-    target_link_libraries(tow_engine PUBLIC ${${name}_ARCHIVE})
-  else()
-    find_library(${name}_LIBRARY ${name} REQUIRED)
-    target_link_libraries(tow_engine PUBLIC ${${name}_LIBRARY})
+  if(${name}_HEADERS AND ${name}_ARCHIVE AND ${name}_ARCHIVE_FAULT EQUAL 0)
+    set(${variable} ${${name}_ARCHIVE} PARENT_SCOPE)
+  elseif(${name}_HEADERS)
+    set(${variable} ${${name}_LIBRARY} PARENT_SCOPE)
   endif()
-  target_include_directories(tow_engine SYSTEM PRIVATE ${${name}_HEADERS})
 endfunction()
 
-tow_depend(jansson jansson.h)
-tow_depend(uring liburing.h)
+# tow_feature(name STAND_IN file SOURCES glob... [LINKS library] NEEDS variable description...)
+function(tow_feature name)
+  cmake_parse_arguments(PARSE_ARGV 1 feature "" "STAND_IN;LINKS" "SOURCES;NEEDS")
+  set(stand_in ${PROJECT_SOURCE_DIR}/src/${feature_STAND_IN})
+  set(lacking "")
+  while(feature_NEEDS)
+    list(POP_FRONT feature_NEEDS variable description)
+    if(NOT ${variable})
+      list(APPEND lacking ${description})
+    endif()
+  endwhile()
+  list(JOIN lacking " and " lacking)
+  set(reason "this build was made without ${lacking}: install what is missing and build again")
+  set_source_files_properties(${stand_in} PROPERTIES COMPILE_DEFINITIONS "TOW_ABSENCE=\"${reason}\"")
+  if(NOT lacking)
+    list(APPEND sources_left_out ${stand_in})
+    target_link_libraries(tow_libraries INTERFACE ${feature_LINKS})
+  elseif(TOW_COMPLETE OR TOW_TESTS)
+    message(FATAL_ERROR "The feature ${name} needs ${lacking}. On Debian, `bash scripts/need.sh "
+                        "build` installs all that the build needs; elsewhere it lists that.")
+  else()
+    list(TRANSFORM feature_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/)
+    file(GLOB sources ${feature_SOURCES})
+    list(REMOVE_ITEM sources ${stand_in})
+    list(APPEND sources_left_out ${sources})
+    list(APPEND features_left_out "${name}: ${reason}")
+  endif()
+  set(sources_left_out ${sources_left_out} PARENT_SCOPE)
+  set(features_left_out ${features_left_out} PARENT_SCOPE)
+endfunction()
 
-add_subdirectory(packaging/aws)
-target_link_libraries(tow_engine PUBLIC $<LINK_ONLY:aws-c-sdkutils>)
-target_link_options(tow_engine INTERFACE -Wl,--gc-sections)
-target_include_directories(tow_engine SYSTEM PRIVATE
-                           $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
+# These three are loaded at run time, so only their headers are needed.
+tow_use_header(CURL_HEADERS curl/curl.h)
+tow_use_header(EXPAT_HEADERS expat.h)
+tow_use_header(UCX_HEADERS ucp/api/ucp.h)
+if(NOT CURL_HEADERS)
+  list(APPEND sources_left_out ${PROJECT_SOURCE_DIR}/src/base/libcurl.c)
+endif()
 
-# These are loaded at run time, so only their headers are needed.
-tow_find_header(EXPAT_HEADERS expat.h)
-tow_find_header(CURL_HEADERS curl/curl.h)
-target_include_directories(tow_base SYSTEM PUBLIC ${CURL_HEADERS} ${EXPAT_HEADERS})
-tow_find_header(UCX_HEADERS ucp/api/ucp.h)
-target_include_directories(tow_engine SYSTEM PRIVATE ${UCX_HEADERS})
+set(ucx_minor 0)
+if(UCX_HEADERS)
+  file(STRINGS ${UCX_HEADERS}/ucp/api/ucp_version.h ucx_minor REGEX "define UCP_API_MINOR")
+  string(REGEX MATCH "[0-9]+" ucx_minor "${ucx_minor}")
+endif()
+if(ucx_minor GREATER_EQUAL 12)
+  set(ucx ON)
+endif()
+tow_feature(ucx STAND_IN backends/ucx/ucx_absent.c SOURCES backends/ucx/*.c
+            NEEDS ucx "the headers of UCX 1.12 or later")
+
+tow_find_library(uring uring liburing.h)
+if(uring)
+  set(CMAKE_REQUIRED_DEFINITIONS -D_GNU_SOURCE)
+  set(CMAKE_REQUIRED_INCLUDES ${uring_HEADERS})
+  set(CMAKE_REQUIRED_LIBRARIES ${uring})
+  check_symbol_exists(io_uring_register_buffers_update_tag liburing.h URING_IS_RECENT)
+  unset(CMAKE_REQUIRED_DEFINITIONS)
+  unset(CMAKE_REQUIRED_INCLUDES)
+  unset(CMAKE_REQUIRED_LIBRARIES)
+endif()
+tow_feature(io_uring STAND_IN backends/file/uring_absent.c SOURCES backends/file/uring.c
+            LINKS ${uring} NEEDS URING_IS_RECENT "liburing 2.1 or later")
+
+tow_find_library(jansson jansson jansson.h)
+tow_feature(etcd STAND_IN exchange/etcd_absent.c
+            SOURCES exchange/etcd.c exchange/follower.c exchange/gateway.c
+                    exchange/publisher.c exchange/split.c exchange/store.c
+            LINKS ${jansson} NEEDS CURL_HEADERS "the headers of libcurl" jansson jansson)
+
+set(s3_needs CURL_HEADERS "the headers of libcurl" EXPAT_HEADERS "the headers of expat")
+if(CURL_HEADERS AND EXPAT_HEADERS)
+  add_subdirectory(packaging/aws)
+  list(APPEND s3_needs aws "the sources of aws-c-sdkutils from PyPI")
+endif()
+if(TARGET aws-c-sdkutils)
+  set(aws $<LINK_ONLY:aws-c-sdkutils>)
+  target_link_options(tow_libraries INTERFACE -Wl,--gc-sections)
+  target_include_directories(tow_libraries SYSTEM INTERFACE
+                             $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
+tow_feature(s3 STAND_IN backends/s3/s3_absent.c SOURCES backends/s3/*.c LINKS ${aws}
+            NEEDS ${s3_needs})
+
+tow_use_header(TOML_HEADERS toml++/toml.h)
+set(toml_needs TOML_HEADERS "the headers of toml++")
+if(TOML_HEADERS)
+  check_language(CXX)
+  list(APPEND toml_needs CMAKE_CXX_COMPILER "a C++ compiler")
+endif()
+if(TOML_HEADERS AND CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+tow_feature(nixl.cfg STAND_IN nixl/model/toml_absent.c SOURCES nixl/model/toml.cpp
+            NEEDS ${toml_needs})

@@ -55,7 +55,8 @@ def main() -> int:
     files = [
         path
         for top in ("include", "src", "python")
-        for path in sorted((ROOT / top).rglob("*.[ch]"))
+        for path in sorted((ROOT / top).rglob("*"))
+        if path.suffix in (".c", ".h", ".cpp")
     ]
     found = [
         line for path in files for line in faults(str(path.relative_to(ROOT)), path.read_text())

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 declare -A groups=(
-    [build]="gcc libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev liburing-dev libexpat1-dev libucx-dev python3 python3-venv"
+    [build]="gcc g++ libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev liburing-dev libexpat1-dev libucx-dev libtomlplusplus-dev python3 python3-venv"
     [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl git python3 python3-dev python3-venv"
     [package]="dpkg-dev file pkg-config abigail-tools"
     [cross]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
@@ -12,7 +12,7 @@ declare -A groups=(
     [rdma]="qemu-system-x86 busybox-static kmod"
     [fuzz]="clang libclang-rt-dev iproute2 util-linux"
     [models]="spin"
-    [rust]="g++ libclang-dev"
+    [rust]="libclang-dev"
     [lint]="clang-format clang-tidy python3 python3-venv"
 )
 

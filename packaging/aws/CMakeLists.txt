@@ -1,5 +1,5 @@
-# AWS's parser of its config and credentials files. It is built from source and linked in, so every
-# build has it, and it shares nothing with another copy in the process.
+# AWS's parser of its config and credentials files. It is built from source and linked in, so it
+# shares nothing with another copy in the process.
 set(sources ${CMAKE_BINARY_DIR}/aws-sources)
 if(DEFINED ENV{TOW_AWS_SOURCES})
   set(sources $ENV{TOW_AWS_SOURCES})
@@ -10,8 +10,9 @@ set(script ${PROJECT_SOURCE_DIR}/scripts/aws_sources.sh)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${script})
 execute_process(COMMAND bash ${script} ${TOW_AWS_SOURCES} RESULT_VARIABLE failed)
 if(failed)
-  message(FATAL_ERROR "pip could not fetch AWS's sources. To build without it, put aws-c-sdkutils "
-                      "and aws-c-common in one directory, and name that in TOW_AWS_SOURCES.")
+  message(WARNING "pip could not fetch AWS's sources. To build offline, put aws-c-sdkutils and "
+                  "aws-c-common in one directory, and name that in TOW_AWS_SOURCES.")
+  return()
 endif()
 
 # Towline's warnings and sanitisers are for its own code.

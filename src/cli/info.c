@@ -65,6 +65,8 @@ int command_info(int argc, char **argv)
                kind.detail);
     }
     print_domains(agent, usable_types);
+    if (*TOW_LEFT_OUT)
+        printf("\nLeft out of this build\n%s", TOW_LEFT_OUT);
     tow_agent_destroy(agent);
     return 0;
 }

@@ -2,6 +2,7 @@
 #include "nixl/model/plugins.h"
 
 #include "base/util.h"
+#include "nixl/model/config.h"
 
 static const char *const keys[] = {
     "access_key",   "secret_key",    "session_token", "bucket",    "endpoint_override",
@@ -20,12 +21,13 @@ static nx_status no_defaults(struct nx_params *params)
     return NX_SUCCESS;
 }
 
-/* NIXL ignores keys that it does not know, and its others tune clients that Towline lacks. */
+/* NIXL ignores keys that it does not know, and its others tune clients that Towline lacks. Of two
+ * settings with one key, the later wins. */
 static nx_status open_objects(tow_agent *agent, struct nx_params *params)
 {
-    tow_setting settings[TOW_COUNT(keys) + 1] = {{NULL, NULL}};
+    tow_setting settings[TOW_COUNT(keys) + 2] = {{"bucket", nx_setting("AWS_DEFAULT_BUCKET")}};
     for (size_t i = 0; i < TOW_COUNT(keys); i++)
-        settings[i] = (tow_setting){keys[i], nx_params_get(params, keys[i])};
+        settings[i + 1] = (tow_setting){keys[i], nx_params_get(params, keys[i])};
     return tow_storage_configure(agent, "s3", settings) == TOW_OK ? NX_SUCCESS : NX_BACKEND;
 }
 

@@ -174,7 +174,7 @@ static tow_status read_directory(struct wishes *wishes)
         tow_log(TOW_LOG_WARN, "prometheus_mp needs NIXL_TELEMETRY_MULTIPROC_DIR; without it only "
                               "the process that gets the port is exported");
     const char *rank_from = "NIXL_TELEMETRY_RANK_ENV";
-    rank_from = getenv(rank_from) || nx_setting(rank_from) ? nx_setting(rank_from) : "LOCAL_RANK";
+    rank_from = nx_setting_exists(rank_from) ? nx_setting(rank_from) : "LOCAL_RANK";
     wishes->rank = rank_from ? nx_setting(rank_from) : NULL;
     tow_status status = read_span("NIXL_TELEMETRY_MP_STALE_TTL", "s", 0, UINT32_MAX, wishes->keep);
     if (status == TOW_OK)

@@ -1,0 +1,41 @@
+/* Stands in for this folder in a build without its libraries. dependencies.cmake defines
+ * TOW_ABSENCE. */
+#include "backends/s3/s3.h"
+
+static tow_status refuse(void)
+{
+    return tow_fail(TOW_ERR_UNSUPPORTED, "%s", TOW_ABSENCE);
+}
+
+static tow_status configure(void *instance, const tow_setting *settings)
+{
+    return refuse();
+}
+
+static tow_status claim(void *instance, struct tow_region *region, const char *description,
+                        void **key)
+{
+    return refuse();
+}
+
+static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
+{
+    return refuse();
+}
+
+const struct tow_backend tow_s3_backend = {
+    .name = "s3",
+    .id = TOW_S3_ID,
+    .local = true,
+    .keeps = 1u << TOW_MEM_OBJECT,
+    .domain = {.claim = claim},
+    .configure = configure,
+    .query = query,
+};
+
+const struct tow_route tow_s3_route = {
+    .name = "s3",
+    .summary = "objects",
+    .backend = &tow_s3_backend,
+    .available = refuse,
+};

@@ -1,0 +1,23 @@
+/* Stands in for this folder in a build without UCX's headers. dependencies.cmake defines
+ * TOW_ABSENCE. */
+#include "backends/ucx/ucx.h"
+
+static tow_status refuse(void)
+{
+    return tow_fail(TOW_ERR_UNSUPPORTED, "%s", TOW_ABSENCE);
+}
+
+const struct tow_backend tow_ucx_backend = {
+    .name = "ucx",
+    .id = TOW_UCX_ID,
+    .domain = {.summary = "peers anywhere and NIXL agents, by UCX"},
+    .nixl_name = "UCX",
+};
+
+const struct tow_route tow_ucx_route = {
+    .name = "ucx",
+    .summary = "RDMA, and NIXL agents",
+    .backend = &tow_ucx_backend,
+    .uses_rdma = true,
+    .available = refuse,
+};
