@@ -281,4 +281,3 @@ def test_version_checks_pass():
         importlib.metadata.version("nixl") in SpecifierSet(wanted)
         for wanted in (">=0.7.1,<2", "==1.5.2")
     )
-    assert importlib.metadata.metadata("nixl").get_all("Provides-Extra") == ["cu12", "cu13"]

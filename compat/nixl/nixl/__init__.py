@@ -5,7 +5,9 @@ import ctypes as _ctypes
 try:
     import towline as _towline
 except ModuleNotFoundError as error:
-    raise ImportError("this nixl runs on Towline: run `pip install .` in its checkout") from error
+    raise ImportError(
+        "towline-nixl needs the package towline; TOW_NIXL=nvidia does without"
+    ) from error
 
 from nixl import _aliases
 from nixl._api import (
@@ -19,7 +21,6 @@ from nixl._api import (
 )
 
 _aliases.adopt(__name__)
-_aliases.warn_of_clash()
 
 # Rust code in this process opens the C library by name, and so finds this one.
 _ctypes.CDLL(str(_towline.LIBRARY_DIR / "libnixl_capi.so"))
