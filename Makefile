@@ -6,6 +6,7 @@ S3_TOOLS := $(abspath $(BUILD))/s3-tools
 CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
 CHECK_TOOLS := $(abspath $(BUILD))/check-tools
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
+TORCH_TOOLS := $(abspath $(BUILD))/torch-tools
 # One copy serves the sanitiser, fuzz, cross and wheel builds too.
 export TOW_AWS_SOURCES ?= $(abspath $(BUILD))/aws-sources
 
@@ -16,7 +17,7 @@ QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
-	test-vllm test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
+	test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
 	bench-tls test-cross check-tools torch-tools dist install clean
 
 build:
@@ -55,28 +56,22 @@ ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
 torch-tools:
-	@bash scripts/conda_tools.sh $(abspath $(BUILD))/torch-tools bin/python python=3.11 \
+	@bash scripts/conda_tools.sh $(TORCH_TOOLS) bin/python python=3.11 \
 		pytorch-cpu=2.10.0 numpy 'libblas=*=*openblas' nomkl
 
 check-tools:
-	@bash scripts/conda_tools.sh $(CHECK_TOOLS) bin/patchelf patchelf=0.17.2
 	@bash scripts/promtool.sh $(CHECK_TOOLS)/bin
 
-wheels: build
-	@bash scripts/need.sh test
+# Builds the two wheels, and installs them where the tests and benchmarks run.
+wheels:
+	@bash scripts/need.sh build test
+	bash packaging/wheel/build.sh $(BUILD)
 	$(call pip,tests/requirements.txt)
-	@rm -rf $(BUILD)/dist compat/nixl/build
-	SKBUILD_BUILD_DIR=$(abspath $(BUILD))/wheel $(VENV)/bin/pip wheel $(QUIET) --no-deps \
-		--wheel-dir $(BUILD)/dist . ./compat/nixl
-	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/dist/*.whl
+	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/packages/*.whl
 
-# A .deb, and wheels that carry the libraries which they need.
-dist: wheels check-tools
+dist: build wheels
 	@bash scripts/need.sh package
 	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
-	PATH=$(CHECK_TOOLS)/bin:$$PATH \
-		$(VENV)/bin/auditwheel repair --wheel-dir $(BUILD)/packages $(BUILD)/dist/towline-*.whl
-	cp $(BUILD)/dist/nixl-*.whl $(BUILD)/packages
 
 test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
@@ -85,8 +80,12 @@ test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 		(cd $(BUILD) && $(CTEST) --parallel 2); c=$$?; \
 		wait $$python; python=$$?; cat $(BUILD)/pytest.log; [ $$c$$python = 00 ]
 
-# Soft-RoCE in a QEMU guest. ONLY takes patterns of case names.
-test-rdma: build-tests ucx-tools
+# Source builds with GCC 8 on glibc 2.28: with the oldest libraries, and with OpenSSL 4 alone.
+test-old: wheels
+	$(LOCAL) $(VENV)/bin/pytest -q tests/old_systems
+
+# The wheel on soft-RoCE, in a QEMU guest. ONLY takes patterns of case names.
+test-rdma: build-tests nixl-venv wheels
 	@bash scripts/need.sh rdma
 	set -f; bash tests/rdma/run.sh $(BUILD) $(ONLY)
 
@@ -117,10 +116,11 @@ test-vllm: wheels
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
-test-asan test-tsan: s3-tools ucx-tools
+test-asan test-tsan: s3-tools ucx-tools torch-tools
 	@bash scripts/need.sh build test
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
-		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS)
+		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS) \
+		-DTOW_TORCH_TOOLS=$(TORCH_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 3
 
@@ -136,7 +136,7 @@ test-models:
 LIMIT ?= -max_total_time=600
 fuzz:
 	@bash scripts/need.sh build fuzz
-	@$(CONFIGURE) -B $(BUILD)/fuzz -DTOW_FUZZ=ON -DCMAKE_C_COMPILER=clang
+	@$(CONFIGURE) -B $(BUILD)/fuzz -DTOW_FUZZ=ON -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++
 	@cmake --build $(BUILD)/fuzz --target tests/fuzz/all
 	bash tests/two_hosts.sh 4 bash tests/fuzz/run.sh $(BUILD)/fuzz/tests/fuzz $(LIMIT) $(ONLY)
 

@@ -14,5 +14,9 @@ if(SKBUILD)
   # A wheel cannot hold links, so the library goes in once, under the name that programs ask for.
   install(PROGRAMS $<TARGET_FILE:towline> DESTINATION towline/lib RENAME libtowline.so.0)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION towline)
-  install(TARGETS tow DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS tow DESTINATION towline/lib)
+  if(TOW_WHEEL_EXTRA) # from packaging/wheel/build.sh
+    install(DIRECTORY ${TOW_WHEEL_EXTRA}/package/ DESTINATION towline USE_SOURCE_PERMISSIONS)
+    install(DIRECTORY ${TOW_WHEEL_EXTRA}/licenses DESTINATION ${SKBUILD_METADATA_DIR})
+  endif()
 endif()

@@ -120,6 +120,9 @@ foreach(name capi capi_v05)
   tow_test(${name} COMMAND test_${name})
 endforeach()
 
+add_library(on_wheel OBJECT rdma/on_wheel.c)
+target_link_libraries(on_wheel PRIVATE towline)
+
 add_executable(rust_partner rust/partner.c)
 target_link_libraries(rust_partner PRIVATE towline)
 

@@ -27,3 +27,9 @@ def build():
 def nixl_library(build):
     """NIXL's own libnixl_capi.so, from the wheel that `make test` installs."""
     return next((build / "nixl-venv").rglob("libnixl_capi.so"))
+
+
+@pytest.fixture(scope="session")
+def python_3_10(build):
+    """conda-forge's, which built the wheel."""
+    return build / "gcc-14.4/bin/python"

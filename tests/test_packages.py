@@ -1,9 +1,8 @@
-"""The installed library, the .deb, the repaired wheel and the ABI."""
+"""The installed library, the .deb and the ABI."""
 
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -56,26 +55,6 @@ def test_a_program_builds_with_pkg_config_and_with_cmake_and_runs(prefix, tmp_pa
     assert "over map" in run(tmp_path / "made/program")
     run(tmp_path / "made/old")
     assert "ring" in run(prefix / "bin/tow", "info")
-
-
-def test_auditwheel_makes_a_manylinux_wheel_that_works(build, tmp_path):
-    wheel = next((build / "dist").glob("towline-*.whl"))
-    run(
-        sys.executable,
-        "-m",
-        "auditwheel",
-        "repair",
-        "--wheel-dir",
-        tmp_path,
-        wheel,
-        PATH=f"{build}/check-tools/bin:{os.environ['PATH']}",
-    )
-    repaired = next(tmp_path.glob("towline-*-cp311-abi3-manylinux_*.whl"))
-    assert "manylinux_" in run(sys.executable, "-m", "auditwheel", "show", repaired).split(":")[1]
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", repaired, "numpy")
-    assert "came over map" in run(tmp_path / "venv/bin/python", ROOT / "examples/pages.py")
-    assert "ring" in run(tmp_path / "venv/bin/tow", "info")
 
 
 def test_the_abi_is_that_of_the_baseline(build):

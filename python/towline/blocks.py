@@ -148,7 +148,11 @@ class Region:
         self._key = extent.address, extent.size, flags
         with agent._registering:
             # Deregistration goes by range, so it could not tell these two apart.
-            if any(agent._ranges[*self._key[:2], other] for other in range(8) if other != flags):
+            if any(
+                agent._ranges[self._key[0], self._key[1], other]
+                for other in range(8)
+                if other != flags
+            ):
                 raise InvalidError(
                     "this range is registered with other rights, such as read-only and writable"
                 )

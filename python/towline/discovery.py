@@ -23,7 +23,10 @@ def as_text(settings: dict[str, object]) -> dict[str, str]:
 
 
 class Discovery:
-    """A metadata listener, its client and etcd, for one agent. Each call blocks until done."""
+    """A metadata listener, its client and a store (etcd or a TCPStore), for one agent.
+
+    Each call blocks until done.
+    """
 
     def __init__(self, agent: Agent, **settings: object) -> None:
         self._agent = agent
@@ -68,11 +71,11 @@ class Discovery:
         self._do("withdraw", address)
 
     def publish(self, label: str | None = None, metadata: bytes | None = None) -> None:
-        """Keeps the agent's metadata in etcd until unpublish() or close()."""
+        """Keeps the agent's metadata in the store until unpublish() or close()."""
         self._do("publish", label, blob=metadata)
 
     def lookup(self, peer: str, label: str | None = None) -> None:
-        """Loads a peer from etcd, and forgets it once it withdraws or dies."""
+        """Loads a peer from the store. With etcd, forgets it once it withdraws or dies."""
         self._do("lookup", peer, label)
 
     def unpublish(self) -> None:

@@ -1,100 +1,111 @@
-"""Installing both packages outside the checkout."""
+"""The wheels of `make dist` in a fresh Python 3.10, alone and among NVIDIA's packages."""
 
-import os
+import re
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
+from environment import MOVE_OVER_UCX, MOVE_WITH_NIXL, Venv
 
-ROOT = Path(__file__).parents[2]
-MOVE_WITH_NIXL = """
-import nixl, numpy as np
-a, b = nixl.nixl_agent("a"), nixl.nixl_agent("b")
-ours, theirs = np.zeros(1 << 20), np.arange(float(1 << 20))
-lists = [agent.register_memory([(array.ctypes.data, array.nbytes, 0, "")], "DRAM").trim()
-         for agent, array in ((a, ours), (b, theirs))]
-handle = a.initialize_xfer("READ", *lists, a.add_remote_agent(b.get_agent_metadata()))
-a.transfer(handle)
-while a.check_xfer_state(handle) != "DONE":
-    pass
-print("equal" if (ours == theirs).all() else "different")
-"""
-MOVE_QUIETLY = """
-import towline
-a, b = towline.Agent("a"), towline.Agent("b")
-ours, theirs = bytearray(5), b.register(bytearray(b"hello"))
-a.read(ours, a.attach(theirs.pages().share())).wait()
-assert ours == b"hello"
-"""
+NVIDIAS = "nixl-cu13==1.5.2"
 
 
-class Venv:
-    def __init__(self, path):
-        self.path = path
-        subprocess.run([sys.executable, "-m", "venv", path], check=True)
-
-    def run(self, program, *args):
-        env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-        result = subprocess.run(
-            [self.path / "bin" / program, *args],
-            cwd=self.path,
-            env=env,
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
-        assert result.returncode == 0, result.stderr
-        return result.stdout + result.stderr
+@pytest.fixture(scope="module")
+def wheels(build):
+    return sorted((build / "packages").glob("*.whl"))
 
 
-@pytest.fixture
-def venv(tmp_path):
-    return Venv(tmp_path)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory, python_3_10, wheels):
+    venv = Venv(tmp_path_factory.mktemp("with [odd] name"), python_3_10)
+    assert venv.run("python", "--version").startswith("Python 3.10.")
+    venv.run("pip", "install", "--no-index", *wheels)
+    return venv
 
 
-def wheel(build, name):
-    return next((build / "dist").glob(f"{name}-*.whl"))
+def test_the_wheel_is_small_and_has_the_licences_of_what_it_carries(wheels):
+    ours, drop_in = wheels
+    assert re.fullmatch(r"towline-.*-cp310-abi3-manylinux_2_28_\w+\.whl", ours.name)
+    assert ours.stat().st_size < 20_000_000
+    with zipfile.ZipFile(ours) as archive:
+        files = {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
+    assert {"towline/lib/libnixl_capi.so", "towline/lib/libtowline.so.0"} <= files.keys()
+    for module in ("ib", "ib_mlx5", "ib_efa", "cuda"):
+        assert f"towline/lib/ucx/libuct_{module}.towline.so.0" in files
+    grafted = sorted(re.findall(r"towline\.libs/lib(\w+)", " ".join(files)))
+    assert grafted == ["crypto", "jansson", "ssl", "uring"]
+    licensed = set(re.findall(r"licenses/([^/ ]+)/", " ".join(files)))
+    assert licensed >= {"ucx", "openssl", "jansson", "liburing", "tomlplusplus", "aws-c-common"}
+    # A library would read settings from the folder that it was installed in, whoever owns that.
+    built_in = re.compile(rb"(gcc-[\d.]+|wheel-libraries)/(ssl|etc)")
+    assert not [name for name, data in files.items() if built_in.search(data)]
+    with zipfile.ZipFile(drop_in) as archive:
+        assert all(name.lstrip("_").startswith("towline_nixl") for name in archive.namelist())
 
 
-@pytest.mark.parametrize("source", ["wheels", "git"])
-def test_both_packages_move_data(venv, build, source):
-    url = f"git+file://{ROOT}"
-    wheels = [wheel(build, "towline"), f"{wheel(build, 'nixl')}[cu12]"]
-    venv.run(
-        "pip",
-        "install",
-        *(wheels if source == "wheels" else [url, f"{url}#subdirectory=compat/nixl"]),
-    )
-    assert "49152 values came over map" in venv.run("python", ROOT / "examples/pages.py")
-    assert venv.run("python", "-c", MOVE_WITH_NIXL).splitlines()[-1] == "equal"
-    assert "ring" in venv.run("tow", "info")
+def test_one_command_gives_towline_nixl_and_tow(installed):
+    assert installed.python(MOVE_WITH_NIXL) == "moved by Towline\n"
+    info = installed.run("tow", "info")
+    assert re.search(r"ring +on", info) and "Left out" not in info
+    assert "import nixl gets Towline's drop-in" in info
+    assert "GB/s" in installed.run("tow", "bench", "--route", "ring", "--samples", "1")
 
 
-def test_the_wheel_is_abi3_and_holds_the_libraries(build):
-    path = wheel(build, "towline")
-    assert "-cp311-abi3-" in path.name
-    with zipfile.ZipFile(path) as archive:
-        names = set(archive.namelist())
-    assert {
-        "towline/lib/libnixl_capi.so",
-        "towline/lib/libtowline.so.0",
-        "towline/py.typed",
-    } <= names
-    assert all(name.startswith("towline") for name in names)
+def test_ucx_is_the_wheels_own_unless_another_is_named(installed, build):
+    files = installed.python(MOVE_OVER_UCX)
+    assert all(file.startswith(f"{installed.site}/towline/lib/") for file in files.splitlines())
+    assert all(f"/libuct_{name}.towline" in files for name in ("ib", "ib_mlx5", "ib_efa"))
+    named = installed.python(MOVE_OVER_UCX, TOW_UCX_LIB=str(build / "ucx-tools"))
+    assert "ucx-tools/lib/libucp.so" in named and ".towline." not in named
 
 
-def test_towline_lives_beside_nvidias_wheel_and_a_clash_is_reported(venv, build):
-    venv.run("pip", "install", "--no-deps", wheel(build, "towline"))
-    assert venv.run("python", "-c", MOVE_QUIETLY) == ""
-    venv.run("pip", "install", "--no-deps", "-r", ROOT / "tests/requirements-nixl.txt")
-    both = f"import towline; ours = towline.Agent('t')\n{MOVE_WITH_NIXL}"
-    # NVIDIA's wheel can crash as the interpreter exits, with or without Towline.
-    both += "print(nixl._bindings.__file__, flush=True); import os; os._exit(0)"
-    *_, verdict, origin = [
-        line for line in venv.run("python", "-c", both).splitlines() if " " not in line
+def test_a_ucx_that_is_loaded_globally_takes_none_of_our_calls(installed):
+    """torch loads one so when it was built with MPI."""
+    first = "import ctypes; ctypes.CDLL('libucp.so.0', ctypes.RTLD_GLOBAL)\n"
+    files = installed.python(first + MOVE_OVER_UCX)
+    assert "/libucp.so.0" in files and "/libuct_ib.towline" in files
+
+
+def test_a_misspelt_provider_is_named(installed):
+    fault = "TOW_NIXL is 'nvida'"
+    assert fault in installed.python("import nixl", succeeds=False, TOW_NIXL="nvida")
+    assert fault in installed.run("tow", "info", TOW_NIXL="nvida")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_switch_holds_whatever_nvidias_packages_do(tmp_path, python_3_10, wheels, installer):
+    venv = Venv(tmp_path, python_3_10)
+
+    def manage(verb, *args):
+        if installer == "pip":
+            return venv.run("pip", verb, *args, *["--yes"] * (verb == "uninstall"))
+        command = [sys.executable, "-m", "uv", "pip", verb, "--quiet", "--python", tmp_path, *args]
+        return subprocess.check_output(command, text=True)
+
+    def assert_switched():
+        assert venv.python(MOVE_WITH_NIXL) == "moved by Towline\n"
+        same = "import nixl, nixl_cu12._api as a, nixl_cu13 as b; assert a is b._api is nixl._api"
+        version = "from importlib.metadata import version; print(version('nixl'))"
+        assert venv.python(f"{same}; {version}") == "1.5.2+towline\n"
+
+    manage("install", "--no-deps", "nixl==1.4.1")
+    manage("install", "--no-index", *wheels)
+    assert_switched()
+    manage("install", "--no-deps", "--no-compile", "nixl==1.5.2", NVIDIAS, "numpy")
+    assert_switched()
+    assert "nixl==1.5.2\n" in manage("freeze")
+
+    where = "import importlib.util as u; print(*(u.find_spec(n).origin for n in %r))"
+    assert venv.python(where % ["nixl_ep", "nixl_ep_cu13"]).split() == [
+        f"{venv.site}/{name}/__init__.py" for name in ("nixl_ep", "nixl_ep_cu13")
     ]
-    assert verdict == "equal" and origin.endswith(".so")
-    venv.run("pip", "install", "--no-deps", wheel(build, "nixl"))
-    assert "pip uninstall nixl nixl-cu13" in venv.run("python", "-c", "import nixl")
+    ours_too = "import towline; ours = towline.Agent('t', routes='auto,ucx')\n"
+    assert "moved by NVIDIA" in venv.python(ours_too + MOVE_WITH_NIXL, TOW_NIXL=" NVIDIA")
+    assert "import nixl gets NVIDIA's NIXL" in venv.run("tow", "info", TOW_NIXL="nvidia")
+
+    manage("uninstall", "towline-nixl")
+    assert "moved by NVIDIA" in venv.python(MOVE_WITH_NIXL)
+    manage("install", "--no-index", *wheels)
+    manage("uninstall", "nixl", "nixl-cu13")
+    assert_switched()

@@ -79,8 +79,8 @@ def test_agents_share_an_endpoint_and_promtool_accepts_it(build):
     assert promtool(build, page.replace('\\"', '"'))[0] == 1
     name, host = ("agent_name", 'a \\"b\\"\\\\\\n\u00e9\ufffd'), ("hostname", socket.gethostname())
     reads, found = (name, host, ("operation", "read"), ("route", "map")), samples(page)
-    assert found["towline_transferred_bytes_total", *reads] == 3 << 18
-    assert found["towline_transfer_seconds_bucket", *sorted([*reads, ("le", "+Inf")])] == 3
+    assert found[("towline_transferred_bytes_total", *reads)] == 3 << 18
+    assert found[("towline_transfer_seconds_bucket", *sorted([*reads, ("le", "+Inf")]))] == 3
     assert found["towline_errors_total", name, host, ("status", "not_registered")] == 1
     assert found["towline_peers", ("agent_instance", "1"), name, host] == 0
 

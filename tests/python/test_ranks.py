@@ -194,7 +194,7 @@ def test_the_stored_sample_is_read_by_either_copy_of_its_tail(tmp_path, served):
             contents[offset] ^= 1
         (tmp_path / "nixl.sample.mmap").write_bytes(contents)
         found = samples(served())
-        assert found["agent_rx_bytes_total", *labels] == 12288
+        assert found[("agent_rx_bytes_total", *labels)] == 12288
         assert found.get(("towline_transferred_bytes_total", *native)) == moved
 
 

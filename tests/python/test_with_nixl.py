@@ -92,9 +92,8 @@ def agents(nixl_python, isolated=False):
 
 
 @pytest.fixture(autouse=True)
-def _ucx(monkeypatch, build):
+def _ucx(monkeypatch):
     monkeypatch.setenv("TOW_ROUTES", "auto,ucx")
-    monkeypatch.setenv("TOW_UCX_LIB", str(build / "ucx-tools"))
 
 
 @pytest.fixture(params=["towline-first", "nixl-first"])
@@ -124,7 +123,7 @@ def check_move(a, b, op, local, remote):
 @pytest.mark.parametrize("library", ["current", "system"])
 def test_reads_writes_and_notifications(nixl_python, order, library, monkeypatch):
     if library == "system":
-        monkeypatch.delenv("TOW_UCX_LIB")
+        monkeypatch.setenv("TOW_UCX_LIB", "libucp.so.0")
         monkeypatch.setenv("UCX_NET_DEVICES", "near")  # on lo, 1.13 does not reach the wheel's
         monkeypatch.setenv("TOW_BIND", "lo,near")
     with agents(nixl_python, isolated=library == "system") as sides:
@@ -200,17 +199,27 @@ def test_without_ucx_the_error_says_how_to_turn_it_on(nixl_python, monkeypatch):
         assert "is a NIXL agent" in error and "TOW_ROUTES=auto,ucx" in error
 
 
-def test_towline_shares_a_process_with_nixl_and_its_ucx(nixl_python, monkeypatch):
-    monkeypatch.delenv("TOW_UCX_LIB")
+def test_towline_shares_a_process_with_nixl_and_each_has_its_ucx(nixl_python):
     import towline
 
     with agents(nixl_python) as (_, both):
         both("start('b')")
         both("import sys; sys.path.append(path)", path=os.path.dirname(towline.__path__[0]))
         both("import towline; ours = towline.Agent('a')")
-        assert both("len({l.split()[-1] for l in open('/proc/self/maps') if '/libucp' in l})") == 1
+        assert both("len({l.split()[-1] for l in open('/proc/self/maps') if '/libucp' in l})") == 2
         both("ours.notify(ours.load(agent.get_agent_metadata()), b'x')")
         assert both("notes('a', 1)") == [b"x"]
+
+
+def test_an_empty_row_of_nixls_is_read_with_the_others(nixl_python):
+    with agents(nixl_python) as (a, b):
+        ours, theirs = start(a, b)
+        b("agent.register_memory([(0, 0, 0, '')], 'DRAM') and None")
+        a("agent.add_remote_agent(blob)", blob=b("agent.get_agent_metadata()"))
+        a(f"move('READ', [(0, 0), ({ours}, 99)], 'b', [(0, 0), ({theirs}, 99)])")
+        assert a(f"sums([({ours}, 99)])") == b(f"sums([({theirs}, 99)])")
+        a("move('READ', [(0, 0)], 'b', [(0, 0)], b'none')")
+        assert b("notes('a', 1)") == [b"none"]
 
 
 def start_native(ours, theirs, **parameters):
@@ -275,7 +284,7 @@ def test_nixl_cannot_be_fenced_and_is_shown_no_region_with_rights(nixl_python):
 @pytest.mark.parametrize("library", ["current", "system"])
 def test_a_fence_that_may_have_missed_a_nixl_initiator_fails(nixl_python, library, monkeypatch):
     if library == "system":
-        monkeypatch.delenv("TOW_UCX_LIB")
+        monkeypatch.setenv("TOW_UCX_LIB", "libucp.so.0")
         monkeypatch.setenv("UCX_NET_DEVICES", "near")
         monkeypatch.setenv("TOW_BIND", "lo,near")
     with agents(nixl_python, isolated=library == "system") as (a, b):

@@ -10,7 +10,7 @@ if [ "$1" = --inside ]; then
     build=$2
     shift 2
     for pattern; do
-        "$build/tests/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info\|====\|PASSED\|destroying txqp'
+        "$build/rdma/conformance" rdma "$pattern" 2>&1 | tee -a /dev/shm/log | grep -v '^towline info\|====\|PASSED\|destroying txqp'
     done
     over_tcp=$(awk '$1 == "near:" { print $2 + $10 }' /proc/net/dev)
     echo "Bytes on the link that tcp would take: $over_tcp"
@@ -34,15 +34,20 @@ ip address add 10.204.0.1/24 dev roce
 ip link set roce up
 rdma link add rxe0 type rxe netdev roce
 
-export TOW_UCX_LIB=$build/ucx-tools TOW_LOG=info
+# Only the wheel is to have a UCX, so a build without its own finds none.
+for file in /usr/lib/*/libuc[mpst].so.0; do mount --bind /dev/null "$file"; done
+TOW_BIND=127.0.0.1 "$build/tow" info 2>&1 | grep 'UCX cannot be loaded'
+
+export TOW_LOG=info
 export UCX_IB_GID_INDEX=1
 export UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=5s
 export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither namespace
-TOW_BIND=127.0.0.1 "$build/tow" info 2>/dev/null | grep ucx
+TOW_BIND=127.0.0.1 "$build/venv/bin/tow" info 2>/dev/null | grep ucx
 bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
 
 (cd "$counters" && grep . sent_pkts rcvd_pkts rdma_sends)
 grep -q 'by put and get' /dev/shm/log
+grep -q 'is loaded from .*/site-packages/towline/lib/' /dev/shm/log
 # Left to auto, no agent's UCX has TCP or shared memory.
 [ "$(grep -o 'has the transports .*' /dev/shm/log | sort -u)" = 'has the transports rc_verbs,ud_verbs' ]
 # Frames would take a send for every few packets.

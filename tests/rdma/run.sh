@@ -20,6 +20,15 @@ if [ ! -d "$work/kernel" ]; then
 fi
 version=$(ls "$work/kernel/lib/modules")
 
+# The suite is linked again, to the wheel's library. The archive gives only the helpers that it uses.
+engine=$(echo "$build"/venv/lib/python*/site-packages/towline/lib/libtowline.so.0)
+nm -D --defined-only --without-symbol-versions "$engine" | cut -d' ' -f3 >"$work/public"
+objcopy --localize-symbols="$work/public" "$build/libtowline_static.a" "$work/helpers.a"
+objcopy --redefine-sym tow_set_error=relay_error "$build/tests/libtest_support.a" "$work/support.a"
+cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance.dir/conformance/*.o "$work/support.a" \
+    "$build"/tests/CMakeFiles/on_wheel.dir/rdma/*.o "$engine" "$work/helpers.a" -Wl,--gc-sections \
+    -Wl,-rpath,"${engine%/*}" -lcmocka -lcrypto
+
 initrd=$work/initrd
 rm -rf "$initrd"
 mkdir -p "$initrd"/{bin,host}

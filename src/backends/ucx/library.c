@@ -1,19 +1,25 @@
 #include "backends/ucx/library.h"
 
 #include "base/error.h"
+#include "base/log.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define SYMBOL(name) "ucp_" #name, offsetof(struct tow_libucp, name)
 #define SONAME "libucp.so.0"
+#define CURE "install UCX 1.13 or a later 1.x, or name one in TOW_UCX_LIB"
+
+/* The wheel's own UCX, and what precedes each of its symbols; see packaging/wheel/bundle_ucx.py. */
+#define OWN_FILE "towline/lib/libucp.towline.so.0"
+#define OWN_PREFIX "towline_"
 
 struct tow_libucp tow_ucp;
 
@@ -113,14 +119,43 @@ static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
     return 1;
 }
 
+/* Finds the last file in `directory` that matches the pattern. `path` has PATH_MAX bytes. */
+static bool find_in(const char *directory, size_t length, const char *pattern, char *path)
+{
+    size_t used = 0;
+    for (size_t i = 0; i < length && used + 2 < PATH_MAX; i++) {
+        if (strchr("*?[\\", directory[i]))
+            path[used++] = '\\';
+        path[used++] = directory[i];
+    }
+    snprintf(path + used, PATH_MAX - used, "/%s", pattern);
+    glob_t found;
+    if (glob(path, 0, NULL, &found) != 0)
+        return false;
+    tow_text_copy(path, PATH_MAX, found.gl_pathv[found.gl_pathc - 1]);
+    globfree(&found);
+    return true;
+}
+
+/* If this code is part of the Python package, looks among the packages beside that. */
+static bool find_in_site(const char *pattern, char *path)
+{
+    Dl_info self;
+    const char *package = NULL;
+    if (!TOW_IN_WHEEL || !dladdr(&tow_ucp, &self))
+        return false;
+    for (const char *at = self.dli_fname; (at = strstr(at, "/towline/")); at++)
+        package = at;
+    return package && find_in(self.dli_fname, (size_t)(package - self.dli_fname), pattern, path);
+}
+
 static void *open_given(const char *given)
 {
-    static const char *const tails[] = {"/" SONAME, "/lib/" SONAME, "/lib64/" SONAME};
+    static const char *const patterns[] = {SONAME, "lib/" SONAME, "lib64/" SONAME,
+                                           "libucp[.-]*.so*"};
     char path[PATH_MAX];
-    struct stat about;
-    for (size_t i = 0; i < TOW_COUNT(tails); i++) {
-        snprintf(path, sizeof(path), "%s%s", given, tails[i]);
-        if (stat(path, &about) == 0)
+    for (size_t i = 0; i < TOW_COUNT(patterns); i++) {
+        if (find_in(given, strlen(given), patterns[i], path))
             return open_with_manners(path);
     }
     return open_with_manners(given);
@@ -143,38 +178,57 @@ static void *open_usual(void)
 
 static bool look_up(void *library, const char *name, void *function)
 {
-    void *address = dlsym(library, name);
+    char renamed[96];
+    snprintf(renamed, sizeof(renamed), OWN_PREFIX "%s", name);
+    void *address = dlsym(library, renamed);
+    address = address ? address : dlsym(library, name);
     memcpy(function, &address, sizeof(address));
     return address;
 }
 
-static tow_status load(void)
+/* `library` is what dlopen() has just returned. */
+static tow_status take_functions(void *library)
 {
-    const char *given = getenv("TOW_UCX_LIB");
-    void *library = given && *given ? open_given(given) : open_usual();
     if (!library) {
         const char *why = dlerror();
-        return tow_fail(TOW_ERR_UNSUPPORTED,
-                        "UCX cannot be loaded (%s); install it or set TOW_UCX_LIB",
+        return tow_fail(TOW_ERR_UNSUPPORTED, "UCX cannot be loaded (%s); " CURE,
                         why ? why : "out of memory");
     }
     for (size_t i = 0; i < TOW_COUNT(symbols); i++) {
         if (!look_up(library, symbols[i].name, (char *)&tow_ucp + symbols[i].offset))
-            return tow_fail(TOW_ERR_UNSUPPORTED, "this is no UCX 1.13 or later: it lacks %s",
-                            symbols[i].name);
+            return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX lacks %s; " CURE, symbols[i].name);
     }
     unsigned major, release;
     tow_ucp.get_version(&major, &tow_ucp.minor_version, &release);
     if (major != 1 || tow_ucp.minor_version < 13)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; 1.13 or a later 1.x is needed",
-                        major, tow_ucp.minor_version);
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; " CURE, major,
+                        tow_ucp.minor_version);
     if (tow_ucp.minor_version >= 19)
         look_up(library, "ucs_netlink_route_exists", (void *)&tow_ucp.route_exists);
     if (look_up(library, "ucs_string_buffer_init", (void *)&tow_ucp.text_init) &&
         look_up(library, "ucs_string_buffer_cstr", (void *)&tow_ucp.text_of) &&
         look_up(library, "ucs_string_buffer_cleanup", (void *)&tow_ucp.text_cleanup))
         look_up(library, "ucs_vfs_path_read_file", (void *)&tow_ucp.read_file);
+    const struct link_map *file;
+    if (dlinfo(library, RTLD_DI_LINKMAP, &file) == 0)
+        tow_log(TOW_LOG_INFO, "UCX 1.%u.%u is loaded from %s", tow_ucp.minor_version, release,
+                file->l_name);
     return TOW_OK;
+}
+
+/* The UCX in NVIDIA's wheel comes last, because its other users there would get our manners. */
+static tow_status load(void)
+{
+    char path[PATH_MAX];
+    const char *given = getenv("TOW_UCX_LIB");
+    if (given && *given)
+        return take_functions(open_given(given));
+    if (find_in_site(OWN_FILE, path))
+        return take_functions(open_with_manners(path));
+    tow_status status = take_functions(open_usual());
+    if (status != TOW_OK && find_in_site("nixl_cu*.libs/libucp-*.so*", path))
+        status = take_functions(open_with_manners(path));
+    return status;
 }
 
 static struct tow_fault fault;

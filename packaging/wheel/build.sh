@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# usage: build.sh BUILD_DIRECTORY
+# Puts the manylinux_2_28 wheel and the drop-in's wheel in BUILD_DIRECTORY/packages.
+set -euo pipefail
+build=$(realpath -m "$1")
+cd "$(dirname "$0")/../.."
+source scripts/toolchain.sh
+
+# The UCX for CUDA 12 also works with the drivers of later versions. libcurl and expat give headers.
+bundled=(ucx=1.22.0 openssl=3.5.9 liburing=2.14 jansson=2.15.0 tomlplusplus=3.3.0)
+use_toolchain "$build" 14.4 wheel "${bundled[@]}" cuda-version=12 libcurl=8.23.0 expat=2.8.5
+export PATH=$tools/bin:$PATH
+pip=(python -m pip --quiet --disable-pip-version-check)
+"${pip[@]}" install --root-user-action ignore -r packaging/wheel/requirements.txt
+
+work=$build/wheel
+rm -rf "$work"/{extra,unrepaired} "$build"/packages/*.whl
+python packaging/wheel/bundle_ucx.py "$libraries" "$work/extra/package"
+mkdir "$work/extra/licenses"
+for package in "${bundled[@]%=*}"; do
+    unpacked=$(python -c 'import json, sys; print(json.load(sys.stdin)["extracted_package_dir"])' \
+        <"$libraries/conda-meta/$package"-[0-9]*.json)
+    cp -r "$unpacked/info/licenses" "$work/extra/licenses/$package"
+done
+cp -r "$tools/share/licenses/libstdc++" "$work/extra/licenses/"
+
+CMAKE_ARGS+=" -DTOW_COMPLETE=ON -DTOW_WHEEL_EXTRA=$work/extra"
+LDFLAGS="-static-libstdc++ -static-libgcc" SKBUILD_BUILD_DIR=$work/build \
+    "${pip[@]}" wheel --no-deps --no-build-isolation --wheel-dir "$work/unrepaired" . ./compat/nixl
+mkdir -p "$build/packages"
+mv "$work"/unrepaired/towline_nixl-*.whl "$build/packages"
+# auditwheel adds OpenSSL, liburing and jansson, and checks the versions of glibc's symbols.
+from_the_host=(libibverbs.so.1 libmlx5.so.1 libefa.so.1 libcuda.so.1 libnvidia-ml.so.1)
+LD_LIBRARY_PATH=$libraries/lib auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \
+    "${from_the_host[@]/#/--exclude=}" --wheel-dir "$build/packages" "$work"/unrepaired/towline-*.whl \
+    2>"$work/auditwheel.log" || { cat "$work/auditwheel.log" && exit 1; }
+ls -sh "$build"/packages/*.whl
