@@ -42,7 +42,7 @@ static void hear(struct tow_lead *lead, void *arg)
     if (change->withdraws)
         lead->withdrawn_lease = change->lease;
     /* Every publish rewrites the marker, which is news only if its owner has changed. */
-    if (withdraws || change->deleted || tow_etcd_key_is(change->key, lead->place.key) ||
+    if (withdraws || change->deleted || tow_key_is(change->key, lead->place.key) ||
         !is_held(lead) || lead->missing || !lead->marked || change->lease != lead->marker_lease)
         tow_leads_mark_stale(news->leads, lead);
 }

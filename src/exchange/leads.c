@@ -3,7 +3,6 @@
 #include "base/codec.h"
 #include "base/log.h"
 #include "exchange/seal.h"
-#include "exchange/store.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
@@ -117,7 +116,7 @@ static bool visit_by_key(struct tow_range *range, void *arg)
 {
     const struct visitor *visitor = arg;
     struct tow_lead *lead = TOW_CONTAINER(range, struct tow_lead, by_key);
-    if (tow_etcd_key_is(visitor->key, lead->place.key))
+    if (tow_key_is(visitor->key, lead->place.key))
         visitor->visit(lead, visitor->arg);
     return false;
 }
@@ -126,7 +125,7 @@ static bool visit_by_marker(struct tow_range *range, void *arg)
 {
     const struct visitor *visitor = arg;
     struct tow_lead *lead = TOW_CONTAINER(range, struct tow_lead, by_marker);
-    if (tow_etcd_key_is(visitor->key, lead->place.marker))
+    if (tow_key_is(visitor->key, lead->place.marker))
         visitor->visit(lead, visitor->arg);
     return false;
 }

@@ -2,10 +2,20 @@
 #ifndef TOW_EXCHANGE_PLACE_H
 #define TOW_EXCHANGE_PLACE_H
 
+#include "towline/types.h"
+
+#include <stdbool.h>
+#include <string.h>
+
 /* The owner frees `marker`, which frees the other two. */
 struct tow_place {
     char *marker; /* the same for all labels of one agent; in etcd it is a key too */
     char *key, *label;
 };
+
+static inline bool tow_key_is(tow_bytes key, const char *text)
+{
+    return strlen(text) == key.size && memcmp(text, key.data, key.size) == 0;
+}
 
 #endif

@@ -102,8 +102,8 @@ void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_chan
         return;
     tow_chain_each (link, &publisher->records) {
         struct record *record = record_of(link);
-        record->doubted |= !change || tow_etcd_key_is(change->key, record->place.key) ||
-                           tow_etcd_key_is(change->key, record->place.marker);
+        record->doubted |= !change || tow_key_is(change->key, record->place.key) ||
+                           tow_key_is(change->key, record->place.marker);
     }
 }
 

@@ -75,11 +75,6 @@ tow_status tow_store_locate(struct tow_place *place, const struct tow_options *o
     return TOW_OK;
 }
 
-bool tow_etcd_key_is(tow_bytes key, const char *text)
-{
-    return strlen(text) == key.size && memcmp(text, key.data, key.size) == 0;
-}
-
 bool tow_change_read(struct tow_change *change, const char *space, const json_t *event)
 {
     const json_t *pair = json_object_get(event, "kv");
@@ -90,7 +85,7 @@ bool tow_change_read(struct tow_change *change, const char *space, const json_t 
         return false;
     size_t skip = tow_min(strlen(space), change->key.size);
     tow_bytes rest = {(char *)change->key.data + skip, change->key.size - skip};
-    change->withdraws = !change->deleted && tow_etcd_key_is(rest, WITHDRAWAL_KEY);
+    change->withdraws = !change->deleted && tow_key_is(rest, WITHDRAWAL_KEY);
     if (!change->withdraws)
         return true;
     tow_bytes_free(&change->key);

@@ -34,8 +34,6 @@ tow_status tow_store_locate(struct tow_place *place, const struct tow_options *o
 /* False if the watch's event cannot be read, so that any key may have changed. */
 bool tow_change_read(struct tow_change *change, const char *space, const json_t *event);
 
-bool tow_etcd_key_is(tow_bytes key, const char *text);
-
 /* Watches every agent's keys, for deletions alone unless `puts`. */
 tow_status tow_store_watch(struct tow_store *store, bool puts);
 

@@ -22,7 +22,9 @@
 
 enum {
     INSISTENT_RETRIES = 7,
-    QUICK_EXIT = 322 /* CURLOPT_QUICK_EXIT, which older headers lack */
+    /* Options of libcurl that older headers lack. An older library refuses them. */
+    UPLOAD_BUFFERSIZE = 280,
+    QUICK_EXIT = 322
 };
 
 /* A call's state across its attempts. */
@@ -207,7 +209,7 @@ static bool set_up(struct tow_s3_connection *connection)
     set(easy, CURLOPT_PATH_AS_IS, 1L);
     set(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     set(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_SIZE);
-    set(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
+    set(easy, (CURLoption)UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
     set(easy, CURLOPT_USERAGENT, "towline");
     set(easy, CURLOPT_ERRORBUFFER, connection->error);
     /* libcurl's own limit would also count time in which the process is stopped. */
