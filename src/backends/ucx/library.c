@@ -109,6 +109,15 @@ static void *open_with_manners(const char *path)
     return library;
 }
 
+/* The UCX in NVIDIA's wheel brings a libnl, yet one of its modules loads the host's rdma-core, and
+ * with that the host's libnl. Unless this is loaded first, the two mix and crash at exit. */
+static void *open_found(const char *path)
+{
+    if (strstr(path, "/libucp-"))
+        dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
+    return open_with_manners(path);
+}
+
 /* A wheel renames the copy that it brings, as in libucp-1a2b3c4d.so.0.0.0. */
 static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
 {
@@ -156,9 +165,9 @@ static void *open_given(const char *given)
     char path[PATH_MAX];
     for (size_t i = 0; i < TOW_COUNT(patterns); i++) {
         if (find_in(given, strlen(given), patterns[i], path))
-            return open_with_manners(path);
+            return open_found(path);
     }
-    return open_with_manners(given);
+    return open_found(given);
 }
 
 static void *open_usual(void)
@@ -227,7 +236,7 @@ static tow_status load(void)
         return take_functions(open_with_manners(path));
     tow_status status = take_functions(open_usual());
     if (status != TOW_OK && find_in_site("nixl_cu*.libs/libucp-*.so*", path))
-        status = take_functions(open_with_manners(path));
+        status = take_functions(open_found(path));
     return status;
 }
 
