@@ -82,19 +82,6 @@ static PyObject *nx_backend(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *nx_registration(PyObject *module, PyObject *args)
-{
-    struct nx_agent *agent;
-    tow_list *list;
-    struct nx_options options = {0};
-    int adding;
-    if (!PyArg_ParseTuple(args, "O&O&Ip", to_agent, &agent, to_list, &list, &options.backends,
-                          &adding))
-        return NULL;
-    return nixl_result(WITHOUT_GIL((adding ? nx_register : nx_deregister)(agent, list, &options)),
-                       NULL);
-}
-
 static PyObject *nx_ask(PyObject *module, PyObject *args)
 {
     struct nx_agent *agent;
@@ -143,6 +130,19 @@ static bool to_unsigned(PyObject *object, unsigned *number)
 {
     *number = (unsigned)PyLong_AsUnsignedLongMask(object);
     return *number != UINT_MAX || !PyErr_Occurred();
+}
+
+static PyObject *nx_registration(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    struct nx_agent *agent;
+    tow_list *list;
+    struct nx_options options = {0};
+    if (!has_count(count, 4) || !to_agent(args[0], &agent) || !to_list(args[1], &list) ||
+        !to_unsigned(args[2], &options.backends))
+        return NULL;
+    bool adding = args[3] == Py_True;
+    return nixl_result(WITHOUT_GIL((adding ? nx_register : nx_deregister)(agent, list, &options)),
+                       NULL);
 }
 
 static PyObject *nx_prepared_list(PyObject *module, PyObject *const *args, Py_ssize_t count)
@@ -391,7 +391,7 @@ PyMethodDef nixl_functions[] = {
     {"nx_plugin_params", nx_plugin_params, METH_O},
     {"nx_backend_params", nx_backend_params, METH_VARARGS},
     {"nx_backend", nx_backend, METH_VARARGS},
-    {"nx_registration", nx_registration, METH_VARARGS},
+    {"nx_registration", FAST(nx_registration)},
     {"nx_query", nx_ask, METH_VARARGS},
     {"nx_connect", nx_connection, METH_VARARGS},
     {"nx_prepare", FAST(nx_prepared_list)},
