@@ -70,7 +70,7 @@ static int reset(void **state)
 static void no_library(void **state)
 {
     assert_warns("TOW_UCX_LIB=/nowhere", "UCX cannot be loaded", "TOW_UCX_LIB");
-    assert_warns("TOW_UCX_LIB=libm.so.6", "no UCX", "1.13 or later");
+    assert_warns("TOW_UCX_LIB=libm.so.6", "UCX lacks", "install UCX 1.13");
 }
 
 /* UCX looks for modules beside the name by which it was loaded, and then where it was installed. */

@@ -42,6 +42,7 @@ export TOW_LOG=info
 export UCX_IB_GID_INDEX=1
 export UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=5s
 export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither namespace
+bash "$(dirname "$0")/slowdowns.sh" "$build"
 TOW_BIND=127.0.0.1 "$build/venv/bin/tow" info 2>/dev/null | grep ucx
 bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
 
