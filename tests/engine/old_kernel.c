@@ -216,21 +216,22 @@ static void a_file_in_place_of_ordinary_memory_may_be_truncated(void **state)
     munmap(area, 3 * SIZE);
 }
 
-/* Memory that may be a file's is copied by the kernel, which this process can no longer ask for. */
-static void copy_without_the_kernel(void)
+/* Memory that may be a file's is copied by the kernel, which this process can no longer ask for.
+ * The buffers are unaligned, as malloc()'s are, so adoption leaves their ends private. */
+static void copy_without_the_kernel(const char *route, unsigned flags)
 {
     refuse_system_call(SYS_process_vm_readv, EFAULT);
     refuse_system_call(SYS_process_vm_writev, EFAULT);
-    static const tow_setting settings[] = {{"routes", "ring"}, {0}};
+    const tow_setting settings[] = {{"routes", route}, {0}};
     tow_agent *agents[2];
     char *buffers[2];
     for (int i = 0; i < 2; i++) {
         assert_ok(tow_agent_create(i ? "target" : "initiator", settings, &agents[i]));
-        buffers[i] = memset(pages_map(SIZE), i, SIZE);
-        assert_ok(tow_register(agents[i], buffers[i], SIZE, 0));
+        buffers[i] = (char *)memset(pages_map(3 * MIB), i, 3 * MIB) + 16;
+        assert_ok(tow_register(agents[i], buffers[i], 2 * MIB, i ? flags : 0));
     }
     introduce(agents[1], agents[0]);
-    assert_ok(move(agents[0], TOW_READ, buffers[0], "target", buffers[1]));
+    assert_ok(move(agents[0], TOW_READ, buffers[0], "target", buffers[1] + MIB));
     assert_true(all_bytes_are(buffers[0], SIZE, 1));
     for (int i = 0; i < 2; i++)
         assert_ok(tow_agent_destroy(agents[i]));
@@ -313,7 +314,8 @@ static int teardown(void **state)
 int main(int argc, char **argv)
 {
     if (argc > 1) {
-        copy_without_the_kernel();
+        copy_without_the_kernel("ring", 0);
+        copy_without_the_kernel("map", TOW_REGISTER_ADOPT);
         return 0;
     }
     const struct CMUnitTest tests[] = {

@@ -104,7 +104,10 @@ static tow_status host_detect(void **scratch, uint64_t address, uint64_t length,
 static tow_status host_glance(void **scratch, uint64_t address, uint64_t length,
                               struct tow_facts *facts)
 {
-    return detect(tow_maps_glance, scratch, address, length, facts);
+    tow_status status = detect(tow_maps_glance, scratch, address, length, facts);
+    /* Adopted memory has private ends, and what peers are told of its file is settled at once. */
+    bool matters_now = status == TOW_OK && facts->provisional && facts->shared;
+    return matters_now ? host_detect(scratch, address, length, facts) : status;
 }
 
 static void host_detect_end(void *scratch)
