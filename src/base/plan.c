@@ -105,7 +105,7 @@ struct tow_region *tow_side_find(const struct tow_side *side, uint32_t blocks,
     size_t run = 0;
     for (uint32_t pair = 0; suspect && pair < blocks; pair++) {
         run = tow_runs_find(side->runs, tow_side_index(side, pair), run);
-        if (test(tow_side_region(side, run), arg))
+        if (tow_side_needs_region(side, run) && test(tow_side_region(side, run), arg))
             return tow_side_region(side, run);
     }
     return NULL;

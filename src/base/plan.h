@@ -52,6 +52,12 @@ static inline struct tow_region *tow_side_region(const struct tow_side *side, si
     return side->regions[side->region_of ? side->region_of[run] : 0];
 }
 
+/* Empty blocks of memory may lie anywhere, so the region that they are counted with has no say. */
+static inline bool tow_side_needs_region(const struct tow_side *side, size_t run)
+{
+    return side->runs->at[run].length || tow_is_storage(side->type);
+}
+
 /* Cuts the next slice at `*cursor` and advances that. The plan is finished when the cursor's block
  * is `plan->blocks`. */
 struct tow_slice tow_plan_cut(const struct tow_plan *plan, struct tow_position *cursor,
@@ -72,7 +78,7 @@ struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *wal
 
 uint64_t tow_plan_merged_blocks(const struct tow_plan *plan);
 
-/* A region that passes `test` and holds one of the first `blocks` blocks of a side, or NULL. */
+/* A region that passes `test` and that one of the first `blocks` blocks needs, or NULL. */
 struct tow_region *tow_side_find(const struct tow_side *side, uint32_t blocks,
                                  bool (*test)(const struct tow_region *, const void *),
                                  const void *arg);

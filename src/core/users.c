@@ -95,7 +95,8 @@ static void enter_side(struct tow_users *users, tow_request *request, const stru
     size_t run = 0;
     for (uint32_t pair = 0; pair < pairs; pair++) {
         run = tow_runs_find(side->runs, tow_side_index(side, pair), run);
-        if (tow_side_region(side, run) != last)
+        bool is_used = side->region_count == 1 || tow_side_needs_region(side, run);
+        if (is_used && tow_side_region(side, run) != last)
             enter_use(users, request, last = tow_side_region(side, run));
     }
 }

@@ -72,6 +72,38 @@ static void a_slice_past_the_end_is_refused(void **state)
                      TOW_ERR_INVALID, "a list of 100 blocks");
 }
 
+/* The empty block follows one of a region that is read-only, and later gone. */
+static void an_empty_block_does_not_depend_on_its_neighbour(void **state)
+{
+    static uint64_t neighbour[2];
+    uint64_t *from = &source[0][0], *to = &source[1][0];
+    tow_list *lists[2];
+    tow_prepared *sides[2];
+    assert_ok(tow_register(agent, neighbour, sizeof(neighbour), TOW_REGISTER_READ_ONLY));
+    for (int i = 0; i < 2; i++) {
+        lists[i] = list_of((uintptr_t)neighbour, 8, 0, 1);
+        assert_ok(tow_list_add(lists[i], 0, 0, 0));
+        assert_ok(tow_list_add(lists[i], (uintptr_t)(i ? to : from), 8, 0));
+        assert_ok(tow_prepare(agent, NULL, lists[i], &sides[i]));
+    }
+    const uint32_t picks[] = {1, 2};
+    for (uint64_t round = 1; round <= 2; round++) {
+        tow_request *request = NULL;
+        *from = round;
+        assert_ok(tow_request_select(TOW_WRITE, sides[0], picks, sides[1], picks, 2, 0, &request));
+        if (round == 2)
+            assert_ok(tow_deregister(agent, neighbour, sizeof(neighbour)));
+        assert_true(tow_request_post(request) >= 0);
+        assert_ok(tow_request_wait(request, PATIENCE_MS));
+        assert_int_equal(*to, round);
+        tow_request_release(request);
+    }
+    for (int i = 0; i < 2; i++) {
+        tow_prepared_release(sides[i]);
+        tow_list_destroy(lists[i]);
+    }
+}
+
 static int set_up(void **state)
 {
     tow_list *list = list_of((uintptr_t)copy, 8, 8, BLOCKS);
@@ -95,6 +127,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_slice_has_its_blocks_and_only_their_regions),
         cmocka_unit_test(a_slice_past_the_end_is_refused),
+        cmocka_unit_test(an_empty_block_does_not_depend_on_its_neighbour),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down) != 0;
 }
