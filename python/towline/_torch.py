@@ -14,7 +14,7 @@ from towline.errors import InvalidError
 # Each of these moves a storage's bytes to its kind of shared memory, and frees the old ones.
 _TO_FD, _TO_FILE = _MOVERS = ("_share_fd_cpu_", "_share_filename_cpu_")
 
-_lock = threading.RLock()  # a collection may drop one hold while another is being taken
+lock = threading.RLock()  # a collection may drop one hold while another is being taken
 _holds: dict[int, int] = {}  # how many there are, by the id of the storage
 
 
@@ -96,7 +96,7 @@ class Hold:
 
     def __init__(self, storage: Any) -> None:
         refusals = dict.fromkeys(_movers_of(storage), _refuse_to_move)
-        with _lock:
+        with lock:
             if id(storage) not in _holds and storage.resizable():
                 self._set_resizable(storage, False)
                 storage._towline_resizable = True
@@ -105,7 +105,12 @@ class Hold:
             self._storage = storage
 
     def is_all_that_is_left(self) -> bool:
-        """Whether nothing but holds refers to the storage, in C++ or in Python."""
+        """Whether nothing but holds refers to the bytes, in C++ or in Python. Needs the lock.
+
+        Only a storage that was resizable is sure to own its bytes. Another may wrap an array's.
+        """
+        if "_towline_resizable" not in vars(self._storage):
+            return False
         users: int = sys.modules["torch"]._C._storage_Use_Count(self._storage._cdata)
         return users == 1 and sys.getrefcount(self._storage) - 1 == _holds[id(self._storage)]
 
@@ -117,7 +122,7 @@ class Hold:
         storage = getattr(self, "_storage", None)
         if storage is None or sys.is_finalizing():
             return
-        with _lock:
+        with lock:
             _holds[id(storage)] -= 1
             if _holds[id(storage)]:
                 return
@@ -129,8 +134,8 @@ class Hold:
 
 
 def _forget_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+    global lock
+    lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_forget_lock)

@@ -125,6 +125,103 @@ def test_the_drop_in_lets_go_of_tensors_that_are_never_deregistered(there):
     assert there("free(spare)") is None
 
 
+def test_the_drop_in_keeps_memory_that_a_dropped_tensor_only_wrapped(there):
+    there("import numpy; ours = nixl.nixl_agent('n'); array = numpy.ones(64); data = bytearray(64)")
+    there("wrappers = torch.from_numpy(array), torch.frombuffer(data, dtype=torch.uint8)")
+    there("kept = [ours.register_memory(one) for one in wrappers]; del wrappers")
+    there("ours.register_memory(tensor)")
+    assert there("[ours.check_remote_metadata('n', one.trim()) for one in kept]") == [True, True]
+
+
+AT_A_USED_ADDRESS = """
+ours, spare = nixl.nixl_agent('n'), torch.ones(8)
+for _ in range(1000):
+    old = ours.register_memory(torch.empty(1 << 24))
+    ours.register_memory(spare)
+    fresh = torch.empty(1 << 24)
+    if fresh.data_ptr() == old[0][0]:
+        break
+assert fresh.data_ptr() == old[0][0]
+"""
+
+
+@pytest.mark.parametrize("given", ["fresh", "[old[0]], 'DRAM'"])
+def test_a_tensor_that_was_let_go_is_not_taken_for_the_next_at_its_address(there, given):
+    there(AT_A_USED_ADDRESS)
+    there(f"new = ours.register_memory({given}); ours.deregister_memory(new)")
+    assert not there("ours.check_remote_metadata('n', new.trim())")
+    there(f"new = ours.register_memory({given}); ours.deregister_memory(old)")
+    assert there("ours.check_remote_metadata('n', new.trim())")
+    there("ours.deregister_memory(new)")
+    assert there("free(fresh)") is None
+
+
+def test_a_tensor_that_was_let_go_may_be_deregistered_by_its_address(there):
+    there("ours = nixl.nixl_agent('n'); old = ours.register_memory(torch.ones(8))")
+    there("ours.register_memory(tensor); rows = ours.get_reg_descs([old[0]], 'DRAM')")
+    assert there("error(ours.deregister_memory, rows)") is None
+    assert "NOT_FOUND" in there("error(ours.deregister_memory, rows)")
+
+
+# Runs `act` in place of the next deregistration that reaches the library.
+INTERCEPT = """
+import os, signal, threading, weakref
+from towline import _core
+def intercept(act, real=_core.nx_registration):
+    def call(agent, blocks, backends, adding):
+        if adding:
+            return real(agent, blocks, backends, adding)
+        _core.nx_registration = real
+        return act(lambda: real(agent, blocks, backends, adding))
+    _core.nx_registration = call
+ours, temporary = nixl.nixl_agent('n'), torch.ones(8)
+old, storage = ours.register_memory(temporary), weakref.ref(temporary.untyped_storage())
+del temporary
+"""
+
+
+def test_a_tensor_that_cannot_be_deregistered_yet_stays_and_fails_no_other(there):
+    there(INTERCEPT)
+    there("def time_out(go_on): raise nixl.nixlBackendError('a peer still has access')")
+    there("intercept(time_out); ours.register_memory(tensor)")
+    assert there("storage() is not None")
+    there("ours.register_memory(tensor)")
+    assert there("storage() is None")
+    there("ours.deregister_memory(old)")
+    assert "NOT_FOUND" in there("error(ours.deregister_memory, old)")
+
+
+def test_a_collection_may_deregister_while_a_tensor_is_let_go(there):
+    there(INTERCEPT)
+    there("intercept(lambda go_on: (ours.deregister_memory(old), go_on())[1])")
+    there("ours.register_memory(tensor)")
+    assert there("storage() is None")
+    assert "NOT_FOUND" in there("error(ours.deregister_memory, old)")
+
+
+MEANWHILE = """
+def in_child():
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        os._exit(error(ours.register_memory, tensor) is None)
+    results.append(os.waitpid(child, 0)[1])
+def meanwhile(go_on):
+    for work in in_child, lambda: results.append(error(ours.register_memory, tensor)):
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        thread.join(30)
+    seen.extend(results)
+    return go_on()
+results, seen = [], []
+"""
+
+
+def test_a_slow_deregistration_holds_up_no_other_thread_and_no_forked_child(there):
+    there(INTERCEPT + MEANWHILE)
+    there("intercept(meanwhile); ours.deregister_memory(old)")
+    assert there("seen") == [0, None]
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [
