@@ -169,6 +169,7 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_engine
 	$(LOCAL) $(BUILD)/bench/bench_cache
 	$(LOCAL) $(BUILD)/bench/bench_limits
+	$(LOCAL) $(BUILD)/bench/bench_exporter
 
 bench-tls: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_tls

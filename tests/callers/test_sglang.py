@@ -75,6 +75,7 @@ def host_pool(layout):
 
 def store_and_load(directory, layout, settings):
     configure()
+    settings["l3_cleaner_enabled"] = False  # it would delete the files on a well-filled disk
     first = layout == "page_first"
     config = HiCacheStorageConfig(0, 1, 0, 1, 0, 1, False, False, first, "m", extra_config=settings)
     pool, cache = host_pool(layout), HiCacheNixl(config, str(directory))

@@ -13,7 +13,8 @@ def test_hicache_files(tmp_path):
     config = HiCacheStorageConfig(0, 1, 0, 1, 0, 1, False, False, False, "m", extra_config=plugin)
     cache, made = HiCacheNixl(config, str(tmp_path)), []
     for key in range(1500):
-        assert cache.set(str(key), page := torch.full((1024,), key))
+        page = torch.full((1024,), key)
+        assert cache.set(str(key), page)
         made.append(weakref.ref(page.untyped_storage()))
     for key in (0, 1499, 0, 700):
         assert (cache.get(str(key), torch.empty(1024, dtype=torch.int64)) == key).all()
