@@ -61,7 +61,8 @@ TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list
                                         tow_list **list);
 
 /* Checks a list once against the regions of `peer`, or against the agent's own if that is NULL.
- * Each block must lie inside one region. Later changes to `list` do not affect the result. */
+ * Each block must lie inside one region, unless it is an empty block of memory. Later changes to
+ * `list` do not affect the result. */
 TOW_API tow_status tow_prepare(tow_agent *agent, const char *peer, const tow_list *list,
                                tow_prepared **prepared);
 

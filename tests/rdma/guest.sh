@@ -45,6 +45,8 @@ export UCX_IB_ROCE_REACHABILITY_MODE=all # the device's interface is in neither 
 bash "$(dirname "$0")/slowdowns.sh" "$build"
 TOW_BIND=127.0.0.1 "$build/venv/bin/tow" info 2>/dev/null | grep ucx
 bash "$(dirname "$0")/../two_hosts.sh" 4 bash "$0" --inside "$build" "$@"
+TOW_LOG=warn TOW_BIND=127.0.0.1 PYTHONPATH=$(dirname "$0")/../python \
+    "$build/venv/bin/python" "$(dirname "$0")/with_nixl.py" "$build/nixl-venv/bin/python"
 
 (cd "$counters" && grep . sent_pkts rcvd_pkts rdma_sends)
 grep -q 'by put and get' /dev/shm/log
