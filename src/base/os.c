@@ -84,6 +84,11 @@ tow_status tow_status_of_errno(int error)
     }
 }
 
+int tow_fd_peek(int fd, struct stat *about)
+{
+    return fstatat(fd, "", about, AT_EMPTY_PATH);
+}
+
 bool tow_lacks_descriptors(int error)
 {
     return error == EMFILE || error == ENFILE;

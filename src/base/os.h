@@ -6,6 +6,7 @@
 #include "towline/types.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #define TOW_HUGE_PAGE (2 * TOW_MIB)
 
@@ -15,6 +16,10 @@ void tow_close(int *fd);
 /* Has the child of a fork close `fd`, so that a peer sees it end when this process does. It must
  * then be closed by tow_close(). Returns `fd`, which may be negative. */
 int tow_close_on_fork(int fd);
+
+/* fstat() for a number that is only a guess, and that another thread may be closing or reusing.
+ * ThreadSanitizer would take fstat() itself for a use of that thread's descriptor. */
+int tow_fd_peek(int fd, struct stat *about);
 
 /* Whether an errno says that the process or the system has no descriptor left. */
 bool tow_lacks_descriptors(int error);

@@ -14,7 +14,8 @@ static bool goes_by_descriptor(const struct tow_region *region)
 
 static bool is_live_descriptor(struct tow_range *range, void *unused)
 {
-    return !tow_region_of(range)->dead && goes_by_descriptor(tow_region_of(range));
+    const struct tow_region *region = TOW_CONTAINER(range, struct tow_region, range);
+    return !region->dead && goes_by_descriptor(region);
 }
 
 /* `file_offset` holds the file's generation and the flags that it was opened with. */

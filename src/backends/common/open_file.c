@@ -243,7 +243,7 @@ bool tow_file_is_abandoned(const struct tow_file *file)
 static tow_status check_identity(const struct tow_file *file, int fd)
 {
     struct stat about;
-    if (fstat(fd, &about) != 0)
+    if (tow_fd_peek(fd, &about) != 0)
         return tow_fail_errno(TOW_ERR_IO, errno, "descriptor %d of %s %s", file->fd, file->path,
                               errno == EBADF ? "has been closed" : "cannot be examined");
     if (about.st_dev != file->device || about.st_ino != file->inode ||

@@ -38,7 +38,7 @@ static bool is_the_file(const struct stat *about, struct identity file)
 static bool leads_to(int fd, struct identity file)
 {
     struct stat about;
-    return fstat(fd, &about) == 0 && is_the_file(&about, file);
+    return tow_fd_peek(fd, &about) == 0 && is_the_file(&about, file);
 }
 
 static int find_near_last(struct identity file)
@@ -84,7 +84,7 @@ static bool is_sealed(struct identity file, uint64_t end)
         last_missed = file.inode;
     int seals = fd < 0 ? -1 : fcntl(fd, F_GET_SEALS);
     struct stat about;
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &about) != 0 ||
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || tow_fd_peek(fd, &about) != 0 ||
         !is_the_file(&about, file) || (uint64_t)about.st_size < end)
         return false;
     struct statfs system;
