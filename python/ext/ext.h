@@ -102,6 +102,21 @@ PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, 
 /* Appends `item`, which may be NULL, and drops it. On failure clears `*list`. */
 void append_new(PyObject **list, PyObject *item);
 
+/* The hottest calls read their arguments directly, since PyArg_ParseTuple would be a tenth of them.
+ */
+#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
+static inline bool has_count(Py_ssize_t count, Py_ssize_t wanted)
+{
+    return count == wanted || PyErr_Format(PyExc_TypeError, "expected %zd arguments", wanted);
+}
+
+static inline bool to_unsigned(PyObject *object, unsigned *number)
+{
+    *number = (unsigned)PyLong_AsUnsignedLongMask(object);
+    return *number != UINT_MAX || !PyErr_Occurred();
+}
+
 /* Evaluates an expression with the GIL released. */
 #define WITHOUT_GIL(expression)                                                                    \
     ({                                                                                             \

@@ -92,6 +92,22 @@ static PyObject *list_add(PyObject *module, PyObject *args)
     return (PyObject_CheckBuffer(rows) ? add_array : add_tuples)(list, rows, width);
 }
 
+/* list_create() and list_add() of tuples in one call, as callers make a list for each transfer. */
+static PyObject *list_of(PyObject *module, PyObject *const *args, Py_ssize_t count)
+{
+    unsigned type, width;
+    if (!has_count(count, 3) || !to_unsigned(args[0], &type) || !to_unsigned(args[2], &width))
+        return NULL;
+    struct handle *handle = handle_new(LIST);
+    PyObject *list =
+        handle ? native_result(tow_list_create((tow_memory)type, &handle->list), handle) : NULL;
+    PyObject *added = list ? add_tuples(handle->list, args[1], (int)width) : NULL;
+    if (!added)
+        Py_CLEAR(list);
+    Py_XDECREF(added);
+    return list;
+}
+
 static PyObject *list_create(PyObject *module, PyObject *args)
 {
     int type;
@@ -196,15 +212,10 @@ static PyObject *list_load(PyObject *module, PyObject *args)
 }
 
 PyMethodDef list_functions[] = {
-    {"list_create", list_create, METH_VARARGS},
-    {"list_add", list_add, METH_VARARGS},
-    {"list_shape", list_shape, METH_O},
-    {"list_get", list_get, METH_VARARGS},
-    {"list_set", list_set, METH_VARARGS},
-    {"list_remove", list_remove, METH_VARARGS},
-    {"list_resize", list_resize, METH_VARARGS},
-    {"list_trimmed", list_trimmed, METH_O},
-    {"list_dump", list_dump, METH_VARARGS},
-    {"list_load", list_load, METH_VARARGS},
-    {NULL},
+    {"list_create", list_create, METH_VARARGS}, {"list_of", FAST(list_of)},
+    {"list_add", list_add, METH_VARARGS},       {"list_shape", list_shape, METH_O},
+    {"list_get", list_get, METH_VARARGS},       {"list_set", list_set, METH_VARARGS},
+    {"list_remove", list_remove, METH_VARARGS}, {"list_resize", list_resize, METH_VARARGS},
+    {"list_trimmed", list_trimmed, METH_O},     {"list_dump", list_dump, METH_VARARGS},
+    {"list_load", list_load, METH_VARARGS},     {NULL},
 };

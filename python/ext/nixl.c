@@ -117,21 +117,6 @@ static PyObject *nx_connection(PyObject *module, PyObject *args)
     return nixl_result(WITHOUT_GIL(nx_connect(agent, peer)), NULL);
 }
 
-/* The hottest calls read their arguments directly, since PyArg_ParseTuple would be a tenth of them.
- */
-#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
-
-static bool has_count(Py_ssize_t count, Py_ssize_t wanted)
-{
-    return count == wanted || PyErr_Format(PyExc_TypeError, "expected %zd arguments", wanted);
-}
-
-static bool to_unsigned(PyObject *object, unsigned *number)
-{
-    *number = (unsigned)PyLong_AsUnsignedLongMask(object);
-    return *number != UINT_MAX || !PyErr_Occurred();
-}
-
 static PyObject *nx_registration(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     struct nx_agent *agent;

@@ -7,7 +7,7 @@ from typing import Any
 from nixl._lists import _List, nixlRegDList, nixlRemoteDList, nixlXferDList
 from nixl._types import DRAM_SEG, VRAM_SEG, nixl_mem_t
 from nixl.logging import get_logger
-from towline import InvalidError
+from towline import InvalidError, _core
 from towline._torch import check_tensor, is_tensor
 
 _logger = get_logger("api")
@@ -58,7 +58,9 @@ def make_descriptors(
     """As in NIXL, what cannot be converted is logged and gives None."""
     first = descs[0] if type(descs) is list and descs else None
     if mem_type and type(first) is tuple and len(first) == kind._WIDTH:  # the usual call
-        return kind(types[mem_type], descs)
+        made = object.__new__(kind)  # __init__ would take two calls into C
+        made._blocks = _core.list_of(types[mem_type], descs, kind._WIDTH)
+        return made
     try:
         return descs if isinstance(descs, kind) else _convert(kind, descs, mem_type, types)
     except (_Unusable, InvalidError) as error:
