@@ -7,7 +7,7 @@ from pathlib import Path
 # With valid arguments these cannot fail, or the library has nothing to do if they do.
 HARMLESS = {
     *("clock_gettime", "close", "geteuid", "getpid", "lseek", "munlock", "nanosleep", "prctl"),
-    *("getuid", "sched_yield", "shutdown", "time", "timerfd_settime", "unlinkat"),
+    *("getuid", "sched_yield", "shutdown", "time", "timerfd_settime", "unlink", "unlinkat"),
 }
 
 

@@ -33,7 +33,8 @@ static void a_request_can_be_posted_again_and_again(void **state)
 static void an_empty_block_may_lie_anywhere(void **state)
 {
     struct pair *pair = *state;
-    tow_list *here = list_of(0, 0, 0, 2), *there = list_of(0, 0, 0, 2);
+    tow_list *here = list_of(place_of(place_type((uintptr_t)pair->local), 0, 0), 0, 0, 2);
+    tow_list *there = list_of(place_of(place_type(pair->remote), 0, 0), 0, 0, 2);
     tow_request *request;
     assert_ok(tow_request_create(pair->agent, TOW_WRITE, here, pair->peer, there, 0, &request));
     assert_ok(tow_request_set_notification(request, "", 0));
@@ -45,19 +46,19 @@ static void an_empty_block_may_lie_anywhere(void **state)
     tow_request_release(request);
 
     for (uint64_t at = 0; at < 2 * KIB; at += KIB) {
-        assert_ok(tow_list_add(here, (uintptr_t)pair->local + at, KIB, 0));
-        assert_ok(tow_list_add(there, pair->remote + at, KIB, 0));
+        list_add(here, (uintptr_t)pair->local + at, KIB);
+        list_add(there, pair->remote + at, KIB);
         assert_ok(tow_list_add(here, UINT64_MAX, 0, 7));
         assert_ok(tow_list_add(there, 1, 0, 7));
     }
-    memset(pair->local, 0x5a, 2 * KIB);
+    place_fill(pair->local, 0x5a, 2 * KIB);
     for (int reads = 0; reads < 2; reads++) {
         assert_ok(tow_request_create(pair->agent, reads ? TOW_READ : TOW_WRITE, here, pair->peer,
                                      there, 0, &request));
         assert_ok(run(request));
         tow_request_release(request);
-        assert_true(all_bytes_are(pair->local, 2 * KIB, 0x5a));
-        memset(pair->local, 0, 2 * KIB);
+        assert_true(all_bytes_are(place_view(pair->local, 2 * KIB), 2 * KIB, 0x5a));
+        place_fill(pair->local, 0, 2 * KIB);
     }
     tow_list_destroy(here);
     tow_list_destroy(there);
@@ -338,7 +339,7 @@ static void handles_outlive_their_agent(void **state)
 
 const struct suite_case transfer_cases[] = {
     CASE(a_request_can_be_posted_again_and_again, IN_PLACE),
-    CASE(an_empty_block_may_lie_anywhere, MEMORY | HOST),
+    CASE(an_empty_block_may_lie_anywhere, MEMORY),
     CASE(an_empty_request_carries_its_notification, ANY),
     CASE(a_repost_while_active_is_refused_and_changes_nothing, ANY),
     CASE(a_small_request_is_not_stuck_behind_a_large_one, IN_PLACE),

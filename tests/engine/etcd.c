@@ -13,18 +13,6 @@
 #define PARTS "/nixl/agents/~parts/"
 #define NO_WAIT SETTINGS({"etcd_wait", "0"})
 
-static tow_status look_up(const struct member *member, const char *peer, const char *label)
-{
-    assert_ok(tow_discovery_lookup(member->discovery, peer, label));
-    return member_flush(member);
-}
-
-static void unpublish(const struct member *member)
-{
-    assert_ok(tow_discovery_unpublish(member->discovery));
-    assert_ok(member_flush(member));
-}
-
 static void keys_are_laid_out_as_nixl_has_them(void **state)
 {
     struct etcd *etcd = *state;
@@ -43,7 +31,7 @@ static void keys_are_laid_out_as_nixl_has_them(void **state)
     assert_int_equal(etcd->output.size, blob.size + 1);
     assert_memory_equal(etcd->output.data, blob.data, blob.size);
     tow_bytes_free(&blob);
-    assert_fails(look_up(&b, "a", NULL), TOW_ERR_NOT_FOUND, "\"a\", label \"metadata\"");
+    assert_fails(member_try_look_up(&b, "a", NULL), TOW_ERR_NOT_FOUND, "\"a\", label \"metadata\"");
     member_close(&b);
     assert_non_null(strstr(etcdctl(etcd, "lease", "list"), "found 1 leases"));
     member_close(&a);
@@ -63,7 +51,7 @@ static void a_lookup_works_before_and_after_publishing(void **state)
     assert_ok(member_flush(&seeker));
     member_read(&seeker, "late", (uintptr_t)late.page);
 
-    unpublish(&late);
+    member_unpublish(&late);
     member_await(&seeker, "late", false);
     member_publish(&late, NULL, NULL);
     member_await(&seeker, "late", true);
@@ -82,7 +70,8 @@ static void labels_load_on_top_of_each_other_in_any_order(void **state)
     assert_ok(tow_metadata_export_partial(peer.agent, NULL, TOW_EXPORT_CONNECTION, &connection));
     assert_ok(tow_metadata_export_partial(peer.agent, wanted, 0, &part));
     member_publish(&peer, "part/\xff", &part);
-    assert_fails(look_up(&seeker, "peer", "part/\xff"), TOW_ERR_NOT_FOUND, "connection first");
+    assert_fails(member_try_look_up(&seeker, "peer", "part/\xff"), TOW_ERR_NOT_FOUND,
+                 "connection first");
     assert_ok(tow_discovery_lookup(seeker.discovery, "peer", "connection"));
     assert_ok(tow_discovery_lookup(seeker.discovery, "peer", "part/\xff"));
     member_publish(&peer, "connection", &connection);
@@ -107,7 +96,7 @@ static void unpublishing_spares_an_agent_whose_name_extends_ours(void **state)
     member_publish(&odd, NULL, NULL);
     member_look_up(&a, "\"\xff\\\n", NULL);
     member_close(&odd);
-    unpublish(&a);
+    member_unpublish(&a);
     assert_string_equal(etcdctl(*state, "get", "--prefix", "--keys-only", ""),
                         AGENTS "a/b/\n\n" AGENTS "a/b/metadata\n\n");
     /* They were not deleted and then restored either. */
@@ -125,10 +114,11 @@ static void a_key_with_the_wrong_content_loads_nothing(void **state)
     tow_bytes blob = {0};
     assert_ok(tow_metadata_export(third.agent, &blob));
     member_publish(&liar, NULL, &blob);
-    assert_fails(look_up(&seeker, "liar", NULL), TOW_ERR_BAD_DATA, "metadata of \"third\"");
+    assert_fails(member_try_look_up(&seeker, "liar", NULL), TOW_ERR_BAD_DATA,
+                 "metadata of \"third\"");
     assert_false(member_knows(&seeker, "third"));
     etcdctl(*state, "put", "/nixl/agents//junk/metadata", "junk");
-    assert_fails(look_up(&seeker, "junk", NULL), TOW_ERR_BAD_DATA, "\"junk\"");
+    assert_fails(member_try_look_up(&seeker, "junk", NULL), TOW_ERR_BAD_DATA, "\"junk\"");
     tow_bytes_free(&blob);
     member_close(&seeker);
     member_close(&liar);
@@ -142,7 +132,7 @@ static void large_metadata_is_split_and_never_seen_in_part(void **state)
     tow_bytes blob = {pages_map(2 * MIB), 1535 * KIB};
     member_publish(&peer, NULL, &blob);
     assert_int_equal(etcd_count(etcd, PARTS), 0);
-    unpublish(&peer);
+    member_unpublish(&peer);
 
     tow_list *many = member_grow(&peer, 100000);
     assert_ok(tow_metadata_export(peer.agent, &blob));
@@ -160,7 +150,7 @@ static void large_metadata_is_split_and_never_seen_in_part(void **state)
     snprintf(first, sizeof(first), "%.*s", (int)strcspn(etcd->output.data, "\n"),
              (char *)etcd->output.data);
     etcdctl(etcd, "put", "--ignore-lease", first, "noise");
-    assert_fails(look_up(&seeker, "peer", NULL), TOW_ERR_BAD_DATA, "wrong size");
+    assert_fails(member_try_look_up(&seeker, "peer", NULL), TOW_ERR_BAD_DATA, "wrong size");
     member_publish(&peer, NULL, &(tow_bytes){"small", 5});
     assert_int_equal(etcd_count(etcd, PARTS), 0);
     tow_bytes_free(&blob);

@@ -21,24 +21,13 @@ static int start_older_store(void **state)
     return 0;
 }
 
-static tow_status look_up(const struct member *member, const char *peer, const char *label)
-{
-    assert_ok(tow_discovery_lookup(member->discovery, peer, label));
-    return member_flush(member);
-}
-
-static void unpublish(const struct member *member)
-{
-    assert_ok(tow_discovery_unpublish(member->discovery));
-    assert_ok(member_flush(member));
-}
-
 static void a_peer_is_found_before_or_after_it_publishes(void **state)
 {
     struct member early = member_open("early", NULL), late = member_open("late", AT_ONCE);
     struct member peer = member_open("peer", NULL);
     assert_ok(tow_discovery_lookup(early.discovery, "peer", NULL));
-    assert_fails(look_up(&late, "peer", NULL), TOW_ERR_NOT_FOUND, "not published within 0 ms");
+    assert_fails(member_try_look_up(&late, "peer", NULL), TOW_ERR_NOT_FOUND,
+                 "not published within 0 ms");
     assert_pending(tow_discovery_flush(early.discovery, 20));
     member_publish(&peer, NULL, NULL);
     assert_true(torch_run("get('peer').startswith(b'nixlSerDes|')"));
@@ -47,9 +36,9 @@ static void a_peer_is_found_before_or_after_it_publishes(void **state)
     member_look_up(&late, "peer", NULL);
 
     member_publish(&peer, "extra", NULL);
-    unpublish(&peer);
+    member_unpublish(&peer);
     assert_false(torch_run("has('peer') or has('peer', 'extra')"));
-    assert_fails(look_up(&late, "peer", "extra"), TOW_ERR_NOT_FOUND, "label \"extra\"");
+    assert_fails(member_try_look_up(&late, "peer", "extra"), TOW_ERR_NOT_FOUND, "label \"extra\"");
     member_read(&late, "peer", (uintptr_t)peer.page);
 
     member_publish(&peer, NULL, NULL);
@@ -68,7 +57,7 @@ static void a_partial_blob_waits_for_the_connection(void **state)
     assert_ok(tow_metadata_export_partial(peer.agent, more, 0, &partial));
     assert_ok(tow_metadata_export_partial(peer.agent, NULL, TOW_EXPORT_CONNECTION, &connection));
     member_publish(&peer, "more", &partial);
-    assert_fails(look_up(&seeker, "peer", "more"), TOW_ERR_NOT_FOUND, "label \"more\"");
+    assert_fails(member_try_look_up(&seeker, "peer", "more"), TOW_ERR_NOT_FOUND, "label \"more\"");
     assert_ok(tow_discovery_lookup(seeker.discovery, "peer", "connection"));
     assert_ok(tow_discovery_lookup(seeker.discovery, "peer", "more"));
     assert_pending(tow_discovery_flush(seeker.discovery, 20));
@@ -113,10 +102,11 @@ static void a_wrong_value_fails_only_its_own_lookup(void **state)
     member_publish(&peer, NULL, NULL);
     torch_run("put('junk', b'x' * 99), put('cut', get('peer')[:-9]), put('empty', b'')");
     torch_run("put('other', get('peer'))");
-    assert_fails(look_up(&seeker, "junk", NULL), TOW_ERR_BAD_DATA, "\"junk\"");
-    assert_fails(look_up(&seeker, "cut", NULL), TOW_ERR_BAD_DATA, "\"cut\"");
-    assert_fails(look_up(&seeker, "empty", NULL), TOW_ERR_NOT_FOUND, "not published");
-    assert_fails(look_up(&seeker, "other", NULL), TOW_ERR_BAD_DATA, "the metadata of \"peer\"");
+    assert_fails(member_try_look_up(&seeker, "junk", NULL), TOW_ERR_BAD_DATA, "\"junk\"");
+    assert_fails(member_try_look_up(&seeker, "cut", NULL), TOW_ERR_BAD_DATA, "\"cut\"");
+    assert_fails(member_try_look_up(&seeker, "empty", NULL), TOW_ERR_NOT_FOUND, "not published");
+    assert_fails(member_try_look_up(&seeker, "other", NULL), TOW_ERR_BAD_DATA,
+                 "the metadata of \"peer\"");
     assert_false(member_knows(&seeker, "peer"));
     member_look_up(&seeker, "peer", NULL);
     member_close(&peer);
@@ -132,11 +122,11 @@ static void a_blob_over_the_size_of_a_request_is_loaded_only_when_whole(void **s
     member_publish(&peer, NULL, NULL);
     assert_true(torch_run("len(whole := get('peer')) > 8 << 20"));
     torch_run("put('peer', whole[: 8 << 20])");
-    assert_fails(look_up(&seeker, "peer", NULL), TOW_ERR_NOT_FOUND, "not published");
+    assert_fails(member_try_look_up(&seeker, "peer", NULL), TOW_ERR_NOT_FOUND, "not published");
     member_publish(&peer, NULL, NULL);
     member_look_up(&seeker, "peer", NULL);
     assert_ok(tow_peer_check(seeker.agent, "peer", regions));
-    unpublish(&peer);
+    member_unpublish(&peer);
     assert_false(torch_run("has('peer')"));
     tow_list_destroy(regions);
     member_close(&peer);
@@ -172,10 +162,11 @@ static void a_cluster_key_seals_values(void **state)
     member_publish(&plain, NULL, NULL);
     assert_true(torch_run("get('peer').startswith(b'TOWSEAL') and b'nixlSer' not in get('peer')"));
     torch_run("put('peer', get('peer'), 'moved')");
-    assert_fails(look_up(&stranger, "peer", NULL), TOW_ERR_DENIED, "another cluster key");
-    assert_fails(look_up(&plain, "peer", NULL), TOW_ERR_DENIED, "has no cluster key");
-    assert_fails(look_up(&seeker, "plain", NULL), TOW_ERR_DENIED, "is not sealed");
-    assert_fails(look_up(&seeker, "peer", "moved"), TOW_ERR_DENIED, "altered or moved");
+    assert_fails(member_try_look_up(&stranger, "peer", NULL), TOW_ERR_DENIED,
+                 "another cluster key");
+    assert_fails(member_try_look_up(&plain, "peer", NULL), TOW_ERR_DENIED, "has no cluster key");
+    assert_fails(member_try_look_up(&seeker, "plain", NULL), TOW_ERR_DENIED, "is not sealed");
+    assert_fails(member_try_look_up(&seeker, "peer", "moved"), TOW_ERR_DENIED, "altered or moved");
     member_look_up(&seeker, "peer", NULL);
     member_read(&seeker, "peer", (uintptr_t)peer.page);
     member_close(&peer);
@@ -252,7 +243,7 @@ static void a_frozen_store_holds_up_no_call_for_good(void **state)
         member_open("peer", SETTINGS({"tcpstore_op_timeout", "200"}, {"tcpstore_timeout", "0"}));
     assert_ok(tow_discovery_publish(peer.discovery, NULL, NULL));
     assert_fails(member_flush(&peer), TOW_ERR_IO, "no answer in 200 ms");
-    assert_fails(look_up(&peer, "patient", NULL), TOW_ERR_IO, "no answer in 200 ms");
+    assert_fails(member_try_look_up(&peer, "patient", NULL), TOW_ERR_IO, "no answer in 200 ms");
     assert_ok(tow_discovery_lookup(patient.discovery, "peer", NULL));
     assert_pending(tow_discovery_flush(patient.discovery, 20));
     member_close(&patient);
@@ -270,7 +261,7 @@ static void a_host_that_cannot_be_reached_is_named(void **state)
         struct member seeker = member_open("seeker", SETTINGS({"tcpstore_endpoint", cases[i][0]},
                                                               {"tcpstore_timeout", "0"},
                                                               {"tcpstore_op_timeout", "100"}));
-        assert_fails(look_up(&seeker, "peer", NULL), TOW_ERR_IO, cases[i][1]);
+        assert_fails(member_try_look_up(&seeker, "peer", NULL), TOW_ERR_IO, cases[i][1]);
         member_close(&seeker);
     }
 }

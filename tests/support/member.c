@@ -49,10 +49,21 @@ void member_publish(const struct member *member, const char *label, const tow_by
     assert_ok(member_flush(member));
 }
 
-void member_look_up(const struct member *member, const char *peer, const char *label)
+void member_unpublish(const struct member *member)
+{
+    assert_ok(tow_discovery_unpublish(member->discovery));
+    assert_ok(member_flush(member));
+}
+
+tow_status member_try_look_up(const struct member *member, const char *peer, const char *label)
 {
     assert_ok(tow_discovery_lookup(member->discovery, peer, label));
-    assert_ok(member_flush(member));
+    return member_flush(member);
+}
+
+void member_look_up(const struct member *member, const char *peer, const char *label)
+{
+    assert_ok(member_try_look_up(member, peer, label));
     assert_true(member_knows(member, peer));
 }
 

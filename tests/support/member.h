@@ -25,6 +25,10 @@ tow_list *member_grow(const struct member *member, size_t count);
 /* These assert success, and flush. */
 void member_publish(const struct member *member, const char *label, const tow_bytes *blob);
 void member_look_up(const struct member *member, const char *peer, const char *label);
+void member_unpublish(const struct member *member);
+
+/* Returns what the flush does. */
+tow_status member_try_look_up(const struct member *member, const char *peer, const char *label);
 
 bool member_knows(const struct member *member, const char *peer);
 void member_await(const struct member *member, const char *peer, bool known);
