@@ -16,9 +16,9 @@ CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error
 
-.PHONY: build build-tests nixl-venv s3-tools ucx-tools wheels gpu-kit demo test test-rust \
-	test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint bench bench-files bench-s3 bench-engine \
-	bench-tls test-cross check-tools torch-tools dist install clean
+.PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
+	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
+	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean
 
 build:
 	@bash scripts/need.sh build
@@ -62,16 +62,21 @@ torch-tools:
 check-tools:
 	@bash scripts/promtool.sh $(CHECK_TOOLS)/bin
 
-# Builds the two wheels, and installs them where the tests and benchmarks run.
-wheels:
-	@bash scripts/need.sh build test
+# The wheels need nothing of this system's but a Python, with which to fetch their toolchain.
+wheel-files:
 	bash packaging/wheel/build.sh $(BUILD)
+
+# Also installs them where the tests and benchmarks run.
+wheels: wheel-files
+	@bash scripts/need.sh test
 	$(call pip,tests/requirements.txt)
 	@$(VENV)/bin/pip install $(QUIET) --no-deps --force-reinstall $(BUILD)/packages/*.whl
 
-dist: build wheels
+deb: build
 	@bash scripts/need.sh package
 	cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
+
+dist: wheel-files $(if $(shell command -v dpkg),deb)
 
 test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
@@ -81,7 +86,7 @@ test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 		wait $$python; python=$$?; cat $(BUILD)/pytest.log; [ $$c$$python = 00 ]
 
 # Source builds with GCC 8 on glibc 2.28: with the oldest libraries, and with OpenSSL 4 alone.
-test-old: wheels
+test-old: nixl-venv wheels
 	$(LOCAL) $(VENV)/bin/pytest -q tests/old_systems
 
 # The wheel on soft-RoCE, in a QEMU guest. ONLY takes patterns of case names.

@@ -8,7 +8,7 @@ shift 2
 
 # Debian 12 does not have it. py-rattler is the conda project's own installer on PyPI.
 install_micromamba() {
-    bash "$(dirname "$0")/need.sh" test
+    bash "$(dirname "$0")/need.sh" python
     echo "Installing into $1: py-rattler, and with it micromamba from conda-forge"
     python3 -m venv "$1/venv"
     "$1/venv/bin/pip" install --quiet --disable-pip-version-check py-rattler==0.30.0

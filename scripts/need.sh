@@ -5,6 +5,7 @@ set -euo pipefail
 
 declare -A groups=(
     [build]="gcc g++ libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev liburing-dev libexpat1-dev libucx-dev libtomlplusplus-dev python3 python3-venv"
+    [python]="python3 python3-venv"
     [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl git python3 python3-dev python3-venv"
     [package]="dpkg-dev file pkg-config abigail-tools"
     [cross]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
@@ -35,5 +36,12 @@ as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
 echo "Installing with apt-get${as_root[*]:+, through sudo}: ${missing[*]}"
 "${as_root[@]}" apt-get update -qq
+# An older release lacks a few, such as toml++. The build leaves out what needs them, and says so.
+for i in "${!missing[@]}"; do
+    if ! LC_ALL=C apt-cache policy "${missing[i]}" | grep 'Candidate: [0-9]' >/dev/null; then
+        echo "This system has no package ${missing[i]}"
+        unset 'missing[i]'
+    fi
+done
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -18,6 +18,6 @@ use_toolchain() {
     bash "$scripts/conda_tools.sh" "$libraries" include/openssl --relocate-prefix /usr/lib/towline \
         --no-deps "$@"
     export CC=$tools/bin/$machine-conda-linux-gnu-gcc CXX=$tools/bin/$machine-conda-linux-gnu-g++
-    export CMAKE_PREFIX_PATH=$libraries
+    export STRIP=$tools/bin/$machine-conda-linux-gnu-strip CMAKE_PREFIX_PATH=$libraries
     export CMAKE_ARGS="-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF -DOPENSSL_ROOT_DIR=$libraries"
 }
