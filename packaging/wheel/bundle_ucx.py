@@ -2,7 +2,8 @@
 
 Copies the UCX of the conda prefix LIBRARIES into the directory PACKAGE, under private names. Its
 symbols are renamed as well as its files: a UCX that another package has loaded globally would
-otherwise take over the calls between these libraries. It needs $CC, $STRIP, patchelf and pyelftools.
+otherwise take over the calls between these libraries. It needs $CC, $STRIP, patchelf and
+pyelftools.
 """
 
 import os
@@ -95,7 +96,8 @@ def main(libraries: Path, package: Path) -> None:
     for folder, names in (("lib", CORE), ("lib/ucx", MODULES)):
         for name in names:
             path = files[name] = package / folder / (name + SUFFIX)
-            run(os.environ["STRIP"], "--strip-debug", libraries / folder / f"{name}.so.0", "-o", path)
+            original = libraries / folder / f"{name}.so.0"
+            run(os.environ["STRIP"], "--strip-debug", original, "-o", path)
             renamed |= exported(path) - KEPT | bridge(name, path)
     needed = [
         word for name in files for word in ("--replace-needed", f"{name}.so.0", name + SUFFIX)
