@@ -50,13 +50,14 @@ function(tow_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
-tow_sources(base_sources base)
+tow_sources(base_sources base net)
 add_library(tow_base OBJECT ${base_sources})
 target_include_directories(tow_base PUBLIC include src)
 target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto tow_libraries)
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
-tow_sources(engine_sources memory core backends exchange export)
+tow_sources(engine_sources lists devices schedule engines backends memory metadata peers
+            requests agent exchange export)
 add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(tow_engine PRIVATE TOW_IN_WHEEL=$<BOOL:${SKBUILD}>)

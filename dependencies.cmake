@@ -73,7 +73,7 @@ tow_use_header(CURL_HEADERS curl/curl.h)
 tow_use_header(EXPAT_HEADERS expat.h)
 tow_use_header(UCX_HEADERS ucp/api/ucp.h)
 if(NOT CURL_HEADERS)
-  list(APPEND sources_left_out ${PROJECT_SOURCE_DIR}/src/base/libcurl.c)
+  list(APPEND sources_left_out ${PROJECT_SOURCE_DIR}/src/net/libcurl.c)
 endif()
 
 set(ucx_minor 0)
@@ -86,6 +86,7 @@ if(ucx_minor GREATER_EQUAL 12)
 endif()
 tow_feature(ucx STAND_IN backends/ucx/ucx_absent.c SOURCES backends/ucx/*.c
             NEEDS ucx "the headers of UCX 1.12 or later")
+list(REMOVE_ITEM sources_left_out ${PROJECT_SOURCE_DIR}/src/backends/ucx/settings.c)
 
 tow_find_library(uring uring liburing.h)
 if(uring)

@@ -5,9 +5,9 @@
  * Otherwise they use loopback, and it is turned on. */
 #include "towline/towline.h"
 
-#include "base/net.h"
 #include "base/os.h"
-#include "base/tls.h"
+#include "net/net.h"
+#include "net/tls.h"
 
 #include <fcntl.h>
 #include <openssl/ssl.h>

@@ -11,12 +11,12 @@ faults = runpy.run_path(str(Path(__file__).parent.parent / "scripts/check_layers
     [
         ("src/core/a.c", "memory/table.h", True),
         ("src/backends/shm/a.c", "backends/shm/ring.h", True),
-        ("src/base/a.c", "spi/kind.h", False),
-        ("src/memory/a.c", "core/agent.h", False),
+        ("src/base/a.c", "spi/device.h", False),
+        ("src/memory/a.c", "agent/agent.h", False),
         ("src/core/a.c", "backends/tcp/tcp.h", False),
         ("src/backends/tcp/a.c", "backends/shm/shm.h", False),
         ("src/backends/tcp/a.c", "base/../core/agent.h", False),
-        ("src/cli/a.c", "core/agent.h", False),
+        ("src/cli/a.c", "agent/agent.h", False),
         ("src/elsewhere/a.c", "base/util.h", False),
     ],
 )

@@ -1,20 +1,64 @@
-/* The one place that lists the backends and routes. */
-#include "backends/cufile/cufile.h"
-#include "backends/file/file.h"
-#include "backends/s3/s3.h"
-#include "backends/self/self.h"
-#include "backends/shm/shm.h"
-#include "backends/tcp/tcp.h"
-#include "backends/ucx/ucx.h"
+/* Turns list.h into the tables that spi/transport.h declares. */
+#include "spi/transport.h"
 
-const struct tow_backend *const tow_backends[TOW_BACKENDS_MAX] = {
-    [TOW_SELF_ID] = &tow_self_backend,     [TOW_SHM_ID] = &tow_shm_backend,
-    [TOW_TCP_ID] = &tow_tcp_backend,       [TOW_FILE_ID] = &tow_file_backend,
-    [TOW_S3_ID] = &tow_s3_backend,         [TOW_UCX_ID] = &tow_ucx_backend,
-    [TOW_CUFILE_ID] = &tow_cufile_backend,
+#include <string.h>
+
+#define BACKEND(name) extern const struct tow_backend tow_##name##_backend;
+#include "backends/list.h"
+#undef BACKEND
+
+#define BACKEND(name) &tow_##name##_backend,
+static const struct tow_backend *const listed[] = {
+#include "backends/list.h"
 };
 
-const struct tow_route *const tow_routes[TOW_ROUTES_MAX + 1] = {
-    &tow_self_route, &tow_map_route, &tow_cuda_ipc_route, &tow_ring_route, &tow_cma_route,
-    &tow_ucx_route,  &tow_tcp_route, &tow_cufile_route,   &tow_file_route, &tow_s3_route,
-};
+const struct tow_backend *tow_backends[TOW_BACKENDS_MAX];
+size_t tow_backends_end;
+const struct tow_route *tow_routes[TOW_ROUTES_MAX + 1];
+static const struct tow_backend *misfit;
+
+static bool add_route(const struct tow_route *route, size_t count)
+{
+    if (count == TOW_ROUTES_MAX)
+        return false;
+    for (; count && tow_routes[count - 1]->rank > route->rank; count--)
+        tow_routes[count] = tow_routes[count - 1];
+    tow_routes[count] = route;
+    return true;
+}
+
+__attribute__((constructor(101))) static void fill_tables(void)
+{
+    for (size_t i = 0, routes = 0; !misfit && i < TOW_COUNT(listed); i++) {
+        const struct tow_backend *backend = listed[i];
+        bool fits = backend->id < TOW_BACKENDS_MAX && !tow_backends[backend->id];
+        for (size_t j = 0; fits && j < TOW_COUNT(backend->routes) && backend->routes[j]; j++)
+            fits = add_route(backend->routes[j], routes++);
+        misfit = fits ? NULL : backend;
+        if (fits) {
+            tow_backends[backend->id] = backend;
+            tow_backends_end = tow_max(tow_backends_end, backend->id + 1u);
+        }
+    }
+}
+
+tow_status tow_backends_check(void)
+{
+    if (!misfit)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_LIMIT, "backend %s needs a free id below %d, and room among %d routes",
+                    misfit->name, TOW_BACKENDS_MAX, TOW_ROUTES_MAX);
+}
+
+const struct tow_backend *tow_keeper_of(tow_memory type, const char *name)
+{
+    const struct tow_backend *keeper = NULL;
+    for (size_t i = 0; i < TOW_COUNT(listed); i++) {
+        const struct tow_storage_ops *storage = &listed[i]->storage;
+        if ((storage->types >> type & 1) &&
+            (storage->prefix ? strncmp(name, storage->prefix, strlen(storage->prefix)) == 0
+                             : !keeper))
+            keeper = listed[i];
+    }
+    return keeper;
+}

@@ -1,4 +1,4 @@
-/* An intrusive, circular, doubly linked list. A link that is in no chain points to itself. */
+/* An intrusive, circular, doubly linked list. A node that is in no chain points to itself. */
 #ifndef TOW_BASE_CHAIN_H
 #define TOW_BASE_CHAIN_H
 
@@ -9,14 +9,14 @@ struct tow_chain {
     struct tow_chain *next, *prev;
 };
 
-/* The body may remove `link`. */
-#define tow_chain_each(link, head)                                                                 \
-    for (struct tow_chain * (link) = (head)->next, *link##_after = (link)->next; (link) != (head); \
-         (link) = link##_after, link##_after = (link)->next)
+/* The body may remove `node`. */
+#define tow_chain_each(node, head)                                                                 \
+    for (struct tow_chain * (node) = (head)->next, *node##_after = (node)->next; (node) != (head); \
+         (node) = node##_after, node##_after = (node)->next)
 
-static inline void tow_chain_init(struct tow_chain *link)
+static inline void tow_chain_init(struct tow_chain *node)
 {
-    link->next = link->prev = link;
+    node->next = node->prev = node;
 }
 
 static inline bool tow_chain_empty(const struct tow_chain *head)
@@ -24,26 +24,26 @@ static inline bool tow_chain_empty(const struct tow_chain *head)
     return head->next == head;
 }
 
-static inline void tow_chain_append(struct tow_chain *head, struct tow_chain *link)
+static inline void tow_chain_append(struct tow_chain *head, struct tow_chain *node)
 {
-    link->prev = head->prev;
-    link->next = head;
-    head->prev->next = link;
-    head->prev = link;
+    node->prev = head->prev;
+    node->next = head;
+    head->prev->next = node;
+    head->prev = node;
 }
 
-static inline void tow_chain_remove(struct tow_chain *link)
+static inline void tow_chain_remove(struct tow_chain *node)
 {
-    link->prev->next = link->next;
-    link->next->prev = link->prev;
-    tow_chain_init(link);
+    node->prev->next = node->next;
+    node->next->prev = node->prev;
+    tow_chain_init(node);
 }
 
-/* Takes `link` out of whatever chain it is in and puts it at the end of `head`. */
-static inline void tow_chain_move(struct tow_chain *head, struct tow_chain *link)
+/* Takes `node` out of whatever chain it is in and puts it at the end of `head`. */
+static inline void tow_chain_move(struct tow_chain *head, struct tow_chain *node)
 {
-    tow_chain_remove(link);
-    tow_chain_append(head, link);
+    tow_chain_remove(node);
+    tow_chain_append(head, node);
 }
 
 static inline struct tow_chain *tow_chain_pop(struct tow_chain *head)

@@ -2,11 +2,13 @@
 #ifndef TOW_BASE_COPY_H
 #define TOW_BASE_COPY_H
 
-#include "towline/types.h"
+#include "base/util.h"
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/uio.h>
+
+/* From this size on, a request's destination is written past the CPU's cache. */
+#define TOW_STREAMING_BYTES (2 * TOW_MIB)
 
 struct tow_move {
     char *to;

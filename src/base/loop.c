@@ -35,8 +35,8 @@ struct tow_loop {
     struct tow_task *first;
     struct tow_ranges timers;
     uint64_t timer_due;
-    struct tow_task **watchers; /* by descriptor */
-    size_t watcher_capacity;
+    struct tow_task **fd_tasks; /* by descriptor */
+    size_t fd_capacity;
 
     unsigned wanted;
     unsigned thread_count; /* the first worker's own, until it has been joined */
@@ -219,28 +219,28 @@ static void expire_timers(struct tow_loop *loop, uint64_t now)
 
 static bool grow_watchers(struct tow_loop *loop, size_t need)
 {
-    size_t before = loop->watcher_capacity;
-    if (!tow_grow(&loop->watchers, &loop->watcher_capacity, need, sizeof(struct tow_task *)))
+    size_t before = loop->fd_capacity;
+    if (!tow_grow(&loop->fd_tasks, &loop->fd_capacity, need, sizeof(struct tow_task *)))
         return false;
-    for (size_t i = before; i < loop->watcher_capacity; i++)
-        loop->watchers[i] = NULL;
+    for (size_t i = before; i < loop->fd_capacity; i++)
+        loop->fd_tasks[i] = NULL;
     return true;
 }
 
-tow_status tow_task_watch(struct tow_task *task, int fd, uint32_t events)
+tow_status tow_task_await_fd(struct tow_task *task, int fd, uint32_t events)
 {
     struct tow_loop *loop = task->loop;
     struct epoll_event event = {.events = events | EPOLLONESHOT, .data.fd = fd};
     int error = 0;
     pthread_mutex_lock(&loop->lock);
-    bool known = (size_t)fd < loop->watcher_capacity && loop->watchers[fd];
+    bool known = (size_t)fd < loop->fd_capacity && loop->fd_tasks[fd];
     if (!known && !loop->stopped) {
         if (!grow_watchers(loop, (size_t)fd + 1) ||
             epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0) {
             error = errno;
         } else {
             tow_ref_get(task->owner);
-            loop->watchers[fd] = task;
+            loop->fd_tasks[fd] = task;
         }
     }
     pthread_mutex_unlock(&loop->lock);
@@ -249,14 +249,14 @@ tow_status tow_task_watch(struct tow_task *task, int fd, uint32_t events)
     return error ? tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot watch a descriptor") : TOW_OK;
 }
 
-void tow_task_unwatch(struct tow_task *task, int fd)
+void tow_task_forget_fd(struct tow_task *task, int fd)
 {
     struct tow_loop *loop = task->loop;
     struct tow_task *watcher = NULL;
     pthread_mutex_lock(&loop->lock);
-    if ((size_t)fd < loop->watcher_capacity) {
-        watcher = loop->watchers[fd];
-        loop->watchers[fd] = NULL;
+    if ((size_t)fd < loop->fd_capacity) {
+        watcher = loop->fd_tasks[fd];
+        loop->fd_tasks[fd] = NULL;
     }
     pthread_mutex_unlock(&loop->lock);
     if (watcher) {
@@ -268,7 +268,7 @@ void tow_task_unwatch(struct tow_task *task, int fd)
 void tow_task_close_fd(struct tow_task *task, int *fd)
 {
     if (task && *fd >= 0)
-        tow_task_unwatch(task, *fd);
+        tow_task_forget_fd(task, *fd);
     tow_close(fd);
 }
 
@@ -295,7 +295,7 @@ static void take_events(struct tow_loop *loop, int timeout_ms)
             expire_timers(loop, now);
         } else if (fd != loop->wake_fd) {
             pthread_mutex_lock(&loop->lock);
-            struct tow_task *task = loop->watchers[fd];
+            struct tow_task *task = loop->fd_tasks[fd];
             if (task && schedule(task))
                 push_ready(loop, task);
             pthread_mutex_unlock(&loop->lock);
@@ -449,22 +449,22 @@ void tow_loop_stop(struct tow_loop *loop)
 
     pthread_mutex_lock(&loop->lock);
     loop->stopped = true;
-    struct tow_task *ready = loop->first, **watchers = loop->watchers;
-    size_t watcher_capacity = loop->watcher_capacity;
+    struct tow_task *ready = loop->first, **fd_tasks = loop->fd_tasks;
+    size_t fd_capacity = loop->fd_capacity;
     loop->first = NULL;
-    loop->watchers = NULL;
-    loop->watcher_capacity = 0;
+    loop->fd_tasks = NULL;
+    loop->fd_capacity = 0;
     pthread_mutex_unlock(&loop->lock);
 
     drop_tasks(ready);
     drop_tasks(atomic_exchange(&loop->woken, NULL));
     drop_tasks(atomic_exchange(&loop->deferred, NULL));
     expire_timers(loop, TOW_NEVER);
-    for (size_t fd = 0; fd < watcher_capacity; fd++) {
-        if (watchers[fd])
-            tow_ref_put(watchers[fd]->owner);
+    for (size_t fd = 0; fd < fd_capacity; fd++) {
+        if (fd_tasks[fd])
+            tow_ref_put(fd_tasks[fd]->owner);
     }
-    free(watchers);
+    free(fd_tasks);
 }
 
 void tow_loop_destroy(struct tow_loop *loop)

@@ -53,11 +53,11 @@ void tow_task_defer(struct tow_task *task);
 void tow_task_wake_at(struct tow_task *task, uint64_t when);
 
 /* Wakes the task once when `fd` has one of the epoll `events`, or has failed. */
-tow_status tow_task_watch(struct tow_task *task, int fd, uint32_t events);
+tow_status tow_task_await_fd(struct tow_task *task, int fd, uint32_t events);
 
 /* These stop watching; the second also closes `*fd` if it is open. The caller holds a reference to
  * the owner. An owner's destructor has nothing watched, and passes NULL to the second. */
-void tow_task_unwatch(struct tow_task *task, int fd);
+void tow_task_forget_fd(struct tow_task *task, int fd);
 void tow_task_close_fd(struct tow_task *task, int *fd);
 
 /* A caller that polls does a task's work itself, between these two calls. While it keeps coming

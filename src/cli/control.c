@@ -1,9 +1,9 @@
 #include "cli/control.h"
 
 #include "base/error.h"
-#include "base/net.h"
 #include "base/os.h"
 #include "base/parse.h"
+#include "net/net.h"
 
 #include <errno.h>
 #include <fcntl.h>

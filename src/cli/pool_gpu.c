@@ -1,6 +1,6 @@
 #include "cli/pool_gpu.h"
 
-#include "base/cuda/copy.h"
+#include "spi/device.h"
 
 struct copy {
     uint64_t to, from;
@@ -8,23 +8,18 @@ struct copy {
     uint64_t count, size;
 };
 
-static tow_status copy_each(CUstream stream, const void *arg)
+/* One call of the driver for each block, as a program without Towline would make. */
+static tow_status run(const struct pool *on, struct copy copy)
 {
-    const struct copy *copy = arg;
-    tow_status status = TOW_OK;
-    for (uint64_t i = 0; status == TOW_OK && i < copy->count; i++)
-        status = tow_cuda_call(cuMemcpyAsync, copy->to + copy->to_at[i],
-                               copy->from + copy->from_at[i], copy->size, stream);
-    return status;
-}
-
-static tow_status run(struct copy copy)
-{
-    CUcontext context;
-    struct tow_gpu_queue *queue = NULL;
-    tow_status status = tow_cuda_primary(0, &context);
-    return tow_gpu_finish(&queue, status == TOW_OK ? tow_gpu_run(&queue, context, copy_each, &copy)
-                                                   : status);
+    struct tow_facts facts;
+    struct tow_ticket *ticket = NULL;
+    tow_status status = tow_gpu()->detect(NULL, on->gpu, 1, &facts);
+    for (uint64_t i = 0; status == TOW_OK && i < copy.count; i++) {
+        struct tow_device_move move = {copy.to + copy.to_at[i], copy.from + copy.from_at[i],
+                                       copy.size};
+        status = tow_gpu()->copy(&ticket, facts.context, &move, 1);
+    }
+    return tow_gpu()->wait(&ticket, status);
 }
 
 tow_status pool_gpu_create(struct pool *pool, tow_domain *domain, tow_agent *agent)
@@ -36,8 +31,8 @@ tow_status pool_gpu_create(struct pool *pool, tow_domain *domain, tow_agent *age
     tow_status status = tow_domain_alloc(domain, &made, &registration);
     pool->gpu = (uintptr_t)made.address;
     if (status == TOW_OK)
-        status =
-            run((struct copy){pool->gpu, (uintptr_t)pool->bytes, &start, &start, 1, pool->size});
+        status = run(
+            pool, (struct copy){pool->gpu, (uintptr_t)pool->bytes, &start, &start, 1, pool->size});
     if (status == TOW_OK)
         status = tow_list_create(TOW_MEM_CUDA, &list);
     if (status == TOW_OK)
@@ -51,15 +46,16 @@ tow_status pool_gpu_create(struct pool *pool, tow_domain *domain, tow_agent *age
 bool pool_gpu_check_and_restore(const struct pool *pool, const struct picks *picks)
 {
     const uint64_t *at = picks->of[pool->owner], host = (uintptr_t)pool->bytes;
-    bool right =
-        run((struct copy){host, pool->gpu, at, at, picks->count, picks->block_size}) == TOW_OK;
+    bool right = run(pool, (struct copy){host, pool->gpu, at, at, picks->count,
+                                         picks->block_size}) == TOW_OK;
     right &= pool_check_and_restore(pool, picks);
-    return run((struct copy){pool->gpu, host, at, at, picks->count, picks->block_size}) == TOW_OK &&
+    return run(pool, (struct copy){pool->gpu, host, at, at, picks->count, picks->block_size}) ==
+               TOW_OK &&
            right;
 }
 
 tow_status pool_gpu_copy(const struct pool *to, const struct pool *from, const struct picks *picks)
 {
-    return run((struct copy){to->gpu, from->gpu, picks->of[to->owner], picks->of[from->owner],
-                             picks->count, picks->block_size});
+    return run(to, (struct copy){to->gpu, from->gpu, picks->of[to->owner], picks->of[from->owner],
+                                 picks->count, picks->block_size});
 }

@@ -1,9 +1,9 @@
 #include "exchange/admission.h"
 
 #include "base/error.h"
-#include "base/key.h"
-#include "base/net.h"
-#include "base/tls.h"
+#include "net/key.h"
+#include "net/net.h"
+#include "net/tls.h"
 
 #include <string.h>
 

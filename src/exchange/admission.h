@@ -3,7 +3,7 @@
 #ifndef TOW_EXCHANGE_ADMISSION_H
 #define TOW_EXCHANGE_ADMISSION_H
 
-#include "base/records.h"
+#include "net/records.h"
 #include "towline/agent.h"
 
 #define TOW_GREETING_BODY "TLS1"

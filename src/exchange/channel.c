@@ -287,7 +287,7 @@ tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, 
         tow_task_wake(task);
         return TOW_PENDING;
     }
-    tow_status status = tow_task_watch(task, channel->fd, events);
+    tow_status status = tow_task_await_fd(task, channel->fd, events);
     return status == TOW_OK ? TOW_PENDING : status;
 }
 

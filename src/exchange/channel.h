@@ -5,9 +5,9 @@
 #include "base/codec.h"
 #include "base/error.h"
 #include "base/loop.h"
-#include "base/net.h"
 #include "base/patience.h"
 #include "exchange/admission.h"
+#include "net/net.h"
 #include "towline/peer.h"
 
 enum tow_verb {

@@ -1,7 +1,7 @@
 #include "exchange/clerk.h"
 
 #include "base/os.h"
-#include "exchange/seal.h"
+#include "exchange/cipher.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@ enum verb {
 };
 
 struct order {
-    struct tow_chain link;
+    struct tow_chain node;
     enum verb verb;
     struct tow_place place;
     tow_bytes blob;
@@ -28,9 +28,9 @@ static struct tow_chain running = {&running, &running};
 static struct order *next_order(struct tow_clerk *clerk)
 {
     pthread_mutex_lock(&clerk->lock);
-    struct tow_chain *link = tow_chain_pop(&clerk->orders);
+    struct tow_chain *node = tow_chain_pop(&clerk->orders);
     pthread_mutex_unlock(&clerk->lock);
-    return link ? TOW_CONTAINER(link, struct order, link) : NULL;
+    return node ? TOW_CONTAINER(node, struct order, node) : NULL;
 }
 
 bool tow_clerk_take_orders(struct tow_clerk *clerk)
@@ -60,10 +60,10 @@ void tow_clerk_stop(struct tow_clerk *clerk)
 static void stop_all(void)
 {
     pthread_mutex_lock(&running_lock);
-    tow_chain_each (link, &running)
-        tow_clerk_stop(TOW_CONTAINER(link, struct tow_clerk, link));
-    for (struct tow_chain *link; (link = tow_chain_pop(&running));)
-        pthread_join(TOW_CONTAINER(link, struct tow_clerk, link)->thread, NULL);
+    tow_chain_each (node, &running)
+        tow_clerk_stop(TOW_CONTAINER(node, struct tow_clerk, node));
+    for (struct tow_chain *node; (node = tow_chain_pop(&running));)
+        pthread_join(TOW_CONTAINER(node, struct tow_clerk, node)->thread, NULL);
     pthread_mutex_unlock(&running_lock);
 }
 
@@ -99,7 +99,7 @@ static tow_status start(struct tow_clerk *clerk)
     pthread_mutex_lock(&running_lock);
     status = tow_thread_start(&clerk->thread, clerk->kind->thread_name, run, clerk);
     if (status == TOW_OK)
-        tow_chain_append(&running, &clerk->link);
+        tow_chain_append(&running, &clerk->node);
     pthread_mutex_unlock(&running_lock);
     if (status != TOW_OK)
         clerk->kind->close(clerk->state);
@@ -135,8 +135,8 @@ void tow_clerk_destroy(struct tow_clerk *clerk)
 {
     tow_clerk_stop(clerk);
     pthread_mutex_lock(&running_lock);
-    bool ours_to_join = !tow_chain_empty(&clerk->link);
-    tow_chain_remove(&clerk->link);
+    bool ours_to_join = !tow_chain_empty(&clerk->node);
+    tow_chain_remove(&clerk->node);
     pthread_mutex_unlock(&running_lock);
     if (ours_to_join)
         pthread_join(clerk->thread, NULL);
@@ -149,7 +149,7 @@ static tow_status enqueue(struct tow_clerk *clerk, struct order *order)
     bool open = !clerk->stopping;
     if (open) {
         tow_ledger_add(clerk->ledger);
-        tow_chain_append(&clerk->orders, &order->link);
+        tow_chain_append(&clerk->orders, &order->node);
     }
     pthread_mutex_unlock(&clerk->lock);
     eventfd_write(clerk->wake_fd, 1);
@@ -171,7 +171,7 @@ static tow_status submit(struct tow_clerk *clerk, enum verb verb, const char *na
     tow_status status =
         label ? clerk->kind->locate(&order->place, clerk->options, name, label) : TOW_OK;
     if (status == TOW_OK && verb == PUBLISH)
-        status = tow_seal(clerk->agent, order->place.key, &order->blob);
+        status = tow_value_encrypt(clerk->agent, order->place.key, &order->blob);
     if (status == TOW_OK)
         status = enqueue(clerk, order);
     if (status != TOW_OK) {

@@ -18,7 +18,7 @@ struct tow_clerk {
     /* The rest is private to clerk.c. */
     const struct tow_store_kind *kind;
     void *state;
-    struct tow_chain link; /* among the running clerks, until the thread has been joined */
+    struct tow_chain node; /* among the running clerks, until the thread has been joined */
     pthread_t thread;
     pthread_mutex_t lock;
     struct tow_chain orders;

@@ -20,7 +20,7 @@ enum {
 };
 
 struct message {
-    struct tow_chain link;
+    struct tow_chain node;
     enum tow_verb verb;
     tow_bytes body;
 };
@@ -29,7 +29,7 @@ struct destination {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_courier *courier;
-    struct tow_chain link, queue; /* under the courier's lock */
+    struct tow_chain node, queue; /* under the courier's lock */
     char host[TOW_HOST_TEXT];
     uint16_t port;
 
@@ -59,8 +59,8 @@ static void destroy_destination(struct tow_ref *ref)
     tow_resolver_release(&to->resolver, NULL);
     tow_channel_close(&to->channel, NULL);
     free_message(to->current);
-    tow_chain_each (link, &to->queue)
-        free_message(TOW_CONTAINER(link, struct message, link));
+    tow_chain_each (node, &to->queue)
+        free_message(TOW_CONTAINER(node, struct message, node));
     free(to);
 }
 
@@ -83,11 +83,11 @@ static void finish(struct destination *to, tow_status status)
 static bool take_next(struct destination *to)
 {
     pthread_mutex_lock(&to->courier->lock);
-    struct tow_chain *link = tow_chain_pop(&to->queue);
+    struct tow_chain *node = tow_chain_pop(&to->queue);
     pthread_mutex_unlock(&to->courier->lock);
-    if (!link)
+    if (!node)
         return false;
-    to->current = TOW_CONTAINER(link, struct message, link);
+    to->current = TOW_CONTAINER(node, struct message, node);
     to->started = false;
     to->kept = to->channel.fd >= 0;
     to->tried = to->addresses.count = 0;
@@ -187,7 +187,7 @@ static bool retire(struct destination *to)
     to->retired = tow_chain_empty(&to->queue) &&
                   (to->channel.fd < 0 || courier->destination_count > KEPT_MAX);
     if (to->retired) {
-        tow_chain_remove(&to->link);
+        tow_chain_remove(&to->node);
         courier->destination_count--;
     }
     pthread_mutex_unlock(&courier->lock);
@@ -217,8 +217,8 @@ static enum tow_step step(struct tow_task *task)
 static struct destination *find_or_add(struct tow_courier *courier, struct tow_loop *loop,
                                        const char *host, uint16_t port)
 {
-    tow_chain_each (link, &courier->destinations) {
-        struct destination *to = TOW_CONTAINER(link, struct destination, link);
+    tow_chain_each (node, &courier->destinations) {
+        struct destination *to = TOW_CONTAINER(node, struct destination, node);
         if (to->port == port && strcasecmp(to->host, host) == 0)
             return to;
     }
@@ -232,7 +232,7 @@ static struct destination *find_or_add(struct tow_courier *courier, struct tow_l
     to->port = port;
     to->courier = courier;
     to->channel.fd = -1;
-    tow_chain_append(&courier->destinations, &to->link);
+    tow_chain_append(&courier->destinations, &to->node);
     courier->destination_count++;
     return to;
 }
@@ -252,7 +252,7 @@ static tow_status enqueue(struct tow_courier *courier, struct tow_loop *loop, co
     if (to) {
         tow_ledger_add(courier->ledger);
         courier->undelivered++;
-        tow_chain_append(&to->queue, &message->link);
+        tow_chain_append(&to->queue, &message->node);
         tow_task_wake(&to->task);
     }
     pthread_mutex_unlock(&courier->lock);
@@ -291,7 +291,7 @@ void tow_courier_drain(struct tow_courier *courier, uint64_t deadline)
 
 void tow_courier_free(struct tow_courier *courier)
 {
-    tow_chain_each (link, &courier->destinations)
-        tow_ref_put(&TOW_CONTAINER(link, struct destination, link)->ref);
+    tow_chain_each (node, &courier->destinations)
+        tow_ref_put(&TOW_CONTAINER(node, struct destination, node)->ref);
     pthread_mutex_destroy(&courier->lock);
 }

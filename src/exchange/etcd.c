@@ -1,9 +1,9 @@
 #include "exchange/etcd.h"
 
-#include "base/libcurl.h"
 #include "exchange/follower.h"
 #include "exchange/outage.h"
 #include "exchange/publisher.h"
+#include "net/libcurl.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>

@@ -54,8 +54,8 @@ void tow_follower_notice(struct tow_follower *follower, const struct tow_change 
         tow_leads_visit(leads, change->key, hear, &(struct news){leads, change});
         return;
     }
-    tow_chain_each (link, &leads->all)
-        tow_leads_mark_stale(leads, tow_lead_of(link));
+    tow_chain_each (node, &leads->all)
+        tow_leads_mark_stale(leads, tow_lead_of(node));
 }
 
 bool tow_follower_has_work(const struct tow_follower *follower)
@@ -195,10 +195,10 @@ static tow_status refresh(struct tow_follower *follower, struct tow_lead *lead)
 tow_status tow_follower_work(struct tow_follower *follower)
 {
     /* The watch may mark more meanwhile, and those wait for the next call. */
-    struct tow_chain *stale = &follower->leads.stale, *last = stale->prev, *link = NULL;
+    struct tow_chain *stale = &follower->leads.stale, *last = stale->prev, *node = NULL;
     tow_status status = TOW_OK;
-    while (status == TOW_OK && link != last && (link = tow_chain_pop(stale))) {
-        status = refresh(follower, TOW_CONTAINER(link, struct tow_lead, stale_link));
+    while (status == TOW_OK && node != last && (node = tow_chain_pop(stale))) {
+        status = refresh(follower, TOW_CONTAINER(node, struct tow_lead, stale_link));
         follower->tend_at = 0;
     }
     return status;
@@ -225,10 +225,10 @@ static uint64_t ping(struct tow_follower *follower, struct tow_lead *lead, uint6
 static void sweep(struct tow_leads *leads)
 {
     size_t dropped = 0;
-    tow_chain_each (link, &leads->all)
-        dropped += tow_lead_of(link)->state == TOW_LEAD_DROPPED;
-    tow_chain_each (link, &leads->all) {
-        struct tow_lead *lead = tow_lead_of(link);
+    tow_chain_each (node, &leads->all)
+        dropped += tow_lead_of(node)->state == TOW_LEAD_DROPPED;
+    tow_chain_each (node, &leads->all) {
+        struct tow_lead *lead = tow_lead_of(node);
         if (lead->state == TOW_LEAD_DROPPED && dropped > DROPPED_MAX) {
             lead->state = TOW_LEAD_UNWANTED;
             dropped--;
@@ -243,8 +243,8 @@ uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault
     uint64_t now = tow_now();
     if (now >= tow_max(follower->tend_at, follower->tended_at + TEND_GAP_NS)) {
         uint64_t next = TOW_NEVER, wait_ns = follower->store->options->wait_ns;
-        tow_chain_each (link, &follower->leads.all) {
-            struct tow_lead *lead = tow_lead_of(link);
+        tow_chain_each (node, &follower->leads.all) {
+            struct tow_lead *lead = tow_lead_of(node);
             if (lead->waiters)
                 next = tow_min(next, tow_lead_expire(lead, follower->ledger, outage, wait_ns, now));
             if (lead->missing && is_held(lead))

@@ -2,9 +2,9 @@
 
 #include "base/codec.h"
 #include "base/error.h"
-#include "base/libcurl.h"
 #include "base/log.h"
 #include "base/patience.h"
+#include "net/libcurl.h"
 
 #include <stdio.h>
 #include <stdlib.h>

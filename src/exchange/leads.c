@@ -2,7 +2,7 @@
 
 #include "base/codec.h"
 #include "base/log.h"
-#include "exchange/seal.h"
+#include "exchange/cipher.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
@@ -62,7 +62,7 @@ static struct tow_lead *find_or_add(struct tow_leads *leads, const char *peer,
     if (found)
         tow_chain_append(&TOW_CONTAINER(found, struct tow_lead, by_marker)->siblings,
                          &lead->siblings);
-    tow_chain_append(&leads->all, &lead->link);
+    tow_chain_append(&leads->all, &lead->node);
     tow_ranges_insert(&leads->by_key, &lead->by_key);
     tow_ranges_insert(&leads->by_marker, &lead->by_marker);
     return lead;
@@ -83,7 +83,7 @@ void tow_leads_ask(struct tow_leads *leads, struct tow_ledger *ledger, const cha
 
 void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead)
 {
-    tow_chain_remove(&lead->link);
+    tow_chain_remove(&lead->node);
     tow_chain_remove(&lead->stale_link);
     tow_chain_remove(&lead->siblings);
     tow_ranges_remove(&leads->by_key, &lead->by_key);
@@ -94,9 +94,9 @@ void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead)
 
 void tow_leads_close(struct tow_leads *leads, struct tow_ledger *ledger)
 {
-    tow_chain_each (link, &leads->all) {
-        tow_ledger_settle(ledger, tow_lead_of(link)->waiters, TOW_OK);
-        tow_leads_remove(leads, tow_lead_of(link));
+    tow_chain_each (node, &leads->all) {
+        tow_ledger_settle(ledger, tow_lead_of(node)->waiters, TOW_OK);
+        tow_leads_remove(leads, tow_lead_of(node));
     }
 }
 
@@ -142,7 +142,7 @@ tow_status tow_lead_verify(const struct tow_lead *lead, const tow_agent *agent, 
                            uint64_t *incarnation)
 {
     char name[TOW_NAME_MAX + 1];
-    tow_status status = tow_unseal(agent, lead->place.key, value);
+    tow_status status = tow_value_decrypt(agent, lead->place.key, value);
     if (status == TOW_OK)
         status = tow_metadata_identify(value->data, value->size, name, incarnation);
     if (status == TOW_OK && strcmp(name, lead->peer) != 0)

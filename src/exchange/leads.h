@@ -16,7 +16,7 @@ enum tow_lead_state {
 
 /* One label of one peer. An event only marks it stale: what counts is what a read then finds. */
 struct tow_lead {
-    struct tow_chain link, stale_link;
+    struct tow_chain node, stale_link;
     struct tow_chain siblings; /* a ring of the peer's labels, with no head */
     struct tow_range by_key, by_marker;
     struct tow_place place;
@@ -45,9 +45,9 @@ struct tow_leads {
     struct tow_ranges by_key, by_marker;
 };
 
-static inline struct tow_lead *tow_lead_of(const struct tow_chain *link)
+static inline struct tow_lead *tow_lead_of(const struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct tow_lead, link);
+    return TOW_CONTAINER(node, struct tow_lead, node);
 }
 
 /* The peer's next label, which in the end is `lead` again. */

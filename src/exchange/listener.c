@@ -37,7 +37,7 @@ struct tow_listener {
 struct client {
     struct tow_ref ref;
     struct tow_task task;
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_listener *listener;
     struct tow_channel channel;
 };
@@ -54,7 +54,7 @@ static void dismiss(struct client *client, tow_log_level level, const char *reas
     tow_log(level, "the listener dropped %s: %s", client->channel.remote, reason);
     tow_task_wake_at(&client->task, TOW_NEVER);
     tow_channel_close(&client->channel, &client->task);
-    tow_chain_remove(&client->link);
+    tow_chain_remove(&client->node);
     client->listener->client_count--;
     tow_ref_put(&client->ref);
 }
@@ -88,8 +88,8 @@ static void make_room(struct tow_listener *listener)
 {
     struct client *victim = NULL;
     uint64_t least = TOW_NEVER;
-    tow_chain_each (link, &listener->clients) {
-        struct client *client = TOW_CONTAINER(link, struct client, link);
+    tow_chain_each (node, &listener->clients) {
+        struct client *client = TOW_CONTAINER(node, struct client, node);
         uint64_t worth = (uint64_t)(client->channel.frames > 0) << 63 | client->channel.moved_at;
         if (worth < least) {
             least = worth;
@@ -119,7 +119,7 @@ static void admit(struct door *door, int fd, const struct tow_address *remote)
     client->listener = listener;
     tow_channel_open(&client->channel, listener->agent, fd, remote,
                      listener->keyed ? TOW_CHANNEL_KEYED_LISTENER : TOW_CHANNEL_PLAIN);
-    tow_chain_append(&listener->clients, &client->link);
+    tow_chain_append(&listener->clients, &client->node);
     listener->client_count++;
     tow_task_init(&client->task, door->task.loop, &client->ref, step_client, NULL);
     tow_task_wake(&client->task);
@@ -136,7 +136,7 @@ static enum tow_step step_door(struct tow_task *task)
     }
     /* Out of descriptors or shut down, the socket stays readable, so watching it would spin. */
     bool drained = errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
-    if (!drained || tow_task_watch(task, door->fd, EPOLLIN) != TOW_OK)
+    if (!drained || tow_task_await_fd(task, door->fd, EPOLLIN) != TOW_OK)
         tow_task_wake_at(task, tow_now() + PAUSE_NS);
     return TOW_STEP_IDLE;
 }
@@ -154,8 +154,8 @@ static void destroy_listener(struct tow_ref *ref)
     struct tow_listener *listener = TOW_CONTAINER(ref, struct tow_listener, ref);
     for (size_t i = 0; i < listener->door_count; i++)
         tow_close(&listener->doors[i].fd);
-    tow_chain_each (link, &listener->clients)
-        tow_ref_put(&TOW_CONTAINER(link, struct client, link)->ref);
+    tow_chain_each (node, &listener->clients)
+        tow_ref_put(&TOW_CONTAINER(node, struct client, node)->ref);
     free(listener);
 }
 

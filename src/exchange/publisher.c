@@ -8,7 +8,7 @@
 #include <string.h>
 
 struct record {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_place place;
     struct tow_edition edition;
     tow_bytes blob;
@@ -17,9 +17,9 @@ struct record {
     bool doubted;   /* etcd may have lost it */
 };
 
-static struct record *record_of(const struct tow_chain *link)
+static struct record *record_of(const struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct record, link);
+    return TOW_CONTAINER(node, struct record, node);
 }
 
 static void add_waiter(struct tow_publisher *publisher)
@@ -38,8 +38,8 @@ static void settle(struct tow_publisher *publisher, tow_status status)
 
 static tow_status find_or_add(struct tow_publisher *publisher, const char *key, struct record **out)
 {
-    tow_chain_each (link, &publisher->records) {
-        *out = record_of(link);
+    tow_chain_each (node, &publisher->records) {
+        *out = record_of(node);
         if (strcmp((*out)->place.key, key) == 0)
             return TOW_OK;
     }
@@ -51,7 +51,7 @@ static tow_status find_or_add(struct tow_publisher *publisher, const char *key, 
     if (!*out)
         return tow_fail_memory();
     (*out)->edition.series = series;
-    tow_chain_append(&publisher->records, &(*out)->link);
+    tow_chain_append(&publisher->records, &(*out)->node);
     return TOW_OK;
 }
 
@@ -77,8 +77,8 @@ void tow_publisher_add(struct tow_publisher *publisher, struct tow_place place, 
 /* Revoking the lease, unlike deleting a prefix, spares agent "a/b" and a successor of our name. */
 static void abandon(struct tow_publisher *publisher)
 {
-    tow_chain_each (link, &publisher->records) {
-        struct record *record = record_of(link);
+    tow_chain_each (node, &publisher->records) {
+        struct record *record = record_of(node);
         free(publisher->marker);
         publisher->marker = record->place.marker;
         free(record->blob.data);
@@ -100,8 +100,8 @@ void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_chan
 {
     if (change && !change->deleted)
         return;
-    tow_chain_each (link, &publisher->records) {
-        struct record *record = record_of(link);
+    tow_chain_each (node, &publisher->records) {
+        struct record *record = record_of(node);
         record->doubted |= !change || tow_key_is(change->key, record->place.key) ||
                            tow_key_is(change->key, record->place.marker);
     }
@@ -109,8 +109,8 @@ void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_chan
 
 bool tow_publisher_has_work(const struct tow_publisher *publisher)
 {
-    tow_chain_each (link, &publisher->records) {
-        if (record_of(link)->unwritten || record_of(link)->doubted)
+    tow_chain_each (node, &publisher->records) {
+        if (record_of(node)->unwritten || record_of(node)->doubted)
             return true;
     }
     return publisher->waiters || publisher->abandoned ||
@@ -181,9 +181,9 @@ tow_status tow_publisher_work(struct tow_publisher *publisher)
     if (publisher->lease != publisher->store->lease)
         tow_publisher_notice(publisher, NULL);
     publisher->lease = publisher->store->lease;
-    tow_chain_each (link, &publisher->records) {
+    tow_chain_each (node, &publisher->records) {
         if (status == TOW_OK)
-            status = update(publisher, record_of(link));
+            status = update(publisher, record_of(node));
         /* A first lease has lost nothing. */
         if (!publisher->lease)
             publisher->lease = publisher->store->lease;

@@ -79,7 +79,8 @@ tow_status tow_resolve(struct tow_resolver **resolver, struct tow_task *task, co
     if ((*resolver)->done) {
         *found = (*resolver)->found;
         status = tow_fault_raise(&(*resolver)->fault);
-    } else if (!task || (status = tow_task_watch(task, (*resolver)->done_fd, EPOLLIN)) == TOW_OK) {
+    } else if (!task ||
+               (status = tow_task_await_fd(task, (*resolver)->done_fd, EPOLLIN)) == TOW_OK) {
         return TOW_PENDING;
     }
     tow_resolver_release(resolver, task);
@@ -96,7 +97,7 @@ void tow_resolver_release(struct tow_resolver **resolver, struct tow_task *task)
     if (!*resolver)
         return;
     if (task)
-        tow_task_unwatch(task, (*resolver)->done_fd);
+        tow_task_forget_fd(task, (*resolver)->done_fd);
     tow_ref_put(&(*resolver)->ref);
     *resolver = NULL;
 }

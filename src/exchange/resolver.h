@@ -3,8 +3,8 @@
 #define TOW_EXCHANGE_RESOLVER_H
 
 #include "base/loop.h"
-#include "base/net.h"
 #include "exchange/options.h"
+#include "net/net.h"
 
 struct tow_resolver;
 

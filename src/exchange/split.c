@@ -2,7 +2,7 @@
 
 #include "base/codec.h"
 #include "base/error.h"
-#include "exchange/seal.h"
+#include "exchange/cipher.h"
 
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -97,7 +97,7 @@ tow_status tow_split_join(struct tow_store *store, tow_bytes *value)
     if (value->size != sizeof(manifest) || memcmp(value->data, MAGIC, sizeof(manifest.magic)) != 0)
         return TOW_OK;
     memcpy(&manifest, value->data, sizeof(manifest));
-    if (manifest.size == 0 || manifest.size > TOW_METADATA_MAX + TOW_SEAL_EXTRA)
+    if (manifest.size == 0 || manifest.size > TOW_METADATA_MAX + TOW_CIPHER_EXTRA)
         return tow_fail(TOW_ERR_BAD_DATA, "its manifest claims %lu bytes", manifest.size);
     struct tow_writer blob = {0};
     tow_status status = read_parts(store, &manifest, &blob);

@@ -9,7 +9,7 @@
 #define AUDIT_EVERY_NS (2 * TOW_SECOND)
 
 struct entry {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_place place;
     tow_bytes blob;
     bool sent;      /* the store may hold something of ours under the key */
@@ -17,14 +17,14 @@ struct entry {
     bool withdrawn; /* the key is yet to be removed */
 };
 
-static struct entry *entry_of(const struct tow_chain *link)
+static struct entry *entry_of(const struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct entry, link);
+    return TOW_CONTAINER(node, struct entry, node);
 }
 
 static void forget(struct entry *entry)
 {
-    tow_chain_remove(&entry->link);
+    tow_chain_remove(&entry->node);
     free(entry->place.marker);
     free(entry->blob.data);
     free(entry);
@@ -52,13 +52,13 @@ static void settle(struct tow_keeper *keeper, tow_status status)
 
 static struct entry *find_or_add(struct tow_keeper *keeper, const char *key)
 {
-    tow_chain_each (link, &keeper->entries) {
-        if (strcmp(entry_of(link)->place.key, key) == 0)
-            return entry_of(link);
+    tow_chain_each (node, &keeper->entries) {
+        if (strcmp(entry_of(node)->place.key, key) == 0)
+            return entry_of(node);
     }
     struct entry *entry = calloc(1, sizeof(*entry));
     if (entry)
-        tow_chain_append(&keeper->entries, &entry->link);
+        tow_chain_append(&keeper->entries, &entry->node);
     return entry;
 }
 
@@ -81,8 +81,8 @@ void tow_keeper_add(struct tow_keeper *keeper, struct tow_place place, tow_bytes
 
 void tow_keeper_clear(struct tow_keeper *keeper)
 {
-    tow_chain_each (link, &keeper->entries)
-        entry_of(link)->withdrawn = true;
+    tow_chain_each (node, &keeper->entries)
+        entry_of(node)->withdrawn = true;
     add_waiter(keeper);
 }
 
@@ -93,8 +93,8 @@ static bool is_in_place(const struct entry *entry)
 
 uint64_t tow_keeper_next(const struct tow_keeper *keeper)
 {
-    tow_chain_each (link, &keeper->entries) {
-        if (!is_in_place(entry_of(link)))
+    tow_chain_each (node, &keeper->entries) {
+        if (!is_in_place(entry_of(node)))
             return 0;
     }
     if (keeper->waiters)
@@ -102,14 +102,14 @@ uint64_t tow_keeper_next(const struct tow_keeper *keeper)
     return tow_chain_empty(&keeper->entries) ? TOW_NEVER : keeper->audit_at;
 }
 
-/* Audits up to a batch of entries from `*link` on, and moves `*link` past them. */
-static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **link)
+/* Audits up to a batch of entries from `*node` on, and moves `*node` past them. */
+static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **node)
 {
     struct entry *batch[TOW_QUERY_BATCH];
     const char *keys[TOW_QUERY_BATCH];
     size_t count = 0;
-    for (; *link != &keeper->entries && count < TOW_QUERY_BATCH; *link = (*link)->next) {
-        batch[count] = entry_of(*link);
+    for (; *node != &keeper->entries && count < TOW_QUERY_BATCH; *node = (*node)->next) {
+        batch[count] = entry_of(*node);
         keys[count] = batch[count]->place.key;
         count += is_in_place(batch[count]);
     }
@@ -125,9 +125,9 @@ static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **link
 static tow_status audit(struct tow_keeper *keeper)
 {
     tow_status status = TOW_OK;
-    for (struct tow_chain *link = keeper->entries.next;
-         status == TOW_OK && link != &keeper->entries;)
-        status = audit_batch(keeper, &link);
+    for (struct tow_chain *node = keeper->entries.next;
+         status == TOW_OK && node != &keeper->entries;)
+        status = audit_batch(keeper, &node);
     if (status == TOW_OK)
         keeper->audit_at = tow_now() + AUDIT_EVERY_NS;
     return status;
@@ -169,8 +169,8 @@ static tow_status remove_key(struct tow_line *line, const struct entry *entry)
 
 static tow_status update(struct tow_keeper *keeper)
 {
-    tow_chain_each (link, &keeper->entries) {
-        struct entry *entry = entry_of(link);
+    tow_chain_each (node, &keeper->entries) {
+        struct entry *entry = entry_of(node);
         if (is_in_place(entry))
             continue;
         tow_status status =
@@ -203,10 +203,10 @@ uint64_t tow_keeper_expire(struct tow_keeper *keeper, const struct tow_fault *ou
 void tow_keeper_close(struct tow_keeper *keeper)
 {
     tow_status status = TOW_OK;
-    tow_chain_each (link, &keeper->entries) {
+    tow_chain_each (node, &keeper->entries) {
         if (status == TOW_OK)
-            status = remove_key(keeper->line, entry_of(link));
-        forget(entry_of(link));
+            status = remove_key(keeper->line, entry_of(node));
+        forget(entry_of(node));
     }
     /* No warning: a store lives in one of the job's processes, and often ends before the others. */
     if (status != TOW_OK)

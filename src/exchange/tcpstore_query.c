@@ -1,7 +1,7 @@
 #include "exchange/tcpstore_query.h"
 
 #include "base/codec.h"
-#include "exchange/seal.h"
+#include "exchange/cipher.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -97,7 +97,7 @@ tow_status tow_query_check(struct tow_line *line, const char *const *keys, size_
 /* Memory is taken as the bytes come, since the size is only a claim. */
 static tow_status receive_value(struct tow_line *line, uint64_t size, tow_bytes *value)
 {
-    if (size > TOW_METADATA_MAX + TOW_SEAL_EXTRA)
+    if (size > TOW_METADATA_MAX + TOW_CIPHER_EXTRA)
         return tow_line_fail(
             line, tow_fail(TOW_ERR_LIMIT, "a value of %lu bytes is over the limit", size));
     tow_status status = TOW_OK;

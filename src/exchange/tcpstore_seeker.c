@@ -72,9 +72,9 @@ static tow_status read_batch(struct tow_seeker *seeker)
     bool exists[TOW_QUERY_BATCH];
     tow_status status = tow_query_check(seeker->line, keys, count, exists);
     for (size_t i = 0; status == TOW_OK && i < count; i++) {
-        struct tow_chain *link = tow_chain_pop(stale);
+        struct tow_chain *node = tow_chain_pop(stale);
         if (exists[i])
-            status = fetch(seeker, TOW_CONTAINER(link, struct tow_lead, stale_link));
+            status = fetch(seeker, TOW_CONTAINER(node, struct tow_lead, stale_link));
     }
     return status;
 }
@@ -93,8 +93,8 @@ tow_status tow_seeker_work(struct tow_seeker *seeker)
     uint64_t began = tow_now();
     bool polls = began >= seeker->poll_at;
     if (polls) {
-        tow_chain_each (link, &seeker->leads.all)
-            tow_leads_mark_stale(&seeker->leads, tow_lead_of(link));
+        tow_chain_each (node, &seeker->leads.all)
+            tow_leads_mark_stale(&seeker->leads, tow_lead_of(node));
     }
     tow_status status = TOW_OK;
     while (status == TOW_OK && !tow_chain_empty(&seeker->leads.stale))
@@ -108,8 +108,8 @@ uint64_t tow_seeker_expire(struct tow_seeker *seeker, const struct tow_fault *ou
 {
     const struct tow_clerk *clerk = seeker->line->clerk;
     uint64_t now = tow_now(), next = TOW_NEVER, wait_ns = clerk->options->tcpstore.timeout_ns;
-    tow_chain_each (link, &seeker->leads.all) {
-        struct tow_lead *lead = tow_lead_of(link);
+    tow_chain_each (node, &seeker->leads.all) {
+        struct tow_lead *lead = tow_lead_of(node);
         next = tow_min(next, tow_lead_expire(lead, clerk->ledger, outage, wait_ns, now));
         if (!lead->waiters)
             tow_leads_remove(&seeker->leads, lead);

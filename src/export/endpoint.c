@@ -108,8 +108,9 @@ static enum tow_step step_client(struct tow_task *task)
 {
     struct client *client = TOW_CONTAINER(task, struct client, task);
     ssize_t moved = client->fd < 0 || tow_now() >= client->give_up_at ? -1 : converse(client);
-    if (moved < 0 || (!moved && tow_task_watch(task, client->fd,
-                                               client->answering ? EPOLLOUT : EPOLLIN) != TOW_OK))
+    if (moved < 0 ||
+        (!moved &&
+         tow_task_await_fd(task, client->fd, client->answering ? EPOLLOUT : EPOLLIN) != TOW_OK))
         dismiss(client, task);
     return moved > 0 ? TOW_STEP_BUSY : TOW_STEP_IDLE;
 }
@@ -119,7 +120,7 @@ static enum tow_step step_door(struct tow_task *task)
     struct door *door = TOW_CONTAINER(task, struct door, task);
     int fd = tow_accept(door->fd, NULL);
     if (fd < 0) {
-        if (errno != EAGAIN || tow_task_watch(task, door->fd, EPOLLIN) != TOW_OK)
+        if (errno != EAGAIN || tow_task_await_fd(task, door->fd, EPOLLIN) != TOW_OK)
             tow_task_wake_at(task, tow_now() + PAUSE_NS);
         return TOW_STEP_IDLE;
     }

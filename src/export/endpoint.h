@@ -4,7 +4,7 @@
 
 #include "base/codec.h"
 #include "base/loop.h"
-#include "base/net.h"
+#include "net/net.h"
 
 struct tow_scrape_endpoint;
 

@@ -24,7 +24,7 @@ struct options {
 /* An endpoint with its thread, and the exporters that share it. With a directory, the thread keeps
  * their files up to date, and a page shows the files. Otherwise a page asks their agents. */
 struct site {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_ref ref;
     struct tow_addresses asked;
     struct tow_directory directory; /* its path is NULL if there is none */
@@ -38,7 +38,7 @@ struct site {
 };
 
 struct tow_exporter {
-    struct tow_chain link;
+    struct tow_chain node;
     struct site *site;
     tow_agent *agent;
     struct options options;
@@ -67,8 +67,8 @@ static tow_status show_agents(void *arg, struct tow_writer *text)
     struct tow_page page = {0};
     tow_status status = TOW_OK;
     pthread_mutex_lock(&site->lock);
-    tow_chain_each (link, &site->exporters) {
-        const tow_exporter *exporter = TOW_CONTAINER(link, tow_exporter, link);
+    tow_chain_each (node, &site->exporters) {
+        const tow_exporter *exporter = TOW_CONTAINER(node, tow_exporter, node);
         if (status == TOW_OK)
             status = tow_page_add_agent(&page, exporter->agent, exporter->options.events);
     }
@@ -92,8 +92,8 @@ static enum tow_step update_files(struct tow_task *task)
     struct site *site = TOW_CONTAINER(task, struct site, updater);
     uint64_t next = TOW_NEVER, now = tow_now();
     pthread_mutex_lock(&site->lock);
-    tow_chain_each (link, &site->exporters) {
-        tow_exporter *exporter = TOW_CONTAINER(link, tow_exporter, link);
+    tow_chain_each (node, &site->exporters) {
+        tow_exporter *exporter = TOW_CONTAINER(node, tow_exporter, node);
         uint64_t interval = exporter->options.interval_ns;
         if (exporter->update_at <= now) {
             tow_store_update(exporter->store);
@@ -159,8 +159,8 @@ static bool serves(const struct site *site, const struct tow_addresses *addresse
 static tow_status find_site(const struct tow_addresses *addresses, struct tow_directory *directory,
                             struct site **out)
 {
-    tow_chain_each (link, &sites) {
-        *out = TOW_CONTAINER(link, struct site, link);
+    tow_chain_each (node, &sites) {
+        *out = TOW_CONTAINER(node, struct site, node);
         if (serves(*out, addresses, directory->path))
             return TOW_OK;
     }
@@ -178,7 +178,7 @@ static tow_status find_site(const struct tow_addresses *addresses, struct tow_di
         close_site(site);
         return status;
     }
-    tow_chain_append(&sites, &site->link);
+    tow_chain_append(&sites, &site->node);
     *out = site;
     return TOW_OK;
 }
@@ -190,7 +190,7 @@ static tow_status join(tow_exporter *exporter, const struct tow_addresses *addre
     tow_status status = find_site(addresses, directory, &exporter->site);
     if (status == TOW_OK) {
         pthread_mutex_lock(&exporter->site->lock);
-        tow_chain_append(&exporter->site->exporters, &exporter->link);
+        tow_chain_append(&exporter->site->exporters, &exporter->node);
         pthread_mutex_unlock(&exporter->site->lock);
         if (exporter->store)
             tow_task_wake(&exporter->site->updater);
@@ -303,11 +303,11 @@ void tow_exporter_destroy(tow_exporter *exporter)
     struct site *site = exporter->site;
     pthread_mutex_lock(&sites_lock);
     pthread_mutex_lock(&site->lock);
-    tow_chain_remove(&exporter->link);
+    tow_chain_remove(&exporter->node);
     bool last = tow_chain_empty(&site->exporters);
     pthread_mutex_unlock(&site->lock);
     if (last) {
-        tow_chain_remove(&site->link);
+        tow_chain_remove(&site->node);
         close_site(site);
     }
     pthread_mutex_unlock(&sites_lock);

@@ -128,7 +128,7 @@ static ssize_t receive_all(struct tow_shared_port *port)
 static bool keep_asking(struct tow_shared_port *port)
 {
     ssize_t got = receive_all(port);
-    if (got == 0 && tow_task_watch(&port->task, port->asking, EPOLLIN) == TOW_OK)
+    if (got == 0 && tow_task_await_fd(&port->task, port->asking, EPOLLIN) == TOW_OK)
         return true;
     tow_task_close_fd(&port->task, &port->asking);
     port->refused = got <= 0;
@@ -144,7 +144,7 @@ static enum tow_step hand_on(struct tow_shared_port *port)
 {
     int desk = port->fds[DESK], newcomer = tow_accept(desk, NULL);
     if (newcomer < 0) {
-        if (errno != EAGAIN || tow_task_watch(&port->task, desk, EPOLLIN) != TOW_OK)
+        if (errno != EAGAIN || tow_task_await_fd(&port->task, desk, EPOLLIN) != TOW_OK)
             tow_task_wake_at(&port->task, tow_now() + RETRY_NS);
         return TOW_STEP_IDLE;
     }

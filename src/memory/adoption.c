@@ -26,14 +26,14 @@ void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table)
 {
     tenant->table = table;
     pthread_mutex_lock(&tenants_lock);
-    tow_chain_append(&tenants, &tenant->link);
+    tow_chain_append(&tenants, &tenant->node);
     pthread_mutex_unlock(&tenants_lock);
 }
 
 void tow_tenant_leave(struct tow_tenant *tenant)
 {
     pthread_mutex_lock(&tenants_lock);
-    tow_chain_remove(&tenant->link);
+    tow_chain_remove(&tenant->node);
     pthread_mutex_unlock(&tenants_lock);
 }
 
@@ -46,8 +46,8 @@ static struct span first_region_in(struct span span)
 {
     struct span first = {span.end, span.end};
     pthread_mutex_lock(&tenants_lock);
-    tow_chain_each (link, &tenants) {
-        struct tow_table *table = TOW_CONTAINER(link, struct tow_tenant, link)->table;
+    tow_chain_each (node, &tenants) {
+        struct tow_table *table = TOW_CONTAINER(node, struct tow_tenant, node)->table;
         pthread_rwlock_rdlock(&table->lock);
         const struct tow_range *range =
             tow_ranges_first_overlapping(&table->ranges[TOW_MEM_HOST], 0, span.start, span.end);
@@ -62,7 +62,7 @@ static struct span first_region_in(struct span span)
 static void adopt(struct span span)
 {
     if (span.start < span.end && first_region_in(span).start == span.end)
-        tow_kind_of(TOW_MEM_HOST)->adopt(span.start, span.end);
+        tow_device_of(TOW_MEM_HOST)->adopt(span.start, span.end);
 }
 
 static void disown(struct span span)
@@ -70,7 +70,7 @@ static void disown(struct span span)
     while (span.start < span.end) {
         struct span kept = first_region_in(span);
         if (span.start < kept.start)
-            tow_kind_of(TOW_MEM_HOST)->disown(span.start, kept.start);
+            tow_device_of(TOW_MEM_HOST)->disown(span.start, kept.start);
         span.start = kept.end;
     }
 }
@@ -116,7 +116,7 @@ void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted)
 static bool is_adopted(const struct tow_region *region)
 {
     return region->type == TOW_MEM_HOST && !region->facts.anonymous &&
-           tow_kind_of(TOW_MEM_HOST)->has_adopted(region->range.start, region->range.end);
+           tow_device_of(TOW_MEM_HOST)->has_adopted(region->range.start, region->range.end);
 }
 
 static int by_address(const void *a, const void *b)
@@ -141,6 +141,6 @@ void tow_adoption_release(struct tow_region **regions, size_t count)
             gather(&span, (struct span){regions[i]->range.start, regions[i]->range.end}, disown);
     }
     disown(span);
-    tow_kind_of(TOW_MEM_HOST)->disown(0, 0); /* for what was unmapped under another region */
+    tow_device_of(TOW_MEM_HOST)->disown(0, 0); /* for what was unmapped under another region */
     pthread_rwlock_unlock(&moving);
 }

@@ -7,7 +7,7 @@
 
 /* An agent's regions, as the other agents of the process see them. */
 struct tow_tenant {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_table *table;
 };
 

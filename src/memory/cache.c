@@ -8,15 +8,16 @@
 /* The cache holds one reference, so a region with more is in use. Its range's space is its domain.
  */
 struct entry {
-    struct tow_region region;
-    struct tow_chain link;
-    bool watched;
-    uint64_t edition; /* of its memory when it was pinned; 0 if the watch or an id tells enough */
+    struct tow_chain node;
+    bool monitored;
+    uint64_t
+        edition; /* of its memory when it was pinned; 0 if the page monitor or an id tells enough */
+    struct tow_region region; /* last, as its keys follow; they are all NULL */
 };
 
-static struct entry *entry_of(struct tow_chain *link)
+static struct entry *entry_of(struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct entry, link);
+    return TOW_CONTAINER(node, struct entry, node);
 }
 
 static uint64_t size_of(const struct entry *entry)
@@ -38,15 +39,15 @@ static void make_stale(struct tow_cache *cache, struct entry *entry)
 {
     entry->region.stale = true;
     tow_ranges_remove(&cache->index, &entry->region.range);
-    tow_chain_move(&cache->stale, &entry->link);
+    tow_chain_move(&cache->stale, &entry->node);
 }
 
 static void release(struct tow_cache *cache, struct entry *entry)
 {
     if (!entry->region.stale)
         make_stale(cache, entry);
-    tow_registry_unpin(cache->registry, &entry->region);
-    tow_chain_remove(&entry->link);
+    tow_keys_unpin(&cache->registry->instances, &entry->region);
+    tow_chain_remove(&entry->node);
     cache->counts.regions--;
     cache->counts.bytes -= size_of(entry);
     tow_ref_put(&entry->region.ref);
@@ -56,15 +57,15 @@ static void release(struct tow_cache *cache, struct entry *entry)
 static void clean_up(struct tow_cache *cache, uint64_t tolerated)
 {
     cache->counts.unreleased = 0;
-    tow_chain_each (link, &cache->stale)
-        cache->counts.unreleased += in_use(entry_of(link)) ? 0 : size_of(entry_of(link));
+    tow_chain_each (node, &cache->stale)
+        cache->counts.unreleased += in_use(entry_of(node)) ? 0 : size_of(entry_of(node));
     cache->any_stale = !tow_chain_empty(&cache->stale);
     if (cache->counts.unreleased <= tolerated)
         return;
     cache->counts.unreleased = 0;
-    tow_chain_each (link, &cache->stale) {
-        if (!in_use(entry_of(link)))
-            release(cache, entry_of(link));
+    tow_chain_each (node, &cache->stale) {
+        if (!in_use(entry_of(node)))
+            release(cache, entry_of(node));
     }
 }
 
@@ -78,7 +79,7 @@ static void invalidate(struct tow_cache *cache, struct tow_range *range)
 static void lose(void *arg, uint64_t start, uint64_t end)
 {
     struct tow_cache *cache = arg;
-    for (uint64_t domain = 0; cache->index.root && domain < TOW_BACKENDS_MAX; domain++) {
+    for (uint64_t domain = 0; cache->index.root && domain < tow_backends_end; domain++) {
         for (struct tow_range *range;
              (range = tow_ranges_first_overlapping(&cache->index, domain, start, end));)
             invalidate(cache, range);
@@ -89,18 +90,18 @@ static void catch_up(struct tow_cache *cache, bool thorough)
 {
     uint64_t before = cache->counts.invalidations;
     if (cache->counts.watching)
-        tow_watch_read(&cache->watcher, thorough, lose, cache);
+        tow_monitor_read(&cache->monitor, thorough, lose, cache);
     if (cache->counts.invalidations != before)
         clean_up(cache, cache->settings->unreleased);
 }
 
-/* Memory with an id is asked, since it may not be watched. */
+/* Memory with an id is asked, since it may not be monitored. */
 static bool has_changed(const struct tow_region *region)
 {
-    const struct tow_kind *kind = tow_kind_of(region->type);
+    const struct tow_device *device = tow_device_of(region->type);
     uint64_t id = region->facts.id, edition = TOW_CONTAINER(region, struct entry, region)->edition;
-    return (id && id != kind->identify(region->range.start, NULL, 0)) ||
-           (edition && edition != kind->edition(&region->facts));
+    return (id && id != device->identify(region->range.start, NULL, 0)) ||
+           (edition && edition != device->edition(&region->facts));
 }
 
 static enum tow_step clean(struct tow_task *task)
@@ -129,21 +130,21 @@ static bool make_room(struct tow_cache *cache, uint64_t size)
         return false;
     if (!fits(cache, size))
         clean_up(cache, 0);
-    tow_chain_each (link, &cache->valid) {
+    tow_chain_each (node, &cache->valid) {
         if (fits(cache, size))
             break;
-        if (!in_use(entry_of(link))) {
-            release(cache, entry_of(link));
+        if (!in_use(entry_of(node))) {
+            release(cache, entry_of(node));
             cache->counts.evictions++;
         }
     }
     return fits(cache, size);
 }
 
-static void join_watch(struct tow_cache *cache)
+static void join_monitor(struct tow_cache *cache)
 {
     if (!cache->joined)
-        cache->counts.watching = tow_watch_join(&cache->watcher, &cache->cleaner);
+        cache->counts.watching = tow_monitor_join(&cache->monitor, &cache->cleaner);
     cache->joined = true;
 }
 
@@ -154,16 +155,16 @@ static bool can_keep(struct tow_cache *cache, struct entry *entry)
     const struct tow_facts *facts = &region->facts;
     if (!facts->writable || region->type != TOW_MEM_HOST || (!facts->anonymous && !facts->id))
         return facts->writable && facts->id;
-    join_watch(cache);
-    entry->watched = cache->counts.watching && tow_watch_add(facts->base, facts->size);
-    return entry->watched || facts->id;
+    join_monitor(cache);
+    entry->monitored = cache->counts.watching && tow_monitor_add(facts->base, facts->size);
+    return entry->monitored || facts->id;
 }
 
 static void widen(const struct tow_cache *cache, struct tow_region *region)
 {
     const struct tow_facts *facts = &region->facts;
     uint64_t unit = tow_max(cache->settings->alignment, (uint64_t)getpagesize());
-    if (region->type == TOW_MEM_HOST && tow_watch_discarding())
+    if (region->type == TOW_MEM_HOST && tow_monitor_discarding())
         unit = (uint64_t)getpagesize();
     struct tow_range *range = &region->range;
     range->start = tow_max(range->start / unit * unit, facts->base);
@@ -173,16 +174,16 @@ static void widen(const struct tow_cache *cache, struct tow_region *region)
 /* Idle pins may be what has used up the domain's share of locked memory. */
 static void pin(struct tow_cache *cache, struct tow_region *region, uint8_t domain)
 {
-    tow_status status = tow_registry_pin(cache->registry, region, domain);
+    tow_status status = tow_keys_pin(&cache->registry->instances, region, domain);
     if (status == TOW_ERR_NO_MEMORY) {
         clean_up(cache, 0);
-        tow_chain_each (link, &cache->valid) {
-            if (!in_use(entry_of(link)) && tow_region_pin(&entry_of(link)->region, domain)) {
-                release(cache, entry_of(link));
+        tow_chain_each (node, &cache->valid) {
+            if (!in_use(entry_of(node)) && tow_region_pin(&entry_of(node)->region, domain)) {
+                release(cache, entry_of(node));
                 cache->counts.evictions++;
             }
         }
-        status = tow_registry_pin(cache->registry, region, domain);
+        status = tow_keys_pin(&cache->registry->instances, region, domain);
     }
     if (status != TOW_OK)
         tow_log(TOW_LOG_DEBUG, "cached memory stays unpinned: %s", tow_last_error());
@@ -191,24 +192,24 @@ static void pin(struct tow_cache *cache, struct tow_region *region, uint8_t doma
 /* Finds, among the `most` least recently used, those whose allocation has been freed. */
 static void find_freed(struct tow_cache *cache, size_t most)
 {
-    tow_chain_each (link, &cache->valid) {
+    tow_chain_each (node, &cache->valid) {
         if (!most--)
             break;
-        if (has_changed(&entry_of(link)->region))
-            invalidate(cache, &entry_of(link)->region.range);
+        if (has_changed(&entry_of(node)->region))
+            invalidate(cache, &entry_of(node)->region.range);
     }
     clean_up(cache, cache->settings->unreleased);
 }
 
-/* Without the watch, nothing else would tell that a hole has been punched under the pin. */
+/* Without the page monitor, nothing else would tell that a hole has been punched under the pin. */
 static void note_edition(struct tow_cache *cache, struct entry *entry)
 {
-    const struct tow_kind *kind = tow_kind_of(entry->region.type);
-    if (!entry->region.pin || entry->watched || !kind->edition)
+    const struct tow_device *device = tow_device_of(entry->region.type);
+    if (!entry->region.pin || entry->monitored || !device->edition)
         return;
-    entry->edition = kind->edition(&entry->region.facts);
+    entry->edition = device->edition(&entry->region.facts);
     if (!entry->edition) {
-        tow_registry_unpin(cache->registry, &entry->region);
+        tow_keys_unpin(&cache->registry->instances, &entry->region);
         entry->region.stale = false; /* it is kept all the same */
     }
 }
@@ -216,16 +217,17 @@ static void note_edition(struct tow_cache *cache, struct entry *entry)
 static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_t domain)
 {
     struct tow_region *region = &entry->region;
-    if (!can_keep(cache, entry) || (gaps && region->type == TOW_MEM_HOST && tow_watch_discarding()))
+    if (!can_keep(cache, entry) ||
+        (gaps && region->type == TOW_MEM_HOST && tow_monitor_discarding()))
         return;
     find_freed(cache, 8);
     widen(cache, region);
     if (!make_room(cache, size_of(entry)))
         return;
     pin(cache, region, domain);
-    /* What the caller did not name may have been mapped anew since it was first watched. */
+    /* What the caller did not name may have been mapped anew since it was first monitored. */
     if ((gaps || cache->settings->alignment > (uint64_t)getpagesize()) && !can_keep(cache, entry)) {
-        tow_registry_unpin(cache->registry, region);
+        tow_keys_unpin(&cache->registry->instances, region);
         return;
     }
     note_edition(cache, entry);
@@ -233,7 +235,7 @@ static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_
     region->range.space = domain;
     tow_ref_get(&region->ref);
     tow_ranges_insert(&cache->index, &region->range);
-    tow_chain_append(&cache->valid, &entry->link);
+    tow_chain_append(&cache->valid, &entry->node);
     cache->counts.regions++;
     cache->counts.bytes += size_of(entry);
 }
@@ -241,7 +243,7 @@ static void keep(struct tow_cache *cache, struct entry *entry, bool gaps, uint8_
 static tow_status miss(struct tow_cache *cache, tow_memory type, const tow_block *block, bool gaps,
                        uint8_t domain, struct tow_region **out)
 {
-    struct entry *entry = calloc(1, sizeof(*entry));
+    struct entry *entry = calloc(1, sizeof(*entry) + tow_backends_end * sizeof(void *));
     if (!entry)
         return tow_fail_memory();
     struct tow_region *region = &entry->region;
@@ -293,7 +295,7 @@ tow_status tow_cache_get(struct tow_cache *cache, tow_memory type, const tow_blo
     tow_status status = TOW_OK;
     if ((*out = find(cache, type, &some, domain))) {
         tow_ref_get(&(*out)->ref);
-        tow_chain_move(&cache->valid, &TOW_CONTAINER(*out, struct entry, region)->link);
+        tow_chain_move(&cache->valid, &TOW_CONTAINER(*out, struct entry, region)->node);
         cache->counts.hits++;
     } else {
         status = miss(cache, type, &some, gaps, domain, out);
@@ -324,14 +326,14 @@ void tow_cache_released(struct tow_cache *cache)
 struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush)
 {
     pthread_mutex_lock(&cache->lock);
-    join_watch(cache);
+    join_monitor(cache);
     catch_up(cache, true);
     find_freed(cache, SIZE_MAX);
-    tow_chain_each (link, &cache->valid) {
-        if (flush && !in_use(entry_of(link)))
-            release(cache, entry_of(link));
-        else if (flush && entry_of(link)->region.type == TOW_MEM_HOST)
-            invalidate(cache, &entry_of(link)->region.range);
+    tow_chain_each (node, &cache->valid) {
+        if (flush && !in_use(entry_of(node)))
+            release(cache, entry_of(node));
+        else if (flush && entry_of(node)->region.type == TOW_MEM_HOST)
+            invalidate(cache, &entry_of(node)->region.range);
     }
     clean_up(cache, flush ? 0 : cache->settings->unreleased);
     struct tow_cache_counts counts = cache->counts;
@@ -340,14 +342,15 @@ struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush)
 }
 
 void tow_cache_init(struct tow_cache *cache, struct tow_registry *registry,
-                    const struct tow_host *host, struct tow_ref *owner)
+                    const struct tow_cache_settings *settings, struct tow_loop *loop,
+                    struct tow_ref *owner)
 {
     cache->registry = registry;
-    cache->settings = &host->settings->cache;
+    cache->settings = settings;
     pthread_mutex_init(&cache->lock, NULL);
     tow_chain_init(&cache->valid);
     tow_chain_init(&cache->stale);
-    tow_task_init(&cache->cleaner, host->loop, owner, clean, NULL);
+    tow_task_init(&cache->cleaner, loop, owner, clean, NULL);
 }
 
 void tow_cache_close(struct tow_cache *cache)
@@ -356,11 +359,11 @@ void tow_cache_close(struct tow_cache *cache)
         return;
     pthread_mutex_lock(&cache->lock);
     if (cache->counts.watching)
-        tow_watch_leave(&cache->watcher);
+        tow_monitor_leave(&cache->monitor);
     cache->counts.watching = false;
-    tow_chain_each (link, &cache->valid)
-        release(cache, entry_of(link));
-    tow_chain_each (link, &cache->stale)
-        release(cache, entry_of(link));
+    tow_chain_each (node, &cache->valid)
+        release(cache, entry_of(node));
+    tow_chain_each (node, &cache->stale)
+        release(cache, entry_of(node));
     pthread_mutex_unlock(&cache->lock);
 }

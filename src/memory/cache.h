@@ -3,8 +3,12 @@
 #ifndef TOW_MEMORY_CACHE_H
 #define TOW_MEMORY_CACHE_H
 
+#include "memory/page_monitor.h"
 #include "memory/registry.h"
-#include "memory/watch.h"
+
+struct tow_cache_settings {
+    uint64_t alignment, regions, bytes, unreleased, overhead_ns;
+};
 
 struct tow_cache_counts {
     uint64_t hits, misses, evictions, invalidations;
@@ -18,17 +22,18 @@ struct tow_cache {
     struct tow_task cleaner;
     atomic_bool any_stale;
 
-    pthread_mutex_t lock; /* taken before the registry's */
+    pthread_mutex_t lock;
     struct tow_ranges index;
     struct tow_chain valid; /* the least recently used first */
     struct tow_chain stale;
     struct tow_cache_counts counts;
-    struct tow_watcher watcher;
+    struct tow_monitor_reader monitor;
     bool joined;
 };
 
 void tow_cache_init(struct tow_cache *cache, struct tow_registry *registry,
-                    const struct tow_host *host, struct tow_ref *owner);
+                    const struct tow_cache_settings *settings, struct tow_loop *loop,
+                    struct tow_ref *owner);
 
 /* Once no request is active, and before the backends close. */
 void tow_cache_close(struct tow_cache *cache);

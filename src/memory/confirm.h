@@ -1,4 +1,4 @@
-/* Confirms the provisional facts of one of the agent's own regions (see glance() in spi/kind.h).
+/* Confirms the provisional facts of one of the agent's own regions (see glance() in spi/device.h).
  *
  * Until then the region counts as fragile, which is safe but slow. Whatever leads to a transfer
  * confirms the region first: exporting it, binding blocks to it, and checking a peer's access. So

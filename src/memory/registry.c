@@ -9,8 +9,8 @@
 void tow_registry_init(struct tow_registry *registry)
 {
     for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {
-        if (tow_kind_of(type) && tow_kind_of(type)->prepare)
-            tow_kind_of(type)->prepare();
+        if (tow_device_of(type) && tow_device_of(type)->prepare)
+            tow_device_of(type)->prepare();
     }
     tow_table_init(&registry->table, false);
     tow_tenant_join(&registry->tenant, &registry->table);
@@ -34,30 +34,36 @@ static tow_status make_region(tow_memory type, const tow_block *block, struct to
         return tow_fail(TOW_ERR_INVALID, "it is empty");
     if (__builtin_add_overflow(block->address, block->length, &end) || end == UINT64_MAX)
         return tow_fail(TOW_ERR_INVALID, "its end overflows");
-    struct tow_region *region = tow_region_create(type, block);
-    if (!region || !tow_regions_push(fresh, region)) {
-        free(region);
-        return tow_fail_memory();
-    }
-    return TOW_OK;
+    struct tow_region *region;
+    return tow_regions_add_new(fresh, type, block, &region);
 }
 
-static tow_status detect(const struct tow_kind *kind, void **scratch, struct tow_region *region)
+static tow_status detect(const struct tow_device *device, void **scratch, struct tow_region *region)
 {
     tow_block block = tow_region_block(region);
-    tow_status status = (kind->glance ? kind->glance : kind->detect)(scratch, block.address,
-                                                                     block.length, &region->facts);
+    tow_status status = (device->glance ? device->glance : device->detect)(
+        scratch, block.address, block.length, &region->facts);
     atomic_init(&region->doubt, region->facts.provisional ? TOW_UNCONFIRMED : TOW_CONFIRMED);
     return status;
 }
 
+static tow_status claim(struct tow_registry *registry, struct tow_region *region, const char *name)
+{
+    const struct tow_backend *keeper = tow_keeper_of(region->type, name);
+    if (!keeper)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "no backend keeps it");
+    region->keeper = keeper->id;
+    return keeper->storage.claim(registry->instances.at[keeper->id], region, name,
+                                 &region->keys[keeper->id]);
+}
+
+/* Makes a region for each block, and finds out what its memory or storage is. */
 static tow_status describe_all(struct tow_registry *registry, tow_memory type,
                                const struct tow_runs *blocks, char *const *names,
                                struct tow_regions *fresh)
 {
-    const struct tow_kind *kind = tow_kind_of(type);
-    const struct tow_backend *keeper = names ? tow_keeper_of(type) : NULL;
-    if (!kind && !keeper)
+    const struct tow_device *device = tow_device_of(type);
+    if (!device && !names)
         return tow_fail(TOW_ERR_UNSUPPORTED, "%s memory is not supported", tow_memory_name(type));
     if (blocks->blocks > TOW_REGIONS_MAX)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
@@ -67,90 +73,23 @@ static tow_status describe_all(struct tow_registry *registry, tow_memory type,
     for (uint32_t i = 0; status == TOW_OK && i < blocks->blocks; i++) {
         tow_block block = block_at(type, blocks, i, &hint);
         status = make_region(type, &block, fresh);
-        if (status == TOW_OK && keeper)
-            status = keeper->domain.claim(registry->backends[keeper->id], fresh->at[i], names[i],
-                                          &fresh->at[i]->keys[keeper->id]);
+        if (status == TOW_OK && !device)
+            status = claim(registry, fresh->at[i], names[i]);
         else if (status == TOW_OK)
-            status = detect(kind, &scratch, fresh->at[i]);
-        if (status != TOW_OK && keeper)
+            status = detect(device, &scratch, fresh->at[i]);
+        if (status != TOW_OK && !device)
             tow_set_error("cannot register block %u: %s", i, tow_last_error());
         else if (status != TOW_OK)
             tow_set_error("cannot register block %u (%#lx, %lu bytes): %s", i, block.address,
                           block.length, tow_last_error());
     }
-    if (kind)
-        kind->detect_end(scratch);
+    if (device)
+        device->detect_end(scratch);
     return status;
 }
 
-static bool is_in(const struct tow_region *region, size_t id)
-{
-    return !tow_is_storage(region->type) && (region->domains >> id & 1);
-}
-
-static void revoke_keys(struct tow_registry *registry, struct tow_region *region)
-{
-    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
-        if (region->keys[id] && tow_backends[id]->domain.revoke)
-            tow_backends[id]->domain.revoke(registry->backends[id], region->keys[id]);
-    }
-}
-
-static tow_status pin(struct tow_registry *registry, struct tow_region *region, uint8_t id)
-{
-    const struct tow_domain_ops *domain = &tow_backends[id]->domain;
-    region->pinned_by = id;
-    return domain->pin ? domain->pin(registry->backends[id], region, &region->pin) : TOW_OK;
-}
-
-static void unpin(struct tow_registry *registry, struct tow_region *region)
-{
-    uint8_t id = region->pinned_by;
-    region->stale = true;
-    if (region->pin)
-        tow_backends[id]->domain.unpin(registry->backends[id], region->pin);
-    region->pin = NULL;
-}
-
-tow_status tow_registry_pin(struct tow_registry *registry, struct tow_region *region, uint8_t id)
-{
-    if (!tow_backends[id]->domain.pin)
-        return TOW_OK;
-    pthread_rwlock_wrlock(&registry->table.lock);
-    tow_status status = pin(registry, region, id);
-    pthread_rwlock_unlock(&registry->table.lock);
-    return status;
-}
-
-void tow_registry_unpin(struct tow_registry *registry, struct tow_region *region)
-{
-    if (!region->pin)
-        return;
-    pthread_rwlock_wrlock(&registry->table.lock);
-    unpin(registry, region);
-    pthread_rwlock_unlock(&registry->table.lock);
-}
-
-static void remove_keys(struct tow_registry *registry, struct tow_region *region)
-{
-    if (region->pin)
-        unpin(registry, region);
-    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
-        if (region->keys[id])
-            tow_backends[id]->domain.remove(registry->backends[id], region->keys[id]);
-        region->keys[id] = NULL;
-    }
-}
-
-/* Closing a file can take long, so the keys of storage are removed once the lock is free. */
-static void forget(struct tow_registry *registry, struct tow_region *region)
-{
-    if (!tow_is_storage(region->type))
-        remove_keys(registry, region);
-    tow_table_remove(&registry->table, region);
-}
-
-/* The same address may hold other memory by now, if the first was freed while registered. */
+/* Whether a registration repeats `region`. An equal address is not enough, since the first memory
+ * may have been freed while it was registered. */
 static bool is_twin(struct tow_region *region, void *arg)
 {
     const struct tow_region *other = arg;
@@ -190,21 +129,11 @@ static bool outdate(struct tow_range *range, void *id)
     return false;
 }
 
-/* Gives `*slot` a use, first swapping it for its twin if it is registered already. */
-static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
+/* Under the lock. Enters a region in the table and in the domains. The backends in `prepared` have
+ * seen it; any other has opened since. */
+static tow_status publish(struct tow_registry *registry, struct tow_region *region,
+                          uint32_t prepared)
 {
-    struct tow_region *region = *slot;
-    tow_block block = tow_region_block(region);
-    struct tow_region *twin = region->by_handle ? NULL
-                                                : tow_table_match(&registry->table, region->type,
-                                                                  &block, is_twin, region);
-    if (twin) {
-        tow_ref_get(&twin->ref);
-        tow_ref_put(&region->ref);
-        twin->uses++;
-        *slot = twin;
-        return TOW_OK;
-    }
     if (region->facts.id) /* what it overlaps may have been freed while registered */
         tow_ranges_overlapping(&registry->table.ranges[region->type], region->range.space,
                                region->range.start, region->range.end, outdate, &region->facts.id);
@@ -213,26 +142,84 @@ static tow_status admit(struct tow_registry *registry, struct tow_region **slot)
     tow_table_insert(&registry->table, region);
     if (registry->table.count > TOW_REGIONS_MAX)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
-    tow_status status = TOW_OK;
-    for (size_t id = 0; status == TOW_OK && id < TOW_BACKENDS_MAX; id++) {
-        if (registry->backends[id] && tow_backends[id]->domain.add && is_in(region, id))
-            status =
-                tow_backends[id]->domain.add(registry->backends[id], region, &region->keys[id]);
+    struct tow_instances *instances = &registry->instances;
+    tow_status status = tow_keys_prepare(instances, instances->open & ~prepared, region);
+    return status == TOW_OK ? tow_keys_add(instances, instances->open, region) : status;
+}
+
+/* Under the lock. The keys are disposed of later, without it. */
+static void forget(struct tow_registry *registry, struct tow_region *region)
+{
+    tow_keys_remove(&registry->instances, region);
+    tow_table_remove(&registry->table, region);
+}
+
+/* Under the lock. The registered region that a fresh one repeats, or NULL. */
+static struct tow_region *twin_of(const struct tow_registry *registry, struct tow_region *fresh)
+{
+    tow_block block = tow_region_block(fresh);
+    return fresh->by_handle
+               ? NULL
+               : tow_table_match(&registry->table, fresh->type, &block, is_twin, fresh);
+}
+
+/* Enters the fresh regions, all or none. One that repeats a registration only adds a use to that.
+ * Slow work comes before and after the lock. */
+static tow_status admit_all(struct tow_registry *registry, const struct tow_regions *fresh,
+                            tow_status status, struct tow_regions *superseded)
+{
+    uint32_t prepared = registry->instances.open;
+    size_t admitted = 0;
+    for (size_t i = 0; status == TOW_OK && i < fresh->count; i++)
+        status = tow_keys_prepare(&registry->instances, prepared, fresh->at[i]);
+
+    pthread_rwlock_wrlock(&registry->table.lock);
+    while (status == TOW_OK && admitted < fresh->count) {
+        struct tow_region *region = fresh->at[admitted];
+        if (tow_is_storage(region->type))
+            status = check_device(&registry->table, region);
+        if (status == TOW_OK)
+            status = tow_supersede(&registry->table, &registry->rounds[region->type], region,
+                                   superseded);
+        if (status != TOW_OK)
+            break;
+        admitted++;
+        if ((region->twin = twin_of(registry, region))) {
+            region->twin->uses++;
+            region->twin->adopts |= region->adopts;
+        } else {
+            status = publish(registry, region, prepared);
+        }
+    }
+    while (status != TOW_OK && admitted--) {
+        struct tow_region *region = fresh->at[admitted];
+        region = region->twin ? region->twin : region;
+        if (region->uses && --region->uses == 0) { /* it has none if it has been superseded */
+            tow_keys_revoke(&registry->instances, region);
+            forget(registry, region);
+        }
+    }
+    pthread_rwlock_unlock(&registry->table.lock);
+
+    for (size_t i = 0; i < fresh->count; i++) {
+        if (status != TOW_OK || fresh->at[i]->twin)
+            tow_keys_dispose(&registry->instances, fresh->at[i]);
     }
     return status;
 }
 
 tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *instance)
 {
-    const struct tow_domain_ops *domain = &tow_backends[id]->domain;
+    struct tow_instances *instances = &registry->instances;
     struct tow_regions all = {0};
     pthread_rwlock_wrlock(&registry->table.lock);
-    registry->backends[id] = instance;
-    tow_status status =
-        !domain->add || tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
+    instances->at[id] = instance;
+    instances->open |= 1u << id;
+    tow_status status = tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
     for (size_t i = 0; status == TOW_OK && i < all.count; i++) {
-        if (!all.at[i]->dead && is_in(all.at[i], id))
-            status = domain->add(instance, all.at[i], &all.at[i]->keys[id]);
+        if (!all.at[i]->dead &&
+            (status = tow_keys_prepare(instances, 1u << id, all.at[i])) == TOW_OK)
+            status = tow_keys_add(instances, 1u << id, all.at[i]);
     }
     pthread_rwlock_unlock(&registry->table.lock);
     free(all.at);
@@ -247,29 +234,12 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
     adopts &= type == TOW_MEM_HOST && blocks->blocks <= TOW_REGIONS_MAX;
     tow_adoption_begin(type, adopts ? blocks : NULL);
     tow_status status = describe_all(registry, type, blocks, names, &fresh);
-    size_t admitted = 0;
-    pthread_rwlock_wrlock(&registry->table.lock);
-    while (status == TOW_OK && admitted < fresh.count) {
-        fresh.at[admitted]->facts.writable &= !read_only;
-        fresh.at[admitted]->denies = (uint8_t)denies;
-        if (tow_is_storage(type))
-            status = check_device(&registry->table, fresh.at[admitted]);
-        if (status == TOW_OK)
-            status = tow_supersede(&registry->table, &registry->rounds[type], fresh.at[admitted],
-                                   superseded);
-        if (status == TOW_OK)
-            status = admit(registry, &fresh.at[admitted++]);
-        if (status == TOW_OK)
-            fresh.at[admitted - 1]->adopts |= adopts;
+    for (size_t i = 0; i < fresh.count; i++) {
+        fresh.at[i]->facts.writable &= !read_only;
+        fresh.at[i]->denies = (uint8_t)denies;
+        fresh.at[i]->adopts = adopts;
     }
-    while (status != TOW_OK && admitted) {
-        struct tow_region *region = fresh.at[--admitted];
-        if (--region->uses == 0) {
-            revoke_keys(registry, region);
-            forget(registry, region);
-        }
-    }
-    pthread_rwlock_unlock(&registry->table.lock);
+    status = admit_all(registry, &fresh, status, superseded);
     tow_adoption_end(type, adopts && status != TOW_OK ? blocks : NULL);
     tow_regions_release(&fresh);
     return status;
@@ -278,7 +248,7 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
 void tow_registry_retire(struct tow_registry *registry, struct tow_regions *superseded)
 {
     for (size_t i = 0; i < superseded->count; i++)
-        remove_keys(registry, superseded->at[i]);
+        tow_keys_dispose(&registry->instances, superseded->at[i]);
     tow_regions_release(superseded);
 }
 
@@ -294,28 +264,21 @@ tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bo
     if (status == TOW_OK) {
         struct tow_region *region = fresh.at[0];
         region->by_handle = true;
-        region->domains = (uint8_t)(remote << domain);
+        region->domains = (uint32_t)remote << domain;
         region->facts.writable &= !read_only;
-        pthread_rwlock_wrlock(&registry->table.lock);
-        status = admit(registry, &region);
-        if (status == TOW_OK && !remote)
-            status = pin(registry, region, domain);
-        if (status == TOW_OK) {
-            tow_ref_get(&region->ref);
-            *out = region;
-        } else {
-            revoke_keys(registry, region);
-            forget(registry, region);
-        }
-        pthread_rwlock_unlock(&registry->table.lock);
+        status =
+            admit_all(registry, &fresh,
+                      remote ? TOW_OK : tow_keys_pin(&registry->instances, region, domain), NULL);
+        if (status == TOW_OK)
+            tow_ref_get(&(*out = region)->ref);
     }
     tow_adoption_end(type, NULL);
     tow_regions_release(&fresh);
     return status;
 }
 
-/* One whose deregistration failed, or the stub of a superseded one, comes first, then the newest.
- */
+/* Among equal regions, a deregistration takes a dead one first, and else the newest. A dead one is
+ * left from a deregistration that failed, or is the stub of a superseded file. */
 static bool prefer_for_removal(struct tow_region *region, void *arg)
 {
     struct tow_region **best = arg;
@@ -365,7 +328,8 @@ static tow_status match_everything(struct tow_table *table, struct tow_withdrawa
     return status;
 }
 
-/* Undoes the counting. A region that someone else has killed meanwhile is theirs to finish. */
+/* Gives back the uses that a failed deregistration took. If another thread has killed a region
+ * meanwhile, finishing that one is left to it. */
 static void return_uses(struct tow_withdrawal *withdrawal, bool killed)
 {
     for (size_t i = 0; killed && i < withdrawal->dying.count; i++)
@@ -391,7 +355,7 @@ static tow_status kill_dying(struct tow_registry *registry, struct tow_withdrawa
     struct tow_table *table = &registry->table;
     for (size_t i = 0; status == TOW_OK && i < withdrawal->dying.count; i++) {
         tow_table_kill(table, withdrawal->dying.at[i]);
-        revoke_keys(registry, withdrawal->dying.at[i]);
+        tow_keys_revoke(&registry->instances, withdrawal->dying.at[i]);
     }
     if (status != TOW_OK)
         return_uses(withdrawal, false);
@@ -425,7 +389,7 @@ static tow_status drain(struct tow_registry *registry, size_t id, const struct t
 {
     tow_status status;
     do
-        status = tow_backends[id]->domain.drain(registry->backends[id], dying->at, dying->count,
+        status = tow_backends[id]->domain.drain(registry->instances.at[id], dying->at, dying->count,
                                                 tow_patience_next(patience));
     while (status == TOW_ERR_TIMEOUT && !tow_patience_spent(patience, tow_now()));
     return status;
@@ -440,12 +404,12 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
     for (size_t i = 0; i < dying->count; i++)
         types |= 1u << dying->at[i]->type;
     for (tow_memory type = 0; types >> type; type++) {
-        if ((types >> type & 1) && tow_kind_of(type) && tow_kind_of(type)->settle)
-            tow_kind_of(type)->settle();
+        if ((types >> type & 1) && tow_device_of(type) && tow_device_of(type)->settle)
+            tow_device_of(type)->settle();
     }
     struct tow_patience patience = tow_patience_start(timeout_ns, tow_now());
-    for (size_t id = 0; status == TOW_OK && dying->count && id < TOW_BACKENDS_MAX; id++) {
-        if (registry->backends[id] && tow_backends[id]->domain.drain)
+    for (size_t id = 0; status == TOW_OK && dying->count && id < tow_backends_end; id++) {
+        if (registry->instances.at[id] && tow_backends[id]->domain.drain)
             status = drain(registry, id, dying, &patience);
     }
     pthread_rwlock_wrlock(&registry->table.lock);
@@ -455,7 +419,7 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
         return_uses(withdrawal, true);
     pthread_rwlock_unlock(&registry->table.lock);
     for (size_t i = 0; status == TOW_OK && i < dying->count; i++)
-        remove_keys(registry, dying->at[i]);
+        tow_keys_dispose(&registry->instances, dying->at[i]);
     if (status == TOW_OK)
         tow_adoption_release(dying->at, dying->count);
     release(withdrawal);
@@ -468,8 +432,9 @@ void tow_registry_destroy(struct tow_registry *registry)
     for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
         for (struct tow_region *region;
              (region = tow_region_of(registry->table.ranges[type].root));) {
-            revoke_keys(registry, region);
-            remove_keys(registry, region);
+            tow_keys_revoke(&registry->instances, region);
+            tow_keys_remove(&registry->instances, region);
+            tow_keys_dispose(&registry->instances, region);
             tow_adoption_release(&region, 1);
             tow_table_remove(&registry->table, region);
         }

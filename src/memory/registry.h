@@ -1,16 +1,17 @@
 /* An agent's own regions, and their standing in each memory domain.
  *
- * Deregistration has two halves, between which the core stops local requests: withdraw() makes new
+ * Deregistration has two halves, between which the agent stops local requests: withdraw() makes new
  * accesses fail, and settle() waits for those under way. */
 #ifndef TOW_MEMORY_REGISTRY_H
 #define TOW_MEMORY_REGISTRY_H
 
 #include "memory/adoption.h"
+#include "memory/keys.h"
 #include "memory/supersede.h"
 
 struct tow_registry {
     struct tow_table table;
-    _Atomic(void *) backends[TOW_BACKENDS_MAX]; /* the open instances, by id */
+    struct tow_instances instances;
     uint64_t last_serial;
     struct tow_round rounds[TOW_MEMORY_TYPES];
     struct tow_tenant tenant;
@@ -32,15 +33,10 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
 void tow_registry_retire(struct tow_registry *registry, struct tow_regions *superseded);
 
 /* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
- * gets a reference, which alone withdraws it. */
+ * gets a reference, and only tow_registry_withdraw_one() deregisters the region. */
 tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bool remote,
                                tow_memory type, const tow_block *block, bool read_only,
                                struct tow_region **region);
-
-/* For regions outside the table. Each does nothing where the domain does not pin. */
-tow_status tow_registry_pin(struct tow_registry *registry, struct tow_region *region,
-                            uint8_t domain);
-void tow_registry_unpin(struct tow_registry *registry, struct tow_region *region);
 
 struct tow_withdrawal {
     struct tow_regions matched; /* one for each block */

@@ -89,9 +89,9 @@ static bool advance(struct tow_round *round, const struct tow_ranges *ranges)
 static bool is_abandoned(struct tow_range *range, void *unused)
 {
     const struct tow_region *region = tow_region_of(range);
-    const struct tow_backend *keeper = tow_keeper_of(region->type);
-    return is_live_descriptor(range, NULL) && keeper->domain.is_abandoned &&
-           keeper->domain.is_abandoned(region->keys[keeper->id]);
+    const struct tow_backend *keeper = tow_backends[region->keeper];
+    return is_live_descriptor(range, NULL) && keeper->storage.is_abandoned &&
+           keeper->storage.is_abandoned(region->keys[keeper->id]);
 }
 
 static struct tow_region *find_abandoned(const struct tow_ranges *ranges, struct tow_round at)

@@ -25,7 +25,7 @@ void tow_regions_release(struct tow_regions *regions)
 static void destroy_region(struct tow_ref *ref)
 {
     struct tow_region *region = TOW_CONTAINER(ref, struct tow_region, ref);
-    for (size_t id = 0; id < TOW_BACKENDS_MAX; id++) {
+    for (size_t id = 0; id < tow_backends_end; id++) {
         if (region->keys[id])
             tow_backends[id]->domain.release(region->keys[id]);
     }
@@ -41,7 +41,7 @@ static uint64_t space_of(tow_memory type, uint64_t device)
 
 struct tow_region *tow_region_create(tow_memory type, const tow_block *block)
 {
-    struct tow_region *region = calloc(1, sizeof(*region));
+    struct tow_region *region = calloc(1, sizeof(*region) + tow_backends_end * sizeof(void *));
     if (!region)
         return NULL;
     tow_ref_init(&region->ref, destroy_region);
@@ -52,6 +52,18 @@ struct tow_region *tow_region_create(tow_memory type, const tow_block *block)
     region->range.start = block->address;
     region->range.end = block->address + block->length;
     return region;
+}
+
+tow_status tow_regions_add_new(struct tow_regions *regions, tow_memory type, const tow_block *block,
+                               struct tow_region **region)
+{
+    if (regions->count == TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
+    *region = tow_region_create(type, block);
+    if (*region && tow_regions_push(regions, *region))
+        return TOW_OK;
+    free(*region);
+    return tow_fail_memory();
 }
 
 void tow_table_init(struct tow_table *table, bool remote)
@@ -79,7 +91,7 @@ void tow_table_insert(struct tow_table *table, struct tow_region *region)
     tow_ref_get(&region->ref);
     tow_ranges_insert(&table->ranges[region->type], &region->range);
     table->count++;
-    if (region->domains != TOW_ALL_DOMAINS)
+    if (region->domains != TOW_ALL_DOMAINS || tow_backends[region->keeper]->storage.prefix)
         table->choosy = true;
 }
 

@@ -16,7 +16,7 @@ struct tow_table {
     struct tow_ranges ranges[TOW_MEMORY_TYPES];
     size_t count;
     _Atomic uint64_t deaths; /* advances after any region is marked dead */
-    atomic_bool choosy;      /* some region has been in only some domains */
+    atomic_bool choosy;      /* it has held a region that some backends must not serve */
     bool remote;             /* may hold regions that their owner has deregistered */
 };
 
@@ -34,6 +34,10 @@ void tow_regions_release(struct tow_regions *regions);
 /* The block must not wrap. Whatever keys are left at the end go to their domain's release(). */
 struct tow_region *tow_region_create(tow_memory type, const tow_block *block);
 
+/* Creates a region and appends it, so that the array holds its only reference. */
+tow_status tow_regions_add_new(struct tow_regions *regions, tow_memory type, const tow_block *block,
+                               struct tow_region **region);
+
 static inline struct tow_region *tow_region_of(struct tow_range *range)
 {
     return range ? TOW_CONTAINER(range, struct tow_region, range) : NULL;
@@ -50,8 +54,9 @@ void tow_table_clear(struct tow_table *table);
 void tow_table_destroy(struct tow_table *table);
 
 void tow_table_insert(struct tow_table *table, struct tow_region *region);
+/* Marks the region dead, and keeps it in the table. */
 void tow_table_kill(struct tow_table *table, struct tow_region *region);
-/* Kills the region too. */
+/* Marks the region dead, and drops it from the table. */
 void tow_table_remove(struct tow_table *table, struct tow_region *region);
 
 /* The best live region that holds the block, or NULL. */
@@ -70,7 +75,7 @@ struct tow_region *tow_table_overlap(const struct tow_table *table, const struct
 /* Appends all regions, by type and address, without taking references. */
 bool tow_table_list(const struct tow_table *table, struct tow_regions *regions);
 
-/* See check() in struct tow_host. */
+/* See check() in struct tow_services. */
 tow_status tow_table_check(const struct tow_table *table, struct tow_access *access);
 
 #endif

@@ -1,16 +1,17 @@
-/* A memory domain: who may reach which bytes. Every operation may be NULL. */
+/* Regions, and the memory domain of a backend: who may reach which bytes. */
 #ifndef TOW_SPI_DOMAIN_H
 #define TOW_SPI_DOMAIN_H
 
 #include "base/codec.h"
 #include "base/ranges.h"
 #include "base/util.h"
-#include "spi/kind.h"
+#include "spi/device.h"
 
 enum {
-    TOW_BACKENDS_MAX = 8,
-    TOW_ALL_DOMAINS = 0xff
+    TOW_BACKENDS_MAX = 32
 };
+
+#define TOW_ALL_DOMAINS UINT32_MAX
 
 /* What a region denies to peers. */
 enum {
@@ -18,34 +19,38 @@ enum {
     TOW_NO_WRITE = 2
 };
 
-/* A registered range, either the agent's own or one from a peer's metadata. */
+/* A registered range: the agent's own, or one from a peer's metadata. */
 struct tow_region {
     struct tow_ref ref;
     struct tow_range range;
     tow_memory type;
+    uint32_t domains; /* bits by backend id: through which backends peers may reach it */
     uint64_t device;
     uint64_t serial;        /* counts the owner's registrations from 1 */
     struct tow_facts facts; /* of a peer's region, only `writable` is known */
-    char *name;             /* the metadata of storage that goes by a path or key; else NULL */
-    uint8_t domains;        /* bits by backend id: through which peers may reach it */
+    char *name;             /* the path or key of storage that has one, and else NULL */
+    uint8_t keeper;         /* of storage: the id of the backend that has claimed it */
     uint8_t denies;
-    atomic_bool dead;
-    void *keys[TOW_BACKENDS_MAX]; /* each domain's own, by backend id; may be NULL */
+    atomic_bool dead; /* it has been deregistered */
 
-    /* A key for the agent's own use, from pin(). See tow_region_pin(). */
-    void *pin;
+    /* For the local side of requests; read it with tow_region_pin(). */
     uint8_t pinned_by;
     atomic_bool stale; /* its address may have other pages by now */
+    void *pin;
 
-    /* For the table that holds the region. */
+    /* The rest, up to `keys`, belongs to src/memory. */
     uint64_t uses;
-    atomic_uchar doubt; /* see memory/confirm.h */
+    struct tow_region *twin; /* while it is being registered: the region that it repeats */
+    uint32_t added;          /* bits by backend id: the domains whose add() has succeeded */
+    atomic_uchar doubt;      /* see memory/confirm.h */
     bool returning;
-    bool by_handle; /* it is not deregistered by value */
+    bool by_handle; /* only its tow_registration deregisters it */
     bool adopts;    /* its caller knows not to write while it is deregistered */
+
+    void *keys[]; /* each domain's own, by backend id; may be NULL */
 };
 
-/* The same, with what its memory cannot do. */
+/* The region's `denies`, with what its memory cannot do. */
 static inline unsigned tow_region_denies(const struct tow_region *region)
 {
     return region->denies | (region->facts.writable ? 0 : TOW_NO_WRITE);
@@ -58,50 +63,50 @@ static inline void *tow_region_pin(const struct tow_region *region, uint8_t id)
     return region->pinned_by == id && !region->stale ? region->pin : NULL;
 }
 
-/* The first argument is the backend's instance. Calls from add() to pack() never overlap each
- * other, except that pack() may overlap itself. */
+/* Every function is optional. A region of the agent's own goes through prepare(), add(), revoke(),
+ * drain(), remove() and dispose(), in that order; all but the first two only if it has a key.
+ *
+ * add(), revoke() and remove() run under the write lock of the region table, and pack() under its
+ * read lock, so they must be quick. The others hold no lock, may be slow, and may overlap. */
 struct tow_domain_ops {
-    const char *summary; /* NULL keeps it out of the public list */
+    const char *summary; /* NULL keeps the domain out of the public list */
     bool shares;         /* its allocations are memory that peers can map */
     bool sockets;        /* it connects by socket addresses */
+    bool may_leak;       /* some peers may still reach a region after drain() */
 
-    /* Whether drain() can be trusted to have cut peers off. NULL means that it can. */
-    bool (*invalidates)(void *backend);
+    /* Makes the key of a region that has no serial yet, and may never be added. */
+    tow_status (*prepare)(void *instance, const struct tow_region *region, void **key);
 
-    /* For the backend that keeps a type of storage, in place of add(). Opens what `description`
-     * names, and fills in the region's `facts` and, with malloc, its `name`. It holds no lock and
-     * may block. So may remove(), which gets the key, or release() if the region is not admitted.
-     */
-    tow_status (*claim)(void *backend, struct tow_region *region, const char *description,
-                        void **key);
-
-    /* For a key from claim(). Whether it holds descriptors for a file that the caller has closed.
-     */
-    bool (*is_abandoned)(const void *key);
-
-    /* May leave `*key` NULL for a region that the domain has nothing to do with. */
-    tow_status (*add)(void *backend, const struct tow_region *region, void **key);
+    /* Lets peers reach the region. `*key` is from prepare(), or NULL; it may set it. */
+    tow_status (*add)(void *instance, const struct tow_region *region, void **key);
 
     /* Makes peers' new accesses fail. */
-    void (*revoke)(void *backend, void *key);
-
-    /* Frees a key that is revoked and drained. */
-    void (*remove)(void *backend, void *key);
-
-    /* Registers memory for the local side of requests alone, giving no peer access. The second
-     * comes when no request uses it, on any thread. */
-    tow_status (*pin)(void *backend, const struct tow_region *region, void **pin);
-    void (*unpin)(void *backend, void *pin);
-
-    void (*pack)(const void *key, struct tow_writer *out);
+    void (*revoke)(void *instance, void *key);
 
     /* Blocks until no peer is inside any of the revoked regions, or fails at `deadline` and names
      * the peer. */
-    tow_status (*drain)(void *backend, struct tow_region *const *regions, size_t count,
+    tow_status (*drain)(void *instance, struct tow_region *const *regions, size_t count,
                         uint64_t deadline);
 
-    /* For a peer's region. The bytes are untrusted. */
+    /* Undoes add(). Without dispose(), it frees the key too. */
+    void (*remove)(void *instance, void *key);
+
+    /* Frees the key. */
+    void (*dispose)(void *instance, void *key);
+
+    /* Locks a region's pages for the local side of requests alone, giving no peer access. */
+    tow_status (*pin)(void *instance, const struct tow_region *region, void **pin);
+
+    /* Frees a pin that no request uses. */
+    void (*unpin)(void *instance, void *pin);
+
+    /* Writes a key into metadata. */
+    void (*pack)(const void *key, struct tow_writer *out);
+
+    /* Reads the key of a peer's region from what pack() wrote. The bytes are untrusted. */
     tow_status (*unpack)(struct tow_reader bytes, const struct tow_region *region, void **key);
+
+    /* Frees a key from unpack(). */
     void (*release)(void *key);
 };
 

@@ -7,7 +7,7 @@
 #ifndef TOW_SPI_FENCE_H
 #define TOW_SPI_FENCE_H
 
-#include "base/util.h"
+#include "base/error.h"
 
 /* The number of a fence that stops later requests too. */
 #define TOW_FENCE_HELD UINT64_MAX
@@ -17,6 +17,7 @@ struct tow_fence {
     uint64_t at;     /* on this process's clock; for a peer's fence, the latest that it can be */
 };
 
+/* Whether fence `number` refuses a request that is known to come after fence `after`. */
 static inline bool tow_fence_stops(uint64_t number, uint64_t after)
 {
     return number > after || number == TOW_FENCE_HELD;
@@ -27,7 +28,13 @@ static inline uint64_t tow_fence_age(struct tow_fence fence)
     return tow_now() - fence.at;
 }
 
-/* From a refusal that has just arrived. The owner's clock may run a thousandth faster than ours. */
+static inline tow_status tow_fail_fenced(void)
+{
+    return tow_fail(TOW_ERR_FENCED, "the peer has fenced this agent off");
+}
+
+/* The fence in a refusal that has just arrived. The owner's clock may run a thousandth faster than
+ * ours. */
 static inline struct tow_fence tow_fence_heard(uint64_t number, uint64_t age)
 {
     uint64_t now = tow_now();

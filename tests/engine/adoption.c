@@ -4,7 +4,7 @@
 #include "support/process.h"
 
 #include "base/util.h"
-#include "spi/kind.h"
+#include "spi/device.h"
 
 #include <sys/mman.h>
 #include <sys/wait.h>

@@ -1,6 +1,6 @@
 /* What shared memory costs in descriptors, and what happens when they run short. */
-#include "base/net.h"
 #include "base/util.h"
+#include "net/net.h"
 #include "support/pair.h"
 #include "support/process.h"
 #include "support/seccomp.h"

@@ -1,10 +1,10 @@
 /* What one fence or deregistration costs beside many peers or files on the host. The cost is the
  * number of instructions, counted by stepping through a child. A sanitised build has too many,
  * and counts system calls. */
+#include "agent/agent.h"
 #include "backends/shm/grants.h"
 #include "backends/shm/shm.h"
-#include "base/net.h"
-#include "core/agent.h"
+#include "net/net.h"
 #include "support/process.h"
 
 #include <signal.h>
@@ -28,14 +28,14 @@ static void add_peers(size_t count)
     for (size_t i = 0; i < count; i++) {
         int ends[2], passed;
         struct tow_hello hello = {0};
-        struct tow_direct_message message;
+        struct tow_grant_message message;
         snprintf(hello.name, sizeof(hello.name), "peer %zu", i);
         require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
-        tow_grantor_serve(agent->registry.backends[TOW_SHM_ID], ends[0], &hello);
+        tow_grantor_serve(agent->registry.instances.at[TOW_SHM_ID], ends[0], &hello);
         while (tow_message_receive(ends[1], &message, sizeof(message), &passed) > 0)
             close(passed);
     }
-    require(agent->host.connections == count);
+    require(agent->services.connections == count);
 }
 
 static void add_files(size_t count)

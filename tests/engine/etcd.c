@@ -1,6 +1,6 @@
 /* Discovery through an etcd that stays up. */
-#include "base/net.h"
 #include "base/os.h"
+#include "net/net.h"
 #include "support/etcd_server.h"
 #include "support/relay.h"
 

@@ -1,7 +1,7 @@
 /* The key's file, and tcp with a key or a checksum. */
 #include "base/codec.h"
 #include "base/error.h"
-#include "base/tls.h"
+#include "net/tls.h"
 #include "support/forge.h"
 #include "support/key_file.h"
 #include "support/member.h"

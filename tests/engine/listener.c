@@ -1,5 +1,5 @@
 /* Discovery through NIXL's socket protocol. */
-#include "base/net.h"
+#include "net/net.h"
 #include "support/member.h"
 #include "support/relay.h"
 

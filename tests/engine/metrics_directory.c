@@ -4,8 +4,8 @@
 #include "support/seccomp.h"
 
 #include "base/codec.h"
-#include "base/net.h"
 #include "base/os.h"
+#include "net/net.h"
 #include "towline/metrics.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Registering host memory as on Linux 4.18 in a container: with no PROCMAP_QUERY, no userfaultfd
  * and no newer advice. */
 #include "base/util.h"
-#include "memory/kinds/maps.h"
+#include "devices/host/maps.h"
 #include "support/process.h"
 #include "support/seccomp.h"
 

@@ -1,7 +1,7 @@
 /* What is particular to the tcp route. */
-#include "backends/common/handshake.h"
-#include "backends/common/wire.h"
-#include "base/net.h"
+#include "engines/wire/handshake.h"
+#include "engines/wire/wire.h"
+#include "net/net.h"
 #include "support/forge.h"
 #include "support/pair.h"
 #include "support/process.h"
@@ -205,9 +205,9 @@ static void the_target_serves_only_proven_and_well_formed_frames(void **state)
 }
 
 /* The target's status for a batch of one notification. */
-static int64_t notify_as(int fd, uint8_t kind, uint64_t ticket)
+static int64_t notify_as(int fd, uint8_t kind, uint64_t batch_id)
 {
-    struct tow_frame frame = {.kind = kind, .bytes = 5, .ticket = ticket};
+    struct tow_frame frame = {.kind = kind, .bytes = 5, .batch_id = batch_id};
     struct tow_reply reply;
     assert_int_equal(send(fd, &frame, sizeof(frame), MSG_MORE), sizeof(frame));
     assert_int_equal(send(fd, "\1\0\0\0n", 5, 0), 5);
@@ -253,14 +253,14 @@ static void a_repeat_is_delivered_only_if_the_target_has_seen_its_first_connecti
     assert_int_equal(write_span(further, pair->remote, 8), TOW_OK);
 
     int unseen = prove(greet_for(1, port, secret, 4, true));
-    uint64_t ticket = UINT64_C(2) * TOW_LANES_MAX;
-    assert_int_equal(notify_as(unseen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_ERR_PEER_LOST);
+    uint64_t batch_id = UINT64_C(2) * TOW_LANES_MAX;
+    assert_int_equal(notify_as(unseen, TOW_FRAME_NOTIFY_AGAIN, batch_id), TOW_ERR_PEER_LOST);
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
 
     int seen = prove(greet_for(2, port, secret, 4, true));
-    ticket = UINT64_C(3) * TOW_LANES_MAX + 1;
-    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_OK);
-    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, ticket), TOW_OK);
+    batch_id = UINT64_C(3) * TOW_LANES_MAX + 1;
+    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, batch_id), TOW_OK);
+    assert_int_equal(notify_as(seen, TOW_FRAME_NOTIFY_AGAIN, batch_id), TOW_OK);
     assert_ok(remote_call(&pair->target, REMOTE_TAKE, PATIENCE_MS, 0, 0));
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
     close(further);

@@ -1,7 +1,7 @@
 /* Memory with no pages behind it fails the request and kills nobody, on every route.
  * usage: test_unbacked [SETUP]. It runs in a mount namespace of its own. */
 #include "base/util.h"
-#include "spi/kind.h"
+#include "spi/device.h"
 #include "support/key_file.h"
 #include "support/mapped_file.h"
 #include "support/pair.h"

@@ -6,7 +6,7 @@
 #include "support/check.h"
 
 #include "base/util.h"
-#include "memory/kinds/maps_probe.h"
+#include "devices/host/maps_probe.h"
 
 #include <stdio.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 /* What a client sends to the metadata listener. */
 #include "support/fuzz.h"
 
-#include "core/peer.h"
+#include "agent/agent.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -61,6 +61,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (recv(fd, reply, sizeof(reply), 0) > 0) { /* the listener must hang up in the end */
     }
     close(fd);
-    tow_peers_each(agent, forget, NULL);
+    tow_peers_each(&agent->peers, forget, NULL);
     return 0;
 }

@@ -1,8 +1,8 @@
 /* Blobs, each after a u32 size, loaded on top of each other. */
 #include "support/fuzz.h"
 
-#include "base/envelope.h"
-#include "core/metadata.h"
+#include "lists/envelope.h"
+#include "metadata/metadata.h"
 
 static tow_agent *agent;
 

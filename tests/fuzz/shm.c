@@ -2,17 +2,18 @@
  * first byte picks the victim: a ring, the initiator of direct copies, or their owner. */
 #include "support/fuzz.h"
 
+#include "agent/agent.h"
 #include "backends/shm/grants.h"
 #include "backends/shm/map.h"
 #include "backends/shm/ring.h"
 #include "backends/shm/shm.h"
-#include "core/agent.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 static tow_agent *agent;
-static struct tow_host idle_host; /* its loop has stopped, so steps happen only when we make them */
+static struct tow_services
+    idle_services; /* its loop has stopped, so steps happen only when we make them */
 static struct tow_grantor grantor;
 static struct tow_region *owned;
 static struct tow_ref immortal;
@@ -45,18 +46,18 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     agent = fuzz_agent("fuzzer", "none");
     page = fuzz_page(0, PROT_READ | PROT_WRITE);
-    idle_host.settings = &agent->settings;
+    idle_services.settings = &agent->settings.common;
     tow_ref_init(&immortal, NULL);
     owned = tow_region_create(TOW_MEM_HOST, &(tow_block){(uintptr_t)page, FUZZ_PAGE});
-    require(tow_loop_create(1, &idle_host.loop) == TOW_OK &&
-            tow_grantor_init(&grantor, &agent->host, TOW_HOST_BIT, true) == TOW_OK &&
+    require(tow_loop_create(1, &idle_services.loop) == TOW_OK &&
+            tow_grantor_init(&grantor, &agent->services, TOW_HOST_BIT, true) == TOW_OK &&
             tow_grant_add(&grantor, owned, &owned->keys[TOW_SHM_ID]) == TOW_OK &&
             tow_memfd_create("grants", sizeof(*grants), &files[0]) == TOW_OK &&
             tow_memfd_create("hazards", sizeof(*hazards), &files[1]) == TOW_OK &&
             tow_memfd_create("data", 2 * FUZZ_PAGE, &files[2]) == TOW_OK &&
             tow_map_shared(files[0], sizeof(*grants), true, (void **)&grants) == TOW_OK &&
             tow_map_shared(files[1], sizeof(*hazards), true, (void **)&hazards) == TOW_OK);
-    tow_loop_stop(idle_host.loop);
+    tow_loop_stop(idle_services.loop);
     seed_a_direct_copy();
     for (uint8_t victim = 0; victim < 4; victim++)
         fuzz_seed((uint8_t[256]){victim}, 256);
@@ -71,7 +72,7 @@ static void scribble(struct tow_reader *in, void *memory, size_t size)
 
 static int receive_descriptor(int socket)
 {
-    struct tow_direct_message message;
+    struct tow_grant_message message;
     int fd = -1;
     tow_message_receive(socket, &message, sizeof(message), &fd);
     return fd;
@@ -82,7 +83,7 @@ static void fuzz_ring(struct tow_reader *in, int ends[2], bool initiator)
     struct tow_stream *stream, *maker = NULL;
     struct tow_task task;
     const struct tow_stream_kind *kind = &tow_ring_stream;
-    tow_task_init(&task, idle_host.loop, &immortal, NULL, NULL);
+    tow_task_init(&task, idle_services.loop, &immortal, NULL, NULL);
     int other[2];
     require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, other) == 0);
     require(kind->open(kind, ends[0], NULL, initiator, &stream) == TOW_OK &&
@@ -117,7 +118,7 @@ static void fuzz_ring(struct tow_reader *in, int ends[2], bool initiator)
     close(other[1]);
 }
 
-static void copy_through(struct tow_reader *in, struct tow_link *link)
+static void copy_through(struct tow_reader *in, struct tow_grantee *grantee)
 {
     static struct tow_chunk chunk;
     struct tow_shm_key key = {
@@ -138,7 +139,7 @@ static void copy_through(struct tow_reader *in, struct tow_link *link)
         plan.remote = (struct tow_side){.runs = &(struct tow_runs){.count = 1, .blocks = 1},
                                         .regions = &region,
                                         .region_count = 1};
-        tow_map_copy(&link->map, &chunk);
+        tow_map_copy(&grantee->map, &chunk);
         chunk.plan = NULL;
     }
     tow_ref_put(&region->ref);
@@ -146,29 +147,30 @@ static void copy_through(struct tow_reader *in, struct tow_link *link)
 
 static void fuzz_initiator(struct tow_reader *in, int ends[2])
 {
-    struct tow_link link;
+    struct tow_grantee grantee;
     struct tow_target target = {0};
-    require(tow_link_init(&link, &idle_host, &immortal, &target, tow_map_copy, NULL) == TOW_OK);
-    link.fd = ends[0];
+    require(tow_grantee_init(&grantee, &idle_services, &immortal, &target, tow_map_copy, NULL) ==
+            TOW_OK);
+    grantee.fd = ends[0];
     memset(hazards, 0, sizeof(*hazards));
     for (size_t i = 0; i < 4; i++)
         grants->files[i] = grants->regions[i] = 0;
-    while (in->size && !in->failed && link.fd >= 0) {
+    while (in->size && !in->failed && grantee.fd >= 0) {
         uint8_t verb = tow_get_u8(in) % 8;
         if (verb < 4) {
-            struct tow_direct_message message = {tow_get_u8(in) % 8, tow_get_u8(in), tow_get_u8(in),
-                                                 tow_get_u64(in), tow_get_u8(in)};
+            struct tow_grant_message message = {tow_get_u8(in) % 8, tow_get_u8(in), tow_get_u8(in),
+                                                tow_get_u64(in), tow_get_u8(in)};
             tow_message_send(ends[1], &message, sizeof(message), verb < 3 ? files[verb] : -1);
         } else if (verb == 4) {
             scribble(in, hazards, sizeof(*hazards));
         } else if (verb < 7) {
             scribble(in, verb == 5 ? grants->files : grants->regions, 4 * sizeof(uint64_t));
         } else {
-            copy_through(in, &link);
+            copy_through(in, &grantee);
         }
-        link.task.step(&link.task);
+        grantee.task.step(&grantee.task);
     }
-    tow_link_destroy(&link);
+    tow_grantee_destroy(&grantee);
 }
 
 static void fuzz_owner(struct tow_reader *in, int ends[2])
@@ -191,7 +193,7 @@ static void fuzz_owner(struct tow_reader *in, int ends[2])
             tow_message_send(ends[1], message.data, message.size, verb % 2 ? fd : -1);
     }
     shutdown(ends[1], SHUT_WR);
-    for (unsigned rounds = 0; agent->host.connections;)
+    for (unsigned rounds = 0; agent->services.connections;)
         tow_backoff(&rounds);
     munmap(shared, sizeof(*hazards));
     close(fd);

@@ -2,10 +2,11 @@
  * Also the headers of an S3 reply. Nothing here is resolved or opened. */
 #include "support/fuzz.h"
 
-#include "backends/common/open_file.h"
+#include "agent/settings.h"
 #include "backends/s3/config.h"
 #include "backends/s3/reply.h"
 #include "base/parse.h"
+#include "engines/storage/open_file.h"
 #include "exchange/options.h"
 
 #include <stdio.h>
@@ -55,14 +56,14 @@ static void parse_value(const char *text)
 
 static void apply(const tow_setting *given)
 {
-    struct tow_settings settings;
+    struct tow_agent_settings settings;
     struct tow_options options;
     struct tow_s3_config config;
-    if (tow_settings_read(&settings, given) == TOW_OK) {
-        require(settings.threads >= 1 && settings.threads <= TOW_THREADS_MAX);
-        require(settings.timeout_ns && settings.connections);
-        tow_settings_free(&settings);
+    if (tow_agent_settings_read(&settings, given) == TOW_OK) {
+        require(settings.common.threads >= 1 && settings.common.threads <= TOW_THREADS_MAX);
+        require(settings.common.timeout_ns && settings.common.connections);
     }
+    tow_agent_settings_free(&settings);
     if (tow_options_read(&options, given) == TOW_OK)
         tow_options_free(&options);
     if (tow_s3_config_read(&config, given) == TOW_OK) {

@@ -38,8 +38,8 @@ static struct world {
     struct tow_fence fence;
 
     void *instance;
-    struct tow_region own[2],
-        remote; /* the local side, the target's, and the peer's view of that */
+    struct tow_region *own[2],
+        *remote; /* the local side, the target's, and the peer's view of that */
     struct tow_region *sides[2];
     struct tow_run runs[2];
     struct tow_runs lists[2];
@@ -239,22 +239,22 @@ static const struct tow_libucp stand_in = {
 
 /* ---- The agent around the backend ---- */
 
-static uint64_t pin(struct tow_host *host)
+static uint64_t hold_regions(struct tow_services *host)
 {
     return 0;
 }
 
-static void unpin(struct tow_host *host)
+static void release_regions(struct tow_services *host)
 {
 }
 
-static struct tow_fence fence_of(struct tow_host *host, const char *name)
+static struct tow_fence fence_of(struct tow_services *host, const char *name)
 {
     return world.fence;
 }
 
-static tow_status deliver(struct tow_host *host, const char *sender, const void *batch, size_t size,
-                          void (*acknowledge)(void *), void *arg)
+static tow_status deliver(struct tow_services *host, const char *sender, const void *batch,
+                          size_t size, void (*acknowledge)(void *), void *arg)
 {
     require(strlen(sender) <= TOW_NAME_MAX);
     free(copy_of(tow_reader_of(batch, size)));
@@ -264,23 +264,32 @@ static tow_status deliver(struct tow_host *host, const char *sender, const void 
 }
 
 static struct tow_settings settings = {.connections = 2};
-static struct tow_host agent = {.identity = {.name = "fuzzer"},
-                                .settings = &settings,
-                                .named = 1u << TOW_UCX_ID,
-                                .pin = pin,
-                                .unpin = unpin,
-                                .fence_of = fence_of,
-                                .deliver = deliver};
+static struct tow_services agent = {.identity = {.name = "fuzzer"},
+                                    .settings = &settings,
+                                    .named = 1u << TOW_UCX_ID,
+                                    .hold_regions = hold_regions,
+                                    .release_regions = release_regions,
+                                    .fence_of = fence_of,
+                                    .deliver = deliver};
+
+static struct tow_region *new_region(void)
+{
+    struct tow_region *region = calloc(1, sizeof(*region) + TOW_BACKENDS_MAX * sizeof(void *));
+    require(region);
+    return region;
+}
 
 static void add_region(size_t side, uint8_t denies)
 {
-    struct tow_region *region = &world.own[side];
+    struct tow_region *region = world.own[side];
     uint64_t start = (uintptr_t)calloc(1, REGION_SIZE);
     require(start);
     region->range = (struct tow_range){.start = start, .end = start + REGION_SIZE};
     region->serial = side + 1;
     region->facts.writable = true;
     region->denies = denies;
+    require(tow_ucx_backend.domain.prepare(world.instance, region, &region->keys[TOW_UCX_ID]) ==
+            TOW_OK);
     require(tow_ucx_backend.domain.add(world.instance, region, &region->keys[TOW_UCX_ID]) ==
             TOW_OK);
     world.runs[side] = (struct tow_run){start + REGION_SIZE - 3900, 900, 1000, .count = 4};
@@ -292,14 +301,16 @@ static void add_region(size_t side, uint8_t denies)
 static void open_world(uint8_t denies)
 {
     const struct tow_backend *backend = &tow_ucx_backend;
-    world = (struct world){.sides = {&world.own[0], &world.remote},
-                           .plan = {.blocks = 4, .bytes = 3600, .block_length = 900}};
-    require(backend->open(&agent, &world.instance) == TOW_OK);
+    world = (struct world){.plan = {.blocks = 4, .bytes = 3600, .block_length = 900}};
+    world.sides[0] = world.own[0] = new_region();
+    world.own[1] = new_region();
+    world.sides[1] = world.remote = new_region();
+    require(backend->open(&agent, &(struct tow_ucx_settings){0}, &world.instance) == TOW_OK);
     add_region(0, 0);
     add_region(1, denies);
-    world.remote.serial = world.own[1].serial;
-    require(backend->domain.unpack(tow_reader_of(least_key, sizeof(least_key)), &world.remote,
-                                   &world.remote.keys[TOW_UCX_ID]) == TOW_OK);
+    world.remote->serial = world.own[1]->serial;
+    require(backend->domain.unpack(tow_reader_of(least_key, sizeof(least_key)), world.remote,
+                                   &world.remote->keys[TOW_UCX_ID]) == TOW_OK);
     struct tow_writer address = {0};
     backend->address(world.instance, &address);
     require(backend->connect(world.instance, &agent.identity,
@@ -344,17 +355,22 @@ static void close_world(void)
         require(!world.ops[i].complete);
     backend->disconnect(world.endpoint);
     run_both_ends();
-    for (size_t side = 0; side < 2; side++)
-        backend->domain.remove(world.instance, world.own[side].keys[TOW_UCX_ID]);
+    for (size_t side = 0; side < 2; side++) {
+        backend->domain.remove(world.instance, world.own[side]->keys[TOW_UCX_ID]);
+        backend->domain.dispose(world.instance, world.own[side]->keys[TOW_UCX_ID]);
+    }
     backend->close(world.instance);
     tow_ref_put(&world.endpoint->ref);
-    backend->domain.release(world.remote.keys[TOW_UCX_ID]);
+    backend->domain.release(world.remote->keys[TOW_UCX_ID]);
     require(agent.connections == 0);
-    const char *bytes = tow_pointer(world.own[1].range.start);
-    for (size_t i = 0; (world.own[1].denies & TOW_NO_WRITE) && i < REGION_SIZE; i++)
+    const char *bytes = tow_pointer(world.own[1]->range.start);
+    for (size_t i = 0; (world.own[1]->denies & TOW_NO_WRITE) && i < REGION_SIZE; i++)
         require(!bytes[i]);
     for (size_t side = 0; side < 2; side++)
-        free(tow_pointer(world.own[side].range.start));
+        free(tow_pointer(world.own[side]->range.start));
+    free(world.own[0]);
+    free(world.own[1]);
+    free(world.remote);
     while (world.first != world.last)
         free(world.queue[world.first++ % QUEUE].bytes);
 }
@@ -379,8 +395,8 @@ static void post(uint8_t choice)
                           .batch_size = choice & 8 ? 0 : 5,
                           .after_fence = choice >> 6,
                           .complete = complete};
-    memset(tow_pointer(world.own[0].range.start), 1, REGION_SIZE);
-    tow_chain_init(&op->link);
+    memset(tow_pointer(world.own[0]->range.start), 1, REGION_SIZE);
+    tow_chain_init(&op->node);
     world.path.data->ops->submit(world.path.data, op);
 }
 
@@ -454,7 +470,7 @@ static void parse(struct tow_reader given)
     if (tow_ucx_backend.connect(world.instance, given.size & 1 ? &nixl : &agent.identity, in,
                                 &endpoint) == TOW_OK)
         tow_ref_put(&endpoint->ref);
-    if (tow_ucx_backend.domain.unpack(in, &world.remote, &key) == TOW_OK) {
+    if (tow_ucx_backend.domain.unpack(in, world.remote, &key) == TOW_OK) {
         tow_ucx_backend.domain.release(key);
         in.size = tow_ucx_rkey_trim(bytes, in.size);
         require(tow_ucx_rkey_is_whole(in));
@@ -473,7 +489,7 @@ static void take_step(struct tow_reader *in)
         parse(get_bytes(in));
     } else if (step == 3) {
         world.fence.number = choice & 1 ? TOW_FENCE_HELD : choice >> 6;
-        tow_ucx_backend.fence(world.instance, agent.identity.name);
+        tow_ucx_backend.one_sided.fence(world.instance, agent.identity.name);
     } else if (step == 4) {
         break_connection(&world.ends[INITIATOR]);
     } else {

@@ -2,10 +2,11 @@
  * says which, and the second how many bytes a call moves. */
 #include "support/fuzz.h"
 
-#include "backends/common/lane.h"
-#include "backends/common/wire_server.h"
+#include "agent/agent.h"
 #include "backends/tcp/tcp.h"
-#include "core/request.h"
+#include "engines/wire/lane.h"
+#include "engines/wire/server.h"
+#include "requests/request.h"
 
 #include <errno.h>
 #include <semaphore.h>
@@ -100,7 +101,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     for (int way = TOW_READ; way <= TOW_WRITE; way++)
         require(tow_request_create(agent, way, list, NULL, list, 0, &requests[way]) == TOW_OK);
     tow_list_destroy(list);
-    tow_wire_server_init(&server, &agent->host, &kind, TOW_TCP_ID);
+    tow_wire_server_init(&server, &agent->services, &kind, TOW_TCP_ID);
     stream = (struct tow_stream){.kind = &kind, .fd = -1};
     sem_init(&closed, 0, 0);
     seed();

@@ -3,7 +3,7 @@ set(fetch ${PROJECT_SOURCE_DIR}/scripts/cuda_headers.sh)
 execute_process(COMMAND bash ${fetch} ${TOW_CUDA_HEADERS} COMMAND_ERROR_IS_FATAL ANY)
 
 # The constants are read from the declarations, so that none can be left unchecked.
-set(declarations ${PROJECT_SOURCE_DIR}/src/base/cuda/api.h
+set(declarations ${PROJECT_SOURCE_DIR}/src/devices/cuda/api.h
                  ${PROJECT_SOURCE_DIR}/src/backends/cufile/api.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${fetch} ${declarations})
 foreach(header ${declarations})

@@ -4,7 +4,7 @@
 
 #define TOW_CU_STRUCT(ours, theirs) theirs
 #include "backends/cufile/api.h"
-#include "base/cuda/api.h"
+#include "devices/cuda/api.h"
 
 #define CONSTANT(name) _Static_assert((long)TOW_##name == (long)(name), #name " differs");
 #include "constants.inc"

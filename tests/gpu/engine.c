@@ -5,8 +5,8 @@
 #include "support/place.h"
 #include "support/store.h"
 
-#include "base/cuda/driver.h"
-#include "spi/kind.h"
+#include "devices/cuda/driver.h"
+#include "spi/device.h"
 
 #include <pthread.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-/* The handshake of src/backends/shm/direct.h. Two threads of a peer copy chunks of requests that
+/* The handshake of src/backends/shm/one_sided.h. Two threads of a peer copy chunks of requests that
  * were posted at the start, while the owner either deregisters the region and gives its slot to
  * another, or sets a fence. The peer may connect at any moment. Each statement is one sequentially
  * consistent access. Nothing is copied once the owner's call has returned, and that call returns.
@@ -47,7 +47,7 @@ inline check()
 
 active [THREADS] proctype copier()
 {
-    byte chunk, ticket;
+    byte chunk, serial;
     bit allowed;
     connected;
     for (chunk : 1 .. CHUNKS) {
@@ -57,8 +57,8 @@ active [THREADS] proctype copier()
 #ifndef BUG_COUNT_LATE
         count();
 #endif
-        atomic { tickets++; ticket = tickets };
-        hazard[_pid - 1] = ticket;
+        atomic { tickets++; serial = tickets };
+        hazard[_pid - 1] = serial;
 #ifndef BUG_CHECK_FIRST
         check();
 #endif

@@ -1,8 +1,8 @@
 /* usage: two_hosts.sh 4 addresses
  * How tcp finds a peer whose addresses change, and what it makes of the one that it reaches. */
-#include "backends/common/handshake.h"
 #include "backends/tcp/guard.h"
 #include "base/os.h"
+#include "engines/wire/handshake.h"
 #include "support/hosts.h"
 #include "support/pair.h"
 

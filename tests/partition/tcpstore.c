@@ -154,7 +154,7 @@ static struct member holder(const char *name, const char *key)
     return member;
 }
 
-static void a_cluster_key_seals_values(void **state)
+static void a_cluster_key_encrypts_values(void **state)
 {
     struct member peer = holder("peer", OUR_KEY), seeker = holder("seeker", OUR_KEY);
     struct member stranger = holder("stranger", OTHER_KEY), plain = member_open("plain", NULL);
@@ -297,7 +297,7 @@ int main(int argc, char **argv)
         TEST(a_blob_over_the_size_of_a_request_is_loaded_only_when_whole),
 #endif
         TEST(the_longest_name_and_label_make_a_key_that_the_store_takes),
-        TEST(a_cluster_key_seals_values),
+        TEST(a_cluster_key_encrypts_values),
         TEST(endpoints_are_taken_as_people_type_them),
         TEST(work_waits_for_a_store_that_starts_late),
         TEST(a_restarted_store_gets_every_key_again),

@@ -1,6 +1,6 @@
 #include "support/forge.h"
 
-#include "base/envelope.h"
+#include "lists/envelope.h"
 #include "support/place.h"
 
 enum {

@@ -1,9 +1,9 @@
 #include "support/http_relay.h"
 
 #include "base/codec.h"
-#include "base/net.h"
 #include "base/os.h"
 #include "base/util.h"
+#include "net/net.h"
 #include "support/relay.h"
 
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 #include "support/payload.h"
 
 #include "base/crc.h"
-#include "base/net.h"
+#include "net/net.h"
 
 atomic_bool payload_is_unordered;
 

@@ -1,8 +1,8 @@
 #include "support/relay.h"
 
 #include "base/codec.h"
-#include "base/net.h"
 #include "base/os.h"
+#include "net/net.h"
 
 #include <fcntl.h>
 #include <poll.h>

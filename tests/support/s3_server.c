@@ -1,7 +1,7 @@
 #include "support/s3_server.h"
 
 #include "backends/s3/sign.h"
-#include "base/libcurl.h"
+#include "net/libcurl.h"
 #include "support/relay.h"
 
 #include <fcntl.h>

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/ranges.h"
-#include "base/runs.h"
-#include "core/cost.h"
+#include "lists/runs.h"
+#include "peers/cost.h"
 
 static bool count_range(struct tow_range *range, void *count)
 {

@@ -1,5 +1,5 @@
 /* UCX's lists of devices and transports. */
-#include "base/ucx_syntax.h"
+#include "net/ucx_syntax.h"
 #include "support/check.h"
 
 #include "base/util.h"

@@ -3,7 +3,7 @@
 #ifndef TOW_BACKENDS_CUFILE_API_H
 #define TOW_BACKENDS_CUFILE_API_H
 
-#include "base/cuda/api.h"
+#include "devices/cuda/api.h"
 
 #include <sys/types.h>
 #include <time.h>

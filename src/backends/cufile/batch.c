@@ -126,7 +126,7 @@ static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
 
 void tow_cufile_batch_run(struct tow_cufile_batch *batch)
 {
-    struct tow_cuda_visit visit;
+    struct tow_visit visit;
     tow_status status = tow_cuda_enter(batch->context, &visit);
     if (status != TOW_OK) {
         give_up(batch, TOW_ENTRY_FAILED, status);
@@ -145,7 +145,7 @@ void tow_cufile_batch_run(struct tow_cufile_batch *batch)
 
 void tow_cufile_batch_free(struct tow_cufile_batch *batch)
 {
-    struct tow_cuda_visit visit;
+    struct tow_visit visit;
     if (batch->handle && tow_cuda_enter(batch->context, &visit) == TOW_OK) {
         tow_cufile.cuFileBatchIODestroy(batch->handle);
         tow_cuda_leave(&visit);

@@ -9,7 +9,7 @@ enum {
 };
 
 struct tow_cufile_batch {
-    struct tow_chain link;
+    struct tow_chain node;
     CUcontext context;
     void *handle; /* NULL until it is needed */
     unsigned capacity, count;

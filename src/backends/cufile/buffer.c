@@ -29,12 +29,12 @@ static struct tow_ranges table;
 
 static uint64_t identify(uint64_t address)
 {
-    return tow_kind_of(TOW_MEM_CUDA)->identify(address, NULL, 0);
+    return tow_device_of(TOW_MEM_CUDA)->identify(address, NULL, 0);
 }
 
 static void unlist(struct tow_cufile_buffer *buffer)
 {
-    struct tow_cuda_visit visit;
+    struct tow_visit visit;
     tow_ranges_remove(&table, &buffer->range);
     buffer->listed = false;
     if (!buffer->ours || tow_cuda_enter(buffer->context, &visit) != TOW_OK)

@@ -97,7 +97,7 @@ static void destroy(struct tow_ref *ref)
     free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
 }
 
-static tow_status cufile_open(struct tow_host *host, void **out)
+static tow_status cufile_open(struct tow_services *services, const void *settings, void **out)
 {
     struct tow_cufile_options options;
     static const struct tow_known_setting known = {"cufile", "TOW_CUFILE", tow_setting_switch};
@@ -125,12 +125,12 @@ static void cufile_close(void *arg)
 }
 
 /* Most GPU memory never meets a file, so cuFile hears of it only then. */
-static tow_status add(void *instance, const struct tow_region *region, void **key)
+static tow_status prepare(void *instance, const struct tow_region *region, void **key)
 {
     return region->type == TOW_MEM_CUDA ? tow_cufile_key_create(key) : TOW_OK;
 }
 
-static void remove_key(void *instance, void *key)
+static void dispose(void *instance, void *key)
 {
     tow_cufile_key_free(key);
 }
@@ -153,8 +153,9 @@ const struct tow_backend tow_cufile_backend = {
     .name = "cufile",
     .id = TOW_CUFILE_ID,
     .local = true,
-    .domain = {.add = add, .remove = remove_key},
-    .configure = configure,
+    .routes = {&tow_cufile_route},
+    .domain = {.prepare = prepare, .dispose = dispose},
+    .storage.configure = configure,
     .open = cufile_open,
     .close = cufile_close,
     .connect = cufile_connect,

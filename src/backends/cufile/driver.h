@@ -3,7 +3,7 @@
 #define TOW_BACKENDS_CUFILE_DRIVER_H
 
 #include "backends/cufile/api.h"
-#include "base/cuda/driver.h"
+#include "devices/cuda/driver.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TOW_CUFILE_POINTER(result, name, parameters) result(*name) parameters;

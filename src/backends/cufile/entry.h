@@ -2,9 +2,9 @@
 #ifndef TOW_BACKENDS_CUFILE_ENTRY_H
 #define TOW_BACKENDS_CUFILE_ENTRY_H
 
-#include "backends/common/open_file.h"
 #include "backends/cufile/api.h"
 #include "backends/cufile/buffer.h"
+#include "engines/storage/open_file.h"
 
 enum tow_cufile_outcome {
     TOW_ENTRY_UNFINISHED,

@@ -1,9 +1,9 @@
 #include "backends/cufile/queue.h"
 
-#include "backends/common/verdicts.h"
 #include "backends/cufile/batch.h"
 #include "backends/cufile/driver.h"
 #include "base/log.h"
+#include "schedule/verdicts.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -18,11 +18,6 @@ static atomic_uint entries_in_flight;
 static struct tow_cufile_queue *queue_of(struct tow_carrier *carrier)
 {
     return TOW_CONTAINER(carrier, struct tow_cufile_queue, carrier);
-}
-
-static struct tow_op *op_of(struct tow_chain *link)
-{
-    return TOW_CONTAINER(link, struct tow_op, link);
 }
 
 static bool take_room(const struct tow_cufile_queue *queue)
@@ -42,7 +37,7 @@ static bool failed_whole(const struct tow_op *op)
 /* With TOW_OK the cause is the op's abort. */
 static void halt(struct tow_op *op, tow_status status, enum tow_retry retry)
 {
-    tow_chain_remove(&op->link);
+    tow_chain_remove(&op->node);
     if (status != TOW_OK && failed_whole(op))
         return;
     tow_op_fail_whole(op, status);
@@ -52,13 +47,13 @@ static void halt(struct tow_op *op, tow_status status, enum tow_retry retry)
 /* Moves on an op that has nothing under way. */
 static void settle(struct tow_cufile_queue *queue, struct tow_op *op, struct tow_chain *ended)
 {
-    if (op->pending || !tow_chain_empty(&op->link))
+    if (op->pending || !tow_chain_empty(&op->node))
         return;
     bool unsynced = op->state && !op->waiting && !failed_whole(op);
     if (unsynced && !op->abort) {
         op->waiting = true;
         op->cursor = (struct tow_position){0};
-        tow_chain_append(&queue->ops, &op->link);
+        tow_chain_append(&queue->ops, &op->node);
         tow_crew_call(&queue->crew);
         return;
     }
@@ -66,7 +61,7 @@ static void settle(struct tow_cufile_queue *queue, struct tow_op *op, struct tow
         halt(op, TOW_OK, TOW_RETRY_NEVER);
     free(op->state);
     op->holder = NULL;
-    tow_chain_append(ended, &op->link);
+    tow_chain_append(ended, &op->node);
 }
 
 static void refuse(struct tow_cufile_queue *queue, struct tow_op *op, tow_status status)
@@ -108,10 +103,10 @@ static void end_entry(void *owner, struct tow_cufile_entry *entry, enum tow_cufi
 
 static struct tow_cufile_batch *batch_for(struct tow_cufile_queue *queue, CUcontext context)
 {
-    tow_chain_each (link, &queue->spare_batches) {
-        struct tow_cufile_batch *batch = TOW_CONTAINER(link, struct tow_cufile_batch, link);
+    tow_chain_each (node, &queue->spare_batches) {
+        struct tow_cufile_batch *batch = TOW_CONTAINER(node, struct tow_cufile_batch, node);
         if (batch->context == context) {
-            tow_chain_remove(link);
+            tow_chain_remove(node);
             batch->count = 0;
             return batch;
         }
@@ -143,7 +138,7 @@ static bool note_dirty(struct tow_op *op, const struct tow_cufile_entry *entry)
 static bool cut(struct tow_cufile_queue *queue, struct tow_cufile_batch **batch,
                 struct tow_chain *ended)
 {
-    struct tow_op *op = op_of(queue->ops.next);
+    struct tow_op *op = tow_op_of(queue->ops.next);
     struct tow_position cursor = op->cursor;
     struct tow_cufile_entry entry;
     tow_cufile_entry_cut(&entry, op, &cursor, queue->options.entry_size);
@@ -160,9 +155,9 @@ static bool cut(struct tow_cufile_queue *queue, struct tow_cufile_batch **batch,
         }
     }
     op->cursor = cursor;
-    tow_chain_remove(&op->link);
+    tow_chain_remove(&op->node);
     if (cursor.block < op->plan->blocks && !failed_whole(op))
-        tow_chain_append(&queue->ops, &op->link);
+        tow_chain_append(&queue->ops, &op->node);
     settle(queue, op, ended);
     return true;
 }
@@ -174,7 +169,7 @@ static void move_batch(struct tow_cufile_queue *queue)
     struct tow_cufile_batch *batch = NULL;
     struct tow_chain ended;
     tow_chain_init(&ended);
-    while (!tow_chain_empty(&queue->ops) && !op_of(queue->ops.next)->waiting &&
+    while (!tow_chain_empty(&queue->ops) && !tow_op_of(queue->ops.next)->waiting &&
            (!batch || batch->count < batch->capacity) && cut(queue, &batch, &ended))
         continue;
     bool more = !tow_chain_empty(&queue->ops), no_room = entries_in_flight >= queue->options.depth;
@@ -188,7 +183,7 @@ static void move_batch(struct tow_cufile_queue *queue)
         nanosleep(&(struct timespec){.tv_nsec = 50 * TOW_US}, NULL);
     pthread_mutex_lock(&queue->lock);
     if (batch)
-        tow_chain_append(&queue->spare_batches, &batch->link);
+        tow_chain_append(&queue->spare_batches, &batch->node);
 }
 
 static void sync_file(struct tow_cufile_queue *queue, struct tow_op *op, struct tow_chain *ended)
@@ -199,9 +194,9 @@ static void sync_file(struct tow_cufile_queue *queue, struct tow_op *op, struct 
     while (index < side->region_count && !dirty[index])
         index++;
     op->cursor.block = index + 1;
-    tow_chain_remove(&op->link);
+    tow_chain_remove(&op->node);
     if (op->cursor.block < side->region_count) {
-        tow_chain_append(&queue->ops, &op->link);
+        tow_chain_append(&queue->ops, &op->node);
         tow_crew_call(&queue->crew);
     }
     if (index < side->region_count) {
@@ -228,7 +223,7 @@ static void start_cufile(struct tow_cufile_queue *queue, struct tow_chain *ended
     tow_poke(&queue->moved_at, tow_now());
     pthread_mutex_lock(&queue->lock);
     while (status != TOW_OK && !tow_chain_empty(&queue->ops)) {
-        struct tow_op *op = op_of(queue->ops.next);
+        struct tow_op *op = tow_op_of(queue->ops.next);
         halt(op, status, TOW_RETRY_ROUTE_OFF);
         settle(queue, op, ended);
     }
@@ -243,8 +238,8 @@ static bool work(struct tow_crew *crew)
     tow_chain_init(&ended);
     if (!tow_cufile_started())
         start_cufile(queue, &ended);
-    else if (op_of(queue->ops.next)->waiting)
-        sync_file(queue, op_of(queue->ops.next), &ended);
+    else if (tow_op_of(queue->ops.next)->waiting)
+        sync_file(queue, tow_op_of(queue->ops.next), &ended);
     else
         move_batch(queue);
     if (!tow_chain_empty(&ended)) {
@@ -270,7 +265,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         queue->used = true;
         op->holder = queue;
         op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
-        tow_chain_append(&queue->ops, &op->link);
+        tow_chain_append(&queue->ops, &op->node);
         tow_crew_call(&queue->crew);
     }
     pthread_mutex_unlock(&queue->lock);
@@ -286,21 +281,12 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     struct tow_chain ended;
     tow_chain_init(&ended);
     pthread_mutex_lock(&queue->lock);
-    if (op->holder == queue && op->abort && !tow_chain_empty(&op->link)) {
+    if (op->holder == queue && op->abort && !tow_chain_empty(&op->node)) {
         halt(op, TOW_OK, TOW_RETRY_NEVER);
         settle(queue, op, &ended);
     }
     pthread_mutex_unlock(&queue->lock);
     tow_ops_complete(&ended);
-}
-
-static bool help(struct tow_carrier *carrier)
-{
-    return false;
-}
-
-static void hand_over(struct tow_carrier *carrier)
-{
 }
 
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
@@ -311,7 +297,7 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 void tow_cufile_queue_init(struct tow_cufile_queue *queue)
 {
     static const struct tow_carrier_ops ops = {
-        .submit = submit, .stop = stop, .help = help, .hand_over = hand_over, .moved_at = moved_at};
+        .submit = submit, .stop = stop, .moved_at = moved_at};
     queue->carrier.ops = &ops;
     pthread_mutex_init(&queue->lock, NULL);
     tow_chain_init(&queue->ops);
@@ -322,6 +308,6 @@ void tow_cufile_queue_init(struct tow_cufile_queue *queue)
 void tow_cufile_queue_stop(struct tow_cufile_queue *queue)
 {
     tow_crew_stop(&queue->crew);
-    for (struct tow_chain *link; (link = tow_chain_pop(&queue->spare_batches));)
-        tow_cufile_batch_free(TOW_CONTAINER(link, struct tow_cufile_batch, link));
+    for (struct tow_chain *node; (node = tow_chain_pop(&queue->spare_batches));)
+        tow_cufile_batch_free(TOW_CONTAINER(node, struct tow_cufile_batch, node));
 }

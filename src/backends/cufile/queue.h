@@ -3,7 +3,7 @@
 #ifndef TOW_BACKENDS_CUFILE_QUEUE_H
 #define TOW_BACKENDS_CUFILE_QUEUE_H
 
-#include "backends/common/crew.h"
+#include "base/crew.h"
 #include "spi/transport.h"
 
 struct tow_cufile_options {

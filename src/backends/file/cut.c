@@ -1,8 +1,8 @@
 /* From a request's blocks to I/Os, and back. */
 #include "backends/file/io.h"
 
-#include "backends/common/verdicts.h"
 #include "backends/file/order.h"
+#include "schedule/verdicts.h"
 
 /* Bounds the time that one cut holds the lock. */
 enum {

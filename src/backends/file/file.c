@@ -1,9 +1,9 @@
 #include "backends/file/file.h"
 
-#include "backends/common/parking.h"
 #include "backends/file/uring.h"
 #include "base/log.h"
 #include "base/parse.h"
+#include "engines/storage/parking.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -72,14 +72,14 @@ static void destroy(struct tow_ref *ref)
     free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
 }
 
-static tow_status file_open(struct tow_host *host, void **out)
+static tow_status file_open(struct tow_services *services, const void *settings, void **out)
 {
     struct instance *instance = calloc(1, sizeof(*instance));
     if (!instance)
         return tow_fail_memory();
     tow_ref_init(&instance->endpoint.ref, destroy);
     tow_file_queue_init(&instance->queue);
-    instance->copiers = host->settings->threads;
+    instance->copiers = services->settings->threads;
     tow_status status = configure(instance, NULL);
     if (status == TOW_OK)
         *out = instance;
@@ -143,12 +143,7 @@ static void unpin(void *instance, void *key)
     tow_uring_unpin(((struct instance *)instance)->uring, key);
 }
 
-static void release(void *key)
-{
-    tow_file_close(key);
-}
-
-static void remove_file(void *instance, void *key)
+static void close_file(void *instance, void *key)
 {
     tow_file_close(key);
 }
@@ -191,16 +186,16 @@ const struct tow_backend tow_file_backend = {
     .name = "file",
     .id = TOW_FILE_ID,
     .local = true,
-    .keeps = TYPES,
+    .routes = {&tow_file_route},
     .domain = {.summary = "buffers for O_DIRECT, which io_uring pins",
                .pin = pin,
                .unpin = unpin,
-               .claim = claim,
-               .is_abandoned = is_abandoned,
-               .remove = remove_file,
-               .release = release},
-    .configure = configure,
-    .query = query,
+               .dispose = close_file},
+    .storage = {.types = TYPES,
+                .claim = claim,
+                .is_abandoned = is_abandoned,
+                .configure = configure,
+                .query = query},
     .open = file_open,
     .close = file_close,
     .connect = file_connect,

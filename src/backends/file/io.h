@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_FILE_IO_H
 #define TOW_BACKENDS_FILE_IO_H
 
-#include "backends/common/open_file.h"
+#include "engines/storage/open_file.h"
 
 #include <sys/uio.h>
 
@@ -13,7 +13,7 @@ enum {
 };
 
 struct tow_io {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_op *op;
     struct tow_file *file;           /* NULL if there is nothing to do */
     const struct tow_region *memory; /* NULL if there are several, which a GPU's never are */

@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_FILE_ORDER_H
 #define TOW_BACKENDS_FILE_ORDER_H
 
-#include "backends/common/open_file.h"
+#include "engines/storage/open_file.h"
 
 /* Whether file order is likely to save more than the sorting costs. It takes no time to tell. */
 bool tow_order_pays(const struct tow_op *op);

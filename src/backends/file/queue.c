@@ -1,8 +1,8 @@
 #include "backends/file/queue.h"
 
-#include "backends/common/verdicts.h"
 #include "backends/file/order.h"
 #include "backends/file/staged.h"
+#include "schedule/verdicts.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -24,11 +24,6 @@ enum {
 static struct tow_file_queue *queue_of(struct tow_carrier *carrier)
 {
     return TOW_CONTAINER(carrier, struct tow_file_queue, carrier);
-}
-
-static struct tow_op *op_of(struct tow_chain *link)
-{
-    return TOW_CONTAINER(link, struct tow_op, link);
 }
 
 static enum tow_file_lane deep_lane(const struct tow_file_queue *queue)
@@ -57,14 +52,14 @@ static void fill(struct tow_file_queue *queue)
         bool sorts = !tow_chain_empty(&queue->unsorted);
         if (!sorts && tow_chain_empty(&queue->ops))
             break;
-        struct tow_op *op = op_of(tow_chain_pop(sorts ? &queue->unsorted : &queue->ops));
+        struct tow_op *op = tow_op_of(tow_chain_pop(sorts ? &queue->unsorted : &queue->ops));
         struct tow_io *io = tow_io_of(tow_chain_pop(&queue->spare));
         (sorts ? tow_io_cut_sort : op->waiting ? tow_io_cut_sync : tow_io_cut)(io, op);
         op->pending++;
         queue->bytes += io->slice.bytes;
-        tow_chain_append(&queue->lanes[first_lane(queue, io)], &io->link);
+        tow_chain_append(&queue->lanes[first_lane(queue, io)], &io->node);
         if (!sorts && op->cursor.block < op->plan->blocks)
-            tow_chain_append(&queue->ops, &op->link);
+            tow_chain_append(&queue->ops, &op->node);
     }
 }
 
@@ -77,17 +72,17 @@ static bool can_start(const struct tow_io *io, enum tow_file_lane lane)
 static struct tow_io *next_io(struct tow_file_queue *queue, enum tow_file_lane lane)
 {
     struct tow_chain *waiting = &queue->lanes[lane];
-    tow_chain_each (link, waiting) {
-        if (can_start(tow_io_of(link), lane))
-            return tow_io_of(link);
+    tow_chain_each (node, waiting) {
+        if (can_start(tow_io_of(node), lane))
+            return tow_io_of(node);
     }
     return NULL;
 }
 
 static void mark_dirtying(struct tow_chain *batch, bool being_dirtied)
 {
-    tow_chain_each (link, batch)
-        tow_io_of(link)->file->being_dirtied = being_dirtied;
+    tow_chain_each (node, batch)
+        tow_io_of(node)->file->being_dirtied = being_dirtied;
 }
 
 /* Finds hands for every lane but the one whose thread is about to look again. */
@@ -108,7 +103,7 @@ static void call_hands(struct tow_file_queue *queue, enum tow_file_lane served)
 /* Moves on an op that has no I/O left. */
 static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_chain *ended)
 {
-    if (op->pending || !tow_chain_empty(&op->link))
+    if (op->pending || !tow_chain_empty(&op->node))
         return;
     free(op->state);
     op->state = NULL;
@@ -120,22 +115,22 @@ static void settle(struct tow_file_queue *queue, struct tow_op *op, struct tow_c
     } else if (unsynced) {
         op->waiting = true;
         op->cursor = (struct tow_position){0};
-        tow_chain_append(&queue->ops, &op->link);
+        tow_chain_append(&queue->ops, &op->node);
         return;
     }
     op->holder = NULL;
-    tow_chain_append(ended, &op->link);
+    tow_chain_append(ended, &op->node);
 }
 
 static void retire(struct tow_file_queue *queue, struct tow_io *io, struct tow_chain *ended)
 {
     queue->bytes -= io->slice.bytes;
-    tow_chain_move(&queue->spare, &io->link);
+    tow_chain_move(&queue->spare, &io->node);
     io->op->pending--;
     if (io->sorts && io->op->abort)
         tow_op_fail_whole(io->op, TOW_OK);
     else if (io->sorts)
-        tow_chain_append(&queue->ops, &io->op->link);
+        tow_chain_append(&queue->ops, &io->op->node);
     settle(queue, io->op, ended);
 }
 
@@ -151,16 +146,16 @@ void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from
 {
     if (!tow_chain_empty(batch))
         tow_poke(&queue->moved_at, tow_now());
-    tow_chain_each (link, batch) {
-        struct tow_io *io = tow_io_of(link);
+    tow_chain_each (node, batch) {
+        struct tow_io *io = tow_io_of(node);
         if (io->size == 0)
             retire(queue, io, ended);
         else if (io->op->abort)
             abandon(queue, io, ended);
         else if (from == TOW_LANE_CACHED && !io->file->reads_block)
-            tow_chain_move(&queue->lanes[deep_lane(queue)], link);
+            tow_chain_move(&queue->lanes[deep_lane(queue)], node);
         else
-            tow_chain_move(&queue->lanes[TOW_LANE_BLOCKING], link);
+            tow_chain_move(&queue->lanes[TOW_LANE_BLOCKING], node);
     }
     fill(queue);
     call_hands(queue, from);
@@ -189,8 +184,8 @@ static void run(struct tow_file_queue *queue, enum tow_file_lane lane, struct to
 {
     tow_status staged =
         lane == TOW_LANE_STAGED ? tow_io_run_staged(batch, run_blocking, queue) : TOW_OK;
-    tow_chain_each (link, batch) {
-        struct tow_io *io = tow_io_of(link);
+    tow_chain_each (node, batch) {
+        struct tow_io *io = tow_io_of(node);
         if (staged != TOW_OK) {
             io->size = io->slice.bytes;
             fail_io(queue, io, staged);
@@ -215,11 +210,11 @@ static void take_batch(struct tow_file_queue *queue, enum tow_file_lane lane,
     bool mixes = lane == TOW_LANE_CACHED;
     uint64_t room = lane == TOW_LANE_BLOCKING ? 1 : BATCH_IOS, bytes = 0;
     room = mixes ? room : tow_min(room, first->op->pending);
-    tow_chain_each (link, &queue->lanes[lane]) {
-        struct tow_io *io = tow_io_of(link);
+    tow_chain_each (node, &queue->lanes[lane]) {
+        struct tow_io *io = tow_io_of(node);
         if (!(mixes || io->op == first->op) || !can_start(io, lane))
             continue;
-        tow_chain_move(batch, link);
+        tow_chain_move(batch, node);
         if (--room == 0 || (bytes += io->size) >= BATCH_BYTES)
             break;
     }
@@ -272,7 +267,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     bool alone = tow_chain_empty(&queue->ops) && tow_chain_empty(&queue->lanes[TOW_LANE_CACHED]);
     op->holder = queue;
     op->stamp = queue->last_stamp = tow_max(queue->last_stamp + 1, tow_now());
-    tow_chain_append(tow_order_pays(op) ? &queue->unsorted : &queue->ops, &op->link);
+    tow_chain_append(tow_order_pays(op) ? &queue->unsorted : &queue->ops, &op->node);
     if (alone && op->plan->blocks <= BATCH_IOS && op->plan->bytes <= INLINE_BYTES) {
         work(queue, TOW_LANE_CACHED, false);
     } else if (alone && op->plan->blocks <= BATCH_IOS && op->direction == TOW_WRITE) {
@@ -290,9 +285,9 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
 static void recall(struct tow_file_queue *queue, struct tow_op *op, struct tow_chain *ended)
 {
     for (size_t lane = 0; op->pending && lane < TOW_FILE_LANES; lane++) {
-        tow_chain_each (link, &queue->lanes[lane]) {
-            if (tow_io_of(link)->op == op)
-                abandon(queue, tow_io_of(link), ended);
+        tow_chain_each (node, &queue->lanes[lane]) {
+            if (tow_io_of(node)->op == op)
+                abandon(queue, tow_io_of(node), ended);
         }
     }
 }
@@ -305,9 +300,9 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     tow_chain_init(&ended);
     pthread_mutex_lock(&queue->lock);
     if (op->holder == queue && op->abort) {
-        if (!tow_chain_empty(&op->link)) {
+        if (!tow_chain_empty(&op->node)) {
             tow_op_fail_whole(op, TOW_OK);
-            tow_chain_remove(&op->link);
+            tow_chain_remove(&op->node);
             settle(queue, op, &ended);
         }
         recall(queue, op, &ended);
@@ -329,10 +324,6 @@ static bool help(struct tow_carrier *carrier)
     return worked;
 }
 
-static void hand_over(struct tow_carrier *carrier)
-{
-}
-
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     return tow_peek(&queue_of(carrier)->moved_at);
@@ -340,12 +331,8 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 
 void tow_file_queue_init(struct tow_file_queue *queue)
 {
-    static const struct tow_carrier_ops ops = {.submit = submit,
-                                               .stop = stop,
-                                               .help = help,
-                                               .hand_over = hand_over,
-                                               .moved_at = moved_at,
-                                               .naps = true};
+    static const struct tow_carrier_ops ops = {
+        .submit = submit, .stop = stop, .help = help, .moved_at = moved_at, .naps = true};
     static const char *const names[] = {"tow-file-read", "tow-file-write", "tow-file-io",
                                         "tow-file-gpu"};
     queue->carrier.ops = &ops;
@@ -366,7 +353,7 @@ tow_status tow_file_queue_start(struct tow_file_queue *queue, unsigned copiers, 
         if (!queue->ios)
             return tow_fail_memory();
         for (size_t i = 0; i < IO_COUNT; i++)
-            tow_chain_append(&queue->spare, &queue->ios[i].link);
+            tow_chain_append(&queue->spare, &queue->ios[i].node);
     }
     tow_status status = TOW_OK;
     const unsigned most[] = {copiers, copiers, (unsigned)tow_min(depth, BLOCKING_THREADS),

@@ -4,8 +4,8 @@
 #ifndef TOW_BACKENDS_FILE_QUEUE_H
 #define TOW_BACKENDS_FILE_QUEUE_H
 
-#include "backends/common/crew.h"
 #include "backends/file/io.h"
+#include "base/crew.h"
 
 enum tow_file_lane {
     TOW_LANE_CACHED,   /* reads that may be in the page cache: a thread per core, and callers */
@@ -46,9 +46,9 @@ void tow_file_queue_stop(struct tow_file_queue *queue);
 void tow_file_queue_return(struct tow_file_queue *queue, enum tow_file_lane from,
                            struct tow_chain *batch, struct tow_chain *ended);
 
-static inline struct tow_io *tow_io_of(struct tow_chain *link)
+static inline struct tow_io *tow_io_of(struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct tow_io, link);
+    return TOW_CONTAINER(node, struct tow_io, node);
 }
 
 #endif

@@ -1,12 +1,12 @@
 #include "backends/file/staged.h"
 
-#include "backends/common/stage.h"
+#include "engines/staging/stage.h"
 
 #include <string.h>
 
-static struct tow_io *io_of(struct tow_chain *link)
+static struct tow_io *io_of(struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct tow_io, link);
+    return TOW_CONTAINER(node, struct tow_io, node);
 }
 
 /* Its place in the buffer is as aligned as its place in the file, so O_DIRECT needs no bounce. */
@@ -33,11 +33,11 @@ tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io 
     tow_status status = tow_stage_take(first->memory, &stage);
     if (status != TOW_OK)
         return status;
-    tow_chain_each (link, batch)
-        redirect(io_of(link), stage);
+    tow_chain_each (node, batch)
+        redirect(io_of(node), stage);
     uint64_t ready = 0;
-    tow_chain_each (link, batch) {
-        struct tow_io *io = io_of(link);
+    tow_chain_each (node, batch) {
+        struct tow_io *io = io_of(node);
         uint64_t end = end_of(io, stage);
         if (io->writes && end > ready) {
             ready = tow_max(stage->started, tow_max(end, TOW_STAGE_STEP));

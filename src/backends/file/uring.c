@@ -27,7 +27,8 @@ struct tow_uring {
     unsigned depth, flying;
     bool asleep, stopping; /* under the queue's lock */
 
-    /* A pin points to its buffer's place here. The registry's lock guards these. */
+    /* A pin points to its buffer's place in `taken`. */
+    pthread_mutex_t buffers_lock;
     bool has_buffers, taken[BUFFERS];
     unsigned last_taken;
 };
@@ -63,7 +64,7 @@ static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_
     for (unsigned count = 0; count < SUBMIT_EVERY && !tow_chain_empty(batch); count++) {
         struct tow_io *io = tow_io_of(batch->next);
         bool open = tow_file_check(io->file, io->op->stamp) == TOW_OK;
-        tow_chain_move(open ? &prepared : done, &io->link);
+        tow_chain_move(open ? &prepared : done, &io->node);
         if (open)
             prepare(uring, io);
     }
@@ -75,10 +76,10 @@ static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_
     if (taken > 0)
         return true;
     tow_log(TOW_LOG_WARN, "io_uring has been refused, so threads take over: %s", strerror(-taken));
-    tow_chain_each (link, &prepared)
-        tow_chain_move(done, link);
-    tow_chain_each (link, batch)
-        tow_chain_move(done, link);
+    tow_chain_each (node, &prepared)
+        tow_chain_move(done, node);
+    tow_chain_each (node, batch)
+        tow_chain_move(done, node);
     return false;
 }
 
@@ -91,7 +92,7 @@ static void reap(struct tow_uring *uring, struct tow_chain *done)
         struct tow_io *io = io_uring_cqe_get_data(entry);
         if (entry->res > 0)
             tow_io_advance(io, (uint64_t)entry->res);
-        tow_chain_append(done, &io->link);
+        tow_chain_append(done, &io->node);
         count++;
     }
     io_uring_cq_advance(&uring->ring, count);
@@ -120,8 +121,8 @@ static void *serve(void *arg)
         uring->asleep = false;
         if (!works) {
             queue->call_ring = NULL;
-            tow_chain_each (link, waiting)
-                tow_chain_move(&done, link);
+            tow_chain_each (node, waiting)
+                tow_chain_move(&done, node);
         }
         tow_file_queue_return(queue, TOW_LANE_RING, &done, &ended);
         for (unsigned room = uring->depth - uring->flying; room-- && !tow_chain_empty(waiting);)
@@ -147,6 +148,7 @@ tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct 
     struct tow_uring *uring = calloc(1, sizeof(*uring));
     if (!uring)
         return tow_fail_memory();
+    pthread_mutex_init(&uring->buffers_lock, NULL);
     uring->queue = queue;
     uring->depth = depth;
     int error = -io_uring_queue_init(depth, &uring->ring, 0);
@@ -186,7 +188,7 @@ static int make_buffers(struct tow_uring *uring)
     return io_uring_register_buffers(&uring->ring, empty, BUFFERS);
 }
 
-tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *region, void **pin)
+static tow_status pin_locked(struct tow_uring *uring, const struct tow_region *region, void **pin)
 {
     uint64_t size = region->range.end - region->range.start;
     if (size > 1024 * TOW_MIB)
@@ -210,10 +212,20 @@ tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *regio
     return TOW_OK;
 }
 
+tow_status tow_uring_pin(struct tow_uring *uring, const struct tow_region *region, void **pin)
+{
+    pthread_mutex_lock(&uring->buffers_lock);
+    tow_status status = pin_locked(uring, region, pin);
+    pthread_mutex_unlock(&uring->buffers_lock);
+    return status;
+}
+
 void tow_uring_unpin(struct tow_uring *uring, void *pin)
 {
+    pthread_mutex_lock(&uring->buffers_lock);
     set_buffer(uring, (size_t)((bool *)pin - uring->taken), (struct iovec){0});
     *(bool *)pin = false;
+    pthread_mutex_unlock(&uring->buffers_lock);
 }
 
 void tow_uring_stop(struct tow_uring *uring)

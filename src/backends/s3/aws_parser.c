@@ -72,18 +72,18 @@ tow_status tow_aws_guard(tow_status (*body)(void *arg), void *arg)
 static void *acquire(struct aws_allocator *allocator, size_t size)
 {
     struct tow_aws_file *file = allocator->impl;
-    struct tow_chain *link = malloc(sizeof(*link) + size);
-    if (!link)
+    struct tow_chain *node = malloc(sizeof(*node) + size);
+    if (!node)
         escape(true);
-    tow_chain_append(&file->blocks, link);
-    return link + 1;
+    tow_chain_append(&file->blocks, node);
+    return node + 1;
 }
 
 static void release(struct aws_allocator *allocator, void *block)
 {
-    struct tow_chain *link = (struct tow_chain *)block - 1;
-    tow_chain_remove(link);
-    free(link);
+    struct tow_chain *node = (struct tow_chain *)block - 1;
+    tow_chain_remove(node);
+    free(node);
 }
 
 /* Only its log tells that the parser has skipped a line: a warning gives the reason, and the next
@@ -144,8 +144,8 @@ tow_status tow_aws_parse(const struct tow_writer *text, bool is_config, struct t
 
 void tow_aws_free(struct tow_aws_file *file)
 {
-    for (struct tow_chain *link; file && (link = tow_chain_pop(&file->blocks));)
-        free(link);
+    for (struct tow_chain *node; file && (node = tow_chain_pop(&file->blocks));)
+        free(node);
     free(file);
 }
 

@@ -2,10 +2,10 @@
 
 #include "backends/s3/reply.h"
 #include "base/error.h"
-#include "base/gate.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "base/patience.h"
+#include "net/gate.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_S3_LAYOUT_H
 #define TOW_BACKENDS_S3_LAYOUT_H
 
-#include "base/plan.h"
+#include "lists/plan.h"
 
 /* Consecutive pairs that are contiguous on both sides. */
 struct tow_s3_tile {

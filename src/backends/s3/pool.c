@@ -1,8 +1,8 @@
 #include "backends/s3/pool.h"
 
-#include "backends/common/verdicts.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "schedule/verdicts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +22,8 @@ static void unlock(struct tow_s3_pool *pool)
 {
     struct tow_chain ended;
     tow_chain_init(&ended);
-    for (struct tow_chain *link; (link = tow_chain_pop(&pool->ended));)
-        tow_chain_append(&ended, link);
+    for (struct tow_chain *node; (node = tow_chain_pop(&pool->ended));)
+        tow_chain_append(&ended, node);
     pthread_mutex_unlock(&pool->lock);
     tow_ops_complete(&ended);
 }
@@ -31,7 +31,7 @@ static void unlock(struct tow_s3_pool *pool)
 static void end_op(struct tow_s3_pool *pool, struct tow_op *op)
 {
     op->holder = NULL;
-    tow_chain_move(&pool->ended, &op->link);
+    tow_chain_move(&pool->ended, &op->node);
 }
 
 void tow_s3_job_interrupt(struct tow_s3_job *job)
@@ -174,7 +174,7 @@ static void *work(void *arg)
             unlock(pool);
             pthread_mutex_lock(&pool->lock);
         } else if (!tow_chain_empty(&pool->fresh)) {
-            adopt(pool, TOW_CONTAINER(tow_chain_pop(&pool->fresh), struct tow_op, link));
+            adopt(pool, TOW_CONTAINER(tow_chain_pop(&pool->fresh), struct tow_op, node));
         } else if (!tow_chain_empty(&pool->ready)) {
             take_turn(worker, TOW_CONTAINER(pool->ready.next, struct tow_s3_job, turn));
         } else if (pool->closing) {
@@ -230,7 +230,7 @@ void tow_s3_pool_submit(struct tow_s3_pool *pool, struct tow_op *op, const struc
     op->state = (void *)kind;
     op->waiting = true;
     op->holder = over ? NULL : pool;
-    tow_chain_append(over ? &pool->ended : &pool->fresh, &op->link);
+    tow_chain_append(over ? &pool->ended : &pool->fresh, &op->node);
     pthread_cond_signal(&pool->work);
     unlock(pool);
 }
@@ -259,27 +259,18 @@ static enum tow_step expire(struct tow_task *task)
     struct tow_s3_pool *pool = TOW_CONTAINER(task, struct tow_s3_pool, timer);
     uint64_t now = tow_now(), next = TOW_NEVER;
     pthread_mutex_lock(&pool->lock);
-    tow_chain_each (link, &pool->tidying) {
-        struct tow_s3_job *job = TOW_CONTAINER(link, struct tow_s3_job, wait);
+    tow_chain_each (node, &pool->tidying) {
+        struct tow_s3_job *job = TOW_CONTAINER(node, struct tow_s3_job, wait);
         if (job->ends_at > now) {
             next = job->ends_at;
             break;
         }
-        tow_chain_remove(link);
+        tow_chain_remove(node);
         settle(job);
     }
     unlock(pool);
     tow_task_wake_at(task, next);
     return TOW_STEP_IDLE;
-}
-
-static bool help(struct tow_carrier *carrier)
-{
-    return false;
-}
-
-static void hand_over(struct tow_carrier *carrier)
-{
 }
 
 /* Each call also keeps its own time, so other traffic cannot hide one that has stalled. */
@@ -294,12 +285,8 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
                        op->direction == TOW_READ ? &tow_s3_reading : &tow_s3_writing);
 }
 
-static const struct tow_carrier_ops carrier_ops = {.submit = submit,
-                                                   .stop = stop,
-                                                   .help = help,
-                                                   .hand_over = hand_over,
-                                                   .moved_at = moved_at,
-                                                   .naps = true};
+static const struct tow_carrier_ops carrier_ops = {
+    .submit = submit, .stop = stop, .moved_at = moved_at, .naps = true};
 
 static void destroy(struct tow_ref *ref)
 {
@@ -310,16 +297,16 @@ static void destroy(struct tow_ref *ref)
     free(pool);
 }
 
-struct tow_s3_pool *tow_s3_pool_create(struct tow_host *host)
+struct tow_s3_pool *tow_s3_pool_create(struct tow_services *services)
 {
     struct tow_s3_pool *pool = calloc(1, sizeof(*pool));
     if (!pool)
         return NULL;
     tow_ref_init(&pool->endpoint.ref, destroy);
     pool->carrier.ops = &carrier_ops;
-    pool->service.timeout_ns = host->settings->timeout_ns;
+    pool->service.timeout_ns = services->settings->timeout_ns;
     pool->service.closes_at = TOW_NEVER;
-    tow_task_init(&pool->timer, host->loop, &pool->endpoint.ref, expire, NULL);
+    tow_task_init(&pool->timer, services->loop, &pool->endpoint.ref, expire, NULL);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->work, NULL);
     tow_chain_init(&pool->fresh);

@@ -68,7 +68,7 @@ struct tow_s3_job {
 };
 
 /* The endpoint's reference frees it. It has no thread until it is started, which takes a config. */
-struct tow_s3_pool *tow_s3_pool_create(struct tow_host *host);
+struct tow_s3_pool *tow_s3_pool_create(struct tow_services *services);
 tow_status tow_s3_pool_start(struct tow_s3_pool *pool);
 
 /* For when no op is left. Gives the jobs that still tidy up a moment, then ends the threads. */

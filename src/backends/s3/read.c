@@ -1,9 +1,8 @@
 /* A READ: ranged GETs, cut from the plan as workers come free. */
-#include "backends/common/stage.h"
-#include "backends/common/stream.h"
-#include "backends/common/verdicts.h"
 #include "backends/s3/pool.h"
 #include "base/copy.h"
+#include "engines/staging/stage.h"
+#include "schedule/verdicts.h"
 
 #include <search.h>
 #include <stdlib.h>

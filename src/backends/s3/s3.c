@@ -2,7 +2,7 @@
 
 #include "backends/s3/layout.h"
 #include "backends/s3/query.h"
-#include "base/gate.h"
+#include "net/gate.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,10 +15,10 @@ struct s3 {
     atomic_bool used;
 };
 
-static tow_status s3_open(struct tow_host *host, void **instance)
+static tow_status s3_open(struct tow_services *services, const void *settings, void **instance)
 {
     struct s3 *s3 = calloc(1, sizeof(*s3));
-    if (!s3 || !(s3->pool = tow_s3_pool_create(host))) {
+    if (!s3 || !(s3->pool = tow_s3_pool_create(services))) {
         free(s3);
         return tow_fail_memory();
     }
@@ -140,11 +140,12 @@ const struct tow_backend tow_s3_backend = {
     .name = "s3",
     .id = TOW_S3_ID,
     .local = true,
-    .keeps = 1u << TOW_MEM_OBJECT,
-    .domain = {.claim = claim},
-    .configure = configure,
-    .query = query,
-    .vet = vet,
+    .routes = {&tow_s3_route},
+    .storage = {.types = 1u << TOW_MEM_OBJECT,
+                .claim = claim,
+                .configure = configure,
+                .query = query,
+                .vet = vet},
     .open = s3_open,
     .close = s3_close,
     .connect = s3_connect,

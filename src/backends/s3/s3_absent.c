@@ -27,15 +27,17 @@ const struct tow_backend tow_s3_backend = {
     .name = "s3",
     .id = TOW_S3_ID,
     .local = true,
-    .keeps = 1u << TOW_MEM_OBJECT,
-    .domain = {.claim = claim},
-    .configure = configure,
-    .query = query,
+    .routes = {&tow_s3_route},
+    .storage = {.types = 1u << TOW_MEM_OBJECT,
+                .claim = claim,
+                .configure = configure,
+                .query = query},
 };
 
 const struct tow_route tow_s3_route = {
     .name = "s3",
     .summary = "objects",
     .backend = &tow_s3_backend,
+    .rank = 20,
     .available = refuse,
 };

@@ -3,7 +3,7 @@
 #ifndef TOW_BACKENDS_S3_SOCKETS_H
 #define TOW_BACKENDS_S3_SOCKETS_H
 
-#include "base/libcurl.h"
+#include "net/libcurl.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,11 +1,11 @@
 /* A WRITE: one PUT for each small object, and a multipart upload for each large one. */
-#include "backends/common/stage.h"
-#include "backends/common/verdicts.h"
 #include "backends/s3/layout.h"
 #include "backends/s3/pool.h"
 #include "base/copy.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "engines/staging/stage.h"
+#include "schedule/verdicts.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +23,7 @@ struct receipt {
 };
 
 struct upload {
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_s3_job *job;
     const struct tow_s3_tile *tiles;
     size_t tile_count;
@@ -332,7 +332,7 @@ static void drop(struct tow_s3_worker *worker, struct upload *upload)
 
 static void discard(struct upload *upload)
 {
-    tow_chain_remove(&upload->link);
+    tow_chain_remove(&upload->node);
     free(upload->receipts);
     free(upload->id);
     free(upload);
@@ -354,7 +354,7 @@ static bool take_step(struct tow_s3_worker *worker, struct upload *upload)
     if (--upload->workers == 0 && (upload->done || (is_lost(upload) && !upload->id)))
         discard(upload);
     else if (action == drop) /* one that the server will not drop must not hold up the rest */
-        tow_chain_move(&((struct writing *)upload->job)->uploads, &upload->link);
+        tow_chain_move(&((struct writing *)upload->job)->uploads, &upload->node);
     return true;
 }
 
@@ -378,7 +378,7 @@ static struct upload *next_upload(struct writing *writing)
                                 (upload->size + PARTS_MAX - 1) / PARTS_MAX);
     upload->parts = (unsigned)((upload->size + upload->part_size - 1) / upload->part_size);
     writing->next_tile += count;
-    tow_chain_append(&writing->uploads, &upload->link);
+    tow_chain_append(&writing->uploads, &upload->node);
     return upload;
 }
 
@@ -411,8 +411,8 @@ static bool step(struct tow_s3_job *job, struct tow_s3_worker *worker)
     }
     if (!writing->laid_out)
         return false;
-    tow_chain_each (link, &writing->uploads) {
-        if (take_step(worker, TOW_CONTAINER(link, struct upload, link)))
+    tow_chain_each (node, &writing->uploads) {
+        if (take_step(worker, TOW_CONTAINER(node, struct upload, node)))
             return true;
     }
     if (job->halted || writing->next_tile == writing->layout.count)
@@ -430,8 +430,8 @@ static enum tow_s3_phase phase(struct tow_s3_job *job)
         return TOW_S3_WORKING;
     if (!writing->laid_out || tow_chain_empty(&writing->uploads))
         return TOW_S3_FINISHED;
-    tow_chain_each (link, &writing->uploads) {
-        if (!is_lost(TOW_CONTAINER(link, struct upload, link)))
+    tow_chain_each (node, &writing->uploads) {
+        if (!is_lost(TOW_CONTAINER(node, struct upload, node)))
             return TOW_S3_WORKING;
     }
     return TOW_S3_TIDYING;

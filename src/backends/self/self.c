@@ -1,6 +1,5 @@
-#include "backends/self/self.h"
-
-#include "backends/common/copier.h"
+/* The route from an agent to itself: a plain copy. */
+#include "engines/copy/copier.h"
 
 #include <stdlib.h>
 
@@ -9,9 +8,9 @@ struct self_endpoint {
     struct tow_copier copier;
 };
 
-static tow_status self_open(struct tow_host *host, void **instance)
+static tow_status self_open(struct tow_services *services, const void *settings, void **instance)
 {
-    *instance = host;
+    *instance = services;
     return TOW_OK;
 }
 
@@ -31,7 +30,7 @@ static void destroy(struct tow_ref *ref)
     free(endpoint);
 }
 
-static tow_status self_connect(void *host, const struct tow_identity *peer,
+static tow_status self_connect(void *services, const struct tow_identity *peer,
                                struct tow_reader address, struct tow_endpoint **out)
 {
     struct self_endpoint *endpoint = calloc(1, sizeof(*endpoint));
@@ -39,7 +38,8 @@ static tow_status self_connect(void *host, const struct tow_identity *peer,
         return tow_fail_memory();
     tow_ref_init(&endpoint->base.ref, destroy);
     return tow_endpoint_finish(
-        &endpoint->base, tow_copier_init(&endpoint->copier, host, &endpoint->base.ref, copy), out);
+        &endpoint->base, tow_copier_init(&endpoint->copier, services, &endpoint->base.ref, copy),
+        out);
 }
 
 static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
@@ -48,9 +48,12 @@ static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
     return TOW_OK;
 }
 
+static const struct tow_route route;
+
 const struct tow_backend tow_self_backend = {
     .name = "self",
-    .id = TOW_SELF_ID,
+    .id = 0,
+    .routes = {&route},
     .local = true,
     .domain = {.summary = "the agent itself, and no peer"},
     .open = self_open,
@@ -58,7 +61,7 @@ const struct tow_backend tow_self_backend = {
     .connect = self_connect,
 };
 
-const struct tow_route tow_self_route = {
+static const struct tow_route route = {
     .name = "self",
     .summary = "the agent itself: a direct copy",
     .backend = &tow_self_backend,

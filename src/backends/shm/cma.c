@@ -48,17 +48,18 @@ tow_status tow_cma_available(void)
     return read_word(getpid(), (uintptr_t)&word, word);
 }
 
-tow_status tow_cma_probe(const struct tow_link *link)
+tow_status tow_cma_probe(const struct tow_grantee *grantee)
 {
-    if (!link->pid)
+    if (!grantee->pid)
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer is in another pid namespace");
-    return read_word(link->pid, link->beacon, link->target->incarnation);
+    return read_word(grantee->pid, grantee->beacon, grantee->target->incarnation);
 }
 
-static tow_status explain(const struct tow_link *link, struct tow_chunk *chunk, ssize_t moved)
+static tow_status explain(const struct tow_grantee *grantee, struct tow_chunk *chunk, ssize_t moved)
 {
     int error = errno;
-    if (tow_link_check_alive(link) != TOW_OK || (moved < 0 && (error == ESRCH || error == EFAULT)))
+    if (tow_grantee_check_alive(grantee) != TOW_OK ||
+        (moved < 0 && (error == ESRCH || error == EFAULT)))
         return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
     if (moved < 0) {
         chunk->retry = error == ENOMEM ? TOW_RETRY_ELSEWHERE : TOW_RETRY_ROUTE_OFF;
@@ -69,20 +70,20 @@ static tow_status explain(const struct tow_link *link, struct tow_chunk *chunk, 
          piece + 1 < chunk->pieces + chunk->count && done >= piece->length; piece++)
         done -= piece->length;
     /* A process that is being killed loses its memory a moment before its sockets. */
-    if (tow_cma_probe(link) != TOW_OK)
+    if (tow_cma_probe(grantee) != TOW_OK)
         return tow_fail(TOW_ERR_PEER_LOST, "the peer has gone");
     return tow_fail(TOW_ERR_IO, "at %#lx here or %#lx there, nothing is mapped or " TOW_UNBACKED,
                     piece->local, piece->remote);
 }
 
 /* Returns what the kernel does, and sets `*whole`. */
-static ssize_t move(const struct tow_link *link, tow_direction direction,
+static ssize_t move(const struct tow_grantee *grantee, tow_direction direction,
                     const struct tow_piece *pieces, size_t count, bool *whole)
 {
     struct iovec local[TOW_CHUNK_PIECES + 1], remote[TOW_CHUNK_PIECES + 1];
     uint64_t word = 0, bytes = sizeof(word);
     local[0] = (struct iovec){&word, sizeof(word)};
-    remote[0] = (struct iovec){tow_pointer(link->beacon + offsetof(struct tow_beacon, scratch)),
+    remote[0] = (struct iovec){tow_pointer(grantee->beacon + offsetof(struct tow_beacon, scratch)),
                                sizeof(word)};
     for (size_t i = 0; i < count; i++) {
         const struct tow_piece *piece = &pieces[i];
@@ -91,40 +92,42 @@ static ssize_t move(const struct tow_link *link, tow_direction direction,
         bytes += piece->length;
     }
     ssize_t moved = (direction == TOW_READ ? process_vm_readv : process_vm_writev)(
-        link->pid, local, count + 1, remote, count + 1, 0);
+        grantee->pid, local, count + 1, remote, count + 1, 0);
     *whole = (uint64_t)moved == bytes;
     return moved;
 }
 
-bool tow_cma_move(const struct tow_link *link, tow_direction direction,
+bool tow_cma_move(const struct tow_grantee *grantee, tow_direction direction,
                   const struct tow_piece *pieces, size_t count)
 {
     bool whole;
-    move(link, direction, pieces, count, &whole);
+    move(grantee, direction, pieces, count, &whole);
     return whole;
 }
 
 tow_status tow_cma_copy(struct tow_copier *copier, struct tow_chunk *chunk)
 {
-    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, cma);
+    struct tow_grantee *grantee = TOW_CONTAINER(copier, struct tow_grantee, cma);
     unsigned hazard;
     bool whole;
-    tow_status status = tow_link_enter(link, chunk, &hazard);
+    tow_status status = tow_grantee_enter(grantee, chunk, &hazard);
     if (status != TOW_OK)
         return status;
-    ssize_t moved = move(link, chunk->direction, chunk->pieces, chunk->count, &whole);
+    ssize_t moved = move(grantee, chunk->direction, chunk->pieces, chunk->count, &whole);
     if (!whole)
-        status = explain(link, chunk, moved);
+        status = explain(grantee, chunk, moved);
     if (chunk->retry == TOW_RETRY_ROUTE_OFF)
-        link->may_use_cma = false;
-    tow_link_leave(link, hazard);
+        grantee->may_use_cma = false;
+    tow_grantee_leave(grantee, hazard);
     return status;
 }
 
-bool tow_cma_fetch(struct tow_link *link, const struct tow_op *op, const struct tow_slice *slice)
+bool tow_cma_fetch(struct tow_grantee *grantee, const struct tow_op *op,
+                   const struct tow_slice *slice)
 {
     const struct tow_plan *plan = op->plan;
-    if (!link->may_use_cma || plan->local.type != TOW_MEM_HOST || plan->remote.type != TOW_MEM_HOST)
+    if (!grantee->may_use_cma || plan->local.type != TOW_MEM_HOST ||
+        plan->remote.type != TOW_MEM_HOST)
         return false;
     struct tow_chunk chunk;
     tow_chunk_fill(&chunk, op, slice);
@@ -132,7 +135,7 @@ bool tow_cma_fetch(struct tow_link *link, const struct tow_op *op, const struct 
         if (tow_cma_objection(chunk.pieces[i].region))
             return false;
     }
-    return tow_cma_copy(&link->cma, &chunk) == TOW_OK;
+    return tow_cma_copy(&grantee->cma, &chunk) == TOW_OK;
 }
 
 const char *tow_cma_objection(const struct tow_region *region)

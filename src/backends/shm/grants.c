@@ -4,8 +4,8 @@
 #include "backends/shm/shm.h"
 #include "base/linux.h"
 #include "base/log.h"
-#include "base/net.h"
 #include "base/os.h"
+#include "net/net.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@ struct file {
     struct tow_facts facts;
     uint64_t address; /* at which it was first registered */
     int fd; /* held only for a file of the application's, which may lose its name, and if spare */
-    struct tow_gpu_share gpu;
+    struct tow_share gpu;
     uint32_t slot;
     uint64_t id, size, users;
 };
@@ -104,7 +104,7 @@ static struct guest *guest_of(struct tow_range *range)
 /* Keeps or closes a descriptor that has just been opened for the file. */
 static void consider_holding(struct file *file, int fd)
 {
-    if (fd >= 0 && !tow_kind_of(TOW_MEM_HOST)->holds_file(&file->facts) && tow_fd_is_spare(fd))
+    if (fd >= 0 && !tow_device_of(TOW_MEM_HOST)->holds_file(&file->facts) && tow_fd_is_spare(fd))
         file->fd = fd;
     else
         tow_close(&fd);
@@ -115,11 +115,11 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
 {
     int fd = -1;
     struct stat about = {.st_size = (off_t)region->facts.size};
-    struct tow_gpu_share gpu = {0};
+    struct tow_share gpu = {0};
     tow_status status =
         region->type == TOW_MEM_CUDA
-            ? tow_gpu_export(facts, &gpu)
-            : tow_kind_of(region->type)->open_shared(region->range.start, facts, &fd);
+            ? tow_gpu()->share(facts, &gpu)
+            : tow_device_of(region->type)->open_shared(region->range.start, facts, &fd);
     if (status == TOW_ERR_NO_MEMORY && region->type == TOW_MEM_HOST) {
         about.st_size = (off_t)end; /* it is opened when a peer asks for it */
     } else if (status != TOW_OK) {
@@ -172,7 +172,7 @@ static struct file *share_file(struct tow_grantor *grantor, const struct tow_reg
     return file;
 }
 
-static void tell(const struct guest *guest, struct tow_direct_message message, int passed)
+static void tell(const struct guest *guest, struct tow_grant_message message, int passed)
 {
     message.sent_at = tow_now();
     ssize_t sent = tow_message_send(guest->fd, &message, sizeof(message), passed);
@@ -214,7 +214,7 @@ static void close_file(struct tow_grantor *grantor, struct file *file)
     for (struct tow_range *range; (range = tow_ranges_first(&file->loans));) {
         struct loan *loan = TOW_CONTAINER(range, struct loan, in_file);
         if (!atomic_exchange(&loan->guest->hazards->notice_sent, 1))
-            tell(loan->guest, (struct tow_direct_message){.kind = TOW_FILES_CHANGED}, -1);
+            tell(loan->guest, (struct tow_grant_message){.kind = TOW_FILES_CHANGED}, -1);
         end_loan(loan);
     }
     return_slot(&grantor->file_slots, file->slot);
@@ -374,8 +374,8 @@ tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, siz
 /* While pinned, and under the grantor's lock. */
 static void show_fence(struct guest *guest)
 {
-    struct tow_host *host = guest->grantor->host;
-    struct tow_fence fence = host->fence_of(host, guest->name);
+    struct tow_services *services = guest->grantor->services;
+    struct tow_fence fence = services->fence_of(services, guest->name);
     guest->hazards->fenced_at = fence.at;
     guest->hazards->fence = fence.number;
 }
@@ -390,12 +390,12 @@ static bool show_fence_to(struct tow_range *range, void *name)
 void tow_grantor_fence(void *arg, const char *name)
 {
     struct tow_grantor *grantor = arg;
-    grantor->host->pin(grantor->host);
+    grantor->services->hold_regions(grantor->services);
     pthread_mutex_lock(&grantor->lock);
     tow_ranges_overlapping(&grantor->guests, space_of(name), 0, UINT64_MAX, show_fence_to,
                            (void *)name);
     pthread_mutex_unlock(&grantor->lock);
-    grantor->host->unpin(grantor->host);
+    grantor->services->release_regions(grantor->services);
 }
 
 tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t deadline)
@@ -404,12 +404,12 @@ tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t dea
 }
 
 /* Under the lock. */
-static void offer_file(struct guest *guest, struct file *file, struct tow_direct_message answer)
+static void offer_file(struct guest *guest, struct file *file, struct tow_grant_message answer)
 {
     int opened = -1;
     tow_status status = lend(file, guest) ? TOW_OK : TOW_ERR_NO_MEMORY;
     if (status == TOW_OK && file->fd < 0 && !file->gpu.base)
-        status = tow_kind_of(TOW_MEM_HOST)->open_shared(file->address, &file->facts, &opened);
+        status = tow_device_of(TOW_MEM_HOST)->open_shared(file->address, &file->facts, &opened);
     if (status == TOW_OK) {
         answer.gpu = file->gpu;
         answer.size = file->size;
@@ -422,9 +422,9 @@ static void offer_file(struct guest *guest, struct file *file, struct tow_direct
     consider_holding(file, opened);
 }
 
-static void send_file(struct guest *guest, const struct tow_direct_message *wanted)
+static void send_file(struct guest *guest, const struct tow_grant_message *wanted)
 {
-    struct tow_direct_message answer = {.kind = TOW_FILE, .slot = wanted->slot, .id = wanted->id};
+    struct tow_grant_message answer = {.kind = TOW_FILE, .slot = wanted->slot, .id = wanted->id};
     struct tow_grantor *grantor = guest->grantor;
     pthread_mutex_lock(&grantor->lock);
     struct tow_range *found =
@@ -455,8 +455,8 @@ static void leave(struct guest *guest)
         tow_ranges_remove(&guest->grantor->guests, &guest->by_name);
     }
     guest->listed = false;
-    tow_chain_each (link, &guest->loans)
-        end_loan(TOW_CONTAINER(link, struct loan, in_guest));
+    tow_chain_each (grantee, &guest->loans)
+        end_loan(TOW_CONTAINER(grantee, struct loan, in_guest));
     pthread_mutex_unlock(&guest->grantor->lock);
 }
 
@@ -467,19 +467,19 @@ static enum tow_step step_guest(struct tow_task *task)
     if (!tow_process_lives(guest->fd, guest->process)) {
         leave(guest);
         tow_task_wake_at(task, TOW_NEVER);
-        tow_task_unwatch(task, guest->fd);
+        tow_task_forget_fd(task, guest->fd);
         if (guest->process >= 0)
-            tow_task_unwatch(task, guest->process);
+            tow_task_forget_fd(task, guest->process);
         return TOW_STEP_IDLE;
     }
-    struct tow_direct_message message = {0};
+    struct tow_grant_message message = {0};
     ssize_t got = tow_socket_receive(guest->fd, &(struct iovec){&message, sizeof(message)}, 1);
     if (got == sizeof(message) && message.kind == TOW_WANT_FILE)
         send_file(guest, &message);
     if (got > 0)
         return TOW_STEP_BUSY;
-    if (tow_task_watch(task, guest->fd, EPOLLIN) != TOW_OK ||
-        (guest->process >= 0 && tow_task_watch(task, guest->process, EPOLLIN) != TOW_OK))
+    if (tow_task_await_fd(task, guest->fd, EPOLLIN) != TOW_OK ||
+        (guest->process >= 0 && tow_task_await_fd(task, guest->process, EPOLLIN) != TOW_OK))
         tow_task_wake_at(task, tow_now() + 50 * TOW_MS);
     return TOW_STEP_IDLE;
 }
@@ -488,7 +488,7 @@ static void destroy_guest(struct tow_ref *ref)
 {
     struct guest *guest = TOW_CONTAINER(ref, struct guest, ref);
     leave(guest);
-    guest->grantor->host->connections--;
+    guest->grantor->services->connections--;
     if (guest->hazards)
         munmap(guest->hazards, sizeof(*guest->hazards));
     tow_close(&guest->fd);
@@ -501,22 +501,22 @@ static void admit(struct guest *guest)
     struct tow_grantor *grantor = guest->grantor;
     int page = -1;
     if (!grantor->grants || !tow_process_of(guest->fd).same_user) {
-        tell(guest, (struct tow_direct_message){.kind = TOW_REFUSED}, -1);
+        tell(guest, (struct tow_grant_message){.kind = TOW_REFUSED}, -1);
     } else if (tow_memfd_create("towline-hazards", sizeof(*guest->hazards), &page) == TOW_OK &&
                tow_map_shared(page, sizeof(*guest->hazards), true, (void **)&guest->hazards) ==
                    TOW_OK) {
-        guest->process = tow_process_watch(guest->fd);
-        grantor->host->pin(grantor->host);
+        guest->process = tow_process_open(guest->fd);
+        grantor->services->hold_regions(grantor->services);
         pthread_mutex_lock(&grantor->lock);
         show_fence(guest);
         enlist(guest);
-        tell(guest, (struct tow_direct_message){.kind = TOW_GRANTS}, grantor->grants_fd);
-        tell(guest, (struct tow_direct_message){.kind = TOW_HAZARD_PAGE}, page);
+        tell(guest, (struct tow_grant_message){.kind = TOW_GRANTS}, grantor->grants_fd);
+        tell(guest, (struct tow_grant_message){.kind = TOW_HAZARD_PAGE}, page);
         pthread_mutex_unlock(&grantor->lock);
-        grantor->host->unpin(grantor->host);
+        grantor->services->release_regions(grantor->services);
         tow_task_wake(&guest->task);
     } else {
-        tell(guest, (struct tow_direct_message){.kind = TOW_SHORT}, -1);
+        tell(guest, (struct tow_grant_message){.kind = TOW_SHORT}, -1);
     }
     tow_close(&page);
 }
@@ -528,9 +528,9 @@ void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hel
         tow_close(&fd);
         return;
     }
-    grantor->host->connections++;
+    grantor->services->connections++;
     tow_ref_init(&guest->ref, destroy_guest);
-    tow_task_init(&guest->task, grantor->host->loop, &guest->ref, step_guest, NULL);
+    tow_task_init(&guest->task, grantor->services->loop, &guest->ref, step_guest, NULL);
     tow_chain_init(&guest->loans);
     guest->grantor = grantor;
     guest->fd = fd;
@@ -540,10 +540,10 @@ void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hel
     tow_ref_put(&guest->ref);
 }
 
-tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, unsigned maps,
-                            bool copies)
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_services *services,
+                            unsigned maps, bool copies)
 {
-    *grantor = (struct tow_grantor){.host = host, .grants_fd = -1, .shared_types = maps};
+    *grantor = (struct tow_grantor){.services = services, .grants_fd = -1, .shared_types = maps};
     pthread_mutex_init(&grantor->lock, NULL);
     if (!maps && !copies)
         return TOW_OK;

@@ -2,8 +2,8 @@
 #ifndef TOW_BACKENDS_SHM_GRANTS_H
 #define TOW_BACKENDS_SHM_GRANTS_H
 
-#include "backends/common/handshake.h"
-#include "backends/shm/direct.h"
+#include "backends/shm/one_sided.h"
+#include "engines/wire/handshake.h"
 
 #include <pthread.h>
 
@@ -15,7 +15,7 @@ struct tow_slots {
 };
 
 struct tow_grantor {
-    struct tow_host *host;
+    struct tow_services *services;
     int grants_fd;
     struct tow_grants *grants;
     unsigned shared_types;
@@ -32,8 +32,8 @@ struct tow_grantor {
 
 /* Peers may map the types of memory in `maps`, and with `copies` use the kernel's copy. It must be
  * destroyed even if this fails. */
-tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_host *host, unsigned maps,
-                            bool copies);
+tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_services *services,
+                            unsigned maps, bool copies);
 void tow_grantor_destroy(struct tow_grantor *grantor);
 
 /* Serves a peer's socket until it closes or the loop stops. */

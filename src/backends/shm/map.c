@@ -1,8 +1,8 @@
 #include "backends/shm/map.h"
 
-#include "backends/common/stream.h"
 #include "backends/shm/cma.h"
 #include "backends/shm/shm.h"
+#include "base/copy.h"
 #include "base/linux.h"
 #include "base/os.h"
 
@@ -38,7 +38,7 @@ static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
 
 /* A few bytes at each end of adopted memory are not in its file. The kernel copies those, or else
  * another route takes the request. */
-static tow_status copy_ends(const struct tow_link *link, struct tow_chunk *chunk,
+static tow_status copy_ends(const struct tow_grantee *grantee, struct tow_chunk *chunk,
                             struct tow_piece *piece, const struct tow_shm_key *key)
 {
     const struct tow_range *range = &piece->region->range;
@@ -48,8 +48,8 @@ static tow_status copy_ends(const struct tow_link *link, struct tow_chunk *chunk
     const struct tow_piece ends[] = {{piece->local, piece->remote, low - piece->remote},
                                      {piece->local + (high - piece->remote), high, end - high}};
     if (high - low < piece->length &&
-        (!link->may_use_cma || chunk->plan->local.type != TOW_MEM_HOST ||
-         !tow_cma_move(link, chunk->direction, ends, TOW_COUNT(ends)))) {
+        (!grantee->may_use_cma || chunk->plan->local.type != TOW_MEM_HOST ||
+         !tow_cma_move(grantee, chunk->direction, ends, TOW_COUNT(ends)))) {
         chunk->retry = TOW_RETRY_ELSEWHERE;
         return tow_fail(TOW_ERR_IO, "the block at %#lx is partly outside the adopted pages",
                         piece->remote);
@@ -61,21 +61,21 @@ static tow_status copy_ends(const struct tow_link *link, struct tow_chunk *chunk
 }
 
 /* Turns the pieces' remote addresses into ours. TOW_PENDING if a file is not mapped yet. */
-static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk)
+static tow_status translate(const struct tow_grantee *grantee, struct tow_chunk *chunk)
 {
     for (size_t i = 0; i < chunk->count; i++) {
         struct tow_piece *piece = &chunk->pieces[i];
         const struct tow_shm_key *key = piece->region->keys[TOW_SHM_ID];
         const struct tow_view *view =
-            key->file_slot < link->view_count ? &link->views[key->file_slot] : NULL;
+            key->file_slot < grantee->view_count ? &grantee->views[key->file_slot] : NULL;
         bool known = view && view->id == key->file_id;
         if (known && view->context && (!i || piece->region != piece[-1].region) &&
-            view->life != tow_gpu_life(view->context))
+            view->life != tow_gpu()->life(view->context))
             return TOW_PENDING;
         if (known ? !view->base && !view->refused
-                  : link->grants->files[key->file_slot] == key->file_id)
+                  : grantee->grants->files[key->file_slot] == key->file_id)
             return TOW_PENDING;
-        if ((key->head || key->tail) && copy_ends(link, chunk, piece, key) != TOW_OK)
+        if ((key->head || key->tail) && copy_ends(grantee, chunk, piece, key) != TOW_OK)
             return TOW_ERR_IO;
         uint64_t offset =
             key->file_offset + (piece->remote - piece->region->range.start - key->head);
@@ -98,18 +98,18 @@ static tow_status translate(const struct tow_link *link, struct tow_chunk *chunk
 
 tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk)
 {
-    struct tow_link *link = TOW_CONTAINER(copier, struct tow_link, map);
+    struct tow_grantee *grantee = TOW_CONTAINER(copier, struct tow_grantee, map);
     unsigned hazard;
-    tow_status status = tow_link_enter(link, chunk, &hazard);
+    tow_status status = tow_grantee_enter(grantee, chunk, &hazard);
     if (status != TOW_OK)
         return status;
-    status = translate(link, chunk);
+    status = translate(grantee, chunk);
     if (status == TOW_OK)
         status = tow_chunk_copy(chunk);
     if (status == TOW_OK)
-        status = tow_link_check_alive(link); /* a mapping outlives its owner */
-    tow_link_leave(link, hazard);
-    return status == TOW_PENDING ? tow_link_want_files(link, chunk->plan) : status;
+        status = tow_grantee_check_alive(grantee); /* a mapping outlives its owner */
+    tow_grantee_leave(grantee, hazard);
+    return status == TOW_PENDING ? tow_grantee_want_files(grantee, chunk->plan) : status;
 }
 
 const char *tow_map_objection(const struct tow_region *region)

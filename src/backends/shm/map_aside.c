@@ -1,6 +1,6 @@
 #include "backends/shm/map_aside.h"
 
-#include "backends/common/aside.h"
+#include "base/aside.h"
 #include "base/error.h"
 #include "base/os.h"
 

@@ -3,7 +3,7 @@
 #ifndef TOW_BACKENDS_SHM_MEETING_H
 #define TOW_BACKENDS_SHM_MEETING_H
 
-#include "base/net.h"
+#include "net/net.h"
 
 struct tow_meeting {
     uint64_t incarnation;

@@ -18,7 +18,7 @@ struct tow_process tow_process_of(int socket)
     return (struct tow_process){peer.pid, peer.uid == geteuid()};
 }
 
-int tow_process_watch(int socket)
+int tow_process_open(int socket)
 {
     int fd;
     socklen_t size = sizeof(fd);

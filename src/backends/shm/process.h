@@ -14,7 +14,7 @@ struct tow_process tow_process_of(int socket);
 
 /* A descriptor that turns readable when the process has ended, or -1. The socket alone cannot show
  * that while a forked child holds it open. */
-int tow_process_watch(int socket);
+int tow_process_open(int socket);
 
 /* Whether the socket is open at the other end and the process, if watched, still runs. */
 bool tow_process_lives(int socket, int watch);

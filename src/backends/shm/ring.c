@@ -3,8 +3,8 @@
 #include "base/contest.h"
 #include "base/copy.h"
 #include "base/error.h"
-#include "base/net.h"
 #include "base/os.h"
+#include "net/net.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -276,7 +276,7 @@ static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bo
         }
         trim_when_idle(ring, task);
     }
-    tow_status status = tow_task_watch(task, stream->fd, EPOLLIN);
+    tow_status status = tow_task_await_fd(task, stream->fd, EPOLLIN);
     return status == TOW_OK ? TOW_PENDING : status;
 }
 

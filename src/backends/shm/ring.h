@@ -3,7 +3,7 @@
 #ifndef TOW_BACKENDS_SHM_RING_H
 #define TOW_BACKENDS_SHM_RING_H
 
-#include "backends/common/stream.h"
+#include "engines/wire/stream.h"
 
 extern const struct tow_stream_kind tow_ring_stream;
 

@@ -1,9 +1,6 @@
 /* The routes between processes of one host. They meet on a Unix socket. */
 #include "backends/shm/shm.h"
 
-#include "backends/common/acceptor.h"
-#include "backends/common/wire_client.h"
-#include "backends/common/wire_server.h"
 #include "backends/shm/cma.h"
 #include "backends/shm/grants.h"
 #include "backends/shm/map.h"
@@ -11,6 +8,9 @@
 #include "backends/shm/process.h"
 #include "backends/shm/ring.h"
 #include "base/os.h"
+#include "engines/wire/acceptor.h"
+#include "engines/wire/client.h"
+#include "engines/wire/server.h"
 
 #include <stdlib.h>
 
@@ -21,6 +21,14 @@ enum {
     OFFERS_MAP = 16,
     OFFERS_CMA = 32,
     OFFERS_CUDA_IPC = 64
+};
+
+struct options {
+    char *socket_dir;
+};
+
+static const struct tow_known_setting known[] = {
+    {"socket_dir", "TOW_SOCKET_DIR", tow_setting_text, offsetof(struct options, socket_dir)},
 };
 
 struct shm {
@@ -35,15 +43,20 @@ struct shm_endpoint {
     struct tow_endpoint base;
     struct tow_target target;
     struct tow_wire_client client;
-    struct tow_link link;
+    struct tow_grantee grantee;
     uint8_t offers;
     bool same_user;
 };
 
+static tow_status load_gpu(void)
+{
+    return tow_gpu()->load();
+}
+
 static void welcome(void *arg, int fd, const struct tow_hello *hello)
 {
     struct shm *shm = arg;
-    if (hello->purpose == TOW_FOR_DIRECT)
+    if (hello->purpose == TOW_FOR_GRANTS)
         tow_grantor_serve(&shm->grantor, fd, hello);
     else
         tow_wire_serve(&shm->server, fd, hello);
@@ -60,39 +73,41 @@ static void shm_close(void *instance)
 
 static tow_status listen_at(struct shm *shm, enum tow_meeting_place place)
 {
-    struct tow_host *host = shm->server.host;
+    struct tow_services *services = shm->server.services;
     int fd = -1;
     tow_status status = tow_meeting_listen(&shm->meeting, place, &fd);
     if (status == TOW_OK && fd >= 0)
-        status = tow_acceptor_start(host, host->identity.secret, &fd, false, welcome, shm);
+        status = tow_acceptor_start(services, services->identity.secret, &fd, false, welcome, shm);
     tow_close(&fd);
     return status;
 }
 
-static tow_status shm_start(struct tow_host *host, void **instance)
+static tow_status shm_start(struct tow_services *services, const void *settings, void **instance)
 {
+    const struct options *options = settings;
     struct shm *shm = calloc(1, sizeof(*shm));
     if (!shm)
         return tow_fail_memory();
     shm->offers =
-        (host->permits(host, &tow_map_route) ? OFFERS_MAP : 0) |
-        (host->permits(host, &tow_ring_route) ? OFFERS_RING : 0) |
-        (host->permits(host, &tow_cma_route) ? OFFERS_CMA : 0) |
-        (host->permits(host, &tow_cuda_ipc_route) && tow_cuda_loaded() ? OFFERS_CUDA_IPC : 0);
-    tow_wire_server_init(&shm->server, host, &tow_ring_stream, TOW_SHM_ID);
-    tow_meeting_init(&shm->meeting, host->identity.incarnation);
-    tow_status status = tow_grantor_init(&shm->grantor, host,
+        (services->permits(services, &tow_map_route) ? OFFERS_MAP : 0) |
+        (services->permits(services, &tow_ring_route) ? OFFERS_RING : 0) |
+        (services->permits(services, &tow_cma_route) ? OFFERS_CMA : 0) |
+        (services->permits(services, &tow_cuda_ipc_route) && load_gpu() == TOW_OK ? OFFERS_CUDA_IPC
+                                                                                  : 0);
+    tow_wire_server_init(&shm->server, services, &tow_ring_stream, TOW_SHM_ID);
+    tow_meeting_init(&shm->meeting, services->identity.incarnation);
+    tow_status status = tow_grantor_init(&shm->grantor, services,
                                          (shm->offers & OFFERS_MAP ? TOW_HOST_BIT : 0) |
                                              (shm->offers & OFFERS_CUDA_IPC ? TOW_CUDA_BIT : 0),
                                          shm->offers & OFFERS_CMA);
     if (status == TOW_OK)
-        status = tow_beacon_create(host->identity.incarnation, &shm->beacon);
+        status = tow_beacon_create(services->identity.incarnation, &shm->beacon);
     if (status == TOW_OK)
-        status = tow_meeting_open(&shm->meeting, host->settings->socket_dir);
+        status = tow_meeting_open(&shm->meeting, options->socket_dir);
     if (status == TOW_OK)
         status = listen_at(shm, TOW_IN_DIRECTORY);
     /* Once an acceptor has the instance, only the agent can end it. */
-    bool served = status == TOW_OK && host->settings->socket_dir;
+    bool served = status == TOW_OK && options->socket_dir;
     if (status == TOW_OK)
         status = listen_at(shm, TOW_IN_NETWORK);
     if (status == TOW_OK || served)
@@ -119,7 +134,7 @@ static void destroy(struct tow_ref *ref)
 {
     struct shm_endpoint *endpoint = TOW_CONTAINER(ref, struct shm_endpoint, base.ref);
     tow_wire_client_destroy(&endpoint->client);
-    tow_link_destroy(&endpoint->link);
+    tow_grantee_destroy(&endpoint->grantee);
     free(endpoint);
 }
 
@@ -133,7 +148,7 @@ static tow_status knock(const struct shm *shm, struct shm_endpoint *endpoint)
     if (status != TOW_OK)
         return status;
     struct tow_process process = tow_process_of(fd);
-    endpoint->link.pid = process.pid;
+    endpoint->grantee.pid = process.pid;
     endpoint->same_user = process.same_user;
     tow_close(&fd);
     return TOW_OK;
@@ -142,7 +157,7 @@ static tow_status knock(const struct shm *shm, struct shm_endpoint *endpoint)
 static tow_status shm_connect(void *instance, const struct tow_identity *peer,
                               struct tow_reader address, struct tow_endpoint **out)
 {
-    const struct tow_host *host = ((struct shm *)instance)->server.host;
+    struct tow_services *services = ((struct shm *)instance)->server.services;
     struct shm_endpoint *endpoint = calloc(1, sizeof(*endpoint));
     if (!endpoint)
         return tow_fail_memory();
@@ -151,15 +166,15 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
     tow_ref_init(ref, destroy);
     tow_target_init(target, peer, SOCK_SEQPACKET);
 
-    unsigned lanes = host->settings->streams;
-    lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(host->settings->threads / 2, 4));
+    unsigned lanes = services->settings->streams;
+    lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(services->settings->threads / 2, 4));
     tow_status status =
-        tow_link_init(&endpoint->link, host, ref, target, tow_map_copy, tow_cma_copy);
-    if (tow_wire_client_init(&endpoint->client, host, ref, &tow_ring_stream, target, lanes) !=
+        tow_grantee_init(&endpoint->grantee, services, ref, target, tow_map_copy, tow_cma_copy);
+    if (tow_wire_client_init(&endpoint->client, services, ref, &tow_ring_stream, target, lanes) !=
         TOW_OK)
         status = TOW_ERR_NO_MEMORY;
     endpoint->offers = tow_get_u8(&address);
-    endpoint->link.beacon = tow_get_u64(&address);
+    endpoint->grantee.beacon = tow_get_u64(&address);
     if (address.failed)
         status = tow_fail(TOW_ERR_BAD_DATA, "the metadata's shared-memory address is malformed");
     return tow_endpoint_finish(&endpoint->base,
@@ -169,7 +184,7 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
 static void shm_disconnect(struct tow_endpoint *base)
 {
     tow_wire_client_disconnect(&endpoint_of(base)->client);
-    tow_link_disconnect(&endpoint_of(base)->link);
+    tow_grantee_disconnect(&endpoint_of(base)->grantee);
 }
 
 /* Notifications always take the ring. */
@@ -180,7 +195,7 @@ static tow_status attach(struct shm_endpoint *endpoint, uint8_t route, struct to
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not offer it");
     if (route != OFFERS_RING && !endpoint->same_user)
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer runs as another user");
-    tow_status status = route == OFFERS_CMA ? tow_cma_probe(&endpoint->link) : TOW_OK;
+    tow_status status = route == OFFERS_CMA ? tow_cma_probe(&endpoint->grantee) : TOW_OK;
     if (status == TOW_OK)
         *path = (struct tow_path){carrier, &endpoint->client.carrier};
     return status;
@@ -188,13 +203,14 @@ static tow_status attach(struct shm_endpoint *endpoint, uint8_t route, struct to
 
 static tow_status attach_map(struct tow_endpoint *base, struct tow_path *path)
 {
-    return attach(endpoint_of(base), OFFERS_MAP, &endpoint_of(base)->link.map.carrier, path);
+    return attach(endpoint_of(base), OFFERS_MAP, &endpoint_of(base)->grantee.map.carrier, path);
 }
 
 /* A GPU's allocation is mapped as a file is. */
 static tow_status attach_cuda_ipc(struct tow_endpoint *base, struct tow_path *path)
 {
-    return attach(endpoint_of(base), OFFERS_CUDA_IPC, &endpoint_of(base)->link.map.carrier, path);
+    return attach(endpoint_of(base), OFFERS_CUDA_IPC, &endpoint_of(base)->grantee.map.carrier,
+                  path);
 }
 
 static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
@@ -205,14 +221,14 @@ static tow_status attach_ring(struct tow_endpoint *base, struct tow_path *path)
 static bool fetch_by_cma(struct tow_wire_client *client, const struct tow_op *op,
                          const struct tow_slice *slice)
 {
-    return tow_cma_fetch(&TOW_CONTAINER(client, struct shm_endpoint, client)->link, op, slice);
+    return tow_cma_fetch(&TOW_CONTAINER(client, struct shm_endpoint, client)->grantee, op, slice);
 }
 
 static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 {
-    struct tow_link *link = &endpoint_of(base)->link;
-    tow_status status = attach(endpoint_of(base), OFFERS_CMA, &link->cma.carrier, path);
-    link->may_use_cma = status == TOW_OK;
+    struct tow_grantee *grantee = &endpoint_of(base)->grantee;
+    tow_status status = attach(endpoint_of(base), OFFERS_CMA, &grantee->cma.carrier, path);
+    grantee->may_use_cma = status == TOW_OK;
     endpoint_of(base)->client.fetch = status == TOW_OK ? fetch_by_cma : NULL;
     return status;
 }
@@ -220,6 +236,8 @@ static tow_status attach_cma(struct tow_endpoint *base, struct tow_path *path)
 const struct tow_backend tow_shm_backend = {
     .name = "shm",
     .id = TOW_SHM_ID,
+    .routes = {&tow_map_route, &tow_cuda_ipc_route, &tow_ring_route, &tow_cma_route},
+    .settings = {known, TOW_COUNT(known), sizeof(struct options)},
     .domain = {.summary = "peers on this host, by map, cuda_ipc, ring and cma",
                .shares = true,
                .add = tow_grant_add,
@@ -233,8 +251,7 @@ const struct tow_backend tow_shm_backend = {
     .close = shm_close,
     .address = shm_address,
     .connect = shm_connect,
-    .fence = tow_grantor_fence,
-    .await_fence = tow_grantor_await_fence,
+    .one_sided = {.fence = tow_grantor_fence, .await_fence = tow_grantor_await_fence},
     .disconnect = shm_disconnect,
 };
 
@@ -262,7 +279,7 @@ const struct tow_route tow_cuda_ipc_route = {
     .latency_ns = 10000,
     .block_ns = 300,
     .bytes_per_ns = 100,
-    .available = tow_cuda_load,
+    .available = load_gpu,
     .attach = attach_cuda_ipc,
     .objection = tow_map_objection,
 };

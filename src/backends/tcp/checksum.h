@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_TCP_CHECKSUM_H
 #define TOW_BACKENDS_TCP_CHECKSUM_H
 
-#include "base/records.h"
+#include "net/records.h"
 
 tow_status tow_checksum_open(int fd, struct tow_records **records);
 

@@ -2,9 +2,9 @@
 
 #include "backends/tcp/checksum.h"
 #include "backends/tcp/record_stream.h"
-#include "backends/tcp/socket_stream.h"
 #include "base/log.h"
-#include "base/tls.h"
+#include "engines/wire/socket_stream.h"
+#include "net/tls.h"
 
 #include <string.h>
 
@@ -42,14 +42,13 @@ static tow_status open_stream(const struct tow_stream_kind *kind, int fd,
     return status == TOW_OK ? tow_record_stream_open(records, stream) : status;
 }
 
-tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *settings)
+tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *settings,
+                          enum tow_tcp_checksum checksum)
 {
     *guard = (struct tow_guard){.kind.open = open_stream, .key = &settings->key};
     if (!settings->key.set) {
-        guard->demanded =
-            settings->tcp_checksum == TOW_CHECKSUM_ALWAYS ? TOW_BY_CHECKSUM : TOW_UNPROTECTED;
-        guard->between_hosts =
-            settings->tcp_checksum == TOW_CHECKSUM_NEVER ? TOW_UNPROTECTED : TOW_BY_CHECKSUM;
+        guard->demanded = checksum == TOW_CHECKSUM_ALWAYS ? TOW_BY_CHECKSUM : TOW_UNPROTECTED;
+        guard->between_hosts = checksum == TOW_CHECKSUM_NEVER ? TOW_UNPROTECTED : TOW_BY_CHECKSUM;
         return TOW_OK;
     }
     guard->demanded = TOW_BY_TLS;

@@ -2,14 +2,21 @@
 #ifndef TOW_BACKENDS_TCP_GUARD_H
 #define TOW_BACKENDS_TCP_GUARD_H
 
-#include "backends/common/dialer.h"
-#include "backends/common/stream.h"
+#include "engines/wire/dialer.h"
+#include "engines/wire/stream.h"
 
 /* Metadata holds what a target demands, and a hello what its stream will use. */
 enum tow_protection {
     TOW_UNPROTECTED,
     TOW_BY_CHECKSUM,
     TOW_BY_TLS
+};
+
+/* The setting TOW_TCP_CHECKSUM. */
+enum tow_tcp_checksum {
+    TOW_CHECKSUM_BETWEEN_HOSTS,
+    TOW_CHECKSUM_ALWAYS,
+    TOW_CHECKSUM_NEVER
 };
 
 struct tow_guard {
@@ -20,7 +27,8 @@ struct tow_guard {
 };
 
 /* `settings` outlive the guard. */
-tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *settings);
+tow_status tow_guard_init(struct tow_guard *guard, const struct tow_settings *settings,
+                          enum tow_tcp_checksum checksum);
 
 /* The handshake's secret for a target whose metadata holds `secret`. With a key, only holders can
  * compute it. */

@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_TCP_IP_ROUTE_H
 #define TOW_BACKENDS_TCP_IP_ROUTE_H
 
-#include "base/net.h"
+#include "net/net.h"
 
 enum tow_ip_way {
     TOW_WAY_UNKNOWN, /* the kernel cannot be asked, as in some sandboxes */

@@ -21,7 +21,7 @@ struct tow_listener {
 /* Reads TOW_BIND, and lists its addresses. */
 static tow_status parse(struct tow_listeners *listeners, struct tow_ips *wanted)
 {
-    const char *text = listeners->host->settings->bind;
+    const char *text = listeners->services->settings->bind;
     tow_status status = tow_bind_items_parse(&listeners->items, text ? text : "all", 0);
     if (status == TOW_OK)
         status = tow_bind_items_list(&listeners->items, true, wanted);
@@ -60,16 +60,16 @@ static tow_status add(struct tow_listeners *listeners, const union tow_ip *asked
 
 static tow_status serve(struct tow_listeners *listeners, struct tow_listener *listener)
 {
-    tow_status status = tow_acceptor_open(listeners->host, listeners->secret, &listener->fd,
+    tow_status status = tow_acceptor_open(listeners->services, listeners->secret, &listener->fd,
                                           listeners->welcome, listeners->arg, &listener->acceptor);
     tow_close(&listener->fd);
     return status;
 }
 
-void tow_listeners_init(struct tow_listeners *listeners, struct tow_host *host, tow_welcome welcome,
-                        void *arg)
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *services,
+                        tow_welcome welcome, void *arg)
 {
-    *listeners = (struct tow_listeners){.host = host, .welcome = welcome, .arg = arg};
+    *listeners = (struct tow_listeners){.services = services, .welcome = welcome, .arg = arg};
     pthread_mutex_init(&listeners->lock, NULL);
 }
 

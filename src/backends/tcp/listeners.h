@@ -3,12 +3,12 @@
 #ifndef TOW_BACKENDS_TCP_LISTENERS_H
 #define TOW_BACKENDS_TCP_LISTENERS_H
 
-#include "backends/common/acceptor.h"
+#include "engines/wire/acceptor.h"
 
 #include <pthread.h>
 
 struct tow_listeners {
-    struct tow_host *host;
+    struct tow_services *services;
     uint8_t secret[TOW_SECRET_SIZE];
     tow_welcome welcome;
     void *arg;
@@ -20,8 +20,8 @@ struct tow_listeners {
     size_t count, capacity;
 };
 
-void tow_listeners_init(struct tow_listeners *listeners, struct tow_host *host, tow_welcome welcome,
-                        void *arg);
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *services,
+                        tow_welcome welcome, void *arg);
 
 /* Starts to serve holders of `secret`. A failure may leave some sockets served. */
 tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);

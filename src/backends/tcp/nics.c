@@ -5,8 +5,9 @@
 #include "base/log.h"
 #include "base/os.h"
 #include "base/parse.h"
-#include "base/rdma.h"
-#include "base/ucx_syntax.h"
+#include "base/settings.h"
+#include "net/rdma.h"
+#include "net/ucx_syntax.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -23,7 +24,7 @@ enum reach {
 };
 
 /* Copies the list that UCX would obey, if there is one. */
-static tow_status read_list(struct tow_nics *nics, const struct tow_ucx_settings *settings)
+static tow_status read_list(struct tow_nics *nics, const struct tow_nic_settings *settings)
 {
     const char *list = settings->devices ? settings->devices : getenv("UCX_NET_DEVICES");
     nics->setting = settings->devices ? "device_list or TOW_UCX_DEVICES" : "UCX_NET_DEVICES";
@@ -70,7 +71,7 @@ static bool is_usable(const struct tow_nics *nics, const struct ifaddrs *one)
 
 tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings)
 {
-    tow_status status = settings->bind ? TOW_OK : read_list(nics, &settings->ucx);
+    tow_status status = settings->bind ? TOW_OK : read_list(nics, &settings->nics);
     if (!nics->list)
         return status;
     /* As for UCX's own TCP, excluding an RDMA port does not exclude its interface. */

@@ -6,9 +6,9 @@
 #ifndef TOW_BACKENDS_TCP_NICS_H
 #define TOW_BACKENDS_TCP_NICS_H
 
-#include "backends/common/address_book.h"
 #include "base/codec.h"
-#include "base/settings.h"
+#include "engines/wire/address_book.h"
+#include "spi/services.h"
 
 struct tow_nics {
     char *list;                /* in UCX's syntax; NULL if there is no limit */

@@ -36,7 +36,7 @@ static tow_status records_park(struct tow_stream *stream, struct tow_task *task,
     uint32_t events;
     if (!tow_records_rest(whole(stream)->records, receiving, sending, &events))
         return TOW_OK;
-    tow_status status = tow_task_watch(task, stream->fd, events);
+    tow_status status = tow_task_await_fd(task, stream->fd, events);
     return status == TOW_OK ? TOW_PENDING : status;
 }
 

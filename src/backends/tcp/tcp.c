@@ -1,11 +1,12 @@
 #include "backends/tcp/tcp.h"
 
-#include "backends/common/wire_client.h"
-#include "backends/common/wire_server.h"
 #include "backends/tcp/guard.h"
 #include "backends/tcp/listeners.h"
 #include "backends/tcp/nics.h"
 #include "base/os.h"
+#include "base/parse.h"
+#include "engines/wire/client.h"
+#include "engines/wire/server.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -15,6 +16,27 @@
 
 enum {
     ADDRESSES_MAX = 16384 /* that are taken from a peer's metadata */
+};
+
+struct options {
+    char *advertise;
+    enum tow_tcp_checksum checksum;
+};
+
+static tow_status read_checksum(const char *text, void *field)
+{
+    bool automatic = tow_word_in(text, "auto"), on = false;
+    if (!automatic && tow_parse_bool(text, &on) != TOW_OK)
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is none of auto, on and off", text);
+    *(enum tow_tcp_checksum *)field = automatic ? TOW_CHECKSUM_BETWEEN_HOSTS
+                                      : on      ? TOW_CHECKSUM_ALWAYS
+                                                : TOW_CHECKSUM_NEVER;
+    return TOW_OK;
+}
+
+static const struct tow_known_setting known[] = {
+    {"advertise", "TOW_ADVERTISE", tow_setting_text, offsetof(struct options, advertise)},
+    {"tcp_checksum", "TOW_TCP_CHECKSUM", read_checksum, offsetof(struct options, checksum)},
 };
 
 struct tcp {
@@ -77,30 +99,31 @@ static tow_status open_stream(const struct tow_stream_kind *kind, int fd,
     return tcp->guard.kind.open(&tcp->guard.kind, fd, hello, initiator, stream);
 }
 
-static tow_status tcp_open(struct tow_host *host, void **instance)
+static tow_status tcp_open(struct tow_services *services, const void *settings, void **instance)
 {
+    const struct options *options = settings;
     struct tcp *tcp = calloc(1, sizeof(*tcp));
     if (!tcp)
         return tow_fail_memory();
     tcp->kind.open = open_stream;
-    tow_wire_server_init(&tcp->server, host, &tcp->kind, TOW_TCP_ID);
-    tow_listeners_init(&tcp->listeners, host, tow_wire_serve, &tcp->server);
+    tow_wire_server_init(&tcp->server, services, &tcp->kind, TOW_TCP_ID);
+    tow_listeners_init(&tcp->listeners, services, tow_wire_serve, &tcp->server);
     tcp->network = network_id();
     uint8_t secret[TOW_SECRET_SIZE];
-    tow_status status = parse_advertised(tcp, host->settings->advertise);
+    tow_status status = parse_advertised(tcp, options->advertise);
     if (status == TOW_OK)
-        status = tow_nics_init(&tcp->nics, host->settings);
+        status = tow_nics_init(&tcp->nics, services->settings);
     if (status == TOW_OK)
-        status = tow_guard_init(&tcp->guard, host->settings);
+        status = tow_guard_init(&tcp->guard, services->settings, options->checksum);
     if (status == TOW_OK)
-        status = tow_guard_secret(&tcp->guard, host->identity.secret, secret);
+        status = tow_guard_secret(&tcp->guard, services->identity.secret, secret);
     if (status == TOW_OK)
         status = tow_listeners_open(&tcp->listeners, secret);
     if (tcp->listeners.count)
         *instance = tcp;
     else
         tcp_close(tcp);
-    bool misnamed = status != TOW_OK && host->settings->bind && status != TOW_ERR_NO_MEMORY;
+    bool misnamed = status != TOW_OK && services->settings->bind && status != TOW_ERR_NO_MEMORY;
     return misnamed ? TOW_ERR_INVALID : status;
 }
 
@@ -223,7 +246,7 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
                               struct tow_reader address, struct tow_endpoint **out)
 {
     const struct tcp *tcp = instance;
-    const struct tow_host *host = tcp->server.host;
+    const struct tow_services *services = tcp->server.services;
     struct tcp_endpoint *endpoint = calloc(1, sizeof(*endpoint));
     if (!endpoint)
         return tow_fail_memory();
@@ -233,9 +256,9 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
     endpoint->nics = &tcp->nics;
     endpoint->target.book = &endpoint->book;
     endpoint->target.dial = dial;
-    unsigned lanes = host->settings->streams;
-    lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(host->settings->threads / 2, 4));
-    tow_status status = tow_wire_client_init(&endpoint->client, host, &endpoint->base.ref,
+    unsigned lanes = services->settings->streams;
+    lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(services->settings->threads / 2, 4));
+    tow_status status = tow_wire_client_init(&endpoint->client, services, &endpoint->base.ref,
                                              &tcp->kind, &endpoint->target, lanes);
     if (status == TOW_OK)
         status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
@@ -271,6 +294,8 @@ static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
 const struct tow_backend tow_tcp_backend = {
     .name = "tcp",
     .id = TOW_TCP_ID,
+    .routes = {&tow_tcp_route},
+    .settings = {known, TOW_COUNT(known), sizeof(struct options)},
     .domain = {.summary = "peers anywhere, by tcp", .sockets = true},
     .open = tcp_open,
     .close = tcp_close,

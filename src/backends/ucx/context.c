@@ -5,7 +5,7 @@
 #include "base/codec.h"
 #include "base/log.h"
 #include "base/parse.h"
-#include "base/ucx_syntax.h"
+#include "net/ucx_syntax.h"
 
 #include <glob.h>
 #include <ifaddrs.h>
@@ -76,7 +76,7 @@ static tow_status set_pairs(ucp_config_t *config, const char *text)
     return TOW_OK;
 }
 
-static tow_status configure(ucp_config_t *config, const struct tow_ucx_settings *settings)
+static tow_status configure(ucp_config_t *config, const struct tow_nic_settings *settings)
 {
     /* A cache could only be right with hooks on the allocator. */
     tow_ucp.config_modify(config, "RCACHE_ENABLE", "no");
@@ -128,7 +128,7 @@ static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config
 
 tow_status tow_ucx_context_open(struct tow_ucx_context *context)
 {
-    const struct tow_ucx_settings *settings = &context->host->settings->ucx;
+    const struct tow_nic_settings *settings = &context->services->settings->nics;
     /* With TOW_ERR_NO_MEMORY the agent would fail, though its other routes need fewer. */
     if (tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "UCX") != TOW_OK)
         return TOW_ERR_LIMIT;
@@ -163,7 +163,7 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
             TOW_ERR_UNSUPPORTED,
             "this UCX was built without --enable-mt; set TOW_UCX_LIB to one that has it");
     context->takes_cuda = granted.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
-    context->handles_errors = !settings->ignores_errors;
+
     return TOW_OK;
 }
 

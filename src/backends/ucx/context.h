@@ -3,12 +3,12 @@
 #define TOW_BACKENDS_UCX_CONTEXT_H
 
 #include "backends/ucx/library.h"
-#include "base/net.h"
+#include "net/net.h"
 #include "spi/transport.h"
 
 struct tow_ucx_context {
     struct tow_ref ref; /* of the whole instance, whose memory outlives its UCX objects */
-    struct tow_host *host;
+    struct tow_services *services;
     ucp_context_h handle;
     bool handles_errors; /* UCX's error mode "peer": without it, no endpoint can be forced shut */
     bool takes_cuda;

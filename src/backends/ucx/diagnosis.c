@@ -2,8 +2,8 @@
 #include "backends/ucx/diagnosis.h"
 
 #include "backends/ucx/lockable.h"
-#include "base/rdma.h"
-#include "base/ucx_syntax.h"
+#include "net/rdma.h"
+#include "net/ucx_syntax.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -35,8 +35,8 @@ static tow_status check_devices(const struct tow_ucx_context *context, struct to
                                                              : tow_rdma_check_access(&allowed);
     bool excludes = tow_ucx_list_excludes(devices);
     return tow_fail(TOW_ERR_NO_ROUTE, "%s=%.100s allows no active RDMA port; %s %s %s it",
-                    context->host->settings->ucx.devices ? "device_list or TOW_UCX_DEVICES"
-                                                         : "UCX_NET_DEVICES",
+                    context->services->settings->nics.devices ? "device_list or TOW_UCX_DEVICES"
+                                                              : "UCX_NET_DEVICES",
                     devices, excludes ? "take" : "add", port->name, excludes ? "out of" : "to");
 }
 

@@ -4,8 +4,8 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/ucx.h"
 #include "base/log.h"
-#include "base/rdma.h"
-#include "base/ucx_syntax.h"
+#include "net/rdma.h"
+#include "net/ucx_syntax.h"
 
 #include <net/if.h>
 #include <stdio.h>
@@ -18,7 +18,7 @@ enum {
 
 static bool is_named(const struct tow_ucx_context *context)
 {
-    return context->host->named >> TOW_UCX_ID & 1;
+    return context->services->named >> TOW_UCX_ID & 1;
 }
 
 /* UCX has merged its files, its variables and our changes, and only prints the result. The caller
@@ -144,7 +144,7 @@ static bool is_too_new(char *devices)
 
 static tow_status read_bind(const struct tow_ucx_context *context, struct tow_addresses *bound)
 {
-    tow_status status = tow_addresses_parse(bound, context->host->settings->bind, 0);
+    tow_status status = tow_addresses_parse(bound, context->services->settings->bind, 0);
     return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_BIND: %s", tow_last_error());
 }
 
@@ -155,7 +155,7 @@ tow_status tow_ucx_exposure_limit(struct tow_ucx_context *context, ucp_config_t 
     if (!context->given_transports || !context->given_devices)
         return tow_fail_memory();
     tow_status status = is_named(context) ? TOW_OK : limit_transports(context, config);
-    if (status == TOW_OK && !context->rdma_only && context->host->settings->bind)
+    if (status == TOW_OK && !context->rdma_only && context->services->settings->bind)
         status = read_bind(context, &context->bound);
     if (status != TOW_OK || tow_ucx_binds_all(&context->bound))
         context->bound.count = 0;

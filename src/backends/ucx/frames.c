@@ -1,6 +1,5 @@
 #include "backends/ucx/frames.h"
 
-#include "backends/common/stream.h"
 #include "backends/ucx/initiator.h"
 #include "backends/ucx/window.h"
 #include "base/copy.h"
@@ -54,9 +53,9 @@ static void frame_sent(void *arg, ucs_status_t result)
 
 void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count)
 {
-    struct tow_ucx_link *link = slot->link;
-    struct tow_ucx_worker *worker = &link->initiator->worker;
-    struct tow_ucx_header header = {TOW_UCX_PUT, streams(slot->op), link->by_session.start};
+    struct tow_ucx_rail *rail = slot->rail;
+    struct tow_ucx_worker *worker = &rail->initiator->worker;
+    struct tow_ucx_header header = {TOW_UCX_PUT, streams(slot->op), rail->by_session.start};
     struct span_list spans;
     ucp_dt_iov_t parts[TOW_UCX_SPANS_MAX];
     struct tow_ucx_frame frame = {.prefix = &spans,
@@ -66,7 +65,7 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
                                   .arg = slot,
                                   .fragile = any_fragile(pieces, count)};
     slot->frames = 1;
-    tow_chain_append(&link->sending, &slot->awaited);
+    tow_chain_append(&rail->sending, &slot->awaited);
     slot->result = UCS_OK;
     for (uint64_t next = 0, offset = 0; next < count && slot->result == UCS_OK;) {
         uint64_t room = worker->frame_size - sizeof(spans.count);
@@ -86,11 +85,11 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
         }
         frame.count = spans.count;
         frame.prefix_size = size_of(&spans);
-        header.number = ++link->frames;
+        header.number = ++rail->frames;
         slot->frames++;
-        if (tow_ucx_send_frame(worker, link->watch.ep, &header, &frame) == UCS_ERR_INVALID_ADDR) {
+        if (tow_ucx_send_frame(worker, rail->watch.ep, &header, &frame) == UCS_ERR_INVALID_ADDR) {
             tow_fault_keep(&slot->op->fault, TOW_ERR_IO);
-            link->frames--;
+            rail->frames--;
             slot->frames--;
             break;
         }
@@ -100,16 +99,16 @@ void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *piece
 
 void tow_ucx_frames_flush(struct tow_ucx_slot *slot)
 {
-    struct tow_ucx_link *link = slot->link;
+    struct tow_ucx_rail *rail = slot->rail;
     slot->flushes = true;
-    slot->mark = link->flushed_frames = ++link->frames;
-    tow_chain_append(&link->awaited, &slot->awaited);
-    tow_ucx_link_send(link, TOW_UCX_FLUSH, slot->mark, NULL, 0);
+    slot->mark = rail->flushed_frames = ++rail->frames;
+    tow_chain_append(&rail->awaited, &slot->awaited);
+    tow_ucx_rail_send(rail, TOW_UCX_FLUSH, slot->mark, NULL, 0);
 }
 
 void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count)
 {
-    struct tow_ucx_link *link = slot->link;
+    struct tow_ucx_rail *rail = slot->rail;
     if (!slot->parts && !(slot->parts = calloc(TOW_UCX_SPANS_MAX, sizeof(*slot->parts)))) {
         tow_ucx_window_finish(slot, UCS_ERR_NO_MEMORY);
         return;
@@ -123,8 +122,8 @@ void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pie
     }
     slot->mark = slot->bytes;
     slot->fragile = any_fragile(pieces, count);
-    tow_chain_append(&link->awaited, &slot->awaited);
-    tow_ucx_link_send(link, TOW_UCX_FETCH, (uint64_t)(slot - link->slots) << 32, &spans,
+    tow_chain_append(&rail->awaited, &slot->awaited);
+    tow_ucx_rail_send(rail, TOW_UCX_FETCH, (uint64_t)(slot - rail->slots) << 32, &spans,
                       size_of(&spans));
 }
 
@@ -145,7 +144,7 @@ static void scatter(const struct tow_ucx_slot *slot, uint64_t offset, struct tow
     struct tow_op *op = slot->op;
     if (tow_copy_safely(moves, count, streams(op), slot->fragile) != TOW_OK) {
         tow_fault_keep(&op->fault, TOW_ERR_IO);
-        tow_ucx_queues_review(slot->link, op);
+        tow_ucx_queues_review(slot->rail, op);
     }
 }
 
@@ -154,23 +153,23 @@ static void fail_op(struct tow_ucx_slot *slot, const struct tow_ucx_message *mes
     if (!slot->op)
         return;
     tow_ucx_keep_refusal(&slot->op->fault, message);
-    tow_ucx_queues_review(slot->link, slot->op);
+    tow_ucx_queues_review(slot->rail, slot->op);
 }
 
-static void take_data(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+static void take_data(struct tow_ucx_rail *rail, const struct tow_ucx_message *message)
 {
     uint64_t index = message->header.number >> 32, offset = (uint32_t)message->header.number;
-    struct tow_ucx_slot *slot = index < TOW_UCX_SLOTS ? &link->slots[index] : NULL;
+    struct tow_ucx_slot *slot = index < TOW_UCX_SLOTS ? &rail->slots[index] : NULL;
     struct tow_reader data = message->payload;
     bool failed = message->header.verb == TOW_UCX_FETCH_FAILED;
     if (!failed && !tow_ucx_frame_stands(&data)) {
-        tow_fault_keep(&link->fault, tow_fail(TOW_ERR_PEER_LOST, "the peer has ended the session"));
+        tow_fault_keep(&rail->fault, tow_fail(TOW_ERR_PEER_LOST, "the peer has ended the session"));
         return;
     }
     uint64_t size = failed && slot ? slot->bytes - offset : data.size;
     if (!slot || tow_chain_empty(&slot->awaited) || slot->frames || slot->flushes ||
         size > slot->mark || offset + size > slot->bytes) {
-        tow_fault_keep(&link->fault, tow_fail(TOW_ERR_BAD_DATA, "the peer sent bytes unasked"));
+        tow_fault_keep(&rail->fault, tow_fail(TOW_ERR_BAD_DATA, "the peer sent bytes unasked"));
         return;
     }
     if (failed)
@@ -183,9 +182,9 @@ static void take_data(struct tow_ucx_link *link, const struct tow_ucx_message *m
 }
 
 /* Each slice for fragile memory ends in a flush of its own, which thus tells whose a frame is. */
-static void take_put_failure(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+static void take_put_failure(struct tow_ucx_rail *rail, const struct tow_ucx_message *message)
 {
-    tow_chain_each (at, &link->awaited) {
+    tow_chain_each (at, &rail->awaited) {
         if (slot_of(at)->flushes && slot_of(at)->mark > message->header.number) {
             fail_op(slot_of(at), message);
             return;
@@ -193,28 +192,28 @@ static void take_put_failure(struct tow_ucx_link *link, const struct tow_ucx_mes
     }
 }
 
-static void take_landed(struct tow_ucx_link *link, uint64_t number)
+static void take_landed(struct tow_ucx_rail *rail, uint64_t number)
 {
-    tow_chain_each (at, &link->awaited) {
+    tow_chain_each (at, &rail->awaited) {
         if (slot_of(at)->flushes && slot_of(at)->mark <= number)
             end(slot_of(at), UCS_OK);
     }
 }
 
-void tow_ucx_frames_receive(struct tow_ucx_link *link, const struct tow_ucx_message *message)
+void tow_ucx_frames_receive(struct tow_ucx_rail *rail, const struct tow_ucx_message *message)
 {
     if (message->header.verb == TOW_UCX_LANDED)
-        take_landed(link, message->header.number);
+        take_landed(rail, message->header.number);
     else if (message->header.verb == TOW_UCX_PUT_FAILED)
-        take_put_failure(link, message);
+        take_put_failure(rail, message);
     else
-        take_data(link, message);
+        take_data(rail, message);
 }
 
 static void disown_slot(struct tow_ucx_slot *slot)
 {
     tow_ucx_void(&slot->parcels);
-    tow_ucx_window_forget(slot->link, slot->op);
+    tow_ucx_window_forget(slot->rail, slot->op);
     slot->op->pending--;
     slot->op = NULL;
 }
@@ -227,18 +226,18 @@ static void disown(struct tow_chain *slots, const struct tow_op *op)
     }
 }
 
-void tow_ucx_frames_disown(struct tow_ucx_link *link, struct tow_op *op)
+void tow_ucx_frames_disown(struct tow_ucx_rail *rail, struct tow_op *op)
 {
-    disown(&link->sending, op);
-    disown(&link->awaited, op);
+    disown(&rail->sending, op);
+    disown(&rail->awaited, op);
 }
 
-void tow_ucx_frames_give_up(struct tow_ucx_link *link)
+void tow_ucx_frames_give_up(struct tow_ucx_rail *rail)
 {
-    tow_chain_each (at, &link->sending) {
+    tow_chain_each (at, &rail->sending) {
         if (slot_of(at)->op)
             disown_slot(slot_of(at));
     }
-    tow_chain_each (at, &link->awaited)
+    tow_chain_each (at, &rail->awaited)
         end(slot_of(at), UCS_ERR_CANCELED);
 }

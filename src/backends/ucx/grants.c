@@ -10,9 +10,9 @@ enum {
     PRUNE_SLACK = 256
 };
 
-static struct tow_ucx_grant *grant_of(struct tow_chain *link)
+static struct tow_ucx_grant *grant_of(struct tow_chain *node)
 {
-    return TOW_CONTAINER(link, struct tow_ucx_grant, link);
+    return TOW_CONTAINER(node, struct tow_ucx_grant, node);
 }
 
 void tow_ucx_grants_init(struct tow_ucx_grants *grants)
@@ -25,7 +25,7 @@ void tow_ucx_grants_init(struct tow_ucx_grants *grants)
 static void drop(struct tow_ucx_grants *grants, struct tow_ucx_grant *grant)
 {
     tow_ranges_remove(&grants->index, &grant->by_key);
-    tow_chain_remove(&grant->link);
+    tow_chain_remove(&grant->node);
     tow_ucp.rkey_destroy(grant->rkey);
     tow_ref_put(&grant->key->ref);
     free(grant);
@@ -36,9 +36,9 @@ static void drop(struct tow_ucx_grants *grants, struct tow_ucx_grant *grant)
 /* A key that only its grant holds has lost its region, so no request uses it. */
 static void prune(struct tow_ucx_grants *grants)
 {
-    tow_chain_each (link, &grants->all) {
-        if (grant_of(link)->key->ref.count == 1)
-            drop(grants, grant_of(link));
+    tow_chain_each (rail, &grants->all) {
+        if (grant_of(rail)->key->ref.count == 1)
+            drop(grants, grant_of(rail));
     }
     grants->prune_at = 2 * grants->count + PRUNE_SLACK;
 }
@@ -59,7 +59,7 @@ static tow_status add(struct tow_ucx_grants *grants, ucp_ep_h ep, const struct t
     }
     tow_ref_get(&grant->key->ref);
     tow_index_insert(&grants->index, &grant->by_key, (uintptr_t)grant->key);
-    tow_chain_append(&grants->all, &grant->link);
+    tow_chain_append(&grants->all, &grant->node);
     grants->count++;
     grants->last = grant;
     return TOW_OK;
@@ -94,7 +94,7 @@ size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const stru
             grant->lease != TOW_UCX_UNASKED)
             continue;
         grant->lease = TOW_UCX_ASKED;
-        tow_chain_move(&grants->asked, &grant->link);
+        tow_chain_move(&grants->asked, &grant->node);
         serials[count++] = piece.region->serial;
     }
     return count;
@@ -102,27 +102,27 @@ size_t tow_ucx_grants_ask(struct tow_ucx_grants *grants, ucp_ep_h ep, const stru
 
 void tow_ucx_grants_answer(struct tow_ucx_grants *grants, struct tow_reader verdicts)
 {
-    tow_chain_each (link, &grants->asked) {
+    tow_chain_each (rail, &grants->asked) {
         uint8_t verdict = tow_get_u8(&verdicts);
-        grant_of(link)->lease = verdict & TOW_UCX_LENT ? TOW_UCX_LEASED : TOW_UCX_REFUSED;
-        grant_of(link)->denies = verdict & (TOW_NO_READ | TOW_NO_WRITE);
-        grant_of(link)->fragile = verdict & TOW_UCX_FRAGILE;
-        tow_chain_move(&grants->all, link);
+        grant_of(rail)->lease = verdict & TOW_UCX_LENT ? TOW_UCX_LEASED : TOW_UCX_REFUSED;
+        grant_of(rail)->denies = verdict & (TOW_NO_READ | TOW_NO_WRITE);
+        grant_of(rail)->fragile = verdict & TOW_UCX_FRAGILE;
+        tow_chain_move(&grants->all, rail);
     }
 }
 
 void tow_ucx_grants_unask(struct tow_ucx_grants *grants)
 {
-    tow_chain_each (link, &grants->asked) {
-        grant_of(link)->lease = TOW_UCX_UNASKED;
-        tow_chain_move(&grants->all, link);
+    tow_chain_each (rail, &grants->asked) {
+        grant_of(rail)->lease = TOW_UCX_UNASKED;
+        tow_chain_move(&grants->all, rail);
     }
 }
 
 void tow_ucx_grants_clear(struct tow_ucx_grants *grants)
 {
-    tow_chain_each (link, &grants->asked)
-        drop(grants, grant_of(link));
-    tow_chain_each (link, &grants->all)
-        drop(grants, grant_of(link));
+    tow_chain_each (rail, &grants->asked)
+        drop(grants, grant_of(rail));
+    tow_chain_each (rail, &grants->all)
+        drop(grants, grant_of(rail));
 }

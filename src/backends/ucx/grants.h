@@ -13,7 +13,7 @@ enum tow_ucx_lease {
 
 struct tow_ucx_grant {
     struct tow_range by_key;
-    struct tow_chain link;
+    struct tow_chain node;
     struct tow_ucx_remote_key *key;
     ucp_rkey_h rkey;
     enum tow_ucx_lease lease;

@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_UCX_INITIATOR_H
 #define TOW_BACKENDS_UCX_INITIATOR_H
 
-#include "backends/ucx/link.h"
+#include "backends/ucx/rail.h"
 
 struct tow_ucx_initiator {
     struct tow_ucx_worker worker;
@@ -31,13 +31,13 @@ tow_status tow_ucx_initiator_open(struct tow_ucx_initiator *initiator);
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator);
 
 /* Without the worker's lock. `op` is NULL to have the link looked at. */
-void tow_ucx_initiator_post(struct tow_ucx_link *link, struct tow_op *op);
+void tow_ucx_initiator_post(struct tow_ucx_rail *rail, struct tow_op *op);
 
 /* Without the worker's lock. The carrier's stop(), for an op whose holder was this link. */
-void tow_ucx_initiator_stop(struct tow_ucx_link *link, struct tow_op *op);
+void tow_ucx_initiator_stop(struct tow_ucx_rail *rail, struct tow_op *op);
 
 /* Has the link tended in the next round. */
-void tow_ucx_initiator_rouse(struct tow_ucx_link *link);
+void tow_ucx_initiator_rouse(struct tow_ucx_rail *rail);
 
 /* The last resort for requests that UCX does not end: abandons every link and the worker. */
 void tow_ucx_initiator_reset(struct tow_ucx_initiator *initiator, uint64_t now);

@@ -4,7 +4,7 @@
 #define TOW_BACKENDS_UCX_INTERFACES_H
 
 #include "base/codec.h"
-#include "base/net.h"
+#include "net/net.h"
 
 #include <ifaddrs.h>
 

@@ -2,7 +2,6 @@
 
 #include "backends/ucx/lockable.h"
 #include "backends/ucx/packed.h"
-#include "base/cuda/driver.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -48,15 +47,15 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         .length = region->range.end - region->range.start,
         .prot = rights_of(region, shared),
         .memory_type = cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST};
-    struct tow_cuda_visit visit;
-    bool entered = cuda && tow_cuda_enter(region->facts.context, &visit) == TOW_OK;
+    struct tow_visit visit;
+    bool entered = cuda && tow_gpu()->enter(region->facts.context, &visit) == TOW_OK;
     ucs_status_t result = tow_ucp.mem_map(context->handle, &params, &key->memory);
     if (result != UCS_OK)
         key->memory = NULL;
     else if (shared)
         result = tow_ucp.rkey_pack(context->handle, key->memory, &key->packed, &key->packed_size);
     if (entered)
-        tow_cuda_leave(&visit);
+        tow_gpu()->leave(&visit);
     if (result != UCS_OK) {
         tow_ucx_key_destroy(context, key);
         return fail_to_register(&params, result);

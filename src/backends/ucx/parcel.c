@@ -6,7 +6,7 @@
 #include <string.h>
 
 struct parcel {
-    struct tow_chain link, in_owner;
+    struct tow_chain node, in_owner;
     void (*done)(void *arg, ucs_status_t result);
     void *arg;
     struct tow_ucx_header header;
@@ -61,8 +61,8 @@ ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker)
 
 void tow_ucx_parcels_close(struct tow_ucx_worker *worker)
 {
-    for (struct tow_chain *link; (link = tow_chain_pop(&worker->parcels));) {
-        struct parcel *parcel = TOW_CONTAINER(link, struct parcel, link);
+    for (struct tow_chain *node; (node = tow_chain_pop(&worker->parcels));) {
+        struct parcel *parcel = TOW_CONTAINER(node, struct parcel, node);
         tow_chain_remove(&parcel->in_owner);
         free(parcel);
     }
@@ -76,7 +76,7 @@ static void end_parcel(struct parcel *parcel, ucs_status_t result)
     tow_chain_remove(&parcel->in_owner);
     if (parcel->done)
         parcel->done(parcel->arg, result);
-    tow_chain_remove(&parcel->link);
+    tow_chain_remove(&parcel->node);
     free(parcel);
 }
 
@@ -89,7 +89,7 @@ static void parcel_done(void *request, ucs_status_t result, void *parcel)
 static ucp_request_param_t track(struct tow_ucx_worker *worker, struct parcel *parcel,
                                  uint32_t flags)
 {
-    tow_chain_append(&worker->parcels, &parcel->link);
+    tow_chain_append(&worker->parcels, &parcel->node);
     tow_chain_init(&parcel->in_owner);
     return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
                                                  UCP_OP_ATTR_FIELD_CALLBACK |
@@ -178,8 +178,8 @@ ucs_status_t tow_ucx_send(struct tow_ucx_worker *worker, ucp_ep_h ep,
 
 void tow_ucx_void(struct tow_chain *owner)
 {
-    for (struct tow_chain *link; (link = tow_chain_pop(owner));)
-        TOW_CONTAINER(link, struct parcel, in_owner)->voided = true;
+    for (struct tow_chain *node; (node = tow_chain_pop(owner));)
+        TOW_CONTAINER(node, struct parcel, in_owner)->voided = true;
 }
 
 bool tow_ucx_frame_stands(struct tow_reader *payload)

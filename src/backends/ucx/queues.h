@@ -5,7 +5,7 @@
 
 #include "spi/transport.h"
 
-struct tow_ucx_link;
+struct tow_ucx_rail;
 
 enum tow_ucx_queue {
     TOW_UCX_NOTED,    /* notifications that have been sent, in order of `stamp` */
@@ -19,11 +19,6 @@ enum tow_ucx_queue {
     TOW_UCX_QUEUES
 };
 
-static inline struct tow_op *tow_ucx_op_of(struct tow_chain *link)
-{
-    return TOW_CONTAINER(link, struct tow_op, link);
-}
-
 /* Whether the op has issued all and heard of all. */
 static inline bool tow_ucx_op_done(const struct tow_op *op)
 {
@@ -31,15 +26,15 @@ static inline bool tow_ucx_op_done(const struct tow_op *op)
 }
 
 /* Takes a new op. */
-void tow_ucx_queues_add(struct tow_ucx_link *link, struct tow_op *op);
+void tow_ucx_queues_add(struct tow_ucx_rail *rail, struct tow_op *op);
 
 /* Moves the op to TOW_UCX_OVER if it belongs there, and says whether it does. */
-bool tow_ucx_queues_review(struct tow_ucx_link *link, struct tow_op *op);
+bool tow_ucx_queues_review(struct tow_ucx_rail *rail, struct tow_op *op);
 
 /* Ends the ops that are over, unless UCX still has their memory. */
-void tow_ucx_queues_collect(struct tow_ucx_link *link, struct tow_chain *ended);
+void tow_ucx_queues_collect(struct tow_ucx_rail *rail, struct tow_chain *ended);
 
 /* Once the connection has gone: fails each op, or readies it to start again on the next. */
-void tow_ucx_queues_restart(struct tow_ucx_link *link, struct tow_chain *ended);
+void tow_ucx_queues_restart(struct tow_ucx_rail *rail, struct tow_chain *ended);
 
 #endif

@@ -5,8 +5,8 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/session.h"
 #include "backends/ucx/ucx.h"
-#include "base/envelope.h"
 #include "base/log.h"
+#include "lists/envelope.h"
 
 #include <openssl/crypto.h>
 #include <stdlib.h>
@@ -61,17 +61,17 @@ static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx
 {
     struct tow_ucx_session *old = find_session(target, session->replaces);
     if (!old || !old->counted)
-        return tow_host_admit(target->worker.context->host);
+        return tow_services_admit(target->worker.context->services);
     old->counted = false;
     return true;
 }
 
 /* Asking for its fence tells the agent that an initiator of this name obeys fences. */
-static void introduce(struct tow_host *host, const char *name)
+static void introduce(struct tow_services *services, const char *name)
 {
-    host->pin(host);
-    host->fence_of(host, name);
-    host->unpin(host);
+    services->hold_regions(services);
+    services->fence_of(services, name);
+    services->release_regions(services);
 }
 
 static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_message *hello)
@@ -91,7 +91,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     if (!session)
         return tow_fail_memory();
     session->target = target;
-    introduce(target->worker.context->host, text);
+    introduce(target->worker.context->services, text);
     tow_ucx_borrower_init(&session->borrower, text);
     tow_chain_init(&session->in_needy);
     tow_chain_init(&session->parcels);
@@ -112,19 +112,19 @@ static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session
                   const struct tow_ucx_message *message)
 {
     struct tow_reader serials = message->payload;
-    struct tow_host *host = target->worker.context->host;
+    struct tow_services *services = target->worker.context->services;
     struct {
         uint64_t fence_age;
         uint8_t verdicts[TOW_UCX_ASK_MAX];
     } out;
     size_t count = tow_min(serials.size / sizeof(uint64_t), TOW_UCX_ASK_MAX);
-    host->pin(host);
-    struct tow_fence fence = host->fence_of(host, session->borrower.name);
+    services->hold_regions(services);
+    struct tow_fence fence = services->fence_of(services, session->borrower.name);
     if (fence.number == TOW_FENCE_HELD)
         count = 0;
     tow_ucx_leases_take_back(&target->leases, &session->borrower, message->header.number);
     tow_ucx_leases_lend(&target->leases, &session->borrower, serials, out.verdicts, count);
-    host->unpin(host);
+    services->release_regions(services);
     out.fence_age = tow_fence_age(fence);
     struct tow_ucx_header header = {
         .verb = TOW_UCX_GRANT, .session = message->header.session, .number = fence.number};
@@ -145,13 +145,13 @@ static void acknowledge(void *arg)
 static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *session,
                     const struct tow_ucx_message *message)
 {
-    struct tow_host *host = target->worker.context->host;
+    struct tow_services *services = target->worker.context->services;
     uint32_t lost = (uint32_t)message->header.status;
     tow_status status = lost < session->notes_lost
                             ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
-                            : host->deliver(host, session->borrower.name, message->payload.data,
-                                            message->payload.size, acknowledge,
-                                            &(struct delivery){target, message});
+                            : services->deliver(services, session->borrower.name,
+                                                message->payload.data, message->payload.size,
+                                                acknowledge, &(struct delivery){target, message});
     session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
     tow_ucx_history_note(&session->history, message->header.number, status == TOW_OK);
     if (status != TOW_OK)
@@ -179,7 +179,7 @@ static void take_goodbye(struct tow_ucx_session *session)
 }
 
 /* NIXL expects no answer, so a loss can only be logged. */
-static void deliver_from_nixl(struct tow_host *host, struct tow_reader in)
+static void deliver_from_nixl(struct tow_services *services, struct tow_reader in)
 {
     char sender[TOW_NAME_MAX + 1];
     struct tow_writer batch = {0};
@@ -191,8 +191,9 @@ static void deliver_from_nixl(struct tow_host *host, struct tow_reader in)
     } else {
         tow_put_u32(&batch, (uint32_t)text.size);
         tow_put(&batch, text.data, text.size);
-        status = batch.failed ? tow_fail_memory()
-                              : host->deliver(host, sender, batch.data, batch.size, NULL, NULL);
+        status = batch.failed
+                     ? tow_fail_memory()
+                     : services->deliver(services, sender, batch.data, batch.size, NULL, NULL);
     }
     if (status != TOW_OK)
         tow_log(TOW_LOG_WARN, "a notification from a NIXL agent is lost: %s", tow_last_error());
@@ -206,7 +207,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     uint32_t verb = message->header.verb;
     tow_status status = TOW_OK;
     if (!message->reply)
-        deliver_from_nixl(worker->context->host, message->payload);
+        deliver_from_nixl(worker->context->services, message->payload);
     else if (verb == TOW_UCX_HELLO)
         status = admit(target, message);
     else if (!session || session->over || !session->counted)
@@ -245,7 +246,7 @@ static void release(struct tow_ucx_target *target, struct tow_ucx_session *sessi
 {
     tow_chain_remove(&session->in_needy);
     tow_ucx_leases_end(&target->leases, &session->borrower);
-    target->worker.context->host->connections -= session->counted;
+    target->worker.context->services->connections -= session->counted;
     free(session);
 }
 
@@ -339,7 +340,7 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
     tow_ucx_leases_init(&target->leases, &target->worker.task);
     tow_chain_init(&target->needy);
     tow_ucx_archive_init(&target->archive);
-    tow_ucx_prove(&context->host->identity, target->proof);
+    tow_ucx_prove(&context->services->identity, target->proof);
     tow_ucx_worker_init(&target->worker, context, &role);
     tow_status status = tow_ucx_worker_open(&target->worker);
     if (status != TOW_OK)

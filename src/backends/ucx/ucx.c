@@ -5,7 +5,7 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/target.h"
 #include "base/log.h"
-#include "base/rdma.h"
+#include "net/rdma.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +13,7 @@
 struct ucx {
     struct tow_ucx_context context;
     struct tow_ucx_target target;
+    enum tow_ucx_method method;
     atomic_bool warned, warned_of_mode;
     atomic_uint endpoints_made;
     unsigned initiator_count;
@@ -25,8 +26,8 @@ struct ucx_endpoint {
     struct ucx *ucx;
     struct tow_ucx_peer peer;
     struct tow_ucx_address *addresses; /* all that the peer has had */
-    unsigned link_count;
-    struct tow_ucx_link links[];
+    unsigned rail_count;
+    struct tow_ucx_rail rails[];
 };
 
 static void destroy(struct tow_ref *ref)
@@ -65,15 +66,17 @@ static void warn_of_key(void)
                               "UCX can read and write this process's memory");
 }
 
-static tow_status ucx_open(struct tow_host *host, void **instance)
+static tow_status ucx_open(struct tow_services *services, const void *given, void **instance)
 {
-    const struct tow_ucx_settings *settings = &host->settings->ucx;
+    const struct tow_ucx_settings *settings = given;
     unsigned count = (unsigned)tow_max(1, tow_max(settings->workers, settings->threads));
     struct ucx *ucx = calloc(1, sizeof(*ucx) + count * sizeof(*ucx->initiators));
     if (!ucx)
         return tow_fail_memory();
     tow_ref_init(&ucx->context.ref, destroy);
-    ucx->context.host = host;
+    ucx->context.services = services;
+    ucx->context.handles_errors = !settings->ignores_errors;
+    ucx->method = settings->method;
     tow_status status = tow_ucx_context_open(&ucx->context);
     if (status == TOW_OK)
         status = tow_ucx_target_open(&ucx->target, &ucx->context);
@@ -91,7 +94,7 @@ static tow_status ucx_open(struct tow_host *host, void **instance)
     }
     for (; ucx->initiator_count < count; ucx->initiator_count++)
         tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
-    if (host->settings->key_file)
+    if (services->settings->key_file)
         warn_of_key();
     char names[128];
     tow_log(TOW_LOG_INFO, "route ucx has the transports %s",
@@ -106,13 +109,13 @@ static struct tow_ucx_leases *leases_of(struct ucx *ucx)
 }
 
 /* Other routes may reach a region that UCX will not have. */
-static tow_status add(void *instance, const struct tow_region *region, void **out)
+static tow_status prepare(void *instance, const struct tow_region *region, void **out)
 {
     struct ucx *ucx = instance;
     struct tow_ucx_key *key;
     tow_status status = tow_ucx_key_create(&ucx->context, region, true, &key);
     if (status == TOW_OK) {
-        tow_ucx_leases_offer(leases_of(ucx), key, region->serial);
+
         *out = key;
     } else if (status != TOW_ERR_NO_MEMORY) {
         tow_log(atomic_exchange(&ucx->warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
@@ -120,6 +123,13 @@ static tow_status add(void *instance, const struct tow_region *region, void **ou
                 tow_last_error());
     }
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
+}
+
+static tow_status add(void *instance, const struct tow_region *region, void **key)
+{
+    if (*key)
+        tow_ucx_leases_offer(leases_of(instance), *key, region->serial);
+    return TOW_OK;
 }
 
 static void revoke_key(void *instance, void *key)
@@ -135,7 +145,6 @@ static void unpin(void *instance, void *key)
 static void remove_key(void *instance, void *key)
 {
     tow_ucx_leases_forget(leases_of(instance), key);
-    unpin(instance, key);
 }
 
 static tow_status pin(void *instance, const struct tow_region *region, void **out)
@@ -173,12 +182,6 @@ static bool has_strangers(void *instance, bool if_unsure)
     return tow_ucx_target_has_strangers(&((struct ucx *)instance)->target, if_unsure);
 }
 
-/* A NIXL agent holds no lease, and may come by a transport that checks nothing. */
-static bool invalidates(void *instance)
-{
-    return false;
-}
-
 static void put_address(const struct tow_ucx_target *target, struct tow_writer *out)
 {
     const struct tow_writer *address = &target->worker.address;
@@ -209,11 +212,11 @@ static struct ucx_endpoint *endpoint_of(struct tow_carrier *carrier)
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    struct tow_ucx_link *best = endpoint->links;
+    struct tow_ucx_rail *best = endpoint->rails;
     bool spreads = op->plan && op->direction == TOW_READ && !best->unsettled;
-    for (unsigned i = 1; spreads && i < endpoint->link_count; i++) {
-        if (endpoint->links[i].op_count < best->op_count)
-            best = &endpoint->links[i];
+    for (unsigned i = 1; spreads && i < endpoint->rail_count; i++) {
+        if (endpoint->rails[i].op_count < best->op_count)
+            best = &endpoint->rails[i];
     }
     tow_ucx_initiator_post(best, op);
 }
@@ -221,26 +224,26 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
 static void hand_over(struct tow_carrier *carrier)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        if (endpoint->links[i].op_count)
-            tow_task_hand_over(&endpoint->links[i].initiator->worker.task);
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        if (endpoint->rails[i].op_count)
+            tow_task_hand_over(&endpoint->rails[i].initiator->worker.task);
     }
 }
 
 static bool help(struct tow_carrier *carrier)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        if (endpoint->links[i].op_count)
-            return tow_ucx_worker_help(&endpoint->links[i].initiator->worker);
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        if (endpoint->rails[i].op_count)
+            return tow_ucx_worker_help(&endpoint->rails[i].initiator->worker);
     }
     return false;
 }
 
 /* Making a worker can take seconds, which are no fault of the peer's. */
-static uint64_t since_opening(const struct tow_ucx_link *link, uint64_t moved)
+static uint64_t since_opening(const struct tow_ucx_rail *rail, uint64_t moved)
 {
-    return tow_max(moved, tow_min(link->initiator->opened_at, tow_now()));
+    return tow_max(moved, tow_min(rail->initiator->opened_at, tow_now()));
 }
 
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
@@ -248,28 +251,28 @@ static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     /* A NIC finishes puts and gets for a process that is frozen, so later ones prove nothing. */
     if (op->is_probe && !endpoint->peer.takes_frames)
-        return since_opening(endpoint->links, tow_peek(&endpoint->links[0].probe_moved_at));
+        return since_opening(endpoint->rails, tow_peek(&endpoint->rails[0].probe_moved_at));
     uint64_t oldest = tow_now();
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        struct tow_ucx_link *link = &endpoint->links[i];
-        if (link->op_count)
-            oldest = tow_min(oldest, since_opening(link, tow_peek(&link->moved_at)));
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        struct tow_ucx_rail *rail = &endpoint->rails[i];
+        if (rail->op_count)
+            oldest = tow_min(oldest, since_opening(rail, tow_peek(&rail->moved_at)));
     }
     return oldest;
 }
 
 static bool unsettled(struct tow_carrier *carrier)
 {
-    return endpoint_of(carrier)->links[0].unsettled;
+    return endpoint_of(carrier)->rails[0].unsettled;
 }
 
 static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     const void *holder = op->holder;
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        if (holder == &endpoint->links[i])
-            tow_ucx_initiator_stop(&endpoint->links[i], op);
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        if (holder == &endpoint->rails[i])
+            tow_ucx_initiator_stop(&endpoint->rails[i], op);
     }
 }
 
@@ -296,7 +299,7 @@ static void destroy_endpoint(struct tow_ref *ref)
 static void choose_method(const struct ucx *ucx, struct tow_ucx_peer *peer,
                           struct tow_reader address)
 {
-    enum tow_ucx_method method = ucx->context.host->settings->ucx.method;
+    enum tow_ucx_method method = ucx->method;
     peer->by_rdma =
         tow_ucx_address_transports(address) & ucx->target.worker.transports & TOW_UCX_RDMA;
     peer->takes_frames =
@@ -345,16 +348,16 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
     if (!tow_ucx_address_is_whole(address))
         return malformed_address();
     unsigned count = ucx->initiator_count, first = ucx->endpoints_made++;
-    struct ucx_endpoint *endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(*endpoint->links));
+    struct ucx_endpoint *endpoint = calloc(1, sizeof(*endpoint) + count * sizeof(*endpoint->rails));
     if (!endpoint)
         return tow_fail_memory();
     tow_ref_init(&endpoint->base.ref, destroy_endpoint);
     tow_ref_get(&ucx->context.ref);
     endpoint->ucx = ucx;
     endpoint->carrier.ops = &carrier_ops;
-    endpoint->link_count = count;
+    endpoint->rail_count = count;
     for (unsigned i = 0; i < count; i++)
-        tow_ucx_link_init(&endpoint->links[i], &ucx->initiators[(first + i) % count],
+        tow_ucx_rail_init(&endpoint->rails[i], &ucx->initiators[(first + i) % count],
                           &endpoint->peer, &endpoint->base.ref);
     endpoint->peer.is_nixl = peer->is_nixl;
     choose_method(ucx, &endpoint->peer, address);
@@ -373,26 +376,26 @@ static tow_status readdress(void *instance, struct tow_endpoint *base, struct to
     if (!tow_ucx_address_is_whole(address))
         return malformed_address();
     tow_status status = set_address(endpoint, address);
-    for (unsigned i = 0; endpoint->peer.address != before && i < endpoint->link_count; i++)
-        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    for (unsigned i = 0; endpoint->peer.address != before && i < endpoint->rail_count; i++)
+        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
     return status;
 }
 
 static void ucx_disconnect(struct tow_endpoint *base)
 {
     struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        endpoint->links[i].retired = true;
-        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        endpoint->rails[i].retired = true;
+        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
     }
 }
 
 static void leave(struct tow_endpoint *base)
 {
     struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
-    for (unsigned i = 0; i < endpoint->link_count; i++) {
-        endpoint->links[i].left = true;
-        tow_ucx_initiator_post(&endpoint->links[i], NULL);
+    for (unsigned i = 0; i < endpoint->rail_count; i++) {
+        endpoint->rails[i].left = true;
+        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
     }
 }
 
@@ -410,12 +413,16 @@ static const char *objection(const struct tow_region *region)
 const struct tow_backend tow_ucx_backend = {
     .name = "ucx",
     .id = TOW_UCX_ID,
+    .routes = {&tow_ucx_route},
+    .settings = TOW_UCX_SETTINGS,
     .domain = {.summary = "peers anywhere and NIXL agents, by UCX",
                .sockets = true,
-               .invalidates = invalidates,
+               .may_leak = true, /* NIXL's agents hold no lease */
+               .prepare = prepare,
                .add = add,
                .revoke = revoke_key,
                .remove = remove_key,
+               .dispose = unpin,
                .pin = pin,
                .unpin = unpin,
                .pack = tow_ucx_key_pack,
@@ -425,15 +432,10 @@ const struct tow_backend tow_ucx_backend = {
     .open = ucx_open,
     .close = ucx_close,
     .address = ucx_address,
-    .nixl_name = "UCX",
-    .nixl_address = nixl_address,
+    .nixl = {"UCX", nixl_address, has_strangers},
     .connect = ucx_connect,
     .readdress = readdress,
-    .fence = fence,
-    .await_fence = await_fence,
-    .has_strangers = has_strangers,
-    .leave = leave,
-    .dismiss = dismiss,
+    .one_sided = {fence, await_fence, .leave_bit = 1 << 5, leave, dismiss},
     .disconnect = ucx_disconnect,
 };
 

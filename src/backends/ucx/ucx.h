@@ -1,6 +1,7 @@
 #ifndef TOW_BACKENDS_UCX_UCX_H
 #define TOW_BACKENDS_UCX_UCX_H
 
+#include "backends/ucx/settings.h"
 #include "spi/transport.h"
 
 enum {

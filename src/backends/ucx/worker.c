@@ -56,7 +56,7 @@ static bool park(struct tow_task *task)
     if (!tow_chain_empty(&worker->parcels))
         due = tow_min(due, now + TOW_MS);
     if (worker->handle && armed != UCS_ERR_BUSY &&
-        (armed != UCS_OK || tow_task_watch(task, worker->fd, EPOLLIN) != TOW_OK))
+        (armed != UCS_OK || tow_task_await_fd(task, worker->fd, EPOLLIN) != TOW_OK))
         due = tow_min(due, now + TOW_MS);
     if (armed != UCS_ERR_BUSY && due != worker->timer)
         tow_task_wake_at(task, worker->timer = due);
@@ -95,7 +95,7 @@ void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *
         .context = context, .role = role, .fd = -1, .due = TOW_NEVER, .timer = TOW_NEVER};
     pthread_mutex_init(&worker->lock, NULL);
     tow_chain_init(&worker->parcels);
-    tow_task_init(&worker->task, context->host->loop, &context->ref, step, park);
+    tow_task_init(&worker->task, context->services->loop, &context->ref, step, park);
 }
 
 static ucs_status_t receive(void *arg, const void *header, size_t header_size, void *data,
@@ -201,7 +201,7 @@ void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
 void tow_ucx_worker_close(struct tow_ucx_worker *worker)
 {
     if (worker->fd >= 0)
-        tow_task_unwatch(&worker->task, worker->fd);
+        tow_task_forget_fd(&worker->task, worker->fd);
     if (worker->handle)
         tow_ucp.worker_destroy(worker->handle);
     tow_ucx_parcels_close(worker);

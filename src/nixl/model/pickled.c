@@ -1,6 +1,6 @@
 #include "nixl/model/pickled.h"
 
-#include "base/envelope.h"
+#include "lists/envelope.h"
 
 /* A transfer list has one field with all its blocks, a registration list one field for each. */
 static const char *name_of(tow_list_form form)

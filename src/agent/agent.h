@@ -1,0 +1,61 @@
+/* An agent: its parts, wired together. Only this folder sees the struct. Its files check the
+ * arguments of the public calls that take an agent, and pass each call to the part that serves it.
+ */
+#ifndef TOW_AGENT_AGENT_H
+#define TOW_AGENT_AGENT_H
+
+#include "agent/settings.h"
+#include "peers/fence.h"
+#include "peers/inbox.h"
+#include "towline/agent.h"
+
+/* The bytes that have been registered, or deregistered: in all, and by the last call. */
+struct tow_volume {
+    _Atomic uint64_t total, last;
+};
+
+/* Deregistrations that wait on the loop for a peer to leave a region. */
+struct tow_invalidations {
+    pthread_mutex_t lock;
+    struct tow_chain waiting;
+};
+
+struct tow_agent {
+    struct tow_lifetime lifetime;
+    struct tow_agent_settings settings;
+    struct tow_services services;
+    struct tow_registry registry;
+    struct tow_cache cache;
+    struct tow_routes routes;
+    struct tow_peers peers;
+    struct tow_fences fences;
+    struct tow_inbox inbox;
+    struct tow_requests requests;
+    struct tow_invalidations invalidations;
+    struct tow_volume registered, deregistered;
+
+    pthread_mutex_t gpu_loop_lock;
+    struct tow_loop *gpu_loop; /* NULL until a copy needs it */
+
+    pthread_mutex_t close_lock;
+    struct tow_fault close_result;
+};
+
+static inline bool tow_agent_inherited(const struct tow_agent *agent)
+{
+    return tow_lifetime_inherited(&agent->lifetime);
+}
+
+static inline tow_status tow_agent_enter(struct tow_agent *agent)
+{
+    return tow_lifetime_enter(&agent->lifetime);
+}
+
+/* Ends a call that has entered the agent, and returns `status`. */
+static inline tow_status tow_agent_leave(struct tow_agent *agent, tow_status status)
+{
+    tow_lifetime_leave(&agent->lifetime);
+    return status;
+}
+
+#endif

@@ -1,0 +1,44 @@
+#include "agent/agent.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct snapshot {
+    tow_metrics metrics;
+    tow_route_metrics routes[TOW_ROUTES_MAX];
+    struct tow_counts counts;
+};
+
+tow_status tow_metrics_take(tow_agent *agent, tow_metrics **out)
+{
+    if (!agent || !out)
+        return tow_fail_null();
+    if (tow_agent_inherited(agent))
+        return tow_lifetime_fail(&agent->lifetime);
+    struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
+    if (!snapshot)
+        return tow_fail_memory();
+    tow_metrics *metrics = *out = &snapshot->metrics;
+    metrics->peers = tow_peers_count(&agent->peers, &snapshot->counts);
+
+    metrics->routes = snapshot->routes;
+    for (size_t i = 0; tow_routes[i]; i++, metrics->route_count++) {
+        snapshot->routes[i].name = tow_routes[i]->name;
+        memcpy(snapshot->routes[i].traffic, snapshot->counts.traffic[i],
+               sizeof(snapshot->routes[i].traffic));
+    }
+    metrics->bound_count = agent->settings.requests.bounds.count;
+    memcpy(metrics->bounds_ns, agent->settings.requests.bounds.ns, sizeof(metrics->bounds_ns));
+    for (size_t i = 0; i < TOW_STATUS_COUNT; i++)
+        metrics->errors[i] = agent->requests.errors[i];
+    metrics->registered_bytes = agent->registered.total;
+    metrics->last_registered_bytes = agent->registered.last;
+    metrics->deregistered_bytes = agent->deregistered.total;
+    metrics->last_deregistered_bytes = agent->deregistered.last;
+    return TOW_OK;
+}
+
+void tow_metrics_free(tow_metrics *metrics)
+{
+    free(metrics);
+}

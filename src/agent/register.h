@@ -1,0 +1,19 @@
+#ifndef TOW_AGENT_REGISTER_H
+#define TOW_AGENT_REGISTER_H
+
+#include "agent/agent.h"
+
+/* What to deregister: `region`, or if that is NULL the `blocks` of a `type`, or if those are NULL
+ * too everything. */
+struct tow_removal {
+    struct tow_agent *agent;
+    struct tow_region *region;
+    tow_memory type;
+    const struct tow_runs *blocks;
+};
+
+/* Fails the requests that use the regions, and waits up to `timeout_ns` for peers that are inside
+ * them. After TOW_ERR_TIMEOUT the regions are dead but still registered. */
+tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns);
+
+#endif

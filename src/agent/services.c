@@ -1,0 +1,82 @@
+#include "agent/services.h"
+
+static struct tow_agent *agent_of(const struct tow_services *services)
+{
+    return TOW_CONTAINER(services, struct tow_agent, services);
+}
+
+static bool permits(const struct tow_services *services, const struct tow_route *route)
+{
+    for (size_t i = 0; tow_routes[i]; i++) {
+        if (tow_routes[i] == route)
+            return agent_of(services)->routes.permitted >> i & 1;
+    }
+    return false;
+}
+
+static uint64_t hold_regions(struct tow_services *services)
+{
+    struct tow_table *table = &agent_of(services)->registry.table;
+    pthread_rwlock_rdlock(&table->lock);
+    return table->deaths + agent_of(services)->fences.last_number;
+}
+
+static void release_regions(struct tow_services *services)
+{
+    pthread_rwlock_unlock(&agent_of(services)->registry.table.lock);
+}
+
+static tow_status check(struct tow_services *services, struct tow_access *access)
+{
+    return tow_table_check(&agent_of(services)->registry.table, access);
+}
+
+static struct tow_fence fence_of(struct tow_services *services, const char *name)
+{
+    return tow_fences_find(&agent_of(services)->fences, name);
+}
+
+static tow_status deliver(struct tow_services *services, const char *sender, const void *batch,
+                          size_t size, void (*acknowledge)(void *), void *arg)
+{
+    struct tow_agent *agent = agent_of(services);
+    tow_status status = tow_inbox_put(&agent->inbox, sender, batch, size, acknowledge, arg);
+    if (status == TOW_OK && size)
+        tow_wakeup_raise(&agent->lifetime.wakeup);
+    return status;
+}
+
+static void dismiss(struct tow_services *services, unsigned left, uint64_t initiator)
+{
+    struct tow_agent *agent = agent_of(services);
+    for (size_t id = 0; agent->routes.open && id < tow_backends_end; id++) {
+        void *instance = agent->registry.instances.at[id];
+        if (instance && (left & tow_backends[id]->one_sided.leave_bit))
+            tow_backends[id]->one_sided.dismiss(instance, initiator);
+    }
+}
+
+static tow_status gpu_loop(struct tow_services *services, struct tow_loop **loop)
+{
+    struct tow_agent *agent = agent_of(services);
+    pthread_mutex_lock(&agent->gpu_loop_lock);
+    tow_status status =
+        agent->gpu_loop ? TOW_OK : tow_loop_create(services->settings->threads, &agent->gpu_loop);
+    *loop = agent->gpu_loop;
+    pthread_mutex_unlock(&agent->gpu_loop_lock);
+    return status;
+}
+
+void tow_services_init(struct tow_agent *agent)
+{
+    agent->services = (struct tow_services){.settings = &agent->settings.common,
+                                            .permits = permits,
+                                            .hold_regions = hold_regions,
+                                            .release_regions = release_regions,
+                                            .check = check,
+                                            .fence_of = fence_of,
+                                            .deliver = deliver,
+                                            .dismiss = dismiss,
+                                            .gpu_loop = gpu_loop};
+    pthread_mutex_init(&agent->gpu_loop_lock, NULL);
+}

@@ -1,0 +1,115 @@
+#include "towline/storage.h"
+
+#include "agent/agent.h"
+#include "base/parse.h"
+#include "lists/list.h"
+#include "towline/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Above the small numbers that callers choose, and still a positive int64 and an exact double. */
+#define FIRST_DEVICE (UINT64_C(1) << 48)
+
+tow_status tow_storage_configure(tow_agent *agent, const char *route, const tow_setting *settings)
+{
+    if (!agent || !route)
+        return tow_fail_null();
+    size_t i = 0;
+    while (tow_routes[i] &&
+           !(tow_routes[i]->backend->storage.configure && tow_word_in(route, tow_routes[i]->name)))
+        i++;
+    if (!tow_routes[i])
+        return tow_fail(TOW_ERR_INVALID, "there is no storage route \"%s\"", route);
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    const struct tow_backend *backend = tow_routes[i]->backend;
+    void *instance = agent->registry.instances.at[backend->id];
+    status = backend->storage.configure(instance, settings);
+    tow_route_info info;
+    if (status == TOW_OK && !instance && tow_agent_route(agent, i, &info) == TOW_OK)
+        status = tow_fail(TOW_ERR_UNSUPPORTED, "%s", info.reason);
+    return tow_agent_leave(agent, status);
+}
+
+static tow_status check_type(tow_memory type)
+{
+    if (tow_is_storage(type))
+        return TOW_OK;
+    return tow_fail(TOW_ERR_INVALID, "%s memory is not storage", tow_memory_name(type));
+}
+
+static tow_status list_whole(tow_memory type, uint64_t device, const char *description,
+                             tow_list **list)
+{
+    tow_status status = check_type(type);
+    if (status == TOW_OK)
+        status = tow_list_create(type, list);
+    if (status == TOW_OK)
+        status = tow_list_add_described(*list, &(tow_block){.device = device}, description,
+                                        strlen(description));
+    return status;
+}
+
+tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *description,
+                            unsigned flags, uint64_t *device)
+{
+    static _Atomic uint64_t next = FIRST_DEVICE;
+    if (!description || !device)
+        return tow_fail_null();
+    if (!*description)
+        return tow_fail(TOW_ERR_INVALID, "the path or key is empty");
+    tow_list *list = NULL;
+    *device = next++;
+    tow_status status = list_whole(type, *device, description, &list);
+    if (status == TOW_OK)
+        status = tow_register_list(agent, list, flags);
+    tow_list_destroy(list);
+    return status;
+}
+
+tow_status tow_storage_close(tow_agent *agent, tow_memory type, uint64_t device)
+{
+    tow_list *list = NULL;
+    tow_status status = list_whole(type, device, "", &list);
+    if (status == TOW_OK)
+        status = tow_deregister_list(agent, list);
+    tow_list_destroy(list);
+    return status;
+}
+
+static tow_status query(tow_agent *agent, const tow_list *list, tow_stat *stats)
+{
+    struct tow_description described;
+    tow_status status = tow_list_describe(list, &described);
+    if (status != TOW_OK)
+        return status;
+
+    size_t count = described.runs->blocks;
+    memset(stats, 0, count * sizeof(*stats));
+    const char *const *names = (const char *const *)described.names;
+    for (size_t first = 0, end = 0; status == TOW_OK && first < count; first = end) {
+        const struct tow_backend *keeper = tow_keeper_of(list->type, names[first]);
+        while (end < count && tow_keeper_of(list->type, names[end]) == keeper)
+            end++;
+        status = keeper ? keeper->storage.query(agent->registry.instances.at[keeper->id],
+                                                names + first, end - first, stats + first)
+                        : tow_fail(TOW_ERR_UNSUPPORTED, "no backend keeps \"%s\"", names[first]);
+    }
+    tow_description_release(&described);
+    return status;
+}
+
+tow_status tow_storage_query(tow_agent *agent, const tow_list *list, tow_stat *stats)
+{
+    if (!agent || !list || !stats)
+        return tow_fail_null();
+    tow_status status = check_type(list->type);
+    if (status == TOW_OK)
+        status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    status = query(agent, list, stats);
+    return tow_agent_leave(agent, status);
+}

@@ -1,0 +1,137 @@
+/* The part of CUDA's driver API that Towline calls, declared here so that building needs no
+ * toolkit. tests/gpu/abi.c holds every line of it against the real headers of CUDA 12 and 13. */
+#ifndef TOW_DEVICES_CUDA_API_H
+#define TOW_DEVICES_CUDA_API_H
+
+#include <stddef.h>
+
+typedef struct CUctx_st *CUcontext;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef unsigned long long CUdeviceptr;
+
+/* Each is the driver's constant without "TOW_". */
+enum {
+    TOW_CUDA_SUCCESS = 0,
+    TOW_CUDA_ERROR_OUT_OF_MEMORY = 2,
+    TOW_CUDA_ERROR_NOT_READY = 600,
+    TOW_CUDA_ERROR_NOT_SUPPORTED = 801,
+    TOW_CU_POINTER_ATTRIBUTE_CONTEXT = 1,
+    TOW_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    TOW_CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
+    TOW_CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+    TOW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    TOW_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
+    TOW_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+    TOW_CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+    TOW_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
+    TOW_CU_MEMORYTYPE_HOST = 1,
+    TOW_CU_MEMORYTYPE_DEVICE = 2,
+    TOW_CU_MEMORYTYPE_UNIFIED = 4,
+    TOW_CU_MEM_ATTACH_GLOBAL = 1,
+    TOW_CU_MEMHOSTREGISTER_PORTABLE = 1,
+    TOW_CU_STREAM_NON_BLOCKING = 1,
+    TOW_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    TOW_CU_EVENT_DISABLE_TIMING = 2,
+    TOW_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
+    TOW_CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1,
+    TOW_CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION = 4,
+    TOW_CU_MEM_LOCATION_TYPE_DEVICE = 1,
+};
+
+/* CUipcMemHandle */
+struct tow_cu_handle {
+    char reserved[64];
+};
+
+/* CUmemLocation */
+struct tow_cu_location {
+    unsigned type;
+    int id;
+};
+
+/* CUmemcpyAttributes */
+struct tow_cu_batch {
+    unsigned srcAccessOrder;
+    struct tow_cu_location srcLocHint, dstLocHint;
+    unsigned flags;
+};
+
+/* CUDA_MEMCPY2D */
+struct tow_cu_copy_2d {
+    size_t srcXInBytes, srcY;
+    unsigned srcMemoryType;
+    const void *srcHost;
+    CUdeviceptr srcDevice;
+    void *srcArray;
+    size_t srcPitch;
+    size_t dstXInBytes, dstY;
+    unsigned dstMemoryType;
+    void *dstHost;
+    CUdeviceptr dstDevice;
+    void *dstArray;
+    size_t dstPitch;
+    size_t WidthInBytes, Height;
+};
+
+/* The check puts the real structures in these places. */
+#ifndef TOW_CU_STRUCT
+#define TOW_CU_STRUCT(ours, theirs) struct ours
+#endif
+
+/* X(name, symbol, parameters). Each returns a CUresult, and an enum is an unsigned. */
+// clang-format off
+#define TOW_CU_FUNCTIONS(X)                                                                        \
+    X(cuInit, cuInit, (unsigned))                                                                  \
+    X(cuGetErrorName, cuGetErrorName, (unsigned, const char **))                                   \
+    X(cuDriverGetVersion, cuDriverGetVersion, (int *))                                             \
+    X(cuDeviceGetCount, cuDeviceGetCount, (int *))                                                 \
+    X(cuDeviceGet, cuDeviceGet, (int *, int))                                                      \
+    X(cuDeviceGetName, cuDeviceGetName, (char *, int, int))                                        \
+    X(cuDeviceGetAttribute, cuDeviceGetAttribute, (int *, unsigned, int))                          \
+    X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, (CUcontext *, int))                      \
+    X(cuCtxPushCurrent, cuCtxPushCurrent_v2, (CUcontext))                                          \
+    X(cuCtxPopCurrent, cuCtxPopCurrent_v2, (CUcontext *))                                          \
+    X(cuCtxGetId, cuCtxGetId, (CUcontext, unsigned long long *))                                   \
+    X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, (unsigned *))          \
+    X(cuPointerGetAttributes, cuPointerGetAttributes, (unsigned, unsigned *, void **, CUdeviceptr))\
+    X(cuMemAlloc, cuMemAlloc_v2, (CUdeviceptr *, size_t))                                          \
+    X(cuMemAllocManaged, cuMemAllocManaged, (CUdeviceptr *, size_t, unsigned))                     \
+    X(cuMemFree, cuMemFree_v2, (CUdeviceptr))                                                      \
+    X(cuMemHostRegister, cuMemHostRegister_v2, (void *, size_t, unsigned))                         \
+    X(cuMemHostUnregister, cuMemHostUnregister, (void *))                                          \
+    X(cuMemsetD8Async, cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream))            \
+    X(cuMemcpyAsync, cuMemcpyAsync, (CUdeviceptr, CUdeviceptr, size_t, CUstream))                  \
+    X(cuMemcpy2DAsync, cuMemcpy2DAsync_v2,                                                         \
+      (const TOW_CU_STRUCT(tow_cu_copy_2d, CUDA_MEMCPY2D) *, CUstream))                            \
+    X(cuStreamCreate, cuStreamCreate, (CUstream *, unsigned))                                      \
+    X(cuStreamSynchronize, cuStreamSynchronize, (CUstream))                                        \
+    X(cuStreamQuery, cuStreamQuery, (CUstream))                                                    \
+    X(cuStreamGetCtx, cuStreamGetCtx, (CUstream, CUcontext *))                                     \
+    X(cuEventCreate, cuEventCreate, (CUevent *, unsigned))                                         \
+    X(cuEventRecord, cuEventRecord, (CUevent, CUstream))                                           \
+    X(cuEventQuery, cuEventQuery, (CUevent))                                                       \
+    X(cuEventDestroy, cuEventDestroy_v2, (CUevent))                                                \
+    X(cuIpcGetMemHandle, cuIpcGetMemHandle,                                                        \
+      (TOW_CU_STRUCT(tow_cu_handle, CUipcMemHandle) *, CUdeviceptr))                               \
+    X(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2,                                                   \
+      (CUdeviceptr *, TOW_CU_STRUCT(tow_cu_handle, CUipcMemHandle), unsigned))                     \
+    X(cuIpcCloseMemHandle, cuIpcCloseMemHandle, (CUdeviceptr))
+
+/* A driver may lack these. They go by their symbols, whose signatures never change. */
+#define TOW_CU_FUNCTIONS_12_2(X)                                                                   \
+    X(cuMemAdvise_v2, cuMemAdvise_v2,                                                              \
+      (CUdeviceptr, size_t, unsigned, TOW_CU_STRUCT(tow_cu_location, CUmemLocation)))              \
+    X(cuMemPrefetchAsync_v2, cuMemPrefetchAsync_v2,                                                \
+      (CUdeviceptr, size_t, TOW_CU_STRUCT(tow_cu_location, CUmemLocation), unsigned, CUstream))
+#define TOW_CU_FUNCTIONS_12_8(X)                                                                   \
+    X(cuMemcpyBatchAsync, cuMemcpyBatchAsync,                                                      \
+      (CUdeviceptr *, CUdeviceptr *, size_t *, size_t,                                             \
+       TOW_CU_STRUCT(tow_cu_batch, CUmemcpyAttributes) *, size_t *, size_t, size_t *, CUstream))
+#define TOW_CU_FUNCTIONS_13(X)                                                                     \
+    X(cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2,                                                \
+      (CUdeviceptr *, CUdeviceptr *, size_t *, size_t,                                             \
+       TOW_CU_STRUCT(tow_cu_batch, CUmemcpyAttributes) *, size_t *, size_t, CUstream))
+// clang-format on
+
+#endif

@@ -1,0 +1,308 @@
+#include "devices/cuda/cuda.h"
+
+#include "base/ranges.h"
+#include "devices/cuda/copy.h"
+#include "devices/cuda/mark.h"
+#include "devices/cuda/share.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* All zero for an address that the driver does not know. */
+struct pointer {
+    CUcontext context;
+    unsigned type, managed, exportable;
+    int device;
+    unsigned long long id;
+    CUdeviceptr base;
+    size_t size;
+};
+
+struct allocation {
+    struct tow_range range;
+    uint64_t address, size;
+    CUcontext context;
+    const struct tow_device *host; /* that gave its pages, if it is pinned host memory */
+    char name[64];
+};
+
+static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tow_ranges allocations;
+
+static void lock_allocations(void)
+{
+    pthread_mutex_lock(&allocations_lock);
+}
+
+static void unlock_allocations(void)
+{
+    pthread_mutex_unlock(&allocations_lock);
+}
+
+__attribute__((constructor)) static void survive_fork(void)
+{
+    pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
+}
+
+static struct pointer ask(uint64_t address)
+{
+    struct pointer found = {0};
+    unsigned questions[] = {TOW_CU_POINTER_ATTRIBUTE_CONTEXT,
+                            TOW_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                            TOW_CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                            TOW_CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                            TOW_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                            TOW_CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                            TOW_CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                            TOW_CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *answers[] = {&found.context, &found.type, &found.managed, &found.exportable,
+                       &found.device,  &found.id,   &found.base,    &found.size};
+    if (!tow_cuda_loaded() || tow_cu.cuPointerGetAttributes(TOW_COUNT(questions), questions,
+                                                            answers, address) != TOW_CUDA_SUCCESS)
+        return (struct pointer){0};
+    return found;
+}
+
+static bool is_on_gpu(const struct pointer *pointer)
+{
+    return pointer->type == TOW_CU_MEMORYTYPE_DEVICE || pointer->managed;
+}
+
+bool tow_cuda_owns(uint64_t address, uint64_t *device)
+{
+    struct pointer pointer = ask(address);
+    if (is_on_gpu(&pointer))
+        *device = pointer.device < 0 ? 0 : (uint64_t)pointer.device;
+    return is_on_gpu(&pointer);
+}
+
+bool tow_cuda_has_pinned(uint64_t address)
+{
+    struct pointer pointer = ask(address);
+    return pointer.type == TOW_CU_MEMORYTYPE_HOST && !pointer.managed;
+}
+
+static tow_status cuda_query(char *detail, size_t size)
+{
+    int version = 0, count = 0, device;
+    char name[128];
+    tow_status status = tow_cuda_start();
+    if (status == TOW_OK)
+        status = tow_cuda_call(cuDriverGetVersion, &version);
+    if (status == TOW_OK)
+        status = tow_cuda_call(cuDeviceGetCount, &count);
+    if (status == TOW_OK)
+        status = tow_cuda_call(cuDeviceGet, &device, 0);
+    if (status == TOW_OK)
+        status = tow_cuda_call(cuDeviceGetName, name, sizeof(name), device);
+    if (status == TOW_OK)
+        snprintf(detail, size, "%d x %s, CUDA %d.%d%s", count, name, version / 1000,
+                 version % 1000 / 10,
+                 tow_cu.cuMemcpyBatchAsync || tow_cu.cuMemcpyBatchAsync_v2 ? ", batch copies" : "");
+    return status;
+}
+
+static tow_status cuda_detect(void **scratch, uint64_t address, uint64_t length,
+                              struct tow_facts *facts)
+{
+    tow_status status = tow_cuda_start();
+    if (status != TOW_OK)
+        return tow_fail(status, "GPU memory needs a driver: %s", tow_last_error());
+    struct pointer first = ask(address), last = ask(address + length - 1);
+    if (!is_on_gpu(&first))
+        return tow_fail(TOW_ERR_INVALID, "%#lx is %s", address,
+                        first.type ? "pinned host memory, not a GPU's" : "no GPU's memory");
+    /* Each part of a reserved range has an id of its own, and may be mapped anew at any time. */
+    bool reserved = !first.context;
+    if (!is_on_gpu(&last) ||
+        (reserved ? last.context || last.device != first.device : last.id != first.id))
+        return tow_fail(TOW_ERR_INVALID, "it goes past the GPU allocation of %zu bytes at %#llx",
+                        first.size, first.base);
+    *facts = (struct tow_facts){.writable = true,
+                                .shared = first.exportable && !first.managed && !reserved,
+                                .file_device = TOW_GPU_FILE,
+                                .file_inode = first.id,
+                                .file_offset = address - first.base,
+                                .managed = first.managed,
+                                .context = first.context,
+                                .base = first.base,
+                                .size = last.base + last.size - first.base,
+                                .id = reserved ? 0 : first.id};
+    tow_cuda_owns(address, &facts->device);
+    return reserved ? tow_cuda_primary(facts->device, (CUcontext *)&facts->context) : TOW_OK;
+}
+
+static void cuda_detect_end(void *scratch)
+{
+}
+
+static struct allocation *holding(uint64_t address)
+{
+    struct tow_range *range = tow_ranges_first_overlapping(&allocations, 0, address, address + 1);
+    return range ? TOW_CONTAINER(range, struct allocation, range) : NULL;
+}
+
+static uint64_t cuda_identify(uint64_t address, char *name, size_t size)
+{
+    if (name) {
+        lock_allocations();
+        const struct allocation *found = holding(address);
+        tow_text_copy(name, size, found ? found->name : "");
+        unlock_allocations();
+    }
+    struct pointer pointer = ask(address);
+    return pointer.context ? pointer.id : 0;
+}
+
+static tow_status zero(CUstream stream, const void *arg)
+{
+    const struct allocation *allocation = arg;
+    return tow_cuda_call(cuMemsetD8Async, allocation->address, 0, allocation->size, stream);
+}
+
+/* In the allocation's context. */
+static tow_status obtain(struct tow_wish *wish, struct allocation *allocation)
+{
+    CUdeviceptr address = 0;
+    void *pages = NULL;
+    tow_status status;
+    if (allocation->host) {
+        struct tow_wish plain = {wish->size, wish->name, TOW_ALLOC_TRANSPARENT, 0, wish->shared};
+        status = allocation->host->alloc(&plain, &pages);
+        wish->size = plain.size;
+        if (status == TOW_OK && (status = tow_cuda_call(cuMemHostRegister, pages, plain.size,
+                                                        TOW_CU_MEMHOSTREGISTER_PORTABLE)) != TOW_OK)
+            allocation->host->free(pages);
+    } else if (wish->method == TOW_ALLOC_MANAGED) {
+        status = tow_cuda_call(cuMemAllocManaged, &address, wish->size, TOW_CU_MEM_ATTACH_GLOBAL);
+    } else {
+        status = tow_cuda_call(cuMemAlloc, &address, wish->size);
+    }
+    allocation->address = pages ? (uintptr_t)pages : address;
+    allocation->size = wish->size;
+    if (status != TOW_OK || pages)
+        return status;
+    status = tow_cuda_run(allocation->context, zero, allocation);
+    if (status != TOW_OK)
+        tow_cu.cuMemFree(address);
+    return status;
+}
+
+static tow_status cuda_alloc(struct tow_wish *wish, void **address)
+{
+    if (wish->method < TOW_ALLOC_DEVICE)
+        return tow_fail(TOW_ERR_INVALID, "that method gives no GPU memory");
+    struct allocation *allocation = calloc(1, sizeof(*allocation));
+    if (!allocation)
+        return tow_fail_memory();
+    allocation->host = wish->method == TOW_ALLOC_PINNED ? wish->host : NULL;
+    tow_text_copy(allocation->name, sizeof(allocation->name), wish->name ? wish->name : "towline");
+    struct tow_visit visit;
+    tow_status status = tow_cuda_start();
+    if (status == TOW_OK)
+        status = tow_cuda_primary(wish->device, &allocation->context);
+    if (status == TOW_OK && (status = tow_cuda_enter(allocation->context, &visit)) == TOW_OK) {
+        status = obtain(wish, allocation);
+        tow_cuda_leave(&visit);
+    }
+    if (status != TOW_OK) {
+        free(allocation);
+        return status;
+    }
+    *address = tow_pointer(allocation->address);
+    allocation->range.start = allocation->address;
+    allocation->range.end = allocation->address + allocation->size;
+    lock_allocations();
+    tow_ranges_insert(&allocations, &allocation->range);
+    unlock_allocations();
+    return TOW_OK;
+}
+
+static tow_status cuda_free(void *address)
+{
+    lock_allocations();
+    struct allocation *found = holding((uintptr_t)address);
+    if (found)
+        tow_ranges_remove(&allocations, &found->range);
+    unlock_allocations();
+    if (!found)
+        return tow_fail(TOW_ERR_INVALID, "%p is no allocation of ours", address);
+    struct tow_visit visit;
+    tow_status status = tow_cuda_enter(found->context, &visit);
+    if (status == TOW_OK) {
+        status = found->host ? tow_cuda_call(cuMemHostUnregister, address)
+                             : tow_cuda_call(cuMemFree, found->address);
+        tow_cuda_leave(&visit);
+    }
+    if (status == TOW_OK && found->host)
+        status = found->host->free(address);
+    free(found);
+    return status;
+}
+
+struct hint {
+    uint64_t address, length;
+    tow_advice advice;
+    struct tow_cu_location device;
+};
+
+static tow_status give_hint(CUstream stream, const void *arg)
+{
+    const struct hint *hint = arg;
+    if (hint->advice == TOW_ADVISE_WILL_NEED)
+        return tow_cuda_call(cuMemPrefetchAsync_v2, hint->address, hint->length, hint->device, 0,
+                             stream);
+    return tow_cuda_call(cuMemAdvise_v2, hint->address, hint->length,
+                         TOW_CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, hint->device);
+}
+
+/* Device memory is resident, and in large pages, already. */
+static tow_status cuda_advise(uint64_t address, uint64_t length, tow_advice advice)
+{
+    struct pointer pointer = ask(address);
+    if (!pointer.managed || !length || advice == TOW_ADVISE_HUGE_PAGES)
+        return TOW_OK;
+    if (!tow_cu.cuMemAdvise_v2 || !tow_cu.cuMemPrefetchAsync_v2)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "advice on managed memory needs CUDA 12.2");
+    struct hint hint = {address, length, advice, {TOW_CU_MEM_LOCATION_TYPE_DEVICE, pointer.device}};
+    return tow_cuda_run(pointer.context, give_hint, &hint);
+}
+
+static tow_status cuda_pin(void *context, void *pages, size_t size)
+{
+    struct tow_visit visit;
+    tow_status status = tow_cuda_enter(context, &visit);
+    if (status != TOW_OK)
+        return status;
+    status = tow_cuda_call(cuMemHostRegister, pages, size, TOW_CU_MEMHOSTREGISTER_PORTABLE);
+    tow_cuda_leave(&visit);
+    return status;
+}
+
+const struct tow_device tow_cuda_device = {
+    .type = TOW_MEM_CUDA,
+    .usual_method = TOW_ALLOC_DEVICE,
+    .query = cuda_query,
+    .detect = cuda_detect,
+    .detect_end = cuda_detect_end,
+    .identify = cuda_identify,
+    .alloc = cuda_alloc,
+    .free = cuda_free,
+    .advise = cuda_advise,
+    .load = tow_cuda_load,
+    .enter = tow_cuda_enter,
+    .leave = tow_cuda_leave,
+    .life = tow_cuda_life,
+    .pin = cuda_pin,
+    .copy = tow_cuda_copy,
+    .poll = tow_cuda_poll,
+    .wait = tow_cuda_wait,
+    .settle = tow_cuda_settle,
+    .share = tow_cuda_share,
+    .open = tow_cuda_open,
+    .close = tow_cuda_close,
+    .mark = tow_cuda_mark,
+    .poll_mark = tow_cuda_poll_mark,
+    .drop_mark = tow_cuda_drop_mark,
+};

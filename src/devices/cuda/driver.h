@@ -1,0 +1,41 @@
+/* The CUDA driver, loaded when first needed. */
+#ifndef TOW_DEVICES_CUDA_DRIVER_H
+#define TOW_DEVICES_CUDA_DRIVER_H
+
+#include "devices/cuda/api.h"
+#include "spi/device.h"
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TOW_CU_POINTER(name, symbol, parameters) unsigned(*name) parameters;
+
+struct tow_cuda {
+    TOW_CU_FUNCTIONS(TOW_CU_POINTER)
+    TOW_CU_FUNCTIONS_12_2(TOW_CU_POINTER)
+    TOW_CU_FUNCTIONS_12_8(TOW_CU_POINTER)
+    TOW_CU_FUNCTIONS_13(TOW_CU_POINTER)
+};
+
+/* Usable once tow_cuda_load() has succeeded. */
+extern struct tow_cuda tow_cu;
+
+/* Finds the library without initialising it, which leaves the process free to fork. */
+tow_status tow_cuda_load(void);
+
+/* Loads the library and initialises the driver. */
+tow_status tow_cuda_start(void);
+
+/* Whether tow_cuda_load() succeeds. After the first call it leaves the last error alone. */
+bool tow_cuda_loaded(void);
+
+/* A driver's result as a status. */
+tow_status tow_cuda_check(unsigned result, const char *call);
+#define tow_cuda_call(name, ...) tow_cuda_check(tow_cu.name(__VA_ARGS__), #name)
+
+/* A device's primary context, which is kept from then on. */
+tow_status tow_cuda_primary(uint64_t device, CUcontext *context);
+
+/* enter() and leave() of spi/device.h. Calls between them spare other threads' graph captures. */
+tow_status tow_cuda_enter(void *context, struct tow_visit *visit);
+void tow_cuda_leave(struct tow_visit *visit);
+
+#endif

@@ -1,0 +1,99 @@
+#include "engines/copy/chunk.h"
+
+#include "base/copy.h"
+
+#include <stdlib.h>
+
+static void *context_of(const struct tow_chunk *chunk, const struct tow_piece *piece)
+{
+    const struct tow_region *region =
+        chunk->plan->local.type == TOW_MEM_CUDA ? piece->local_region : piece->region;
+    return chunk->context ? chunk->context : region->facts.context;
+}
+
+static tow_status copy_on_gpu(const struct tow_chunk *chunk)
+{
+    struct tow_device_move moves[TOW_CHUNK_PIECES];
+    struct tow_ticket *ticket = NULL;
+    tow_status status = TOW_OK;
+    bool reads = chunk->direction == TOW_READ;
+    for (size_t i = 0, count = 0; status == TOW_OK && i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        moves[count++] =
+            (struct tow_device_move){reads ? piece->local : piece->remote,
+                                     reads ? piece->remote : piece->local, piece->length,
+                                     i && piece->region == piece[-1].region &&
+                                         piece->local_region == piece[-1].local_region};
+        if (i + 1 == chunk->count || context_of(chunk, piece + 1) != context_of(chunk, piece)) {
+            status = tow_gpu()->copy(&ticket, context_of(chunk, piece), moves, count);
+            count = 0;
+        }
+    }
+    return tow_gpu()->wait(&ticket, status);
+}
+
+void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const struct tow_slice *slice)
+{
+    chunk->plan = op->plan;
+    chunk->direction = op->direction;
+    chunk->context = NULL;
+    chunk->fragile = false;
+    chunk->after_fence = op->after_fence;
+    chunk->fence = (struct tow_fence){0};
+    chunk->retry = TOW_RETRY_NEVER;
+    chunk->count = tow_plan_pieces(op->plan, slice, chunk->pieces);
+}
+
+/* A GPU reaches pinned memory by itself, but the driver copies other memory with this thread. */
+static bool is_fragile(const struct tow_chunk *chunk, bool with_gpu)
+{
+    bool fragile = chunk->fragile;
+    for (size_t i = 0; !fragile && i < chunk->count; i++) {
+        const struct tow_facts *local = &chunk->pieces[i].local_region->facts;
+        const struct tow_facts *remote = &chunk->pieces[i].region->facts;
+        fragile = (local->fragile && !(with_gpu && local->pinned)) ||
+                  (remote->fragile && !(with_gpu && remote->pinned));
+    }
+    return fragile;
+}
+
+/* Between a GPU and fragile memory, by way of a buffer that the driver may touch. */
+static tow_status copy_by_buffer(struct tow_chunk *chunk)
+{
+    char *buffer = malloc(TOW_CHUNK_BYTES), *next = buffer;
+    if (!buffer)
+        return tow_fail_memory();
+    bool host_is_local = chunk->plan->local.type == TOW_MEM_HOST;
+    bool from_host = host_is_local == (chunk->direction == TOW_WRITE);
+    struct tow_move moves[TOW_CHUNK_PIECES];
+    for (size_t i = 0; i < chunk->count; i++) {
+        struct tow_piece *piece = &chunk->pieces[i];
+        uint64_t *in_host = host_is_local ? &piece->local : &piece->remote;
+        moves[i] = from_host ? (struct tow_move){next, tow_pointer(*in_host), piece->length}
+                             : (struct tow_move){tow_pointer(*in_host), next, piece->length};
+        *in_host = (uintptr_t)next;
+        next += piece->length;
+    }
+    tow_status status = from_host ? tow_copy_checked(moves, chunk->count) : TOW_OK;
+    if (status == TOW_OK)
+        status = copy_on_gpu(chunk);
+    if (status == TOW_OK && !from_host)
+        status = tow_copy_checked(moves, chunk->count);
+    free(buffer);
+    return status;
+}
+
+tow_status tow_chunk_copy(struct tow_chunk *chunk)
+{
+    if (chunk->plan->local.type == TOW_MEM_CUDA || chunk->plan->remote.type == TOW_MEM_CUDA)
+        return is_fragile(chunk, true) ? copy_by_buffer(chunk) : copy_on_gpu(chunk);
+    struct tow_move moves[TOW_CHUNK_PIECES];
+    for (size_t i = 0; i < chunk->count; i++) {
+        const struct tow_piece *piece = &chunk->pieces[i];
+        char *local = tow_pointer(piece->local), *remote = tow_pointer(piece->remote);
+        moves[i] = chunk->direction == TOW_READ ? (struct tow_move){local, remote, piece->length}
+                                                : (struct tow_move){remote, local, piece->length};
+    }
+    return tow_copy_safely(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES,
+                           is_fragile(chunk, false));
+}

@@ -1,0 +1,528 @@
+#include "engines/wire/client.h"
+
+#include "base/copy.h"
+#include "base/os.h"
+#include "engines/wire/driver.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define INLINE_BYTES (32 * TOW_KIB)
+#define INLINE_BLOCKS 64
+#define FETCH_BYTES (256 * TOW_KIB) /* which takes less time than filling half a ring */
+#define FETCH_BLOCKS 32
+#define FLIGHTS_AHEAD 4
+
+/* Numbers generations and batches of notifications. */
+static _Atomic uint64_t last_serial;
+
+static struct tow_wire_client *client_of(struct tow_carrier *carrier)
+{
+    return TOW_CONTAINER(carrier, struct tow_wire_client, carrier);
+}
+
+static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kind)
+{
+    switch (reply->status) {
+    case TOW_OK:
+        return TOW_OK;
+    case TOW_ERR_NOT_REGISTERED:
+        return tow_fail(TOW_ERR_NOT_REGISTERED,
+                        "the peer no longer has the region of the block at %#lx", reply->address);
+    case TOW_ERR_DENIED:
+        return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is %s", reply->address,
+                        kind == TOW_FRAME_READ ? "not readable" : "read-only");
+    case TOW_ERR_FENCED:
+        return tow_fail_fenced();
+    case TOW_PENDING:
+        return TOW_ERR_IO;
+    case TOW_ERR_IO:
+        if (reply->address)
+            return tow_fail(TOW_ERR_IO, "in the peer's blocks from %#lx on, " TOW_UNBACKED,
+                            reply->address);
+        return tow_fail(TOW_ERR_IO, "the peer cannot copy its GPU memory; its log says why");
+    case TOW_ERR_PEER_LOST:
+        return tow_fail(TOW_ERR_PEER_LOST, "the connection was lost, and the peer cannot tell "
+                                           "whether the notification had arrived");
+    case TOW_ERR_LIMIT:
+        return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
+    case TOW_ERR_NO_MEMORY:
+        return tow_fail(TOW_ERR_NO_MEMORY, "the peer is out of memory");
+    default:
+        return tow_fail(TOW_ERR_BAD_DATA, "the peer answered with status %ld", reply->status);
+    }
+}
+
+static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    struct tow_flight flight;
+    struct tow_reply reply;
+    ssize_t moved = tow_lane_receive(driver->lane, &flight, &reply);
+    if (moved > 0)
+        tow_driver_hear(driver, tow_now());
+    if (!flight.kind)
+        return moved;
+    driver->in_flight = tow_lane_count(driver->lane) > 0;
+    tow_minder_reassure(&client->minder);
+    tow_queue_lock(&client->queue);
+    if (flight.op) {
+        if (reply.status == TOW_ERR_FENCED && flight.op->fault.status == TOW_OK)
+            flight.op->fence = tow_fence_heard(reply.fence, reply.fence_age);
+        tow_fault_keep(&flight.op->fault, refusal(&reply, flight.kind));
+        tow_queue_return(&client->queue, flight.op, ended);
+    }
+    bool frees_queue = !flight.op && flight.kind == TOW_FRAME_WRITE;
+    tow_queue_heard(&client->queue, frees_queue);
+    tow_queue_unlock(&client->queue);
+    if (frees_queue)
+        tow_task_wake(&client->drivers[0].task);
+    return moved;
+}
+
+static bool is_fetchable(const struct tow_wire_client *client, const struct tow_op *op)
+{
+    return client->fetch && !client->queue.unsettled && op->plan && op->direction == TOW_READ &&
+           op->plan->bytes >= TOW_STREAMING_BYTES;
+}
+
+/* Gathering cold blocks takes the target twice as long as scattering them takes us. So once it has
+ * enough to do, and while we wait for it, we fetch slices of a READ ourselves. */
+static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    tow_queue_lock(&client->queue);
+    struct tow_op *op = tow_queue_next(&client->queue);
+    bool fetches = op && tow_lane_count(driver->lane) >= FLIGHTS_AHEAD && is_fetchable(client, op);
+    if (!op || (fetches && !(driver->starved && ended))) {
+        tow_queue_unlock(&client->queue);
+        return;
+    }
+    struct tow_slice slice =
+        tow_queue_cut(&client->queue, op, fetches ? FETCH_BYTES : TOW_SLICE_BYTES,
+                      fetches ? FETCH_BLOCKS : TOW_SLICE_SPANS);
+    bool more = op->plan && op->cursor.block < op->plan->blocks;
+    tow_queue_unlock(&client->queue);
+
+    driver->starved = false;
+    if (fetches && client->fetch(client, op, &slice)) {
+        tow_queue_lock(&client->queue);
+        tow_queue_return(&client->queue, op, ended);
+        tow_queue_unlock(&client->queue);
+        return;
+    }
+    if (tow_lane_count(driver->lane) == 0)
+        tow_poke(&driver->moved_at, tow_now());
+    driver->in_flight = true;
+    uint64_t lane_number = (uint64_t)(driver - client->drivers);
+    tow_lane_start(driver->lane, op, &slice,
+                   op->plan ? 0 : ++last_serial * TOW_LANES_MAX + lane_number);
+    if (more && driver + 1 < client->drivers + client->driver_count)
+        tow_task_wake(&driver[1].task);
+}
+
+/* With NULL for `ended`, it only sends. */
+static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
+{
+    if (driver->client->queue.has_work && tow_lane_has_room(driver->lane))
+        start_slice(driver, ended);
+    ssize_t moved = tow_lane_send(driver->lane);
+    /* Later slices only fill buffers, which says nothing about the peer. */
+    if (moved > 0 && tow_lane_count(driver->lane) == 1)
+        tow_poke(&driver->moved_at, tow_now());
+    return moved;
+}
+
+static bool is_connected(const struct tow_driver *driver)
+{
+    return driver->lane && tow_lane_is_connected(driver->lane);
+}
+
+static tow_status open_lane(struct tow_driver *driver, int fd)
+{
+    struct tow_stream *stream;
+    const struct tow_stream_kind *kind = driver->client->kind;
+    tow_status status = kind->open(kind, fd, tow_dialer_hello(driver->dialer), true, &stream);
+    if (status != TOW_OK)
+        tow_task_close_fd(&driver->task, &fd);
+    else if (driver->lane)
+        tow_lane_resume(driver->lane, stream);
+    else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
+        stream->kind->close(stream, &driver->task);
+    return status;
+}
+
+static tow_status dial(struct tow_driver *driver)
+{
+    struct tow_wire_client *client = driver->client;
+    tow_status status = TOW_OK;
+    if (!driver->dialer) {
+        if (!driver->lane && (!client->queue.has_work || driver->given_up))
+            return TOW_PENDING;
+        status = tow_dialer_create(client->services, client->target, TOW_FOR_WIRE,
+                                   client->generation, &driver->dialer);
+        if (status == TOW_OK)
+            tow_dialer_set_lane(driver->dialer, (size_t)(driver - client->drivers));
+    }
+    int fd = -1;
+    if (status == TOW_OK)
+        status = tow_dialer_step(driver->dialer, &driver->task, &fd);
+    if (status == TOW_PENDING)
+        return status;
+    /* A further lane only adds speed. */
+    if (status == TOW_OK && driver != client->drivers && !driver->lane && !tow_fd_is_spare(fd)) {
+        tow_task_close_fd(&driver->task, &fd);
+        status = TOW_ERR_NO_MEMORY;
+    }
+    status = status == TOW_OK ? open_lane(driver, fd) : status;
+    tow_dialer_destroy(&driver->dialer, &driver->task);
+    if (driver->lane) /* which may have slices to repeat, and then cannot be given up */
+        return status;
+    if (status == TOW_ERR_TIMEOUT) { /* whatever waits now has a deadline of its own */
+        tow_task_wake(&driver->task);
+        return TOW_PENDING;
+    }
+    driver->given_up = status != TOW_OK && driver != client->drivers;
+    return driver->given_up ? TOW_PENDING : status;
+}
+
+static void lock_drivers(struct tow_wire_client *client)
+{
+    client->interrupts++;
+    for (unsigned i = 0; i < client->driver_count; i++)
+        pthread_mutex_lock(&client->drivers[i].lock);
+    client->interrupts--;
+}
+
+static void unlock_drivers(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++)
+        pthread_mutex_unlock(&client->drivers[i].lock);
+}
+
+static void mark_broken(struct tow_wire_client *client, tow_status status)
+{
+    tow_queue_lock(&client->queue);
+    tow_fault_keep(&client->broken, status);
+    tow_queue_unlock(&client->queue);
+}
+
+/* Another route may need no new descriptor. */
+static enum tow_retry retry_after(const struct tow_fault *fault)
+{
+    return fault->status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
+}
+
+/* Fails the slices that are under way, and returns whether any of them is a WRITE. */
+static bool close_driver(struct tow_driver *driver, struct tow_chain *ended)
+{
+    struct tow_wire_client *client = driver->client;
+    bool writes = false;
+    for (size_t i = 0; driver->lane && i < tow_lane_count(driver->lane); i++) {
+        struct tow_flight *flight = tow_lane_flight(driver->lane, i);
+        writes |= flight->kind == TOW_FRAME_WRITE;
+        if (flight->op) {
+            tow_op_fail_with(flight->op, &client->broken, retry_after(&client->broken));
+            tow_queue_return(&client->queue, flight->op, ended);
+        }
+    }
+    if (driver->lane)
+        tow_lane_destroy(driver->lane, &driver->task);
+    tow_dialer_destroy(&driver->dialer, &driver->task);
+    driver->lane = NULL;
+    driver->given_up = false;
+    driver->in_flight = false;
+    return writes;
+}
+
+/* With every driver locked: if the connection is broken, closes it and fails every op. */
+static void reset(struct tow_wire_client *client, struct tow_chain *ended)
+{
+    tow_queue_lock(&client->queue);
+    bool broken = client->broken.status != TOW_OK;
+    tow_queue_unlock(&client->queue);
+    if (!broken)
+        return;
+    /* A target that answers and then exits closes all its lanes, in any order. */
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        while (driver->in_flight && is_connected(driver) && receive(driver, ended) > 0) {
+        }
+    }
+    tow_queue_lock(&client->queue);
+    bool writes_lost = false;
+    for (unsigned i = 0; i < client->driver_count; i++)
+        writes_lost |= close_driver(&client->drivers[i], ended);
+    tow_queue_fail(&client->queue, &client->broken, retry_after(&client->broken), writes_lost,
+                   ended);
+    client->broken.status = TOW_OK;
+    tow_minder_reassure(&client->minder);
+    client->generation = ++last_serial;
+    tow_queue_unlock(&client->queue);
+}
+
+static void reset_now(struct tow_wire_client *client)
+{
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    lock_drivers(client);
+    reset(client, &ended);
+    unlock_drivers(client);
+    tow_ops_complete(&ended);
+}
+
+/* Drops the connections and makes new ones, on which the slices that were under way are sent again.
+ * No op fails. */
+static void reconnect(struct tow_wire_client *client)
+{
+    lock_drivers(client);
+    client->generation = ++last_serial;
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        tow_dialer_destroy(&driver->dialer, &driver->task);
+        if (driver->in_flight) {
+            tow_lane_suspend(driver->lane, &driver->task);
+        } else if (driver->lane) {
+            tow_lane_destroy(driver->lane, &driver->task);
+            driver->lane = NULL;
+        }
+        tow_driver_hear(driver, tow_now());
+    }
+    unlock_drivers(client);
+    tow_wire_client_nudge(client);
+}
+
+void tow_wire_client_nudge(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++)
+        tow_task_wake(&client->drivers[i].task);
+}
+
+static bool try_lock(struct tow_driver *driver)
+{
+    return !driver->client->interrupts && pthread_mutex_trylock(&driver->lock) == 0;
+}
+
+static enum tow_step drive(struct tow_driver *driver)
+{
+    if (!try_lock(driver))
+        return TOW_STEP_POLL;
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    enum tow_step step = TOW_STEP_IDLE;
+    tow_status status = is_connected(driver) ? TOW_OK : dial(driver);
+    if (status == TOW_OK) {
+        ssize_t sent = send_some(driver, &ended);
+        ssize_t received = sent < 0 ? sent : receive(driver, &ended);
+        driver->starved = received == 0;
+        if (received == -ENODEV)
+            status = TOW_ERR_IO;
+        else if (received == -EMFILE)
+            status = tow_fail(TOW_ERR_NO_MEMORY, "the peer is short of descriptors or memory");
+        else if (received == -EBADMSG)
+            status = tow_fail(TOW_ERR_BAD_DATA, "bytes were damaged on the way");
+        else if (received < 0)
+            status = tow_fail_errno(TOW_ERR_PEER_LOST, (int)-received, "the connection broke");
+        if (sent > 0 || received > 0)
+            step = TOW_STEP_BUSY;
+        else if (driver->in_flight)
+            step = TOW_STEP_POLL;
+    }
+    if (status < 0)
+        mark_broken(driver->client, status);
+    pthread_mutex_unlock(&driver->lock);
+    tow_ops_complete(&ended);
+    if (status < 0)
+        reset_now(driver->client);
+    return step;
+}
+
+static enum tow_step step_driver(struct tow_task *task)
+{
+    return drive(TOW_CONTAINER(task, struct tow_driver, task));
+}
+
+/* Whoever else drives a lane wakes its task afterwards, so what is arranged here cannot go stale.
+ */
+static bool park_driver(struct tow_task *task)
+{
+    struct tow_driver *driver = TOW_CONTAINER(task, struct tow_driver, task);
+    if (!try_lock(driver))
+        return false;
+    bool wanted = driver->client->queue.has_work;
+    tow_status status = TOW_PENDING;
+    if (is_connected(driver))
+        status =
+            wanted && tow_lane_has_room(driver->lane) ? TOW_OK : tow_lane_park(driver->lane, task);
+    else if (!driver->given_up && (wanted || driver->dialer || driver->lane))
+        status = dial(driver);
+    if (status < 0)
+        mark_broken(driver->client, status);
+    pthread_mutex_unlock(&driver->lock);
+    if (status < 0)
+        reset_now(driver->client);
+    return status == TOW_PENDING;
+}
+
+static void submit(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    struct tow_driver *first = client->drivers;
+    bool small = op->plan ? op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS
+                          : op->batch_size <= INLINE_BYTES;
+    tow_queue_lock(&client->queue);
+    bool added = tow_queue_add(&client->queue, op), alone = tow_queue_next(&client->queue) == op;
+    tow_queue_unlock(&client->queue);
+    if (!added) {
+        op->complete(op);
+        return;
+    }
+    if (small && alone && try_lock(first)) {
+        if (is_connected(first) && tow_lane_has_room(first->lane))
+            send_some(first, NULL); /* a failure shows again on the next step */
+        pthread_mutex_unlock(&first->lock);
+    }
+    tow_task_wake(&first->task);
+    if (client->target->book)
+        tow_minder_rouse(&client->minder);
+}
+
+/* With everything locked: lets the op's slices on this lane go on without it. */
+static void abandon(struct tow_driver *driver, struct tow_op *op)
+{
+    struct tow_wire_client *client = driver->client;
+    for (size_t i = 0; op->pending && driver->lane && i < tow_lane_count(driver->lane); i++) {
+        struct tow_flight *flight = tow_lane_flight(driver->lane, i);
+        if (flight->op != op)
+            continue;
+        if (!tow_lane_abandon(driver->lane, i))
+            tow_fault_keep(&client->broken, tow_fail_memory());
+        tow_queue_abandon(&client->queue, op, flight->kind == TOW_FRAME_WRITE);
+    }
+}
+
+/* With everything locked. */
+static void time_out(struct tow_wire_client *client, struct tow_op *op)
+{
+    const struct tow_dialer *dialer = client->drivers->dialer;
+    if (dialer && *tow_dialer_trouble(dialer))
+        tow_fault_keep(&op->fault, tow_fail(TOW_ERR_TIMEOUT,
+                                            "no progress within the timeout (TOW_TIMEOUT_MS): %s",
+                                            tow_dialer_trouble(dialer)));
+    tow_fault_keep(&client->broken, tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
+}
+
+/* Stops an op that has slices under way or has timed out, for which the lanes must stand still. */
+static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
+{
+    lock_drivers(client);
+    tow_queue_lock(&client->queue);
+    if (tow_queue_must_stop(&client->queue, op)) {
+        if (op->abort == TOW_ERR_TIMEOUT)
+            time_out(client, op);
+        for (unsigned i = 0; i < client->driver_count; i++)
+            abandon(&client->drivers[i], op);
+        tow_queue_stop(&client->queue, op, ended);
+    }
+    tow_queue_unlock(&client->queue);
+    reset(client, ended);
+    unlock_drivers(client);
+}
+
+static void stop(struct tow_carrier *carrier, struct tow_op *op)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    struct tow_chain ended;
+    tow_chain_init(&ended);
+    tow_queue_lock(&client->queue);
+    bool stops = tow_queue_must_stop(&client->queue, op);
+    bool interrupts = stops && (op->pending || op->abort == TOW_ERR_TIMEOUT);
+    if (stops && !interrupts)
+        tow_queue_stop(&client->queue, op, &ended);
+    tow_queue_unlock(&client->queue);
+    if (interrupts)
+        interrupt(client, op, &ended);
+    tow_ops_complete(&ended);
+}
+
+/* The caller takes the first lane only. Even with no core to spare, workers do better with the
+ * rest, since one end of a lane has more to do than the other. */
+static bool help(struct tow_carrier *carrier)
+{
+    struct tow_driver *first = client_of(carrier)->drivers;
+    tow_task_help_begin(&first->task);
+    bool worked = drive(first) == TOW_STEP_BUSY;
+    tow_task_defer(&first->task);
+    tow_task_help_end(&first->task);
+    return worked;
+}
+
+static void hand_over(struct tow_carrier *carrier)
+{
+    tow_task_hand_over(&client_of(carrier)->drivers->task);
+}
+
+/* One stuck lane holds up its ops however well the others do. But on a crowded link TCP can starve
+ * a lane for a while, so there the others' progress counts for up to one more timeout. */
+static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
+{
+    struct tow_wire_client *client = client_of(carrier);
+    uint64_t slowest_busy = TOW_NEVER, latest = 0, heard_at = 0;
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        bool in_flight = client->drivers[i].in_flight;
+        uint64_t at = tow_peek(&client->drivers[i].moved_at);
+        slowest_busy = in_flight ? tow_min(slowest_busy, at) : slowest_busy;
+        latest = tow_max(latest, at);
+        heard_at = tow_max(heard_at, tow_peek(&client->drivers[i].heard_at));
+    }
+    if (client->target->book && slowest_busy < heard_at)
+        return tow_min(heard_at, slowest_busy + client->services->settings->timeout_ns);
+    return tow_min(slowest_busy, latest);
+}
+
+static bool unsettled(struct tow_carrier *carrier)
+{
+    return client_of(carrier)->queue.unsettled;
+}
+
+tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow_services *services,
+                                struct tow_ref *owner, const struct tow_stream_kind *kind,
+                                struct tow_target *target, unsigned lanes)
+{
+    static const struct tow_carrier_ops ops = {submit, stop, moved_at, help, hand_over, unsettled};
+    *client = (struct tow_wire_client){
+        .carrier.ops = &ops, .services = services, .kind = kind, .target = target};
+    tow_queue_init(&client->queue);
+    tow_minder_init(&client->minder, services->loop, owner, reconnect);
+    client->generation = ++last_serial;
+    client->drivers = calloc(lanes, sizeof(*client->drivers));
+    if (!client->drivers)
+        return tow_fail_memory();
+    client->driver_count = lanes;
+    for (unsigned i = 0; i < lanes; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        tow_task_init(&driver->task, services->loop, owner, step_driver, park_driver);
+        pthread_mutex_init(&driver->lock, NULL);
+        driver->client = client;
+    }
+    return TOW_OK;
+}
+
+void tow_wire_client_disconnect(struct tow_wire_client *client)
+{
+    mark_broken(client, tow_fail(TOW_ERR_CLOSED, "the connection was closed"));
+    reset_now(client);
+}
+
+void tow_wire_client_destroy(struct tow_wire_client *client)
+{
+    for (unsigned i = 0; i < client->driver_count; i++) {
+        struct tow_driver *driver = &client->drivers[i];
+        if (driver->lane)
+            tow_lane_destroy(driver->lane, NULL);
+        tow_dialer_destroy(&driver->dialer, NULL);
+        pthread_mutex_destroy(&driver->lock);
+    }
+    tow_minder_destroy(&client->minder);
+    free(client->drivers);
+}

@@ -1,0 +1,29 @@
+/* What the files of a wire client share. */
+#ifndef TOW_ENGINES_WIRE_DRIVER_H
+#define TOW_ENGINES_WIRE_DRIVER_H
+
+#include "engines/wire/client.h"
+#include "engines/wire/lane.h"
+
+/* Runs one lane. */
+struct tow_driver {
+    struct tow_task task;
+    struct tow_wire_client *client;
+    _Atomic uint64_t moved_at; /* when its oldest slice began or last advanced */
+    _Atomic uint64_t heard_at; /* when the peer last showed that it advanced */
+    atomic_bool in_flight;
+
+    pthread_mutex_t lock;
+    struct tow_dialer *dialer;
+    struct tow_lane *lane;
+    bool starved;  /* its last look found nothing to receive */
+    bool given_up; /* a further lane that could not be dialled; the others carry on */
+};
+
+static inline void tow_driver_hear(struct tow_driver *driver, uint64_t now)
+{
+    tow_poke(&driver->moved_at, now);
+    tow_poke(&driver->heard_at, now);
+}
+
+#endif

@@ -1,0 +1,68 @@
+/* The messages with which two agents prove to each other that they hold the target's secret,
+ * without sending it: hello, challenge, proof. */
+#ifndef TOW_ENGINES_WIRE_HANDSHAKE_H
+#define TOW_ENGINES_WIRE_HANDSHAKE_H
+
+#include "spi/transport.h"
+
+#define TOW_HELLO_MAGIC UINT64_C(0x01454e494c574f54) /* "TOWLINE" and the protocol's version */
+
+#define TOW_HANDSHAKE_LEAST_NS (5000 * TOW_MS)
+
+enum {
+    TOW_NONCE_SIZE = 16,
+    TOW_PROOF_SIZE = 32
+};
+
+enum tow_purpose {
+    TOW_FOR_WIRE = 1,
+    TOW_FOR_GRANTS = 2
+};
+
+struct tow_hello {
+    uint64_t magic;
+    uint64_t target, initiator; /* incarnations */
+    uint64_t generation;        /* rises each time the initiator connects anew */
+    uint64_t purpose;
+    uint64_t protection; /* of the stream that follows, in the backend's terms */
+    uint8_t nonce[TOW_NONCE_SIZE - 1];
+    uint8_t lane; /* of a wire client, counted from 1; 0 if it is none */
+    char name[TOW_NAME_MAX + 1];
+};
+
+enum tow_refusal {
+    TOW_TOO_MANY_CONNECTIONS = 1,
+    TOW_SHORT_OF_DESCRIPTORS = 2 /* comes with no proof, as the target cannot wait for the hello */
+};
+
+struct tow_challenge {
+    uint64_t target;  /* the incarnation that answered */
+    uint64_t refusal; /* 0, or why it will not serve this connection */
+    uint8_t nonce[TOW_NONCE_SIZE];
+    uint8_t proof[TOW_PROOF_SIZE];
+};
+
+enum tow_prover {
+    TOW_BY_TARGET = 'T',
+    TOW_BY_INITIATOR = 'I'
+};
+
+/* How long a target waits for a connection to prove itself. */
+static inline uint64_t tow_handshake_lasts(const struct tow_services *services)
+{
+    return tow_max(services->settings->timeout_ns, TOW_HANDSHAKE_LEAST_NS);
+}
+
+/* HMAC-SHA256 of who speaks, the hello and the target's nonce. */
+tow_status tow_proof_make(const uint8_t *secret, enum tow_prover prover,
+                          const struct tow_hello *hello, const uint8_t *nonce, uint8_t *proof);
+tow_status tow_proof_check(const uint8_t *secret, enum tow_prover prover,
+                           const struct tow_hello *hello, const uint8_t *nonce,
+                           const uint8_t *proof);
+
+/* Sends or receives the rest of a message, of which `*done` bytes have moved. TOW_PENDING has
+ * arranged to wake the task. TOW_OK resets `*done`. TOW_ERR_PEER_LOST leaves its cause in errno. */
+tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void *message,
+                              size_t size, size_t *done);
+
+#endif

@@ -1,0 +1,161 @@
+#include "engines/wire/roster.h"
+
+#include "base/patience.h"
+#include "engines/wire/wire.h"
+
+#include <stdlib.h>
+
+/* Its seats hold it, and the loop while it lingers. */
+struct tow_initiator {
+    struct tow_ref ref;
+    struct tow_task task;
+    struct tow_roster *roster;
+    uint64_t incarnation;
+
+    /* Under the roster's lock. */
+    struct tow_initiator *next;
+    bool is_listed;
+    uint64_t generation;
+    struct tow_chain seats;
+    struct tow_patience lingering;
+
+    /* The generation of each lane's first connection, or 0. Earlier batch ids of that lane may have
+     * been delivered before the initiator was forgotten. */
+    _Atomic uint64_t known_since[TOW_LANES_MAX];
+
+    /* The highest batch ids: delivered from each lane, and refused from each. */
+    _Atomic uint64_t delivered[TOW_LANES_MAX], refused[TOW_LANES_MAX];
+};
+
+void tow_roster_init(struct tow_roster *roster, struct tow_services *services)
+{
+    *roster = (struct tow_roster){.services = services};
+    pthread_mutex_init(&roster->lock, NULL);
+}
+
+static struct tow_initiator **slot_of(struct tow_roster *roster, uint64_t incarnation)
+{
+    struct tow_initiator **slot = &roster->buckets[incarnation % TOW_ROSTER_BUCKETS];
+    while (*slot && (*slot)->incarnation != incarnation)
+        slot = &(*slot)->next;
+    return slot;
+}
+
+/* Under the roster's lock. */
+static void unlist(struct tow_initiator *initiator)
+{
+    if (initiator->is_listed)
+        *slot_of(initiator->roster, initiator->incarnation) = initiator->next;
+    initiator->is_listed = false;
+}
+
+/* One that is still listed goes only as the loop stops, when nobody joins any more. */
+static void destroy(struct tow_ref *ref)
+{
+    struct tow_initiator *initiator = TOW_CONTAINER(ref, struct tow_initiator, ref);
+    pthread_mutex_lock(&initiator->roster->lock);
+    unlist(initiator);
+    pthread_mutex_unlock(&initiator->roster->lock);
+    free(initiator);
+}
+
+/* An initiator with no connection is kept until any older handshake of its has run out of time. */
+static enum tow_step linger(struct tow_task *task)
+{
+    struct tow_initiator *initiator = TOW_CONTAINER(task, struct tow_initiator, task);
+    pthread_mutex_lock(&initiator->roster->lock);
+    bool idle = tow_chain_empty(&initiator->seats);
+    if (idle && tow_patience_spent(&initiator->lingering, tow_now()))
+        unlist(initiator);
+    uint64_t next =
+        idle && initiator->is_listed ? tow_patience_next(&initiator->lingering) : TOW_NEVER;
+    pthread_mutex_unlock(&initiator->roster->lock);
+    tow_task_wake_at(task, next);
+    return TOW_STEP_IDLE;
+}
+
+/* Under the roster's lock. Gives a reference. */
+static struct tow_initiator *find_or_add(struct tow_roster *roster, const struct tow_hello *hello)
+{
+    struct tow_initiator **slot = slot_of(roster, hello->initiator), *initiator = *slot;
+    if (initiator) {
+        tow_ref_get(&initiator->ref);
+        return initiator;
+    }
+    *slot = initiator = calloc(1, sizeof(*initiator));
+    if (!initiator)
+        return NULL;
+    tow_ref_init(&initiator->ref, destroy);
+    tow_task_init(&initiator->task, roster->services->loop, &initiator->ref, linger, NULL);
+    tow_chain_init(&initiator->seats);
+    initiator->roster = roster;
+    initiator->incarnation = hello->initiator;
+    initiator->generation = hello->generation;
+    initiator->is_listed = true;
+    return initiator;
+}
+
+static void supersede_all(struct tow_initiator *initiator)
+{
+    tow_chain_each (node, &initiator->seats) {
+        struct tow_seat *seat = TOW_CONTAINER(node, struct tow_seat, node);
+        pthread_mutex_lock(&seat->write_lock);
+        seat->superseded = true;
+        pthread_mutex_unlock(&seat->write_lock);
+    }
+    tow_gpu()->settle();
+}
+
+tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *hello,
+                           struct tow_seat *seat)
+{
+    pthread_mutex_lock(&roster->lock);
+    struct tow_initiator *initiator = seat->initiator = find_or_add(roster, hello);
+    if (initiator) {
+        if (hello->generation > initiator->generation) {
+            initiator->generation = hello->generation;
+            supersede_all(initiator);
+        }
+        if (hello->lane && hello->lane <= TOW_LANES_MAX && !initiator->known_since[hello->lane - 1])
+            initiator->known_since[hello->lane - 1] = hello->generation;
+        pthread_mutex_init(&seat->write_lock, NULL);
+        seat->superseded = hello->generation < initiator->generation;
+        tow_chain_append(&initiator->seats, &seat->node);
+    }
+    pthread_mutex_unlock(&roster->lock);
+    return initiator ? TOW_OK : tow_fail_memory();
+}
+
+void tow_roster_leave(struct tow_seat *seat)
+{
+    struct tow_initiator *initiator = seat->initiator;
+    struct tow_roster *roster = initiator->roster;
+    pthread_mutex_lock(&roster->lock);
+    tow_chain_remove(&seat->node);
+    initiator->lingering = tow_patience_start(2 * tow_handshake_lasts(roster->services), tow_now());
+    pthread_mutex_unlock(&roster->lock);
+    pthread_mutex_destroy(&seat->write_lock);
+    tow_task_wake(&initiator->task);
+    tow_ref_put(&initiator->ref);
+}
+
+void tow_roster_note(struct tow_seat *seat, uint64_t batch_id, bool delivered)
+{
+    struct tow_initiator *initiator = seat->initiator;
+    _Atomic uint64_t *highest =
+        &(delivered ? initiator->delivered : initiator->refused)[batch_id % TOW_LANES_MAX];
+    tow_poke(highest, tow_max(tow_peek(highest), batch_id));
+}
+
+/* A lane's batches arrive in the order of their batch ids. */
+tow_status tow_roster_recall(const struct tow_seat *seat, uint64_t batch_id)
+{
+    const struct tow_initiator *initiator = seat->initiator;
+    uint64_t known_since = initiator->known_since[batch_id % TOW_LANES_MAX];
+    if (!known_since || batch_id / TOW_LANES_MAX < known_since)
+        return TOW_ERR_PEER_LOST;
+    if (batch_id > tow_peek(&initiator->delivered[batch_id % TOW_LANES_MAX]))
+        return TOW_PENDING;
+    return batch_id > tow_peek(&initiator->refused[batch_id % TOW_LANES_MAX]) ? TOW_OK
+                                                                              : TOW_ERR_PEER_LOST;
+}

@@ -1,0 +1,336 @@
+#include "engines/wire/server.h"
+
+#include "base/log.h"
+#include "base/os.h"
+#include "engines/wire/wire.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum phase {
+    READ_HEADER,
+    READ_SPANS,
+    READ_BATCH,
+    READ_BYTES,
+    SEND_REPLY
+};
+
+/* One stream. Only the loop holds it. */
+struct session {
+    struct tow_ref ref;
+    struct tow_task task;
+    struct tow_wire_server *server;
+    struct tow_seat seat;
+    uint64_t initiator;
+    uint8_t left; /* the backends that have dismissed the initiator */
+    char name[TOW_NAME_MAX + 1];
+
+    struct tow_stream *stream;
+    enum phase phase;
+    struct tow_frame frame;
+    struct tow_reply opening, closing;
+    uint64_t checked_at;    /* what hold_regions() gave when the spans were last checked */
+    struct tow_fence fence; /* as it was then */
+    bool touches_memory;
+    bool fragile; /* some of the frame's memory is fragile */
+    void *batch;
+    struct tow_span spans[TOW_SLICE_SPANS];
+    struct tow_flow flow;
+};
+
+static void expect(struct session *session, enum phase phase, void *bytes, size_t size)
+{
+    session->phase = phase;
+    session->touches_memory = false;
+    tow_flow_reset(&session->flow);
+    tow_flow_add(&session->flow, bytes, size);
+}
+
+static void reply(struct session *session)
+{
+    if (session->closing.status == TOW_ERR_FENCED) /* a refused WRITE's bytes have come since */
+        session->closing.fence_age = tow_fence_age(session->fence);
+    expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
+}
+
+/* With the regions held. If it `stages`, it also notes the spans as GPU memory of the flow. */
+static struct tow_reply check_spans(struct session *session, bool stages)
+{
+    struct tow_services *services = session->server->services;
+    struct tow_fence fence = session->fence = services->fence_of(services, session->name);
+    if (session->frame.spans && tow_fence_stops(fence.number, session->frame.after_fence))
+        return (struct tow_reply){TOW_ERR_FENCED, 0, fence.number, tow_fence_age(fence)};
+    struct tow_access allowed = {.start = 1};
+    for (uint32_t i = 0; i < session->frame.spans; i++) {
+        const struct tow_span *span = &session->spans[i];
+        struct tow_access wanted = {.type = (tow_memory)session->frame.memory,
+                                    .domain = session->server->domain,
+                                    .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
+                                    .start = span->address,
+                                    .end = span->address + tow_span_length(span),
+                                    .write = session->frame.kind == TOW_FRAME_WRITE};
+        if (wanted.serial != allowed.serial || wanted.start < allowed.start ||
+            wanted.end > allowed.end || wanted.end <= wanted.start) {
+            tow_status status = services->check(services, &wanted);
+            if (status != TOW_OK)
+                return (struct tow_reply){status, span->address};
+            allowed = wanted;
+            session->fragile |= allowed.region->facts.fragile;
+        }
+        if (stages)
+            tow_flow_stage(&session->flow, allowed.region, span->address, tow_span_length(span));
+    }
+    return (struct tow_reply){TOW_OK, 0};
+}
+
+static void let_go(struct session *session, struct tow_reply why)
+{
+    size_t first = session->frame.kind == TOW_FRAME_READ;
+    tow_flow_blank(&session->flow, first, session->flow.count - first);
+    session->touches_memory = false;
+    session->closing = why;
+}
+
+static void note_copy_fault(struct session *session)
+{
+    struct tow_fault *fault = &session->flow.fault;
+    if (fault->status == TOW_OK)
+        return;
+    tow_log(TOW_LOG_WARN, "a request from \"%.100s\" fails: %s", session->name, fault->message);
+    session->closing =
+        (struct tow_reply){TOW_ERR_IO, session->fragile ? session->spans->address : 0};
+    fault->status = TOW_OK;
+}
+
+static int start_transfer(struct session *session)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < session->frame.spans; i++) {
+        if (tow_span_length(&session->spans[i]) == 0)
+            return -EPROTO;
+        bytes += tow_span_length(&session->spans[i]);
+    }
+    if (bytes != session->frame.bytes)
+        return -EPROTO;
+
+    struct tow_services *services = session->server->services;
+    bool reads = session->frame.kind == TOW_FRAME_READ;
+    bool stages = session->frame.memory == TOW_MEM_CUDA;
+    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
+           reads ? sizeof(session->opening) : 0);
+    session->fragile = false;
+    session->checked_at = services->hold_regions(services);
+    session->closing = check_spans(session, stages);
+    bool allowed = session->closing.status == TOW_OK;
+    stages &= allowed;
+    if (stages)
+        tow_flow_add_staged(&session->flow, bytes, reads);
+    else
+        tow_stage_give(&session->flow.stage);
+    services->release_regions(services);
+    if (reads && !allowed) {
+        reply(session);
+        return 0;
+    }
+    for (uint32_t i = 0; !stages && i < session->frame.spans; i++)
+        tow_flow_add(&session->flow, allowed ? tow_pointer(session->spans[i].address) : NULL,
+                     tow_span_length(&session->spans[i]));
+    if (allowed && session->fragile)
+        tow_flow_mark_fragile(&session->flow, reads ? 1 : 0);
+    tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
+    /* Deregistration waits for a copy that has been started, so a staged READ needs no more checks.
+     */
+    session->touches_memory = allowed && !(stages && reads);
+    note_copy_fault(session);
+    return 0;
+}
+
+static int start_frame(struct session *session)
+{
+    const struct tow_frame *frame = &session->frame;
+    struct tow_services *services = session->server->services;
+    if (frame->left & ~session->left)
+        services->dismiss(services, frame->left, session->initiator);
+    session->left |= frame->left;
+    bool notifies = frame->kind == TOW_FRAME_NOTIFY || frame->kind == TOW_FRAME_NOTIFY_AGAIN;
+    if (notifies && frame->spans == 0 && frame->bytes <= TOW_BATCH_BYTES) {
+        session->batch = malloc(tow_max(frame->bytes, 1));
+        expect(session, READ_BATCH, session->batch, frame->bytes);
+        return 0;
+    }
+    if ((frame->kind != TOW_FRAME_READ && frame->kind != TOW_FRAME_WRITE) ||
+        frame->spans > TOW_SLICE_SPANS || frame->bytes > TOW_SLICE_BYTES)
+        return -EPROTO;
+    expect(session, READ_SPANS, session->spans, frame->spans * sizeof(struct tow_span));
+    return 0;
+}
+
+static void acknowledge(void *arg)
+{
+    struct session *session = arg;
+    tow_flow_send(&session->flow, session->stream); /* a failure shows again on the next step */
+}
+
+/* Under the seat's write lock. */
+static tow_status deliver_once(struct session *session)
+{
+    struct tow_services *services = session->server->services;
+    const struct tow_frame *frame = &session->frame;
+    if (session->seat.superseded)
+        return TOW_ERR_CANCELED;
+    tow_status status = frame->kind == TOW_FRAME_NOTIFY_AGAIN
+                            ? tow_roster_recall(&session->seat, frame->batch_id)
+                            : TOW_PENDING;
+    if (status != TOW_PENDING)
+        return status;
+    status = session->batch ? services->deliver(services, session->name, session->batch,
+                                                frame->bytes, acknowledge, session)
+                            : TOW_ERR_NO_MEMORY;
+    tow_roster_note(&session->seat, frame->batch_id, status == TOW_OK);
+    return status;
+}
+
+static void deliver(struct session *session)
+{
+    session->closing = (struct tow_reply){TOW_OK, 0};
+    reply(session);
+    pthread_mutex_lock(&session->seat.write_lock);
+    tow_status status = deliver_once(session);
+    pthread_mutex_unlock(&session->seat.write_lock);
+    session->closing.status = status;
+    free(session->batch);
+    session->batch = NULL;
+}
+
+static int next_phase(struct session *session)
+{
+    switch (session->phase) {
+    case READ_HEADER:
+        return start_frame(session);
+    case READ_SPANS:
+        return start_transfer(session);
+    case READ_BATCH:
+        deliver(session);
+        break;
+    case READ_BYTES:
+        reply(session);
+        break;
+    case SEND_REPLY:
+        expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
+        break;
+    }
+    return 0;
+}
+
+static ssize_t move(struct session *session)
+{
+    if (session->phase == SEND_REPLY)
+        return tow_flow_send(&session->flow, session->stream);
+    return tow_flow_receive(&session->flow, session->stream,
+                            session->phase == READ_BYTES && session->frame.streaming);
+}
+
+static ssize_t move_registered(struct session *session)
+{
+    struct tow_services *services = session->server->services;
+    pthread_mutex_lock(&session->seat.write_lock);
+    uint64_t version = services->hold_regions(services);
+    /* Once the last byte is out the answer is settled, and may be partly sent. */
+    size_t payload_end = session->flow.count - (session->frame.kind == TOW_FRAME_READ);
+    if (version != session->checked_at && session->flow.first < payload_end) {
+        struct tow_reply verdict = check_spans(session, false);
+        session->checked_at = version;
+        if (verdict.status != TOW_OK)
+            let_go(session, verdict);
+    }
+    if (session->seat.superseded && session->frame.kind == TOW_FRAME_WRITE)
+        let_go(session, (struct tow_reply){TOW_ERR_CANCELED, 0});
+    ssize_t moved = move(session);
+    services->release_regions(services);
+    pthread_mutex_unlock(&session->seat.write_lock);
+    return moved;
+}
+
+static void hang_up(struct session *session, int error)
+{
+    if (error != ECONNRESET && error != EPIPE) {
+        tow_set_errno(error, "closed the connection from \"%.100s\"", session->name);
+        tow_log(TOW_LOG_WARN, "%s", tow_last_error());
+    }
+    session->stream->kind->close(session->stream, &session->task);
+    session->stream = NULL;
+    session->server->services->connections--;
+    tow_flow_reset(&session->flow);
+}
+
+static enum tow_step step(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (!session->stream)
+        return TOW_STEP_IDLE;
+    ssize_t moved = session->touches_memory ? move_registered(session) : move(session);
+    note_copy_fault(session);
+    int error = moved < 0 ? (int)moved : 0;
+    while (!error && tow_flow_done(&session->flow))
+        error = next_phase(session);
+    if (error) {
+        hang_up(session, -error);
+        return TOW_STEP_IDLE;
+    }
+    return moved ? TOW_STEP_BUSY : TOW_STEP_POLL;
+}
+
+static bool park(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (!session->stream)
+        return true;
+    if (tow_flow_park(&session->flow, task))
+        return true;
+    bool sending = session->phase == SEND_REPLY;
+    tow_status status = session->stream->kind->park(session->stream, task, !sending, sending);
+    if (status < 0)
+        hang_up(session, ENOMEM);
+    return status != TOW_OK;
+}
+
+static void destroy(struct tow_ref *ref)
+{
+    struct session *session = TOW_CONTAINER(ref, struct session, ref);
+    tow_roster_leave(&session->seat);
+    if (session->stream)
+        session->stream->kind->close(session->stream, NULL);
+    tow_flow_reset(&session->flow);
+    free(session->batch);
+    free(session);
+}
+
+void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
+{
+    struct tow_wire_server *server = arg;
+    struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
+    bool joined = session && tow_roster_join(&server->roster, hello, &session->seat) == TOW_OK;
+    if (!joined || server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
+        if (joined)
+            tow_roster_leave(&session->seat);
+        tow_close(&fd);
+        free(session);
+        return;
+    }
+    server->services->connections++;
+    tow_ref_init(&session->ref, destroy);
+    tow_task_init(&session->task, server->services->loop, &session->ref, step, park);
+    session->server = server;
+    session->initiator = hello->initiator;
+    tow_text_copy(session->name, sizeof(session->name), hello->name);
+    expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
+    tow_task_wake(&session->task);
+    tow_ref_put(&session->ref);
+}
+
+void tow_wire_server_init(struct tow_wire_server *server, struct tow_services *services,
+                          const struct tow_stream_kind *kind, uint8_t domain)
+{
+    *server = (struct tow_wire_server){.services = services, .kind = kind, .domain = domain};
+    tow_roster_init(&server->roster, services);
+}

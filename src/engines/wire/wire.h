@@ -1,0 +1,58 @@
+/* The messages that the ring and TCP both carry.
+ *
+ * The initiator cuts each request into slices and sends each as a frame: a header, then spans, then
+ * for a WRITE their bytes. The target answers in order with one reply. To a READ that it accepts it
+ * adds the bytes and a second reply, since a region can go while it is being sent. */
+#ifndef TOW_ENGINES_WIRE_WIRE_H
+#define TOW_ENGINES_WIRE_WIRE_H
+
+#include "engines/wire/flow.h"
+
+#define TOW_SLICE_BYTES TOW_MIB
+#define TOW_BATCH_BYTES (TOW_NOTIFICATION_MAX + sizeof(uint32_t))
+
+enum {
+    TOW_SLICE_SPANS = TOW_FLOW_ENTRIES - 2,
+    TOW_SPAN_LENGTH_BITS = 21,
+    TOW_LANES_MAX = 64
+};
+
+_Static_assert((int)TOW_THREADS_MAX <= TOW_LANES_MAX, "TOW_STREAMS must fit in a batch id");
+
+enum tow_frame_kind {
+    TOW_FRAME_READ = 1,
+    TOW_FRAME_WRITE = 2,
+    TOW_FRAME_NOTIFY = 3,
+    TOW_FRAME_NOTIFY_AGAIN = 4 /* it went out on an earlier connection too, and may have arrived */
+};
+
+struct tow_frame {
+    uint8_t kind;
+    uint8_t memory;
+    uint8_t streaming; /* the request is large */
+    uint8_t left;      /* as in the op */
+    uint32_t spans;
+    uint64_t bytes;
+    uint64_t after_fence;
+    /* Of notifications: a serial number times TOW_LANES_MAX, plus the number of the lane. Serial
+     * numbers and generations rise in one sequence. */
+    uint64_t batch_id;
+};
+
+struct tow_span {
+    uint64_t address;
+    uint64_t serial_and_length; /* the region's serial, above TOW_SPAN_LENGTH_BITS of length */
+};
+
+struct tow_reply {
+    int64_t status;
+    uint64_t address;          /* of the span that was refused */
+    uint64_t fence, fence_age; /* with TOW_ERR_FENCED */
+};
+
+static inline uint64_t tow_span_length(const struct tow_span *span)
+{
+    return span->serial_and_length & ((UINT64_C(1) << TOW_SPAN_LENGTH_BITS) - 1);
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* NIXL's envelope: "nixlSerDes|", then fields made of a tag, a u64 length, bytes and "|". */
+#ifndef TOW_LISTS_ENVELOPE_H
+#define TOW_LISTS_ENVELOPE_H
+
+#include "base/codec.h"
+
+void tow_envelope_begin(struct tow_writer *writer);
+void tow_field_put(struct tow_writer *writer, const char *tag, const void *bytes, size_t size);
+void tow_field_put_text(struct tow_writer *writer, const char *tag, const char *text);
+void tow_field_put_u64(struct tow_writer *writer, const char *tag, uint64_t value);
+
+/* For a field that is written in pieces. The first returns the offset of its bytes. */
+size_t tow_field_open(struct tow_writer *writer, const char *tag);
+void tow_field_close(struct tow_writer *writer, size_t start);
+
+/* These fail the reader on a mismatch. */
+void tow_envelope_enter(struct tow_reader *reader);
+struct tow_reader tow_field_get(struct tow_reader *reader, const char *tag);
+void tow_field_get_exact(struct tow_reader *reader, const char *tag, void *bytes, size_t size);
+uint64_t tow_field_get_u64(struct tow_reader *reader, const char *tag);
+void tow_field_expect(struct tow_reader *reader, const char *tag, const char *text);
+
+#endif

@@ -1,0 +1,86 @@
+/* What a request moves. A plan only points at two prepared lists and their indices, so making one
+ * costs no memory per block; routes turn it into pieces a batch at a time. */
+#ifndef TOW_LISTS_PLAN_H
+#define TOW_LISTS_PLAN_H
+
+#include "lists/runs.h"
+
+struct tow_region;
+
+struct tow_side {
+    const struct tow_runs *runs;
+    struct tow_region **regions; /* each once */
+    uint32_t region_count;
+    const uint32_t *region_of; /* an index into `regions` for each run; NULL if there is only one */
+    const uint32_t *picks;     /* a block index for each pair; NULL for 0, 1, 2... */
+    tow_memory type;
+};
+
+struct tow_plan {
+    struct tow_side local, remote;
+    uint32_t blocks;
+    uint64_t bytes;
+    uint64_t block_length; /* 0 if the lengths vary */
+    bool merge;
+};
+
+struct tow_position {
+    uint32_t block;
+    uint64_t offset;
+};
+
+/* The part of a plan from `begin` up to `end`. */
+struct tow_slice {
+    struct tow_position begin, end;
+    uint64_t bytes;
+};
+
+/* Bytes that are contiguous and in one region on both sides. Never empty. */
+struct tow_piece {
+    uint64_t local, remote, length;
+    struct tow_region *region; /* the remote one */
+    struct tow_region *local_region;
+};
+
+static inline uint32_t tow_side_index(const struct tow_side *side, uint32_t pair)
+{
+    return side->picks ? side->picks[pair] : pair;
+}
+
+static inline struct tow_region *tow_side_region(const struct tow_side *side, size_t run)
+{
+    return side->regions[side->region_of ? side->region_of[run] : 0];
+}
+
+/* Empty blocks of memory may lie anywhere, so the region that they are counted with has no say. */
+static inline bool tow_side_needs_region(const struct tow_side *side, size_t run)
+{
+    return side->runs->at[run].length || tow_is_storage(side->type);
+}
+
+/* Cuts the next slice at `*cursor` and advances that. The plan is finished when the cursor's block
+ * is `plan->blocks`. */
+struct tow_slice tow_plan_cut(const struct tow_plan *plan, struct tow_position *cursor,
+                              uint64_t most_bytes, uint32_t most_blocks);
+
+/* Returns the number of pieces, which is at most the `most_blocks` that the slice was cut with. */
+size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slice,
+                       struct tow_piece *pieces);
+
+/* Starts zeroed, and makes it cheap to look up pairs in order. */
+struct tow_walk {
+    size_t local_run, remote_run;
+    struct tow_piece piece;
+};
+
+/* One pair, which may be empty. */
+struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *walk, uint32_t pair);
+
+uint64_t tow_plan_merged_blocks(const struct tow_plan *plan);
+
+/* A region that passes `test` and that one of the first `blocks` blocks needs, or NULL. */
+struct tow_region *tow_side_find(const struct tow_side *side, uint32_t blocks,
+                                 bool (*test)(const struct tow_region *, const void *),
+                                 const void *arg);
+
+#endif

@@ -1,0 +1,34 @@
+/* The metadata format, which docs/formats.md describes. */
+#ifndef TOW_METADATA_METADATA_H
+#define TOW_METADATA_METADATA_H
+
+#include "memory/registry.h"
+
+enum tow_coverage {
+    TOW_REGIONS_ONLY, /* some regions, and no way to reach the agent */
+    TOW_SOME_REGIONS,
+    TOW_ALL_REGIONS
+};
+
+/* Under the registry's lock. `regions` are grouped by type. */
+tow_status tow_metadata_write(const struct tow_identity *identity,
+                              const struct tow_registry *registry,
+                              const struct tow_regions *regions, enum tow_coverage coverage,
+                              struct tow_writer *out);
+
+struct tow_metadata {
+    char name[TOW_NAME_MAX + 1];
+    struct tow_identity identity;
+    enum tow_coverage coverage;
+    uint64_t last_serial, deaths;                  /* of the owner's registry at the export */
+    struct tow_reader addresses[TOW_BACKENDS_MAX]; /* these point into the blob */
+    /* `uses` is 1 in a region that overlapped no other at its owner. In a blob of NIXL's, a
+     * region's serial is the checksum of its key, and the incarnation is 0 if there is no
+     * connection. */
+    struct tow_regions regions;
+};
+
+/* Parses and checks all of a blob. The caller releases `regions` whatever the outcome. */
+tow_status tow_metadata_read(const void *blob, size_t size, struct tow_metadata *metadata);
+
+#endif

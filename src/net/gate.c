@@ -1,0 +1,51 @@
+#include "net/gate.h"
+
+#include "base/os.h"
+
+#include <openssl/crypto.h>
+
+static atomic_uint inside;
+static atomic_bool closed;
+
+/* The wait has an end because a worker may be the one that exits, from a log callback. */
+static void close_gate(void)
+{
+    closed = true;
+    uint64_t deadline = tow_deadline(1000);
+    for (unsigned rounds = 0; inside && tow_now() < deadline;)
+        tow_backoff(&rounds);
+}
+
+static void forget_parent(void)
+{
+    inside = 0;
+}
+
+/* The flag spares all this, but only if nobody else in the process has used OpenSSL yet. */
+static void prepare(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+#if OPENSSL_VERSION_NUMBER < 0x40000000
+    OPENSSL_atexit(close_gate);
+#else /* OpenSSL 4 frees nothing in an exit handler */
+    (void)close_gate;
+#endif
+    pthread_atfork(NULL, NULL, forget_parent);
+}
+
+void tow_gate_prepare(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare);
+}
+
+bool tow_gate_enter(void)
+{
+    inside++;
+    return !closed;
+}
+
+void tow_gate_leave(void)
+{
+    inside--;
+}

@@ -1,0 +1,101 @@
+/* A peer: another agent's loaded metadata, and the ways to reach it. The agent is its own peer too.
+ */
+#ifndef TOW_PEERS_PEER_H
+#define TOW_PEERS_PEER_H
+
+#include "base/lifetime.h"
+#include "memory/table.h"
+#include "peers/cost.h"
+#include "peers/counts.h"
+#include "peers/routes.h"
+#include "peers/unattended.h"
+#include "schedule/schedule.h"
+
+/* What the peers of one agent report to its callers. */
+struct tow_peers_shared {
+    struct tow_unattended unattended;
+    atomic_uint busy_outboxes;
+
+    pthread_mutex_t lock;                  /* taken after any peer's */
+    struct tow_chain departures;           /* of watched peers, until they are taken */
+    struct tow_fault undelivered;          /* the first loss of notifications since a flush, */
+    char undelivered_to[TOW_NAME_MAX + 1]; /* and the peer that they were for */
+};
+
+/* Belongs to presence.c. Pings are numbered, and a probe answers all that came before it began. */
+struct tow_presence {
+    struct tow_task task;
+    struct tow_job job;
+    _Atomic uint64_t wanted, answered;
+    uint64_t asked, due_at;
+    bool running, repeated;
+    struct tow_fault answer;
+    struct tow_watch *watch; /* set while the peer is watched; it becomes the departure */
+};
+
+/* Belongs to outbox.c. */
+struct tow_outbox {
+    struct tow_chain batches;
+    uint64_t bytes;
+    struct tow_job job;    /* sends the first batch */
+    struct tow_fault loss; /* of notifications, until a caller has been told */
+    uint64_t full_at;      /* when the peer's inbox last refused a batch, or 0 */
+};
+
+struct tow_peer {
+    struct tow_ref ref;
+    struct tow_lifetime *lifetime; /* of the agent; the peer holds a reference */
+    const struct tow_routes *routes;
+    struct tow_peers_shared *shared;
+    struct tow_identity identity;
+    struct tow_endpoint *endpoints[TOW_BACKENDS_MAX];
+    struct tow_path paths[TOW_ROUTES_MAX];
+
+    struct tow_table *table; /* `own_table`, or the registry's for the agent itself */
+    struct tow_table own_table;
+    uint64_t known_serial, known_deaths; /* of its newest full metadata; under the table's lock */
+
+    /* Under the lock of the peer table. */
+    uint64_t number;
+    struct tow_peer *next_named;
+    struct tow_chain node;
+    struct tow_range by_incarnation;
+
+    struct tow_chain expected_node; /* belongs to requests/users.c, as does `expected` */
+
+    /* The rest is under the schedule's lock, which is called the peer's lock. */
+    struct tow_schedule schedule;
+    bool expected;
+    _Atomic uint64_t revivals;
+    uint32_t usable;                 /* bits by route number */
+    char *route_off[TOW_ROUTES_MAX]; /* why a permitted route is not usable */
+    struct tow_cost costs[TOW_ROUTES_MAX][TOW_COST_CLASSES];
+    uint64_t bytes_done;
+    struct tow_fence fence; /* the last that it has set on this agent, as far as we have heard */
+    struct tow_presence presence;
+    struct tow_outbox outbox;
+    struct tow_counts counts;
+};
+
+static inline void tow_peer_lock(struct tow_peer *peer)
+{
+    pthread_mutex_lock(&peer->schedule.lock);
+}
+
+static inline void tow_peer_unlock(struct tow_peer *peer)
+{
+    pthread_mutex_unlock(&peer->schedule.lock);
+}
+
+/* Under the peer's lock. Fails, with the cause, if the peer has been retired. */
+static inline tow_status tow_peer_check_open(const struct tow_peer *peer)
+{
+    if (!peer->schedule.retired)
+        return TOW_OK;
+    if (peer->lifetime->closed)
+        return tow_lifetime_fail(peer->lifetime);
+    return tow_fail(TOW_ERR_NOT_FOUND, "peer \"%s\" is gone: %s", peer->identity.name,
+                    peer->schedule.retired);
+}
+
+#endif

@@ -1,0 +1,260 @@
+#include "peers/routing.h"
+
+#include "base/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A slower route gets one request in this many, times how much slower it is, in case it has
+ * become faster. */
+enum {
+    RETRY_EVERY = 32
+};
+
+static tow_status keep_reason(char **slot)
+{
+    free(*slot);
+    *slot = strdup(tow_last_error());
+    return *slot ? TOW_OK : tow_fail_memory();
+}
+
+static tow_status connect_backend(struct tow_peer *peer, const struct tow_backend *backend,
+                                  const struct tow_reader *addresses)
+{
+    if (backend->local == (addresses != NULL))
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer is %s",
+                        addresses ? "another agent" : "this agent itself");
+    if (addresses && !addresses[backend->id].data)
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not offer it");
+    return backend->connect(peer->routes->instances->at[backend->id], &peer->identity,
+                            addresses ? addresses[backend->id] : (struct tow_reader){0},
+                            &peer->endpoints[backend->id]);
+}
+
+static tow_status check_reaches_nixl(const struct tow_peer *peer)
+{
+    for (size_t i = 0; tow_routes[i]; i++) {
+        const char *reason = tow_routes_why_off(peer->routes, i);
+        if (tow_routes[i]->backend->nixl.name && reason)
+            return tow_fail(TOW_ERR_NO_ROUTE,
+                            "\"%.100s\" is a NIXL agent, which only route %s reaches; turn that on "
+                            "with TOW_ROUTES=auto,%s (it is off: %.*s)",
+                            peer->identity.name, tow_routes[i]->name, tow_routes[i]->name,
+                            (int)strcspn(reason, ";"), reason);
+    }
+    return TOW_OK;
+}
+
+tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *addresses)
+{
+    if (peer->identity.is_nixl && check_reaches_nixl(peer) != TOW_OK)
+        return TOW_ERR_NO_ROUTE;
+    struct tow_fault refusals[TOW_BACKENDS_MAX] = {0};
+    for (size_t i = 0; tow_routes[i]; i++) {
+        const struct tow_route *route = tow_routes[i];
+        uint8_t id = route->backend->id;
+        if (!(peer->routes->permitted >> i & 1))
+            continue;
+        if (!peer->endpoints[id] && refusals[id].status == TOW_OK)
+            tow_fault_keep(&refusals[id], connect_backend(peer, route->backend, addresses));
+        tow_status status = tow_fault_raise(&refusals[id]);
+        if (status == TOW_OK)
+            status = route->attach(peer->endpoints[id], &peer->paths[i]);
+        if (status == TOW_OK)
+            peer->usable |= 1u << i;
+        else if (status == TOW_ERR_NO_ROUTE)
+            status = keep_reason(&peer->route_off[i]);
+        if (status != TOW_OK)
+            return status;
+    }
+    return TOW_OK;
+}
+
+static tow_status attach_late(struct tow_peer *peer, size_t route)
+{
+    struct tow_path path; /* attach() fills it in */
+    tow_status status =
+        tow_routes[route]->attach(peer->endpoints[tow_routes[route]->backend->id], &path);
+    if (status != TOW_OK)
+        return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
+    tow_peer_lock(peer);
+    peer->paths[route].data = path.data;
+    peer->paths[route].messenger = path.messenger;
+    peer->usable |= 1u << route;
+    free(peer->route_off[route]);
+    peer->route_off[route] = NULL;
+    tow_peer_unlock(peer);
+    return TOW_OK;
+}
+
+static tow_status connect_late(struct tow_peer *peer, const struct tow_backend *backend,
+                               const struct tow_reader *addresses)
+{
+    tow_status status = connect_backend(peer, backend, addresses);
+    for (size_t i = 0; status == TOW_OK && tow_routes[i]; i++) {
+        if (tow_routes[i]->backend == backend && (peer->routes->permitted >> i & 1))
+            status = attach_late(peer, i);
+    }
+    return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
+}
+
+tow_status tow_routes_readdress(struct tow_peer *peer, const struct tow_reader *addresses)
+{
+    tow_status status = TOW_OK;
+    for (size_t id = 0; status == TOW_OK && id < tow_backends_end; id++) {
+        const struct tow_backend *backend = tow_backends[id];
+        void *instance = peer->routes->instances->at[id];
+        if (!instance || !backend->readdress || !addresses[id].data)
+            continue;
+        status = peer->endpoints[id]
+                     ? backend->readdress(instance, peer->endpoints[id], addresses[id])
+                     : connect_late(peer, backend, addresses);
+    }
+    return status;
+}
+
+static const char *objection(const struct tow_route *route, const struct tow_region *region)
+{
+    if (!route->backend->local && !(region->domains >> route->backend->id & 1))
+        return "is registered only in other domains";
+    if (route->backend->storage.types && region->keeper != route->backend->id)
+        return "is kept by another backend";
+    return route->objection ? route->objection(region) : NULL;
+}
+
+static bool objects(const struct tow_region *region, const void *route)
+{
+    return objection(route, region);
+}
+
+static const struct tow_region *unsuitable_region(const struct tow_peer *peer, int route,
+                                                  const struct tow_plan *plan)
+{
+    if (!plan || (!tow_routes[route]->objection && !peer->table->choosy))
+        return NULL;
+    return tow_side_find(&plan->remote, plan->blocks, objects, tow_routes[route]);
+}
+
+static bool takes_types(int route, const struct tow_plan *plan)
+{
+    return !plan || ((tow_routes[route]->local_types >> plan->local.type) &
+                     (tow_routes[route]->remote_types >> plan->remote.type) & 1);
+}
+
+uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan)
+{
+    uint32_t suiting = 0;
+    for (int i = 0; tow_routes[i]; i++)
+        suiting |= (uint32_t)(peer->paths[i].data && takes_types(i, plan) &&
+                              !unsuitable_region(peer, i, plan))
+                   << i;
+    return suiting;
+}
+
+/* Chooses among routes of one rank. */
+static int compete(struct tow_peer *peer, uint32_t rivals, const struct tow_plan *plan,
+                   unsigned class, bool commit)
+{
+    double estimates[TOW_ROUTES_MAX];
+    int best = TOW_NO_ROUTE, least_known = TOW_NO_ROUTE;
+    for (int i = 0; tow_routes[i]; i++) {
+        if (!(rivals >> i & 1))
+            continue;
+        const struct tow_cost *cost = &peer->costs[i][class];
+        estimates[i] = tow_cost_estimate(cost, tow_routes[i], plan, NULL);
+        if (best < 0 || estimates[i] < estimates[best])
+            best = i;
+        if (!tow_cost_known(cost) &&
+            (least_known < 0 || cost->samples < peer->costs[least_known][class].samples))
+            least_known = i;
+    }
+    if (least_known >= 0)
+        return least_known;
+    for (int i = 0; commit && best >= 0 && tow_routes[i]; i++) {
+        struct tow_cost *cost = &peer->costs[i][class];
+        if (i == best || !(rivals >> i & 1))
+            continue;
+        /* Of two small requests in a row, the first wakes the target and the second shows what the
+         * route can do while that is awake. */
+        if (++cost->passed_over * estimates[best] > RETRY_EVERY * estimates[i]) {
+            cost->passed_over = 0;
+            cost->trials_running = cost->trials_left = plan->bytes < 64 * TOW_KIB ? 2 : 1;
+        }
+        if (cost->trials_left) {
+            cost->trials_left--;
+            return i;
+        }
+    }
+    return best;
+}
+
+int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct tow_plan *plan,
+                     tow_direction direction, bool commit)
+{
+    candidates &= peer->usable;
+    if (!candidates)
+        return TOW_NO_ROUTE;
+    int first = __builtin_ctz(candidates);
+    uint32_t rivals = 0;
+    for (uint32_t left = candidates; left; left &= left - 1) {
+        int i = __builtin_ctz(left);
+        if (tow_carrier_unsettled(peer->paths[i].data))
+            return i;
+        rivals |= (uint32_t)(tow_routes[i]->rank == tow_routes[first]->rank) << i;
+    }
+    if (rivals == 1u << first)
+        return first;
+    return compete(peer, rivals, plan, tow_cost_class(plan, direction), commit);
+}
+
+void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason)
+{
+    if (!(peer->usable >> route & 1) ||
+        (tow_routes[route]->recovers && peer->usable == 1u << route))
+        return;
+    peer->usable &= ~(1u << route);
+    peer->route_off[route] = strdup(reason);
+    const struct tow_backend *backend = tow_routes[route]->backend;
+    if (backend->one_sided.leave) {
+        backend->one_sided.leave(peer->endpoints[backend->id]);
+        peer->schedule.left |= backend->one_sided.leave_bit;
+    }
+    tow_log(TOW_LOG_WARN, "route %s to \"%s\" is off from now on: %s", tow_routes[route]->name,
+            peer->identity.name, reason);
+}
+
+bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct tow_plan *plan)
+{
+    if (!(peer->usable >> route & 1)) {
+        const char *reason = tow_routes_why_off(peer->routes, (size_t)route);
+        reason = reason ? reason : peer->route_off[route];
+        tow_set_error("%s", reason ? reason : "it has failed");
+        return false;
+    }
+    if (!takes_types(route, plan)) {
+        tow_set_error("it does not pair %s with %s memory", tow_memory_name(plan->local.type),
+                      tow_memory_name(plan->remote.type));
+        return false;
+    }
+    const struct tow_region *region = unsuitable_region(peer, route, plan);
+    if (region)
+        tow_set_error("the region at %#lx %s", region->range.start,
+                      objection(tow_routes[route], region));
+    return !region;
+}
+
+tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan)
+{
+    char reasons[TOW_MESSAGE_SIZE] = "";
+    size_t used = 0;
+    for (int i = 0; tow_routes[i] && used < sizeof(reasons); i++) {
+        if ((peer->routes->permitted >> i & 1) &&
+            tow_routes[i]->backend->local != peer->table->remote &&
+            !tow_route_can_carry(peer, i, plan))
+            used += (size_t)snprintf(reasons + used, sizeof(reasons) - used, "%s%s: %s",
+                                     used ? "; " : "", tow_routes[i]->name, tow_last_error());
+    }
+    return tow_fail(TOW_ERR_NO_ROUTE, "no permitted route reaches \"%.100s\" (%s)",
+                    peer->identity.name, used ? reasons : "TOW_ROUTES permits none");
+}

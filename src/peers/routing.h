@@ -1,0 +1,36 @@
+/* Which routes reach a peer, and which of them a request takes. */
+#ifndef TOW_PEERS_ROUTING_H
+#define TOW_PEERS_ROUTING_H
+
+#include "peers/peer.h"
+
+enum {
+    TOW_NO_ROUTE = -1
+};
+
+/* Makes a new peer's endpoints and paths. */
+tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *addresses);
+
+/* Under the peer table's load_lock. Passes on the addresses in further metadata of a peer, and
+ * makes the paths that only those allow. */
+tow_status tow_routes_readdress(struct tow_peer *peer, const struct tow_reader *addresses);
+
+/* Bits by route number: the routes that have no objection to any remote region of the plan. */
+uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan);
+
+/* The rest run under the peer's lock. */
+
+/* Picks one of `candidates`, or TOW_NO_ROUTE. With `commit` the choice counts as taken. */
+int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct tow_plan *plan,
+                     tow_direction direction, bool commit);
+
+/* Stops using a route for this peer, with a warning. */
+void tow_route_turn_off(struct tow_peer *peer, int route, const char *reason);
+
+/* Sets the last error to why `route` cannot carry the plan and returns false, or returns true. */
+bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct tow_plan *plan);
+
+/* Fails with TOW_ERR_NO_ROUTE and each route's reason. `plan` may be NULL. */
+tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan);
+
+#endif

@@ -1,0 +1,23 @@
+/* Holds back requests until the work that was on a CUDA stream at their post has ended. It is the
+ * first carrier of such a request, and then passes it to its route. */
+#ifndef TOW_SCHEDULE_STREAM_WAIT_H
+#define TOW_SCHEDULE_STREAM_WAIT_H
+
+#include "base/loop.h"
+#include "spi/device.h"
+#include "spi/op.h"
+
+#include <pthread.h>
+
+struct tow_stream_wait {
+    struct tow_carrier carrier;
+    struct tow_task task;
+    pthread_mutex_t lock;
+    struct tow_chain ops;
+    void (*pass)(struct tow_op *op);
+};
+
+void tow_stream_wait_init(struct tow_stream_wait *wait, struct tow_loop *loop,
+                          struct tow_ref *owner, void (*pass)(struct tow_op *));
+
+#endif

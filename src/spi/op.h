@@ -1,0 +1,116 @@
+/* An op is one transfer, or one batch of notifications, as a backend sees it. A carrier is the part
+ * of a backend that moves ops to one peer. */
+#ifndef TOW_SPI_OP_H
+#define TOW_SPI_OP_H
+
+#include "base/chain.h"
+#include "base/error.h"
+#include "lists/plan.h"
+#include "spi/fence.h"
+
+enum tow_retry {
+    TOW_RETRY_NEVER,
+    TOW_RETRY_ELSEWHERE, /* another route may serve this request */
+    TOW_RETRY_ROUTE_OFF, /* likewise, and this route is no good for the peer from now on */
+};
+
+struct tow_op {
+    /* What to do. These do not change while a carrier has the op. */
+    const struct tow_plan *plan; /* NULL for notifications */
+    tow_direction direction;
+    bool durable;
+    bool is_probe;     /* an empty batch that the peer itself must answer; one at a time */
+    const void *batch; /* notifications, each a u32 length and its bytes */
+    size_t batch_size;
+    struct tow_mark *after; /* the point on a caller's stream that the op waits for */
+    uint64_t after_fence;   /* the target's last fence that the request is known to come after */
+    uint8_t left; /* the `leave_bit` of each backend that must dismiss this agent beforehand */
+
+    /* The scheduler sets this to an error, and then calls the carrier's stop(). */
+    atomic_int abort;
+
+    /* The outcome. The carrier fills it in and calls complete() exactly once, holding no lock.
+     * After that it touches neither the op nor its memory. */
+    struct tow_fault fault;
+    int8_t *verdicts; /* NULL, or a status for each pair of blocks, from malloc */
+    enum tow_retry retry;
+    struct tow_fence fence; /* with TOW_ERR_FENCED */
+    void (*complete)(struct tow_op *op);
+
+    /* Kept by the queue that has the op (schedule/queue.h), under that queue's lock. */
+    _Atomic(void *) holder; /* that queue, or NULL */
+    struct tow_chain node;
+    struct tow_position cursor; /* where the next slice starts */
+    unsigned pending;           /* slices that are under way */
+    bool restarts;              /* it has been deferred, and starts again from its first block */
+    uint64_t resumes_seen;
+
+    /* For the carrier's own use. `state` and `waiting` are cleared before each submit(). */
+    void *state;
+    uint64_t stamp;
+    bool waiting;
+};
+
+/* Every call is thread-safe, and none waits for the peer. */
+struct tow_carrier;
+struct tow_carrier_ops {
+    /* Takes an op, however many it has already. It may complete a small op before it returns. An op
+     * whose `abort` is set must end without a call of stop(). */
+    void (*submit)(struct tow_carrier *carrier, struct tow_op *op);
+
+    /* Ends `op` as soon as no thread is inside its memory, without waiting for any other op. The op
+     * stays allocated during the call, but may have ended or moved on to another carrier. So this
+     * does nothing unless tow_queue_must_stop() holds. */
+    void (*stop)(struct tow_carrier *carrier, struct tow_op *op);
+
+    /* When the op, or the work that it is queued behind, last advanced. The op may be ending, so
+     * only its address and its atomic or constant fields may be used. */
+    uint64_t (*moved_at)(struct tow_carrier *carrier, const struct tow_op *op);
+
+    /* Optional. Does a short piece of the work on the thread of a caller that polls, and returns
+     * whether there was any. */
+    bool (*help)(struct tow_carrier *carrier);
+
+    /* Optional. The caller that helped is going to sleep, so the workers must take over. */
+    void (*hand_over)(struct tow_carrier *carrier);
+
+    /* Optional. Whether bytes of a WRITE that has ended may still land. The carrier keeps its own
+     * later ops behind those bytes, so later requests must not take another route. */
+    bool (*unsettled)(struct tow_carrier *carrier);
+
+    /* Its ops wait for storage and need no caller, so a caller that only spins may nap. */
+    bool naps;
+};
+
+struct tow_carrier {
+    const struct tow_carrier_ops *ops;
+};
+
+static inline bool tow_carrier_unsettled(struct tow_carrier *carrier)
+{
+    return carrier->ops->unsettled && carrier->ops->unsettled(carrier);
+}
+
+static inline struct tow_op *tow_op_of(struct tow_chain *node)
+{
+    return TOW_CONTAINER(node, struct tow_op, node);
+}
+
+/* Completes the ops that a carrier gathered in `ended` while it held its locks. */
+static inline void tow_ops_complete(struct tow_chain *ended)
+{
+    for (struct tow_chain *node; (node = tow_chain_pop(ended));)
+        tow_op_of(node)->complete(tow_op_of(node));
+}
+
+/* Makes a pending `abort` the op's failure, and returns whether the op has failed. */
+static inline bool tow_op_failed(struct tow_op *op)
+{
+    if (op->fault.status == TOW_OK) {
+        op->fault.status = (tow_status)op->abort;
+        op->fault.message[0] = '\0';
+    }
+    return op->fault.status != TOW_OK;
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* What an agent offers its backends. They see nothing else of it. */
+#ifndef TOW_SPI_SERVICES_H
+#define TOW_SPI_SERVICES_H
+
+#include "base/loop.h"
+#include "net/key.h"
+#include "spi/domain.h"
+#include "spi/fence.h"
+
+enum {
+    TOW_SECRET_SIZE = 32
+};
+
+struct tow_route;
+
+struct tow_identity {
+    const char *name;
+    uint64_t incarnation; /* random, so no two agents share one */
+    uint8_t secret[TOW_SECRET_SIZE];
+    bool is_nixl; /* it has no secret, and only a backend with a NIXL name reaches it */
+};
+
+/* The settings that concern several backends. A text is NULL if it is unset. */
+struct tow_settings {
+    char *bind, *key_file;
+    struct tow_key key; /* from `key_file` */
+    unsigned threads, connections;
+    unsigned streams; /* 0 lets each route choose */
+    uint64_t timeout_ns;
+    struct tow_nic_settings {
+        char *devices, *config; /* in UCX's syntax; tcp keeps to the same NICs */
+    } nics;
+};
+
+/* A peer's claim on the agent's memory. */
+struct tow_access {
+    tow_memory type;
+    uint8_t domain;  /* the id of the backend that asks */
+    uint64_t serial; /* of the region that the peer has in mind */
+    uint64_t start, end;
+    bool write;
+    const struct tow_region *region; /* from check(); valid while the regions are held */
+};
+
+struct tow_services {
+    struct tow_identity identity;
+    struct tow_loop *loop;
+    const struct tow_settings *settings;
+    uint32_t named;          /* bits by id: backends with a route that the user asked for by name */
+    atomic_uint connections; /* that peers have open to the agent */
+    atomic_uint acceptors;   /* this and `spare_fd` belong to engines/wire/acceptor.c */
+    atomic_int spare_fd;
+
+    /* Whether the user's choice of routes includes `route`. */
+    bool (*permits)(const struct tow_services *services, const struct tow_route *route);
+
+    /* Holds the agent's regions: until they are released, none is deregistered and no fence is set,
+     * so nothing may block. What check() allowed stays allowed while this gives the same number. */
+    uint64_t (*hold_regions)(struct tow_services *services);
+    void (*release_regions)(struct tow_services *services);
+
+    /* With the regions held. On success it widens `access` to the region that allows it. */
+    tow_status (*check)(struct tow_services *services, struct tow_access *access);
+
+    /* With the regions held. The last fence that was set on peers of this name. */
+    struct tow_fence (*fence_of)(struct tow_services *services, const char *name);
+
+    /* Puts a batch of notifications in the inbox, all or none. On success it calls `acknowledge`,
+     * if given, before any caller can take them. Otherwise a receiver that exits on a notification
+     * could cost the sender its acknowledgement. */
+    tow_status (*deliver)(struct tow_services *services, const char *sender, const void *batch,
+                          size_t size, void (*acknowledge)(void *), void *arg);
+
+    /* Calls dismiss() of each backend in an op's `left`. The regions must not be held. */
+    void (*dismiss)(struct tow_services *services, unsigned left, uint64_t initiator);
+
+    /* Gives a second loop, whose tasks may wait for a GPU. The first call starts it. */
+    tow_status (*gpu_loop)(struct tow_services *services, struct tow_loop **loop);
+};
+
+/* Counts a peer's connection, unless the agent has as many as it may. */
+static inline bool tow_services_admit(struct tow_services *services)
+{
+    if (services->connections++ < services->settings->connections)
+        return true;
+    services->connections--;
+    return false;
+}
+
+#endif
