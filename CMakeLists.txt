@@ -18,6 +18,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include(GNUInstallDirs)
@@ -62,34 +63,50 @@ add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(tow_engine PRIVATE TOW_IN_WHEEL=$<BOOL:${SKBUILD}>)
 
+# The one engine of a process. Every front end links to it.
 add_library(towline SHARED)
+configure_file(src/towline.map.in towline.map @ONLY)
 target_link_libraries(towline PRIVATE tow_engine tow_base)
 target_include_directories(towline PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # The workers may outlive a dlclose.
-target_link_options(towline PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/towline.map
-                    -Wl,-z,nodelete)
+target_link_options(towline PRIVATE -Wl,--version-script=${PROJECT_BINARY_DIR}/towline.map
+                    -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
 set_target_properties(towline PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-# Everything in one archive, for the tow command and for tests of the internals.
+# The same in an archive, for tests of the internals.
 add_library(towline_static STATIC)
 target_link_libraries(towline_static PUBLIC tow_engine tow_base)
+
+# Front ends share some private headers with the engine, and call it without a stub in between.
+add_library(tow_front_end INTERFACE)
+target_include_directories(tow_front_end INTERFACE include src)
+target_compile_options(tow_front_end INTERFACE -fno-plt)
+# Only the engine of its own release will do, so its run path goes before LD_LIBRARY_PATH.
+target_link_options(tow_front_end INTERFACE -Wl,--disable-new-dtags)
+target_link_libraries(tow_front_end INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
 # NIXL's semantics, which its C API and its Python API share.
 tow_sources(nixl_model_sources nixl/model)
 add_library(nixl_model STATIC ${nixl_model_sources})
-target_link_libraries(nixl_model PUBLIC towline_static)
+target_link_libraries(nixl_model PUBLIC tow_front_end)
+if(TOML_HEADERS)
+  target_include_directories(nixl_model SYSTEM PRIVATE ${TOML_HEADERS})
+endif()
 
-# Whole in itself, so that it can be copied to wherever NIXL's was.
+# It finds libtowline in its own folder, so the two can be copied to wherever NIXL's library was.
 tow_sources(nixl_capi_sources nixl/capi)
 add_library(nixl_capi SHARED ${nixl_capi_sources})
-target_link_libraries(nixl_capi PRIVATE nixl_model)
+target_link_libraries(nixl_capi PRIVATE nixl_model towline)
+set_target_properties(nixl_capi PROPERTIES INSTALL_RPATH $ORIGIN)
 target_include_directories(nixl_capi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/nixl/capi.map
                     -Wl,-z,nodelete)
 
 tow_sources(cli_sources cli)
 add_executable(tow ${cli_sources})
-target_link_libraries(tow PRIVATE towline_static)
+target_link_libraries(tow PRIVATE tow_front_end towline OpenSSL::Crypto)
+file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(tow PROPERTIES INSTALL_RPATH $ORIGIN$<$<NOT:$<BOOL:${SKBUILD}>>:/${to_libraries}>)
 list(TRANSFORM features_left_out REPLACE "(.+)" "  \\1\\\\n" OUTPUT_VARIABLE lines)
 list(JOIN lines "" lines)
 set_source_files_properties(src/cli/info.c PROPERTIES COMPILE_DEFINITIONS "TOW_LEFT_OUT=\"${lines}\"")

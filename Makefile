@@ -99,7 +99,8 @@ gpu-kit: build-tests
 	@rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/lib
 	@cp $(BUILD)/tow $(BUILD)/tests/conformance $(BUILD)/tests/test_gpu tests/gpu/pairings.txt \
 		tests/gpu/run.sh $(BUILD)/gpu-kit
-	@cd $(BUILD)/gpu-kit && strip --strip-debug tow conformance test_gpu && \
+	@cp $(BUILD)/libtowline.so.0 $(BUILD)/gpu-kit
+	@cd $(BUILD)/gpu-kit && strip --strip-debug tow conformance test_gpu libtowline.so.0 && \
 		cp $$(ldd conformance | grep -oE '/\S*lib(cmocka|crypto|ssl|uring|jansson)\S*') lib
 
 test-gpu: gpu-kit

@@ -110,7 +110,7 @@ foreach(source ${between_hosts})
   tow_test_program(test_${name} ${source})
   tow_test(${name} ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_${name}>)
 endforeach()
-target_link_libraries(test_strangers PRIVATE nixl_model)
+target_link_libraries(test_strangers PRIVATE nixl_model towline_static)
 
 tow_test(example COMMAND two_processes)
 
@@ -119,9 +119,6 @@ foreach(name capi capi_v05)
   target_link_libraries(test_${name} PRIVATE nixl_capi)
   tow_test(${name} COMMAND test_${name})
 endforeach()
-
-add_library(on_wheel OBJECT rdma/on_wheel.c)
-target_link_libraries(on_wheel PRIVATE towline)
 
 add_executable(rust_partner rust/partner.c)
 target_link_libraries(rust_partner PRIVATE towline)

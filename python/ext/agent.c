@@ -1,40 +1,19 @@
-/* The native API's agent. Taking and flushing notifications serve NIXL's agents too. */
+/* The native API's agent. */
 #include "ext.h"
-
-#include "base/codec.h"
-
-bool read_settings(PyObject *dict, struct nx_params *settings)
-{
-    if (!read_params(dict, settings))
-        return false;
-    if (!tow_grow(&settings->at, &settings->capacity, settings->count + 1, sizeof(tow_setting)))
-        return PyErr_NoMemory();
-    settings->at[settings->count] = (tow_setting){NULL, NULL};
-    return true;
-}
-
-struct handle *agent_handle_new(void)
-{
-    struct handle *handle = handle_new(AGENT);
-    if (!handle || (handle->agent = calloc(1, sizeof(*handle->agent))))
-        return handle;
-    Py_DECREF((PyObject *)handle);
-    return (struct handle *)PyErr_NoMemory();
-}
 
 static PyObject *agent_create(PyObject *module, PyObject *args)
 {
     const char *name;
     PyObject *dict, *result = NULL;
-    struct nx_params settings = {0};
+    struct settings settings = {0};
     struct handle *handle = NULL;
     if (PyArg_ParseTuple(args, "O&O!", to_text, &name, &PyDict_Type, &dict) &&
-        read_settings(dict, &settings))
-        handle = agent_handle_new();
+        settings_read(dict, &settings))
+        handle = handle_new(AGENT);
     if (handle)
-        result = native_result(
-            WITHOUT_GIL(tow_agent_create(name, settings.at, &handle->agent->agent)), handle);
-    nx_params_free(&settings);
+        result =
+            native_result(WITHOUT_GIL(tow_agent_create(name, settings.at, &handle->agent)), handle);
+    settings_release(&settings);
     return result;
 }
 
@@ -42,52 +21,52 @@ PyObject *companion_create(PyObject *args, enum handle_kind kind,
                            tow_status (*start)(tow_agent *, const tow_setting *, struct handle *))
 {
     PyObject *owner, *dict, *result = NULL;
-    struct nx_agent *nx;
-    struct nx_params settings = {0};
+    tow_agent *agent;
+    struct settings settings = {0};
     struct handle *handle = NULL;
-    if (PyArg_ParseTuple(args, "OO!", &owner, &PyDict_Type, &dict) && to_agent(owner, &nx) &&
-        read_settings(dict, &settings))
+    if (PyArg_ParseTuple(args, "OO!", &owner, &PyDict_Type, &dict) && to_agent(owner, &agent) &&
+        settings_read(dict, &settings))
         handle = handle_new(kind);
     if (handle) {
         handle->owner = Py_NewRef(owner);
-        result = native_result(WITHOUT_GIL(start(nx->agent, settings.at, handle)), handle);
+        result = native_result(WITHOUT_GIL(start(agent, settings.at, handle)), handle);
     }
-    nx_params_free(&settings);
+    settings_release(&settings);
     return result;
 }
 
 static PyObject *agent_wind_down(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     int timeout_ms;
-    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &agent, &timeout_ms))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_agent_wind_down(nx->agent, timeout_ms)), NULL);
+    return native_result(WITHOUT_GIL(tow_agent_wind_down(agent, timeout_ms)), NULL);
 }
 
 static PyObject *agent_close(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
-    if (!to_agent(object, &nx))
+    tow_agent *agent;
+    if (!to_agent(object, &agent))
         return NULL;
     struct tow_fault fault = {0};
-    tow_fault_keep(&fault, WITHOUT_GIL(tow_agent_close(nx->agent)));
+    tow_fault_keep(&fault, WITHOUT_GIL(tow_agent_close(agent)));
     handles_free_ended();
     return native_result(tow_fault_raise(&fault), NULL);
 }
 
 static PyObject *agent_fd(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
-    return to_agent(object, &nx) ? PyLong_FromLong(tow_agent_fd(nx->agent)) : NULL;
+    tow_agent *agent;
+    return to_agent(object, &agent) ? PyLong_FromLong(tow_agent_fd(agent)) : NULL;
 }
 
 static PyObject *agent_clear_fd(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
-    if (!to_agent(object, &nx))
+    tow_agent *agent;
+    if (!to_agent(object, &agent))
         return NULL;
-    tow_agent_clear_fd(nx->agent);
+    tow_agent_clear_fd(agent);
     Py_RETURN_NONE;
 }
 
@@ -99,21 +78,21 @@ PyObject *route_object(const tow_route_info *route)
 
 static PyObject *agent_routes(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
-    PyObject *routes = to_agent(object, &nx) ? PyList_New(0) : NULL;
+    tow_agent *agent;
+    PyObject *routes = to_agent(object, &agent) ? PyList_New(0) : NULL;
     tow_route_info route;
-    for (size_t i = 0; routes && tow_agent_route(nx->agent, i, &route) == TOW_OK; i++)
+    for (size_t i = 0; routes && tow_agent_route(agent, i, &route) == TOW_OK; i++)
         append_new(&routes, route_object(&route));
     return routes;
 }
 
 static PyObject *cache_stats(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_cache_stats found = {.size = sizeof(found)};
-    if (!to_agent(object, &nx))
+    if (!to_agent(object, &agent))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_cache_query(nx->agent, &found));
+    tow_status status = WITHOUT_GIL(tow_cache_query(agent, &found));
     if (status != TOW_OK)
         return native_result(status, NULL);
     return Py_BuildValue("kkkkkk", found.hits, found.misses, found.evictions, found.invalidations,
@@ -122,55 +101,55 @@ static PyObject *cache_stats(PyObject *module, PyObject *object)
 
 static PyObject *register_list(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_list *list;
     unsigned flags;
-    if (!PyArg_ParseTuple(args, "O&O&I", to_agent, &nx, to_list, &list, &flags))
+    if (!PyArg_ParseTuple(args, "O&O&I", to_agent, &agent, to_list, &list, &flags))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_register_list(nx->agent, list, flags)), NULL);
+    return native_result(WITHOUT_GIL(tow_register_list(agent, list, flags)), NULL);
 }
 
 static PyObject *deregister_list(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_list *list;
-    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_list, &list))
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_list, &list))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_deregister_list(nx->agent, list)), NULL);
+    return native_result(WITHOUT_GIL(tow_deregister_list(agent, list)), NULL);
 }
 
 static PyObject *metadata_export(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_list *regions;
     tow_bytes blob;
-    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_optional_list, &regions))
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_optional_list, &regions))
         return NULL;
     tow_status status = WITHOUT_GIL(
-        regions ? tow_metadata_export_partial(nx->agent, regions, TOW_EXPORT_CONNECTION, &blob)
-                : tow_metadata_export(nx->agent, &blob));
+        regions ? tow_metadata_export_partial(agent, regions, TOW_EXPORT_CONNECTION, &blob)
+                : tow_metadata_export(agent, &blob));
     return status == TOW_OK ? take_bytes(&blob) : native_result(status, NULL);
 }
 
 static PyObject *peer_load(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     Py_buffer blob;
     char name[TOW_NAME_MAX + 1];
-    if (!PyArg_ParseTuple(args, "O&y*", to_agent, &nx, &blob))
+    if (!PyArg_ParseTuple(args, "O&y*", to_agent, &agent, &blob))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_peer_load(nx->agent, blob.buf, (size_t)blob.len, name));
+    tow_status status = WITHOUT_GIL(tow_peer_load(agent, blob.buf, (size_t)blob.len, name));
     PyBuffer_Release(&blob);
     return status == TOW_OK ? text_object(name) : native_result(status, NULL);
 }
 
 static PyObject *with_peer(PyObject *args, tow_status (*call)(tow_agent *, const char *))
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     const char *peer;
-    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &nx, to_optional_text, &peer))
+    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_optional_text, &peer))
         return NULL;
-    return native_result(WITHOUT_GIL(call(nx->agent, peer)), NULL);
+    return native_result(WITHOUT_GIL(call(agent, peer)), NULL);
 }
 
 static tow_status check_peer(tow_agent *agent, const char *peer)
@@ -201,25 +180,25 @@ static PyObject *peer_watch(PyObject *module, PyObject *args)
 /* Gives the number with which to go on waiting, or 0 once the peer has answered. */
 static PyObject *peer_ping(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     const char *peer;
     uint64_t ping;
     int timeout_ms;
-    if (!PyArg_ParseTuple(args, "O&O&O&i", to_agent, &nx, to_text, &peer, to_u64, &ping,
+    if (!PyArg_ParseTuple(args, "O&O&O&i", to_agent, &agent, to_text, &peer, to_u64, &ping,
                           &timeout_ms))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_peer_ping_step(nx->agent, peer, NULL, &ping, timeout_ms));
+    tow_status status = WITHOUT_GIL(tow_peer_ping_step(agent, peer, NULL, &ping, timeout_ms));
     return status == TOW_PENDING ? PyLong_FromUnsignedLong(ping) : native_result(status, NULL);
 }
 
 static PyObject *departure_take(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     int timeout_ms;
     tow_departure gone;
-    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &agent, &timeout_ms))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_departure_take(nx->agent, timeout_ms, &gone));
+    tow_status status = WITHOUT_GIL(tow_departure_take(agent, timeout_ms, &gone));
     if (status == TOW_PENDING)
         Py_RETURN_NONE;
     if (status != TOW_OK)
@@ -229,34 +208,33 @@ static PyObject *departure_take(PyObject *module, PyObject *args)
 
 static PyObject *peer_fence(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     const char *peer;
     int hold;
-    if (!PyArg_ParseTuple(args, "O&O&p", to_agent, &nx, to_text, &peer, &hold))
+    if (!PyArg_ParseTuple(args, "O&O&p", to_agent, &agent, to_text, &peer, &hold))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_peer_fence(nx->agent, peer, hold ? TOW_FENCE_HOLD : 0)),
-                         NULL);
+    return native_result(WITHOUT_GIL(tow_peer_fence(agent, peer, hold ? TOW_FENCE_HOLD : 0)), NULL);
 }
 
 static PyObject *notify(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     const char *peer;
     Py_buffer data;
-    if (!PyArg_ParseTuple(args, "O&O&s*", to_agent, &nx, to_optional_text, &peer, &data))
+    if (!PyArg_ParseTuple(args, "O&O&s*", to_agent, &agent, to_optional_text, &peer, &data))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_notify(nx->agent, peer, data.buf, (size_t)data.len));
+    tow_status status = WITHOUT_GIL(tow_notify(agent, peer, data.buf, (size_t)data.len));
     PyBuffer_Release(&data);
     return native_result(status, NULL);
 }
 
 static PyObject *notify_flush(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     int timeout_ms;
-    if (!PyArg_ParseTuple(args, "O&i", to_agent, &nx, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&i", to_agent, &agent, &timeout_ms))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_notify_flush(nx->agent, timeout_ms)), NULL);
+    return native_result(WITHOUT_GIL(tow_notify_flush(agent, timeout_ms)), NULL);
 }
 
 PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, tow_status *status)
@@ -280,13 +258,13 @@ PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, 
 
 static PyObject *notifications_take(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     Py_ssize_t most;
     int timeout_ms;
     tow_status status;
-    if (!PyArg_ParseTuple(args, "O&ni", to_agent, &nx, &most, &timeout_ms))
+    if (!PyArg_ParseTuple(args, "O&ni", to_agent, &agent, &most, &timeout_ms))
         return NULL;
-    PyObject *taken = take_notifications(nx->agent, most, timeout_ms, &status);
+    PyObject *taken = take_notifications(agent, most, timeout_ms, &status);
     return taken ? native_result(status, taken) : NULL;
 }
 

@@ -25,17 +25,25 @@ int to_u64(PyObject *object, void *out)
     return 0;
 }
 
-bool read_params(PyObject *dict, struct nx_params *params)
+bool settings_read(PyObject *dict, struct settings *settings)
 {
-    PyObject *key, *value;
-    for (Py_ssize_t at = 0; PyDict_Next(dict, &at, &key, &value);) {
-        const char *key_text, *value_text;
-        if (!to_text(key, &key_text) || !to_text(value, &value_text))
+    if (!(settings->items = PyDict_Items(dict)))
+        return false;
+    settings->count = (size_t)PyList_Size(settings->items);
+    if (!(settings->at = calloc(settings->count + 1, sizeof(tow_setting))))
+        return PyErr_NoMemory();
+    for (size_t i = 0; i < settings->count; i++) {
+        if (!PyArg_ParseTuple(PyList_GetItem(settings->items, (Py_ssize_t)i), "O&O&", to_text,
+                              &settings->at[i].key, to_text, &settings->at[i].value))
             return false;
-        if (nx_params_set(params, key_text, value_text) != NX_SUCCESS)
-            return PyErr_NoMemory();
     }
     return true;
+}
+
+void settings_release(struct settings *settings)
+{
+    Py_XDECREF(settings->items);
+    free(settings->at);
 }
 
 bool holds_integers(const Py_buffer *view, bool *is_signed)

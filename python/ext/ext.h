@@ -4,8 +4,9 @@
 #ifndef TOW_PYTHON_EXT_H
 #define TOW_PYTHON_EXT_H
 
+#include "base/error.h"
 #include "buffers.h"
-#include "nixl/model/transfer.h"
+#include "towline/towline.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,57 +19,73 @@ enum handle_kind {
     EXPORTER,
     PREPARED,
     REQUEST,
-    VIEW
+    VIEW,
+    FOREIGN /* it holds only its `extra` */
 };
 
 struct handle {
-    PyObject base;
+    PyVarObject base;
     enum handle_kind kind;
     PyObject *owner; /* kept alive until the object is freed, and a request has ended */
     struct handle *next_ended;
     union {
         tow_list *list;
-        struct nx_agent *agent; /* the native API uses only its `agent` */
+        tow_agent *agent;
         tow_discovery *discovery;
         tow_exporter *exporter;
-        struct nx_prepared prepared;
-        struct nx_request request;
+        tow_prepared *prepared;
+        tow_request *request;
         Py_buffer view;
     };
+
+    /* For another front end: its own struct, and what frees that in place of the union's object. */
+    void (*destroy)(void *extra);
+    uint64_t extra[];
 };
 
 int handles_init(PyObject *module);
 
-/* Zeroed, and safe to drop as it is. */
-struct handle *handle_new(enum handle_kind kind);
+/* A zeroed handle with `size` bytes of `extra`. It is safe to drop as it is. */
+struct handle *handle_new_with(enum handle_kind kind, size_t size, void (*destroy)(void *extra));
+
+static inline struct handle *handle_new(enum handle_kind kind)
+{
+    return handle_new_with(kind, 0, NULL);
+}
 
 /* Lets go of what dropped requests have kept alive, if they have ended. */
 void handles_free_ended(void);
 
-struct handle *agent_handle_new(void);
-
-/* From an agent and a dict of settings, a handle that keeps the agent alive. */
+/* Makes a discovery or an exporter. `args` are an agent, which it keeps alive, and its settings. */
 PyObject *companion_create(PyObject *args, enum handle_kind kind,
                            tow_status (*start)(tow_agent *, const tow_setting *, struct handle *));
 
-/* NULL, with TypeError, for anything else. */
+/* The object as a handle of this kind, or NULL with TypeError. */
 struct handle *handle_of(PyObject *object, enum handle_kind kind);
+
+/* The `extra` of a handle that was made with `destroy`, or NULL with TypeError. */
+void *extra_of(PyObject *object, void (*destroy)(void *extra));
 
 /* Converters for "O&". Those named optional take None as NULL. */
 int to_list(PyObject *object, void *list);
 int to_optional_list(PyObject *object, void *list);
-int to_agent(PyObject *object, void *nx_agent);
-int to_prepared(PyObject *object, void *nx_prepared);
-int to_request(PyObject *object, void *nx_request);
+int to_agent(PyObject *object, void *agent);
+int to_prepared(PyObject *object, void *prepared);
+int to_request(PyObject *object, void *request);
 int to_text(PyObject *object, void *text); /* str or bytes, without a zero */
 int to_optional_text(PyObject *object, void *text);
 int to_u64(PyObject *object, void *number);
 
-/* A dict of text. The caller frees the parameters, also after a failure. */
-bool read_params(PyObject *dict, struct nx_params *params);
+/* A dict of text, as an array that ends with a NULL key. It starts zeroed, and must be released
+ * even if reading it fails. */
+struct settings {
+    tow_setting *at;
+    size_t count;
+    PyObject *items; /* owns the texts */
+};
 
-/* The same, with the NULL key that ends an array of settings. */
-bool read_settings(PyObject *dict, struct nx_params *settings);
+bool settings_read(PyObject *dict, struct settings *settings);
+void settings_release(struct settings *settings);
 
 /* Block indices, borrowed from an array if it holds 32-bit integers. Starts zeroed. */
 struct indices {
@@ -87,7 +104,7 @@ bool holds_integers(const Py_buffer *view, bool *is_signed);
 /* Each raises the exception for a failed status and returns NULL, or else returns `result`, which
  * is then a new reference. A NULL `result` gives the status as an int. */
 PyObject *native_result(tow_status status, void *result);
-PyObject *nixl_result(nx_status status, void *result);
+PyObject *nixl_result(int status, void *result);
 
 /* Frees `bytes`. */
 PyObject *take_bytes(tow_bytes *bytes);

@@ -34,14 +34,16 @@ void handles_free_ended(void)
 static void handle_dealloc(PyObject *object)
 {
     struct handle *handle = (struct handle *)object;
-    switch (handle->kind) {
+    if (handle->destroy)
+        handle->destroy(handle->extra);
+    switch (handle->destroy ? FOREIGN : handle->kind) {
     case LIST:
         tow_list_destroy(handle->list);
         break;
     case AGENT:
         if (handle->agent)
-            (void)WITHOUT_GIL(nx_agent_destroy(handle->agent));
-        free(handle->agent);
+            tow_agent_wind_down(handle->agent, 0); /* a collector must not wait for a frozen peer */
+        (void)WITHOUT_GIL(tow_agent_destroy(handle->agent));
         break;
     case DISCOVERY:
         if (handle->discovery)
@@ -51,16 +53,18 @@ static void handle_dealloc(PyObject *object)
         (void)WITHOUT_GIL((tow_exporter_destroy(handle->exporter), 0));
         break;
     case PREPARED:
-        tow_prepared_release(handle->prepared.prepared);
+        tow_prepared_release(handle->prepared);
         break;
     case REQUEST:
         if (!handle->owner)
-            tow_request_detach(handle->request.request);
-        else if (tow_request_detach_then(handle->request.request, note_end, handle))
+            tow_request_detach(handle->request);
+        else if (tow_request_detach_then(handle->request, note_end, handle))
             return;
         break;
     case VIEW:
         PyBuffer_Release(&handle->view);
+        break;
+    case FOREIGN:
         break;
     }
     handle_free(handle);
@@ -69,17 +73,19 @@ static void handle_dealloc(PyObject *object)
 int handles_init(PyObject *module)
 {
     static PyType_Slot slots[] = {{Py_tp_dealloc, handle_dealloc}, {0, NULL}};
-    static PyType_Spec spec = {"towline._core.Handle", sizeof(struct handle), 0,
+    static PyType_Spec spec = {"towline._core.Handle", sizeof(struct handle), 1,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
     return handle_type ? PyModule_AddType(module, handle_type) : -1;
 }
 
-struct handle *handle_new(enum handle_kind kind)
+struct handle *handle_new_with(enum handle_kind kind, size_t size, void (*destroy)(void *extra))
 {
-    struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, 0);
-    if (handle)
+    struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, (Py_ssize_t)size);
+    if (handle) {
         handle->kind = kind;
+        handle->destroy = destroy;
+    }
     return handle;
 }
 
@@ -87,8 +93,15 @@ struct handle *handle_of(PyObject *object, enum handle_kind kind)
 {
     if (Py_TYPE(object) == handle_type && ((struct handle *)object)->kind == kind)
         return (struct handle *)object;
-    PyErr_Format(PyExc_TypeError, "%R is not the right kind of handle", object);
-    return NULL;
+    return (struct handle *)PyErr_Format(PyExc_TypeError, "%R is not the right kind of handle",
+                                         object);
+}
+
+void *extra_of(PyObject *object, void (*destroy)(void *extra))
+{
+    if (Py_TYPE(object) == handle_type && ((struct handle *)object)->destroy == destroy)
+        return ((struct handle *)object)->extra;
+    return PyErr_Format(PyExc_TypeError, "%R is not the right kind of handle", object);
 }
 
 /* Replaces the object that an agent keeps alive until it is closed, or a request until it ends. */
@@ -123,20 +136,20 @@ int to_optional_list(PyObject *object, void *list)
 int to_agent(PyObject *object, void *agent)
 {
     struct handle *handle = handle_of(object, AGENT);
-    *(struct nx_agent **)agent = handle ? handle->agent : NULL;
+    *(tow_agent **)agent = handle ? handle->agent : NULL;
     return handle != NULL;
 }
 
 int to_prepared(PyObject *object, void *prepared)
 {
     struct handle *handle = handle_of(object, PREPARED);
-    *(struct nx_prepared **)prepared = handle ? &handle->prepared : NULL;
+    *(tow_prepared **)prepared = handle ? handle->prepared : NULL;
     return handle != NULL;
 }
 
 int to_request(PyObject *object, void *request)
 {
     struct handle *handle = handle_of(object, REQUEST);
-    *(struct nx_request **)request = handle ? &handle->request : NULL;
+    *(tow_request **)request = handle ? handle->request : NULL;
     return handle != NULL;
 }

@@ -1,7 +1,5 @@
 #include "ext.h"
 
-#include "nixl/model/pickled.h"
-
 /* A row is (address, length, device), then nothing, metadata, or a stride and a count. */
 enum {
     PLAIN = 3,
@@ -182,31 +180,26 @@ static PyObject *list_trimmed(PyObject *module, PyObject *object)
     return handle ? native_result(status, handle) : NULL;
 }
 
-/* With `pickled` the bytes are those of NIXL's Python classes. */
 static PyObject *list_dump(PyObject *module, PyObject *args)
 {
     tow_list *list;
-    int form, pickled;
+    int form;
     tow_bytes bytes;
-    if (!PyArg_ParseTuple(args, "O&ip", to_list, &list, &form, &pickled))
+    if (!PyArg_ParseTuple(args, "O&i", to_list, &list, &form))
         return NULL;
-    int status = WITHOUT_GIL(pickled ? (int)nx_list_pack(list, form, &bytes)
-                                     : (int)tow_list_serialize(list, form, &bytes));
-    return status == 0 ? take_bytes(&bytes) : PyErr_NoMemory();
+    tow_status status = WITHOUT_GIL(tow_list_serialize(list, form, &bytes));
+    return status == TOW_OK ? take_bytes(&bytes) : PyErr_NoMemory();
 }
 
 static PyObject *list_load(PyObject *module, PyObject *args)
 {
     const char *bytes;
     Py_ssize_t size;
-    int form, pickled;
+    int form;
     struct handle *handle =
-        PyArg_ParseTuple(args, "y#ip", &bytes, &size, &form, &pickled) ? handle_new(LIST) : NULL;
+        PyArg_ParseTuple(args, "y#i", &bytes, &size, &form) ? handle_new(LIST) : NULL;
     if (!handle)
         return NULL;
-    if (pickled)
-        return nixl_result(WITHOUT_GIL(nx_list_unpack(bytes, (size_t)size, form, &handle->list)),
-                           handle);
     return native_result(
         WITHOUT_GIL(tow_list_deserialize(bytes, (size_t)size, form, &handle->list)), handle);
 }

@@ -33,11 +33,11 @@ static PyObject *metrics_object(const tow_metrics *metrics)
 
 static PyObject *metrics_take(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_metrics *metrics = NULL;
-    if (!to_agent(object, &nx))
+    if (!to_agent(object, &agent))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_metrics_take(nx->agent, &metrics));
+    tow_status status = WITHOUT_GIL(tow_metrics_take(agent, &metrics));
     PyObject *result = status == TOW_OK ? metrics_object(metrics) : native_result(status, NULL);
     tow_metrics_free(metrics);
     return result;
@@ -45,11 +45,11 @@ static PyObject *metrics_take(PyObject *module, PyObject *object)
 
 static PyObject *metrics_text(PyObject *module, PyObject *object)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     tow_bytes text;
-    if (!to_agent(object, &nx))
+    if (!to_agent(object, &agent))
         return NULL;
-    tow_status status = WITHOUT_GIL(tow_metrics_text(nx->agent, &text));
+    tow_status status = WITHOUT_GIL(tow_metrics_text(agent, &text));
     return status == TOW_OK ? take_bytes(&text) : native_result(status, NULL);
 }
 

@@ -29,7 +29,7 @@ PyObject *native_result(tow_status status, void *result)
     return result_or_raise(error_makers[0], status, result);
 }
 
-PyObject *nixl_result(nx_status status, void *result)
+PyObject *nixl_result(int status, void *result)
 {
     return result_or_raise(error_makers[1], status, result);
 }

@@ -2,11 +2,49 @@
 #include "ext.h"
 
 #include "nixl/model/metadata.h"
+#include "nixl/model/pickled.h"
+#include "nixl/model/transfer.h"
 
 enum {
     TAKEN_PER_CALL = 1 << 20
 };
 
+static void destroy_agent(void *agent)
+{
+    (void)WITHOUT_GIL(nx_agent_destroy(agent));
+}
+
+static void destroy_prepared(void *prepared)
+{
+    tow_prepared_release(((struct nx_prepared *)prepared)->prepared);
+}
+
+static void destroy_request(void *request)
+{
+    tow_request_detach(((struct nx_request *)request)->request);
+}
+
+static int to_nx_agent(PyObject *object, void *agent)
+{
+    return (*(struct nx_agent **)agent = extra_of(object, destroy_agent)) != NULL;
+}
+
+static int to_nx_prepared(PyObject *object, void *prepared)
+{
+    return (*(struct nx_prepared **)prepared = extra_of(object, destroy_prepared)) != NULL;
+}
+
+static int to_nx_request(PyObject *object, void *request)
+{
+    return (*(struct nx_request **)request = extra_of(object, destroy_request)) != NULL;
+}
+
+static struct handle *new_request(void)
+{
+    return handle_new_with(FOREIGN, sizeof(struct nx_request), destroy_request);
+}
+
+/* The handle also serves the native functions, such as the one that winds an agent down. */
 static PyObject *nx_create(PyObject *module, PyObject *args)
 {
     const char *name;
@@ -15,9 +53,13 @@ static PyObject *nx_create(PyObject *module, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&pHp", to_text, &name, &listen, &port, &telemetry))
         return NULL;
     struct nx_config config = {.listen = listen, .telemetry = telemetry, .port = port};
-    struct handle *handle = agent_handle_new();
-    return handle ? nixl_result(WITHOUT_GIL(nx_agent_init(handle->agent, name, &config)), handle)
-                  : NULL;
+    struct handle *handle = handle_new_with(AGENT, sizeof(struct nx_agent), destroy_agent);
+    if (!handle)
+        return NULL;
+    struct nx_agent *agent = (void *)handle->extra;
+    nx_status status = WITHOUT_GIL(nx_agent_init(agent, name, &config));
+    handle->agent = agent->agent;
+    return nixl_result(status, handle);
 }
 
 static PyObject *params_object(const struct nx_params *params)
@@ -58,7 +100,7 @@ static PyObject *nx_backend_params(PyObject *module, PyObject *args)
 {
     struct nx_agent *agent;
     unsigned backend;
-    if (!PyArg_ParseTuple(args, "O&I", to_agent, &agent, &backend))
+    if (!PyArg_ParseTuple(args, "O&I", to_nx_agent, &agent, &backend))
         return NULL;
     if (nx_backend_check(agent, backend) != NX_SUCCESS)
         return nixl_result(NX_INVALID_PARAM, NULL);
@@ -71,14 +113,16 @@ static PyObject *nx_backend(PyObject *module, PyObject *args)
     struct nx_agent *agent;
     const char *name;
     PyObject *dict, *result = NULL;
-    struct nx_params params = {0};
+    struct settings given = {0};
     unsigned backend;
-    if (PyArg_ParseTuple(args, "O&O&O!", to_agent, &agent, to_text, &name, &PyDict_Type, &dict) &&
-        read_params(dict, &params)) {
+    if (PyArg_ParseTuple(args, "O&O&O!", to_nx_agent, &agent, to_text, &name, &PyDict_Type,
+                         &dict) &&
+        settings_read(dict, &given)) {
+        struct nx_params params = {given.at, given.count};
         nx_status status = WITHOUT_GIL(nx_backend_create(agent, name, &params, &backend));
         result = status == NX_SUCCESS ? PyLong_FromLong(backend) : nixl_result(status, NULL);
     }
-    nx_params_free(&params);
+    settings_release(&given);
     return result;
 }
 
@@ -87,7 +131,7 @@ static PyObject *nx_ask(PyObject *module, PyObject *args)
     struct nx_agent *agent;
     tow_list *given, *list = NULL;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&O&I", to_agent, &agent, to_list, &given, &options.backends))
+    if (!PyArg_ParseTuple(args, "O&O&I", to_nx_agent, &agent, to_list, &given, &options.backends))
         return NULL;
     if (tow_list_copy(given, TOW_LIST_REGISTRATION, &list) !=
         TOW_OK) /* its length must hold still */
@@ -112,7 +156,7 @@ static PyObject *nx_connection(PyObject *module, PyObject *args)
 {
     struct nx_agent *agent;
     const char *peer;
-    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_text, &peer))
+    if (!PyArg_ParseTuple(args, "O&O&", to_nx_agent, &agent, to_text, &peer))
         return NULL;
     return nixl_result(WITHOUT_GIL(nx_connect(agent, peer)), NULL);
 }
@@ -122,7 +166,7 @@ static PyObject *nx_registration(PyObject *module, PyObject *const *args, Py_ssi
     struct nx_agent *agent;
     tow_list *list;
     struct nx_options options = {0};
-    if (!has_count(count, 4) || !to_agent(args[0], &agent) || !to_list(args[1], &list) ||
+    if (!has_count(count, 4) || !to_nx_agent(args[0], &agent) || !to_list(args[1], &list) ||
         !to_unsigned(args[2], &options.backends))
         return NULL;
     bool adding = args[3] == Py_True;
@@ -136,12 +180,12 @@ static PyObject *nx_prepared_list(PyObject *module, PyObject *const *args, Py_ss
     const char *peer;
     tow_list *list;
     struct nx_options options = {0};
-    if (!has_count(count, 4) || !to_agent(args[0], &agent) || !to_text(args[1], &peer) ||
+    if (!has_count(count, 4) || !to_nx_agent(args[0], &agent) || !to_text(args[1], &peer) ||
         !to_list(args[2], &list) || !to_unsigned(args[3], &options.backends))
         return NULL;
-    struct handle *handle = handle_new(PREPARED);
+    struct handle *handle = handle_new_with(FOREIGN, sizeof(struct nx_prepared), destroy_prepared);
     return handle ? nixl_result(
-                        WITHOUT_GIL(nx_prepare(agent, peer, list, &options, &handle->prepared)),
+                        WITHOUT_GIL(nx_prepare(agent, peer, list, &options, (void *)handle->extra)),
                         handle)
                   : NULL;
 }
@@ -163,20 +207,20 @@ static PyObject *nx_make(PyObject *module, PyObject *const *args, Py_ssize_t cou
     struct nx_options options = {0};
     Py_buffer note;
     int skip_merge = has_count(count, 9) ? PyObject_IsTrue(args[8]) : -1;
-    if (skip_merge < 0 || !to_agent(args[0], &agent) || !to_unsigned(args[1], &operation) ||
-        !to_prepared(args[2], &local) || !to_prepared(args[4], &remote) ||
+    if (skip_merge < 0 || !to_nx_agent(args[0], &agent) || !to_unsigned(args[1], &operation) ||
+        !to_nx_prepared(args[2], &local) || !to_nx_prepared(args[4], &remote) ||
         !to_unsigned(args[7], &options.backends) || !PyArg_Parse(args[6], "s*", &note))
         return NULL;
     options.skip_merge = skip_merge;
     struct indices here = {0}, there = {0};
     struct handle *handle =
-        indices_read(args[3], &here) && indices_read(args[5], &there) ? handle_new(REQUEST) : NULL;
+        indices_read(args[3], &here) && indices_read(args[5], &there) ? new_request() : NULL;
     if (handle)
         result =
             nixl_result(WITHOUT_GIL(nx_request_make(
                             agent, (int)operation, (struct nx_indices){local, here.at, here.count},
                             (struct nx_indices){remote, there.at, there.count},
-                            noted(&options, &note), &handle->request)),
+                            noted(&options, &note), (void *)handle->extra)),
                         handle);
     PyBuffer_Release(&note);
     indices_release(&here);
@@ -192,13 +236,13 @@ static PyObject *nx_pair(PyObject *module, PyObject *args)
     const char *peer;
     struct nx_options options = {0};
     Py_buffer note;
-    if (!PyArg_ParseTuple(args, "O&iO&O&O&s*I", to_agent, &agent, &operation, to_list, &local,
+    if (!PyArg_ParseTuple(args, "O&iO&O&O&s*I", to_nx_agent, &agent, &operation, to_list, &local,
                           to_list, &remote, to_text, &peer, &note, &options.backends))
         return NULL;
-    struct handle *handle = handle_new(REQUEST);
+    struct handle *handle = new_request();
     nx_status status =
         handle ? WITHOUT_GIL(nx_request_create(agent, operation, local, remote, peer,
-                                               noted(&options, &note), &handle->request))
+                                               noted(&options, &note), (void *)handle->extra))
                : NX_SUCCESS;
     PyBuffer_Release(&note);
     return handle ? nixl_result(status, handle) : NULL;
@@ -209,7 +253,7 @@ static PyObject *nx_post(PyObject *module, PyObject *args)
     struct nx_request *request;
     struct nx_options options = {0};
     Py_buffer note;
-    if (!PyArg_ParseTuple(args, "O&s*", to_request, &request, &note))
+    if (!PyArg_ParseTuple(args, "O&s*", to_nx_request, &request, &note))
         return NULL;
     nx_status status =
         WITHOUT_GIL(nx_request_post(request, note.len ? noted(&options, &note) : NULL));
@@ -220,7 +264,7 @@ static PyObject *nx_post(PyObject *module, PyObject *args)
 static PyObject *nx_poll(PyObject *module, PyObject *object)
 {
     struct nx_request *request;
-    if (!to_request(object, &request))
+    if (!to_nx_request(object, &request))
         return NULL;
     return nixl_result(nx_status_of(WITHOUT_GIL(tow_request_status(request->request))), NULL);
 }
@@ -228,7 +272,7 @@ static PyObject *nx_poll(PyObject *module, PyObject *object)
 static PyObject *nx_release(PyObject *module, PyObject *object)
 {
     struct nx_request *request;
-    if (!to_request(object, &request))
+    if (!to_nx_request(object, &request))
         return NULL;
     /* Another thread may be inside a call on it, so the request is only stopped here. */
     (void)WITHOUT_GIL((tow_request_stop(request->request), 0));
@@ -239,7 +283,7 @@ static PyObject *nx_estimate(PyObject *module, PyObject *object)
 {
     struct nx_request *request;
     int64_t duration, margin;
-    if (!to_request(object, &request))
+    if (!to_nx_request(object, &request))
         return NULL;
     nx_status status = nx_request_estimate(request, &duration, &margin);
     return status == NX_SUCCESS ? Py_BuildValue("ll", duration, margin) : nixl_result(status, NULL);
@@ -250,7 +294,7 @@ static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_
 {
     struct nx_request *request;
     struct nx_telemetry found = {0};
-    if (!has_count(count, 2) || !to_request(args[0], &request))
+    if (!has_count(count, 2) || !to_nx_request(args[0], &request))
         return NULL;
     if (!PyType_Check(args[1]) || !PyType_IsSubtype((PyTypeObject *)args[1], &PyTuple_Type))
         return PyErr_Format(PyExc_TypeError, "expected a subclass of tuple");
@@ -272,7 +316,7 @@ static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_
 static PyObject *nx_backend_of(PyObject *module, PyObject *object)
 {
     struct nx_request *request;
-    return to_request(object, &request) ? PyLong_FromLong(request->backend) : NULL;
+    return to_nx_request(object, &request) ? PyLong_FromLong(request->backend) : NULL;
 }
 
 static PyObject *nx_send_notification(PyObject *module, PyObject *args)
@@ -281,7 +325,7 @@ static PyObject *nx_send_notification(PyObject *module, PyObject *args)
     const char *peer;
     Py_buffer data;
     struct nx_options options = {0};
-    if (!PyArg_ParseTuple(args, "O&O&s*I", to_agent, &agent, to_text, &peer, &data,
+    if (!PyArg_ParseTuple(args, "O&O&s*I", to_nx_agent, &agent, to_text, &peer, &data,
                           &options.backends))
         return NULL;
     nx_status status = WITHOUT_GIL(nx_notify(agent, peer, data.buf, (size_t)data.len, &options));
@@ -294,7 +338,7 @@ static PyObject *nx_notifications(PyObject *module, PyObject *args)
     struct nx_agent *agent;
     struct nx_options options = {0};
     tow_status status;
-    if (!PyArg_ParseTuple(args, "O&I", to_agent, &agent, &options.backends))
+    if (!PyArg_ParseTuple(args, "O&I", to_nx_agent, &agent, &options.backends))
         return NULL;
     if (nx_check_remote_backend(agent, &options, NX_BACKEND) != NX_SUCCESS)
         return nixl_result(NX_BACKEND, NULL);
@@ -309,7 +353,7 @@ static PyObject *nx_export(PyObject *module, PyObject *args)
     struct nx_options options = {0};
     int with_connection;
     tow_bytes blob;
-    if (!PyArg_ParseTuple(args, "O&O&pI", to_agent, &agent, to_optional_list, &regions,
+    if (!PyArg_ParseTuple(args, "O&O&pI", to_nx_agent, &agent, to_optional_list, &regions,
                           &with_connection, &options.backends))
         return NULL;
     options.with_connection = with_connection;
@@ -322,20 +366,20 @@ static PyObject *nx_load(PyObject *module, PyObject *args)
     struct nx_agent *agent;
     Py_buffer blob;
     char name[TOW_NAME_MAX + 1];
-    if (!PyArg_ParseTuple(args, "O&s*", to_agent, &agent, &blob))
+    if (!PyArg_ParseTuple(args, "O&s*", to_nx_agent, &agent, &blob))
         return NULL;
     nx_status status = WITHOUT_GIL(nx_metadata_load(agent, blob.buf, (size_t)blob.len, name));
     PyBuffer_Release(&blob);
     return status == NX_SUCCESS ? PyBytes_FromString(name) : nixl_result(status, NULL);
 }
 
-/* This and the next give their status rather than raise it. */
+/* It returns its status rather than raise it, as does nx_invalidate(). */
 static PyObject *nx_check(PyObject *module, PyObject *args)
 {
     struct nx_agent *agent;
     const char *peer;
     tow_list *list;
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_agent, &agent, to_text, &peer, to_list, &list))
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_nx_agent, &agent, to_text, &peer, to_list, &list))
         return NULL;
     return PyLong_FromLong(WITHOUT_GIL(nx_metadata_check(agent, peer, list)));
 }
@@ -344,7 +388,7 @@ static PyObject *nx_invalidate(PyObject *module, PyObject *args)
 {
     struct nx_agent *agent;
     const char *peer;
-    if (!PyArg_ParseTuple(args, "O&O&", to_agent, &agent, to_text, &peer))
+    if (!PyArg_ParseTuple(args, "O&O&", to_nx_agent, &agent, to_text, &peer))
         return NULL;
     return PyLong_FromLong(WITHOUT_GIL(nx_metadata_invalidate(agent, peer)));
 }
@@ -357,7 +401,7 @@ static PyObject *nx_exchange(PyObject *module, PyObject *args)
     tow_list *regions;
     struct nx_options options = {0};
     int withdraw, with_connection;
-    if (!PyArg_ParseTuple(args, "O&O&HO&O&pO&pI", to_agent, &agent, to_text, &options.host,
+    if (!PyArg_ParseTuple(args, "O&O&HO&O&pO&pI", to_nx_agent, &agent, to_text, &options.host,
                           &options.port, to_text, &options.label, to_optional_text, &peer,
                           &withdraw, to_optional_list, &regions, &with_connection,
                           &options.backends))
@@ -370,7 +414,33 @@ static PyObject *nx_exchange(PyObject *module, PyObject *args)
                        NULL);
 }
 
+static PyObject *nx_pickle(PyObject *module, PyObject *args)
+{
+    tow_list *list;
+    int form;
+    tow_bytes bytes;
+    if (!PyArg_ParseTuple(args, "O&i", to_list, &list, &form))
+        return NULL;
+    return WITHOUT_GIL(nx_list_pack(list, form, &bytes)) == NX_SUCCESS ? take_bytes(&bytes)
+                                                                       : PyErr_NoMemory();
+}
+
+static PyObject *nx_unpickle(PyObject *module, PyObject *args)
+{
+    const char *bytes;
+    Py_ssize_t size;
+    int form;
+    struct handle *handle =
+        PyArg_ParseTuple(args, "y#i", &bytes, &size, &form) ? handle_new(LIST) : NULL;
+    if (!handle)
+        return NULL;
+    return nixl_result(WITHOUT_GIL(nx_list_unpack(bytes, (size_t)size, form, &handle->list)),
+                       handle);
+}
+
 PyMethodDef nixl_functions[] = {
+    {"nx_pickle", nx_pickle, METH_VARARGS},
+    {"nx_unpickle", nx_unpickle, METH_VARARGS},
     {"nx_create", nx_create, METH_VARARGS},
     {"nx_plugin_names", nx_plugin_names, METH_NOARGS},
     {"nx_plugin_params", nx_plugin_params, METH_O},

@@ -3,35 +3,34 @@
 
 static PyObject *prepare(PyObject *module, PyObject *args)
 {
-    struct nx_agent *nx;
+    tow_agent *agent;
     const char *peer;
     tow_list *list;
-    if (!PyArg_ParseTuple(args, "O&O&O&", to_agent, &nx, to_optional_text, &peer, to_list, &list))
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_agent, &agent, to_optional_text, &peer, to_list,
+                          &list))
         return NULL;
     struct handle *handle = handle_new(PREPARED);
     if (!handle)
         return NULL;
-    return native_result(
-        WITHOUT_GIL(tow_prepare(nx->agent, peer, list, &handle->prepared.prepared)), handle);
+    return native_result(WITHOUT_GIL(tow_prepare(agent, peer, list, &handle->prepared)), handle);
 }
 
 static PyObject *prepare_unregistered(PyObject *module, PyObject *args)
 {
     tow_list *list;
-    struct nx_prepared *remote;
+    tow_prepared *remote;
     if (!PyArg_ParseTuple(args, "O&O&", to_list, &list, to_prepared, &remote))
         return NULL;
     struct handle *handle = handle_new(PREPARED);
     if (!handle)
         return NULL;
-    return native_result(
-        WITHOUT_GIL(tow_prepare_unregistered(list, remote->prepared, &handle->prepared.prepared)),
-        handle);
+    return native_result(WITHOUT_GIL(tow_prepare_unregistered(list, remote, &handle->prepared)),
+                         handle);
 }
 
 static PyObject *prepared_slice(PyObject *module, PyObject *args)
 {
-    struct nx_prepared *whole;
+    tow_prepared *whole;
     uint64_t first, count, step;
     if (!PyArg_ParseTuple(args, "O&O&O&O&", to_prepared, &whole, to_u64, &first, to_u64, &count,
                           to_u64, &step))
@@ -39,19 +38,17 @@ static PyObject *prepared_slice(PyObject *module, PyObject *args)
     struct handle *handle = handle_new(PREPARED);
     if (!handle)
         return NULL;
-    return native_result(WITHOUT_GIL(tow_prepared_slice(whole->prepared, first, count, step,
-                                                        &handle->prepared.prepared)),
-                         handle);
+    return native_result(
+        WITHOUT_GIL(tow_prepared_slice(whole, first, count, step, &handle->prepared)), handle);
 }
 
 static PyObject *prepared_regions(PyObject *module, PyObject *object)
 {
-    struct nx_prepared *prepared;
+    tow_prepared *prepared;
     struct handle *handle = to_prepared(object, &prepared) ? handle_new(LIST) : NULL;
     if (!handle)
         return NULL;
-    return native_result(WITHOUT_GIL(tow_prepared_regions(prepared->prepared, &handle->list)),
-                         handle);
+    return native_result(WITHOUT_GIL(tow_prepared_regions(prepared, &handle->list)), handle);
 }
 
 /* The indices as an array of u32, which a selection keeps so that its source may change. */
@@ -69,7 +66,7 @@ static PyObject *pack_indices(PyObject *module, PyObject *object)
 static PyObject *request_create(PyObject *module, PyObject *args)
 {
     int direction, merge, durable, direct;
-    struct nx_prepared *local, *remote;
+    tow_prepared *local, *remote;
     PyObject *local_picks, *remote_picks, *result = NULL;
     Py_ssize_t count;
     if (!PyArg_ParseTuple(args, "iO&OO&Onppp", &direction, to_prepared, &local, &local_picks,
@@ -86,11 +83,10 @@ static PyObject *request_create(PyObject *module, PyObject *args)
         result =
             native_result(tow_fail(TOW_ERR_MISMATCH, "there are not %zd indices", count), handle);
     else if (handle)
-        result =
-            native_result(WITHOUT_GIL(tow_request_select(
-                              (tow_direction)direction, local->prepared, here.at, remote->prepared,
-                              there.at, (size_t)count, flags, &handle->request.request)),
-                          handle);
+        result = native_result(
+            WITHOUT_GIL(tow_request_select((tow_direction)direction, local, here.at, remote,
+                                           there.at, (size_t)count, flags, &handle->request)),
+            handle);
     indices_release(&here);
     indices_release(&there);
     return result;
@@ -98,19 +94,19 @@ static PyObject *request_create(PyObject *module, PyObject *args)
 
 static PyObject *request_notify(PyObject *module, PyObject *args)
 {
-    struct nx_request *nx;
+    tow_request *request;
     Py_buffer data;
-    if (!PyArg_ParseTuple(args, "O&z*", to_request, &nx, &data))
+    if (!PyArg_ParseTuple(args, "O&z*", to_request, &request, &data))
         return NULL;
-    tow_status status = tow_request_set_notification(nx->request, data.buf, (size_t)data.len);
+    tow_status status = tow_request_set_notification(request, data.buf, (size_t)data.len);
     PyBuffer_Release(&data);
     return native_result(status, NULL);
 }
 
 static PyObject *with_request(PyObject *object, tow_status (*call)(tow_request *))
 {
-    struct nx_request *nx;
-    return to_request(object, &nx) ? native_result(WITHOUT_GIL(call(nx->request)), NULL) : NULL;
+    tow_request *request;
+    return to_request(object, &request) ? native_result(WITHOUT_GIL(call(request)), NULL) : NULL;
 }
 
 static PyObject *request_post(PyObject *module, PyObject *object)
@@ -120,12 +116,11 @@ static PyObject *request_post(PyObject *module, PyObject *object)
 
 static PyObject *request_post_after(PyObject *module, PyObject *args)
 {
-    struct nx_request *nx;
+    tow_request *request;
     uint64_t stream;
-    if (!PyArg_ParseTuple(args, "O&O&", to_request, &nx, to_u64, &stream))
+    if (!PyArg_ParseTuple(args, "O&O&", to_request, &request, to_u64, &stream))
         return NULL;
-    return native_result(WITHOUT_GIL(tow_request_post_after(nx->request, tow_pointer(stream))),
-                         NULL);
+    return native_result(WITHOUT_GIL(tow_request_post_after(request, tow_pointer(stream))), NULL);
 }
 
 static PyObject *request_status(PyObject *module, PyObject *object)
@@ -149,9 +144,9 @@ static PyObject *request_wait_any(PyObject *module, PyObject *args)
     tow_request **requests = calloc(count + 1, sizeof(tow_request *));
     if (!requests)
         return PyErr_NoMemory();
-    for (struct nx_request *nx;
-         read < count && to_request(PyTuple_GetItem(handles, (Py_ssize_t)read), &nx);)
-        requests[read++] = nx->request;
+    for (tow_request *request;
+         read < count && to_request(PyTuple_GetItem(handles, (Py_ssize_t)read), &request);)
+        requests[read++] = request;
     tow_status status = read == count
                             ? WITHOUT_GIL(tow_request_wait_any(requests, count, timeout_ms, &index))
                             : TOW_OK;
@@ -164,11 +159,11 @@ static PyObject *request_wait_any(PyObject *module, PyObject *args)
 
 static PyObject *request_telemetry(PyObject *module, PyObject *object)
 {
-    struct nx_request *nx;
+    tow_request *request;
     tow_telemetry found = {.size = sizeof(found)};
-    if (!to_request(object, &nx))
+    if (!to_request(object, &request))
         return NULL;
-    tow_status status = tow_request_telemetry(nx->request, &found);
+    tow_status status = tow_request_telemetry(request, &found);
     if (status == TOW_PENDING)
         status = tow_fail(TOW_ERR_ACTIVE, "the transfer is still running");
     if (status != TOW_OK)
@@ -179,26 +174,26 @@ static PyObject *request_telemetry(PyObject *module, PyObject *object)
 
 static PyObject *request_estimate(PyObject *module, PyObject *object)
 {
-    struct nx_request *nx;
+    tow_request *request;
     uint64_t duration, margin;
-    if (!to_request(object, &nx))
+    if (!to_request(object, &request))
         return NULL;
-    tow_status status = tow_request_estimate(nx->request, &duration, &margin);
+    tow_status status = tow_request_estimate(request, &duration, &margin);
     return status == TOW_OK ? Py_BuildValue("kk", duration, margin) : native_result(status, NULL);
 }
 
 static PyObject *request_route(PyObject *module, PyObject *object)
 {
-    struct nx_request *nx;
-    return to_request(object, &nx) ? text_object(tow_request_route(nx->request)) : NULL;
+    tow_request *request;
+    return to_request(object, &request) ? text_object(tow_request_route(request)) : NULL;
 }
 
 static PyObject *request_explain(PyObject *module, PyObject *object)
 {
-    struct nx_request *nx;
-    PyObject *routes = to_request(object, &nx) ? PyList_New(0) : NULL;
+    tow_request *request;
+    PyObject *routes = to_request(object, &request) ? PyList_New(0) : NULL;
     tow_route_info route;
-    for (size_t i = 0; routes && tow_request_explain(nx->request, i, &route) == TOW_OK; i++)
+    for (size_t i = 0; routes && tow_request_explain(request, i, &route) == TOW_OK; i++)
         append_new(&routes, route_object(&route));
     return routes;
 }

@@ -54,7 +54,7 @@ def split_shared(shared: bytes) -> tuple[bytes, _core.Handle]:
     if len(shared) < _SHARED.size or form is None:
         raise BadDataError("these bytes did not come from Blocks.share()")
     end = _SHARED.size + _SHARED.unpack_from(shared)[1]
-    return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), form, False)
+    return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), form)
 
 
 class Blocks:
@@ -121,7 +121,7 @@ class Blocks:
             raise InvalidError("only a whole sequence of the agent's own blocks can be shared")
         regions = self._regions or _core.prepared_regions(self._prepared)
         metadata = _core.metadata_export(self._agent._handle, regions)
-        blocks = _core.list_dump(self._list, _RUNS, False)
+        blocks = _core.list_dump(self._list, _RUNS)
         return _SHARED.pack(_MAGIC, len(metadata)) + metadata + blocks
 
 

@@ -2,7 +2,7 @@
 #ifndef TOW_BASE_CODEC_H
 #define TOW_BASE_CODEC_H
 
-#include "towline/types.h"
+#include "base/util.h"
 
 /* Starts zeroed. The owner frees `data`. */
 struct tow_writer {
@@ -11,10 +11,10 @@ struct tow_writer {
     bool failed;
 };
 
-void tow_put(struct tow_writer *writer, const void *bytes, size_t size);
-void tow_put_u8(struct tow_writer *writer, uint8_t value);
+TOW_PRIVATE void tow_put(struct tow_writer *writer, const void *bytes, size_t size);
+TOW_PRIVATE void tow_put_u8(struct tow_writer *writer, uint8_t value);
 void tow_put_u32(struct tow_writer *writer, uint32_t value);
-void tow_put_u64(struct tow_writer *writer, uint64_t value);
+TOW_PRIVATE void tow_put_u64(struct tow_writer *writer, uint64_t value);
 
 /* Text, with no zero after it. The second puts a string of JSON, which is also the value of a
  * Prometheus label; control characters but the newline, and bad UTF-8, become U+FFFD. */
@@ -43,11 +43,11 @@ static inline bool tow_reader_done(const struct tow_reader *reader)
 }
 
 /* Past the end these fail the reader, and give an empty failed part or zeros. */
-struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size);
-void tow_get(struct tow_reader *reader, void *bytes, size_t size);
+TOW_PRIVATE struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size);
+TOW_PRIVATE void tow_get(struct tow_reader *reader, void *bytes, size_t size);
 uint8_t tow_get_u8(struct tow_reader *reader);
-uint32_t tow_get_u32(struct tow_reader *reader);
-uint64_t tow_get_u64(struct tow_reader *reader);
+TOW_PRIVATE uint32_t tow_get_u32(struct tow_reader *reader);
+TOW_PRIVATE uint64_t tow_get_u64(struct tow_reader *reader);
 
 /* Whether the unread bytes are exactly `text`. */
 bool tow_reader_is(const struct tow_reader *reader, const char *text);
@@ -56,6 +56,6 @@ bool tow_reader_is(const struct tow_reader *reader, const char *text);
 uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size);
 
 /* Makes room for `need` items in a malloc'd array, which on failure is left as it was. */
-bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size);
+TOW_PRIVATE bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size);
 
 #endif

@@ -8,10 +8,10 @@
 #define TOW_MESSAGE_SIZE 512
 
 /* Sets this thread's last error. The arguments may include tow_last_error(). */
-void tow_set_error(const char *format, ...) TOW_PRINTF(1, 2);
+TOW_PRIVATE void tow_set_error(const char *format, ...) TOW_PRINTF(1, 2);
 
 /* The same, with the text of `error` after a colon. */
-void tow_set_errno(int error, const char *format, ...) TOW_PRINTF(2, 3);
+TOW_PRIVATE void tow_set_errno(int error, const char *format, ...) TOW_PRINTF(2, 3);
 
 /* Each evaluates to the status. */
 #define tow_fail(status, ...) (tow_set_error(__VA_ARGS__), (status))
@@ -26,12 +26,12 @@ struct tow_fault {
 };
 
 /* Keeps `status` and this thread's last error, unless `fault` already holds a failure. */
-void tow_fault_keep(struct tow_fault *fault, tow_status status);
+TOW_PRIVATE void tow_fault_keep(struct tow_fault *fault, tow_status status);
 
 /* Makes the kept failure, if any, this thread's last error, and returns its status. */
-tow_status tow_fault_raise(const struct tow_fault *fault);
+TOW_PRIVATE tow_status tow_fault_raise(const struct tow_fault *fault);
 
 /* Copies as much of `text` as fits, and always terminates `to`. */
-void tow_text_copy(char *to, size_t size, const char *text);
+TOW_PRIVATE void tow_text_copy(char *to, size_t size, const char *text);
 
 #endif

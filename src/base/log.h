@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "towline/log.h"
 
-void tow_log(tow_log_level level, const char *format, ...) TOW_PRINTF(2, 3);
+TOW_PRIVATE void tow_log(tow_log_level level, const char *format, ...) TOW_PRINTF(2, 3);
 
 tow_status tow_log_parse_level(const char *text, tow_log_level *level);
 

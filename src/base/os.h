@@ -11,7 +11,7 @@
 #define TOW_HUGE_PAGE (2 * TOW_MIB)
 
 /* Closes `*fd` unless it is negative, and sets it to -1. */
-void tow_close(int *fd);
+TOW_PRIVATE void tow_close(int *fd);
 
 /* Has the child of a fork close `fd`, so that a peer sees it end when this process does. It must
  * then be closed by tow_close(). Returns `fd`, which may be negative. */
@@ -37,7 +37,7 @@ bool tow_fd_is_spare(int fd);
  * no page for it. */
 bool tow_memory_is_strict(void);
 
-tow_status tow_random(void *bytes, size_t size);
+TOW_PRIVATE tow_status tow_random(void *bytes, size_t size);
 
 /* The status that best describes a failed system call. */
 tow_status tow_status_of_errno(int error);

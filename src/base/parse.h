@@ -2,19 +2,19 @@
 #ifndef TOW_BASE_PARSE_H
 #define TOW_BASE_PARSE_H
 
-#include "towline/types.h"
+#include "base/util.h"
 
 /* Whether `text` is one of the space-separated `words`. */
-bool tow_word_in(const char *text, const char *words);
+TOW_PRIVATE bool tow_word_in(const char *text, const char *words);
 
 /* Copies the next item of a list split by commas, semicolons or blanks, and advances `*cursor`.
  * Returns TOW_PENDING at the end. */
-tow_status tow_parse_item(const char **cursor, char *item, size_t size);
+TOW_PRIVATE tow_status tow_parse_item(const char **cursor, char *item, size_t size);
 
-tow_status tow_parse_bool(const char *text, bool *value);
+TOW_PRIVATE tow_status tow_parse_bool(const char *text, bool *value);
 
 /* "4096", "32K", "32 KiB", "1.5 GB". Every unit is a power of 1024. */
-tow_status tow_parse_size(const char *text, uint64_t *bytes);
+TOW_PRIVATE tow_status tow_parse_size(const char *text, uint64_t *bytes);
 
 /* Milliseconds by default: "500", "500 ms", "30s", "2 min". */
 tow_status tow_parse_duration(const char *text, uint64_t *ns);
@@ -23,9 +23,10 @@ tow_status tow_parse_duration(const char *text, uint64_t *ns);
 tow_status tow_parse_instant(const char *text, uint64_t *ns);
 
 /* A whole number from `least` to `most`. */
-tow_status tow_parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *value);
+TOW_PRIVATE tow_status tow_parse_count(const char *text, uint64_t least, uint64_t most,
+                                       uint64_t *value);
 
 /* Splits "host", "host:1", "::1", "[::1]" or "[::1]:1". `*port` is left alone if there is none. */
-tow_status tow_parse_host(const char *text, char *host, size_t size, uint16_t *port);
+TOW_PRIVATE tow_status tow_parse_host(const char *text, char *host, size_t size, uint16_t *port);
 
 #endif

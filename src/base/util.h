@@ -17,6 +17,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,
 #define TOW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define TOW_PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 
+/* Exported for Towline's own front ends, under a symbol version that each release changes. */
+#define TOW_PRIVATE __attribute__((visibility("default")))
+
 #define TOW_US UINT64_C(1000)
 #define TOW_MS UINT64_C(1000000)
 #define TOW_KIB UINT64_C(1024)

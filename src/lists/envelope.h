@@ -4,20 +4,22 @@
 
 #include "base/codec.h"
 
-void tow_envelope_begin(struct tow_writer *writer);
-void tow_field_put(struct tow_writer *writer, const char *tag, const void *bytes, size_t size);
-void tow_field_put_text(struct tow_writer *writer, const char *tag, const char *text);
-void tow_field_put_u64(struct tow_writer *writer, const char *tag, uint64_t value);
+TOW_PRIVATE void tow_envelope_begin(struct tow_writer *writer);
+TOW_PRIVATE void tow_field_put(struct tow_writer *writer, const char *tag, const void *bytes,
+                               size_t size);
+TOW_PRIVATE void tow_field_put_text(struct tow_writer *writer, const char *tag, const char *text);
+TOW_PRIVATE void tow_field_put_u64(struct tow_writer *writer, const char *tag, uint64_t value);
 
 /* For a field that is written in pieces. The first returns the offset of its bytes. */
-size_t tow_field_open(struct tow_writer *writer, const char *tag);
-void tow_field_close(struct tow_writer *writer, size_t start);
+TOW_PRIVATE size_t tow_field_open(struct tow_writer *writer, const char *tag);
+TOW_PRIVATE void tow_field_close(struct tow_writer *writer, size_t start);
 
 /* These fail the reader on a mismatch. */
-void tow_envelope_enter(struct tow_reader *reader);
-struct tow_reader tow_field_get(struct tow_reader *reader, const char *tag);
-void tow_field_get_exact(struct tow_reader *reader, const char *tag, void *bytes, size_t size);
-uint64_t tow_field_get_u64(struct tow_reader *reader, const char *tag);
-void tow_field_expect(struct tow_reader *reader, const char *tag, const char *text);
+TOW_PRIVATE void tow_envelope_enter(struct tow_reader *reader);
+TOW_PRIVATE struct tow_reader tow_field_get(struct tow_reader *reader, const char *tag);
+TOW_PRIVATE void tow_field_get_exact(struct tow_reader *reader, const char *tag, void *bytes,
+                                     size_t size);
+TOW_PRIVATE uint64_t tow_field_get_u64(struct tow_reader *reader, const char *tag);
+TOW_PRIVATE void tow_field_expect(struct tow_reader *reader, const char *tag, const char *text);
 
 #endif

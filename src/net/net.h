@@ -3,7 +3,7 @@
 #ifndef TOW_NET_NET_H
 #define TOW_NET_NET_H
 
-#include "towline/types.h"
+#include "base/util.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -94,7 +94,7 @@ tow_status tow_bind_items_list(const struct tow_bind_items *items, bool strict,
 void tow_bind_items_free(struct tow_bind_items *items);
 
 bool tow_address_equal(const struct tow_address *a, const struct tow_address *b);
-uint16_t tow_address_port(const struct tow_address *address);
+TOW_PRIVATE uint16_t tow_address_port(const struct tow_address *address);
 void tow_address_set_port(struct tow_address *address, uint16_t port);
 bool tow_address_is_loopback(const struct tow_address *address);
 bool tow_address_is_wildcard(const struct tow_address *address);
@@ -105,10 +105,12 @@ const char *tow_address_text(const struct tow_address *address, char *text);
 /* These append to `list`, leaving out repeats and whatever does not fit. */
 void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *address, uint16_t port);
 /* Blocks if `host` is a name that has to be looked up. */
-tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port);
+TOW_PRIVATE tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host,
+                                             uint16_t port);
 /* A list of interfaces, addresses and host names, each with an optional port. NULL, "all" and "*"
  * give the wildcard. */
-tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t port);
+TOW_PRIVATE tow_status tow_addresses_parse(struct tow_addresses *list, const char *text,
+                                           uint16_t port);
 
 /* For a server's setting: such a list, or a port alone, which goes with the addresses of `bind`. A
  * wildcard in the list also stands for those. */
@@ -119,13 +121,13 @@ tow_status tow_addresses_to_serve(struct tow_addresses *list, const char *text, 
 tow_status tow_listen_all(struct tow_addresses *list, int *fds);
 
 /* Fills in the port if it was 0. The IPv6 wildcard takes IPv4 too, or only that if it must. */
-tow_status tow_listen(struct tow_address *address, int type, int *fd);
+TOW_PRIVATE tow_status tow_listen(struct tow_address *address, int type, int *fd);
 
 /* As accept(2). `remote` may be NULL. */
 int tow_accept(int listener, struct tow_address *remote);
 
 /* Starts to connect. The outcome shows on the first send. A failure leaves its cause in errno. */
-tow_status tow_dial(const struct tow_address *address, int type, int *fd);
+TOW_PRIVATE tow_status tow_dial(const struct tow_address *address, int type, int *fd);
 
 /* The same from `source`, one of this host's IP addresses with the port 0, unless that is NULL. */
 tow_status tow_dial_from(const struct tow_address *source, const struct tow_address *address,
@@ -142,7 +144,7 @@ tow_status tow_address_probe(struct tow_address *address, bool local);
 
 /* For TCP: no delay for small messages, few unsent bytes so that they stay in the cache, and
  * keep-alives to notice a host that has vanished. */
-void tow_socket_tune(int fd);
+TOW_PRIVATE void tow_socket_tune(int fd);
 
 /* These return the bytes moved, 0 if the socket would block, or a negative errno. The end of the
  * stream is -ECONNRESET. */

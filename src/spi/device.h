@@ -175,7 +175,7 @@ static inline bool tow_stream_is_default(const void *stream)
 }
 
 /* NULL for storage. */
-const struct tow_device *tow_device_of(tow_memory type);
+TOW_PRIVATE const struct tow_device *tow_device_of(tow_memory type);
 
 static inline const struct tow_device *tow_gpu(void)
 {

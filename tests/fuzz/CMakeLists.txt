@@ -1,6 +1,6 @@
 add_library(fuzz_support STATIC support/fuzz.c)
 target_include_directories(fuzz_support PUBLIC .)
-target_link_libraries(fuzz_support PUBLIC nixl_model)
+target_link_libraries(fuzz_support PUBLIC nixl_model towline_static)
 
 # Other builds only compile the targets, which keeps them in step and shows them to the linter.
 file(GLOB sources CONFIGURE_DEPENDS *.c)

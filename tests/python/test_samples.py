@@ -63,7 +63,7 @@ def test_shared_blocks(name):
 
 @pytest.mark.parametrize(("name", "width"), [("transfer", 3), ("registration", 4)])
 def test_lists(name, width):
-    blocks = _core.list_load(sample(f"list-{name}-1.bin"), width == 4, False)
+    blocks = _core.list_load(sample(f"list-{name}-1.bin"), width == 4)
     assert _core.list_shape(blocks) == (3, len(ROWS))
     assert [_core.list_get(blocks, i)[:width] for i in range(3)] == [row[:width] for row in ROWS]
     pickled = sample(f"list-{name}-1.pickle")

@@ -24,9 +24,8 @@ version=$(ls "$work/kernel/lib/modules")
 engine=$(echo "$build"/venv/lib/python*/site-packages/towline/lib/libtowline.so.0)
 nm -D --defined-only --without-symbol-versions "$engine" | cut -d' ' -f3 >"$work/public"
 objcopy --localize-symbols="$work/public" "$build/libtowline_static.a" "$work/helpers.a"
-objcopy --redefine-sym tow_set_error=relay_error "$build/tests/libtest_support.a" "$work/support.a"
-cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance.dir/conformance/*.o "$work/support.a" \
-    "$build"/tests/CMakeFiles/on_wheel.dir/rdma/*.o "$engine" "$work/helpers.a" -Wl,--gc-sections \
+cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance.dir/conformance/*.o \
+    "$build/tests/libtest_support.a" "$engine" "$work/helpers.a" -Wl,--gc-sections \
     -Wl,-rpath,"${engine%/*}" -lcmocka -lcrypto
 
 initrd=$work/initrd

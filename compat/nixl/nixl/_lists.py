@@ -50,7 +50,7 @@ class _List:
         return self._dump() == other._dump()
 
     def _dump(self) -> bytes:
-        return _core.list_dump(self._blocks, self._WIDTH == 4, True)
+        return _core.nx_pickle(self._blocks, self._WIDTH == 4)
 
     def addDesc(self, desc: Descriptor, /) -> None:
         _core.list_add(self._blocks, (desc[: self._WIDTH],), self._WIDTH)
@@ -82,7 +82,7 @@ class _LocalList(_List):
         return self._dump()
 
     def __setstate__(self, state: bytes, /) -> None:
-        self._blocks = _core.list_load(state, self._WIDTH == 4, True)
+        self._blocks = _core.nx_unpickle(state, self._WIDTH == 4)
 
 
 class nixlXferDList(_LocalList):
