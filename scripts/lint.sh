@@ -7,7 +7,7 @@ tools=$build/venv/bin
 
 mapfile -t c_files < <(find include src python tests bench examples packaging -name '*.[ch]' -o -name '*.cpp' | sort)
 clang-format --dry-run --Werror "${c_files[@]}"
-"$tools/python" scripts/check_layers.py
+"$tools/python" scripts/check_layers.py "$build"
 "$tools/ruff" check
 "$tools/ruff" format --check
 "$tools/mypy"

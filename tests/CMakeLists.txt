@@ -27,7 +27,7 @@ endfunction()
 # Sanitisers take two to four times as long, so they leave out these runs of the conformance suite.
 # Their code and threads are those of a run that is kept, and the plain build has them all.
 string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|"
-              "file-threads|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu|ring")
+              "file-threads|example|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu|ring")
 # The same for ThreadSanitizer alone: other tests have the threads of these.
 set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener")
 
@@ -58,7 +58,10 @@ foreach(source ${standalone})
 endforeach()
 
 file(GLOB conformance_sources CONFIGURE_DEPENDS conformance/*.c)
-tow_test_program(conformance ${conformance_sources})
+add_library(conformance_cases OBJECT ${conformance_sources})
+target_link_libraries(conformance_cases PRIVATE test_support)
+tow_test_program(conformance $<TARGET_OBJECTS:conformance_cases>)
+add_subdirectory(backends)
 foreach(route self map ring cma tcp auto)
   tow_test(conformance-${route} COMMAND conformance ${route})
 endforeach()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -120,4 +121,14 @@ def test_the_library_cannot_exit_or_take_signals_and_exports_only_its_api():
         "raise",
     }
     headers = "".join(path.read_text() for path in (ROOT / "include/towline").glob("*.h"))
-    assert all(f"{name}(" in headers for kind, name in symbols if kind == "T")
+    public = re.findall(r" T (\w+)@@TOWLINE_0$", table, re.MULTILINE)
+    private = re.findall(r" T (\w+)@@TOWLINE_PRIVATE_", table)
+    assert "tow_agent_create" in public and all(f"{name}(" in headers for name in public)
+    assert len(public + private) == sum(kind == "T" for kind, _ in symbols)
+
+
+@pytest.mark.parametrize("front_end", ["tow", "libnixl_capi.so", "python/_core.abi3.so"])
+def test_a_front_end_has_no_engine_of_its_own(front_end):
+    table = subprocess.check_output(["nm", BUILD / front_end], text=True)
+    assert " U tow_agent_create@" in table and " U tow_set_error@TOWLINE_PRIVATE_" in table
+    assert "tow_loop_create" not in table

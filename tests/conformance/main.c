@@ -1,4 +1,5 @@
-/* usage: conformance ROUTE[:LOCAL:REMOTE] [PATTERN]
+/* usage: conformance ROUTE[=MODEL][:LOCAL:REMOTE] [PATTERN]
+ * A route that is not listed below names one that is as its MODEL, and gets the same cases.
  * The two pools are host, gpu, managed or virtual memory. Storage takes the first alone. */
 #include "conformance/suite.h"
 
@@ -111,14 +112,15 @@ int main(int argc, char **argv)
     if (engine && strcmp(engine, "uring") == 0 &&
         !system_call_allowed(SYS_io_uring_setup, "io_uring"))
         return 77;
-    for (size_t i = 0; argc > 1 && i < sizeof(routes) / sizeof(routes[0]); i++) {
-        if (strcmp(argv[1], routes[i].name) != 0)
+    char *model = argc > 1 ? argv[1] : NULL, *name = strsep(&model, "=");
+    for (size_t i = 0; name && i < TOW_COUNT(routes); i++) {
+        if (strcmp(model ? model : name, routes[i].name) != 0)
             continue;
         store = routes[i].store;
         pair_routes = store              ? "self"
                       : routes[i].chosen ? "auto"
                       : routes[i].alias  ? routes[i].alias
-                                         : routes[i].name;
+                                         : name;
         if (routes[i].traits & IMITATED)
             setenv("TOW_UCX_METHOD", "rma", 1);
         expected_route = store ? store->route : routes[i].chosen ? routes[i].chosen : pair_routes;
@@ -131,7 +133,7 @@ int main(int argc, char **argv)
         expect_tcp_between_hosts();
         return run_suite(argc > 2 ? argv[2] : "*");
     }
-    fprintf(stderr, "usage: conformance ROUTE[:LOCAL:REMOTE] [PATTERN]\nroutes:");
+    fprintf(stderr, "usage: conformance ROUTE[=MODEL][:LOCAL:REMOTE] [PATTERN]\nroutes:");
     for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++)
         fprintf(stderr, " %s", routes[i].name);
     fprintf(stderr, "\n");

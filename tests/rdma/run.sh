@@ -24,7 +24,7 @@ version=$(ls "$work/kernel/lib/modules")
 engine=$(echo "$build"/venv/lib/python*/site-packages/towline/lib/libtowline.so.0)
 nm -D --defined-only --without-symbol-versions "$engine" | cut -d' ' -f3 >"$work/public"
 objcopy --localize-symbols="$work/public" "$build/libtowline_static.a" "$work/helpers.a"
-cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance.dir/conformance/*.o \
+cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance_cases.dir/conformance/*.o \
     "$build/tests/libtest_support.a" "$engine" "$work/helpers.a" -Wl,--gc-sections \
     -Wl,-rpath,"${engine%/*}" -lcmocka -lcrypto
 
