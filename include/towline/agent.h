@@ -15,7 +15,7 @@ TOW_API tow_status tow_agent_create(const char *name, const tow_setting *setting
  * neither export nor load metadata. `routes` is as that setting; NULL means TOW_ROUTES. */
 TOW_API tow_status tow_agent_open_routes(tow_agent *agent, const char *routes);
 
-/* Before that call: replaces all the settings whose keys start with "ucx_". */
+/* Replaces all the settings whose keys start with "ucx_". It fails once the routes are open. */
 TOW_API tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings);
 
 /* Call this before closing to let detached requests finish. It waits until they and the queued
@@ -26,9 +26,9 @@ TOW_API tow_status tow_agent_wind_down(tow_agent *agent, int timeout_ms);
 /* Sends queued notifications, cancels active requests, deregisters everything and stops the
  * workers. It gives up on a peer that takes no notification for the timeout, and logs what was lost
  * or cancelled; tow_notify_flush() is the call that returns such a loss. The status here says
- * whether the memory is free: a peer that is frozen inside a direct copy is awaited for the agent's
- * timeout, and TOW_ERR_TIMEOUT means that it may still touch what was registered. Closing again
- * repeats the result; other calls on the agent and its handles give TOW_ERR_CLOSED. */
+ * whether the memory is free: a peer that is frozen inside a one-sided copy is awaited for the
+ * agent's timeout, and TOW_ERR_TIMEOUT means that it may still touch what was registered. Closing
+ * again repeats the result; other calls on the agent and its handles give TOW_ERR_CLOSED. */
 TOW_API tow_status tow_agent_close(tow_agent *agent);
 
 /* Closes the agent and gives up the handle. Its lists and requests may be released later. */

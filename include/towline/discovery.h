@@ -29,25 +29,31 @@ TOW_API void tow_discovery_destroy(tow_discovery *discovery);
 /* The listener's port, or 0 if there is none. */
 TOW_API uint16_t tow_discovery_port(const tow_discovery *discovery);
 
-/* These talk to the listener at `address`: "host", "host:port", "::1" or "[::1]:port". They give it
- * a blob (which is copied; NULL is the agent's full metadata), ask for its agent's metadata and
- * load that, and tell it to forget this incarnation of the agent. The protocol confirms nothing, so
- * a send or a withdrawal is done when the listener's host has the bytes, which may be before it has
- * acted. */
+/* Gives a blob to the listener at `address`: "host", "host:port", "::1" or "[::1]:port". The blob
+ * is copied, and NULL is the agent's full metadata. The protocol confirms nothing, so the send is
+ * done when the listener's host has the bytes, which may be before the listener has loaded them. */
 TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *address,
                                       const tow_bytes *blob);
+
+/* Asks the listener at `address` for its agent's metadata, and loads it. */
 TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
+
+/* Tells the listener to forget this incarnation of the agent. It is done when a send would be. */
 TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address);
 
-/* These use the store, and give TOW_ERR_UNSUPPORTED if none is set. A NULL `label` is "metadata".
- * What is published stays for as long as `discovery` lives, across restarts of the store. A lookup
- * waits for the key to appear and loads it. With a TCPStore that is all. With etcd, that
- * incarnation of the peer is dropped when it unpublishes, or when its keys have gone and it does
- * not answer a ping. Keys that return, or that a restarted peer replaces, are loaded again. */
+/* Puts a blob in the store under `label`, for as long as `discovery` lives, across restarts of the
+ * store. A NULL `label` is "metadata". This and the next two give TOW_ERR_UNSUPPORTED if no store
+ * is set. */
 TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
                                          const tow_bytes *blob);
+
+/* Waits for a peer's key to appear, and loads it. With etcd it then follows the peer: it drops that
+ * incarnation when it unpublishes, or when its keys have gone and it does not answer a ping. Keys
+ * that return, or that a restarted peer replaces, are loaded again. */
 TOW_API tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer,
                                         const char *label);
+
+/* Removes all that the agent has published. */
 TOW_API tow_status tow_discovery_unpublish(tow_discovery *discovery);
 
 /* Waits until everything queued is done. Returns TOW_PENDING if the time runs out, or else the

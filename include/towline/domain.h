@@ -35,9 +35,11 @@ typedef struct tow_domain_info {
 /* Describes domain number `index` of this agent. TOW_ERR_NOT_FOUND past the last one. */
 TOW_API tow_status tow_agent_domain(tow_agent *agent, size_t index, tow_domain_info *info);
 
-/* The handle may outlive the agent. Closing deregisters and frees all that was made through it. If
- * that fails, as tow_deregister() can, the handle stays and the call may be repeated. */
+/* Opens the domain of this name. The handle may outlive the agent. */
 TOW_API tow_status tow_domain_open(tow_agent *agent, const char *name, tow_domain **domain);
+
+/* Deregisters and frees all that was made through the handle. If that fails, as tow_deregister()
+ * can, the handle stays valid and the call may be repeated. */
 TOW_API tow_status tow_domain_close(tow_domain *domain);
 TOW_API tow_status tow_domain_query(tow_domain *domain, tow_domain_info *info);
 
@@ -60,9 +62,9 @@ typedef struct tow_completion {
     void *arg;
 } tow_completion;
 
-/* Without `invalidated`, it blocks and fails as tow_deregister() does, and then the handle stays.
- * With it, new accesses fail at once and it waits for no peer: the completion says when none can
- * touch the range any more, which may be before this returns. */
+/* If `invalidated` is NULL, this blocks and fails as tow_deregister() does; after a failure the
+ * handle stays valid. Otherwise new accesses fail at once and it waits for no peer. The completion
+ * then says when no peer can touch the range any more, which may be before this returns. */
 TOW_API tow_status tow_domain_deregister(tow_registration *registration,
                                          const tow_completion *invalidated);
 
@@ -80,13 +82,14 @@ typedef struct tow_allocation {
     tow_alloc_method method;
 } tow_allocation;
 
-/* Allocates zeroed memory and registers it. Freeing deregisters it first, and fails if that does.
- */
+/* Allocates zeroed memory and registers it. */
 TOW_API tow_status tow_domain_alloc(tow_domain *domain, tow_allocation *allocation,
                                     tow_registration **registration);
+
+/* Deregisters and frees an allocation. If deregistering fails, nothing is freed. */
 TOW_API tow_status tow_domain_free(tow_registration *registration);
 
-/* About a part of a registered range. It never changes the bytes. */
+/* Advises the system on how part of a registered range will be used. It never changes the bytes. */
 TOW_API tow_status tow_domain_advise(tow_registration *registration, const void *address,
                                      size_t length, tow_advice advice);
 
@@ -108,7 +111,7 @@ TOW_API tow_status tow_domain_locate(tow_domain *domain, const void *address, si
 TOW_API tow_status tow_domain_detect(tow_domain *domain, const void *address, size_t length,
                                      tow_memory *type);
 
-/* A key is partial metadata for one registration, and as secret. */
+/* Makes a key: partial metadata for one registration. Keep it as secret as other metadata. */
 TOW_API tow_status tow_domain_pack_key(tow_registration *registration, tow_bytes *key);
 
 typedef struct tow_remote {
@@ -138,9 +141,11 @@ typedef struct tow_cache_stats {
     bool watching;             /* the kernel reports unmapping, so any private memory can be kept */
 } tow_cache_stats;
 
-/* The agent's registration cache. Flushing drops all that is not in use. Host memory that is in use
- * is treated as if its pages had changed. */
+/* Reports on the agent's registration cache. */
 TOW_API tow_status tow_cache_query(tow_agent *agent, tow_cache_stats *stats);
+
+/* Drops all cached ranges that are not in use. Host memory that is in use is treated as if its
+ * pages had changed. */
 TOW_API tow_status tow_cache_flush(tow_agent *agent);
 
 #endif

@@ -33,7 +33,8 @@ TOW_API tow_status tow_list_get(const tow_list *list, size_t first, size_t count
 /* Copies out a block's metadata; `data` is NULL if it has none. */
 TOW_API tow_status tow_list_get_metadata(const tow_list *list, size_t index, tow_bytes *metadata);
 
-/* After the first two, each block is stored on its own. Growing adds blocks of all zeros. */
+/* These edit a list. After a set or a remove, each block is stored on its own rather than in runs.
+ * Resizing to a larger count adds blocks of all zeros. */
 TOW_API tow_status tow_list_set(tow_list *list, size_t index, const tow_block *block,
                                 const void *metadata, size_t size);
 TOW_API tow_status tow_list_remove(tow_list *list, size_t index);
@@ -54,8 +55,8 @@ typedef enum tow_list_form {
 
 TOW_API tow_status tow_list_copy(const tow_list *list, tow_list_form form, tow_list **copy);
 
-/* The bytes of the first two forms are those of the nixl-sys crate's XferDescList and RegDescList
- * (see docs/formats.md). They do not say which form they have. */
+/* TOW_LIST_TRANSFER and TOW_LIST_REGISTRATION give the bytes of the nixl-sys crate's XferDescList
+ * and RegDescList (see docs/formats.md). The bytes do not say which form they have. */
 TOW_API tow_status tow_list_serialize(const tow_list *list, tow_list_form form, tow_bytes *bytes);
 TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list_form form,
                                         tow_list **list);
@@ -66,8 +67,8 @@ TOW_API tow_status tow_list_deserialize(const void *bytes, size_t size, tow_list
 TOW_API tow_status tow_prepare(tow_agent *agent, const char *peer, const tow_list *list,
                                tow_prepared **prepared);
 
-/* Prepares local memory that need not be registered, for requests with `remote`. What is not comes
- * from the registration cache. It must stay mapped whenever such a request is active. */
+/* Prepares local memory for requests with `remote`. Memory that is not registered comes from the
+ * registration cache, and must stay mapped whenever such a request is active. */
 TOW_API tow_status tow_prepare_unregistered(const tow_list *list, const tow_prepared *remote,
                                             tow_prepared **prepared);
 
@@ -81,7 +82,7 @@ TOW_API tow_status tow_prepared_regions(const tow_prepared *prepared, tow_list *
 
 TOW_API size_t tow_prepared_count(const tow_prepared *prepared);
 
-/* Requests made from it keep working. */
+/* Gives up the handle. Requests that were made from it keep working. */
 TOW_API void tow_prepared_release(tow_prepared *prepared);
 
 #endif

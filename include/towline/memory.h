@@ -29,7 +29,7 @@ TOW_API tow_status tow_register(tow_agent *agent, const void *address, size_t le
 TOW_API tow_status tow_register_list(tow_agent *agent, const tow_list *list, unsigned flags);
 
 /* Matches regions by value; if one is unknown, nothing changes. Active requests that use a region
- * fail, and on success nobody touches it again. If a peer is frozen inside a direct copy, this
+ * fail, and on success nobody touches it again. If a peer is frozen inside a one-sided copy, this
  * blocks for the agent's timeout and returns TOW_ERR_TIMEOUT, naming the peer: keep the memory
  * until a repeat of the call succeeds. */
 TOW_API tow_status tow_deregister(tow_agent *agent, const void *address, size_t length);

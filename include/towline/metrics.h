@@ -10,8 +10,8 @@
 
 typedef struct tow_histogram {
     uint64_t sum_ns, last_ns;
-    /* Number i counts durations up to bound i and above the one before. After those of the bounds
-     * comes the count of all longer ones. */
+    /* Entry i counts the durations above bound i - 1 and up to bound i. The entry after the last
+     * bound counts all longer durations. */
     uint64_t counts[TOW_BOUNDS_MAX + 1];
 } tow_histogram;
 
@@ -19,7 +19,7 @@ typedef struct tow_histogram {
  * `failed` is of those that were done. */
 typedef struct tow_traffic {
     uint64_t done, failed, bytes, blocks;
-    uint64_t last_bytes, last_end_ns; /* the second on CLOCK_MONOTONIC */
+    uint64_t last_bytes, last_end_ns; /* of the last request; the time is CLOCK_MONOTONIC's */
     tow_histogram post, transfer;     /* as in tow_telemetry */
 } tow_traffic;
 

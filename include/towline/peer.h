@@ -38,9 +38,9 @@ TOW_API tow_status tow_peer_connect(tow_agent *agent, const char *peer);
  * TOW_ERR_TIMEOUT if it has been silent for the agent's timeout. */
 TOW_API tow_status tow_peer_ping(tow_agent *agent, const char *peer, int timeout_ms);
 
-/* The same in steps, for a caller that cannot wait in one piece. `*ping` starts as 0, and after
- * TOW_PENDING a call with the same `*ping` waits on for the same answer. Unless `incarnation` is
- * NULL, a peer that is not that incarnation gives TOW_ERR_NOT_FOUND. */
+/* tow_peer_ping() in steps, for a caller that cannot wait in one piece. `*ping` starts as 0. After
+ * TOW_PENDING, a call with the same `*ping` goes on waiting for the same answer. If `incarnation`
+ * is given and the peer has another, the result is TOW_ERR_NOT_FOUND. */
 TOW_API tow_status tow_peer_ping_step(tow_agent *agent, const char *peer,
                                       const uint64_t *incarnation, uint64_t *ping, int timeout_ms);
 
@@ -68,8 +68,8 @@ enum {
  * is loaded. On success none of those reads or writes another byte of this agent's memory, and the
  * unfinished ones fail with TOW_ERR_FENCED. So may one that is posted within a message's latency
  * of the fence. Later requests work, and notifications are not affected. If the peer is frozen
- * inside a direct copy, this blocks for the agent's timeout and returns TOW_ERR_TIMEOUT: the memory
- * is in use until a repeat succeeds. A NIXL agent cannot be fenced: the call gives
+ * inside a one-sided copy, this blocks for the agent's timeout and returns TOW_ERR_TIMEOUT: the
+ * memory is in use until a repeat succeeds. A NIXL agent cannot be fenced: the call gives
  * TOW_ERR_UNSUPPORTED for one, and for a name that is not loaded while one may be connected. */
 TOW_API tow_status tow_peer_fence(tow_agent *agent, const char *peer, unsigned flags);
 

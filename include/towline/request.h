@@ -43,9 +43,9 @@ TOW_API tow_status tow_request_set_notification(tow_request *request, const void
  * already be TOW_OK or its failure. TOW_ERR_ACTIVE leaves the running transfer alone. */
 TOW_API tow_status tow_request_post(tow_request *request);
 
-/* The same, but nothing moves until the work that is now on `stream` has ended. It is a CUstream or
- * a cudaStream_t, and is not held up. A default stream is that of the blocks' GPU. That wait counts
- * towards the timeout. */
+/* As tow_request_post(), but nothing moves until the work that is now on `stream` has ended. The
+ * stream is a CUstream or a cudaStream_t, and is not held up. A default stream is that of the
+ * blocks' GPU. The wait counts towards the timeout. */
 TOW_API tow_status tow_request_post_after(tow_request *request, void *stream);
 
 /* TOW_OK once every byte is in place and the notification is delivered, TOW_PENDING before that,
@@ -60,11 +60,13 @@ TOW_API tow_status tow_request_status(tow_request *request);
  * which case the request goes on. */
 TOW_API tow_status tow_request_wait(tow_request *request, int timeout_ms);
 
-/* These take requests of one agent. The first returns the status of one that has ended and sets
- * `index`. The second waits for all, then returns the first failure and sets `index` (which may be
- * NULL) if there is one. */
+/* Waits until one of the requests has ended, sets `index` to it and returns its status. The
+ * requests must belong to one agent. */
 TOW_API tow_status tow_request_wait_any(tow_request *const *requests, size_t count, int timeout_ms,
                                         size_t *index);
+
+/* Waits until all the requests, of one agent, have ended. If any has failed, it returns the first
+ * failure and sets `index`, which may be NULL. */
 TOW_API tow_status tow_request_wait_all(tow_request *const *requests, size_t count, int timeout_ms,
                                         size_t *index);
 
@@ -91,8 +93,9 @@ TOW_API void tow_request_release(tow_request *request);
  * no call has returned is logged. See tow_agent_wind_down(); exit() waits for up to 5 s too. */
 TOW_API void tow_request_detach(tow_request *request);
 
-/* The same, and says whether the request was still running. If so, `ended` is called once nothing
- * touches its memory any more. That may be on any thread, and it must not block. */
+/* As tow_request_detach(), and returns whether the request was still running. If so, `ended` is
+ * called once nothing touches its memory any more. That may be on any thread, and it must not
+ * block. */
 TOW_API bool tow_request_detach_then(tow_request *request, void (*ended)(void *arg), void *arg);
 
 typedef struct tow_telemetry {

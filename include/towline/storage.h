@@ -2,12 +2,14 @@
  * request whose peer is the agent itself. A block's address is its offset, and its device says
  * which file or object it is in. docs/storage.md has the rest.
  *
- * In a list for tow_register_list(), a length of 0 means "to any length", and the metadata is:
- *   FILE, BLOCK  "ro" or "rw", any of ",create", ",direct", ",sync" and ",noatime", a colon and a
- *                path; the device is then any number that no other file has. With other metadata,
- *                or none, the device is a descriptor, which stays the caller's. Once another file
- * is registered under its number, the earlier file counts as deregistered. OBJECT       the key.
- * Without one, the key is the device in decimal. */
+ * In a list for tow_register_list(), a length of 0 means "to any length".
+ *
+ * The metadata of a file or block device is "ro" or "rw", any of ",create", ",direct", ",sync" and
+ * ",noatime", a colon and a path. The device is then any number that no other file has. With other
+ * metadata, or none, the device is a descriptor, which stays the caller's. Once another file is
+ * registered under that descriptor's number, the earlier file counts as deregistered.
+ *
+ * The metadata of an object is its key. Without any, the key is the device in decimal. */
 #ifndef TOWLINE_STORAGE_H
 #define TOWLINE_STORAGE_H
 

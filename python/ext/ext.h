@@ -145,7 +145,7 @@ static inline bool to_unsigned(PyObject *object, unsigned *number)
 
 extern PyMethodDef agent_functions[], discovery_functions[], handle_functions[], list_functions[],
     memory_functions[], metrics_functions[], nixl_functions[], request_functions[],
-    storage_functions[];
+    result_functions[], storage_functions[];
 
 int memory_init(void);
 

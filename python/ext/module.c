@@ -1,50 +1,8 @@
-/* The module itself, its exceptions and its log. */
+/* The module itself, and its log. */
 #include "ext.h"
 
 #include <limits.h>
 #include <unistd.h>
-
-/* For the native API and for NIXL's: callables that make an exception from a status and a cause. */
-static PyObject *error_makers[2];
-
-static PyObject *result_or_raise(PyObject *maker, int status, PyObject *result)
-{
-    if (status >= 0) {
-        handles_free_ended();
-        return result ? result : PyLong_FromLong(status);
-    }
-    PyObject *cause = text_object(tow_last_error());
-    Py_XDECREF(result);
-    PyObject *error =
-        cause ? PyObject_CallFunction(maker ? maker : PyExc_RuntimeError, "iN", status, cause)
-              : NULL;
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    return NULL;
-}
-
-PyObject *native_result(tow_status status, void *result)
-{
-    return result_or_raise(error_makers[0], status, result);
-}
-
-PyObject *nixl_result(int status, void *result)
-{
-    return result_or_raise(error_makers[1], status, result);
-}
-
-static PyObject *set_error_maker(PyObject *module, PyObject *args)
-{
-    int for_nixl;
-    PyObject *maker;
-    if (!PyArg_ParseTuple(args, "pO", &for_nixl, &maker))
-        return NULL;
-    PyObject *old = error_makers[for_nixl];
-    error_makers[for_nixl] = Py_NewRef(maker);
-    Py_XDECREF(old);
-    Py_RETURN_NONE;
-}
 
 /* Workers log while they hold locks, so they must not wait for the GIL. */
 static void write_line(void *fd, tow_log_level level, const char *line)
@@ -71,7 +29,7 @@ static PyObject *log_level(PyObject *module, PyObject *level)
 }
 
 static PyMethodDef module_functions[] = {
-    {"set_error_maker", set_error_maker, METH_VARARGS},
+
     {"log_to", log_to, METH_VARARGS},
     {"log_level", log_level, METH_O},
     {NULL},
@@ -85,7 +43,8 @@ PyMODINIT_FUNC PyInit__core(void)
                                      module_functions};
     PyMethodDef *groups[] = {agent_functions,   discovery_functions, list_functions,
                              memory_functions,  nixl_functions,      request_functions,
-                             storage_functions, metrics_functions,   handle_functions};
+                             storage_functions, metrics_functions,   handle_functions,
+                             result_functions};
     PyObject *module = PyModule_Create(&definition);
     bool good = module && handles_init(module) == 0 && memory_init() == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", tow_version()) == 0;

@@ -1,4 +1,5 @@
-/* Little-endian byte strings. Both ends remember a failure, so one check at the end is enough. */
+/* Little-endian byte strings. A writer or a reader remembers a failure, so one check at the end is
+ * enough. */
 #ifndef TOW_BASE_CODEC_H
 #define TOW_BASE_CODEC_H
 
@@ -16,10 +17,12 @@ TOW_PRIVATE void tow_put_u8(struct tow_writer *writer, uint8_t value);
 void tow_put_u32(struct tow_writer *writer, uint32_t value);
 TOW_PRIVATE void tow_put_u64(struct tow_writer *writer, uint64_t value);
 
-/* Text, with no zero after it. The second puts a string of JSON, which is also the value of a
- * Prometheus label; control characters but the newline, and bad UTF-8, become U+FFFD. */
+/* Puts formatted text, with no zero after it. */
 void tow_put_format(struct tow_writer *writer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Puts a JSON string, which also serves as a Prometheus label's value. Bad UTF-8, and control
+ * characters other than the newline, become U+FFFD. */
 void tow_put_quoted(struct tow_writer *writer, const char *text);
 
 /* Overwrites bytes that were put earlier, at `offset`. */

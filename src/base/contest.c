@@ -23,7 +23,7 @@ void tow_contest_note(struct tow_contest *contest, uint64_t bytes, uint64_t now)
         return;
     uint64_t ns = (now - contest->began_at) * LAP_BYTES / (contest->bytes - LEAD_BYTES);
     uint64_t *known = &contest->lap_ns[contest->choice];
-    /* A lap can be slow by chance, but not fast. */
+    /* A lap can be slow by chance but never fast by chance, so a faster one counts in full. */
     *known = *known && ns > *known ? (*known + ns) / 2 : ns;
     contest->bytes = 0;
     contest->choice =

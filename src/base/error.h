@@ -13,7 +13,7 @@ TOW_PRIVATE void tow_set_error(const char *format, ...) TOW_PRINTF(1, 2);
 /* The same, with the text of `error` after a colon. */
 TOW_PRIVATE void tow_set_errno(int error, const char *format, ...) TOW_PRINTF(2, 3);
 
-/* Each evaluates to the status. */
+/* Each of these sets the last error, and evaluates to the status. */
 #define tow_fail(status, ...) (tow_set_error(__VA_ARGS__), (status))
 #define tow_fail_errno(status, error, ...) (tow_set_errno(error, __VA_ARGS__), (status))
 #define tow_fail_memory() tow_fail(TOW_ERR_NO_MEMORY, "out of memory")

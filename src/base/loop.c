@@ -217,7 +217,7 @@ static void expire_timers(struct tow_loop *loop, uint64_t now)
     }
 }
 
-static bool grow_watchers(struct tow_loop *loop, size_t need)
+static bool grow_fd_tasks(struct tow_loop *loop, size_t need)
 {
     size_t before = loop->fd_capacity;
     if (!tow_grow(&loop->fd_tasks, &loop->fd_capacity, need, sizeof(struct tow_task *)))
@@ -235,7 +235,7 @@ tow_status tow_task_await_fd(struct tow_task *task, int fd, uint32_t events)
     pthread_mutex_lock(&loop->lock);
     bool known = (size_t)fd < loop->fd_capacity && loop->fd_tasks[fd];
     if (!known && !loop->stopped) {
-        if (!grow_watchers(loop, (size_t)fd + 1) ||
+        if (!grow_fd_tasks(loop, (size_t)fd + 1) ||
             epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, fd, &event) != 0) {
             error = errno;
         } else {
@@ -246,22 +246,23 @@ tow_status tow_task_await_fd(struct tow_task *task, int fd, uint32_t events)
     pthread_mutex_unlock(&loop->lock);
     if (known && epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, fd, &event) != 0)
         error = errno;
-    return error ? tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot watch a descriptor") : TOW_OK;
+    return error ? tow_fail_errno(TOW_ERR_NO_MEMORY, error, "cannot wait for a descriptor")
+                 : TOW_OK;
 }
 
 void tow_task_forget_fd(struct tow_task *task, int fd)
 {
     struct tow_loop *loop = task->loop;
-    struct tow_task *watcher = NULL;
+    struct tow_task *waiting = NULL;
     pthread_mutex_lock(&loop->lock);
     if ((size_t)fd < loop->fd_capacity) {
-        watcher = loop->fd_tasks[fd];
+        waiting = loop->fd_tasks[fd];
         loop->fd_tasks[fd] = NULL;
     }
     pthread_mutex_unlock(&loop->lock);
-    if (watcher) {
+    if (waiting) {
         epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-        tow_ref_put(watcher->owner);
+        tow_ref_put(waiting->owner);
     }
 }
 

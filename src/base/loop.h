@@ -1,7 +1,7 @@
 /* The event loop: a fixed pool of workers that run tasks and sleep together in one epoll.
  *
  * A task is a piece of state that moves in short steps which never block. At most one worker runs
- * a task at a time. While a task is queued, timed or watching a descriptor, the loop holds a
+ * a task at a time. While a task is queued, timed or waiting for a descriptor, the loop holds a
  * reference to its owner. Spurious steps happen and must be harmless. */
 #ifndef TOW_BASE_LOOP_H
 #define TOW_BASE_LOOP_H
@@ -35,7 +35,7 @@ struct tow_task {
 
 tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
 
-/* Joins the workers and drops every task. Later wakes and watches do nothing. */
+/* Joins the workers and drops every task. After this, nothing wakes a task. */
 void tow_loop_stop(struct tow_loop *loop);
 void tow_loop_destroy(struct tow_loop *loop);
 
@@ -45,8 +45,10 @@ void tow_loop_hurry(struct tow_loop *loop);
 void tow_task_init(struct tow_task *task, struct tow_loop *loop, struct tow_ref *owner,
                    enum tow_step (*step)(struct tow_task *), bool (*park)(struct tow_task *));
 
-/* These take no lock. The second runs the task within a millisecond and wakes no thread now. */
+/* Has a worker run the task. It takes no lock. */
 void tow_task_wake(struct tow_task *task);
+
+/* Has a worker run the task within a millisecond, without waking a thread now. It takes no lock. */
 void tow_task_defer(struct tow_task *task);
 
 /* Replaces the task's timer; TOW_NEVER removes it. The caller holds a reference to the owner. */
@@ -55,13 +57,16 @@ void tow_task_wake_at(struct tow_task *task, uint64_t when);
 /* Wakes the task once when `fd` has one of the epoll `events`, or has failed. */
 tow_status tow_task_await_fd(struct tow_task *task, int fd, uint32_t events);
 
-/* These stop watching; the second also closes `*fd` if it is open. The caller holds a reference to
- * the owner. An owner's destructor has nothing watched, and passes NULL to the second. */
+/* Stops waiting for `fd`. The caller holds a reference to the task's owner. */
 void tow_task_forget_fd(struct tow_task *task, int fd);
+
+/* Stops waiting for `*fd` and closes it, if it is open. An owner's destructor passes NULL for
+ * `task`. */
 void tow_task_close_fd(struct tow_task *task, int *fd);
 
-/* A caller that polls does a task's work itself, between these two calls. While it keeps coming
- * back at once, the workers leave that task alone and only look in every millisecond. */
+/* A caller that polls does a task's work itself, between help_begin() and help_end(). While it
+ * keeps coming back at once, the workers leave that task alone and only look in every millisecond.
+ */
 void tow_task_help_begin(struct tow_task *task);
 void tow_task_help_end(struct tow_task *task);
 

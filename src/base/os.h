@@ -48,14 +48,14 @@ tow_status tow_status_of_errno(int error);
 tow_status tow_memfd_create(const char *name, uint64_t size, int *fd);
 tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd);
 
-/* Maps the start of a file shared, aligned so that the kernel can use huge pages. It reserves none.
- */
+/* Maps the start of a file shared, aligned so that the kernel can use huge pages. It reserves no
+ * huge page. */
 tow_status tow_map_shared(int fd, uint64_t size, bool writable, void **address);
 
-/* The same for a memfd from a peer, which is refused unless touching it can never fault. */
+/* tow_map_shared() for a peer's memfd, which is refused unless touching it can never fault. */
 tow_status tow_map_sealed(int fd, uint64_t size, bool writable, void **address);
 
-/* Maps it without the cost of aligning, for a table that is mostly holes. */
+/* tow_map_shared() without the cost of aligning, for a table that is mostly holes. */
 tow_status tow_map_sparse(int fd, uint64_t size, bool writable, void **address);
 
 /* Sleeps while `*word` is `expected`, until `deadline` at most. May return early. */
@@ -68,7 +68,7 @@ void tow_backoff(unsigned *rounds);
 /* One round of spinning. Yields now and then, in case the awaited thread shares this core. */
 void tow_spin(unsigned *rounds);
 
-/* The cores that the process may use, whatever the calling thread is pinned to. */
+/* The cores that the process may use, whatever the calling thread is bound to. */
 unsigned tow_cpu_count(void);
 
 /* Starts a thread that takes no signals and may run on all those cores. `name` is static. */

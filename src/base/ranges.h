@@ -33,7 +33,7 @@ struct tow_range *tow_ranges_overlapping(const struct tow_ranges *ranges, uint64
 struct tow_range *tow_ranges_each(const struct tow_ranges *ranges, tow_range_visit visit,
                                   void *arg);
 
-/* The first range in that order, of all or of those that overlap or cover; NULL if none. */
+/* Each gives the first range that the matching search above would visit, or NULL. */
 struct tow_range *tow_ranges_first(const struct tow_ranges *ranges);
 struct tow_range *tow_ranges_first_overlapping(const struct tow_ranges *ranges, uint64_t space,
                                                uint64_t start, uint64_t end);

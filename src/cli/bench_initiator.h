@@ -7,7 +7,8 @@
 
 #define STORAGE_ROUTES "file file-direct s3"
 
-/* Starts zeroed but for the first four. Its pools are kept from one route to the next. */
+/* The caller sets the first four fields and zeroes the rest. The pools are kept from one route to
+ * the next. */
 struct initiator {
     int fd;
     uint64_t pool_size;

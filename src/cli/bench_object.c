@@ -27,8 +27,8 @@ static tow_status move(const struct initiator *initiator, tow_direction directio
     return status;
 }
 
-/* The way that is not timed sets up or checks the one that is. There is no plain loop to compare
- * with, so the baseline is that way back. */
+/* Times one direction, and uses the other to set it up or check it. There is no plain loop to
+ * compare with, so that other direction is the baseline. */
 tow_status object_sample(struct initiator *initiator, tow_direction direction,
                          const struct picks *picks, struct sample *sample)
 {

@@ -41,7 +41,7 @@ tow_status control_receive(int fd, void *bytes, size_t size);
 tow_status control_move_blocks(int fd, bool sending, const struct pool *pool,
                                const struct picks *picks);
 
-/* `where` is a host, a port or both. The first fills in `port`. */
+/* `where` is a host, a port or both. control_listen() fills in `port`. */
 tow_status control_listen(const char *where, uint16_t *port, int *fd);
 tow_status control_accept(int listener, int *fd);
 tow_status control_connect(const char *where, uint16_t port, int *fd);

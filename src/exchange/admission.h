@@ -17,10 +17,11 @@ struct tow_admission {
 /* Whether the agent has a key. It also readies TLS, so that no worker has to. */
 tow_status tow_admission_prepare(const tow_agent *agent, bool *keyed);
 
-/* TOW_OK sets `*records`. TOW_PENDING waits for the socket: to be writable if the second is true,
- * or else readable. */
+/* Goes on with the greeting. TOW_OK sets `*records`. After TOW_PENDING, wait for the socket. */
 tow_status tow_admission_step(struct tow_admission *admission, const tow_agent *agent, int fd,
                               struct tow_records **records);
+
+/* Whether to wait for the socket to be writable, rather than readable. */
 bool tow_admission_is_sending(const struct tow_admission *admission);
 
 /* Tells a client that is about to be dropped that only one of the two has a key. */

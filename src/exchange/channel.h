@@ -37,7 +37,7 @@ struct tow_channel {
     tow_agent *agent;
     char remote[TOW_ADDRESS_TEXT];
     uint64_t moved_at; /* when a byte last passed */
-    bool connected;    /* one has */
+    bool connected;    /* a byte has passed */
     bool ended;        /* the other end will send no more */
     struct tow_patience patience;
 
@@ -81,8 +81,9 @@ void tow_channel_send(struct tow_channel *channel, enum tow_verb verb, tow_bytes
 /* Does one short step. TOW_PENDING if nothing could move; a failure ends the connection. */
 tow_status tow_channel_pump(struct tow_channel *channel);
 
-/* Wakes `task` when a pump is worth while, or at `latest`, and returns TOW_PENDING. Fails if a
- * frame, an answer or whatever `latest` is set for has been stuck for `timeout_ns`. */
+/* Arranges to wake `task` when tow_channel_pump() has work, or at `latest`, and returns
+ * TOW_PENDING. It fails if nothing has moved for `timeout_ns` while a frame, an answer or the
+ * caller was waiting. */
 tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, uint64_t timeout_ns,
                             uint64_t latest);
 

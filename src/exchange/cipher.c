@@ -26,7 +26,7 @@ struct head {
 _Static_assert(sizeof(struct head) + TAG_SIZE == TOW_CIPHER_EXTRA, "the format");
 
 struct job {
-    bool seals;
+    bool encrypts;
     const struct head *head;
     const char *name;
     const uint8_t *from;
@@ -39,20 +39,20 @@ static tow_status run_cipher(EVP_CIPHER_CTX *cipher, const uint8_t *key, const s
 {
     static const uint8_t nonce[12];
     int size;
-    if (!cipher || !EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, nonce, job->seals) ||
+    if (!cipher || !EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, nonce, job->encrypts) ||
         !EVP_CipherUpdate(cipher, NULL, &size, (const uint8_t *)job->head, sizeof(*job->head)) ||
         !EVP_CipherUpdate(cipher, NULL, &size, (const uint8_t *)job->name,
                           (int)strlen(job->name)) ||
         !EVP_CipherUpdate(cipher, job->to, &size, job->from, (int)job->size) ||
-        (!job->seals &&
+        (!job->encrypts &&
          EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, TAG_SIZE, job->tag) <= 0))
         return tow_fail(TOW_ERR_UNSUPPORTED, "OpenSSL cannot run AES-256-GCM");
     bool sound = EVP_CipherFinal_ex(cipher, job->to + job->size, &size) > 0;
-    if (!sound && !job->seals)
-        return tow_fail(TOW_ERR_DENIED, "its value was sealed with another cluster key, or has "
+    if (!sound && !job->encrypts)
+        return tow_fail(TOW_ERR_DENIED, "its value was encrypted with another cluster key, or has "
                                         "been altered or moved");
-    if (!sound ||
-        (job->seals && EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, job->tag) <= 0))
+    if (!sound || (job->encrypts &&
+                   EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, TAG_SIZE, job->tag) <= 0))
         return tow_fail(TOW_ERR_UNSUPPORTED, "OpenSSL cannot finish AES-256-GCM");
     return TOW_OK;
 }
@@ -80,19 +80,19 @@ static tow_status replace(tow_bytes *value, tow_bytes fresh, tow_status status)
     return status;
 }
 
-static tow_status seal(const uint8_t *key, const char *name, tow_bytes *value)
+static tow_status encrypt(const uint8_t *key, const char *name, tow_bytes *value)
 {
     struct head head = {.version = VERSION};
     memcpy(head.magic, MAGIC, sizeof(head.magic));
     tow_status status = tow_random(head.salt, sizeof(head.salt));
     if (status != TOW_OK)
         return status;
-    uint8_t *sealed = malloc(value->size + TOW_CIPHER_EXTRA);
-    if (!sealed)
+    uint8_t *encrypted = malloc(value->size + TOW_CIPHER_EXTRA);
+    if (!encrypted)
         return tow_fail_memory();
-    uint8_t *body = mempcpy(sealed, &head, sizeof(head));
+    uint8_t *body = mempcpy(encrypted, &head, sizeof(head));
     struct job job = {true, &head, name, value->data, body, body + value->size, value->size};
-    return replace(value, (tow_bytes){sealed, value->size + TOW_CIPHER_EXTRA}, run(key, &job));
+    return replace(value, (tow_bytes){encrypted, value->size + TOW_CIPHER_EXTRA}, run(key, &job));
 }
 
 static bool is_encrypted(const tow_bytes *value)
@@ -100,14 +100,16 @@ static bool is_encrypted(const tow_bytes *value)
     return value->size > TOW_CIPHER_EXTRA && memcmp(value->data, MAGIC, strlen(MAGIC)) == 0;
 }
 
-static tow_status unseal(const uint8_t *key, const char *name, tow_bytes *value)
+static tow_status decrypt(const uint8_t *key, const char *name, tow_bytes *value)
 {
     if (!is_encrypted(value))
-        return tow_fail(TOW_ERR_DENIED,
-                        "its value is not sealed, and this agent has a cluster key (TOW_KEY_FILE)");
+        return tow_fail(
+            TOW_ERR_DENIED,
+            "its value is not encrypted, and this agent has a cluster key (TOW_KEY_FILE)");
     const struct head *head = value->data;
     if (head->version != VERSION)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "its value has a seal of version %u", head->version);
+        return tow_fail(TOW_ERR_UNSUPPORTED, "its value is encrypted in format version %u",
+                        head->version);
     size_t size = value->size - TOW_CIPHER_EXTRA;
     uint8_t *body = (uint8_t *)value->data + sizeof(*head), *blob = malloc(size);
     if (!blob)
@@ -123,7 +125,7 @@ tow_status tow_value_encrypt(const tow_agent *agent, const char *name, tow_bytes
     if (status == TOW_ERR_NOT_FOUND)
         return TOW_OK;
     if (status == TOW_OK)
-        status = seal(key, name, value);
+        status = encrypt(key, name, value);
     tow_key_wipe(key, sizeof(key));
     return status;
 }
@@ -134,11 +136,11 @@ tow_status tow_value_decrypt(const tow_agent *agent, const char *name, tow_bytes
     tow_status status = tow_agent_derive_key(agent, KEY_USE, key);
     if (status == TOW_ERR_NOT_FOUND && is_encrypted(value))
         return tow_fail(TOW_ERR_DENIED,
-                        "its value is sealed, and this agent has no cluster key (TOW_KEY_FILE)");
+                        "its value is encrypted, and this agent has no cluster key (TOW_KEY_FILE)");
     if (status == TOW_ERR_NOT_FOUND)
         return TOW_OK;
     if (status == TOW_OK)
-        status = unseal(key, name, value);
+        status = decrypt(key, name, value);
     tow_key_wipe(key, sizeof(key));
     return status;
 }

@@ -5,13 +5,15 @@
 #include "towline/agent.h"
 
 enum {
-    TOW_CIPHER_EXTRA = 56 /* the bytes that sealing adds */
+    TOW_CIPHER_EXTRA = 56 /* the bytes that encryption adds */
 };
 
-/* Each replaces `*value`, which is from malloc and belongs under the store's key `name`, or leaves
- * it be if the agent has no cluster key. The second gives TOW_ERR_DENIED unless the value was
- * sealed with the same key and name, or neither end has a key. */
+/* Replaces `*value`, which is from malloc, with its encrypted form for the store's key `name`. It
+ * changes nothing if the agent has no cluster key. */
 tow_status tow_value_encrypt(const tow_agent *agent, const char *name, tow_bytes *value);
+
+/* The reverse. TOW_ERR_DENIED unless the value was encrypted with the same cluster key and name, or
+ * neither end has a key. */
 tow_status tow_value_decrypt(const tow_agent *agent, const char *name, tow_bytes *value);
 
 #endif

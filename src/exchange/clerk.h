@@ -39,7 +39,7 @@ struct tow_store_kind {
     void (*serve)(void *state);
 
     /* The three orders. Each takes over its `place` and `blob`, and settles one piece of the
-     * ledger's work, now or later. The blob is already sealed. */
+     * ledger's work, now or later. The blob is already encrypted. */
     void (*publish)(void *state, struct tow_place place, tow_bytes blob);
     void (*look_up)(void *state, const char *peer, struct tow_place place);
     void (*unpublish)(void *state);

@@ -94,7 +94,8 @@ static bool take_next(struct destination *to)
     return true;
 }
 
-/* What waited behind a timeout would each wait out another. */
+/* After a timeout the queued messages fail too, since each would otherwise wait out a timeout of
+ * its own. */
 static void fail(struct destination *to, tow_status status)
 {
     struct tow_fault cause = {0};
@@ -155,7 +156,8 @@ static tow_status converse(struct destination *to)
         to->started = true;
     }
     tow_status status = tow_channel_pump(channel);
-    /* The host has acknowledged the bytes that its listener refuses. */
+    /* A listener's host acknowledges even the bytes that the listener refuses, so a refusal
+     * overrides that. */
     if (status != TOW_ERR_DENIED && conclude(to) && status == TOW_PENDING)
         return TOW_OK;
     if (status != TOW_PENDING)

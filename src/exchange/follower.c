@@ -118,7 +118,8 @@ static tow_status hold(struct tow_follower *follower, struct tow_lead *lead, tow
                        uint64_t incarnation)
 {
     struct kin kin = survey(lead);
-    /* Unasked, it neither reloads a peer nor replaces one that the caller has loaded itself. */
+    /* Without a lookup, it neither reloads a loaded peer nor replaces one that the caller has
+     * loaded. */
     bool load = lead->waiters ||
                 (lead->state == TOW_LEAD_DROPPED &&
                  (kin.held || tow_peer_check(follower->agent, lead->peer, NULL) != TOW_OK));
@@ -198,7 +199,7 @@ tow_status tow_follower_work(struct tow_follower *follower)
     struct tow_chain *stale = &follower->leads.stale, *last = stale->prev, *node = NULL;
     tow_status status = TOW_OK;
     while (status == TOW_OK && node != last && (node = tow_chain_pop(stale))) {
-        status = refresh(follower, TOW_CONTAINER(node, struct tow_lead, stale_link));
+        status = refresh(follower, TOW_CONTAINER(node, struct tow_lead, stale_node));
         follower->tend_at = 0;
     }
     return status;

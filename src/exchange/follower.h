@@ -18,7 +18,7 @@ struct tow_follower {
 /* Takes over `place`, and settles one piece of the ledger's work, now or later. */
 void tow_follower_add(struct tow_follower *follower, const char *peer, struct tow_place place);
 
-/* With NULL, anything may have changed. */
+/* Takes note of a change in etcd. With NULL, any key may have changed. */
 void tow_follower_notice(struct tow_follower *follower, const struct tow_change *change);
 
 bool tow_follower_has_work(const struct tow_follower *follower);

@@ -56,7 +56,7 @@ static struct tow_lead *find_or_add(struct tow_leads *leads, const char *peer,
     lead->place = place;
     lead->by_key = range_of(place.key, strlen(place.key));
     lead->by_marker = range_of(place.marker, strlen(place.marker));
-    tow_chain_init(&lead->stale_link);
+    tow_chain_init(&lead->stale_node);
     tow_chain_init(&lead->siblings);
     found = search(&leads->by_marker, place.marker, strlen(place.marker), has_marker, place.marker);
     if (found)
@@ -84,7 +84,7 @@ void tow_leads_ask(struct tow_leads *leads, struct tow_ledger *ledger, const cha
 void tow_leads_remove(struct tow_leads *leads, struct tow_lead *lead)
 {
     tow_chain_remove(&lead->node);
-    tow_chain_remove(&lead->stale_link);
+    tow_chain_remove(&lead->stale_node);
     tow_chain_remove(&lead->siblings);
     tow_ranges_remove(&leads->by_key, &lead->by_key);
     tow_ranges_remove(&leads->by_marker, &lead->by_marker);
@@ -102,8 +102,8 @@ void tow_leads_close(struct tow_leads *leads, struct tow_ledger *ledger)
 
 void tow_leads_mark_stale(struct tow_leads *leads, struct tow_lead *lead)
 {
-    if (tow_chain_empty(&lead->stale_link))
-        tow_chain_append(&leads->stale, &lead->stale_link);
+    if (tow_chain_empty(&lead->stale_node))
+        tow_chain_append(&leads->stale, &lead->stale_node);
 }
 
 struct visitor {
@@ -179,7 +179,7 @@ uint64_t tow_lead_expire(struct tow_lead *lead, struct tow_ledger *ledger,
         return lead->asked_at + wait_ns;
     if (outage->status != TOW_OK)
         tow_lead_settle(lead, ledger, tow_fault_raise(outage));
-    else if (tow_chain_empty(&lead->stale_link))
+    else if (tow_chain_empty(&lead->stale_node))
         tow_lead_settle(
             lead, ledger,
             tow_fail(TOW_ERR_NOT_FOUND, "it was not published within %lu ms", wait_ns / TOW_MS));

@@ -1,4 +1,5 @@
-/* The keys in a store that an agent looks up or follows, found by key or by peer. */
+/* A lead is a key in a store that an agent looks up or follows. Leads are found by key or by peer.
+ */
 #ifndef TOW_EXCHANGE_LEADS_H
 #define TOW_EXCHANGE_LEADS_H
 
@@ -14,9 +15,10 @@ enum tow_lead_state {
     TOW_LEAD_DROPPED
 };
 
-/* One label of one peer. An event only marks it stale: what counts is what a read then finds. */
+/* One label of one peer. An event from the store only marks the lead stale, and a read of its key
+ * then decides. */
 struct tow_lead {
-    struct tow_chain node, stale_link;
+    struct tow_chain node, stale_node;
     struct tow_chain siblings; /* a ring of the peer's labels, with no head */
     struct tow_range by_key, by_marker;
     struct tow_place place;
@@ -27,13 +29,14 @@ struct tow_lead {
     enum tow_lead_state state;
     uint64_t incarnation;
 
-    /* As they were when it was last found whole. */
+    /* The peer's marker and the key's revision, as they were when the key was last read whole. */
     bool marked;
     int64_t marker_lease, revision;
-    bool withdrawn;          /* their owner has taken them back on purpose */
+    bool withdrawn;          /* the peer has unpublished its keys on purpose */
     int64_t withdrawn_lease; /* of the last withdrawal, which may overtake a read of its keys */
 
-    /* A held lead whose key has gone for no known reason. The peer stays while it answers. */
+    /* The lead is held, but its key has gone for no known reason. The peer stays while it answers
+     * pings. */
     bool missing;
     uint64_t ping, ping_at;
 
@@ -73,7 +76,7 @@ void tow_leads_mark_stale(struct tow_leads *leads, struct tow_lead *lead);
 void tow_leads_visit(struct tow_leads *leads, tow_bytes key,
                      void (*visit)(struct tow_lead *lead, void *arg), void *arg);
 
-/* Unseals what the lead's key holds, and checks that it is the peer's metadata. */
+/* Decrypts what the lead's key holds, and checks that it is the peer's metadata. */
 tow_status tow_lead_verify(const struct tow_lead *lead, const tow_agent *agent, tow_bytes *value,
                            uint64_t *incarnation);
 

@@ -1,4 +1,5 @@
-/* Counts queued work and keeps its first failure, for flush. */
+/* The ledger counts a discovery's queued work, and keeps the first failure for
+ * tow_discovery_flush(). To settle a piece of work is to end it here. */
 #ifndef TOW_EXCHANGE_LEDGER_H
 #define TOW_EXCHANGE_LEDGER_H
 

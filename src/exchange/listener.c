@@ -103,7 +103,8 @@ static void make_room(struct tow_listener *listener)
 static void admit(struct door *door, int fd, const struct tow_address *remote)
 {
     struct tow_listener *listener = door->listener;
-    /* This one is turned away, and the next gets the descriptor of the longest quiet. */
+    /* A client on a reserved descriptor is turned away. The client that has been quiet longest is
+     * dropped, to free a descriptor for the next. */
     bool reserved = tow_fd_is_reserved(fd);
     if (reserved)
         make_room(listener);
@@ -134,7 +135,7 @@ static enum tow_step step_door(struct tow_task *task)
         admit(door, fd, &remote);
         return TOW_STEP_BUSY;
     }
-    /* Out of descriptors or shut down, the socket stays readable, so watching it would spin. */
+    /* Out of descriptors or shut down, the socket stays readable, so waiting for it would spin. */
     bool drained = errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
     if (!drained || tow_task_await_fd(task, door->fd, EPOLLIN) != TOW_OK)
         tow_task_wake_at(task, tow_now() + PAUSE_NS);

@@ -137,7 +137,8 @@ static tow_status restore(struct tow_publisher *publisher, struct record *record
     if (status != TOW_OK)
         return status;
     int64_t ours = publisher->store->lease;
-    /* A later agent of this name keeps it. The watch tells when its marker goes. */
+    /* If a later agent has taken this name, its keys are left alone. etcd reports when its marker
+     * goes. */
     bool taken = seen.marked && (!ours || seen.marker_lease != ours);
     bool intact = seen.marked && seen.revision == record->revision;
     return taken || intact ? TOW_OK : write_record(publisher, record);
@@ -184,7 +185,7 @@ tow_status tow_publisher_work(struct tow_publisher *publisher)
     tow_chain_each (node, &publisher->records) {
         if (status == TOW_OK)
             status = update(publisher, record_of(node));
-        /* A first lease has lost nothing. */
+        /* No key can have been lost before the first lease. */
         if (!publisher->lease)
             publisher->lease = publisher->store->lease;
     }

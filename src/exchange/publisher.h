@@ -6,7 +6,7 @@
 #include "exchange/ledger.h"
 #include "exchange/store.h"
 
-/* Starts zeroed, but for the first three fields. */
+/* The owner sets the first three fields, and zeroes the rest. */
 struct tow_publisher {
     struct tow_store *store;
     struct tow_ledger *ledger;
@@ -18,11 +18,14 @@ struct tow_publisher {
     uint64_t deadline;
 };
 
-/* Each settles one piece of the ledger's work, now or later. The first takes over its arguments. */
+/* Publishes a blob, taking over both arguments. It settles one piece of the ledger's work, now or
+ * later. */
 void tow_publisher_add(struct tow_publisher *publisher, struct tow_place place, tow_bytes blob);
+
+/* Unpublishes everything. It too settles one piece of the ledger's work. */
 void tow_publisher_clear(struct tow_publisher *publisher);
 
-/* With NULL, anything may have changed. */
+/* Takes note of a change in etcd. With NULL, any key may have changed. */
 void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_change *change);
 
 bool tow_publisher_has_work(const struct tow_publisher *publisher);

@@ -53,14 +53,16 @@ static tow_status write_parts(struct tow_store *store, int64_t lease, tow_bytes 
 tow_status tow_split_write(struct tow_store *store, const struct tow_place *place,
                            struct tow_edition edition, tow_bytes blob, int64_t *revision)
 {
-    /* The store's may turn to 0 on the way, and with that etcd would keep a key for ever. */
+    /* A copy of the lease, since the store's may become 0 meanwhile, and etcd would keep such a key
+     * for ever. */
     int64_t lease = store->lease;
     struct manifest manifest = {.edition = edition, .size = blob.size};
     memcpy(manifest.magic, MAGIC, sizeof(manifest.magic));
     char *stale = part_key(store, (struct tow_edition){edition.series, 0}, 0);
     char *stale_end = part_key(store, edition, 0);
     tow_status status = stale && stale_end ? TOW_OK : tow_fail_memory();
-    /* A commit holds four keys, and the slack covers what the parts' have over the label's. */
+    /* A commit holds four keys. The slack allows for the parts' keys being longer than the label's.
+     */
     if (status == TOW_OK && blob.size + 4 * strlen(place->key) + REQUEST_SLACK > REQUEST_MAX) {
         status = write_parts(store, lease, blob, &manifest);
         blob = (tow_bytes){&manifest, sizeof(manifest)};

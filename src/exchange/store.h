@@ -41,8 +41,8 @@ tow_status tow_store_watch(struct tow_store *store, bool puts);
 tow_status tow_store_renew(struct tow_store *store);
 tow_status tow_store_grant(struct tow_store *store);
 
-/* Deletes exactly the keys that hold `lease`. It first tells watchers that the owner of `marker`
- * means to, since to them that looks like a lease that has run out. */
+/* Deletes exactly the keys that hold `lease`. To other agents that would look like a lease that has
+ * run out, so it first announces that the owner of `marker` is withdrawing. */
 tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char *marker);
 
 /* TOW_PENDING if there is no such key. */
@@ -50,9 +50,11 @@ tow_status tow_store_get(struct tow_store *store, const char *key, tow_bytes *va
 tow_status tow_store_look(struct tow_store *store, const struct tow_place *place, bool with_value,
                           struct tow_sighting *sighting);
 
-/* These write under `lease`, and give TOW_ERR_NOT_FOUND if it has run out. The second writes the
- * marker and the key, and deletes the keys from `stale` up to `stale_end`, all in one step. */
+/* Writes one key under `lease`. TOW_ERR_NOT_FOUND if the lease has run out. */
 tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key, tow_bytes value);
+
+/* In one step under `lease`: writes the marker and the key, and deletes the keys from `stale` up to
+ * `stale_end`. */
 tow_status tow_store_commit(struct tow_store *store, int64_t lease, const struct tow_place *place,
                             tow_bytes value, const char *stale, const char *stale_end,
                             int64_t *revision);

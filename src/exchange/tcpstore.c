@@ -1,7 +1,7 @@
 #include "exchange/tcpstore.h"
 
 #include "exchange/outage.h"
-#include "exchange/tcpstore_keeper.h"
+#include "exchange/tcpstore_announcer.h"
 #include "exchange/tcpstore_seeker.h"
 
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 struct tcpstore {
     struct tow_line line;
-    struct tow_keeper keeper;
+    struct tow_announcer announcer;
     struct tow_seeker seeker;
     struct tow_outage outage;
     bool seeks_first;
@@ -33,7 +33,7 @@ static tow_status locate(struct tow_place *place, const struct tow_options *opti
 static void publish(void *state, struct tow_place place, tow_bytes blob)
 {
     struct tcpstore *store = state;
-    tow_keeper_add(&store->keeper, place, blob);
+    tow_announcer_add(&store->announcer, place, blob);
 }
 
 static void look_up(void *state, const char *peer, struct tow_place place)
@@ -45,21 +45,22 @@ static void look_up(void *state, const char *peer, struct tow_place place)
 static void unpublish(void *state)
 {
     struct tcpstore *store = state;
-    tow_keeper_clear(&store->keeper);
+    tow_announcer_clear(&store->announcer);
 }
 
 static uint64_t next_work(const struct tcpstore *store)
 {
-    uint64_t due = tow_min(tow_keeper_next(&store->keeper), tow_seeker_next(&store->seeker));
+    uint64_t due = tow_min(tow_announcer_next(&store->announcer), tow_seeker_next(&store->seeker));
     return tow_max(due, store->outage.resume_at);
 }
 
-/* After a failure the two swap places, so that neither can keep the other from the store. */
+/* After a failure the announcer and the seeker swap turns, so that neither keeps the other from the
+ * store. */
 static void work(struct tcpstore *store)
 {
     tow_status status = store->seeks_first ? tow_seeker_work(&store->seeker) : TOW_OK;
     if (status == TOW_OK)
-        status = tow_keeper_work(&store->keeper);
+        status = tow_announcer_work(&store->announcer);
     if (status == TOW_OK && !store->seeks_first)
         status = tow_seeker_work(&store->seeker);
     store->seeks_first = status != TOW_OK && !store->seeks_first;
@@ -73,17 +74,17 @@ static void serve(void *state)
     for (tow_clerk_take_orders(clerk); !clerk->stopping;) {
         if (tow_now() >= next_work(store))
             work(store);
-        uint64_t keeper_expiry = tow_keeper_expire(&store->keeper, &store->outage.fault);
+        uint64_t announcer_expiry = tow_announcer_expire(&store->announcer, &store->outage.fault);
         uint64_t seeker_expiry = tow_seeker_expire(&store->seeker, &store->outage.fault);
         /* A query may have swallowed the wake-up, so the queue is checked just before sleeping. */
         if (!tow_clerk_take_orders(clerk) && !clerk->stopping)
             tow_line_sleep(&store->line,
-                           tow_min(tow_min(keeper_expiry, seeker_expiry), next_work(store)));
+                           tow_min(tow_min(announcer_expiry, seeker_expiry), next_work(store)));
     }
     tow_clerk_take_orders(clerk);
     store->line.end_by = tow_now() + TOW_FAREWELL_NS;
     tow_seeker_close(&store->seeker);
-    tow_keeper_close(&store->keeper);
+    tow_announcer_close(&store->announcer);
 }
 
 static tow_status open_store(struct tow_clerk *clerk, void **state)
@@ -94,7 +95,7 @@ static tow_status open_store(struct tow_clerk *clerk, void **state)
     if (!store)
         return tow_fail_memory();
     tow_line_init(&store->line, clerk);
-    tow_keeper_init(&store->keeper, &store->line);
+    tow_announcer_init(&store->announcer, &store->line);
     tow_seeker_init(&store->seeker, &store->line);
     *state = store;
     return TOW_OK;

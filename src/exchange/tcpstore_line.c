@@ -47,7 +47,7 @@ static bool wait_for(const struct tow_line *line, int fd, short events, uint64_t
 
 void tow_line_sleep(struct tow_line *line, uint64_t deadline)
 {
-    /* A store never speaks unasked. */
+    /* A store sends nothing unasked, so a readable socket means that it has hung up. */
     if (wait_for(line, line->fd, POLLIN, deadline))
         hang_up(line);
 }

@@ -67,14 +67,14 @@ static tow_status read_batch(struct tow_seeker *seeker)
     size_t count = 0;
     const struct tow_chain *next = stale->next;
     do
-        keys[count++] = TOW_CONTAINER(next, struct tow_lead, stale_link)->place.key;
+        keys[count++] = TOW_CONTAINER(next, struct tow_lead, stale_node)->place.key;
     while ((next = next->next) != stale && count < TOW_QUERY_BATCH);
     bool exists[TOW_QUERY_BATCH];
     tow_status status = tow_query_check(seeker->line, keys, count, exists);
     for (size_t i = 0; status == TOW_OK && i < count; i++) {
         struct tow_chain *node = tow_chain_pop(stale);
         if (exists[i])
-            status = fetch(seeker, TOW_CONTAINER(node, struct tow_lead, stale_link));
+            status = fetch(seeker, TOW_CONTAINER(node, struct tow_lead, stale_node));
     }
     return status;
 }

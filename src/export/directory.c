@@ -76,7 +76,7 @@ static tow_status open_file(int directory, const char *name, int *fd, off_t *siz
     return TOW_OK;
 }
 
-static void put_labels(struct tow_writer *labels, const struct tow_identity *identity)
+static void put_labels(struct tow_writer *labels, const struct tow_labels *identity)
 {
     tow_put_format(labels, "agent_name=");
     tow_put_quoted(labels, identity->name);

@@ -5,8 +5,8 @@
 #include "base/parse.h"
 #include "base/settings.h"
 #include "export/directory.h"
+#include "export/own_file.h"
 #include "export/shared_port.h"
-#include "export/store.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +42,7 @@ struct tow_exporter {
     struct site *site;
     tow_agent *agent;
     struct options options;
-    struct tow_store *store; /* NULL without a directory */
+    struct tow_own_file *own_file; /* NULL without a directory */
     uint64_t update_at;
     unsigned forks;
 };
@@ -96,7 +96,7 @@ static enum tow_step update_files(struct tow_task *task)
         tow_exporter *exporter = TOW_CONTAINER(node, tow_exporter, node);
         uint64_t interval = exporter->options.interval_ns;
         if (exporter->update_at <= now) {
-            tow_store_update(exporter->store);
+            tow_own_file_update(exporter->own_file);
             /* On a multiple of the interval, so that one wake-up serves all the agents. */
             exporter->update_at = (tow_now() / interval + 1) * interval;
         }
@@ -155,7 +155,7 @@ static bool serves(const struct site *site, const struct tow_addresses *addresse
     return same;
 }
 
-/* A new site takes the directory's path away. */
+/* Finds or makes the site for these addresses. A new site takes over the directory's path. */
 static tow_status find_site(const struct tow_addresses *addresses, struct tow_directory *directory,
                             struct site **out)
 {
@@ -192,14 +192,14 @@ static tow_status join(tow_exporter *exporter, const struct tow_addresses *addre
         pthread_mutex_lock(&exporter->site->lock);
         tow_chain_append(&exporter->site->exporters, &exporter->node);
         pthread_mutex_unlock(&exporter->site->lock);
-        if (exporter->store)
+        if (exporter->own_file)
             tow_task_wake(&exporter->site->updater);
     }
     pthread_mutex_unlock(&sites_lock);
     return status;
 }
 
-/* Each newcomer sweeps the directory, so litter is bounded even if nobody scrapes. */
+/* Each new exporter removes old files, so that they do not pile up even if nobody scrapes. */
 static tow_status enter_directory(tow_exporter *exporter, struct tow_directory *directory)
 {
     const struct options *options = &exporter->options;
@@ -209,8 +209,8 @@ static tow_status enter_directory(tow_exporter *exporter, struct tow_directory *
     if (status == TOW_OK)
         status = tow_directory_read(directory, NULL);
     if (status == TOW_OK)
-        status = tow_store_open(directory->path, exporter->agent, options->rank, options->events,
-                                &exporter->store);
+        status = tow_own_file_open(directory->path, exporter->agent, options->rank, options->events,
+                                   &exporter->own_file);
     return status;
 }
 
@@ -236,7 +236,7 @@ static tow_status start(tow_exporter *exporter)
 
 static void free_exporter(tow_exporter *exporter)
 {
-    tow_store_close(exporter->store);
+    tow_own_file_close(exporter->own_file);
     free(exporter->options.listen);
     free(exporter->options.bind);
     free(exporter->options.directory);

@@ -39,7 +39,7 @@ static void store_histogram(struct layout *layout, enum tow_event event, const t
 
 void tow_head_encode(const struct tow_head *head, void *bytes)
 {
-    const struct tow_identity *identity = &head->identity;
+    const struct tow_labels *identity = &head->identity;
     const struct tow_nixl_view *view = &head->view;
     struct layout layout = {.version = HEAD_VERSION,
                             .event_count = TOW_EVENT_COUNT,

@@ -23,20 +23,22 @@ static inline off_t tow_tail_offset(unsigned copy)
 }
 
 /* The labels of an agent's series. Each text ends with a zero. */
-struct tow_identity {
+struct tow_labels {
     int64_t pid;
     uint64_t instance;
     char name[256], host[128], rank[64];
 };
 
 struct tow_head {
-    struct tow_identity identity;
+    struct tow_labels identity;
     uint64_t written_at; /* as tow_now() */
     struct tow_nixl_view view;
 };
 
-/* Each works on TOW_HEAD_SIZE bytes. The second returns false if they are not a head. */
+/* Writes TOW_HEAD_SIZE bytes. */
 void tow_head_encode(const struct tow_head *head, void *bytes);
+
+/* Reads TOW_HEAD_SIZE bytes, and returns false if they are not a head. */
 bool tow_head_decode(const void *bytes, struct tow_head *head);
 
 /* `events` are those of the head that are shown. */

@@ -180,8 +180,9 @@ static void name_lock(struct tow_shared_port *port, const char *directory)
     snprintf(port->lock_path, sizeof(port->lock_path), "%s/nixl-owner.%s.lock", directory, text);
 }
 
-/* The desk's name is abstract: it leaves no litter, and like the port it belongs to one network
- * namespace. It has the directory's inode, since containers may mount that at different paths. */
+/* The desk is the Unix socket on which newcomers ask for the port's descriptors. Its name is
+ * abstract, so it leaves no file and, like the port, belongs to one network namespace. The name has
+ * the directory's inode, since containers may mount the directory at different paths. */
 static void name_desk(struct tow_shared_port *port, const struct stat *directory)
 {
     uint32_t sum = 0;

@@ -10,7 +10,7 @@ TOW_PRIVATE void tow_field_put(struct tow_writer *writer, const char *tag, const
 TOW_PRIVATE void tow_field_put_text(struct tow_writer *writer, const char *tag, const char *text);
 TOW_PRIVATE void tow_field_put_u64(struct tow_writer *writer, const char *tag, uint64_t value);
 
-/* For a field that is written in pieces. The first returns the offset of its bytes. */
+/* Starts a field that is written in pieces. Returns the offset that tow_field_close() takes. */
 TOW_PRIVATE size_t tow_field_open(struct tow_writer *writer, const char *tag);
 TOW_PRIVATE void tow_field_close(struct tow_writer *writer, size_t start);
 

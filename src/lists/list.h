@@ -37,7 +37,7 @@ static inline void tow_list_unlock(const tow_list *list)
     pthread_mutex_unlock((pthread_mutex_t *)&list->lock);
 }
 
-/* The rest run under the lock. */
+/* The functions below run under the list's lock. */
 
 static inline tow_bytes tow_list_metadata_of(const tow_list *list, size_t index)
 {

@@ -63,11 +63,12 @@ static inline bool tow_side_needs_region(const struct tow_side *side, size_t run
 struct tow_slice tow_plan_cut(const struct tow_plan *plan, struct tow_position *cursor,
                               uint64_t most_bytes, uint32_t most_blocks);
 
-/* Returns the number of pieces, which is at most the `most_blocks` that the slice was cut with. */
+/* Resolves a slice into pieces, and returns their number: at most the `most_blocks` that the slice
+ * was cut with. */
 size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slice,
                        struct tow_piece *pieces);
 
-/* Starts zeroed, and makes it cheap to look up pairs in order. */
+/* A place in a plan, which makes it cheap to look up pairs in order. It starts zeroed. */
 struct tow_walk {
     size_t local_run, remote_run;
     struct tow_piece piece;

@@ -173,7 +173,7 @@ void tow_runs_replace(struct tow_runs *runs, uint32_t index, const tow_block *bl
 
 size_t tow_runs_search(const struct tow_runs *runs, uint32_t index)
 {
-    /* Every run has a block, which pins the answer down when most have only one. */
+    /* Every run has at least one block, which narrows the search when most have exactly one. */
     size_t surplus = runs->blocks - runs->count;
     size_t low = index > surplus ? index - surplus : 0;
     size_t high = tow_min(index, runs->count - 1);

@@ -11,16 +11,19 @@ struct tow_tenant {
     struct tow_table *table;
 };
 
-/* None of these may be called under a table's lock. */
+/* No function here may be called under a table's lock. */
 void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table);
 void tow_tenant_leave(struct tow_tenant *tenant);
 
-/* A registration looks at its memory and admits its regions between these two. The first adopts
- * `wanted`, and the second disowns `unwanted`, which is the same list. Both may be NULL. */
+/* Call before a registration examines its memory. It adopts `wanted`, which may be NULL, and keeps
+ * other threads from adopting until tow_adoption_end(). */
 void tow_adoption_begin(tow_memory type, const struct tow_runs *wanted);
+
+/* Call once the regions are in their table. If they did not get there, pass `wanted` to disown it.
+ */
 void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted);
 
-/* For regions that have left their table. It may reorder them. */
+/* Disowns the adopted pages of regions that have left their table. It may reorder the array. */
 void tow_adoption_release(struct tow_region **regions, size_t count);
 
 #endif

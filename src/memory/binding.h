@@ -10,7 +10,8 @@ struct tow_binding {
     uint32_t *region_of;
 };
 
-/* Takes the table's lock. On failure there is nothing to release. */
+/* Ties each run to a region of the table, whose lock it takes. A failure leaves nothing to release.
+ */
 tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
                     struct tow_binding *binding);
 

@@ -20,10 +20,10 @@ enum {
     LOG_SIZE = 512
 };
 
-/* A thread that unmaps watched memory waits until its event is read, perhaps inside free(). So
- * nothing may allocate or free under `lock`, nor on the watch's thread. */
+/* A thread that unmaps monitored memory waits until its event is read, perhaps inside free(). So
+ * nothing may allocate or free under `lock`, nor on the monitor's thread. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain watchers = {&watchers, &watchers};
+static struct tow_chain readers = {&readers, &readers};
 static struct loss {
     uint64_t start, end;
 } losses[LOG_SIZE];
@@ -33,13 +33,13 @@ static _Atomic uint64_t discarded_at;
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool tried;
 static int fd = -1;
-static void *probe; /* a watched page of our own */
+static void *probe; /* a monitored page of our own */
 static atomic_bool asks_quickly;
 
 static void start_afresh(void)
 {
     lock = start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    tow_chain_init(&watchers);
+    tow_chain_init(&readers);
     tow_close(&fd);
     tried = false;
 }
@@ -67,7 +67,7 @@ static void take_events(void)
     ssize_t size = read(fd, events, sizeof(events));
     for (ssize_t i = 0; i < size / (ssize_t)sizeof(*events); i++)
         record(&events[i]);
-    tow_chain_each (node, &watchers) {
+    tow_chain_each (node, &readers) {
         if (size > 0)
             tow_task_defer(TOW_CONTAINER(node, struct tow_monitor_reader, node)->task);
     }
@@ -114,7 +114,7 @@ static bool start(void)
     pthread_t thread;
     probe = mmap(NULL, page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (probe == MAP_FAILED || !tow_monitor_add((uintptr_t)probe, page) ||
-        tow_thread_start(&thread, "tow-watch", serve, NULL) != TOW_OK)
+        tow_thread_start(&thread, "tow-pages", serve, NULL) != TOW_OK)
         return false;
     pthread_detach(thread);
     munlock(probe, page);
@@ -122,7 +122,7 @@ static bool start(void)
     return true;
 }
 
-bool tow_monitor_join(struct tow_monitor_reader *watcher, struct tow_task *task)
+bool tow_monitor_join(struct tow_monitor_reader *reader, struct tow_task *task)
 {
     pthread_mutex_lock(&start_lock);
     if (!tried && !start()) {
@@ -133,21 +133,21 @@ bool tow_monitor_join(struct tow_monitor_reader *watcher, struct tow_task *task)
         tow_close(&fd);
     }
     tried = true;
-    bool watching = fd >= 0;
+    bool running = fd >= 0;
     pthread_mutex_unlock(&start_lock);
-    if (!watching)
+    if (!running)
         return false;
     pthread_mutex_lock(&lock);
-    *watcher = (struct tow_monitor_reader){.task = task, .seen = loss_count};
-    tow_chain_append(&watchers, &watcher->node);
+    *reader = (struct tow_monitor_reader){.task = task, .seen = loss_count};
+    tow_chain_append(&readers, &reader->node);
     pthread_mutex_unlock(&lock);
     return true;
 }
 
-void tow_monitor_leave(struct tow_monitor_reader *watcher)
+void tow_monitor_leave(struct tow_monitor_reader *reader)
 {
     pthread_mutex_lock(&lock);
-    tow_chain_remove(&watcher->node);
+    tow_chain_remove(&reader->node);
     pthread_mutex_unlock(&lock);
 }
 
@@ -163,19 +163,19 @@ static bool all_events_read(void)
     return false;
 }
 
-void tow_monitor_read(struct tow_monitor_reader *watcher, bool thorough,
+void tow_monitor_read(struct tow_monitor_reader *reader, bool thorough,
                       void (*lost)(void *, uint64_t, uint64_t), void *arg)
 {
     bool sure = !thorough || all_events_read();
     pthread_mutex_lock(&lock);
     uint64_t end = loss_count;
-    while (sure && watcher->seen < end && (sure = loss_count - watcher->seen <= LOG_SIZE)) {
-        struct loss loss = losses[watcher->seen++ % LOG_SIZE];
+    while (sure && reader->seen < end && (sure = loss_count - reader->seen <= LOG_SIZE)) {
+        struct loss loss = losses[reader->seen++ % LOG_SIZE];
         pthread_mutex_unlock(&lock);
         lost(arg, loss.start, loss.end);
         pthread_mutex_lock(&lock);
     }
-    watcher->seen = end;
+    reader->seen = end;
     pthread_mutex_unlock(&lock);
     if (!sure)
         lost(arg, 0, UINT64_MAX);

@@ -1,5 +1,5 @@
-/* Learns from userfaultfd when private memory loses its pages. A mapping can belong to only one
- * userfaultfd, so there is one watch for the process, and it lasts as long as that does. */
+/* The page monitor learns from userfaultfd when private memory loses its pages. A mapping can
+ * belong to only one userfaultfd, so the process has one monitor, which lasts until it exits. */
 #ifndef TOW_MEMORY_PAGE_MONITOR_H
 #define TOW_MEMORY_PAGE_MONITOR_H
 
@@ -11,16 +11,17 @@ struct tow_monitor_reader {
     uint64_t seen;
 };
 
-/* Starts the watch if need be. False if the kernel refuses. */
-bool tow_monitor_join(struct tow_monitor_reader *watcher, struct tow_task *task);
-void tow_monitor_leave(struct tow_monitor_reader *watcher);
+/* Starts the monitor if need be, and adds a reader. False if the kernel refuses. */
+bool tow_monitor_join(struct tow_monitor_reader *reader, struct tow_task *task);
+void tow_monitor_leave(struct tow_monitor_reader *reader);
 
-/* Takes whole mappings, since splitting one would make a later mremap of it fail. */
+/* Monitors a range. It must be whole mappings, since splitting one would make a later mremap() of
+ * it fail. */
 bool tow_monitor_add(uint64_t start, uint64_t length);
 
-/* Reports each range that has lost its pages since the last call, or more. If it is `thorough`,
- * memory that was mapped before this call is then known for what it is. */
-void tow_monitor_read(struct tow_monitor_reader *watcher, bool thorough,
+/* Calls `lost` for each range that has lost its pages since the last call, and perhaps for more.
+ * With `thorough` it first waits for any unmapping that is under way, so that none is missed. */
+void tow_monitor_read(struct tow_monitor_reader *reader, bool thorough,
                       void (*lost)(void *, uint64_t, uint64_t), void *arg);
 
 /* The kernel announces a discard before it happens and never says when it has. Until this is

@@ -11,7 +11,7 @@
 
 #include "memory/table.h"
 
-/* Where in the table that look goes on. It starts zeroed. */
+/* Where in the table the search for closed files goes on. It starts zeroed. */
 struct tow_round {
     uint64_t device, offset;
 };

@@ -132,9 +132,9 @@ static int merit(const struct tow_region *region, bool remote)
            (remote ? __builtin_popcount(region->domains) : !!region->pin);
 }
 
-/* Of our own regions the oldest is likely to last longest. Of a peer's, the newest is the likeliest
- * to exist still, and its owner accepts any older one in its place. Of storage too the newest
- * is taken. */
+/* Among regions of equal merit: of the agent's own memory it takes the oldest, which is likely to
+ * last longest. Of a peer's it takes the newest, which is the likeliest to exist still; the owner
+ * accepts an older one in its place. Of storage it also takes the newest. */
 static bool choose(struct tow_range *range, void *arg)
 {
     struct choice *choice = arg;

@@ -83,8 +83,8 @@ static tow_status check(tow_request *request)
         status = measure(plan);
     if (status != TOW_OK)
         return status;
-    /* A side with no region has only empty blocks, so the request is as good as one with none.
-     * Not so for an object, which an empty WRITE creates. */
+    /* A side with no region has only empty blocks, so nothing has to move. An object is the
+     * exception: an empty WRITE creates it, and that needs a local region. */
     if (plan->blocks && !plan->local.region_count && plan->remote.type == TOW_MEM_OBJECT)
         return tow_fail(TOW_ERR_NOT_REGISTERED,
                         "for an empty object, the local block must lie in a registered region");

@@ -117,8 +117,9 @@ static void enter_new_jobs(struct tow_users *users, struct tow_peer *peer)
     tow_peer_unlock(peer);
 }
 
-/* Returns whether every active request is entered now. A peer that posts meanwhile joins the end
- * of the list, and has seen the dead regions, so only those at the start are taken. */
+/* Enters the new requests of each expected peer, and returns false if one may be missing. A peer
+ * that posts meanwhile has seen the dead regions already, so the walk stops at a marker that it
+ * puts at the list's end. */
 static bool enter_all(struct tow_users *users)
 {
     struct tow_chain end;

@@ -18,8 +18,9 @@ static bool has_ended(void *request)
     return ((tow_request *)request)->status != TOW_PENDING;
 }
 
-/* A core that spins slows the storage's own work on its sibling thread, or in a virtual machine's
- * host. Only a thread that does nothing else naps, so that a pass over many requests never does. */
+/* A spinning core slows the storage's own work on its sibling thread, or in a virtual machine's
+ * host. So a thread that polls one storage request and does nothing else naps. A thread that passes
+ * over many requests never does. */
 static void idle(tow_request *request)
 {
     static _Thread_local struct {

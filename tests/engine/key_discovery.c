@@ -110,27 +110,27 @@ static tow_status look_up(const char *key, const char *peer, const char *label)
 static void values_in_etcd_are_useless_without_the_key(void **state)
 {
     struct etcd *etcd = *state;
-    struct member sealed = holder("sealed", OUR_KEY, NULL), bare = holder("bare", NULL, NULL);
-    member_publish(&sealed, NULL, NULL);
-    tow_list_destroy(member_grow(&sealed, 30000));
-    member_publish(&sealed, "split", NULL);
+    struct member encrypted = holder("encrypted", OUR_KEY, NULL), bare = holder("bare", NULL, NULL);
+    member_publish(&encrypted, NULL, NULL);
+    tow_list_destroy(member_grow(&encrypted, 30000));
+    member_publish(&encrypted, "split", NULL);
     assert_true(etcd_count(etcd, "/nixl/agents/~parts/") > 1);
     etcdctl(etcd, "get", "--prefix", "--print-value-only", "");
     assert_int_equal(count_of(etcd->output, "TOWSEAL"), 2);
     assert_int_equal(count_of(etcd->output, "TOWLINE"), 0);
     member_publish(&bare, NULL, NULL);
-    assert_ok(look_up(OUR_KEY, "sealed", NULL));
-    assert_ok(look_up(OUR_KEY, "sealed", "split"));
-    assert_fails(look_up(NULL, "sealed", NULL), TOW_ERR_DENIED, "has no cluster key");
-    assert_fails(look_up(OTHER_KEY, "sealed", NULL), TOW_ERR_DENIED, "another cluster key");
-    assert_fails(look_up(OUR_KEY, "bare", NULL), TOW_ERR_DENIED, "not sealed");
+    assert_ok(look_up(OUR_KEY, "encrypted", NULL));
+    assert_ok(look_up(OUR_KEY, "encrypted", "split"));
+    assert_fails(look_up(NULL, "encrypted", NULL), TOW_ERR_DENIED, "has no cluster key");
+    assert_fails(look_up(OTHER_KEY, "encrypted", NULL), TOW_ERR_DENIED, "another cluster key");
+    assert_fails(look_up(OUR_KEY, "bare", NULL), TOW_ERR_DENIED, "not encrypted");
 
-    etcdctl(etcd, "get", "--print-value-only", "/nixl/agents//sealed/metadata");
-    struct member copier = holder("sealed", NULL, NULL);
+    etcdctl(etcd, "get", "--print-value-only", "/nixl/agents//encrypted/metadata");
+    struct member copier = holder("encrypted", NULL, NULL);
     member_publish(&copier, "moved", &(tow_bytes){etcd->output.data, etcd->output.size - 1});
-    assert_fails(look_up(OUR_KEY, "sealed", "moved"), TOW_ERR_DENIED, "altered or moved");
+    assert_fails(look_up(OUR_KEY, "encrypted", "moved"), TOW_ERR_DENIED, "altered or moved");
     member_close(&copier);
-    member_close(&sealed);
+    member_close(&encrypted);
     member_close(&bare);
 }
 

@@ -24,7 +24,8 @@ enum {
     SCRAPS_MAX = 4096    /* each stays a mapping of its own, and a process has about 65,000 */
 };
 
-/* Parts of the range may since have been disowned or unmapped, so the kernel is asked. */
+/* One adopted range. Parts of it may have been disowned or unmapped since, so find_part() asks the
+ * kernel. */
 struct adoption {
     uint64_t start, end;
     uint64_t origin; /* the address of the file's offset 0, which lines up the huge pages */
@@ -107,7 +108,8 @@ static void in_parent(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* What the child writes must not reach the parent. */
+/* After a fork, makes the child's adopted pages private, so that its writes do not reach the
+ * parent. */
 static void in_child(void)
 {
     struct tow_maps *maps = NULL;
@@ -132,7 +134,8 @@ __attribute__((constructor)) static void survive_fork(void)
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-/* In one step, so that a reader sees the same bytes throughout. */
+/* Puts a copy in place of the pages in one step, so that a reader sees the same bytes throughout.
+ */
 static bool put_in_place(char *copy, uint64_t at, uint64_t size)
 {
     return mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, tow_pointer(at)) != MAP_FAILED;
@@ -240,10 +243,10 @@ void tow_host_disown(uint64_t start, uint64_t end)
     pthread_mutex_unlock(&lock);
 }
 
-static tow_status check_movable(uint64_t start, uint64_t end)
+static tow_status check_movable(uint64_t start, uint64_t end, tow_detector detect)
 {
     struct tow_facts facts;
-    tow_status status = tow_detect(TOW_MEM_HOST, &(tow_block){start, end - start}, &facts);
+    tow_status status = detect(start, end - start, &facts);
     if (status == TOW_OK && !(facts.anonymous && facts.writable))
         return tow_fail(TOW_ERR_UNSUPPORTED, "it is not private, anonymous and writable");
     return status == TOW_OK ? check_unpinned(start, end) : status;
@@ -307,13 +310,13 @@ static tow_status adopt(uint64_t start, uint64_t end)
     return tow_fault_raise(&fault);
 }
 
-void tow_host_adopt(uint64_t start, uint64_t end)
+void tow_host_adopt(uint64_t start, uint64_t end, tow_detector detect)
 {
     start = page_above(start);
     end = page_below(end);
     if (end < start || end - start < LEAST_BYTES)
         return;
-    tow_status status = check_movable(start, end);
+    tow_status status = check_movable(start, end, detect);
     pthread_mutex_lock(&lock);
     forget_the_unmapped();
     if (status == TOW_OK && count == ADOPTIONS_MAX)

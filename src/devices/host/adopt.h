@@ -5,8 +5,10 @@
 
 #include "spi/device.h"
 
-/* The operations of struct tow_device. */
-void tow_host_adopt(uint64_t start, uint64_t end);
+typedef tow_status (*tow_detector)(uint64_t address, uint64_t length, struct tow_facts *facts);
+
+/* adopt() and disown() of struct tow_device. `detect` tells what the range is. */
+void tow_host_adopt(uint64_t start, uint64_t end, tow_detector detect);
 void tow_host_disown(uint64_t start, uint64_t end);
 
 /* Whether any of the range may be adopted. */

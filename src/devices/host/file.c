@@ -75,7 +75,7 @@ static int find_descriptor(struct identity file)
 
 /* Whether the application has sealed its memfd against shrinking below `end`. Holes in it do no
  * harm, as no file system limits it, except that huge pages may run out. */
-static bool is_encrypted(struct identity file, uint64_t end)
+static bool is_sealed(struct identity file, uint64_t end)
 {
     if (last_missed == file.inode)
         return false;
@@ -113,7 +113,7 @@ bool tow_mapping_is_fragile(const struct tow_mapping *mapping, uint64_t start, u
         return !tow_huge_pages_present(start, end);
     case TOW_BACKED_BY_MEMFD:
         return !tow_memfd_is_ours(file.device, file.inode, NULL) &&
-               !is_encrypted(file, mapping->offset + (end - mapping->start));
+               !is_sealed(file, mapping->offset + (end - mapping->start));
     case TOW_BACKED_BY_FILE:
     case TOW_BACKED_BY_UNKNOWN:
         break;
@@ -132,7 +132,7 @@ static int open_checked(const char *path, struct identity file)
     return -1;
 }
 
-/* It looks first, since a path may lead to an automount. */
+/* Opens `path` only after checking that it is the file, since a path may lead to an automount. */
 static int open_if_the_file(const char *path, struct identity file)
 {
     struct stat about;
@@ -174,7 +174,8 @@ static int open_by_descriptor(int found, struct identity file)
     return open_checked(path, file);
 }
 
-/* A file is mostly opened just after its mapping was found. */
+/* Tries what the last lookup of a mapping has found, since a file is usually opened just after
+ * that. */
 static int open_by_hints(struct identity file)
 {
     const char *path = tow_maps_recent_path();

@@ -115,6 +115,19 @@ static void host_detect_end(void *scratch)
         tow_maps_close(scratch);
 }
 
+static tow_status detect_once(uint64_t address, uint64_t length, struct tow_facts *facts)
+{
+    void *scratch = NULL;
+    tow_status status = host_detect(&scratch, address, length, facts);
+    host_detect_end(scratch);
+    return status;
+}
+
+static void host_adopt(uint64_t start, uint64_t end)
+{
+    tow_host_adopt(start, end, detect_once);
+}
+
 const struct tow_device tow_host_device = {
     .type = TOW_MEM_HOST,
     .usual_method = TOW_ALLOC_TRANSPARENT,
@@ -130,7 +143,7 @@ const struct tow_device tow_host_device = {
     .alloc = tow_host_alloc,
     .free = tow_host_free,
     .advise = tow_host_advise,
-    .adopt = tow_host_adopt,
+    .adopt = host_adopt,
     .disown = tow_host_disown,
     .has_adopted = tow_host_has_adopted,
 };

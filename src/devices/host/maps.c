@@ -165,8 +165,8 @@ static tow_status find(struct tow_maps *maps, uint64_t start, uint64_t end, bool
     return status == TOW_OK && start < mapping->start ? TOW_ERR_NOT_FOUND : status;
 }
 
-/* A whole mapping costs more to find, but answers for all the ranges in it. So a long list tries
- * that ever more rarely, and keeps to it while it pays. */
+/* Whether to find the whole mapping, which costs more than a glance but answers for every range in
+ * it. A long list tries that ever more rarely, and keeps doing it while it pays. */
 static bool is_worth_a_full_look(struct tow_maps *maps)
 {
     size_t number = ++maps->lookups;

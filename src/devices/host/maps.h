@@ -20,8 +20,8 @@ void tow_maps_close(struct tow_maps *maps);
 tow_status tow_maps_find(struct tow_maps *maps, uint64_t start, uint64_t end,
                          struct tow_mapping *mapping);
 
-/* The same, but it may give only the part of the mapping that the range has, and may leave open
- * what backs private memory. */
+/* As tow_maps_find(), but quicker: it may give only the part of the mapping that the range covers,
+ * and may leave open what backs private memory. */
 tow_status tow_maps_glance(struct tow_maps *maps, uint64_t start, uint64_t end,
                            struct tow_mapping *mapping);
 

@@ -18,10 +18,10 @@ static struct {
 } remembered[REMEMBERED];
 static atomic_uint next_place;
 
-static size_t place_of(uint64_t address, struct tow_bounds *bounds)
+static size_t place_of(uint64_t address, struct tow_extent *bounds)
 {
     for (size_t i = 0; i < REMEMBERED; i++) {
-        struct tow_bounds one = {tow_peek(&remembered[i].start), tow_peek(&remembered[i].end)};
+        struct tow_extent one = {tow_peek(&remembered[i].start), tow_peek(&remembered[i].end)};
         if (one.start <= address && address < one.end) {
             *bounds = one;
             return i;
@@ -30,14 +30,14 @@ static size_t place_of(uint64_t address, struct tow_bounds *bounds)
     return REMEMBERED;
 }
 
-bool tow_bounds_recall(uint64_t address, struct tow_bounds *bounds)
+bool tow_extent_recall(uint64_t address, struct tow_extent *bounds)
 {
     return place_of(address, bounds) < REMEMBERED;
 }
 
-static void remember(uint64_t address, struct tow_bounds bounds)
+static void remember(uint64_t address, struct tow_extent bounds)
 {
-    size_t place = place_of(address, &(struct tow_bounds){0});
+    size_t place = place_of(address, &(struct tow_extent){0});
     place = place < REMEMBERED ? place : next_place++ % REMEMBERED;
     tow_poke(&remembered[place].start, bounds.start);
     tow_poke(&remembered[place].end, bounds.end);
@@ -48,8 +48,9 @@ struct search {
     uint64_t obstacle; /* a page of the main thread's stack, which is always mapped */
 };
 
-/* The growth covers the obstacle, so it fails. Locked memory may give EAGAIN for it. The C library
- * is bypassed because UCX hooks its mremap(), and would drop its registrations of the range. */
+/* Asks mremap() to grow the range over the obstacle, which always fails; how it fails gives the
+ * answer. Locked memory may give EAGAIN. The C library is bypassed because UCX hooks its mremap(),
+ * and would drop its registrations of the range. */
 static bool is_one_mapping(const struct search *search, uint64_t start, uint64_t end)
 {
     if (start >= end || end > search->obstacle)
@@ -60,16 +61,16 @@ static bool is_one_mapping(const struct search *search, uint64_t start, uint64_t
 }
 
 /* Moves one bound outwards by `step`, if the mapping reaches that far. */
-static bool widen(const struct search *search, struct tow_bounds *bounds, bool up, uint64_t step)
+static bool widen(const struct search *search, struct tow_extent *bounds, bool up, uint64_t step)
 {
-    struct tow_bounds wider = {bounds->start - (up ? 0 : step), bounds->end + (up ? step : 0)};
+    struct tow_extent wider = {bounds->start - (up ? 0 : step), bounds->end + (up ? step : 0)};
     bool reaches = is_one_mapping(search, wider.start, wider.end);
     if (reaches)
         *bounds = wider;
     return reaches;
 }
 
-static void widen_fully(const struct search *search, struct tow_bounds *bounds, bool up)
+static void widen_fully(const struct search *search, struct tow_extent *bounds, bool up)
 {
     uint64_t step = search->page_size;
     while (widen(search, bounds, up, step))
@@ -79,7 +80,7 @@ static void widen_fully(const struct search *search, struct tow_bounds *bounds, 
 }
 
 /* Keeps each end of a wrong guess that is still within the mapping. */
-static bool narrow(const struct search *search, uint64_t address, struct tow_bounds *bounds)
+static bool narrow(const struct search *search, uint64_t address, struct tow_extent *bounds)
 {
     uint64_t start = address - address % search->page_size, end = start + search->page_size;
     if (!is_one_mapping(search, start, end))
@@ -97,13 +98,13 @@ static struct search start_search(void)
     return (struct search){page_size, getauxval(AT_RANDOM) / page_size * page_size};
 }
 
-bool tow_bounds_hold(struct tow_bounds bounds)
+bool tow_extent_holds(struct tow_extent bounds)
 {
     struct search search = start_search();
     return is_one_mapping(&search, bounds.start, bounds.end);
 }
 
-bool tow_bounds_find(uint64_t address, struct tow_bounds *bounds)
+bool tow_extent_find(uint64_t address, struct tow_extent *bounds)
 {
     struct search search = start_search();
     if (!is_one_mapping(&search, bounds->start, bounds->end) && !narrow(&search, address, bounds))

@@ -13,7 +13,7 @@
  * describe the parent. */
 static _Atomic uint64_t kept;
 
-/* The count of forks plus one, while a thread has its turn. */
+/* The count of forks plus one while a thread holds the lock, and else 0. */
 static atomic_uint reading;
 
 int tow_maps_file_fd(void)
@@ -45,7 +45,7 @@ tow_status tow_maps_file_keep(void)
     return status;
 }
 
-/* A turn from before a fork does not count. */
+/* A lock that was taken before a fork counts as free in the child. */
 void tow_maps_file_lock(void)
 {
     unsigned turn = tow_fork_count() + 1;

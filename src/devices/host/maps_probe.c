@@ -155,14 +155,14 @@ static bool find_rights(uint64_t address, struct tow_mapping *mapping)
 
 /* TOW_ERR_NOT_FOUND if the mapping is no file's. A missing entry shows that only if the bounds were
  * right, so they are checked afterwards. */
-static tow_status find_file(uint64_t address, struct tow_bounds *bounds, char *path)
+static tow_status find_file(uint64_t address, struct tow_extent *bounds, char *path)
 {
-    if (!tow_bounds_recall(address, bounds) && !tow_bounds_find(address, bounds))
+    if (!tow_extent_recall(address, bounds) && !tow_extent_find(address, bounds))
         return TOW_ERR_UNSUPPORTED;
     for (int tries = 0; tries < BOUNDS_TRIES; tries++) {
-        struct tow_bounds asked = *bounds;
+        struct tow_extent asked = *bounds;
         tow_status status = read_link(asked.start, asked.end, path);
-        if (!tow_bounds_find(address, bounds))
+        if (!tow_extent_find(address, bounds))
             break;
         if (bounds->start == asked.start && bounds->end == asked.end)
             return status;
@@ -170,10 +170,10 @@ static tow_status find_file(uint64_t address, struct tow_bounds *bounds, char *p
     return TOW_ERR_UNSUPPORTED;
 }
 
-static bool describe_private(uint64_t address, struct tow_bounds bounds, bool glances,
+static bool describe_private(uint64_t address, struct tow_extent bounds, bool glances,
                              struct tow_mapping *mapping, char *path)
 {
-    if (glances && tow_bounds_hold(bounds)) {
+    if (glances && tow_extent_holds(bounds)) {
         *mapping = (struct tow_mapping){bounds.start, bounds.end, .backing = TOW_BACKED_BY_UNKNOWN};
         path[0] = '\0';
         return find_rights(address, mapping);
@@ -190,12 +190,12 @@ static bool describe_private(uint64_t address, struct tow_bounds bounds, bool gl
 }
 
 /* Widens the description of one page's duplicate to the mapping that the page is in. */
-static bool describe_shared(uint64_t page, struct tow_bounds bounds, bool glances,
+static bool describe_shared(uint64_t page, struct tow_extent bounds, bool glances,
                             struct tow_mapping *mapping, const char *path)
 {
-    if (!glances || !tow_bounds_hold(bounds)) {
-        tow_bounds_recall(page, &bounds);
-        if (!tow_bounds_find(page, &bounds))
+    if (!glances || !tow_extent_holds(bounds)) {
+        tow_extent_recall(page, &bounds);
+        if (!tow_extent_find(page, &bounds))
             return false;
     }
     mapping->offset -= page - bounds.start;
@@ -209,7 +209,7 @@ tow_status tow_probe_mapping(uint64_t address, uint64_t end, bool glances,
                              struct tow_mapping *mapping, char *path)
 {
     uint64_t size = page_size(), page = address - address % size;
-    struct tow_bounds bounds = {page, tow_max(end + -end % size, page + size)};
+    struct tow_extent bounds = {page, tow_max(end + -end % size, page + size)};
     int error = describe_duplicate(page, mapping, path);
     if (error ? error == EINVAL && describe_private(address, bounds, glances, mapping, path)
               : describe_shared(page, bounds, glances, mapping, path))

@@ -22,7 +22,8 @@ static void unlock_files(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* Adoption takes this lock under its own. Registering early makes a fork do the same. */
+/* Adoption takes this lock while it holds its own. Registering the handler early makes a fork take
+ * them in that order too. */
 __attribute__((constructor(102))) static void survive_fork(void)
 {
     pthread_atfork(lock_files, unlock_files, unlock_files);

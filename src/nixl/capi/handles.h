@@ -54,8 +54,10 @@ static inline const struct nx_options *options_of(nixl_capi_opt_args_t args)
 /* The list, in order, for use with an agent. */
 nx_status dlist_blocks(struct dlist *dlist, const tow_list **list);
 
-/* NIXL's status in the C API's fewer words. `agent` may be NULL. The second also logs a failure. */
+/* Maps NIXL's status to one of the C API's, which has fewer. `agent` may be NULL. */
 nixl_capi_status_t narrow(nixl_capi_agent_t agent, nx_status status);
+
+/* As narrow(), and it logs a failure under the name of `function`. */
 nixl_capi_status_t report(nixl_capi_agent_t agent, const char *function, nx_status status);
 
 /* For the calls in which NIXL gives ERROR_BACKEND whatever went wrong. */

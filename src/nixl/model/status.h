@@ -22,7 +22,7 @@ typedef enum nx_status {
 } nx_status;
 
 /* Callers take a transfer to be over only on NOT_FOUND or REMOTE_DISCONNECT, so a timeout or a
- * fence reads as the second. */
+ * fence reads as REMOTE_DISCONNECT. */
 static inline nx_status nx_status_of(tow_status status)
 {
     switch (status) {

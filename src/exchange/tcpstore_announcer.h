@@ -1,10 +1,10 @@
 /* Keeps this agent's keys in a TCPStore equal to what it has published. */
-#ifndef TOW_EXCHANGE_TCPSTORE_KEEPER_H
-#define TOW_EXCHANGE_TCPSTORE_KEEPER_H
+#ifndef TOW_EXCHANGE_TCPSTORE_ANNOUNCER_H
+#define TOW_EXCHANGE_TCPSTORE_ANNOUNCER_H
 
 #include "exchange/tcpstore_line.h"
 
-struct tow_keeper {
+struct tow_announcer {
     struct tow_line *line;
     struct tow_chain entries;
     unsigned waiters;  /* publishes and unpublishes that are yet to be settled */
@@ -12,25 +12,25 @@ struct tow_keeper {
     uint64_t audit_at; /* when to check that the store still has the keys */
 };
 
-void tow_keeper_init(struct tow_keeper *keeper, struct tow_line *line);
+void tow_announcer_init(struct tow_announcer *announcer, struct tow_line *line);
 
 /* Takes over `place` and `blob`, and settles one piece of the ledger's work, now or later. */
-void tow_keeper_add(struct tow_keeper *keeper, struct tow_place place, tow_bytes blob);
+void tow_announcer_add(struct tow_announcer *announcer, struct tow_place place, tow_bytes blob);
 
 /* Withdraws every key, and settles one piece of the ledger's work later. */
-void tow_keeper_clear(struct tow_keeper *keeper);
+void tow_announcer_clear(struct tow_announcer *announcer);
 
-/* When tow_keeper_work() next has something to do. */
-uint64_t tow_keeper_next(const struct tow_keeper *keeper);
+/* When tow_announcer_work() next has something to do. */
+uint64_t tow_announcer_next(const struct tow_announcer *announcer);
 
 /* A failure means that the store could not serve, and the work is still to do. */
-tow_status tow_keeper_work(struct tow_keeper *keeper);
+tow_status tow_announcer_work(struct tow_announcer *announcer);
 
 /* Reports `outage` to callers who have waited too long; what they asked for still stands. Returns
  * when to call again. */
-uint64_t tow_keeper_expire(struct tow_keeper *keeper, const struct tow_fault *outage);
+uint64_t tow_announcer_expire(struct tow_announcer *announcer, const struct tow_fault *outage);
 
 /* Removes the keys if it can, and frees everything. */
-void tow_keeper_close(struct tow_keeper *keeper);
+void tow_announcer_close(struct tow_announcer *announcer);
 
 #endif

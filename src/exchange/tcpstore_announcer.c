@@ -1,4 +1,4 @@
-#include "exchange/tcpstore_keeper.h"
+#include "exchange/tcpstore_announcer.h"
 
 #include "base/log.h"
 #include "exchange/tcpstore_query.h"
@@ -30,45 +30,45 @@ static void forget(struct entry *entry)
     free(entry);
 }
 
-void tow_keeper_init(struct tow_keeper *keeper, struct tow_line *line)
+void tow_announcer_init(struct tow_announcer *announcer, struct tow_line *line)
 {
-    *keeper = (struct tow_keeper){.line = line};
-    tow_chain_init(&keeper->entries);
+    *announcer = (struct tow_announcer){.line = line};
+    tow_chain_init(&announcer->entries);
 }
 
-static void add_waiter(struct tow_keeper *keeper)
+static void add_waiter(struct tow_announcer *announcer)
 {
-    if (keeper->waiters++ == 0)
-        keeper->deadline = tow_now() + keeper->line->clerk->options->tcpstore.timeout_ns;
+    if (announcer->waiters++ == 0)
+        announcer->deadline = tow_now() + announcer->line->clerk->options->tcpstore.timeout_ns;
 }
 
-static void settle(struct tow_keeper *keeper, tow_status status)
+static void settle(struct tow_announcer *announcer, tow_status status)
 {
     if (status != TOW_OK)
         tow_set_error("cannot update this agent's keys: %s", tow_last_error());
-    tow_ledger_settle(keeper->line->clerk->ledger, keeper->waiters, status);
-    keeper->waiters = 0;
+    tow_ledger_settle(announcer->line->clerk->ledger, announcer->waiters, status);
+    announcer->waiters = 0;
 }
 
-static struct entry *find_or_add(struct tow_keeper *keeper, const char *key)
+static struct entry *find_or_add(struct tow_announcer *announcer, const char *key)
 {
-    tow_chain_each (node, &keeper->entries) {
+    tow_chain_each (node, &announcer->entries) {
         if (strcmp(entry_of(node)->place.key, key) == 0)
             return entry_of(node);
     }
     struct entry *entry = calloc(1, sizeof(*entry));
     if (entry)
-        tow_chain_append(&keeper->entries, &entry->node);
+        tow_chain_append(&announcer->entries, &entry->node);
     return entry;
 }
 
-void tow_keeper_add(struct tow_keeper *keeper, struct tow_place place, tow_bytes blob)
+void tow_announcer_add(struct tow_announcer *announcer, struct tow_place place, tow_bytes blob)
 {
-    struct entry *entry = find_or_add(keeper, place.key);
+    struct entry *entry = find_or_add(announcer, place.key);
     if (!entry) {
         free(place.marker);
         free(blob.data);
-        tow_ledger_settle(keeper->line->clerk->ledger, 1, tow_fail_memory());
+        tow_ledger_settle(announcer->line->clerk->ledger, 1, tow_fail_memory());
         return;
     }
     free(entry->place.marker);
@@ -76,14 +76,14 @@ void tow_keeper_add(struct tow_keeper *keeper, struct tow_place place, tow_bytes
     entry->place = place;
     entry->blob = blob;
     entry->written = entry->withdrawn = false;
-    add_waiter(keeper);
+    add_waiter(announcer);
 }
 
-void tow_keeper_clear(struct tow_keeper *keeper)
+void tow_announcer_clear(struct tow_announcer *announcer)
 {
-    tow_chain_each (node, &keeper->entries)
+    tow_chain_each (node, &announcer->entries)
         entry_of(node)->withdrawn = true;
-    add_waiter(keeper);
+    add_waiter(announcer);
 }
 
 static bool is_in_place(const struct entry *entry)
@@ -91,30 +91,30 @@ static bool is_in_place(const struct entry *entry)
     return entry->written && !entry->withdrawn;
 }
 
-uint64_t tow_keeper_next(const struct tow_keeper *keeper)
+uint64_t tow_announcer_next(const struct tow_announcer *announcer)
 {
-    tow_chain_each (node, &keeper->entries) {
+    tow_chain_each (node, &announcer->entries) {
         if (!is_in_place(entry_of(node)))
             return 0;
     }
-    if (keeper->waiters)
+    if (announcer->waiters)
         return 0;
-    return tow_chain_empty(&keeper->entries) ? TOW_NEVER : keeper->audit_at;
+    return tow_chain_empty(&announcer->entries) ? TOW_NEVER : announcer->audit_at;
 }
 
 /* Audits up to a batch of entries from `*node` on, and moves `*node` past them. */
-static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **node)
+static tow_status audit_batch(struct tow_announcer *announcer, struct tow_chain **node)
 {
     struct entry *batch[TOW_QUERY_BATCH];
     const char *keys[TOW_QUERY_BATCH];
     size_t count = 0;
-    for (; *node != &keeper->entries && count < TOW_QUERY_BATCH; *node = (*node)->next) {
+    for (; *node != &announcer->entries && count < TOW_QUERY_BATCH; *node = (*node)->next) {
         batch[count] = entry_of(*node);
         keys[count] = batch[count]->place.key;
         count += is_in_place(batch[count]);
     }
     bool exists[TOW_QUERY_BATCH];
-    tow_status status = count ? tow_query_check(keeper->line, keys, count, exists) : TOW_OK;
+    tow_status status = count ? tow_query_check(announcer->line, keys, count, exists) : TOW_OK;
     for (size_t i = 0; status == TOW_OK && i < count; i++)
         batch[i]->written = exists[i];
     return status;
@@ -122,14 +122,14 @@ static tow_status audit_batch(struct tow_keeper *keeper, struct tow_chain **node
 
 /* A store that has restarted is empty. A key that exists is left alone whatever it holds, since a
  * later agent of this name may have written it. */
-static tow_status audit(struct tow_keeper *keeper)
+static tow_status audit(struct tow_announcer *announcer)
 {
     tow_status status = TOW_OK;
-    for (struct tow_chain *node = keeper->entries.next;
-         status == TOW_OK && node != &keeper->entries;)
-        status = audit_batch(keeper, &node);
+    for (struct tow_chain *node = announcer->entries.next;
+         status == TOW_OK && node != &announcer->entries;)
+        status = audit_batch(announcer, &node);
     if (status == TOW_OK)
-        keeper->audit_at = tow_now() + AUDIT_EVERY_NS;
+        announcer->audit_at = tow_now() + AUDIT_EVERY_NS;
     return status;
 }
 
@@ -167,49 +167,49 @@ static tow_status remove_key(struct tow_line *line, const struct entry *entry)
     return status == TOW_OK && ours ? tow_query_delete(line, entry->place.key) : status;
 }
 
-static tow_status update(struct tow_keeper *keeper)
+static tow_status update(struct tow_announcer *announcer)
 {
-    tow_chain_each (node, &keeper->entries) {
+    tow_chain_each (node, &announcer->entries) {
         struct entry *entry = entry_of(node);
         if (is_in_place(entry))
             continue;
-        tow_status status =
-            entry->withdrawn ? remove_key(keeper->line, entry) : write_entry(keeper->line, entry);
+        tow_status status = entry->withdrawn ? remove_key(announcer->line, entry)
+                                             : write_entry(announcer->line, entry);
         if (status != TOW_OK)
             return status;
         if (entry->withdrawn)
             forget(entry);
     }
-    settle(keeper, TOW_OK);
+    settle(announcer, TOW_OK);
     return TOW_OK;
 }
 
-tow_status tow_keeper_work(struct tow_keeper *keeper)
+tow_status tow_announcer_work(struct tow_announcer *announcer)
 {
-    tow_status status = tow_now() >= keeper->audit_at ? audit(keeper) : TOW_OK;
-    return status == TOW_OK ? update(keeper) : status;
+    tow_status status = tow_now() >= announcer->audit_at ? audit(announcer) : TOW_OK;
+    return status == TOW_OK ? update(announcer) : status;
 }
 
-uint64_t tow_keeper_expire(struct tow_keeper *keeper, const struct tow_fault *outage)
+uint64_t tow_announcer_expire(struct tow_announcer *announcer, const struct tow_fault *outage)
 {
-    if (outage->status == TOW_OK || !keeper->waiters)
+    if (outage->status == TOW_OK || !announcer->waiters)
         return TOW_NEVER;
-    if (tow_now() < keeper->deadline)
-        return keeper->deadline;
-    settle(keeper, tow_fault_raise(outage));
+    if (tow_now() < announcer->deadline)
+        return announcer->deadline;
+    settle(announcer, tow_fault_raise(outage));
     return TOW_NEVER;
 }
 
-void tow_keeper_close(struct tow_keeper *keeper)
+void tow_announcer_close(struct tow_announcer *announcer)
 {
     tow_status status = TOW_OK;
-    tow_chain_each (node, &keeper->entries) {
+    tow_chain_each (node, &announcer->entries) {
         if (status == TOW_OK)
-            status = remove_key(keeper->line, entry_of(node));
+            status = remove_key(announcer->line, entry_of(node));
         forget(entry_of(node));
     }
     /* No warning: a store lives in one of the job's processes, and often ends before the others. */
     if (status != TOW_OK)
         tow_log(TOW_LOG_INFO, "cannot remove this agent's keys: %s", tow_last_error());
-    settle(keeper, TOW_OK);
+    settle(announcer, TOW_OK);
 }
