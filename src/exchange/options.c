@@ -246,16 +246,10 @@ tow_status tow_options_read(struct tow_options *options, const tow_setting *give
 
 void tow_options_free(struct tow_options *options)
 {
-    free(options->listen);
-    free(options->bind);
-    free(options->etcd);
-    free(options->space);
+    tow_settings_free(&(struct tow_setting_table){known, TOW_COUNT(known)}, options);
     free(options->ca_file);
     free(options->cert_file);
     free(options->key_file);
     free(options->endpoints.urls);
-    free(options->tcpstore.endpoint);
-    free(options->tcpstore.timeout);
-    free(options->tcpstore.op_timeout);
     *options = (struct tow_options){0};
 }

@@ -6,23 +6,22 @@ static struct tow_stream_wait *wait_of(struct tow_carrier *carrier)
 }
 
 /* Under the lock. Moves the op to `over` if its wait has ended. */
-static void look_at(struct tow_op *op, struct tow_chain *over)
+static void look_at(struct tow_stream_wait *wait, struct tow_op *op, struct tow_chain *over)
 {
     tow_status status = tow_op_failed(op) ? TOW_OK : tow_gpu()->poll_mark(op->after);
     if (status == TOW_PENDING)
         return;
     tow_fault_keep(&op->fault, status);
-    op->holder = NULL;
-    tow_chain_move(over, &op->node);
+    tow_queue_withdraw(&wait->queue, op, over);
 }
 
 /* Lets go of the lock, and then of the ops in `over`. Returns whether there were any. */
 static bool unlock_and_pass(struct tow_stream_wait *wait, struct tow_chain *over)
 {
-    pthread_mutex_unlock(&wait->lock);
+    tow_queue_unlock(&wait->queue);
     bool any = !tow_chain_empty(over);
     for (struct tow_chain *node; (node = tow_chain_pop(over));) {
-        struct tow_op *op = TOW_CONTAINER(node, struct tow_op, node);
+        struct tow_op *op = tow_op_of(node);
         tow_gpu()->drop_mark(op->after);
         (op->fault.status == TOW_OK ? wait->pass : op->complete)(op);
     }
@@ -34,10 +33,10 @@ static bool look(struct tow_stream_wait *wait, bool *any_over)
 {
     struct tow_chain over;
     tow_chain_init(&over);
-    pthread_mutex_lock(&wait->lock);
-    tow_chain_each (node, &wait->ops)
-        look_at(TOW_CONTAINER(node, struct tow_op, node), &over);
-    bool left = !tow_chain_empty(&wait->ops);
+    tow_queue_lock(&wait->queue);
+    tow_chain_each (node, &wait->queue.ready)
+        look_at(wait, tow_op_of(node), &over);
+    bool left = !tow_chain_empty(&wait->queue.ready);
     *any_over = unlock_and_pass(wait, &over);
     return left;
 }
@@ -56,10 +55,11 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     struct tow_stream_wait *wait = wait_of(carrier);
     struct tow_chain over;
     tow_chain_init(&over);
-    pthread_mutex_lock(&wait->lock);
-    op->holder = wait;
-    tow_chain_append(&wait->ops, &op->node);
-    look_at(op, &over);
+    tow_queue_lock(&wait->queue);
+    if (tow_queue_add(&wait->queue, op))
+        look_at(wait, op, &over);
+    else
+        tow_chain_append(&over, &op->node);
     if (!unlock_and_pass(wait, &over))
         tow_task_wake(&wait->task);
 }
@@ -76,9 +76,9 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     struct tow_stream_wait *wait = wait_of(carrier);
     struct tow_chain over;
     tow_chain_init(&over);
-    pthread_mutex_lock(&wait->lock);
-    if (op->holder == wait && op->abort)
-        look_at(op, &over);
+    tow_queue_lock(&wait->queue);
+    if (tow_queue_must_stop(&wait->queue, op))
+        look_at(wait, op, &over);
     unlock_and_pass(wait, &over);
 }
 
@@ -93,7 +93,6 @@ void tow_stream_wait_init(struct tow_stream_wait *wait, struct tow_loop *loop,
     static const struct tow_carrier_ops ops = {submit, stop, moved_at, help};
     wait->carrier.ops = &ops;
     wait->pass = pass;
-    pthread_mutex_init(&wait->lock, NULL);
-    tow_chain_init(&wait->ops);
+    tow_queue_init(&wait->queue);
     tow_task_init(&wait->task, loop, owner, step, NULL);
 }

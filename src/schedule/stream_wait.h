@@ -4,16 +4,13 @@
 #define TOW_SCHEDULE_STREAM_WAIT_H
 
 #include "base/loop.h"
+#include "schedule/queue.h"
 #include "spi/device.h"
-#include "spi/op.h"
-
-#include <pthread.h>
 
 struct tow_stream_wait {
     struct tow_carrier carrier;
     struct tow_task task;
-    pthread_mutex_t lock;
-    struct tow_chain ops;
+    struct tow_queue queue;
     void (*pass)(struct tow_op *op);
 };
 

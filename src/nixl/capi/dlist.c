@@ -143,106 +143,15 @@ static nixl_capi_status_t overlaps(struct dlist *dlist, bool *has_overlaps)
     return dlist && has_overlaps ? result(tow_list_overlaps(dlist->list, has_overlaps)) : INVALID;
 }
 
-nixl_capi_status_t nixl_capi_create_xfer_dlist(nixl_capi_mem_type_t mem_type,
-                                               nixl_capi_xfer_dlist_t *dlist)
+static nixl_capi_status_t trim(struct dlist *dlist)
 {
-    return nixl_capi_v05_create_xfer_dlist(mem_type, dlist, false);
-}
-
-nixl_capi_status_t nixl_capi_v05_create_xfer_dlist(nixl_capi_mem_type_t mem_type,
-                                                   nixl_capi_xfer_dlist_t *dlist, bool sorted)
-{
-    return dlist ? made(*dlist = create(mem_type, sorted)) : INVALID;
-}
-
-nixl_capi_status_t nixl_capi_destroy_xfer_dlist(nixl_capi_xfer_dlist_t dlist)
-{
-    return destroy(DLIST(dlist));
+    return dlist ? NIXL_CAPI_SUCCESS : INVALID;
 }
 
 nixl_capi_status_t nixl_capi_xfer_dlist_add_desc(nixl_capi_xfer_dlist_t dlist, uintptr_t addr,
                                                  size_t len, uint64_t dev_id)
 {
     return add(DLIST(dlist), (tow_block){addr, len, dev_id}, NULL, 0);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_get_type(nixl_capi_xfer_dlist_t dlist,
-                                                 nixl_capi_mem_type_t *mem_type)
-{
-    return get_type(DLIST(dlist), mem_type);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_desc_count(nixl_capi_xfer_dlist_t dlist, size_t *count)
-{
-    return count_of(DLIST(dlist), count);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_len(nixl_capi_xfer_dlist_t dlist, size_t *len)
-{
-    return count_of(DLIST(dlist), len);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_is_empty(nixl_capi_xfer_dlist_t dlist, bool *is_empty)
-{
-    return emptiness(DLIST(dlist), is_empty);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_rem_desc(nixl_capi_xfer_dlist_t dlist, int index)
-{
-    return remove_at(DLIST(dlist), index);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_resize(nixl_capi_xfer_dlist_t dlist, size_t new_size)
-{
-    return resize(DLIST(dlist), new_size);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_clear(nixl_capi_xfer_dlist_t dlist)
-{
-    return clear(DLIST(dlist));
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_print(nixl_capi_xfer_dlist_t dlist)
-{
-    return print(DLIST(dlist));
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_is_sorted(nixl_capi_xfer_dlist_t dlist, bool *is_sorted)
-{
-    return sorted_mark(DLIST(dlist), is_sorted);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_verify_sorted(nixl_capi_xfer_dlist_t dlist, bool *is_sorted)
-{
-    return verify_sorted(DLIST(dlist), is_sorted);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_has_overlaps(nixl_capi_xfer_dlist_t dlist,
-                                                     bool *has_overlaps)
-{
-    return overlaps(DLIST(dlist), has_overlaps);
-}
-
-nixl_capi_status_t nixl_capi_xfer_dlist_trim(nixl_capi_xfer_dlist_t dlist)
-{
-    return dlist ? NIXL_CAPI_SUCCESS : INVALID;
-}
-
-nixl_capi_status_t nixl_capi_create_reg_dlist(nixl_capi_mem_type_t mem_type,
-                                              nixl_capi_reg_dlist_t *dlist)
-{
-    return nixl_capi_v05_create_reg_dlist(mem_type, dlist, false);
-}
-
-nixl_capi_status_t nixl_capi_v05_create_reg_dlist(nixl_capi_mem_type_t mem_type,
-                                                  nixl_capi_reg_dlist_t *dlist, bool sorted)
-{
-    return dlist ? made(*dlist = create(mem_type, sorted)) : INVALID;
-}
-
-nixl_capi_status_t nixl_capi_destroy_reg_dlist(nixl_capi_reg_dlist_t dlist)
-{
-    return destroy(DLIST(dlist));
 }
 
 nixl_capi_status_t nixl_capi_v05_reg_dlist_add_desc(nixl_capi_reg_dlist_t dlist, uintptr_t addr,
@@ -258,63 +167,54 @@ nixl_capi_status_t nixl_capi_reg_dlist_add_desc(nixl_capi_reg_dlist_t dlist, uin
     return add(DLIST(dlist), (tow_block){addr, len, dev_id}, metadata, metadata_len);
 }
 
-nixl_capi_status_t nixl_capi_reg_dlist_get_type(nixl_capi_reg_dlist_t dlist,
-                                                nixl_capi_mem_type_t *mem_type)
-{
-    return get_type(DLIST(dlist), mem_type);
-}
+#define DEFINE_LIFE(kind)                                                                          \
+    nixl_capi_status_t nixl_capi_create_##kind##_dlist(nixl_capi_mem_type_t type,                  \
+                                                       nixl_capi_##kind##_dlist_t *dlist)          \
+    {                                                                                              \
+        return nixl_capi_v05_create_##kind##_dlist(type, dlist, false);                            \
+    }                                                                                              \
+    nixl_capi_status_t nixl_capi_v05_create_##kind##_dlist(                                        \
+        nixl_capi_mem_type_t type, nixl_capi_##kind##_dlist_t *dlist, bool sorted)                 \
+    {                                                                                              \
+        return dlist ? made(*dlist = create(type, sorted)) : INVALID;                              \
+    }                                                                                              \
+    nixl_capi_status_t nixl_capi_destroy_##kind##_dlist(nixl_capi_##kind##_dlist_t dlist)          \
+    {                                                                                              \
+        return destroy(DLIST(dlist));                                                              \
+    }
 
-nixl_capi_status_t nixl_capi_reg_dlist_desc_count(nixl_capi_reg_dlist_t dlist, size_t *count)
-{
-    return count_of(DLIST(dlist), count);
-}
+/* Each defines nixl_capi_xfer_dlist_NAME() and nixl_capi_reg_dlist_NAME() as calls of `function`.
+ */
+#define DEFINE_CALL(name, function)                                                                \
+    nixl_capi_status_t nixl_capi_xfer_dlist_##name(nixl_capi_xfer_dlist_t dlist)                   \
+    {                                                                                              \
+        return function(DLIST(dlist));                                                             \
+    }                                                                                              \
+    nixl_capi_status_t nixl_capi_reg_dlist_##name(nixl_capi_reg_dlist_t dlist)                     \
+    {                                                                                              \
+        return function(DLIST(dlist));                                                             \
+    }
+#define DEFINE_CALL_WITH(name, function, type)                                                     \
+    nixl_capi_status_t nixl_capi_xfer_dlist_##name(nixl_capi_xfer_dlist_t dlist, type value)       \
+    {                                                                                              \
+        return function(DLIST(dlist), value);                                                      \
+    }                                                                                              \
+    nixl_capi_status_t nixl_capi_reg_dlist_##name(nixl_capi_reg_dlist_t dlist, type value)         \
+    {                                                                                              \
+        return function(DLIST(dlist), value);                                                      \
+    }
 
-nixl_capi_status_t nixl_capi_reg_dlist_len(nixl_capi_reg_dlist_t dlist, size_t *len)
-{
-    return count_of(DLIST(dlist), len);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_is_empty(nixl_capi_reg_dlist_t dlist, bool *is_empty)
-{
-    return emptiness(DLIST(dlist), is_empty);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_rem_desc(nixl_capi_reg_dlist_t dlist, int index)
-{
-    return remove_at(DLIST(dlist), index);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_resize(nixl_capi_reg_dlist_t dlist, size_t new_size)
-{
-    return resize(DLIST(dlist), new_size);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_clear(nixl_capi_reg_dlist_t dlist)
-{
-    return clear(DLIST(dlist));
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_print(nixl_capi_reg_dlist_t dlist)
-{
-    return print(DLIST(dlist));
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_is_sorted(nixl_capi_reg_dlist_t dlist, bool *is_sorted)
-{
-    return sorted_mark(DLIST(dlist), is_sorted);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_verify_sorted(nixl_capi_reg_dlist_t dlist, bool *is_sorted)
-{
-    return verify_sorted(DLIST(dlist), is_sorted);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_has_overlaps(nixl_capi_reg_dlist_t dlist, bool *has_overlaps)
-{
-    return overlaps(DLIST(dlist), has_overlaps);
-}
-
-nixl_capi_status_t nixl_capi_reg_dlist_trim(nixl_capi_reg_dlist_t dlist)
-{
-    return dlist ? NIXL_CAPI_SUCCESS : INVALID;
-}
+DEFINE_LIFE(xfer)
+DEFINE_LIFE(reg)
+DEFINE_CALL(clear, clear)
+DEFINE_CALL(print, print)
+DEFINE_CALL(trim, trim)
+DEFINE_CALL_WITH(get_type, get_type, nixl_capi_mem_type_t *)
+DEFINE_CALL_WITH(desc_count, count_of, size_t *)
+DEFINE_CALL_WITH(len, count_of, size_t *)
+DEFINE_CALL_WITH(is_empty, emptiness, bool *)
+DEFINE_CALL_WITH(rem_desc, remove_at, int)
+DEFINE_CALL_WITH(resize, resize, size_t)
+DEFINE_CALL_WITH(is_sorted, sorted_mark, bool *)
+DEFINE_CALL_WITH(verify_sorted, verify_sorted, bool *)
+DEFINE_CALL_WITH(has_overlaps, overlaps, bool *)
