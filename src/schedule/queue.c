@@ -89,6 +89,11 @@ void tow_queue_defer(struct tow_op *op, uint64_t resumes)
     tow_chain_remove(&op->node);
 }
 
+void tow_queue_park(struct tow_queue *queue, struct tow_op *op)
+{
+    place(op, &queue->parked, &queue->parked);
+}
+
 void tow_op_fail_with(struct tow_op *op, const struct tow_fault *fault, enum tow_retry retry)
 {
     if (tow_op_failed(op))
@@ -114,6 +119,15 @@ void tow_queue_resume(struct tow_queue *queue, const struct tow_fault *fault, en
         fail_each(queue, &queue->parked, fault, retry, ended);
     tow_chain_each (node, &queue->parked)
         place(tow_op_of(node), queue, &queue->ready);
+}
+
+void tow_queue_restart(struct tow_queue *queue)
+{
+    tow_chain_each (node, &queue->ready)
+        tow_queue_park(queue, tow_op_of(node));
+    tow_chain_each (node, &queue->parked)
+        tow_op_of(node)->cursor = (struct tow_position){0};
+    tow_queue_resume(queue, NULL, TOW_RETRY_NEVER, NULL);
 }
 
 void tow_queue_abandon(struct tow_queue *queue, struct tow_op *op, bool writes)

@@ -88,6 +88,10 @@ void tow_queue_stop(struct tow_queue *queue, struct tow_op *op, struct tow_chain
  * queue's count when the slice was cut. */
 void tow_queue_defer(struct tow_op *op, uint64_t resumes);
 
+/* The op keeps its cursor, but gives no more slices until the next tow_queue_resume(). Its slices
+ * that are under way are returned as usual. */
+void tow_queue_park(struct tow_queue *queue, struct tow_op *op);
+
 /* Needs no lock. */
 static inline bool tow_queue_has_parked(const struct tow_queue *queue, const struct tow_op *op)
 {
@@ -97,6 +101,11 @@ static inline bool tow_queue_has_parked(const struct tow_queue *queue, const str
 /* Restarts the parked ops or, if `fault` is given, fails them with it. */
 void tow_queue_resume(struct tow_queue *queue, const struct tow_fault *fault, enum tow_retry retry,
                       struct tow_chain *ended);
+
+/* The connection has been closed and will be made anew. Every slice is back, and those that were
+ * lost have been deferred. All ops start again from their first block, the parked ones first, so
+ * that notifications keep their order. */
+void tow_queue_restart(struct tow_queue *queue);
 
 /* In place of tow_queue_return(), for a slice that goes on without its op, which is being stopped.
  * If it `writes`, the queue stands still until tow_queue_heard() reports its answer. */
