@@ -194,13 +194,13 @@ static ucs_status_ptr_t am_send(ucp_ep_h ep, unsigned id, const void *header, si
     void *packing = world.packer.start_pack(NULL, parcel, count);
     size_t size = header_size + world.packer.packed_size(packing);
     struct message message = {(struct end *)ep == world.ends, header_size, size, malloc(size)};
-    require(message.bytes && header_size == sizeof(struct tow_ucx_header));
+    require(message.bytes && header_size == sizeof(struct tow_rma_header));
     memcpy(message.bytes, header, header_size);
     for (size_t at = header_size; at < size;)
         at += world.packer.pack(packing, at - header_size, message.bytes + at,
                                 tow_min(size - at, 500));
     if (message.to == TARGET)
-        world.session = ((const struct tow_ucx_header *)header)->session;
+        world.session = ((const struct tow_rma_header *)header)->session;
     world.queue[world.last++ % QUEUE] = message;
     return NULL;
 }
@@ -239,21 +239,21 @@ static const struct tow_libucp stand_in = {
 
 /* ---- The agent around the backend ---- */
 
-static uint64_t hold_regions(struct tow_services *host)
+static uint64_t hold_regions(struct tow_services *services)
 {
     return 0;
 }
 
-static void release_regions(struct tow_services *host)
+static void release_regions(struct tow_services *services)
 {
 }
 
-static struct tow_fence fence_of(struct tow_services *host, const char *name)
+static struct tow_fence fence_of(struct tow_services *services, const char *name)
 {
     return world.fence;
 }
 
-static tow_status deliver(struct tow_services *host, const char *sender, const void *batch,
+static tow_status deliver(struct tow_services *services, const char *sender, const void *batch,
                           size_t size, void (*acknowledge)(void *), void *arg)
 {
     require(strlen(sender) <= TOW_NAME_MAX);
@@ -453,7 +453,7 @@ static void carry(enum fate fate, struct tow_reader *in)
 /* One with no header is a notification from NIXL. */
 static void forge(uint8_t choice, struct tow_reader *in)
 {
-    struct tow_ucx_header header = {.verb = choice >> 3, .session = world.session};
+    struct tow_rma_header header = {.verb = choice >> 3, .session = world.session};
     header.status = (int32_t)tow_get_u32(in);
     header.number = tow_get_u64(in);
     header.session += choice >> 2 & 1;

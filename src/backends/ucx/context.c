@@ -1,7 +1,6 @@
 #include "backends/ucx/context.h"
 
-#include "backends/ucx/descriptors.h"
-#include "backends/ucx/exposure.h"
+#include "backends/ucx/resources.h"
 #include "base/codec.h"
 #include "base/log.h"
 #include "base/parse.h"
@@ -145,7 +144,7 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                  .mt_workers_shared = 1};
     tow_status status = configure(config, settings);
     if (status == TOW_OK)
-        status = tow_ucx_exposure_limit(context, config);
+        status = tow_ucx_exposure_limit(&context->exposure, context->services, config);
     if (status == TOW_OK)
         result = start(&params, config, &context->handle);
     tow_ucp.config_release(config);
@@ -163,7 +162,6 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
             TOW_ERR_UNSUPPORTED,
             "this UCX was built without --enable-mt; set TOW_UCX_LIB to one that has it");
     context->takes_cuda = granted.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
-
     return TOW_OK;
 }
 
@@ -171,6 +169,6 @@ void tow_ucx_context_close(struct tow_ucx_context *context)
 {
     if (context->handle)
         tow_ucp.cleanup(context->handle);
-    free(context->given_devices);
-    free(context->given_transports);
+    free(context->exposure.given_devices);
+    free(context->exposure.given_transports);
 }

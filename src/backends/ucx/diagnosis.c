@@ -1,7 +1,7 @@
 /* Each check_*() fails with a cause and its cure, or passes. */
 #include "backends/ucx/diagnosis.h"
 
-#include "backends/ucx/lockable.h"
+#include "backends/ucx/resources.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
 
@@ -26,17 +26,17 @@ static bool is_within_reach(const struct tow_rdma_port *port, void *devices)
 }
 
 /* On success `*port` is one that UCX should have found. It starts as any active port. */
-static tow_status check_devices(const struct tow_ucx_context *context, struct tow_rdma_port *port)
+static tow_status check_devices(const struct tow_ucx_exposure *exposure, struct tow_rdma_port *port)
 {
-    char *devices = context->given_devices;
+    char *devices = exposure->given_devices;
     struct tow_rdma_port allowed;
     if (tow_rdma_find(is_allowed, devices, &allowed))
         return tow_rdma_find(is_within_reach, devices, port) ? TOW_OK
                                                              : tow_rdma_check_access(&allowed);
     bool excludes = tow_ucx_list_excludes(devices);
     return tow_fail(TOW_ERR_NO_ROUTE, "%s=%.100s allows no active RDMA port; %s %s %s it",
-                    context->services->settings->nics.devices ? "device_list or TOW_UCX_DEVICES"
-                                                              : "UCX_NET_DEVICES",
+                    exposure->settings->nics.devices ? "device_list or TOW_UCX_DEVICES"
+                                                     : "UCX_NET_DEVICES",
                     devices, excludes ? "take" : "add", port->name, excludes ? "out of" : "to");
 }
 
@@ -114,12 +114,12 @@ static tow_status check_driver(void *module, const struct tow_rdma_port *port)
 }
 
 /* The certain causes come first. */
-static tow_status find_cause(const struct tow_ucx_context *context, struct tow_rdma_port *port)
+static tow_status find_cause(const struct tow_ucx_exposure *exposure, struct tow_rdma_port *port)
 {
     void *module = NULL;
-    tow_status status = check_devices(context, port);
+    tow_status status = check_devices(exposure, port);
     if (status == TOW_OK)
-        status = check_transports(context->given_transports);
+        status = check_transports(exposure->given_transports);
     if (status == TOW_OK)
         status = open_module(&module);
     if (status == TOW_OK && tow_ucx_lockable_bytes() < LEAST_LOCKABLE)
@@ -141,15 +141,15 @@ static tow_status find_cause(const struct tow_ucx_context *context, struct tow_r
                     port->name);
 }
 
-void tow_ucx_diagnose(const struct tow_ucx_context *context)
+void tow_ucx_diagnose(const struct tow_ucx_exposure *exposure)
 {
     char symptom[TOW_MESSAGE_SIZE];
     struct tow_rdma_port port;
-    if (!context->given_devices || !context->given_transports || !tow_rdma_find_active(&port))
+    if (!exposure->given_devices || !exposure->given_transports || !tow_rdma_find_active(&port))
         return;
     /* What follows a semicolon is general advice. */
     snprintf(symptom, sizeof(symptom), "%.*s", (int)strcspn(tow_last_error(), ";"),
              tow_last_error());
-    find_cause(context, &port);
+    find_cause(exposure, &port);
     tow_set_error("%s: %s", symptom, tow_last_error());
 }

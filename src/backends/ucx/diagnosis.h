@@ -3,10 +3,10 @@
 #ifndef TOW_BACKENDS_UCX_DIAGNOSIS_H
 #define TOW_BACKENDS_UCX_DIAGNOSIS_H
 
-#include "backends/ucx/context.h"
+#include "backends/ucx/exposure.h"
 
 /* Call when UCX has failed to start or has started without RDMA, with that as this thread's last
  * error. If a port is active, it adds the cause and the cure to the error. */
-void tow_ucx_diagnose(const struct tow_ucx_context *context);
+void tow_ucx_diagnose(const struct tow_ucx_exposure *exposure);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "backends/ucx/interfaces.h"
 #include "backends/ucx/packed.h"
-#include "backends/ucx/ucx.h"
+#include "backends/ucx/settings.h"
 #include "base/log.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
@@ -15,11 +15,6 @@
 enum {
     DEVICES_MAX = 64 /* UCX aborts at a longer list */
 };
-
-static bool is_named(const struct tow_ucx_context *context)
-{
-    return context->services->named >> TOW_UCX_ID & 1;
-}
 
 /* UCX has merged its files, its variables and our changes, and only prints the result. The caller
  * frees it. */
@@ -50,14 +45,14 @@ static tow_status change(ucp_config_t *config, const char *key, const char *valu
 }
 
 /* A plain list names each transport that it opens, and stays as it is. */
-static tow_status limit_transports(struct tow_ucx_context *context, ucp_config_t *config)
+static tow_status limit_transports(struct tow_ucx_exposure *exposure, ucp_config_t *config)
 {
-    const char *given = context->given_transports;
+    const char *given = exposure->given_transports;
     char *wanted = NULL;
     tow_status status = TOW_OK;
     bool excludes = given[0] == '^';
-    context->rdma_only = excludes || tow_ucx_list_names(given, "all");
-    if (context->rdma_only) {
+    exposure->rdma_only = excludes || tow_ucx_list_names(given, "all");
+    if (exposure->rdma_only) {
         bool keeps = excludes && given[1];
         if (asprintf(&wanted, "^%s%stcp,sm", keeps ? given + 1 : "", keeps ? "," : "") < 0)
             wanted = NULL;
@@ -107,14 +102,14 @@ static bool choose_interfaces(struct choice *choice, const struct ifaddrs *all,
 }
 
 /* Gives UCX the full name of each device that the user's list and `bind` allow. */
-static tow_status spell_out_devices(const struct tow_ucx_context *context, ucp_config_t *config)
+static tow_status spell_out_devices(const struct tow_ucx_exposure *exposure, ucp_config_t *config)
 {
     struct ifaddrs *all;
     if (tow_interfaces_list(&all) != TOW_OK)
         return TOW_ERR_IO;
-    struct choice choice = {.given = context->given_devices};
+    struct choice choice = {.given = exposure->given_devices};
     tow_rdma_find(choose_rdma_port, &choice, &(struct tow_rdma_port){0});
-    if (choose_interfaces(&choice, all, &context->bound) && !choice.count)
+    if (choose_interfaces(&choice, all, &exposure->bound) && !choice.count)
         tow_log(TOW_LOG_WARN,
                 "UCX gets no network device: TOW_BIND lacks the first address of each "
                 "interface in \"%.100s\"",
@@ -142,52 +137,57 @@ static bool is_too_new(char *devices)
             tow_rdma_find(is_named_without_port, devices, &(struct tow_rdma_port){0}));
 }
 
-static tow_status read_bind(const struct tow_ucx_context *context, struct tow_addresses *bound)
+static tow_status read_bind(const struct tow_ucx_exposure *exposure, struct tow_addresses *bound)
 {
-    tow_status status = tow_addresses_parse(bound, context->services->settings->bind, 0);
+    tow_status status = tow_addresses_parse(bound, exposure->settings->bind, 0);
     return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_BIND: %s", tow_last_error());
 }
 
-tow_status tow_ucx_exposure_limit(struct tow_ucx_context *context, ucp_config_t *config)
+tow_status tow_ucx_exposure_limit(struct tow_ucx_exposure *exposure,
+                                  const struct tow_services *services, ucp_config_t *config)
 {
-    context->given_transports = read_setting(config, "TLS");
-    context->given_devices = read_setting(config, "NET_DEVICES");
-    if (!context->given_transports || !context->given_devices)
+    exposure->settings = services->settings;
+    exposure->is_named = services->named >> TOW_UCX_ID & 1;
+    exposure->given_transports = read_setting(config, "TLS");
+    exposure->given_devices = read_setting(config, "NET_DEVICES");
+    if (!exposure->given_transports || !exposure->given_devices)
         return tow_fail_memory();
-    tow_status status = is_named(context) ? TOW_OK : limit_transports(context, config);
-    if (status == TOW_OK && !context->rdma_only && context->services->settings->bind)
-        status = read_bind(context, &context->bound);
-    if (status != TOW_OK || tow_ucx_binds_all(&context->bound))
-        context->bound.count = 0;
-    if (status == TOW_OK && (context->bound.count || is_too_new(context->given_devices)))
-        status = spell_out_devices(context, config);
+    tow_status status = exposure->is_named ? TOW_OK : limit_transports(exposure, config);
+    if (status == TOW_OK && !exposure->rdma_only && exposure->settings->bind)
+        status = read_bind(exposure, &exposure->bound);
+    if (status != TOW_OK || tow_ucx_binds_all(&exposure->bound))
+        exposure->bound.count = 0;
+    if (status == TOW_OK && (exposure->bound.count || is_too_new(exposure->given_devices)))
+        status = spell_out_devices(exposure, config);
     return status;
 }
 
 /* An interface may have changed since it was chosen, and `bind` may name it, not its address. */
-static tow_status check_listeners(const struct tow_ucx_context *context, struct tow_reader address)
+static tow_status check_listeners(const struct tow_ucx_exposure *exposure,
+                                  struct tow_reader address)
 {
     struct tow_ucx_homes homes;
     struct tow_addresses now = {0};
     tow_status status = tow_ucx_homes_find(&homes, address);
     for (size_t i = 0; status == TOW_OK && i < homes.count; i++) {
         const struct tow_ucx_home *home = &homes.at[i];
-        if (!(home->transports & TOW_UCX_TCP) || tow_ucx_is_bound(&context->bound, home->ip))
+        if (!(home->transports & TOW_UCX_TCP) || tow_ucx_is_bound(&exposure->bound, home->ip))
             continue;
-        status = now.count ? TOW_OK : read_bind(context, &now);
+        status = now.count ? TOW_OK : read_bind(exposure, &now);
         if (status == TOW_OK && !tow_ucx_is_bound(&now, home->ip))
             status = tow_fail(TOW_ERR_NO_ROUTE, "UCX would listen on an address outside TOW_BIND");
     }
     return status;
 }
 
-tow_status tow_ucx_exposure_check(const struct tow_ucx_context *context, struct tow_reader address)
+tow_status tow_ucx_exposure_check(const struct tow_ucx_exposure *exposure,
+                                  struct tow_reader address)
 {
     unsigned transports = tow_ucx_address_transports(address);
-    if (context->rdma_only && (transports & (TOW_UCX_TCP | TOW_UCX_SHARED_MEMORY)))
+    if (exposure->rdma_only && (transports & (TOW_UCX_TCP | TOW_UCX_SHARED_MEMORY)))
         return tow_fail(TOW_ERR_NO_ROUTE, "UCX has opened TCP or shared memory unasked; "
                                           "TOW_ROUTES=auto,ucx accepts that");
-    if (!is_named(context) && !transports)
+    if (!exposure->is_named && !transports)
         return tow_fail(TOW_ERR_NO_ROUTE, "UCX finds no RDMA transport");
-    return context->bound.count ? check_listeners(context, address) : TOW_OK;
+    return exposure->bound.count ? check_listeners(exposure, address) : TOW_OK;
 }

@@ -3,13 +3,29 @@
 #ifndef TOW_BACKENDS_UCX_EXPOSURE_H
 #define TOW_BACKENDS_UCX_EXPOSURE_H
 
-#include "backends/ucx/context.h"
+#include "backends/ucx/library.h"
+#include "net/net.h"
+#include "spi/services.h"
 
-/* Narrows the transports and devices that the user's settings have left in `config`. */
-tow_status tow_ucx_exposure_limit(struct tow_ucx_context *context, ucp_config_t *config);
+struct tow_ucx_exposure {
+    const struct tow_settings *settings;
+    bool is_named;              /* the user has asked for the route by name */
+    bool rdma_only;             /* the user has named neither the route nor its transports */
+    struct tow_addresses bound; /* where UCX may listen for TCP; empty for anywhere */
 
-/* Fails with the reason if the worker with this address has more than that, or if the route was
- * left to `auto` and the worker can reach nobody. */
-tow_status tow_ucx_exposure_check(const struct tow_ucx_context *context, struct tow_reader address);
+    /* NET_DEVICES and TLS as the user has left them, from malloc. NULL until they have been read.
+     */
+    char *given_devices, *given_transports;
+};
+
+/* Fills in a zeroed `exposure`, and narrows the transports and devices that the user's settings
+ * have left in `config`. */
+tow_status tow_ucx_exposure_limit(struct tow_ucx_exposure *exposure,
+                                  const struct tow_services *services, ucp_config_t *config);
+
+/* Fails with the reason if the worker with this address has opened more than was allowed, or if the
+ * route was left to `auto` and the worker can reach nobody. */
+tow_status tow_ucx_exposure_check(const struct tow_ucx_exposure *exposure,
+                                  struct tow_reader address);
 
 #endif

@@ -1,24 +1,23 @@
 /* Moves host memory in active messages, for a Towline peer that no RDMA transport reaches.
  *
- * There UCX would imitate puts and gets with a message and an answer for each block, check nothing,
- * and abort the target's process if the initiator died before an answer. */
+ * On such a transport UCX would imitate puts and gets with a message and an answer for each block.
+ * It would check nothing, and abort the target's process if the initiator died before an answer. */
 #ifndef TOW_BACKENDS_UCX_FRAMES_H
 #define TOW_BACKENDS_UCX_FRAMES_H
 
-#include "backends/ucx/rail.h"
+#include "backends/ucx/slots.h"
 
-/* Each takes one slot, whose request it is. */
+/* Sends the pieces as PUT frames, each with a hold on the slot. If their memory cannot be read,
+ * that is recorded in the slot's op. */
 void tow_ucx_frames_put(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count);
+
+/* Sends a FETCH for the pieces, and holds the slot until their bytes have arrived. */
 void tow_ucx_frames_fetch(struct tow_ucx_slot *slot, const struct tow_piece *pieces, size_t count);
-void tow_ucx_frames_flush(struct tow_ucx_slot *slot);
+
+/* Sends a FLUSH in a slot of its own. `op` and `more` are as for tow_ucx_slot_take(). */
+void tow_ucx_frames_flush(struct tow_ucx_rail *rail, struct tow_op *op, bool more);
 
 /* Takes DATA, LANDED, PUT_FAILED or FETCH_FAILED. */
 void tow_ucx_frames_receive(struct tow_ucx_rail *rail, const struct tow_ucx_message *message);
-
-/* Lets go of the op's memory: what is unsent is voided, and what still comes is dropped. */
-void tow_ucx_frames_disown(struct tow_ucx_rail *rail, struct tow_op *op);
-
-/* Ends the slots that wait for an answer, once the session is gone. */
-void tow_ucx_frames_give_up(struct tow_ucx_rail *rail);
 
 #endif

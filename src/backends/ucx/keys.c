@@ -1,7 +1,8 @@
 #include "backends/ucx/keys.h"
 
-#include "backends/ucx/lockable.h"
 #include "backends/ucx/packed.h"
+#include "backends/ucx/resources.h"
+#include "engines/rma/grants.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -30,7 +31,7 @@ static tow_status fail_to_register(const ucp_mem_map_params_t *params, ucs_statu
 }
 
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
-                              bool shared, struct tow_ucx_key **out)
+                              bool shared, void **out)
 {
     bool cuda = region->type == TOW_MEM_CUDA;
     if (cuda && !context->takes_cuda)
@@ -38,7 +39,6 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
     struct tow_ucx_key *key = calloc(1, sizeof(*key));
     if (!key)
         return tow_fail_memory();
-    key->region = region;
     shared &= tow_region_denies(region) != CLOSED;
     const ucp_mem_map_params_t params = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
@@ -60,7 +60,7 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         tow_ucx_key_destroy(context, key);
         return fail_to_register(&params, result);
     }
-    /* Old versions pack an empty key for TCP, for which new ones refuse the whole. */
+    /* UCX before 1.20 packs an empty part for TCP, and newer versions refuse a key that has one. */
     if (shared && tow_ucp.minor_version < 20)
         key->packed_size = tow_ucx_rkey_trim(key->packed, key->packed_size);
     *out = key;
@@ -82,35 +82,31 @@ void tow_ucx_key_pack(const void *arg, struct tow_writer *out)
     tow_put(out, key->packed, key->packed_size);
 }
 
-static void destroy_remote(struct tow_ref *ref)
-{
-    free(TOW_CONTAINER(ref, struct tow_ucx_remote_key, ref));
-}
-
 tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **out)
 {
     if (!tow_ucx_rkey_is_whole(bytes))
         return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: a UCX key is malformed");
-    struct tow_ucx_remote_key *key = malloc(sizeof(*key) + bytes.size);
-    if (!key)
-        return tow_fail_memory();
-    tow_ref_init(&key->ref, destroy_remote);
-    key->size = bytes.size;
-    memcpy(key->packed, bytes.data, bytes.size);
-    *out = key;
-    return TOW_OK;
+    return tow_rma_key_unpack(bytes, out);
 }
 
-void tow_ucx_key_release(void *key)
+/* Later versions of UCX read on past the key, expecting a list of devices. The padding ends that
+ * list. */
+tow_status tow_ucx_key_open(const struct tow_region *region, ucp_ep_h ep, void **out)
 {
-    tow_ref_put(&((struct tow_ucx_remote_key *)key)->ref);
-}
-
-/* Later versions of UCX read on into a list of devices, which these bytes end. */
-ucs_status_t tow_ucx_key_open(const struct tow_ucx_remote_key *key, ucp_ep_h ep, ucp_rkey_h *rkey)
-{
+    const struct tow_rma_remote_key *key = region->keys[TOW_UCX_ID];
     uint8_t padded[TOW_UCX_RKEY_MAX + 256];
     memcpy(padded, key->packed, key->size);
     memset(padded + key->size, 0xff, 256);
-    return tow_ucp.ep_rkey_unpack(ep, padded, rkey);
+    ucp_rkey_h rkey;
+    ucs_status_t result = tow_ucp.ep_rkey_unpack(ep, padded, &rkey);
+    if (result != UCS_OK)
+        return tow_fail(TOW_ERR_IO, "UCX cannot use the key of the region at %#lx: %s",
+                        region->range.start, tow_ucp.status_string(result));
+    *out = rkey;
+    return TOW_OK;
+}
+
+void tow_ucx_key_close(void *rkey)
+{
+    tow_ucp.rkey_destroy(rkey);
 }

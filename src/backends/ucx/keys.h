@@ -1,40 +1,35 @@
-/* Registrations with UCX: the agent's own, and the keys of peers. */
+/* Registrations with UCX: the agent's own, and the keys of peers' regions. */
 #ifndef TOW_BACKENDS_UCX_KEYS_H
 #define TOW_BACKENDS_UCX_KEYS_H
 
 #include "backends/ucx/context.h"
+#include "engines/rma/leases.h"
 
-/* A key or a pin of the agent's own. */
+/* A region of the agent's own that UCX has registered: the domain's key for it, or a pin. */
 struct tow_ucx_key {
-    const struct tow_region *region;
+    struct tow_rma_offer offer; /* must come first; a pin does not use it */
     ucp_mem_h memory;
-    void *packed; /* NULL in a pin, and for a region that is closed to peers */
+    void *packed; /* what peers need; NULL in a pin, and for a region that is closed to peers */
     size_t packed_size;
-
-    /* Under the lock of the target's leases. */
-    struct tow_range by_serial;
-    bool revoked;
-    struct tow_chain leases;
 };
 
-/* A peer's. Links that have unpacked it hold references, so that its address names it alone. */
-struct tow_ucx_remote_key {
-    struct tow_ref ref;
-    size_t size;
-    uint8_t packed[];
-};
-
-/* With `shared` it is for peers too, as far as the region allows. */
+/* Makes a struct tow_ucx_key. With `shared` it is for peers too, as far as the region allows. */
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
-                              bool shared, struct tow_ucx_key **key);
+                              bool shared, void **key);
+
+/* No request may be using the key. */
 void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *key);
 
-/* The domain's operations of these names. */
+/* The domain's pack(). */
 void tow_ucx_key_pack(const void *key, struct tow_writer *out);
-tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **key);
-void tow_ucx_key_release(void *key);
 
-/* The result belongs to the endpoint, and must go before it. */
-ucs_status_t tow_ucx_key_open(const struct tow_ucx_remote_key *key, ucp_ep_h ep, ucp_rkey_h *rkey);
+/* The domain's unpack(). It makes a struct tow_rma_remote_key. */
+tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **key);
+
+/* Makes the ucp_rkey_h by which an endpoint reaches a peer's region. */
+tow_status tow_ucx_key_open(const struct tow_region *region, ucp_ep_h ep, void **rkey);
+
+/* Frees a ucp_rkey_h, which belongs to its endpoint and must not outlive the worker. */
+void tow_ucx_key_close(void *rkey);
 
 #endif

@@ -9,10 +9,10 @@ struct parcel {
     struct tow_chain node, in_owner;
     void (*done)(void *arg, ucs_status_t result);
     void *arg;
-    struct tow_ucx_header header;
+    struct tow_rma_header header;
     size_t size, count;
     bool voided;
-    ucp_dt_iov_t parts[]; /* the prefix, the frame's, the last byte; then the copied bytes */
+    ucp_dt_iov_t parts[]; /* the prefix, the frame's parts, the last byte; copied bytes follow */
 };
 
 static void *start_packing(void *context, const void *parcel, size_t count)
@@ -28,7 +28,7 @@ static size_t packed_size(void *arg)
 static size_t pack(void *arg, size_t offset, void *into, size_t room)
 {
     const struct parcel *parcel = arg;
-    struct tow_move moves[TOW_UCX_SPANS_MAX + 2];
+    struct tow_move moves[TOW_RMA_SPANS_MAX + 2];
     size_t count = 0, size = 0;
     for (size_t i = 0; i < parcel->count && size < room; i++) {
         const ucp_dt_iov_t *part = &parcel->parts[i];
@@ -50,25 +50,25 @@ static void finish_packing(void *parcel)
 {
 }
 
-ucs_status_t tow_ucx_parcels_open(struct tow_ucx_worker *worker)
+ucs_status_t tow_ucx_parcels_open(struct tow_ucx_parcels *parcels)
 {
     static const ucp_generic_dt_ops_t ops = {.start_pack = start_packing,
                                              .packed_size = packed_size,
                                              .pack = pack,
                                              .finish = finish_packing};
-    return tow_ucp.dt_create_generic(&ops, NULL, &worker->parcel_type);
+    return tow_ucp.dt_create_generic(&ops, NULL, &parcels->type);
 }
 
-void tow_ucx_parcels_close(struct tow_ucx_worker *worker)
+void tow_ucx_parcels_close(struct tow_ucx_parcels *parcels)
 {
-    for (struct tow_chain *node; (node = tow_chain_pop(&worker->parcels));) {
+    for (struct tow_chain *node; (node = tow_chain_pop(&parcels->under_way));) {
         struct parcel *parcel = TOW_CONTAINER(node, struct parcel, node);
         tow_chain_remove(&parcel->in_owner);
         free(parcel);
     }
-    if (worker->parcel_type)
-        tow_ucp.dt_destroy(worker->parcel_type);
-    worker->parcel_type = 0;
+    if (parcels->type)
+        tow_ucp.dt_destroy(parcels->type);
+    parcels->type = 0;
 }
 
 static void end_parcel(struct parcel *parcel, ucs_status_t result)
@@ -86,10 +86,10 @@ static void parcel_done(void *request, ucs_status_t result, void *parcel)
     tow_ucp.request_free(request);
 }
 
-static ucp_request_param_t track(struct tow_ucx_worker *worker, struct parcel *parcel,
+static ucp_request_param_t track(struct tow_ucx_parcels *parcels, struct parcel *parcel,
                                  uint32_t flags)
 {
-    tow_chain_append(&worker->parcels, &parcel->node);
+    tow_chain_append(&parcels->under_way, &parcel->node);
     tow_chain_init(&parcel->in_owner);
     return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS |
                                                  UCP_OP_ATTR_FIELD_CALLBACK |
@@ -128,10 +128,10 @@ static struct parcel *wrap(const struct tow_ucx_frame *frame)
     return parcel;
 }
 
-/* UCX's call for the bytes cannot fail, so fragile ones are read before it. */
+/* pack() has no way to fail, so fragile parts are copied with a check before the send. */
 static tow_status copy_parts(struct parcel *parcel)
 {
-    struct tow_move moves[TOW_UCX_SPANS_MAX];
+    struct tow_move moves[TOW_RMA_SPANS_MAX];
     char *next = (char *)parcel->parts[0].buffer + parcel->parts[0].length;
     size_t count = 0;
     for (; count + 2 < parcel->count; count++) {
@@ -143,8 +143,8 @@ static tow_status copy_parts(struct parcel *parcel)
     return tow_copy_checked(moves, count);
 }
 
-ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
-                                const struct tow_ucx_header *header,
+ucs_status_t tow_ucx_send_frame(struct tow_ucx_parcels *parcels, ucp_ep_h ep,
+                                const struct tow_rma_header *header,
                                 const struct tow_ucx_frame *frame)
 {
     struct parcel *parcel = wrap(frame);
@@ -159,20 +159,20 @@ ucs_status_t tow_ucx_send_frame(struct tow_ucx_worker *worker, ucp_ep_h ep,
     if (header)
         parcel->header = *header;
     ucp_request_param_t param =
-        track(worker, parcel, UCP_AM_SEND_FLAG_EAGER | (header ? UCP_AM_SEND_FLAG_REPLY : 0));
+        track(parcels, parcel, UCP_AM_SEND_FLAG_EAGER | (header ? UCP_AM_SEND_FLAG_REPLY : 0));
     if (frame->owner)
         tow_chain_append(frame->owner, &parcel->in_owner);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    param.datatype = worker->parcel_type;
+    param.datatype = parcels->type;
     return follow(parcel, tow_ucp.am_send_nbx(ep, header ? TOW_UCX_AM_TOWLINE : TOW_UCX_AM_NIXL,
                                               header ? &parcel->header : NULL,
                                               header ? sizeof(*header) : 0, parcel, 1, &param));
 }
 
-ucs_status_t tow_ucx_send(struct tow_ucx_worker *worker, ucp_ep_h ep,
-                          const struct tow_ucx_header *header, const void *payload, size_t size)
+ucs_status_t tow_ucx_send(struct tow_ucx_parcels *parcels, ucp_ep_h ep,
+                          const struct tow_rma_header *header, const void *payload, size_t size)
 {
-    return tow_ucx_send_frame(worker, ep, header,
+    return tow_ucx_send_frame(parcels, ep, header,
                               &(struct tow_ucx_frame){.prefix = payload, .prefix_size = size});
 }
 
@@ -187,15 +187,14 @@ bool tow_ucx_frame_stands(struct tow_reader *payload)
     return payload->size && payload->data[--payload->size];
 }
 
-void tow_ucx_disconnect(struct tow_ucx_worker *worker, struct tow_ucx_watch *watch, bool force)
+void tow_ucx_close_ep(struct tow_ucx_parcels *parcels, ucp_ep_h ep, bool force)
 {
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                  .flags = force ? UCP_EP_CLOSE_FLAG_FORCE : 0};
     struct parcel *parcel = calloc(1, sizeof(*parcel));
     if (parcel)
-        param = track(worker, parcel, param.flags);
-    ucs_status_ptr_t request = tow_ucp.ep_close_nbx(watch->ep, &param);
-    watch->ep = NULL;
+        param = track(parcels, parcel, param.flags);
+    ucs_status_ptr_t request = tow_ucp.ep_close_nbx(ep, &param);
     if (parcel)
         follow(parcel, request);
     else if (UCS_PTR_IS_PTR(request))

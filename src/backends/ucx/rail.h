@@ -1,131 +1,113 @@
-/* One worker's connection to one peer, and the ops on it. link.c keeps the connection, queues.c
- * keeps the ops, window.c moves them, and initiator.c drives all three. */
+/* A rail is one worker's connection to one peer. This file has its state, and what its parts share.
+ * Each part calls only those after it:
+ *
+ *     initiator.c  tends the rails of one worker
+ *     lifecycle.c  connects a rail, takes its messages, completes its ops and closes it
+ *     window.c     takes slices from the queues and issues them
+ *     frames.c     moves a slice in active messages
+ *     slots.c      follows each slice until it can be returned to its queue
+ *
+ * An op's `stamp` is the number of a batch of notifications once that has been sent; for a
+ * transfer, see tow_rma_grants_check(). `waiting` is set in a transfer that must go in frames
+ * because its memory is fragile. `state` is set in an op that counts in `draining`. */
 #ifndef TOW_BACKENDS_UCX_RAIL_H
 #define TOW_BACKENDS_UCX_RAIL_H
 
-#include "backends/ucx/grants.h"
-#include "backends/ucx/parcel.h"
 #include "backends/ucx/probe.h"
-#include "backends/ucx/queues.h"
 #include "base/patience.h"
+#include "engines/rma/agenda.h"
+#include "engines/rma/backlog.h"
+#include "engines/rma/grants.h"
 
-enum {
-    TOW_UCX_SLOTS = 512
-};
-
-struct tow_ucx_initiator;
-
-/* A worker's address. It lasts as long as its endpoint, since a link may be reading it. */
+/* A peer's worker address. It lasts as long as the peer's endpoint, since a rail may be reading it.
+ */
 struct tow_ucx_address {
-    struct tow_ucx_address *next; /* among all that the endpoint has had */
+    struct tow_ucx_address *next; /* among all that the peer has had */
     size_t size;
     uint8_t bytes[]; /* followed by TOW_UCX_ADDRESS_SLACK zeros */
 };
 
+/* What all the rails to one peer know of it. */
 struct tow_ucx_peer {
-    bool is_nixl, takes_frames;
-    bool by_rdma; /* hardware carries out its puts and gets */
-    uint8_t proof[TOW_UCX_PROOF_SIZE];
+    bool is_nixl;
+    bool takes_frames; /* host memory goes to it in frames, not by put and get */
+    bool by_rdma;      /* hardware carries out its puts and gets */
+    uint8_t proof[TOW_RMA_PROOF_SIZE];
     _Atomic(const struct tow_ucx_address *) address;
+    atomic_bool retired; /* it will get no more ops */
+    atomic_bool left;    /* the route is off for it */
 };
 
 enum tow_ucx_phase {
     TOW_UCX_DOWN,
     TOW_UCX_GREETING,
     TOW_UCX_UP,
-    TOW_UCX_CLOSING, /* its endpoint has gone, but not yet all its requests */
+    TOW_UCX_CLOSING, /* its endpoint has gone, but UCX has not ended all its requests */
 };
 
-/* A request that UCX has not finished. */
-struct tow_ucx_slot {
-    struct tow_ucx_rail *rail;
-    struct tow_op *op; /* NULL if no op waits for it any more */
-    uint64_t bytes;    /* 0 in the flush that ends a WRITE */
-    struct tow_ucx_slot *next;
-
-    /* For frames. */
-    bool flushes;
-    bool fragile;    /* a fetch's `parts` are */
-    unsigned frames; /* that UCX has yet to send */
-    ucs_status_t result;
-    struct tow_chain parcels; /* those frames, until they are voided */
-    struct tow_chain awaited; /* in the link's `sending` or `awaited` */
-    uint64_t mark;            /* a flush's frame number; the bytes that a fetch lacks */
-    ucp_dt_iov_t *parts;      /* where a fetch's bytes go */
-};
+struct tow_ucx_slot;
 
 struct tow_ucx_rail {
-    struct tow_ucx_initiator *initiator;
+    struct tow_ucx_worker *worker;
+    struct tow_ranges *sessions; /* the worker's connected rails, by their session's id */
     const struct tow_ucx_peer *peer;
-    struct tow_ref *owner; /* the initiator holds a reference while it knows the link */
-    _Atomic uint64_t moved_at;
-    _Atomic uint64_t probe_moved_at; /* when the bytes ahead of the last probe did */
-    atomic_uint op_count;
-    atomic_bool unsettled; /* bytes of an ended WRITE may still land */
-    atomic_bool retired;
-    atomic_bool left; /* its route is off for this peer */
+    struct tow_rma_entry entry;
+    struct tow_rma_backlog backlog;
+    _Atomic uint64_t probe_moved_at; /* when the bytes ahead of the last probe last advanced */
+    atomic_bool unsettled;           /* bytes of a WRITE that has ended may still land */
 
-    /* Under the initiator's `mail_lock`. */
-    struct tow_chain mail, in_mail;
-
-    /* The rest is under the worker's lock. */
-    struct tow_chain queues[TOW_UCX_QUEUES];
-    unsigned held, transfers; /* the ops in the queues, and how many of them have a plan */
-
-    struct tow_chain in_initiator;
-    struct tow_range by_due; /* while it rests with `due` set */
-    uint64_t due;
-    bool rests, roused;
-    bool polls; /* it counts among the initiator's `polling` */
-
-    struct tow_range by_session;
-    struct tow_ucx_watch watch;
-    const struct tow_ucx_address *dialled;
+    /* The rest is under the worker's lock. First, the connection. */
     enum tow_ucx_phase phase;
-    struct tow_patience patience; /* with a silent peer, or while it closes with UCX */
+    struct tow_ucx_connection connection;
+    const struct tow_ucx_address *dialled;
+    struct tow_range by_session;  /* in `sessions`; its `start` is the session's id */
+    uint64_t abandoned_session;   /* for the next greeting to end, or 0 */
+    struct tow_patience patience; /* with a silent peer, or with UCX while the rail closes */
     struct tow_fault fault;       /* why the connection is lost, until its ops have ended */
     bool is_short;                /* `fault` is this process's lack of descriptors or memory */
-    bool moved, timed_out;        /* since it was last tended */
-    unsigned timeouts;            /* since it last moved */
+    bool moved, timed_out;        /* what has happened since the rail was last tended */
+    bool polls;                   /* it counts in its initiator's `polling` */
+    unsigned timeouts; /* rounds in which an op has timed out, since the rail last moved */
+    unsigned draining; /* ops that have been stopped while UCX has their memory */
 
-    struct tow_ucx_grants grants;
-    struct tow_fence fence; /* that came with the leases */
-    uint64_t used_at;       /* when it last had a transfer */
-    uint64_t returns, last_note, abandoned_session;
-    uint32_t notes_lost;
-    bool recalled;
+    /* Leases. */
+    struct tow_rma_grants grants;
+    uint64_t used_at; /* when the rail last had a transfer */
+    uint64_t returns; /* how often this session has given its leases back */
+    bool recalled;    /* it must give them back now */
 
+    /* Notifications and pings. */
+    uint64_t last_note;  /* the number of the last batch */
+    uint32_t notes_lost; /* batches that have timed out */
     struct tow_ucx_probe probe;
+    struct tow_ucx_slot *probe_slot; /* while `probe` runs */
 
-    struct tow_ucx_slot *slots, *free_slots;
-    unsigned requests;
-    uint64_t bytes;
+    /* The window: what has been issued and is not over. */
+    struct tow_ucx_slot *slots;
+    struct tow_chain free_slots, busy_slots; /* the busy ones are in the order of their issue */
+    unsigned notes;                          /* busy slots of the kind TOW_UCX_NOTE */
+    unsigned requests;                       /* all other busy slots */
+    unsigned accesses;                       /* puts and gets that UCX has not finished */
+    uint64_t bytes;                          /* in the busy slots */
+    uint64_t ahead_of_probe; /* how many of those were issued before the last probe */
     uint64_t slice_bytes;    /* the most that an op issues in one turn */
-    uint64_t ahead_of_probe; /* of `bytes`, those that were issued before the last probe */
-    bool unflushed;          /* a put has been issued since the last flush was */
-    uint64_t frames, flushed_frames;
-    struct tow_chain sending, awaited; /* slots that UCX ends, and that an answer does */
+    bool unflushed;          /* a put has been issued since the last flush */
+    uint64_t frames;         /* the number of the last PUT or FLUSH */
+    uint64_t flushed_frames; /* the number of the last FLUSH */
 };
 
-void tow_ucx_rail_init(struct tow_ucx_rail *rail, struct tow_ucx_initiator *initiator,
-                       const struct tow_ucx_peer *peer, struct tow_ref *owner);
+/* The caller then sets up `entry`. */
+void tow_ucx_rail_init(struct tow_ucx_rail *rail, struct tow_ucx_worker *worker,
+                       struct tow_ranges *sessions, const struct tow_ucx_peer *peer);
 
-void tow_ucx_rail_receive(struct tow_ucx_rail *rail, const struct tow_ucx_message *message);
-
-/* As tend() of a role. */
-bool tow_ucx_rail_tend(struct tow_ucx_rail *rail, uint64_t now, struct tow_chain *ended,
-                       uint64_t *due);
-
-/* Lets go of the endpoint, with no goodbye. Its ops start again on the next one. */
-void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now);
-
-void tow_ucx_rail_send(struct tow_ucx_rail *rail, enum tow_ucx_verb verb, uint64_t number,
+/* Sends a message of the rail's session. If that fails, so does the rail. */
+void tow_ucx_rail_send(struct tow_ucx_rail *rail, enum tow_rma_verb verb, uint64_t number,
                        const void *payload, size_t size);
 
-/* Keeps the failure that an answer carries. */
-void tow_ucx_keep_refusal(struct tow_fault *fault, const struct tow_ucx_message *message);
+/* Records that a request of the rail's has succeeded, which holds off its timeouts. */
+void tow_ucx_rail_advance(struct tow_ucx_rail *rail);
 
-/* Keeps the first failure of the connection. */
+/* Keeps the first failure of the connection, unless the rail is closing anyway. */
 void tow_ucx_rail_fail(struct tow_ucx_rail *rail, ucs_status_t result);
 
 #endif

@@ -1,33 +1,38 @@
-/* What a target knows of one initiator's connection. */
+/* A session is what a target knows of one rail's connection. This file serves its frames. */
 #ifndef TOW_BACKENDS_UCX_SESSION_H
 #define TOW_BACKENDS_UCX_SESSION_H
 
-#include "backends/ucx/target.h"
+#include "backends/ucx/worker.h"
+#include "engines/rma/history.h"
+#include "engines/rma/leases.h"
 
 struct tow_ucx_session {
-    struct tow_ucx_target *target;
-    struct tow_range by_id, by_initiator;
+    struct tow_range by_id, by_initiator; /* in the target's two indexes */
+    struct tow_chain *needy;              /* the target's list of sessions to welcome or to end */
     struct tow_chain in_needy;
-    struct tow_ucx_watch watch;
-    bool paired;  /* it counts among the target's `endpoints` */
-    bool over;    /* the initiator has said goodbye */
-    bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
-    uint64_t initiator, replaces;
-    uint32_t notes_lost;
-    uintptr_t arrived_on; /* UCX may free that endpoint at any time, so it is only compared */
-    struct tow_ucx_history history;
-    struct tow_ucx_borrower borrower;
+    struct tow_ucx_connection connection;
+    bool paired;        /* it has been welcomed, and counts among the target's `endpoints` */
+    bool over;          /* the initiator has said goodbye */
+    bool counted;       /* among the agent's connections; if not, it lasts only to be turned away */
+    uint64_t initiator; /* that agent's incarnation */
+    uint64_t replaces;  /* the id of the session that this one ends, or 0 */
+    uintptr_t arrived_on; /* the greeting's endpoint. UCX may free it, so it is only compared */
+    uint32_t notes_lost;  /* the highest count of timed-out batches that a NOTIFY has carried */
+    struct tow_rma_history history;
+    struct tow_rma_borrower borrower;
 
-    uint64_t frames, highest_frame;
-    bool flush_wanted;
+    uint64_t frames;          /* how many PUTs and FLUSHes have arrived */
+    uint64_t highest_frame;   /* the highest number among them */
+    bool flush_wanted;        /* a FLUSH has not been answered */
     uint64_t answered_at;     /* when it last sent LANDED */
-    struct tow_chain parcels; /* its frames that UCX has yet to send */
+    struct tow_chain parcels; /* its DATA frames that UCX has yet to send */
 
-    uint8_t address[];
+    uint8_t address[]; /* of the initiator's worker */
 };
 
-/* Carries out a PUT, FLUSH or FETCH. */
-tow_status tow_ucx_session_serve(struct tow_ucx_target *target, struct tow_ucx_session *session,
+/* Carries out a PUT, FLUSH or FETCH. The caller answers a failure with a REFUSAL. */
+tow_status tow_ucx_session_serve(struct tow_ucx_worker *worker, struct tow_rma_leases *leases,
+                                 struct tow_ucx_session *session,
                                  const struct tow_ucx_message *message);
 
 #endif

@@ -1,19 +1,24 @@
-/* The settings of the ucx backend. A build without UCX accepts them too. */
+/* The ucx backend's id and settings. A build without UCX has them too. */
 #ifndef TOW_BACKENDS_UCX_SETTINGS_H
 #define TOW_BACKENDS_UCX_SETTINGS_H
 
 #include "base/settings.h"
 
+enum {
+    TOW_UCX_ID = 5
+};
+
+/* How host memory goes to Towline peers. */
 enum tow_ucx_method {
-    TOW_UCX_BY_TRANSPORT,
+    TOW_UCX_BY_TRANSPORT, /* by put and get over RDMA, and else in frames */
     TOW_UCX_BY_RMA,
     TOW_UCX_BY_MESSAGES
 };
 
 struct tow_ucx_settings {
     enum tow_ucx_method method;
-    unsigned workers, threads;
-    bool ignores_errors;
+    unsigned workers, threads; /* the agent has as many initiators as the larger says */
+    bool ignores_errors;       /* UCX's error mode is "none" */
 };
 
 extern const struct tow_known_setting tow_ucx_known_settings[4];

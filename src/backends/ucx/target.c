@@ -1,11 +1,9 @@
 #include "backends/ucx/target.h"
 
-#include "backends/ucx/census.h"
-#include "backends/ucx/index.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/session.h"
-#include "backends/ucx/ucx.h"
 #include "base/log.h"
+#include "engines/rma/index.h"
 #include "lists/envelope.h"
 
 #include <openssl/crypto.h>
@@ -28,13 +26,13 @@ static struct tow_ucx_session *find_session(struct tow_ucx_target *target, uint6
     return node ? TOW_CONTAINER(node, struct tow_ucx_session, by_id) : NULL;
 }
 
-/* A failure carries this thread's last error. */
+/* If `status` is a failure, the answer carries this thread's last error. */
 static void answer(struct tow_ucx_target *target, const struct tow_ucx_message *message,
-                   enum tow_ucx_verb verb, tow_status status)
+                   enum tow_rma_verb verb, tow_status status)
 {
-    struct tow_ucx_header header = {verb, status, message->header.session, message->header.number};
+    struct tow_rma_header header = {verb, status, message->header.session, message->header.number};
     const char *cause = status == TOW_OK ? "" : tow_last_error();
-    tow_ucx_send(&target->worker, message->reply, &header, cause, strlen(cause));
+    tow_ucx_send(&target->worker.parcels, message->reply, &header, cause, strlen(cause));
 }
 
 static bool take_name(struct tow_reader name, char *into)
@@ -48,15 +46,15 @@ static bool take_name(struct tow_reader name, char *into)
 
 static void call_attention(struct tow_ucx_session *session)
 {
-    tow_chain_move(&session->target->needy, &session->in_needy);
+    tow_chain_move(session->needy, &session->in_needy);
 }
 
-static void connection_failed(struct tow_ucx_watch *watch)
+static void connection_failed(struct tow_ucx_connection *connection)
 {
-    call_attention(TOW_CONTAINER(watch, struct tow_ucx_session, watch));
+    call_attention(TOW_CONTAINER(connection, struct tow_ucx_session, connection));
 }
 
-/* A successor inherits the place of the session that it ends. */
+/* Counts a new session against TOW_CONNECTIONS. One that replaces another takes over its place. */
 static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx_session *session)
 {
     struct tow_ucx_session *old = find_session(target, session->replaces);
@@ -66,17 +64,9 @@ static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx
     return true;
 }
 
-/* Asking for its fence tells the agent that an initiator of this name obeys fences. */
-static void introduce(struct tow_services *services, const char *name)
-{
-    services->hold_regions(services);
-    services->fence_of(services, name);
-    services->release_regions(services);
-}
-
 static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_message *hello)
 {
-    struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_UCX_PROOF_SIZE);
+    struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_RMA_PROOF_SIZE);
     if (proof.failed || CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0)
         return tow_fail(TOW_ERR_DENIED, "the metadata's secret is not its own");
     if (target->is_closing)
@@ -90,9 +80,8 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size + TOW_UCX_ADDRESS_SLACK);
     if (!session)
         return tow_fail_memory();
-    session->target = target;
-    introduce(target->worker.context->services, text);
-    tow_ucx_borrower_init(&session->borrower, text);
+    session->needy = &target->needy;
+    tow_rma_borrower_init(&target->leases, &session->borrower, text);
     tow_chain_init(&session->in_needy);
     tow_chain_init(&session->parcels);
     tow_get(&in, session->address, in.size);
@@ -100,35 +89,21 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     session->replaces = hello->header.number;
     session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
-    session->watch.failed = connection_failed;
+    session->connection.failed = connection_failed;
     tow_index_insert(&target->sessions, &session->by_id, hello->header.session);
     tow_index_insert(&target->initiators, &session->by_initiator, initiator / 2);
     call_attention(session);
     return TOW_OK;
 }
 
-/* The pin makes a fence either show in this answer or find the leases to recall. */
 static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                  const struct tow_ucx_message *message)
+                  const struct tow_ucx_message *ask)
 {
-    struct tow_reader serials = message->payload;
-    struct tow_services *services = target->worker.context->services;
-    struct {
-        uint64_t fence_age;
-        uint8_t verdicts[TOW_UCX_ASK_MAX];
-    } out;
-    size_t count = tow_min(serials.size / sizeof(uint64_t), TOW_UCX_ASK_MAX);
-    services->hold_regions(services);
-    struct tow_fence fence = services->fence_of(services, session->borrower.name);
-    if (fence.number == TOW_FENCE_HELD)
-        count = 0;
-    tow_ucx_leases_take_back(&target->leases, &session->borrower, message->header.number);
-    tow_ucx_leases_lend(&target->leases, &session->borrower, serials, out.verdicts, count);
-    services->release_regions(services);
-    out.fence_age = tow_fence_age(fence);
-    struct tow_ucx_header header = {
-        .verb = TOW_UCX_GRANT, .session = message->header.session, .number = fence.number};
-    tow_ucx_send(&target->worker, message->reply, &header, &out, sizeof(out.fence_age) + count);
+    struct tow_rma_header header = ask->header;
+    struct tow_rma_verdicts verdicts;
+    size_t size =
+        tow_rma_leases_grant(&target->leases, &session->borrower, &header, ask->payload, &verdicts);
+    tow_ucx_send(&target->worker.parcels, ask->reply, &header, &verdicts, size);
 }
 
 struct delivery {
@@ -139,7 +114,7 @@ struct delivery {
 static void acknowledge(void *arg)
 {
     const struct delivery *delivery = arg;
-    answer(delivery->target, delivery->message, TOW_UCX_RECEIPT, TOW_OK);
+    answer(delivery->target, delivery->message, TOW_RMA_RECEIPT, TOW_OK);
 }
 
 static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *session,
@@ -153,21 +128,21 @@ static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *sessi
                                                 message->payload.data, message->payload.size,
                                                 acknowledge, &(struct delivery){target, message});
     session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
-    tow_ucx_history_note(&session->history, message->header.number, status == TOW_OK);
+    tow_rma_history_note(&session->history, message->header.number, status == TOW_OK);
     if (status != TOW_OK)
-        answer(target, message, TOW_UCX_RECEIPT, status);
+        answer(target, message, TOW_RMA_RECEIPT, status);
 }
 
 static void deliver_again(struct tow_ucx_target *target, struct tow_ucx_session *session,
                           const struct tow_ucx_message *message)
 {
-    enum tow_ucx_past past = tow_ucx_history_look_up(&session->history, message->header.number);
-    if (past == TOW_UCX_NEW)
+    enum tow_rma_past past = tow_rma_history_look_up(&session->history, message->header.number);
+    if (past == TOW_RMA_NEW)
         deliver(target, session, message);
-    else if (past == TOW_UCX_DELIVERED || !message->payload.size)
-        answer(target, message, TOW_UCX_RECEIPT, TOW_OK);
+    else if (past == TOW_RMA_DELIVERED || !message->payload.size)
+        answer(target, message, TOW_RMA_RECEIPT, TOW_OK);
     else
-        answer(target, message, TOW_UCX_RECEIPT,
+        answer(target, message, TOW_RMA_RECEIPT,
                tow_fail(TOW_ERR_PEER_LOST, "it cannot tell whether these notifications arrived "
                                            "before a stalled connection was closed"));
 }
@@ -208,71 +183,64 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     tow_status status = TOW_OK;
     if (!message->reply)
         deliver_from_nixl(worker->context->services, message->payload);
-    else if (verb == TOW_UCX_HELLO)
+    else if (verb == TOW_RMA_HELLO)
         status = admit(target, message);
     else if (!session || session->over || !session->counted)
         status = tow_fail(TOW_ERR_PEER_LOST, "it has ended the session");
-    else if (verb == TOW_UCX_ASK)
+    else if (verb == TOW_RMA_ASK)
         grant(target, session, message);
-    else if (verb == TOW_UCX_RETURN)
-        tow_ucx_leases_take_back(&target->leases, &session->borrower, message->header.number);
-    else if (verb == TOW_UCX_NOTIFY)
+    else if (verb == TOW_RMA_RETURN)
+        tow_rma_leases_take_back(&target->leases, &session->borrower, message->header.number);
+    else if (verb == TOW_RMA_NOTIFY)
         deliver(target, session, message);
-    else if (verb == TOW_UCX_NOTIFY_AGAIN)
+    else if (verb == TOW_RMA_NOTIFY_AGAIN)
         deliver_again(target, session, message);
-    else if (verb == TOW_UCX_GOODBYE)
+    else if (verb == TOW_RMA_GOODBYE)
         take_goodbye(session);
-    else if (verb == TOW_UCX_PUT || verb == TOW_UCX_FLUSH || verb == TOW_UCX_FETCH)
-        status = tow_ucx_session_serve(target, session, message);
-    if (status != TOW_OK && verb != TOW_UCX_GOODBYE)
-        answer(target, message, TOW_UCX_REFUSAL, status);
+    else if (verb == TOW_RMA_PUT || verb == TOW_RMA_FLUSH || verb == TOW_RMA_FETCH)
+        status = tow_ucx_session_serve(worker, &target->leases, session, message);
+    if (status != TOW_OK && verb != TOW_RMA_GOODBYE)
+        answer(target, message, TOW_RMA_REFUSAL, status);
 }
 
+/* Lets UCX deal with what has arrived already. */
 static void settle(struct tow_ucx_worker *worker)
 {
     for (int i = 0; i < SETTLING_ROUNDS && tow_ucp.worker_progress(worker->handle); i++)
         continue;
 }
 
-static void unlist(struct tow_ucx_target *target, struct tow_ucx_session *session)
+/* UCX drops what still arrives for a closed endpoint, so the leases end only after that. */
+static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
+    struct tow_ucx_worker *worker = &target->worker;
     tow_ranges_remove(&target->sessions, &session->by_id);
     tow_ranges_remove(&target->initiators, &session->by_initiator);
     tow_ucx_void(&session->parcels);
     target->endpoints -= session->paired;
-}
-
-static void release(struct tow_ucx_target *target, struct tow_ucx_session *session)
-{
+    if (!session->over && session->paired)
+        tow_rma_archive_keep(&target->archive, session->by_id.start, session->history);
+    if (session->connection.ep)
+        tow_ucx_disconnect(worker, &session->connection, worker->context->handles_errors);
+    settle(worker);
     tow_chain_remove(&session->in_needy);
-    tow_ucx_leases_end(&target->leases, &session->borrower);
-    target->worker.context->services->connections -= session->counted;
+    tow_rma_leases_end(&target->leases, &session->borrower);
+    worker->context->services->connections -= session->counted;
     free(session);
 }
 
-/* UCX drops what still arrives for a closed endpoint, so only then do the leases end. */
-static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *session)
-{
-    struct tow_ucx_worker *worker = &target->worker;
-    unlist(target, session);
-    if (!session->over && session->paired)
-        tow_ucx_archive_keep(&target->archive, session->by_id.start, session->history);
-    if (session->watch.ep)
-        tow_ucx_disconnect(worker, &session->watch, worker->context->handles_errors);
-    settle(worker);
-    release(target, session);
-}
-
-/* UCX joins the n-th endpoint that each of two workers makes to the other. Taking over the one that
- * the greeting came on is what lets us see it break, and close it. The initiator is ahead by those
- * that it gave up before they were heard of. */
+/* UCX joins the n-th endpoint that each of two workers makes to the other. The session must own the
+ * endpoint that the greeting came on, in order to see it break and to close it. The initiator's
+ * count is ahead by the endpoints that it gave up before their greeting arrived, so this makes and
+ * closes endpoints until it gets that one. */
 static bool pair_up(struct tow_ucx_worker *worker, struct tow_ucx_session *session)
 {
-    for (int tries = 1; tow_ucx_connect(worker, session->address, &session->watch) == TOW_OK;
+    for (int tries = 1; tow_ucx_connect(worker, session->address, &session->connection) == TOW_OK;
          tries++) {
-        if ((uintptr_t)session->watch.ep == session->arrived_on || !worker->context->handles_errors)
+        if ((uintptr_t)session->connection.ep == session->arrived_on ||
+            !worker->context->handles_errors)
             return true;
-        tow_ucx_disconnect(worker, &session->watch, true);
+        tow_ucx_disconnect(worker, &session->connection, true);
         if (tries == PAIRING_TRIES)
             break;
     }
@@ -280,19 +248,22 @@ static bool pair_up(struct tow_ucx_worker *worker, struct tow_ucx_session *sessi
 }
 
 static bool tell(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                 enum tow_ucx_verb verb)
+                 enum tow_rma_verb verb)
 {
-    struct tow_ucx_header header = {.verb = verb, .session = session->by_id.start};
-    return tow_ucx_send(&target->worker, session->watch.ep, &header, NULL, 0) == UCS_OK;
+    struct tow_rma_header header = {.verb = verb, .session = session->by_id.start};
+    return tow_ucx_send(&target->worker.parcels, session->connection.ep, &header, NULL, 0) ==
+           UCS_OK;
 }
 
-/* It comes after pairing, or each refusal would put the initiator one endpoint further ahead. */
+/* Refuses a session. This follows pair_up(), or each refusal would put the initiator's count of
+ * endpoints further ahead. */
 static void turn_away(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
     static const char cause[] = "it has all the connections that it may (TOW_CONNECTIONS)";
-    struct tow_ucx_header header = {TOW_UCX_REFUSAL, TOW_ERR_LIMIT, session->by_id.start};
-    tow_ucx_send(&target->worker, session->watch.ep, &header, cause, sizeof(cause) - 1);
-    tow_ucx_disconnect(&target->worker, &session->watch, false);
+    struct tow_rma_header header = {TOW_RMA_REFUSAL, TOW_ERR_LIMIT, session->by_id.start};
+    tow_ucx_send(&target->worker.parcels, session->connection.ep, &header, cause,
+                 sizeof(cause) - 1);
+    tow_ucx_disconnect(&target->worker, &session->connection, false);
 }
 
 static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *session)
@@ -309,8 +280,8 @@ static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *sessi
     if (old && old != session)
         end_session(target, old);
     if (session->replaces)
-        session->history = tow_ucx_archive_find(&target->archive, session->replaces);
-    return tell(target, session, TOW_UCX_WELCOME);
+        session->history = tow_rma_archive_find(&target->archive, session->replaces);
+    return tell(target, session, TOW_RMA_WELCOME);
 }
 
 static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due)
@@ -319,16 +290,16 @@ static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_
     bool busy = false;
     for (struct tow_chain *at; (at = tow_chain_pop(&target->needy)); busy = true) {
         struct tow_ucx_session *session = TOW_CONTAINER(at, struct tow_ucx_session, in_needy);
-        if (session->over || session->watch.failure != UCS_OK ||
-            !(session->watch.ep || welcome(target, session)))
+        if (session->over || session->connection.failure != UCS_OK ||
+            !(session->connection.ep || welcome(target, session)))
             end_session(target, session);
     }
-    for (struct tow_ucx_borrower *borrower;
+    for (struct tow_rma_borrower *borrower;
          tow_chain_empty(&target->needy) &&
-         (borrower = tow_ucx_leases_next_recall(&target->leases));
+         (borrower = tow_rma_leases_next_recall(&target->leases));
          busy = true) {
         struct tow_ucx_session *session = TOW_CONTAINER(borrower, struct tow_ucx_session, borrower);
-        if (!tell(target, session, TOW_UCX_RECALL))
+        if (!tell(target, session, TOW_RMA_RECALL))
             end_session(target, session);
     }
     return busy;
@@ -337,10 +308,11 @@ static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_
 tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_context *context)
 {
     static const struct tow_ucx_role role = {receive, tend};
-    tow_ucx_leases_init(&target->leases, &target->worker.task);
+    tow_rma_leases_init(&target->leases, context->services, "ucx", TOW_UCX_ID,
+                        &target->worker.task);
     tow_chain_init(&target->needy);
-    tow_ucx_archive_init(&target->archive);
-    tow_ucx_prove(&context->services->identity, target->proof);
+    tow_rma_archive_init(&target->archive);
+    tow_rma_prove(&context->services->identity, target->proof);
     tow_ucx_worker_init(&target->worker, context, &role);
     tow_status status = tow_ucx_worker_open(&target->worker);
     if (status != TOW_OK)
@@ -366,14 +338,15 @@ void tow_ucx_target_close(struct tow_ucx_target *target)
     for (struct tow_ucx_session *session; (session = any_session(target));)
         end_session(target, session);
     tow_ucx_worker_close(&target->worker);
-    tow_ucx_archive_clear(&target->archive);
+    tow_rma_archive_clear(&target->archive);
     pthread_mutex_unlock(&target->worker.lock);
 }
 
-/* UCX makes an endpoint for each initiator before it lets that one put or get, but only if it
- * handles errors. Any that no session has taken over may be NIXL's. */
-bool tow_ucx_target_has_strangers(struct tow_ucx_target *target, bool if_unsure)
+/* If UCX handles errors, it makes an endpoint for each initiator before it lets that initiator put
+ * or get. An endpoint that no session has taken over may be a NIXL agent's. */
+bool tow_ucx_has_strangers(void *instance, bool if_unsure)
 {
+    struct tow_ucx_target *target = instance;
     struct tow_ucx_worker *worker = &target->worker;
     if (!target->is_known || !worker->context->handles_errors)
         return target->is_known && if_unsure;
@@ -392,8 +365,9 @@ static bool is_from(struct tow_range *node, void *initiator)
            *(uint64_t *)initiator;
 }
 
-void tow_ucx_target_dismiss(struct tow_ucx_target *target, uint64_t initiator)
+void tow_ucx_dismiss(void *instance, uint64_t initiator)
 {
+    struct tow_ucx_target *target = instance;
     uint64_t number = initiator / 2;
     tow_ucx_worker_enter(&target->worker);
     for (struct tow_range *node; (node = tow_ranges_covering(&target->initiators, 0, number,

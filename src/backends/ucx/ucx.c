@@ -2,6 +2,7 @@
 
 #include "backends/ucx/diagnosis.h"
 #include "backends/ucx/initiator.h"
+#include "backends/ucx/keys.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/target.h"
 #include "base/log.h"
@@ -11,15 +12,16 @@
 #include <string.h>
 
 struct ucx {
+    struct tow_ucx_target target; /* must come first, for the hooks of target.h and engines/rma */
     struct tow_ucx_context context;
-    struct tow_ucx_target target;
     enum tow_ucx_method method;
-    atomic_bool warned, warned_of_mode;
-    atomic_uint endpoints_made;
+    atomic_bool warned_of_region, warned_of_mode;
+    atomic_uint endpoints_made; /* spreads the peers' first rails over the initiators */
     unsigned initiator_count;
     struct tow_ucx_initiator initiators[];
 };
 
+/* A peer, with a rail for each initiator. */
 struct ucx_endpoint {
     struct tow_endpoint base;
     struct tow_carrier carrier;
@@ -82,14 +84,14 @@ static tow_status ucx_open(struct tow_services *services, const void *given, voi
         status = tow_ucx_target_open(&ucx->target, &ucx->context);
     /* The other failures name their cause already. */
     if (status == TOW_ERR_IO || (status == TOW_ERR_NO_ROUTE && !ucx->target.worker.transports))
-        tow_ucx_diagnose(&ucx->context);
+        tow_ucx_diagnose(&ucx->context.exposure);
     if (status != TOW_OK) {
         ucx_close(ucx);
         return status;
     }
     if (!(ucx->target.worker.transports & TOW_UCX_RDMA)) {
         tow_set_error("UCX finds no RDMA transport");
-        tow_ucx_diagnose(&ucx->context);
+        tow_ucx_diagnose(&ucx->context.exposure);
         tow_rdma_warn_unused();
     }
     for (; ucx->initiator_count < count; ucx->initiator_count++)
@@ -103,38 +105,17 @@ static tow_status ucx_open(struct tow_services *services, const void *given, voi
     return TOW_OK;
 }
 
-static struct tow_ucx_leases *leases_of(struct ucx *ucx)
-{
-    return &ucx->target.leases;
-}
-
-/* Other routes may reach a region that UCX will not have. */
+/* A region that UCX refuses is registered all the same, with no key: other routes may reach it. */
 static tow_status prepare(void *instance, const struct tow_region *region, void **out)
 {
     struct ucx *ucx = instance;
-    struct tow_ucx_key *key;
-    tow_status status = tow_ucx_key_create(&ucx->context, region, true, &key);
-    if (status == TOW_OK) {
-
-        *out = key;
-    } else if (status != TOW_ERR_NO_MEMORY) {
-        tow_log(atomic_exchange(&ucx->warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+    tow_status status = tow_ucx_key_create(&ucx->context, region, true, out);
+    if (status != TOW_OK && status != TOW_ERR_NO_MEMORY) {
+        tow_log(atomic_exchange(&ucx->warned_of_region, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
                 "route ucx will not reach the region at %#lx: %s", region->range.start,
                 tow_last_error());
     }
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
-}
-
-static tow_status add(void *instance, const struct tow_region *region, void **key)
-{
-    if (*key)
-        tow_ucx_leases_offer(leases_of(instance), *key, region->serial);
-    return TOW_OK;
-}
-
-static void revoke_key(void *instance, void *key)
-{
-    tow_ucx_leases_revoke(leases_of(instance), key);
 }
 
 static void unpin(void *instance, void *key)
@@ -142,44 +123,9 @@ static void unpin(void *instance, void *key)
     tow_ucx_key_destroy(&((struct ucx *)instance)->context, key);
 }
 
-static void remove_key(void *instance, void *key)
+static tow_status pin(void *instance, const struct tow_region *region, void **key)
 {
-    tow_ucx_leases_forget(leases_of(instance), key);
-}
-
-static tow_status pin(void *instance, const struct tow_region *region, void **out)
-{
-    struct tow_ucx_key *key;
-    tow_status status = tow_ucx_key_create(&((struct ucx *)instance)->context, region, false, &key);
-    if (status == TOW_OK)
-        *out = key;
-    return status;
-}
-
-static tow_status drain(void *instance, struct tow_region *const *regions, size_t count,
-                        uint64_t deadline)
-{
-    return tow_ucx_leases_drain(leases_of(instance), regions, count, deadline);
-}
-
-static void dismiss(void *instance, uint64_t initiator)
-{
-    tow_ucx_target_dismiss(&((struct ucx *)instance)->target, initiator);
-}
-
-static void fence(void *instance, const char *name)
-{
-    tow_ucx_leases_fence(leases_of(instance), name);
-}
-
-static tow_status await_fence(void *instance, const char *name, uint64_t deadline)
-{
-    return tow_ucx_leases_await_fence(leases_of(instance), name, deadline);
-}
-
-static bool has_strangers(void *instance, bool if_unsure)
-{
-    return tow_ucx_target_has_strangers(&((struct ucx *)instance)->target, if_unsure);
+    return tow_ucx_key_create(&((struct ucx *)instance)->context, region, false, key);
 }
 
 static void put_address(const struct tow_ucx_target *target, struct tow_writer *out)
@@ -208,25 +154,29 @@ static struct ucx_endpoint *endpoint_of(struct tow_carrier *carrier)
     return TOW_CONTAINER(carrier, struct ucx_endpoint, carrier);
 }
 
-/* WRITEs and notifications keep to one link, so that none overtakes one that was abandoned. */
+/* WRITEs and notifications keep to the first rail, so that none overtakes an abandoned WRITE. A
+ * READ takes the rail with the fewest ops, unless such a WRITE may still land. */
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     struct tow_ucx_rail *best = endpoint->rails;
     bool spreads = op->plan && op->direction == TOW_READ && !best->unsettled;
     for (unsigned i = 1; spreads && i < endpoint->rail_count; i++) {
-        if (endpoint->rails[i].op_count < best->op_count)
+        if (endpoint->rails[i].backlog.op_count < best->backlog.op_count)
             best = &endpoint->rails[i];
     }
-    tow_ucx_initiator_post(best, op);
+    if (tow_rma_backlog_add(&best->backlog, op))
+        tow_ucx_initiator_post(best);
+    else
+        op->complete(op);
 }
 
 static void hand_over(struct tow_carrier *carrier)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     for (unsigned i = 0; i < endpoint->rail_count; i++) {
-        if (endpoint->rails[i].op_count)
-            tow_task_hand_over(&endpoint->rails[i].initiator->worker.task);
+        if (endpoint->rails[i].backlog.op_count)
+            tow_task_hand_over(&endpoint->rails[i].worker->task);
     }
 }
 
@@ -234,8 +184,8 @@ static bool help(struct tow_carrier *carrier)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
     for (unsigned i = 0; i < endpoint->rail_count; i++) {
-        if (endpoint->rails[i].op_count)
-            return tow_ucx_worker_help(&endpoint->rails[i].initiator->worker);
+        if (endpoint->rails[i].backlog.op_count)
+            return tow_ucx_worker_help(endpoint->rails[i].worker);
     }
     return false;
 }
@@ -243,20 +193,21 @@ static bool help(struct tow_carrier *carrier)
 /* Making a worker can take seconds, which are no fault of the peer's. */
 static uint64_t since_opening(const struct tow_ucx_rail *rail, uint64_t moved)
 {
-    return tow_max(moved, tow_min(rail->initiator->opened_at, tow_now()));
+    return tow_max(moved, tow_min(rail->worker->opened_at, tow_now()));
 }
 
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    /* A NIC finishes puts and gets for a process that is frozen, so later ones prove nothing. */
+    /* A NIC finishes puts and gets even for a frozen process, so only those ahead of a ping count.
+     */
     if (op->is_probe && !endpoint->peer.takes_frames)
         return since_opening(endpoint->rails, tow_peek(&endpoint->rails[0].probe_moved_at));
     uint64_t oldest = tow_now();
     for (unsigned i = 0; i < endpoint->rail_count; i++) {
         struct tow_ucx_rail *rail = &endpoint->rails[i];
-        if (rail->op_count)
-            oldest = tow_min(oldest, since_opening(rail, tow_peek(&rail->moved_at)));
+        if (rail->backlog.op_count)
+            oldest = tow_min(oldest, since_opening(rail, tow_peek(&rail->backlog.moved_at)));
     }
     return oldest;
 }
@@ -269,11 +220,8 @@ static bool unsettled(struct tow_carrier *carrier)
 static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    const void *holder = op->holder;
-    for (unsigned i = 0; i < endpoint->rail_count; i++) {
-        if (holder == &endpoint->rails[i])
-            tow_ucx_initiator_stop(&endpoint->rails[i], op);
-    }
+    for (unsigned i = 0; i < endpoint->rail_count; i++)
+        tow_ucx_initiator_stop(&endpoint->rails[i], op);
 }
 
 static const struct tow_carrier_ops carrier_ops = {
@@ -357,51 +305,58 @@ static tow_status ucx_connect(void *instance, const struct tow_identity *peer,
     endpoint->carrier.ops = &carrier_ops;
     endpoint->rail_count = count;
     for (unsigned i = 0; i < count; i++)
-        tow_ucx_rail_init(&endpoint->rails[i], &ucx->initiators[(first + i) % count],
-                          &endpoint->peer, &endpoint->base.ref);
+        tow_ucx_initiator_add(&ucx->initiators[(first + i) % count], &endpoint->rails[i],
+                              &endpoint->peer, &endpoint->base.ref);
     endpoint->peer.is_nixl = peer->is_nixl;
     choose_method(ucx, &endpoint->peer, address);
     tow_log(TOW_LOG_INFO, "route ucx reaches \"%s\" by %s", peer->name,
             endpoint->peer.takes_frames ? "messages" : "put and get");
-    tow_ucx_prove(peer, endpoint->peer.proof);
+    tow_rma_prove(peer, endpoint->peer.proof);
     return tow_endpoint_finish(&endpoint->base, set_address(endpoint, address), out);
 }
 
-/* The peer has lost or regained a device. Links connect anew, or fail and so leave for tcp. */
+static struct ucx_endpoint *endpoint_from(struct tow_endpoint *base)
+{
+    return TOW_CONTAINER(base, struct ucx_endpoint, base);
+}
+
+/* Has every rail look at what has changed in the endpoint's `peer`. */
+static void tell_rails(struct ucx_endpoint *endpoint)
+{
+    for (unsigned i = 0; i < endpoint->rail_count; i++)
+        tow_ucx_initiator_post(&endpoint->rails[i]);
+}
+
+/* The peer has lost or regained a device. The rails connect anew; if that fails, requests take tcp.
+ */
 static tow_status readdress(void *instance, struct tow_endpoint *base, struct tow_reader address)
 {
-    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
+    struct ucx_endpoint *endpoint = endpoint_from(base);
     const struct tow_ucx_address *before = endpoint->peer.address;
     tow_get_u8(&address);
     if (!tow_ucx_address_is_whole(address))
         return malformed_address();
     tow_status status = set_address(endpoint, address);
-    for (unsigned i = 0; endpoint->peer.address != before && i < endpoint->rail_count; i++)
-        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
+    if (endpoint->peer.address != before)
+        tell_rails(endpoint);
     return status;
 }
 
 static void ucx_disconnect(struct tow_endpoint *base)
 {
-    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
-    for (unsigned i = 0; i < endpoint->rail_count; i++) {
-        endpoint->rails[i].retired = true;
-        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
-    }
+    endpoint_from(base)->peer.retired = true;
+    tell_rails(endpoint_from(base));
 }
 
 static void leave(struct tow_endpoint *base)
 {
-    struct ucx_endpoint *endpoint = TOW_CONTAINER(base, struct ucx_endpoint, base);
-    for (unsigned i = 0; i < endpoint->rail_count; i++) {
-        endpoint->rails[i].left = true;
-        tow_ucx_initiator_post(&endpoint->rails[i], NULL);
-    }
+    endpoint_from(base)->peer.left = true;
+    tell_rails(endpoint_from(base));
 }
 
 static tow_status attach(struct tow_endpoint *base, struct tow_path *path)
 {
-    path->data = path->messenger = &TOW_CONTAINER(base, struct ucx_endpoint, base)->carrier;
+    path->data = path->messenger = &endpoint_from(base)->carrier;
     return TOW_OK;
 }
 
@@ -419,23 +374,23 @@ const struct tow_backend tow_ucx_backend = {
                .sockets = true,
                .may_leak = true, /* NIXL's agents hold no lease */
                .prepare = prepare,
-               .add = add,
-               .revoke = revoke_key,
-               .remove = remove_key,
+               .add = tow_rma_add,
+               .revoke = tow_rma_revoke,
+               .remove = tow_rma_remove,
                .dispose = unpin,
                .pin = pin,
                .unpin = unpin,
                .pack = tow_ucx_key_pack,
-               .drain = drain,
+               .drain = tow_rma_drain,
                .unpack = tow_ucx_key_unpack,
-               .release = tow_ucx_key_release},
+               .release = tow_rma_key_release},
     .open = ucx_open,
     .close = ucx_close,
     .address = ucx_address,
-    .nixl = {"UCX", nixl_address, has_strangers},
+    .nixl = {"UCX", nixl_address, tow_ucx_has_strangers},
     .connect = ucx_connect,
     .readdress = readdress,
-    .one_sided = {fence, await_fence, .leave_bit = 1 << 5, leave, dismiss},
+    .one_sided = {tow_rma_fence, tow_rma_await_fence, .leave_bit = 1 << 5, leave, tow_ucx_dismiss},
     .disconnect = ucx_disconnect,
 };
 

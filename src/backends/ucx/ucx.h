@@ -4,10 +4,6 @@
 #include "backends/ucx/settings.h"
 #include "spi/transport.h"
 
-enum {
-    TOW_UCX_ID = 5
-};
-
 extern const struct tow_backend tow_ucx_backend;
 extern const struct tow_route tow_ucx_route;
 

@@ -1,13 +1,13 @@
 #include "backends/ucx/worker.h"
 
-#include "backends/ucx/descriptors.h"
-#include "backends/ucx/exposure.h"
-#include "backends/ucx/lockable.h"
 #include "backends/ucx/packed.h"
-#include "backends/ucx/parcel.h"
+#include "backends/ucx/resources.h"
 #include "base/os.h"
 #include "base/patience.h"
+#include "spi/op.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -18,7 +18,7 @@ enum {
     PROGRESS_ROUNDS = 32
 };
 
-static bool turn(struct tow_ucx_worker *worker, struct tow_chain *ended)
+static bool run_round(struct tow_ucx_worker *worker, struct tow_chain *ended)
 {
     unsigned rounds = 0;
     while (worker->handle && rounds < PROGRESS_ROUNDS && tow_ucp.worker_progress(worker->handle))
@@ -27,11 +27,11 @@ static bool turn(struct tow_ucx_worker *worker, struct tow_chain *ended)
     return worker->role->tend(worker, ended, &worker->due) || rounds;
 }
 
-static bool turn_and_unlock(struct tow_ucx_worker *worker)
+static bool run_round_and_unlock(struct tow_ucx_worker *worker)
 {
     struct tow_chain ended;
     tow_chain_init(&ended);
-    bool busy = turn(worker, &ended);
+    bool busy = run_round(worker, &ended);
     pthread_mutex_unlock(&worker->lock);
     tow_ops_complete(&ended);
     return busy;
@@ -43,7 +43,7 @@ static enum tow_step step(struct tow_task *task)
     if (worker->wanted)
         return TOW_STEP_POLL;
     pthread_mutex_lock(&worker->lock);
-    return turn_and_unlock(worker) ? TOW_STEP_BUSY : TOW_STEP_POLL;
+    return run_round_and_unlock(worker) ? TOW_STEP_BUSY : TOW_STEP_POLL;
 }
 
 static bool park(struct tow_task *task)
@@ -53,7 +53,7 @@ static bool park(struct tow_task *task)
     uint64_t now = tow_now(), due = worker->due;
     ucs_status_t armed = worker->handle ? tow_ucp.worker_arm(worker->handle) : UCS_OK;
     /* Not every transport signals that there is room to send again. */
-    if (!tow_chain_empty(&worker->parcels))
+    if (!tow_chain_empty(&worker->parcels.under_way))
         due = tow_min(due, now + TOW_MS);
     if (worker->handle && armed != UCS_ERR_BUSY &&
         (armed != UCS_OK || tow_task_await_fd(task, worker->fd, EPOLLIN) != TOW_OK))
@@ -67,8 +67,8 @@ static bool park(struct tow_task *task)
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
 {
     tow_task_help_begin(&worker->task);
-    bool busy =
-        !worker->wanted && pthread_mutex_trylock(&worker->lock) == 0 && turn_and_unlock(worker);
+    bool busy = !worker->wanted && pthread_mutex_trylock(&worker->lock) == 0 &&
+                run_round_and_unlock(worker);
     /* This round may have used up the event that the sleeping task was armed for. */
     tow_task_defer(&worker->task);
     tow_task_help_end(&worker->task);
@@ -94,7 +94,7 @@ void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *
     *worker = (struct tow_ucx_worker){
         .context = context, .role = role, .fd = -1, .due = TOW_NEVER, .timer = TOW_NEVER};
     pthread_mutex_init(&worker->lock, NULL);
-    tow_chain_init(&worker->parcels);
+    tow_chain_init(&worker->parcels.under_way);
     tow_task_init(&worker->task, context->services->loop, &context->ref, step, park);
 }
 
@@ -134,13 +134,14 @@ static ucs_status_t learn_address(struct tow_ucx_worker *worker)
     if (result != UCS_OK)
         return result;
     worker->frame_size =
-        (tow_max(about.max_am_header, 1024) - sizeof(struct tow_ucx_header) - 1) & ~UINT64_C(63);
+        (tow_max(about.max_am_header, 1024) - sizeof(struct tow_rma_header) - 1) & ~UINT64_C(63);
     tow_put(&worker->address, about.address, about.address_length);
     tow_ucp.worker_release_address(worker->handle, about.address);
     return worker->address.failed ? UCS_ERR_NO_MEMORY : UCS_OK;
 }
 
-/* One with many devices may have taken more descriptors than were asked for. */
+/* Checks a new worker. One with many devices may have taken more descriptors than were checked for.
+ */
 static tow_status vet(struct tow_ucx_worker *worker)
 {
     struct tow_reader address = tow_reader_of(worker->address.data, worker->address.size);
@@ -150,14 +151,14 @@ static tow_status vet(struct tow_ucx_worker *worker)
             "UCX's address has no device or an unknown format, as it has with UCX_UNIFIED_MODE");
     worker->transports = tow_ucx_address_transports(address);
     tow_status status = tow_ucx_need_descriptors(TOW_UCX_SOCKET_DESCRIPTORS, "a new UCX worker");
-    return status == TOW_OK ? tow_ucx_exposure_check(worker->context, address) : status;
+    return status == TOW_OK ? tow_ucx_exposure_check(&worker->context->exposure, address) : status;
 }
 
-tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
+static tow_status create(struct tow_ucx_worker *worker)
 {
     tow_status status = tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "a UCX worker");
     if (status == TOW_OK)
-        status = tow_ucx_need_lockable(worker->context);
+        status = tow_ucx_need_lockable(worker->context->handle);
     if (status != TOW_OK)
         return status;
     const ucp_worker_params_t params = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -169,7 +170,7 @@ tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
         result = tow_ucp.worker_get_efd(handle, &worker->fd);
     }
     if (result == UCS_OK)
-        result = tow_ucx_parcels_open(worker);
+        result = tow_ucx_parcels_open(&worker->parcels);
     if (result == UCS_OK)
         result = listen_for(worker, TOW_UCX_AM_NIXL);
     if (result == UCS_OK)
@@ -184,15 +185,23 @@ tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
     return status;
 }
 
+tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
+{
+    worker->opened_at = TOW_NEVER;
+    tow_status status = create(worker);
+    worker->opened_at = tow_now();
+    return status;
+}
+
 void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
 {
     struct tow_chain none;
     tow_chain_init(&none);
     struct tow_patience patience = tow_patience_start(LINGER_NS, tow_now());
     for (unsigned rounds = 0; !tow_patience_spent(&patience, tow_now());) {
-        if (turn(worker, &none))
+        if (run_round(worker, &none))
             continue;
-        if (tow_chain_empty(&worker->parcels) && worker->due == TOW_NEVER)
+        if (tow_chain_empty(&worker->parcels.under_way) && worker->due == TOW_NEVER)
             break;
         tow_backoff(&rounds);
     }
@@ -204,7 +213,7 @@ void tow_ucx_worker_close(struct tow_ucx_worker *worker)
         tow_task_forget_fd(&worker->task, worker->fd);
     if (worker->handle)
         tow_ucp.worker_destroy(worker->handle);
-    tow_ucx_parcels_close(worker);
+    tow_ucx_parcels_close(&worker->parcels);
     free(worker->address.data);
     worker->address = (struct tow_writer){0};
     worker->handle = NULL;
@@ -213,10 +222,10 @@ void tow_ucx_worker_close(struct tow_ucx_worker *worker)
 
 static void note_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
 {
-    struct tow_ucx_watch *watch = arg;
-    watch->failure = status;
-    if (watch->failed)
-        watch->failed(watch);
+    struct tow_ucx_connection *connection = arg;
+    connection->failure = status;
+    if (connection->failed)
+        connection->failed(connection);
 }
 
 tow_status tow_ucx_worker_check_room(const struct tow_ucx_worker *worker)
@@ -226,8 +235,27 @@ tow_status tow_ucx_worker_check_room(const struct tow_ucx_worker *worker)
     return tow_ucx_need_descriptors(TOW_UCX_SOCKET_DESCRIPTORS, "a connection over UCX's TCP");
 }
 
+/* UCP has no call for this. But it keeps its counters in a tree of virtual files, which it fills
+ * whether or not the tree is mounted. */
+uint64_t tow_ucx_count_endpoints(const struct tow_ucx_worker *worker)
+{
+    ucp_context_attr_t context = {.field_mask = UCP_ATTR_FIELD_NAME};
+    ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_NAME};
+    if (!tow_ucp.read_file || tow_ucp.context_query(worker->context->handle, &context) != UCS_OK ||
+        tow_ucp.worker_query(worker->handle, &about) != UCS_OK)
+        return UINT64_MAX;
+    char path[sizeof(context.name) + sizeof(about.name) + 40];
+    snprintf(path, sizeof(path), "/ucp/context/%s/worker/%s/num_all_eps", context.name, about.name);
+    uint64_t text[16], count = UINT64_MAX; /* room for a ucs_string_buffer_t of any version */
+    tow_ucp.text_init(text);
+    if (tow_ucp.read_file(path, text) == UCS_OK && isdigit((unsigned char)*tow_ucp.text_of(text)))
+        count = strtoull(tow_ucp.text_of(text), NULL, 10);
+    tow_ucp.text_cleanup(text);
+    return count;
+}
+
 tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,
-                           struct tow_ucx_watch *watch)
+                           struct tow_ucx_connection *connection)
 {
     ucp_ep_params_t params = {
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -235,11 +263,24 @@ tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,
         .address = address,
         .err_mode = worker->context->handles_errors ? UCP_ERR_HANDLING_MODE_PEER
                                                     : UCP_ERR_HANDLING_MODE_NONE,
-        .err_handler = {note_failure, watch}};
-    watch->failure = UCS_OK;
-    ucs_status_t result = tow_ucp.ep_create(worker->handle, &params, &watch->ep);
+        .err_handler = {note_failure, connection}};
+    connection->failure = UCS_OK;
+    ucs_status_t result = tow_ucp.ep_create(worker->handle, &params, &connection->ep);
     if (result == UCS_OK)
         return TOW_OK;
-    watch->ep = NULL;
+    connection->ep = NULL;
     return tow_fail(TOW_ERR_PEER_LOST, "UCX cannot connect: %s", tow_ucp.status_string(result));
+}
+
+void tow_ucx_disconnect(struct tow_ucx_worker *worker, struct tow_ucx_connection *connection,
+                        bool force)
+{
+    tow_ucx_close_ep(&worker->parcels, connection->ep, force);
+    connection->ep = NULL;
+}
+
+tow_status tow_ucx_fail_connection(ucs_status_t result)
+{
+    return tow_fail(result == UCS_ERR_NO_MEMORY ? TOW_ERR_NO_MEMORY : TOW_ERR_PEER_LOST,
+                    "the connection failed: %s", tow_ucp.status_string(result));
 }

@@ -1,25 +1,28 @@
-/* A UCP worker as a task of the event loop. All use of it, and every callback, is under its lock.
- */
+/* A UCP worker as a task of the event loop. Each round of the task lets UCX make progress and then
+ * tends the worker's role. Unless a call says otherwise, it is made under the worker's lock, and so
+ * is every callback. */
 #ifndef TOW_BACKENDS_UCX_WORKER_H
 #define TOW_BACKENDS_UCX_WORKER_H
 
 #include "backends/ucx/context.h"
-#include "backends/ucx/protocol.h"
+#include "backends/ucx/parcel.h"
 
 #include <pthread.h>
 
 struct tow_ucx_worker;
 
+/* An active message that has arrived. */
 struct tow_ucx_message {
-    struct tow_ucx_header header; /* zeroed in one from NIXL */
+    struct tow_rma_header header; /* zeroed in a message from NIXL */
     struct tow_reader payload;
-    ucp_ep_h reply; /* good only during the call; NULL in one from NIXL */
+    ucp_ep_h reply; /* good only during the call; NULL in a message from NIXL */
 };
 
+/* What a worker is for: it is the agent's target, or one of its initiators. */
 struct tow_ucx_role {
     void (*receive)(struct tow_ucx_worker *worker, const struct tow_ucx_message *message);
 
-    /* Follows each round of UCX's progress. Says whether it did anything, puts finished ops in
+    /* Follows UCX's progress in each round. Returns whether it did anything, puts finished ops in
      * `ended`, and lowers `*due` to when it must run again. */
     bool (*tend)(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due);
 };
@@ -28,30 +31,34 @@ struct tow_ucx_worker {
     struct tow_ucx_context *context;
     const struct tow_ucx_role *role;
     struct tow_task task;
+    _Atomic uint64_t opened_at; /* when `handle` was made; TOW_NEVER while that goes on */
 
     pthread_mutex_t lock;
-    atomic_uint wanted;  /* by this many threads in tow_ucx_worker_enter() */
+    atomic_uint wanted;  /* threads that wait in tow_ucx_worker_enter() */
     ucp_worker_h handle; /* NULL while closed */
-    int fd;
+    int fd;              /* becomes readable when UCX has work */
     struct tow_writer address;
-    unsigned transports; /* of that address */
-    uint64_t frame_size; /* the payload that UCX need not split and join again */
-    ucp_datatype_t parcel_type;
-    struct tow_chain parcels; /* messages and closures that UCX has not finished */
-    uint64_t due, timer;
+    unsigned transports; /* of that address, as in packed.h */
+    uint64_t frame_size; /* the largest payload that UCX need not split and join again */
+    struct tow_ucx_parcels parcels;
+    uint64_t due;   /* when the role must next be tended */
+    uint64_t timer; /* when the task's timer is set for */
 };
 
+/* Without the lock. The worker starts closed. */
 void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *context,
                          const struct tow_ucx_role *role);
+
+/* Makes the UCP worker, which can take seconds. */
 tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker);
 
-/* Once no op is left: gives what was sent a moment to leave, and the role one to finish. */
+/* Once no op is left: runs rounds for a moment, so that messages leave and the role can finish. */
 void tow_ucx_worker_linger(struct tow_ucx_worker *worker);
 
-/* Takes its endpoints and their requests with it. It may be opened again. */
+/* Destroys the UCP worker with its endpoints and their requests. It may be opened again. */
 void tow_ucx_worker_close(struct tow_ucx_worker *worker);
 
-/* Without the lock: one round on the caller's thread, unless another thread is at it. */
+/* Without the lock: runs one round on the caller's thread, unless another thread is in one. */
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker);
 
 /* Takes the lock ahead of the rounds, which could otherwise keep a thread out for long. */
@@ -63,14 +70,27 @@ void tow_ucx_worker_leave(struct tow_ucx_worker *worker);
 /* Fails with TOW_ERR_NO_MEMORY if a new connection could take the application's descriptors. */
 tow_status tow_ucx_worker_check_room(const struct tow_ucx_worker *worker);
 
-/* An endpoint, and where its failure is noted. */
-struct tow_ucx_watch {
+/* Counts the worker's endpoints, including those that UCX made by itself for whoever connected.
+ * UINT64_MAX if this UCX does not tell. */
+uint64_t tow_ucx_count_endpoints(const struct tow_ucx_worker *worker);
+
+/* A UCP endpoint, and where its failure is noted. */
+struct tow_ucx_connection {
     ucp_ep_h ep;
     ucs_status_t failure;
-    void (*failed)(struct tow_ucx_watch *watch); /* optional; must not close the endpoint */
+    void (*failed)(
+        struct tow_ucx_connection *connection); /* optional; must not close the endpoint */
 };
 
+/* Makes an endpoint to the worker with this address. It does not wait for that worker. */
 tow_status tow_ucx_connect(struct tow_ucx_worker *worker, const void *address,
-                           struct tow_ucx_watch *watch);
+                           struct tow_ucx_connection *connection);
+
+/* Closes the endpoint. `force` makes UCX end its requests soon, and needs `handles_errors`. */
+void tow_ucx_disconnect(struct tow_ucx_worker *worker, struct tow_ucx_connection *connection,
+                        bool force);
+
+/* Turns UCX's failure on a connection into a status and this thread's last error. */
+tow_status tow_ucx_fail_connection(ucs_status_t result);
 
 #endif

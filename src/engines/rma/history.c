@@ -1,7 +1,7 @@
-#include "backends/ucx/history.h"
+#include "engines/rma/history.h"
 
-#include "backends/ucx/index.h"
 #include "base/util.h"
+#include "engines/rma/index.h"
 
 #include <stdlib.h>
 
@@ -14,17 +14,17 @@ enum {
 struct record {
     struct tow_range by_session;
     struct tow_chain by_age;
-    struct tow_ucx_history history;
+    struct tow_rma_history history;
 };
 
-enum tow_ucx_past tow_ucx_history_look_up(const struct tow_ucx_history *history, uint64_t number)
+enum tow_rma_past tow_rma_history_look_up(const struct tow_rma_history *history, uint64_t number)
 {
     if (number > history->last)
-        return TOW_UCX_NEW;
-    return number > history->doubtful ? TOW_UCX_DELIVERED : TOW_UCX_UNKNOWN;
+        return TOW_RMA_NEW;
+    return number > history->doubtful ? TOW_RMA_DELIVERED : TOW_RMA_UNKNOWN;
 }
 
-void tow_ucx_history_note(struct tow_ucx_history *history, uint64_t number, bool delivered)
+void tow_rma_history_note(struct tow_rma_history *history, uint64_t number, bool delivered)
 {
     if (history->last == FORGOTTEN || number > history->last + 1)
         history->doubtful = history->last = number - 1;
@@ -33,13 +33,13 @@ void tow_ucx_history_note(struct tow_ucx_history *history, uint64_t number, bool
         history->doubtful = tow_max(history->doubtful, number);
 }
 
-void tow_ucx_archive_init(struct tow_ucx_archive *archive)
+void tow_rma_archive_init(struct tow_rma_archive *archive)
 {
-    *archive = (struct tow_ucx_archive){0};
+    *archive = (struct tow_rma_archive){0};
     tow_chain_init(&archive->by_age);
 }
 
-static void drop_oldest(struct tow_ucx_archive *archive)
+static void drop_oldest(struct tow_rma_archive *archive)
 {
     struct record *record = TOW_CONTAINER(archive->by_age.next, struct record, by_age);
     tow_chain_remove(&record->by_age);
@@ -48,14 +48,14 @@ static void drop_oldest(struct tow_ucx_archive *archive)
     free(record);
 }
 
-void tow_ucx_archive_clear(struct tow_ucx_archive *archive)
+void tow_rma_archive_clear(struct tow_rma_archive *archive)
 {
     while (archive->count)
         drop_oldest(archive);
 }
 
-void tow_ucx_archive_keep(struct tow_ucx_archive *archive, uint64_t session,
-                          struct tow_ucx_history history)
+void tow_rma_archive_keep(struct tow_rma_archive *archive, uint64_t session,
+                          struct tow_rma_history history)
 {
     if (archive->count == ARCHIVE_MAX)
         drop_oldest(archive);
@@ -68,9 +68,9 @@ void tow_ucx_archive_keep(struct tow_ucx_archive *archive, uint64_t session,
     archive->count++;
 }
 
-struct tow_ucx_history tow_ucx_archive_find(const struct tow_ucx_archive *archive, uint64_t session)
+struct tow_rma_history tow_rma_archive_find(const struct tow_rma_archive *archive, uint64_t session)
 {
     struct tow_range *node = tow_index_find(&archive->by_session, session);
     return node ? TOW_CONTAINER(node, struct record, by_session)->history
-                : (struct tow_ucx_history){FORGOTTEN, FORGOTTEN};
+                : (struct tow_rma_history){FORGOTTEN, FORGOTTEN};
 }

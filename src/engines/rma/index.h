@@ -1,11 +1,12 @@
-/* Finds a node by a number below UINT64_MAX. */
-#ifndef TOW_BACKENDS_UCX_INDEX_H
-#define TOW_BACKENDS_UCX_INDEX_H
+/* Uses a struct tow_ranges to find nodes by a number, which must be below UINT64_MAX. */
+#ifndef TOW_ENGINES_RMA_INDEX_H
+#define TOW_ENGINES_RMA_INDEX_H
 
 #include "base/ranges.h"
 
 #include <stddef.h>
 
+/* The number can be read back as `node->start`. Remove the node with tow_ranges_remove(). */
 static inline void tow_index_insert(struct tow_ranges *index, struct tow_range *node,
                                     uint64_t number)
 {
@@ -13,6 +14,7 @@ static inline void tow_index_insert(struct tow_ranges *index, struct tow_range *
     tow_ranges_insert(index, node);
 }
 
+/* A node with this number, or NULL. */
 static inline struct tow_range *tow_index_find(const struct tow_ranges *index, uint64_t number)
 {
     return number == UINT64_MAX ? NULL : tow_ranges_first_covering(index, 0, number, number + 1);

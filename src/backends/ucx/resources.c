@@ -1,6 +1,11 @@
-#include "backends/ucx/lockable.h"
+#include "backends/ucx/resources.h"
 
+#include "base/error.h"
+#include "base/os.h"
+
+#include <errno.h>
 #include <linux/capability.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -12,7 +17,22 @@
 
 #define FIRST_USER_NAMESPACE 0xeffffffdu /* the kernel gives it this inode number */
 
-/* The capability lifts the limit, but not for the root of a rootless container. */
+tow_status tow_ucx_need_descriptors(unsigned count, const char *what)
+{
+    int taken[TOW_UCX_WORKER_DESCRIPTORS], error = 0;
+    unsigned held = 0;
+    for (; !error && held < count; held++) {
+        taken[held] = eventfd(0, EFD_CLOEXEC);
+        error = taken[held] < 0 ? errno : tow_fd_is_reserved(taken[held]) ? EMFILE : 0;
+    }
+    while (held)
+        tow_close(&taken[--held]);
+    if (!error)
+        return TOW_OK;
+    return tow_fail_errno(TOW_ERR_NO_MEMORY, error, "%s needs %u free descriptors", what, count);
+}
+
+/* CAP_IPC_LOCK lifts the limit on locked memory, but not for the root of a rootless container. */
 static bool is_exempt(void)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
@@ -41,7 +61,7 @@ tow_status tow_ucx_fail_lockable(void)
 
 /* A trial registration counts just as the queues will: once for each device that UCX has, on top of
  * what is locked already. Without RDMA it touches no page. */
-tow_status tow_ucx_need_lockable(const struct tow_ucx_context *context)
+tow_status tow_ucx_need_lockable(ucp_context_h context)
 {
     if (tow_ucx_lockable_bytes() == UINT64_MAX)
         return TOW_OK;
@@ -56,9 +76,9 @@ tow_status tow_ucx_need_lockable(const struct tow_ucx_context *context)
                                          .length = WORKER_BYTES,
                                          .memory_type = UCS_MEMORY_TYPE_HOST};
     ucp_mem_h trial = NULL;
-    ucs_status_t result = tow_ucp.mem_map(context->handle, &params, &trial);
+    ucs_status_t result = tow_ucp.mem_map(context, &params, &trial);
     if (result == UCS_OK && trial)
-        tow_ucp.mem_unmap(context->handle, trial);
+        tow_ucp.mem_unmap(context, trial);
     munmap(pages, WORKER_BYTES);
     if (result == UCS_OK)
         return TOW_OK;

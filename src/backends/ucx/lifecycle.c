@@ -1,0 +1,314 @@
+#include "backends/ucx/lifecycle.h"
+
+#include "backends/ucx/frames.h"
+#include "backends/ucx/window.h"
+#include "base/os.h"
+#include "engines/rma/index.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define STALL_NS (250 * TOW_MS)  /* how long a cancelled op waits for a silent peer */
+#define CLOSE_NS (1000 * TOW_MS) /* how long UCX has to end a closed endpoint's requests */
+#define IDLE_NS (1000 * TOW_MS)  /* how long an idle rail keeps its leases */
+
+enum {
+    TIMEOUTS_MAX = 3 /* in a row, before a silent connection is made anew */
+};
+
+/* Passes on the ops that have ended, and notes what each failure means for the rail. */
+static void collect(struct tow_ucx_rail *rail, struct tow_chain *ended)
+{
+    for (struct tow_op *op; (op = tow_rma_backlog_pop(&rail->backlog));) {
+        bool failed = op->fault.status != TOW_OK;
+        rail->draining -= op->state != NULL;
+        if (failed && op->abort == TOW_ERR_TIMEOUT) {
+            rail->timed_out = true;
+            rail->notes_lost += !op->plan && op->batch_size;
+            if (rail->phase == TOW_UCX_GREETING)
+                op->retry = TOW_RETRY_ROUTE_OFF;
+        }
+        /* A notification that has been sent may have arrived, so no other route may send it. */
+        if (!op->plan && op->stamp)
+            op->retry = TOW_RETRY_NEVER;
+        if (failed && op->plan && op->direction == TOW_WRITE &&
+            (op->cursor.block || op->cursor.offset))
+            rail->unsettled = true;
+        tow_chain_append(ended, &op->node);
+    }
+}
+
+void tow_ucx_rail_stop(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_chain *ended)
+{
+    tow_ucx_slots_stop(rail, op);
+    if (op->pending && !op->state) {
+        op->state = rail;
+        rail->draining++;
+    }
+    collect(rail, ended);
+    tow_rma_entry_rouse(&rail->entry);
+}
+
+/* A batch that has been stopped has no slot any more, and its receipt is ignored. */
+static void take_receipt(struct tow_ucx_rail *rail, const struct tow_ucx_message *message)
+{
+    tow_chain_each (at, &rail->busy_slots) {
+        struct tow_ucx_slot *slot = tow_ucx_slot_of(at);
+        if (slot->kind != TOW_UCX_NOTE || slot->number != message->header.number)
+            continue;
+        if (message->header.status != TOW_OK)
+            tow_rma_keep_refusal(&slot->op->fault, &message->header, message->payload);
+        tow_ucx_slot_release(slot, UCS_OK);
+        return;
+    }
+}
+
+void tow_ucx_rail_receive(struct tow_ucx_rail *rail, const struct tow_ucx_message *message)
+{
+    rail->moved = true;
+    tow_rma_entry_rouse(&rail->entry);
+    switch (message->header.verb) {
+    case TOW_RMA_WELCOME:
+        rail->phase = TOW_UCX_UP;
+        rail->abandoned_session = 0;
+        break;
+    case TOW_RMA_GRANT:
+        tow_rma_grants_answer(&rail->grants, message->header.number, message->payload);
+        tow_rma_backlog_resume(&rail->backlog);
+        break;
+    case TOW_RMA_RECALL:
+        rail->recalled = true;
+        break;
+    case TOW_RMA_RECEIPT:
+        take_receipt(rail, message);
+        break;
+    case TOW_RMA_DATA:
+    case TOW_RMA_LANDED:
+    case TOW_RMA_PUT_FAILED:
+    case TOW_RMA_FETCH_FAILED:
+        tow_ucx_frames_receive(rail, message);
+        break;
+    default:
+        tow_rma_keep_refusal(&rail->fault, &message->header, message->payload);
+    }
+}
+
+static tow_status greet(struct tow_ucx_rail *rail)
+{
+    const struct tow_ucx_worker *worker = rail->worker;
+    const char *name = worker->context->services->identity.name;
+    struct tow_writer out = {0};
+    tow_put(&out, rail->peer->proof, sizeof(rail->peer->proof));
+    tow_put_u64(&out, worker->context->services->identity.incarnation);
+    tow_put_u32(&out, (uint32_t)strlen(name));
+    tow_put(&out, name, strlen(name));
+    tow_put(&out, worker->address.data, worker->address.size);
+    if (!out.failed)
+        tow_ucx_rail_send(rail, TOW_RMA_HELLO, rail->abandoned_session, out.data, out.size);
+    free(out.data);
+    return out.failed ? tow_fail_memory() : TOW_OK;
+}
+
+static tow_status dial(struct tow_ucx_rail *rail, uint64_t now)
+{
+    struct tow_ucx_worker *worker = rail->worker;
+    uint64_t session;
+    tow_status status = tow_random(&session, sizeof(session));
+    if (status == TOW_OK && !worker->handle)
+        status = tow_ucx_worker_open(worker);
+    if (status == TOW_OK)
+        status = tow_ucx_worker_check_room(worker);
+    rail->dialled = rail->peer->address;
+    if (status == TOW_OK)
+        status = tow_ucx_connect(worker, rail->dialled->bytes, &rail->connection);
+    rail->is_short = status == TOW_ERR_NO_MEMORY;
+    if (status != TOW_OK)
+        return status;
+    rail->patience = tow_patience_start(STALL_NS, now);
+    tow_index_insert(rail->sessions, &rail->by_session, session >> 1 | 1);
+    rail->phase = TOW_UCX_GREETING;
+    rail->returns = rail->timeouts = 0;
+    rail->recalled = false;
+    status = tow_ucx_window_open(rail);
+    if (status != TOW_OK)
+        return status;
+    /* NIXL answers no greeting, but a flush ends only when UCX has wired the endpoint up. */
+    rail->unflushed = rail->peer->is_nixl;
+    return rail->peer->is_nixl ? TOW_OK : greet(rail);
+}
+
+/* With `force`, UCX is to end the endpoint's requests instead of finishing them. */
+static void hang_up(struct tow_ucx_rail *rail, uint64_t now, bool force)
+{
+    bool can_force = rail->worker->context->handles_errors;
+    rail->phase = TOW_UCX_CLOSING;
+    rail->patience = tow_patience_start(CLOSE_NS, now);
+    tow_ranges_remove(rail->sessions, &rail->by_session);
+    tow_ucx_slots_give_up(rail);
+    /* Without error handling, only the end of the worker ends its requests. */
+    if (force && !can_force && rail->requests)
+        rail->patience.left = 0;
+    else
+        tow_ucx_disconnect(rail->worker, &rail->connection, force && can_force);
+}
+
+void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now)
+{
+    if (rail->phase == TOW_UCX_UP)
+        rail->abandoned_session = rail->by_session.start;
+    if (rail->phase == TOW_UCX_GREETING || rail->phase == TOW_UCX_UP)
+        hang_up(rail, now, true);
+}
+
+/* Where the ops go that fail with the rail's `fault`. */
+static enum tow_retry retry_after_fault(const struct tow_ucx_rail *rail)
+{
+    tow_status status = rail->fault.status;
+    if (rail->is_short)
+        return rail->abandoned_session ? TOW_RETRY_NEVER : TOW_RETRY_ELSEWHERE;
+    bool refused =
+        status == TOW_ERR_DENIED || status == TOW_ERR_LIMIT || status == TOW_ERR_NOT_REGISTERED;
+    return refused ? TOW_RETRY_NEVER : TOW_RETRY_ROUTE_OFF;
+}
+
+/* UCX has nothing of the rail's any more. Its ops fail if it has a fault, and else start again. */
+static void go_down(struct tow_ucx_rail *rail, struct tow_chain *ended)
+{
+    tow_rma_grants_clear(&rail->grants);
+    tow_ucx_slots_close(rail);
+    tow_rma_backlog_restart(&rail->backlog, &rail->fault, retry_after_fault(rail));
+    collect(rail, ended);
+    if (rail->fault.status != TOW_OK)
+        rail->unsettled = false;
+    rail->fault.status = TOW_OK;
+    rail->is_short = false;
+    rail->phase = TOW_UCX_DOWN;
+}
+
+static void wake_by(struct tow_ucx_rail *rail, uint64_t time)
+{
+    rail->entry.due = tow_min(rail->entry.due, time);
+}
+
+static void give_back(struct tow_ucx_rail *rail)
+{
+    tow_rma_grants_clear(&rail->grants);
+    rail->recalled = false;
+    if (!rail->peer->is_nixl)
+        tow_ucx_rail_send(rail, TOW_RMA_RETURN, ++rail->returns, NULL, 0);
+}
+
+/* Issues slices, unless those under way have to land first. Pings and notifications do not renew
+ * leases, or an agent that watches its peer would keep them for ever. */
+static bool work(struct tow_ucx_rail *rail, uint64_t now)
+{
+    if (!rail->backlog.transfer_count && rail->grants.count && !rail->peer->is_nixl &&
+        !rail->peer->retired) {
+        rail->recalled |= now >= rail->used_at + IDLE_NS;
+        if (!rail->recalled)
+            wake_by(rail, rail->used_at + IDLE_NS);
+    }
+    if (rail->unsettled || rail->recalled) {
+        if (!tow_ucx_window_settle(rail) || !tow_chain_empty(&rail->grants.asked))
+            return false;
+        rail->unsettled = false;
+        if (rail->recalled)
+            give_back(rail);
+    }
+    return tow_ucx_window_fill(rail);
+}
+
+/* UCX 1.13 can abort a target whose initiator vanishes while the two wire up. So a retired peer's
+ * rail hangs up only once it is up and has nothing under way, or has stalled. */
+static void retire(struct tow_ucx_rail *rail, uint64_t now, bool stalled)
+{
+    bool clean = rail->phase == TOW_UCX_UP && !rail->requests && !rail->unsettled;
+    if (clean && !rail->peer->is_nixl)
+        tow_ucx_rail_send(rail, TOW_RMA_GOODBYE, 0, NULL, 0);
+    if (clean)
+        tow_rma_grants_clear(&rail->grants);
+    if (clean || stalled)
+        hang_up(rail, now, !clean);
+    else
+        wake_by(rail, now + TOW_MS);
+}
+
+/* Whether the rail's patience is spent. If it is not, the rail is woken for the next look. */
+static bool has_waited(struct tow_ucx_rail *rail, uint64_t now)
+{
+    if (tow_patience_spent(&rail->patience, now))
+        return true;
+    wake_by(rail, tow_patience_next(&rail->patience));
+    return false;
+}
+
+static void note_progress(struct tow_ucx_rail *rail, uint64_t now)
+{
+    rail->timeouts = rail->moved ? 0 : rail->timeouts + rail->timed_out;
+    if (rail->moved) {
+        tow_ucx_window_pace(rail, now - tow_min(now, tow_peek(&rail->backlog.moved_at)));
+        tow_poke(&rail->backlog.moved_at, now);
+    }
+    rail->moved = rail->timed_out = false;
+    tow_patience_renew(&rail->patience, tow_peek(&rail->backlog.moved_at));
+}
+
+static void check_probe(struct tow_ucx_rail *rail)
+{
+    tow_status status = tow_ucx_probe_check(&rail->probe);
+    if (status == TOW_PENDING)
+        return;
+    rail->moved |= status == TOW_OK;
+    tow_fault_keep(&rail->probe_slot->op->fault, status);
+    tow_ucx_slot_release(rail->probe_slot, UCS_OK);
+}
+
+/* For a rail that is greeting or up. Returns whether it has issued anything. */
+static bool tend_open(struct tow_ucx_rail *rail, uint64_t now)
+{
+    if (rail->connection.failure != UCS_OK)
+        tow_ucx_rail_fail(rail, rail->connection.failure);
+    if (rail->phase == TOW_UCX_GREETING && rail->peer->is_nixl && tow_ucx_window_settle(rail))
+        rail->phase = TOW_UCX_UP;
+    if (rail->probe_slot)
+        check_probe(rail);
+    bool busy = rail->phase == TOW_UCX_UP && rail->fault.status == TOW_OK && work(rail, now);
+    note_progress(rail, now);
+    bool stuck = rail->draining || rail->timeouts >= TIMEOUTS_MAX;
+    bool stalled = (stuck || rail->peer->retired) && has_waited(rail, now);
+    if (rail->fault.status != TOW_OK || (stuck && stalled) || rail->dialled != rail->peer->address)
+        tow_ucx_rail_abandon(rail, now);
+    else if (rail->peer->retired)
+        retire(rail, now, stalled);
+    return busy;
+}
+
+enum tow_ucx_outcome tow_ucx_rail_tend(struct tow_ucx_rail *rail, uint64_t now,
+                                       struct tow_chain *ended)
+{
+    rail->entry.due = TOW_NEVER;
+    if (rail->backlog.transfer_count)
+        rail->used_at = now;
+    collect(rail, ended);
+    bool busy = false, idle = rail->phase == TOW_UCX_DOWN && !rail->backlog.op_count;
+    if (rail->peer->left && !idle)
+        tow_fault_keep(&rail->fault, tow_fail(TOW_ERR_PEER_LOST, "the route has failed"));
+    if (rail->phase == TOW_UCX_DOWN && !idle) {
+        busy = true;
+        if (rail->fault.status == TOW_OK)
+            tow_fault_keep(&rail->fault, dial(rail, now));
+        if (rail->phase == TOW_UCX_DOWN)
+            go_down(rail, ended);
+    }
+    if (rail->phase == TOW_UCX_GREETING || rail->phase == TOW_UCX_UP) {
+        busy |= tend_open(rail, now);
+        collect(rail, ended);
+    }
+    if (rail->phase == TOW_UCX_CLOSING && rail->requests && has_waited(rail, now))
+        return TOW_UCX_STUCK;
+    if (rail->phase == TOW_UCX_CLOSING && !rail->requests) {
+        busy = true;
+        go_down(rail, ended);
+    }
+    return busy ? TOW_UCX_BUSY : TOW_UCX_QUIET;
+}

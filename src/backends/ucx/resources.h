@@ -1,0 +1,28 @@
+/* Checks of the process's limits, for the steps in which UCX does not survive reaching one. */
+#ifndef TOW_BACKENDS_UCX_RESOURCES_H
+#define TOW_BACKENDS_UCX_RESOURCES_H
+
+#include "backends/ucx/library.h"
+
+enum {
+    TOW_UCX_WORKER_DESCRIPTORS = 64,
+    TOW_UCX_SOCKET_DESCRIPTORS = 4 /* for an endpoint over TCP, which has one for each UCX lane */
+};
+
+/* Fails with TOW_ERR_NO_MEMORY unless `count` descriptors are free, besides those left to the
+ * application. `count` is at most a worker's. UCX opens descriptors by itself, and at some points
+ * it aborts if they run out, so this comes before each step that makes it open some. */
+tow_status tow_ucx_need_descriptors(unsigned count, const char *what);
+
+/* The bytes that `ulimit -l` lets this process lock, or UINT64_MAX. RDMA locks all the memory that
+ * it registers, UCX's own queues included. */
+uint64_t tow_ucx_lockable_bytes(void);
+
+/* Fails with that limit and how to lift it. */
+tow_status tow_ucx_fail_lockable(void);
+
+/* Fails unless the limit leaves room for another worker's queues on every RDMA device. UCX must not
+ * be left to find that out: it tries again for ever, and never returns. */
+tow_status tow_ucx_need_lockable(ucp_context_h context);
+
+#endif

@@ -1,0 +1,168 @@
+#include "engines/rma/grants.h"
+
+#include "engines/rma/index.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PRUNE_SLACK = 256
+};
+
+static void destroy_key(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct tow_rma_remote_key, ref));
+}
+
+tow_status tow_rma_key_unpack(struct tow_reader bytes, void **out)
+{
+    struct tow_rma_remote_key *key = malloc(sizeof(*key) + bytes.size);
+    if (!key)
+        return tow_fail_memory();
+    tow_ref_init(&key->ref, destroy_key);
+    key->size = bytes.size;
+    memcpy(key->packed, bytes.data, bytes.size);
+    *out = key;
+    return TOW_OK;
+}
+
+void tow_rma_key_release(void *key)
+{
+    tow_ref_put(&((struct tow_rma_remote_key *)key)->ref);
+}
+
+static struct tow_rma_grant *grant_of(struct tow_chain *node)
+{
+    return TOW_CONTAINER(node, struct tow_rma_grant, node);
+}
+
+void tow_rma_grants_init(struct tow_rma_grants *grants, const struct tow_rma_opener *opener)
+{
+    *grants = (struct tow_rma_grants){.opener = opener, .prune_at = PRUNE_SLACK};
+    tow_chain_init(&grants->others);
+    tow_chain_init(&grants->asked);
+}
+
+static void drop(struct tow_rma_grants *grants, struct tow_rma_grant *grant)
+{
+    tow_ranges_remove(&grants->index, &grant->by_key);
+    tow_chain_remove(&grant->node);
+    grants->opener->close(grant->handle);
+    tow_ref_put(&grant->key->ref);
+    free(grant);
+    grants->last = NULL;
+    grants->count--;
+}
+
+/* A key that only its grant holds has lost its region, so no request uses it. */
+static void prune(struct tow_rma_grants *grants)
+{
+    tow_chain_each (at, &grants->others) {
+        if (grant_of(at)->key->ref.count == 1)
+            drop(grants, grant_of(at));
+    }
+    grants->prune_at = 2 * grants->count + PRUNE_SLACK;
+}
+
+static tow_status add(struct tow_rma_grants *grants, const struct tow_region *region)
+{
+    if (grants->count >= grants->prune_at)
+        prune(grants);
+    struct tow_rma_grant *grant = calloc(1, sizeof(*grant));
+    if (!grant)
+        return tow_fail_memory();
+    tow_status status = grants->opener->open(grants, region, &grant->handle);
+    if (status != TOW_OK) {
+        free(grant);
+        return status;
+    }
+    grant->key = region->keys[grants->opener->domain];
+    tow_ref_get(&grant->key->ref);
+    tow_index_insert(&grants->index, &grant->by_key, (uintptr_t)grant->key);
+    tow_chain_append(&grants->others, &grant->node);
+    grants->count++;
+    grants->last = grant;
+    return TOW_OK;
+}
+
+tow_status tow_rma_grants_find(struct tow_rma_grants *grants, const struct tow_region *region,
+                               struct tow_rma_grant **grant)
+{
+    const void *key = region->keys[grants->opener->domain];
+    tow_status status = TOW_OK;
+    if (!grants->last || grants->last->key != key) {
+        struct tow_range *node = tow_index_find(&grants->index, (uintptr_t)key);
+        if (node)
+            grants->last = TOW_CONTAINER(node, struct tow_rma_grant, by_key);
+        else
+            status = add(grants, region);
+    }
+    *grant = grants->last;
+    return status;
+}
+
+static tow_status fence_off(struct tow_op *op, struct tow_fence fence)
+{
+    op->fence = fence;
+    return tow_fail_fenced();
+}
+
+/* A held fence grants no lease, so nothing announces its release. Its refusal therefore applies
+ * only to the ops that were waiting when the refused ASK went out. A later op asks again. */
+tow_status tow_rma_grants_check(const struct tow_rma_grants *grants,
+                                const struct tow_rma_grant *grant, const struct tow_region *region,
+                                struct tow_op *op)
+{
+    if (grant->lease == TOW_RMA_REFUSED)
+        return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer has deregistered the region at %#lx",
+                        region->range.start);
+    if (grant->lease == TOW_RMA_LEASED)
+        return tow_fence_stops(grants->fence.number, op->after_fence) ? fence_off(op, grants->fence)
+                                                                      : TOW_OK;
+    if (!op->stamp)
+        op->stamp = grants->asks + 1;
+    return op->stamp <= grants->refused_ask ? fence_off(op, grants->refusing) : TOW_PENDING;
+}
+
+void tow_rma_grants_ask(struct tow_rma_grants *grants, const struct tow_op *op,
+                        struct tow_rma_ask *ask)
+{
+    uint64_t end = tow_min(op->plan->blocks, op->cursor.block + 4 * (uint64_t)TOW_RMA_ASK_MAX);
+    struct tow_walk walk = {0};
+    for (uint32_t pair = op->cursor.block; pair < end && ask->count < TOW_RMA_ASK_MAX; pair++) {
+        struct tow_piece piece = tow_plan_pair(op->plan, &walk, pair);
+        struct tow_rma_grant *grant;
+        if (!piece.length || tow_rma_grants_find(grants, piece.region, &grant) != TOW_OK ||
+            grant->lease != TOW_RMA_UNASKED)
+            continue;
+        grant->lease = TOW_RMA_ASKED;
+        tow_chain_move(&grants->asked, &grant->node);
+        ask->serials[ask->count++] = piece.region->serial;
+    }
+}
+
+void tow_rma_grants_answer(struct tow_rma_grants *grants, uint64_t fence_number,
+                           struct tow_reader payload)
+{
+    bool is_held = fence_number == TOW_FENCE_HELD;
+    *(is_held ? &grants->refusing : &grants->fence) =
+        tow_fence_heard(fence_number, tow_get_u64(&payload));
+    if (is_held)
+        grants->refused_ask = grants->asks;
+    tow_chain_each (at, &grants->asked) {
+        struct tow_rma_grant *grant = grant_of(at);
+        grant->verdict = tow_get_u8(&payload);
+        grant->lease = is_held                         ? TOW_RMA_UNASKED
+                       : grant->verdict & TOW_RMA_LENT ? TOW_RMA_LEASED
+                                                       : TOW_RMA_REFUSED;
+        tow_chain_move(&grants->others, at);
+    }
+}
+
+void tow_rma_grants_clear(struct tow_rma_grants *grants)
+{
+    tow_chain_each (at, &grants->asked)
+        drop(grants, grant_of(at));
+    tow_chain_each (at, &grants->others)
+        drop(grants, grant_of(at));
+}

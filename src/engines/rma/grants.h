@@ -1,0 +1,95 @@
+/* The initiator's side of leases. A grant is what one rail has for one region of its peer: the
+ * region's key as the RDMA library has opened it, and the state of the lease. */
+#ifndef TOW_ENGINES_RMA_GRANTS_H
+#define TOW_ENGINES_RMA_GRANTS_H
+
+#include "engines/rma/protocol.h"
+#include "spi/op.h"
+
+/* The key of a peer's region, as its metadata gave it. Each grant holds a reference, so the key's
+ * address identifies the region for as long as the grant lasts. */
+struct tow_rma_remote_key {
+    struct tow_ref ref;
+    size_t size;
+    uint8_t packed[];
+};
+
+/* Makes such a key from bytes that the backend has checked. */
+tow_status tow_rma_key_unpack(struct tow_reader bytes, void **key);
+
+/* The domain's release(). */
+void tow_rma_key_release(void *key);
+
+enum tow_rma_lease {
+    TOW_RMA_UNASKED,
+    TOW_RMA_ASKED,
+    TOW_RMA_LEASED,
+    TOW_RMA_REFUSED
+};
+
+struct tow_rma_grant {
+    struct tow_range by_key;
+    struct tow_chain node;
+    struct tow_rma_remote_key *key;
+    void *handle; /* from open() */
+    enum tow_rma_lease lease;
+    uint8_t verdict; /* that came with the lease */
+};
+
+struct tow_rma_grants;
+
+/* How a backend opens keys. */
+struct tow_rma_opener {
+    uint8_t domain; /* the backend's id */
+    tow_status (*open)(struct tow_rma_grants *grants, const struct tow_region *region,
+                       void **handle);
+    void (*close)(void *handle);
+};
+
+struct tow_rma_grants {
+    const struct tow_rma_opener *opener;
+    struct tow_ranges index;
+    struct tow_chain asked;     /* the grants in the unanswered ASK, in its order */
+    struct tow_chain others;    /* all the rest */
+    struct tow_rma_grant *last; /* the result of the last look-up */
+    size_t count, prune_at;
+    struct tow_fence fence; /* that came with the leases */
+
+    /* The rail's ASKs are counted from 1, across its sessions. */
+    uint64_t asks;             /* that have been sent */
+    uint64_t refused_ask;      /* the last one that a held fence has refused, or 0 */
+    struct tow_fence refusing; /* that fence */
+};
+
+/* The payload of an ASK, while it is being put together. */
+struct tow_rma_ask {
+    size_t count;
+    uint64_t serials[TOW_RMA_ASK_MAX];
+};
+
+void tow_rma_grants_init(struct tow_rma_grants *grants, const struct tow_rma_opener *opener);
+
+/* Gives the grant for a peer's region, and opens the region's key if it is new. */
+tow_status tow_rma_grants_find(struct tow_rma_grants *grants, const struct tow_region *region,
+                               struct tow_rma_grant **grant);
+
+/* TOW_OK if the grant is leased and no fence stops the op, and TOW_PENDING if the op has to wait
+ * for a GRANT. It keeps in the op's `stamp` the number of the first ASK that the op has waited for.
+ */
+tow_status tow_rma_grants_check(const struct tow_rma_grants *grants,
+                                const struct tow_rma_grant *grant, const struct tow_region *region,
+                                struct tow_op *op);
+
+/* Adds to `ask` the regions that the op needs next and that have not been asked for, as far as
+ * there is room. The caller sends it, and counts it in `asks`. */
+void tow_rma_grants_ask(struct tow_rma_grants *grants, const struct tow_op *op,
+                        struct tow_rma_ask *ask);
+
+/* Takes a GRANT. */
+void tow_rma_grants_answer(struct tow_rma_grants *grants, uint64_t fence_number,
+                           struct tow_reader payload);
+
+/* Closes every key and forgets every lease. No put or get may be under way. */
+void tow_rma_grants_clear(struct tow_rma_grants *grants);
+
+#endif

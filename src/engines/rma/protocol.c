@@ -1,0 +1,27 @@
+#include "engines/rma/protocol.h"
+
+#include <openssl/hmac.h>
+
+tow_status tow_rma_check_rights(unsigned denies, bool write, uint64_t address)
+{
+    if (!(denies & (write ? TOW_NO_WRITE : TOW_NO_READ)))
+        return TOW_OK;
+    return tow_fail(TOW_ERR_DENIED, "the peer's region at %#lx is %s", address,
+                    write ? "read-only" : "not readable");
+}
+
+void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof)
+{
+    static const uint8_t purpose[] = "towline ucx session";
+    HMAC(EVP_sha256(), identity->secret, sizeof(identity->secret), purpose, sizeof(purpose), proof,
+         NULL);
+}
+
+void tow_rma_keep_refusal(struct tow_fault *fault, const struct tow_rma_header *header,
+                          struct tow_reader cause)
+{
+    bool known = header->status < 0 && header->status >= TOW_ERR_CLOSED;
+    tow_fault_keep(fault,
+                   tow_fail(known ? (tow_status)header->status : TOW_ERR_BAD_DATA,
+                            "the peer refused: %.*s", (int)tow_min(cause.size, 256), cause.data));
+}

@@ -1,0 +1,87 @@
+/* The messages that Towline agents exchange beside an RDMA library's puts and gets.
+ *
+ * UCX checks no access that it carries out in software, and treats an access that the hardware
+ * refuses as a broken connection. So the initiator, which starts transfers, opens a session with
+ * the target, which owns the memory. It asks for a lease on each region before it first touches the
+ * region. When the target recalls the leases, or the session has been idle, the initiator waits for
+ * its accesses to land and gives all its leases back. Leases come with the target's last fence on
+ * that initiator, and a new fence recalls them. A NIXL agent knows none of this. */
+#ifndef TOW_ENGINES_RMA_PROTOCOL_H
+#define TOW_ENGINES_RMA_PROTOCOL_H
+
+#include "spi/services.h"
+
+enum {
+    TOW_RMA_PROOF_SIZE = 32,
+    TOW_RMA_ASK_MAX = 1024, /* regions in one ASK */
+    TOW_RMA_SPANS_MAX = 64  /* spans in one PUT or FETCH */
+};
+
+enum tow_rma_verb {
+    /* Opens a session. `number` is an earlier session to end first, or 0. The payload is the proof,
+     * the initiator's incarnation, the size of its name as a u32, its name, and its address. */
+    TOW_RMA_HELLO = 1,
+    TOW_RMA_WELCOME,
+    /* Asks for leases. `number` counts the times that the initiator has given its leases back. The
+     * payload is a u64 serial for each region. */
+    TOW_RMA_ASK,
+    /* Answers an ASK. `number` is that of the last fence. The payload is the fence's age as a u64,
+     * and a verdict for each region. */
+    TOW_RMA_GRANT,
+    TOW_RMA_RECALL, /* tells the initiator to give all its leases back */
+    TOW_RMA_RETURN, /* gives them back; `number` is as in ASK */
+    /* A batch of notifications, with a `number` that the RECEIPT repeats. `status` counts the
+     * batches that have timed out, so the target can refuse one that was split and overtaken. */
+    TOW_RMA_NOTIFY,
+    TOW_RMA_RECEIPT,
+    TOW_RMA_GOODBYE, /* the initiator ends the session */
+    TOW_RMA_REFUSAL, /* the target refuses the whole session */
+
+    /* The next five are frames: messages that move host memory where hardware does not. A session
+     * counts its PUTs and FLUSHes together, from 1, in `number`.
+     *
+     * A PUT holds a u64 count, the spans and their bytes. Its `status` asks for streaming stores.
+     */
+    TOW_RMA_PUT,
+    TOW_RMA_FLUSH,  /* asks for a LANDED */
+    TOW_RMA_LANDED, /* all up to `number` have landed; 0 only shows that frames are arriving */
+    TOW_RMA_FETCH,  /* a u64 count and the spans to read; the low half of `number` is 0 */
+    TOW_RMA_DATA,   /* `number` is the FETCH's, plus the offset of these bytes */
+
+    /* As NOTIFY, for a batch that an earlier session may have delivered; see history.h. */
+    TOW_RMA_NOTIFY_AGAIN,
+    /* The target could not write its memory for the PUT with this `number`. */
+    TOW_RMA_PUT_FAILED,
+    /* The target could not read its memory. It stands for a DATA and all that would have followed.
+     */
+    TOW_RMA_FETCH_FAILED,
+};
+
+/* A verdict is a byte. It is 0 for a refusal, or else these bits and the region's `denies`. */
+enum {
+    TOW_RMA_LENT = 0x80,
+    TOW_RMA_FRAGILE = 0x40 /* as in struct tow_facts: touching a page may raise a signal */
+};
+
+/* Bytes of the target's, in the region with this serial. */
+struct tow_rma_span {
+    uint64_t serial, address, length;
+};
+
+struct tow_rma_header {
+    uint32_t verb;
+    int32_t status; /* an error in an answer that refuses, whose payload is then the cause */
+    uint64_t session, number;
+};
+
+/* Fails with TOW_ERR_DENIED if the region at `address` denies the access. */
+tow_status tow_rma_check_rights(unsigned denies, bool write, uint64_t address);
+
+/* Writes the proof that one has this agent's metadata. It does not give the agent's secret away. */
+void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof);
+
+/* Keeps the failure that a refusing answer carries. */
+void tow_rma_keep_refusal(struct tow_fault *fault, const struct tow_rma_header *header,
+                          struct tow_reader cause);
+
+#endif
