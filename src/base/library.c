@@ -1,6 +1,7 @@
 #include "base/library.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,20 +19,36 @@ static void *open_library(const struct tow_library *library)
     return NULL;
 }
 
-static tow_status load(const struct tow_library *library)
+static void *look_up(const struct tow_library *library, void *handle, const char *name)
 {
-    void *handle = open_library(library);
-    if (!handle)
-        return TOW_ERR_UNSUPPORTED;
+    char renamed[128];
+    void *address = NULL;
+    if (library->prefix) {
+        snprintf(renamed, sizeof(renamed), "%s%s", library->prefix, name);
+        address = dlsym(handle, renamed);
+    }
+    return address ? address : dlsym(handle, name);
+}
+
+tow_status tow_library_bind(const struct tow_library *library, void *handle)
+{
     for (size_t i = 0; i < library->symbol_count; i++) {
         const struct tow_symbol *symbol = &library->symbols[i];
-        void *address = dlsym(handle, symbol->name);
+        void *address = look_up(library, handle, symbol->name);
         if (!address && !symbol->optional)
             return tow_fail(TOW_ERR_UNSUPPORTED, "this %s lacks %s", library->files[0],
                             symbol->name);
         memcpy((char *)library->table + symbol->offset, &address, sizeof(address));
     }
     return library->start ? library->start() : TOW_OK;
+}
+
+static tow_status load(const struct tow_library *library)
+{
+    if (library->search)
+        return library->search(library);
+    void *handle = open_library(library);
+    return handle ? tow_library_bind(library, handle) : TOW_ERR_UNSUPPORTED;
 }
 
 tow_status tow_library_load(struct tow_library *library)

@@ -1,32 +1,29 @@
 #include "backends/ucx/library.h"
 
-#include "base/error.h"
+#include "base/library.h"
 #include "base/log.h"
 
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define SYMBOL(name) "ucp_" #name, offsetof(struct tow_libucp, name)
+#define UCS_SYMBOL(name, field) "ucs_" #name, offsetof(struct tow_libucp, field)
 #define SONAME "libucp.so.0"
 #define CURE "install UCX 1.13 or a later 1.x, or name one in TOW_UCX_LIB"
 
-/* The wheel's own UCX, and what precedes each of its symbols; see packaging/wheel/bundle_ucx.py. */
+/* The UCX in Towline's wheel, and the prefix of its symbols; see packaging/wheel/bundle_ucx.py. */
 #define OWN_FILE "towline/lib/libucp.towline.so.0"
 #define OWN_PREFIX "towline_"
 
 struct tow_libucp tow_ucp;
 
-static const struct {
-    const char *name;
-    size_t offset;
-} symbols[] = {
+static const struct tow_symbol symbols[] = {
     {SYMBOL(get_version)},
     {SYMBOL(config_read)},
     {SYMBOL(config_modify)},
@@ -59,10 +56,16 @@ static const struct {
     {SYMBOL(request_free)},
     {SYMBOL(dt_create_generic)},
     {SYMBOL(dt_destroy)},
-    {"ucs_status_string", offsetof(struct tow_libucp, status_string)},
+    {UCS_SYMBOL(status_string, status_string)},
+    {UCS_SYMBOL(netlink_route_exists, route_exists), true},
+    {UCS_SYMBOL(vfs_path_read_file, read_file), true},
+    {UCS_SYMBOL(string_buffer_init, text_init), true},
+    {UCS_SYMBOL(string_buffer_cstr, text_of), true},
+    {UCS_SYMBOL(string_buffer_cleanup, text_cleanup), true},
 };
 
-/* UCX reads these while it loads, and offers no other way to set them. */
+/* These keep UCX from handling signals, hooking the allocator and mounting its virtual files. It
+ * reads them from the environment while it loads, and offers no other way to set them. */
 static const char *const manners[] = {
     "UCX_ERROR_SIGNALS=",      "UCX_DEBUG_SIGNO=0",           "UCX_HANDLE_ERRORS=none",
     "UCX_MEM_EVENTS=no",       "UCX_MEM_MMAP_HOOK_MODE=none", "UCX_MEM_MALLOC_HOOKS=no",
@@ -76,7 +79,8 @@ static char *name_of(const char *assignment, char *name, size_t size)
     return name;
 }
 
-/* Unlike setenv(), swapping in a whole environment is safe beside another thread's getenv(), as
+/* Loads a library with `manners` added to the environment, except those that the user has set.
+ * Unlike setenv(), swapping in a whole environment is safe beside another thread's getenv(), as
  * long as the copy is never freed. */
 static void *open_with_manners(const char *path)
 {
@@ -109,8 +113,9 @@ static void *open_with_manners(const char *path)
     return library;
 }
 
-/* The UCX in NVIDIA's wheel brings a libnl, yet one of its modules loads the host's rdma-core, and
- * with that the host's libnl. Unless this is loaded first, the two mix and crash at exit. */
+/* The UCX in NVIDIA's wheel brings its own libnl, yet one of its modules loads the host's
+ * rdma-core, and with that the host's libnl. The two copies of libnl mix and crash at exit, unless
+ * the host's rdma-core is loaded first. */
 static void *open_found(const char *path)
 {
     if (strstr(path, "/libucp-"))
@@ -118,7 +123,8 @@ static void *open_found(const char *path)
     return open_with_manners(path);
 }
 
-/* A wheel renames the copy that it brings, as in libucp-1a2b3c4d.so.0.0.0. */
+/* Finds a UCX that the process has loaded. A wheel renames its copy, as in
+ * libucp-1a2b3c4d.so.0.0.0. */
 static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
 {
     const char *slash = strrchr(info->dlpi_name, '/');
@@ -146,7 +152,8 @@ static bool find_in(const char *directory, size_t length, const char *pattern, c
     return true;
 }
 
-/* If this code is part of the Python package, looks among the packages beside that. */
+/* If this code is part of the Python package, looks in the directory that the package is installed
+ * in. */
 static bool find_in_site(const char *pattern, char *path)
 {
     Dl_info self;
@@ -158,6 +165,7 @@ static bool find_in_site(const char *pattern, char *path)
     return package && find_in(self.dli_fname, (size_t)(package - self.dli_fname), pattern, path);
 }
 
+/* `given` is the library, its directory or its prefix. */
 static void *open_given(const char *given)
 {
     static const char *const patterns[] = {SONAME, "lib/" SONAME, "lib64/" SONAME,
@@ -185,71 +193,54 @@ static void *open_usual(void)
     return library;
 }
 
-static bool look_up(void *library, const char *name, void *function)
+static tow_status start(void)
 {
-    char renamed[96];
-    snprintf(renamed, sizeof(renamed), OWN_PREFIX "%s", name);
-    void *address = dlsym(library, renamed);
-    address = address ? address : dlsym(library, name);
-    memcpy(function, &address, sizeof(address));
-    return address;
+    unsigned major, release;
+    tow_ucp.get_version(&major, &tow_ucp.minor_version, &release);
+    if (major != 1 || tow_ucp.minor_version < 13)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u", major, tow_ucp.minor_version);
+    if (tow_ucp.minor_version < 19)
+        tow_ucp.route_exists = NULL;
+    if (!tow_ucp.text_init || !tow_ucp.text_of || !tow_ucp.text_cleanup)
+        tow_ucp.read_file = NULL;
+    Dl_info file;
+    if (dladdr((void *)tow_ucp.get_version, &file))
+        tow_log(TOW_LOG_INFO, "UCX 1.%u.%u is loaded from %s", tow_ucp.minor_version, release,
+                file.dli_fname);
+    return TOW_OK;
 }
 
-/* `library` is what dlopen() has just returned. */
-static tow_status take_functions(void *library)
+/* `handle` is what dlopen() has just returned. */
+static tow_status take(const struct tow_library *library, void *handle)
 {
-    if (!library) {
+    if (!handle) {
         const char *why = dlerror();
         return tow_fail(TOW_ERR_UNSUPPORTED, "UCX cannot be loaded (%s); " CURE,
                         why ? why : "out of memory");
     }
-    for (size_t i = 0; i < TOW_COUNT(symbols); i++) {
-        if (!look_up(library, symbols[i].name, (char *)&tow_ucp + symbols[i].offset))
-            return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX lacks %s; " CURE, symbols[i].name);
-    }
-    unsigned major, release;
-    tow_ucp.get_version(&major, &tow_ucp.minor_version, &release);
-    if (major != 1 || tow_ucp.minor_version < 13)
-        return tow_fail(TOW_ERR_UNSUPPORTED, "this is UCX %u.%u; " CURE, major,
-                        tow_ucp.minor_version);
-    if (tow_ucp.minor_version >= 19)
-        look_up(library, "ucs_netlink_route_exists", (void *)&tow_ucp.route_exists);
-    if (look_up(library, "ucs_string_buffer_init", (void *)&tow_ucp.text_init) &&
-        look_up(library, "ucs_string_buffer_cstr", (void *)&tow_ucp.text_of) &&
-        look_up(library, "ucs_string_buffer_cleanup", (void *)&tow_ucp.text_cleanup))
-        look_up(library, "ucs_vfs_path_read_file", (void *)&tow_ucp.read_file);
-    const struct link_map *file;
-    if (dlinfo(library, RTLD_DI_LINKMAP, &file) == 0)
-        tow_log(TOW_LOG_INFO, "UCX 1.%u.%u is loaded from %s", tow_ucp.minor_version, release,
-                file->l_name);
-    return TOW_OK;
+    tow_status status = tow_library_bind(library, handle);
+    return status == TOW_OK ? TOW_OK : tow_fail(status, "%s; " CURE, tow_last_error());
 }
 
-/* The UCX in NVIDIA's wheel comes last, because its other users there would get our manners. */
-static tow_status load(void)
+/* The UCX in NVIDIA's wheel comes last, because `manners` would then apply to NIXL's use of it too.
+ */
+static tow_status search(const struct tow_library *library)
 {
     char path[PATH_MAX];
     const char *given = getenv("TOW_UCX_LIB");
     if (given && *given)
-        return take_functions(open_given(given));
+        return take(library, open_given(given));
     if (find_in_site(OWN_FILE, path))
-        return take_functions(open_with_manners(path));
-    tow_status status = take_functions(open_usual());
+        return take(library, open_with_manners(path));
+    tow_status status = take(library, open_usual());
     if (status != TOW_OK && find_in_site("nixl_cu*.libs/libucp-*.so*", path))
-        status = take_functions(open_found(path));
+        status = take(library, open_found(path));
     return status;
-}
-
-static struct tow_fault fault;
-
-static void load_once(void)
-{
-    tow_fault_keep(&fault, load());
 }
 
 tow_status tow_libucp_load(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_once);
-    return tow_fault_raise(&fault);
+    static struct tow_library library = {NULL,     {"UCX"}, symbols, TOW_COUNT(symbols),
+                                         &tow_ucp, start,   search,  OWN_PREFIX};
+    return tow_library_load(&library);
 }

@@ -1,4 +1,4 @@
-/* UCP, loaded when first needed and never unloaded. */
+/* UCP, which is UCX's main library. It is loaded when first needed and never unloaded. */
 #ifndef TOW_BACKENDS_UCX_LIBRARY_H
 #define TOW_BACKENDS_UCX_LIBRARY_H
 
@@ -40,20 +40,26 @@ struct tow_libucp {
     __typeof__(ucp_dt_create_generic) *dt_create_generic;
     __typeof__(ucp_dt_destroy) *dt_destroy;
     __typeof__(ucs_status_string) *status_string;
-    /* From UCS, or NULL. The last argument differs between versions, and all take zero. */
+
+    /* The rest are from UCS, which is UCX's support library, and may be NULL.
+     *
+     * Looks in the routing table. Its last argument differs between versions, and all take zero. */
     int (*route_exists)(int interface, const struct sockaddr *to, void *zero);
-    /* From UCS too: one of its virtual files is read into a `text`, which is a string buffer of its
-     * own. read_file() is NULL unless all four are there. */
+
+    /* Reads one of UCX's virtual files into `text`, which is a ucs_string_buffer_t. It is NULL
+     * unless the three functions for such a buffer are there too. */
     ucs_status_t (*read_file)(const char *path, void *text);
     void (*text_init)(void *text);
     const char *(*text_of)(const void *text);
     void (*text_cleanup)(void *text);
-    unsigned minor_version;
+
+    unsigned minor_version; /* of the UCX that was loaded */
 };
 
 /* Usable once tow_libucp_load() has succeeded. */
 extern struct tow_libucp tow_ucp;
 
+/* Fails with the cause and the cure if there is no usable UCX. */
 tow_status tow_libucp_load(void);
 
 #endif
