@@ -16,15 +16,17 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-# src/backends/ucx/library.c knows both. UCX loads only the modules that end as its own name does.
+# The end of each file's name and the start of each symbol's. src/backends/ucx/library.c has both
+# too. UCX loads only the modules whose names end as its own does.
 SUFFIX, PREFIX = ".towline.so.0", "towline_"
 CORE = ("libucm", "libucs", "libuct", "libucp")
 MODULES = ("libuct_cma", "libuct_cuda", "libuct_ib", "libuct_ib_efa", "libuct_ib_mlx5")
-# These are looked up by name, each in its own library.
+# These symbols keep their names, because each is looked up by name in its own library.
 KEPT = {"_init", "_fini", "ucs_module_global_init"}
 # The last symbol version of each library in rdma-core 28, which the wheel is to work with.
 OLDEST = {"IBVERBS_1": 8, "MLX5_1": 12, "EFA_1": 1}
-# For each module that calls later functions, how to compile the library that provides them.
+# For each module that calls newer functions of rdma-core: the name and the compiler flags of the
+# library that provides them.
 BRIDGES = {
     "libuct_ib": ("libverbs_recent", []),
     "libuct_ib_mlx5": ("libmlx5_recent", ["-DFOR_MLX5"]),

@@ -87,7 +87,8 @@ bool tow_rdma_find_active(struct tow_rdma_port *port)
     return tow_rdma_find(is_active, NULL, port);
 }
 
-/* Leaves `node` alone if sysfs does not name the device's. */
+/* Writes the name of the device's node, such as uverbs0. Leaves `node` alone if sysfs does not say.
+ */
 static void find_node(const char *device, char *node, size_t size)
 {
     char owner[LINE_SIZE];
@@ -136,7 +137,7 @@ static void add_interface(const char *name, struct tow_writer *names)
     globfree(&uppers);
 }
 
-/* RoCE's table of addresses names the interface of each. */
+/* A RoCE port has a table of its addresses, which names the interface of each address. */
 static void add_interfaces_of_addresses(const struct tow_rdma_port *port, struct tow_writer *names)
 {
     char name[LINE_SIZE];
@@ -147,8 +148,8 @@ static void add_interfaces_of_addresses(const struct tow_rdma_port *port, struct
     globfree(&entries);
 }
 
-/* IPoIB's interfaces belong to the same card. If that has several ports, each interface says which
- * it is on, counting from 0. */
+/* IPoIB's interfaces belong to the same card as the port. If the card has several ports, each
+ * interface says which port it is on, counting from 0. */
 static void add_interfaces_of_card(const struct tow_rdma_port *port, struct tow_writer *names)
 {
     char number[LINE_SIZE];

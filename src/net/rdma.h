@@ -11,11 +11,12 @@ struct tow_rdma_port {
     bool is_active;
 };
 
-/* Shows `test` each port, in the order of their names, until it accepts one. `*port` holds the
- * last that it was shown. */
+/* Calls `test` for each port, in the order of their names, until it returns true. `*port` holds the
+ * last port that was tested. */
 bool tow_rdma_find(bool (*test)(const struct tow_rdma_port *port, void *arg), void *arg,
                    struct tow_rdma_port *port);
 
+/* Finds the first active port. If there is none, `*port` holds the last port, or is left alone. */
 bool tow_rdma_find_active(struct tow_rdma_port *port);
 
 /* Fails with the cause and the cure unless this process may open the port's node in

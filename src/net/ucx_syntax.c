@@ -23,7 +23,7 @@ static bool take_number(const char **text, unsigned long *number)
     return true;
 }
 
-/* If `*item` starts with a range and `*name` with a number in it, moves both past those. */
+/* Whether `*item` starts with a range and `*name` with a number in that range. It advances both. */
 static bool take_range(const char **item, const char **name)
 {
     unsigned long first, last, number;

@@ -8,11 +8,13 @@
  * leading ^ the names that it excludes. An item may hold a range, as in mlx5_[0-3], and an RDMA
  * device without a port stands for all its ports. */
 
+/* Whether the list starts with ^. */
 bool tow_ucx_list_excludes(const char *list);
 
 /* Whether an item stands for `name`, be that to allow it or to exclude it. */
 bool tow_ucx_list_names(const char *list, const char *name);
 
+/* Whether the list as a whole lets UCX use `name`. */
 bool tow_ucx_list_allows(const char *list, const char *name);
 
 /* Cuts the next KEY=value out of `*cursor`, which is text such as "TLS=rc,sm,MAX_RMA_RAILS=4" and

@@ -1,5 +1,5 @@
-/* The ucx route's settings, its manners, its fall-back, its limits, what forks and deaths do to
- * it, and NIXL's metadata as untrusted input. */
+/* The ucx route: its settings, what loading UCX leaves alone, the fall-back to tcp, its limits,
+ * forks and deaths, and NIXL's metadata as untrusted input. */
 #include "support/pair.h"
 
 #include "base/util.h"
@@ -50,7 +50,7 @@ static tow_agent *agent_with(const char *key, const char *value)
     return agent;
 }
 
-/* This and the next must come first, before anything has loaded UCX. */
+/* This test and the next must come first, before anything has loaded UCX. */
 static void without_a_device_auto_says_why_and_loads_nothing(void **state)
 {
     glob_t devices;
@@ -157,7 +157,7 @@ static void assert_takes(struct pair *pair, const char *route)
     tow_request_release(request);
 }
 
-/* UCX cannot reach a target that has only its transport for one process. */
+/* UCX cannot reach a target whose only transport is `self`. */
 static void when_it_fails_tcp_takes_over_with_one_warning(void **state)
 {
     struct pair *pair = *state;
@@ -179,7 +179,8 @@ static void when_it_fails_tcp_takes_over_with_one_warning(void **state)
     assert_int_equal(mode_warnings, 1);
 }
 
-/* Left there, it could send bytes after the target has ended this agent's sessions. */
+/* If the request stayed on ucx, it could send bytes after the target has ended this agent's
+ * sessions. */
 static void a_request_that_waits_on_it_when_it_fails_moves_to_tcp(void **state)
 {
     struct pair *pair = *state = pair_open("2 s");
@@ -243,7 +244,8 @@ static bool target_answers(void *agent)
     return tow_peer_ping(agent, "target", PATIENCE_MS) == TOW_OK;
 }
 
-/* There are more refusals than the target would make up for when it pairs endpoints. */
+/* The sender is refused more often than PAIRING_TRIES, so refusals must keep the two workers'
+ * counts of endpoints in step. */
 static void past_the_connection_limit_a_sender_is_refused_until_there_is_room(void **state)
 {
     struct pair *pair = *state;
@@ -359,7 +361,8 @@ static void a_passing_shortage_of_descriptors_sends_one_request_by_tcp(void **st
     int lowest = open("/dev/null", O_RDONLY);
     close(lowest);
     tow_request *request = pair_request(pair, TOW_READ, 0, 0, 8);
-    /* A worker's 64 are free only if those left to the application are counted in. */
+    /* A worker needs 64 descriptors. That many are free only if the application's reserve is
+     * counted. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest + 68, usual.rlim_max});
     tow_status status = run(request);
     setrlimit(RLIMIT_NOFILE, &usual);
@@ -425,7 +428,8 @@ static tow_bytes as_nixl(tow_bytes blob)
     return blob;
 }
 
-/* It also orders the target's threads for ThreadSanitizer, which sees no order in a bare put. */
+/* The notifications also order the target's threads for ThreadSanitizer, which sees no order in a
+ * bare put. */
 static void exchange_a_word(struct pair *pair)
 {
     for (int round = 0; round < 2; round++) {

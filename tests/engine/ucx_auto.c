@@ -31,7 +31,7 @@ SEEN_BY_UCX int listen(int fd, int backlog)
 
 SEEN_BY_UCX int shmget(key_t key, size_t size, int flags)
 {
-    segments += !(flags & SHM_HUGETLB); /* with that flag it only tries for private huge pages */
+    segments += !(flags & SHM_HUGETLB); /* with that flag UCX only tries for private huge pages */
     return (int)syscall(SYS_shmget, key, size, flags);
 }
 

@@ -38,8 +38,8 @@ static struct world {
     struct tow_fence fence;
 
     void *instance;
-    struct tow_region *own[2],
-        *remote; /* the local side, the target's, and the peer's view of that */
+    struct tow_region *own[2]; /* the initiator's region and the target's */
+    struct tow_region *remote; /* the initiator's view of the target's region */
     struct tow_region *sides[2];
     struct tow_run runs[2];
     struct tow_runs lists[2];
@@ -49,7 +49,7 @@ static struct world {
     struct tow_path path;
 } world;
 
-/* The least that is whole: one device with no interface, and no memory domain. */
+/* The smallest whole address has one device with no interface. The smallest key has no part. */
 static uint8_t least_address[11] = {[9] = 0x80, [10] = 0x80}, least_key[9];
 
 static void require(bool condition)
@@ -58,7 +58,7 @@ static void require(bool condition)
         abort();
 }
 
-/* Of the exact size, so that the sanitiser sees a read past the end. */
+/* The copy has the exact size, so that the sanitiser sees a read past the end. */
 static uint8_t *copy_of(struct tow_reader bytes)
 {
     uint8_t *copy = malloc(bytes.size ? bytes.size : 1);
@@ -450,7 +450,7 @@ static void carry(enum fate fate, struct tow_reader *in)
     free(message.bytes);
 }
 
-/* One with no header is a notification from NIXL. */
+/* A message with no header is a notification from NIXL. */
 static void forge(uint8_t choice, struct tow_reader *in)
 {
     struct tow_rma_header header = {.verb = choice >> 3, .session = world.session};

@@ -70,7 +70,8 @@ static int use_link(void **state)
 /* A megabyte takes longer than the timeout. */
 static void a_slow_link_that_moves_is_no_timeout(void **state)
 {
-#ifdef __SANITIZE_THREAD__ /* it sees no order between a put and the target's own accesses */
+#ifdef __SANITIZE_THREAD__ /* ThreadSanitizer sees no order between a put and the target's own     \
+                              accesses */
     const char *const methods[] = {"messages"};
 #else
     const char *const methods[] = {"messages", "rma"};
@@ -106,7 +107,8 @@ static void assert_reads_by(struct pair *pair, const char *route)
     tow_request_release(request);
 }
 
-/* The first load after the change finds the peer connected, and the second finds it unknown. */
+/* The new metadata is loaded twice: while the peer is connected, and after it has been invalidated.
+ */
 static void fresh_metadata_reaches_a_peer_whose_address_has_changed(void **state)
 {
     pair_routes = "ucx,tcp";

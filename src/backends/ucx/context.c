@@ -28,7 +28,7 @@ static bool has_efa(void)
     return true;
 }
 
-/* As in NIXL, UCX's own variable wins. */
+/* Changes a setting, unless UCX's own environment variable gives it. NIXL does the same. */
 static ucs_status_t prefer(ucp_config_t *config, const char *key, const char *value)
 {
     char variable[256];
@@ -77,9 +77,9 @@ static tow_status set_pairs(ucp_config_t *config, const char *text)
 
 static tow_status configure(ucp_config_t *config, const struct tow_nic_settings *settings)
 {
-    /* A cache could only be right with hooks on the allocator. */
+    /* A registration cache could only be right with hooks on the allocator. */
     tow_ucp.config_modify(config, "RCACHE_ENABLE", "no");
-    /* These three are NIXL's, so that the two choose their lanes alike. */
+    /* The next three settings are NIXL's, so that both libraries choose the same UCX lanes. */
     prefer(config, "RNDV_THRESH", "inf");
     if (tow_ucp.minor_version >= 14)
         prefer(config, "MAX_RMA_RAILS", "2");
@@ -103,9 +103,9 @@ static uint64_t digest_of_live_interfaces(void)
     return digest;
 }
 
-/* UCX reads the routing table once in a process, by default at its first connection. With a link
- * down just then it never has a route there, and crashes when a peer connects. So it is made to
- * read the table while the devices that it has found are still up. */
+/* UCX reads the routing table once in a process, by default at its first connection. If a link is
+ * down just then, UCX never has a route over it, and crashes when a peer connects that way. So this
+ * makes UCX read the table while the devices that it has found are still up. */
 static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config,
                           ucp_context_h *handle)
 {
@@ -128,7 +128,7 @@ static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config
 tow_status tow_ucx_context_open(struct tow_ucx_context *context)
 {
     const struct tow_nic_settings *settings = &context->services->settings->nics;
-    /* With TOW_ERR_NO_MEMORY the agent would fail, though its other routes need fewer. */
+    /* TOW_ERR_NO_MEMORY would fail the whole agent, whose other routes need fewer descriptors. */
     if (tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "UCX") != TOW_OK)
         return TOW_ERR_LIMIT;
     ucp_config_t *config;

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* With less, UCX may fail even to open a device. */
+/* With less memory to lock, UCX may fail even to open a device. */
 #define LEAST_LOCKABLE TOW_MIB
 
 static bool is_allowed(const struct tow_rdma_port *port, void *devices)
@@ -25,7 +25,7 @@ static bool is_within_reach(const struct tow_rdma_port *port, void *devices)
     return is_allowed(port, devices) && tow_rdma_check_access(port) == TOW_OK;
 }
 
-/* On success `*port` is one that UCX should have found. It starts as any active port. */
+/* `*port` starts as any active port. On success it is a port that UCX should have found. */
 static tow_status check_devices(const struct tow_ucx_exposure *exposure, struct tow_rdma_port *port)
 {
     char *devices = exposure->given_devices;
@@ -83,7 +83,7 @@ static tow_status open_module(void **module)
     globfree(&files);
     if (*module)
         return TOW_OK;
-    /* If the message starts with the module's long path, only its end is news. */
+    /* The message may start with the module's long path, which is cut off. */
     const char *why = dlerror(), *slash = why ? strrchr(why, '/') : NULL;
     return tow_fail(
         TOW_ERR_NO_ROUTE,
@@ -94,7 +94,7 @@ static tow_status open_module(void **module)
                                          : "no reason given");
 }
 
-/* Asks the copy of libibverbs that the module uses. */
+/* Asks for the devices through the copy of libibverbs that the module uses. */
 static tow_status check_driver(void *module, const struct tow_rdma_port *port)
 {
     void **(*get_list)(int *count) = (void **(*)(int *))dlsym(module, "ibv_get_device_list");
@@ -147,7 +147,8 @@ void tow_ucx_diagnose(const struct tow_ucx_exposure *exposure)
     struct tow_rdma_port port;
     if (!exposure->given_devices || !exposure->given_transports || !tow_rdma_find_active(&port))
         return;
-    /* What follows a semicolon is general advice. */
+    /* What follows a semicolon in the last error is general advice, which the diagnosis replaces.
+     */
     snprintf(symptom, sizeof(symptom), "%.*s", (int)strcspn(tow_last_error(), ";"),
              tow_last_error());
     find_cause(exposure, &port);

@@ -1,5 +1,5 @@
-/* Finds out why UCX has no RDMA transport on a host that has an active RDMA port. UCX itself skips
- * a device or a module that it cannot use without a word. */
+/* Finds out why UCX has no RDMA transport on a host that has an active RDMA port. UCX itself says
+ * nothing when it skips a device or a module that it cannot use. */
 #ifndef TOW_BACKENDS_UCX_DIAGNOSIS_H
 #define TOW_BACKENDS_UCX_DIAGNOSIS_H
 

@@ -16,8 +16,8 @@ enum {
     DEVICES_MAX = 64 /* UCX aborts at a longer list */
 };
 
-/* UCX has merged its files, its variables and our changes, and only prints the result. The caller
- * frees it. */
+/* The value of a setting, from malloc. UCX has merged its files, its variables and our changes, and
+ * shows the result only by printing it. */
 static char *read_setting(const ucp_config_t *config, const char *key)
 {
     char *text = NULL, *value = NULL, start[32];
@@ -44,7 +44,7 @@ static tow_status change(ucp_config_t *config, const char *key, const char *valu
     return tow_fail(TOW_ERR_UNSUPPORTED, "UCX refuses %s=%s", key, value);
 }
 
-/* A plain list names each transport that it opens, and stays as it is. */
+/* Excludes TCP and shared memory, unless the user has listed the transports to open by name. */
 static tow_status limit_transports(struct tow_ucx_exposure *exposure, ucp_config_t *config)
 {
     const char *given = exposure->given_transports;
@@ -62,6 +62,7 @@ static tow_status limit_transports(struct tow_ucx_exposure *exposure, ucp_config
     return status;
 }
 
+/* A list of devices, while it is being put together. */
 struct choice {
     const char *given; /* the user's list, as UCX prints it */
     struct tow_writer list;
@@ -128,8 +129,9 @@ static bool is_named_without_port(const struct tow_rdma_port *port, void *device
     return tow_ucx_list_names(devices, port->device);
 }
 
-/* The UCX in NIXL's wheel takes exclusions, ranges and devices without a port. Before 1.22, UCX may
- * take those for the names of devices that do not exist. */
+/* Whether the list has syntax that the loaded UCX does not know. The UCX in NIXL's wheel takes
+ * exclusions, ranges and devices without a port. Before 1.22, UCX may take each of them for the
+ * name of a device that does not exist. */
 static bool is_too_new(char *devices)
 {
     return tow_ucp.minor_version < 22 &&
@@ -162,7 +164,9 @@ tow_status tow_ucx_exposure_limit(struct tow_ucx_exposure *exposure,
     return status;
 }
 
-/* An interface may have changed since it was chosen, and `bind` may name it, not its address. */
+/* Fails if UCX listens outside `bind`. An interface's address may have changed since the interface
+ * was chosen. `bind` may name the interface itself, so it is read again before an address is
+ * refused. */
 static tow_status check_listeners(const struct tow_ucx_exposure *exposure,
                                   struct tow_reader address)
 {

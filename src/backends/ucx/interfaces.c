@@ -44,7 +44,8 @@ bool tow_ucx_is_bound(const struct tow_addresses *bound, struct tow_ucx_ip ip)
     return tow_ucx_binds_all(bound);
 }
 
-/* UCX takes the first address of the family that it prefers. 0 stands for one that it skips. */
+/* UCX takes the first address of the family that it prefers. This gives 2 for an address of that
+ * family, 1 for the other family, and 0 for an address that UCX skips. */
 static int preference_for(const struct ifaddrs *one)
 {
     const char *families = getenv("UCX_TCP_AF_PRIO");
@@ -66,7 +67,7 @@ bool tow_ucx_would_listen_on(const struct ifaddrs *all, const struct ifaddrs *on
             preference_for(other) + is_earlier > preference)
             return false;
     }
-    return preference && !strchr(one->ifa_name, ':'); /* a label is no device */
+    return preference && !strchr(one->ifa_name, ':'); /* eth0:1 is a label, not a device */
 }
 
 /* Both TCP's socket address and RoCE's GID hold the IP address as it is. */

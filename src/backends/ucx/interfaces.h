@@ -1,5 +1,5 @@
-/* How UCX's devices relate to this host's IP addresses. A TCP or RoCE device takes one of them when
- * its worker is made, and never follows a change. */
+/* How UCX's devices relate to this host's IP addresses. A TCP or RoCE device takes an IP address
+ * when its worker is made, and never follows a change. */
 #ifndef TOW_BACKENDS_UCX_INTERFACES_H
 #define TOW_BACKENDS_UCX_INTERFACES_H
 
@@ -20,14 +20,17 @@ struct tow_ucx_ip {
 /* `address` may be NULL, or of any family. */
 struct tow_ucx_ip tow_ucx_ip_of(const struct sockaddr *address);
 
-/* Whether the addresses of `bind` include this one, and whether they include every one. */
+/* Whether the addresses of `bind` include `ip`. */
 bool tow_ucx_is_bound(const struct tow_addresses *bound, struct tow_ucx_ip ip);
+
+/* Whether the addresses of `bind` include every IP address. */
 bool tow_ucx_binds_all(const struct tow_addresses *bound);
 
-/* Whether `one`, of `all`, is the address that UCX's TCP transport takes on its interface. */
+/* Whether `one`, which is an entry of `all`, is the address that UCX's TCP transport takes on its
+ * interface. */
 bool tow_ucx_would_listen_on(const struct ifaddrs *all, const struct ifaddrs *one);
 
-/* The IP address that a device of a worker's address stands on. */
+/* A home is the IP address that one device in a worker's address has taken. */
 struct tow_ucx_home {
     size_t device; /* its position among the devices */
     unsigned transports;
@@ -39,10 +42,10 @@ struct tow_ucx_homes {
     size_t count;
 };
 
-/* For the address of a worker that has just been made. Loopback is left out. */
+/* Finds the homes in the address of a worker that has just been made. Loopback is left out. */
 tow_status tow_ucx_homes_find(struct tow_ucx_homes *homes, struct tow_reader address);
 
-/* Writes that address, without the transports of the devices whose IP address has gone. */
+/* Writes the worker's address, without the transports of the devices whose IP address has gone. */
 void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_reader address,
                                struct tow_writer *out);
 

@@ -6,10 +6,12 @@
 #include <string.h>
 
 enum {
+    /* Flags in an address's header. */
     HAS_NAME = 1,
     HAS_UUID = 2,
     HAS_CLIENT_ID = 4,
 
+    /* Flags in the bytes that begin a device or an interface. */
     NO_INTERFACES = 0x80,
     LAST = 0x80,
     HAS_PATHS = 0x40,
@@ -19,13 +21,14 @@ enum {
     MEMORY_TYPES = 10
 };
 
-/* In the second version, a number that fills its bits is in the next byte instead. */
+/* The number in the `mask` bits of `byte`. In the address format's second version, having all those
+ * bits set means that the number is in the next byte. */
 static uint8_t number_in(struct tow_reader *in, uint8_t byte, uint8_t mask, bool second)
 {
     return second && (byte & mask) == mask ? tow_get_u8(in) : byte & mask;
 }
 
-/* In the order of their bits. */
+/* The transports, in the order of their bits. */
 static const char *const names[] = {"rc_verbs", "rc_mlx5", "dc_mlx5", "srd",
                                     "ud_verbs", "ud_mlx5", "tcp",     "posix",
                                     "sysv",     "xpmem",   "knem",    "cma"};

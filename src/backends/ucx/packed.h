@@ -1,5 +1,8 @@
-/* UCX unpacks addresses and keys without being told their size, so their framing is checked first.
- */
+/* Reads the framing of UCX's packed worker addresses and remote keys.
+ *
+ * Both formats are private to UCX, but it has no call that could do this work. It unpacks addresses
+ * and keys without being told their size, so it would read past the end of damaged ones. And all
+ * that it tells of an address is the worker's id, not the transports or the devices. */
 #ifndef TOW_BACKENDS_UCX_PACKED_H
 #define TOW_BACKENDS_UCX_PACKED_H
 
@@ -7,25 +10,27 @@
 
 enum {
     TOW_UCX_ADDRESS_MAX = 65536,
-    /* Zeros to put after one: a transport reads as much of its part as it expects. */
+    /* Zeros to put after an address, since each transport reads as many bytes as it expects. */
     TOW_UCX_ADDRESS_SLACK = UINT8_MAX,
     TOW_UCX_RKEY_MAX = 4096
 };
 
-bool tow_ucx_address_is_whole(struct tow_reader address);
-
-/* Sets of transports. Those that reach no other process, or only its GPU, have no bit. */
+/* Sets of transports, with a bit for each. One that reaches no other process, or only its GPU, has
+ * no bit. */
 enum {
-    TOW_UCX_RDMA = 0xf, /* a bit for each that puts and gets in hardware */
+    TOW_UCX_RDMA = 0xf, /* those that put and get in hardware */
     TOW_UCX_DATAGRAMS = 0x30,
     TOW_UCX_TCP = 0x40,
     TOW_UCX_SHARED_MEMORY = 0xf80
 };
 
-/* Those of a whole address. */
+/* Whether an address has a known format, and every length in it stays inside it. */
+bool tow_ucx_address_is_whole(struct tow_reader address);
+
+/* The set of transports in a whole address. */
 unsigned tow_ucx_address_transports(struct tow_reader address);
 
-/* Writes their names, with commas between, and returns `text`. */
+/* Writes the names of a set of transports, with commas between, and returns `text`. */
 const char *tow_ucx_transports_text(unsigned transports, char *text, size_t size);
 
 /* A walk over the devices of an address. */
@@ -40,16 +45,22 @@ struct tow_ucx_device {
     unsigned transports;
 };
 
+/* Starts a walk. If the address is malformed, `rest.failed` is set now or later. */
 struct tow_ucx_devices tow_ucx_devices_of(struct tow_reader address);
+
+/* Gives the next device, or false at the end or at a malformed device. */
 bool tow_ucx_devices_next(struct tow_ucx_devices *devices, struct tow_ucx_device *device);
 
-/* Without its interfaces, a device keeps its place in the address but nobody connects to it. */
+/* Writes a device. Without its interfaces it keeps its place in the address, but nobody connects to
+ * it. */
 void tow_ucx_device_put(const struct tow_ucx_device *device, bool with_interfaces,
                         struct tow_writer *out);
 
+/* Whether a key has a known memory type, and every length in it stays inside it. */
 bool tow_ucx_rkey_is_whole(struct tow_reader rkey);
 
-/* Rewrites a whole key without the domains whose part is empty, and returns its new size. */
+/* A key has a part for each of UCX's memory domains. This drops the empty parts of a whole key, and
+ * returns its new size. */
 size_t tow_ucx_rkey_trim(uint8_t *rkey, size_t size);
 
 #endif
