@@ -247,8 +247,9 @@ static void issue(struct tow_ucx_rail *rail, const struct turn *turn)
     tow_ucx_slot_release(slot, rail->fault.status == TOW_OK ? UCS_OK : UCS_ERR_CANCELED);
 }
 
-/* `ask` is NULL while an earlier ASK has no answer. */
-static void take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_rma_ask *ask)
+/* `ask` is NULL while an earlier ASK has no answer. Returns whether the op has given a slice and
+ * has more to give. */
+static bool take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_rma_ask *ask)
 {
     struct turn turn;
     struct tow_position cursor = op->cursor;
@@ -273,7 +274,9 @@ static void take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_r
         rail->unsettled |= op->cursor.block || op->cursor.offset;
     } else {
         issue(rail, &turn);
+        return cursor.block < op->plan->blocks;
     }
+    return false;
 }
 
 /* NIXL takes one notification in each message, and answers none. */
@@ -328,33 +331,47 @@ static bool has_room(const struct tow_ucx_rail *rail, unsigned count)
            rail->fault.status == TOW_OK;
 }
 
-/* A round has no more turns than ops. Slices that end at once would otherwise let one large op keep
- * the worker's lock for long. */
-bool tow_ucx_window_fill(struct tow_ucx_rail *rail)
+static bool send_notes(struct tow_ucx_rail *rail)
 {
-    struct tow_rma_backlog *backlog = &rail->backlog;
-    struct tow_op *op;
-    unsigned turns = 0, most = (unsigned)tow_min(backlog->op_count, TOW_UCX_REQUESTS_MAX);
-    for (; turns < most && rail->notes < TOW_UCX_NOTES_MAX && has_room(rail, 1) &&
-           (op = tow_rma_backlog_next(&backlog->notes));
-         turns++)
+    unsigned sent = 0;
+    for (struct tow_op *op; sent < TOW_UCX_NOTES_MAX && rail->notes < TOW_UCX_NOTES_MAX &&
+                            has_room(rail, 1) && (op = tow_rma_backlog_next(&rail->backlog.notes));
+         sent++)
         notify(rail, op);
+    return sent;
+}
 
+/* It stops when an op's turn comes again. Slices that end at once would otherwise let one large op
+ * keep the worker's lock for long. */
+static bool send_slices(struct tow_ucx_rail *rail)
+{
     struct tow_rma_ask ask;
     ask.count = 0;
     bool may_ask = tow_chain_empty(&rail->grants.asked);
-    most = turns + (unsigned)tow_min(backlog->transfer_count, TOW_UCX_REQUESTS_MAX);
-    for (;
-         turns < most && !rail->unsettled && rail->bytes < WINDOW_BYTES &&
-         has_room(rail, TOW_RMA_SPANS_MAX + 2) && (op = tow_rma_backlog_next(&backlog->transfers));
-         turns++)
-        take_turn(rail, op, may_ask ? &ask : NULL);
+    const struct tow_op *comes_again = NULL;
+    unsigned turns = 0;
+    /* A slice is up to TOW_RMA_SPANS_MAX puts or gets, and up to two flushes follow it. */
+    for (; turns < TOW_UCX_REQUESTS_MAX && !rail->unsettled && rail->bytes < WINDOW_BYTES &&
+           has_room(rail, TOW_RMA_SPANS_MAX + 2);
+         turns++) {
+        struct tow_op *op = tow_rma_backlog_next(&rail->backlog.transfers);
+        if (!op || op == comes_again)
+            break;
+        if (take_turn(rail, op, may_ask ? &ask : NULL) && !comes_again)
+            comes_again = op;
+    }
     if (ask.count) {
         rail->grants.asks++;
         tow_ucx_rail_send(rail, TOW_RMA_ASK, rail->returns, ask.serials,
                           ask.count * sizeof(*ask.serials));
     }
     return turns;
+}
+
+bool tow_ucx_window_fill(struct tow_ucx_rail *rail)
+{
+    bool any = send_notes(rail);
+    return send_slices(rail) || any;
 }
 
 bool tow_ucx_window_settle(struct tow_ucx_rail *rail)
