@@ -87,8 +87,7 @@ bool tow_rdma_find_active(struct tow_rdma_port *port)
     return tow_rdma_find(is_active, NULL, port);
 }
 
-/* Writes the name of the device's node, such as uverbs0. Leaves `node` alone if sysfs does not say.
- */
+/* Writes the name of the device's node, such as uverbs0. If sysfs lacks it, `node` stays. */
 static void find_node(const char *device, char *node, size_t size)
 {
     char owner[LINE_SIZE];

@@ -107,8 +107,7 @@ static void assert_reads_by(struct pair *pair, const char *route)
     tow_request_release(request);
 }
 
-/* The new metadata is loaded twice: while the peer is connected, and after it has been invalidated.
- */
+/* The new metadata is loaded twice: while the peer is connected, and once it is invalidated. */
 static void fresh_metadata_reaches_a_peer_whose_address_has_changed(void **state)
 {
     pair_routes = "ucx,tcp";

@@ -147,8 +147,7 @@ void tow_ucx_diagnose(const struct tow_ucx_exposure *exposure)
     struct tow_rdma_port port;
     if (!exposure->given_devices || !exposure->given_transports || !tow_rdma_find_active(&port))
         return;
-    /* What follows a semicolon in the last error is general advice, which the diagnosis replaces.
-     */
+    /* What follows a semicolon in the last error is general advice, which this replaces. */
     snprintf(symptom, sizeof(symptom), "%.*s", (int)strcspn(tow_last_error(), ";"),
              tow_last_error());
     find_cause(exposure, &port);

@@ -13,8 +13,7 @@ struct tow_ucx_exposure {
     bool rdma_only;             /* the user has named neither the route nor its transports */
     struct tow_addresses bound; /* where UCX may listen for TCP; empty for anywhere */
 
-    /* NET_DEVICES and TLS as the user has left them, from malloc. NULL until they have been read.
-     */
+    /* NET_DEVICES and TLS as the user has left them, from malloc. NULL until they are read. */
     char *given_devices, *given_transports;
 };
 

@@ -48,8 +48,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
         tow_ucx_rail_receive(TOW_CONTAINER(node, struct tow_ucx_rail, by_session), message);
 }
 
-/* The last resort for requests that UCX does not end: abandons every rail and destroys the worker.
- */
+/* The last resort for requests that UCX does not end: abandons the rails and the worker. */
 static void reset(struct tow_ucx_initiator *initiator, uint64_t now)
 {
     struct tow_rma_agenda *agenda = &initiator->agenda;

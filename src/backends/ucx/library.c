@@ -222,8 +222,7 @@ static tow_status take(const struct tow_library *library, void *handle)
     return status == TOW_OK ? TOW_OK : tow_fail(status, "%s; " CURE, tow_last_error());
 }
 
-/* The UCX in NVIDIA's wheel comes last, because `manners` would then apply to NIXL's use of it too.
- */
+/* The UCX in NVIDIA's wheel comes last, because `manners` would then apply to NIXL too. */
 static tow_status search(const struct tow_library *library)
 {
     char path[PATH_MAX];

@@ -2,8 +2,7 @@
  *
  * UCX cannot cancel a send. Over TCP it cannot safely close an endpoint either, while it sends a
  * message straight from the caller's memory. So UCX is never given the memory. It calls back for
- * the bytes when it has room for them, and a frame that has been voided by then goes out as zeros.
- */
+ * the bytes when it has room for them, and a frame that is voided by then goes out as zeros. */
 #ifndef TOW_BACKENDS_UCX_PARCEL_H
 #define TOW_BACKENDS_UCX_PARCEL_H
 

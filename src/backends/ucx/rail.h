@@ -19,8 +19,7 @@
 #include "engines/rma/backlog.h"
 #include "engines/rma/grants.h"
 
-/* A peer's worker address. It lasts as long as the peer's endpoint, since a rail may be reading it.
- */
+/* A peer's worker address. It lasts as long as the peer, since a rail may be reading it. */
 struct tow_ucx_address {
     struct tow_ucx_address *next; /* among all that the peer has had */
     size_t size;
@@ -96,7 +95,7 @@ struct tow_ucx_rail {
     uint64_t flushed_frames; /* the number of the last FLUSH */
 };
 
-/* The caller then sets up `entry`. */
+/* Sets up a rail that is down, except for its `entry`. */
 void tow_ucx_rail_init(struct tow_ucx_rail *rail, struct tow_ucx_worker *worker,
                        struct tow_ranges *sessions, const struct tow_ucx_peer *peer);
 

@@ -20,8 +20,7 @@ static unsigned *count_of(struct tow_ucx_slot *slot)
     return slot->kind == TOW_UCX_NOTE ? &slot->rail->notes : &slot->rail->requests;
 }
 
-/* It takes the slot that was freed last, whose `parts` are likely to exist and to be in the cache.
- */
+/* It takes the slot that was freed last, whose `parts` are likely to be allocated already. */
 struct tow_ucx_slot *tow_ucx_slot_take(struct tow_ucx_rail *rail, enum tow_ucx_slot_kind kind,
                                        struct tow_op *op, uint64_t bytes, bool more)
 {

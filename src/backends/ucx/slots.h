@@ -15,8 +15,7 @@ enum tow_ucx_slot_kind {
     TOW_UCX_FREE,
 
     /* UCX ends these. */
-    TOW_UCX_ACCESSES, /* puts or gets: the only kind from which an op's memory cannot be taken back
-                       */
+    TOW_UCX_ACCESSES, /* puts or gets; the only kind that cannot let go of an op's memory */
     TOW_UCX_EP_FLUSH,
     TOW_UCX_PUT_FRAMES,
 

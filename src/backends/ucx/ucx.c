@@ -199,8 +199,7 @@ static uint64_t since_opening(const struct tow_ucx_rail *rail, uint64_t moved)
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct ucx_endpoint *endpoint = endpoint_of(carrier);
-    /* A NIC finishes puts and gets even for a frozen process, so only those ahead of a ping count.
-     */
+    /* A NIC serves puts and gets for a frozen process, so those behind a ping prove nothing. */
     if (op->is_probe && !endpoint->peer.takes_frames)
         return since_opening(endpoint->rails, tow_peek(&endpoint->rails[0].probe_moved_at));
     uint64_t oldest = tow_now();
@@ -327,8 +326,7 @@ static void tell_rails(struct ucx_endpoint *endpoint)
         tow_ucx_initiator_post(&endpoint->rails[i]);
 }
 
-/* The peer has lost or regained a device. The rails connect anew; if that fails, requests take tcp.
- */
+/* The peer has lost or regained a device. The rails connect anew, or requests take tcp. */
 static tow_status readdress(void *instance, struct tow_endpoint *base, struct tow_reader address)
 {
     struct ucx_endpoint *endpoint = endpoint_from(base);

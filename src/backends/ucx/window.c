@@ -134,10 +134,9 @@ static bool goes_in_frames(const struct tow_ucx_rail *rail, const struct tow_op 
     return (rail->peer->takes_frames || op->waiting) && fits_frames(rail, op->plan);
 }
 
-/* The slice that an op is about to give. */
+/* The pieces of the slice that an op is about to give. */
 struct turn {
     struct tow_op *op;
-    struct tow_slice slice;
     size_t count;
     struct tow_piece pieces[TOW_RMA_SPANS_MAX];
     ucp_rkey_h rkeys[TOW_RMA_SPANS_MAX];
@@ -215,16 +214,16 @@ static bool is_sound(const struct tow_ucx_rail *rail, const struct tow_op *op)
 }
 
 /* The slot's first hold keeps the op from ending until the slice and its flushes are issued. */
-static void issue(struct tow_ucx_rail *rail, const struct turn *turn)
+static void issue(struct tow_ucx_rail *rail, const struct tow_slice *slice, const struct turn *turn)
 {
     struct tow_op *op = turn->op;
-    op->cursor = turn->slice.end;
+    op->cursor = slice->end;
     bool more = op->cursor.block < op->plan->blocks, writes = op->direction == TOW_WRITE;
     bool in_frames = goes_in_frames(rail, op);
     enum tow_ucx_slot_kind kind = !in_frames || !turn->count ? TOW_UCX_ACCESSES
                                   : writes                   ? TOW_UCX_PUT_FRAMES
                                                              : TOW_UCX_FETCH_FRAME;
-    struct tow_ucx_slot *slot = tow_ucx_slot_take(rail, kind, op, turn->slice.bytes, more);
+    struct tow_ucx_slot *slot = tow_ucx_slot_take(rail, kind, op, slice->bytes, more);
     if (kind == TOW_UCX_FETCH_FRAME) {
         tow_ucx_frames_fetch(slot, turn->pieces, turn->count);
     } else if (kind == TOW_UCX_PUT_FRAMES) {
@@ -255,8 +254,8 @@ static bool take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_r
     struct tow_position cursor = op->cursor;
     turn.op = op;
     turn.remote_is_fragile = false;
-    turn.slice = tow_plan_cut(op->plan, &cursor, rail->slice_bytes, TOW_RMA_SPANS_MAX);
-    turn.count = tow_plan_pieces(op->plan, &turn.slice, turn.pieces);
+    struct tow_slice slice = tow_plan_cut(op->plan, &cursor, rail->slice_bytes, TOW_RMA_SPANS_MAX);
+    turn.count = tow_plan_pieces(op->plan, &slice, turn.pieces);
     tow_status status = TOW_OK;
     for (size_t i = 0; status == TOW_OK && i < turn.count; i++)
         status = find_rkey(rail, &turn, i);
@@ -273,7 +272,7 @@ static bool take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_r
         /* A FLUSH frame does not cover the op's earlier puts, so they must land first. */
         rail->unsettled |= op->cursor.block || op->cursor.offset;
     } else {
-        issue(rail, &turn);
+        issue(rail, &slice, &turn);
         return cursor.block < op->plan->blocks;
     }
     return false;

@@ -140,8 +140,7 @@ static ucs_status_t learn_address(struct tow_ucx_worker *worker)
     return worker->address.failed ? UCS_ERR_NO_MEMORY : UCS_OK;
 }
 
-/* Checks a new worker. One with many devices may have taken more descriptors than were checked for.
- */
+/* Checks a new worker, which with many devices may have taken more descriptors than expected. */
 static tow_status vet(struct tow_ucx_worker *worker)
 {
     struct tow_reader address = tow_reader_of(worker->address.data, worker->address.size);

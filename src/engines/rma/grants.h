@@ -74,8 +74,7 @@ tow_status tow_rma_grants_find(struct tow_rma_grants *grants, const struct tow_r
                                struct tow_rma_grant **grant);
 
 /* TOW_OK if the grant is leased and no fence stops the op, and TOW_PENDING if the op has to wait
- * for a GRANT. It keeps in the op's `stamp` the number of the first ASK that the op has waited for.
- */
+ * for a GRANT. The op's `stamp` keeps the number of the first ASK that it has waited for. */
 tow_status tow_rma_grants_check(const struct tow_rma_grants *grants,
                                 const struct tow_rma_grant *grant, const struct tow_region *region,
                                 struct tow_op *op);

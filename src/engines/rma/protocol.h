@@ -40,8 +40,7 @@ enum tow_rma_verb {
     /* The next five are frames: messages that move host memory where hardware does not. A session
      * counts its PUTs and FLUSHes together, from 1, in `number`.
      *
-     * A PUT holds a u64 count, the spans and their bytes. Its `status` asks for streaming stores.
-     */
+     * A PUT holds a u64 count, the spans and their bytes. `status` asks for streaming stores. */
     TOW_RMA_PUT,
     TOW_RMA_FLUSH,  /* asks for a LANDED */
     TOW_RMA_LANDED, /* all up to `number` have landed; 0 only shows that frames are arriving */
@@ -52,8 +51,7 @@ enum tow_rma_verb {
     TOW_RMA_NOTIFY_AGAIN,
     /* The target could not write its memory for the PUT with this `number`. */
     TOW_RMA_PUT_FAILED,
-    /* The target could not read its memory. It stands for a DATA and all that would have followed.
-     */
+    /* The target could not read its memory. It replaces a DATA and the rest of that FETCH. */
     TOW_RMA_FETCH_FAILED,
 };
 
