@@ -1,17 +1,9 @@
-#include "backends/cufile/cufile.h"
-
+/* The backend `cufile`: GPUDirect Storage between GPU memory and the files that the backend `file`
+ * has opened. */
 #include "backends/cufile/batch.h"
+#include "backends/cufile/batcher.h"
 #include "backends/cufile/driver.h"
-#include "backends/cufile/queue.h"
 #include "base/parse.h"
-
-#include <stdlib.h>
-
-/* It is its own endpoint, since only the agent itself connects. */
-struct instance {
-    struct tow_endpoint endpoint;
-    struct tow_cufile_queue queue;
-};
 
 static tow_status read_depth(const char *text, void *field)
 {
@@ -78,23 +70,18 @@ static tow_status read_options(const tow_setting *settings, struct tow_cufile_op
 
 static tow_status configure(void *arg, const tow_setting *settings)
 {
-    struct instance *instance = arg;
+    struct tow_batcher *instance = arg;
     struct tow_cufile_options options;
     tow_status status = read_options(settings, &options);
     if (status == TOW_OK && instance) {
-        pthread_mutex_lock(&instance->queue.lock);
-        if (instance->queue.used)
+        tow_queue_lock(&instance->base.queue);
+        if (instance->used)
             status = tow_fail(TOW_ERR_ACTIVE, "the cufile route is in use already");
         else
-            instance->queue.options = options;
-        pthread_mutex_unlock(&instance->queue.lock);
+            instance->options = options;
+        tow_queue_unlock(&instance->base.queue);
     }
     return status == TOW_OK && instance ? tow_cufile_start() : status;
-}
-
-static void destroy(struct tow_ref *ref)
-{
-    free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
 }
 
 static tow_status cufile_open(struct tow_services *services, const void *settings, void **out)
@@ -107,21 +94,7 @@ static tow_status cufile_open(struct tow_services *services, const void *setting
         return status;
     if (!wanted)
         return tow_fail(TOW_ERR_UNSUPPORTED, "TOW_CUFILE turns it off");
-    struct instance *instance = calloc(1, sizeof(*instance));
-    if (!instance)
-        return tow_fail_memory();
-    tow_ref_init(&instance->endpoint.ref, destroy);
-    tow_cufile_queue_init(&instance->queue);
-    instance->queue.options = options;
-    *out = instance;
-    return TOW_OK;
-}
-
-static void cufile_close(void *arg)
-{
-    struct instance *instance = arg;
-    tow_cufile_queue_stop(&instance->queue);
-    tow_ref_put(&instance->endpoint.ref);
+    return (*out = tow_batcher_create(&options)) ? TOW_OK : tow_fail_memory();
 }
 
 /* Most GPU memory never meets a file, so cuFile hears of it only then. */
@@ -135,43 +108,31 @@ static void dispose(void *instance, void *key)
     tow_cufile_key_free(key);
 }
 
-static tow_status cufile_connect(void *arg, const struct tow_identity *peer,
-                                 struct tow_reader address, struct tow_endpoint **out)
-{
-    *out = &((struct instance *)arg)->endpoint;
-    tow_ref_get(&(*out)->ref);
-    return TOW_OK;
-}
-
-static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
-{
-    path->data = &TOW_CONTAINER(endpoint, struct instance, endpoint)->queue.carrier;
-    return TOW_OK;
-}
+static const struct tow_route route;
 
 const struct tow_backend tow_cufile_backend = {
     .name = "cufile",
     .id = TOW_CUFILE_ID,
     .local = true,
-    .routes = {&tow_cufile_route},
+    .routes = {&route},
     .domain = {.prepare = prepare, .dispose = dispose},
     .storage.configure = configure,
     .open = cufile_open,
-    .close = cufile_close,
-    .connect = cufile_connect,
+    .close = tow_batcher_close,
+    .connect = tow_file_carrier_connect,
 };
 
-const struct tow_route tow_cufile_route = {
+static const struct tow_route route = {
     .name = "cufile",
     .summary = "GPU memory to files and block devices: GPUDirect Storage",
     .backend = &tow_cufile_backend,
     .local_types = TOW_CUDA_BIT,
-    .remote_types = 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK,
+    .remote_types = TOW_FILE_TYPES,
     .rank = 9,
     .direct = true,
     .latency_ns = 80000,
     .block_ns = 5000,
     .bytes_per_ns = 5,
     .available = tow_cufile_possible,
-    .attach = attach,
+    .attach = tow_file_carrier_attach,
 };

@@ -6,8 +6,7 @@
 #include <fcntl.h>
 
 enum {
-    PAIRS_MAX = 1024, /* bounds the time that one cut holds the lock */
-    ALIGNMENT = 4096, /* what cuFile moves without a detour */
+    ALIGNMENT = 4096 /* cuFile moves what is aligned to this without a detour */
 };
 
 static bool continues(const struct tow_piece *so_far, const struct tow_piece *pair)
@@ -17,14 +16,14 @@ static bool continues(const struct tow_piece *so_far, const struct tow_piece *pa
            pair->remote == so_far->remote + so_far->length;
 }
 
-void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op,
-                          struct tow_position *cursor, uint64_t most)
+void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op, uint64_t most)
 {
     const struct tow_plan *plan = op->plan;
     struct tow_piece *whole = &entry->rest;
     struct tow_walk walk = {0};
-    *entry = (struct tow_cufile_entry){op, {*cursor}};
-    for (uint64_t stop = tow_min(plan->blocks, (uint64_t)cursor->block + PAIRS_MAX);
+    *entry = (struct tow_cufile_entry){op, {op->cursor, op->cursor}};
+    struct tow_position *cursor = &entry->slice.end;
+    for (uint64_t stop = tow_min(plan->blocks, (uint64_t)cursor->block + TOW_CUT_PAIRS_MAX);
          cursor->block < stop; *cursor = (struct tow_position){cursor->block + 1, 0}) {
         struct tow_piece pair = tow_plan_pair(plan, &walk, cursor->block);
         uint64_t left = pair.length - cursor->offset;
@@ -33,8 +32,6 @@ void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op,
         if (!whole->length) {
             *whole = (struct tow_piece){pair.local + cursor->offset, pair.remote + cursor->offset,
                                         0, pair.region, pair.local_region};
-            entry->file_index =
-                plan->remote.region_of ? plan->remote.region_of[walk.remote_run] : 0;
             /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
             most -= (whole->remote + most) % ALIGNMENT;
         } else if (!plan->merge || !continues(whole, &pair)) {
@@ -46,23 +43,7 @@ void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op,
         if (taken < left)
             break;
     }
-    entry->slice.end = *cursor;
     entry->slice.bytes = whole->length;
-}
-
-void tow_cufile_entry_unfinished(const struct tow_cufile_entry *entry, uint32_t *first,
-                                 uint32_t *count)
-{
-    const struct tow_slice *slice = &entry->slice;
-    struct tow_walk walk = {0};
-    uint64_t moved = slice->begin.offset + slice->bytes - entry->rest.length;
-    for (*first = slice->begin.block;; ++*first) {
-        uint64_t length = tow_plan_pair(entry->op->plan, &walk, *first).length;
-        if (length > moved)
-            break;
-        moved -= length;
-    }
-    *count = slice->end.block + (slice->end.offset > 0) - *first;
 }
 
 static tow_status check_file(struct tow_file *file, const struct tow_op *op)

@@ -4,7 +4,7 @@
 
 #include "backends/cufile/api.h"
 #include "backends/cufile/buffer.h"
-#include "engines/storage/open_file.h"
+#include "engines/storage/carrier.h"
 
 enum tow_cufile_outcome {
     TOW_ENTRY_UNFINISHED,
@@ -18,18 +18,12 @@ struct tow_cufile_entry {
     struct tow_op *op; /* NULL once it has ended */
     struct tow_slice slice;
     struct tow_piece rest; /* of length 0 if there is nothing to move */
-    uint32_t file_index;   /* among the plan's remote regions */
     struct tow_cufile_place place;
     uint64_t flying; /* the bytes that cuFile has been asked for */
 };
 
-/* Takes at most `most` bytes from `*cursor` on. */
-void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op,
-                          struct tow_position *cursor, uint64_t most);
-
-/* The pairs that have bytes left. */
-void tow_cufile_entry_unfinished(const struct tow_cufile_entry *entry, uint32_t *first,
-                                 uint32_t *count);
+/* Cuts at most `most` bytes from the op's cursor on. It leaves the cursor where it is. */
+void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op, uint64_t most);
 
 /* These two set the last error, and `*status`, for an outcome that is a failure or a refusal. The
  * first may block, and fills in `params` if the entry is unfinished. */

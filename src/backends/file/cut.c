@@ -1,20 +1,7 @@
-/* From a request's blocks to I/Os, and back. */
+/* Cuts an op's blocks into I/Os. */
 #include "backends/file/io.h"
 
-#include "backends/file/order.h"
-#include "schedule/verdicts.h"
-
-/* Bounds the time that one cut holds the lock. */
-enum {
-    PAIRS_MAX = 1024
-};
-
-static struct tow_piece pair_at(const struct tow_op *op, struct tow_walk *walk, uint32_t turn)
-{
-    return tow_plan_pair(op->plan, walk, tow_order_pair(op, turn));
-}
-
-static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
+static void begin(struct tow_io *io, struct tow_op *op, bool syncs)
 {
     io->op = op;
     io->file = NULL;
@@ -24,7 +11,6 @@ static uint32_t begin(struct tow_io *io, struct tow_op *op, bool syncs)
     io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
     io->size = io->failed_bytes = io->count = 0;
     io->next = io->vectors;
-    return (uint32_t)tow_min(op->plan->blocks, (uint64_t)op->cursor.block + PAIRS_MAX);
 }
 
 static bool add(struct tow_io *io, uint64_t address, uint64_t length)
@@ -44,9 +30,12 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
 {
     struct tow_walk walk = {0};
     struct tow_position *at = &op->cursor;
-    uint64_t room = 0;
-    for (uint32_t stop = begin(io, op, false); at->block < stop;) {
-        struct tow_piece piece = pair_at(op, &walk, at->block);
+    const uint32_t *order = op->state;
+    uint64_t room = 0, stop = tow_min(op->plan->blocks, (uint64_t)at->block + TOW_CUT_PAIRS_MAX);
+    begin(io, op, false);
+    while (at->block < stop) {
+        struct tow_piece piece =
+            tow_plan_pair(op->plan, &walk, order ? order[at->block] : at->block);
         uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
         if (rest && !io->file) {
             io->file = tow_file_of(piece.region);
@@ -85,25 +74,6 @@ void tow_io_cut_sort(struct tow_io *io, struct tow_op *op)
 
 void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
 {
-    struct tow_walk walk = {0};
-    for (uint32_t stop = begin(io, op, true); !io->file && op->cursor.block < stop;) {
-        struct tow_piece piece = tow_plan_pair(op->plan, &walk, op->cursor.block++);
-        const uint32_t *region_of = op->plan->remote.region_of;
-        bool *synced = (bool *)op->state + (region_of ? region_of[walk.remote_run] : 0);
-        io->file = *synced ? NULL : tow_file_of(piece.region);
-        *synced = true;
-    }
-}
-
-void tow_io_fail_unfinished(const struct tow_io *io, tow_status status)
-{
-    struct tow_walk walk = {0};
-    uint64_t done = io->slice.begin.offset + io->slice.bytes - io->size;
-    uint32_t stop = io->slice.end.block + (io->slice.end.offset > 0);
-    for (uint32_t turn = io->slice.begin.block; turn < stop; turn++) {
-        uint64_t length = pair_at(io->op, &walk, turn).length;
-        if (length > done)
-            tow_op_fail_blocks(io->op, tow_order_pair(io->op, turn), 1, status);
-        done -= tow_min(done, length);
-    }
+    begin(io, op, true);
+    io->file = tow_sync_round_next(op);
 }

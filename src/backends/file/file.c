@@ -1,5 +1,4 @@
-#include "backends/file/file.h"
-
+/* The backend `file`: files and block devices, to and from host or GPU memory. */
 #include "backends/file/uring.h"
 #include "base/log.h"
 #include "base/parse.h"
@@ -8,8 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-
-#define TYPES (1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK)
 
 enum engine {
     AUTO,
@@ -22,15 +19,11 @@ struct options {
     uint64_t depth;
 };
 
-/* It is its own endpoint, since only the agent itself connects. */
 struct instance {
-    struct tow_endpoint endpoint;
-    struct tow_file_queue queue;
-    unsigned copiers;
-    /* Under the queue's lock. */
-    struct options options;
-    struct tow_uring *uring;
-    bool started;
+    struct tow_dispatcher dispatcher;
+    unsigned cache_threads;
+    struct options options; /* under the queue's lock, and fixed once `started` is set */
+    bool started;           /* under the queue's lock */
 };
 
 static tow_status read_engine(const char *text, void *field)
@@ -58,54 +51,47 @@ static tow_status configure(void *arg, const tow_setting *settings)
     struct instance *instance = arg;
     struct options options = {.depth = TOW_CREW_MAX};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, &options);
-    pthread_mutex_lock(&instance->queue.lock);
+    tow_queue_lock(&instance->dispatcher.base.queue);
     if (status == TOW_OK && instance->started)
         status = tow_fail(TOW_ERR_ACTIVE, "the file route is in use already");
     if (status == TOW_OK)
         instance->options = options;
-    pthread_mutex_unlock(&instance->queue.lock);
+    tow_queue_unlock(&instance->dispatcher.base.queue);
     return status;
-}
-
-static void destroy(struct tow_ref *ref)
-{
-    free(TOW_CONTAINER(ref, struct instance, endpoint.ref));
 }
 
 static tow_status file_open(struct tow_services *services, const void *settings, void **out)
 {
-    struct instance *instance = calloc(1, sizeof(*instance));
+    struct instance *instance = tow_dispatcher_create(sizeof(*instance));
     if (!instance)
         return tow_fail_memory();
-    tow_ref_init(&instance->endpoint.ref, destroy);
-    tow_file_queue_init(&instance->queue);
-    instance->copiers = services->settings->threads;
+    instance->cache_threads = services->settings->threads;
     tow_status status = configure(instance, NULL);
     if (status == TOW_OK)
         *out = instance;
     else
-        free(instance);
+        tow_ref_put(&instance->dispatcher.base.endpoint.ref);
     return status;
 }
 
 static void file_close(void *arg)
 {
     struct instance *instance = arg;
-    if (instance->uring)
-        tow_uring_stop(instance->uring);
-    tow_file_queue_stop(&instance->queue);
+    if (instance->dispatcher.uring)
+        tow_uring_stop(instance->dispatcher.uring);
+    tow_dispatcher_stop(&instance->dispatcher);
     tow_parking_sweep();
-    tow_ref_put(&instance->endpoint.ref);
+    tow_ref_put(&instance->dispatcher.base.endpoint.ref);
 }
 
 static tow_status start(struct instance *instance)
 {
     const struct options *options = &instance->options;
     unsigned depth = (unsigned)options->depth;
-    tow_status status = tow_file_queue_start(&instance->queue, instance->copiers, depth);
+    tow_status status = tow_dispatcher_start(&instance->dispatcher, instance->cache_threads, depth);
     if (status != TOW_OK || options->engine == THREADS)
         return status;
-    status = tow_uring_start(&instance->queue, depth, &instance->uring);
+    status = tow_uring_start(&instance->dispatcher, depth);
     if (status == TOW_OK || options->engine == URING)
         return status;
     tow_log(TOW_LOG_INFO, "files use threads, since %s", tow_last_error());
@@ -114,10 +100,10 @@ static tow_status start(struct instance *instance)
 
 static tow_status start_once(struct instance *instance)
 {
-    pthread_mutex_lock(&instance->queue.lock);
+    tow_queue_lock(&instance->dispatcher.base.queue);
     tow_status status = instance->started ? TOW_OK : start(instance);
     instance->started = status == TOW_OK;
-    pthread_mutex_unlock(&instance->queue.lock);
+    tow_queue_unlock(&instance->dispatcher.base.queue);
     return status;
 }
 
@@ -133,14 +119,14 @@ static tow_status pin(void *arg, const struct tow_region *region, void **key)
 {
     struct instance *instance = arg;
     tow_status status = start_once(instance);
-    if (status != TOW_OK || !instance->uring || region->type != TOW_MEM_HOST)
+    if (status != TOW_OK || !instance->dispatcher.uring || region->type != TOW_MEM_HOST)
         return status;
-    return tow_uring_pin(instance->uring, region, key);
+    return tow_uring_pin(instance->dispatcher.uring, region, key);
 }
 
 static void unpin(void *instance, void *key)
 {
-    tow_uring_unpin(((struct instance *)instance)->uring, key);
+    tow_uring_unpin(((struct instance *)instance)->dispatcher.uring, key);
 }
 
 static void close_file(void *instance, void *key)
@@ -168,48 +154,36 @@ static tow_status query(void *instance, const char *const *names, size_t count, 
     return TOW_OK;
 }
 
-static tow_status file_connect(void *arg, const struct tow_identity *peer,
-                               struct tow_reader address, struct tow_endpoint **out)
-{
-    *out = &((struct instance *)arg)->endpoint;
-    tow_ref_get(&(*out)->ref);
-    return TOW_OK;
-}
-
-static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
-{
-    path->data = &TOW_CONTAINER(endpoint, struct instance, endpoint)->queue.carrier;
-    return TOW_OK;
-}
+static const struct tow_route route;
 
 const struct tow_backend tow_file_backend = {
     .name = "file",
     .id = TOW_FILE_ID,
     .local = true,
-    .routes = {&tow_file_route},
+    .routes = {&route},
     .domain = {.summary = "buffers for O_DIRECT, which io_uring pins",
                .pin = pin,
                .unpin = unpin,
                .dispose = close_file},
-    .storage = {.types = TYPES,
+    .storage = {.types = TOW_FILE_TYPES,
                 .claim = claim,
                 .is_abandoned = is_abandoned,
                 .configure = configure,
                 .query = query},
     .open = file_open,
     .close = file_close,
-    .connect = file_connect,
+    .connect = tow_file_carrier_connect,
 };
 
-const struct tow_route tow_file_route = {
+static const struct tow_route route = {
     .name = "file",
     .summary = "files and block devices: io_uring, or threads where that is refused",
     .backend = &tow_file_backend,
     .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
-    .remote_types = TYPES,
+    .remote_types = TOW_FILE_TYPES,
     .rank = 10,
     .latency_ns = 50000,
     .block_ns = 2000,
     .bytes_per_ns = 2,
-    .attach = attach,
+    .attach = tow_file_carrier_attach,
 };

@@ -2,7 +2,7 @@
 #ifndef TOW_BACKENDS_FILE_IO_H
 #define TOW_BACKENDS_FILE_IO_H
 
-#include "engines/storage/open_file.h"
+#include "engines/storage/carrier.h"
 
 #include <sys/uio.h>
 
@@ -52,7 +52,9 @@ void tow_io_try(struct tow_io *io);
  * size limit raises SIGXFSZ. */
 tow_status tow_io_run(struct tow_io *io);
 
-/* Fails the pairs that have bytes left, as tow_op_fail_blocks() does. */
-void tow_io_fail_unfinished(const struct tow_io *io, tow_status status);
+static inline struct tow_io *tow_io_of(struct tow_chain *node)
+{
+    return TOW_CONTAINER(node, struct tow_io, node);
+}
 
 #endif

@@ -10,10 +10,4 @@ bool tow_order_pays(const struct tow_op *op);
 /* The pairs in file order, from malloc. NULL if they are in it already, or memory is short. */
 uint32_t *tow_order_make(const struct tow_plan *plan);
 
-/* The pair that a cursor at `turn` stands for, in an op whose `state` is its order. */
-static inline uint32_t tow_order_pair(const struct tow_op *op, uint32_t turn)
-{
-    return op->state ? ((const uint32_t *)op->state)[turn] : turn;
-}
-
 #endif

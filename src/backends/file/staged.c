@@ -4,11 +4,6 @@
 
 #include <string.h>
 
-static struct tow_io *io_of(struct tow_chain *node)
-{
-    return TOW_CONTAINER(node, struct tow_io, node);
-}
-
 /* Its place in the buffer is as aligned as its place in the file, so O_DIRECT needs no bounce. */
 static void redirect(struct tow_io *io, struct tow_stage *stage)
 {
@@ -28,16 +23,16 @@ static uint64_t end_of(const struct tow_io *io, const struct tow_stage *stage)
 tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io *io, void *arg),
                              void *arg)
 {
-    struct tow_io *first = io_of(batch->next);
+    struct tow_io *first = tow_io_of(batch->next);
     struct tow_stage *stage;
     tow_status status = tow_stage_take(first->memory, &stage);
     if (status != TOW_OK)
         return status;
     tow_chain_each (node, batch)
-        redirect(io_of(node), stage);
+        redirect(tow_io_of(node), stage);
     uint64_t ready = 0;
     tow_chain_each (node, batch) {
-        struct tow_io *io = io_of(node);
+        struct tow_io *io = tow_io_of(node);
         uint64_t end = end_of(io, stage);
         if (io->writes && end > ready) {
             ready = tow_max(stage->started, tow_max(end, TOW_STAGE_STEP));

@@ -20,7 +20,7 @@ enum {
 };
 
 struct tow_uring {
-    struct tow_file_queue *queue;
+    struct tow_dispatcher *dispatcher;
     struct io_uring ring;
     pthread_t thread;
     int bell;
@@ -33,9 +33,8 @@ struct tow_uring {
     unsigned last_taken;
 };
 
-static void call(void *arg)
+static void call(struct tow_uring *uring)
 {
-    struct tow_uring *uring = arg;
     if (uring->asleep)
         eventfd_write(uring->bell, 1);
     uring->asleep = false;
@@ -111,25 +110,25 @@ static void doze(struct tow_uring *uring)
 static void *serve(void *arg)
 {
     struct tow_uring *uring = arg;
-    struct tow_file_queue *queue = uring->queue;
-    struct tow_chain batch, done, ended, *waiting = &queue->lanes[TOW_LANE_RING];
+    struct tow_dispatcher *dispatcher = uring->dispatcher;
+    struct tow_chain batch, done, ended, *waiting = &dispatcher->classes[TOW_IO_URING];
     tow_chain_init(&batch);
     tow_chain_init(&done);
     tow_chain_init(&ended);
     for (bool works = true, stopping = false; !stopping;) {
-        pthread_mutex_lock(&queue->lock);
+        tow_queue_lock(&dispatcher->base.queue);
         uring->asleep = false;
         if (!works) {
-            queue->call_ring = NULL;
+            dispatcher->call_uring = NULL;
             tow_chain_each (node, waiting)
                 tow_chain_move(&done, node);
         }
-        tow_file_queue_return(queue, TOW_LANE_RING, &done, &ended);
+        tow_dispatcher_return(dispatcher, TOW_IO_URING, &done, &ended);
         for (unsigned room = uring->depth - uring->flying; room-- && !tow_chain_empty(waiting);)
             tow_chain_move(&batch, waiting->next);
         uring->asleep = tow_chain_empty(waiting);
         stopping = uring->stopping;
-        pthread_mutex_unlock(&queue->lock);
+        tow_queue_unlock(&dispatcher->base.queue);
 
         tow_ops_complete(&ended);
         while (!tow_chain_empty(&batch))
@@ -143,13 +142,13 @@ static void *serve(void *arg)
     return NULL;
 }
 
-tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct tow_uring **out)
+tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)
 {
     struct tow_uring *uring = calloc(1, sizeof(*uring));
     if (!uring)
         return tow_fail_memory();
     pthread_mutex_init(&uring->buffers_lock, NULL);
-    uring->queue = queue;
+    uring->dispatcher = dispatcher;
     uring->depth = depth;
     int error = -io_uring_queue_init(depth, &uring->ring, 0);
     if (error) {
@@ -171,8 +170,8 @@ tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct 
         free(uring);
         return status;
     }
-    queue->call_ring = call;
-    queue->ring = *out = uring;
+    dispatcher->call_uring = call;
+    dispatcher->uring = uring;
     return TOW_OK;
 }
 
@@ -230,9 +229,9 @@ void tow_uring_unpin(struct tow_uring *uring, void *pin)
 
 void tow_uring_stop(struct tow_uring *uring)
 {
-    pthread_mutex_lock(&uring->queue->lock);
+    tow_queue_lock(&uring->dispatcher->base.queue);
     uring->stopping = true;
-    pthread_mutex_unlock(&uring->queue->lock);
+    tow_queue_unlock(&uring->dispatcher->base.queue);
     eventfd_write(uring->bell, 1);
     pthread_join(uring->thread, NULL);
     close(uring->bell);

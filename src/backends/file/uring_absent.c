@@ -2,7 +2,7 @@
  * ring ever starts, so nothing calls the other three. */
 #include "backends/file/uring.h"
 
-tow_status tow_uring_start(struct tow_file_queue *queue, unsigned depth, struct tow_uring **uring)
+tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)
 {
     return tow_fail(TOW_ERR_UNSUPPORTED, "%s", TOW_ABSENCE);
 }
