@@ -594,6 +594,13 @@ static void durable_writes_are_synced(void **state)
     request = of_lists(agent, TOW_WRITE, list_of(gpu, 1, 0, 1), list_of(place, 1, 0, 1), 0);
     assert_fails(run(request), TOW_ERR_IO, "cannot sync");
     tow_request_release(request);
+
+    /* The file with O_DSYNC is synced even if the request's last file needs no sync. */
+    tow_list *both = list_of(place, 1, 0, 1);
+    list_add(both, disk + BLOCK, 1);
+    request = of_lists(agent, TOW_WRITE, list_of(gpu, 1, 1, 2), both, 0);
+    assert_fails(run(request), TOW_ERR_IO, "cannot sync");
+    tow_request_release(request);
     withdraw(agent, place, 0);
     close(synced);
 }
