@@ -21,7 +21,7 @@ struct errand {
     void (*run)(void *arg);
     void *arg;
     unsigned inherited;
-    bool shares_table; /* the thread starts with the process's, and must leave it first */
+    bool shares_table; /* the thread starts with the process's table, and must first unshare it */
 };
 
 TOW_RUNS_ASIDE static int begin(void *arg)
@@ -35,7 +35,7 @@ TOW_RUNS_ASIDE static int begin(void *arg)
     return 0;
 }
 
-/* The caller sleeps until the thread has ended, and meanwhile lends it its errno. */
+/* The caller sleeps until the thread has ended, so the thread can use the caller's errno. */
 static int send_thread(struct errand *errand)
 {
     _Alignas(64) char stack[STACK_BYTES];
@@ -51,7 +51,7 @@ int tow_run_aside(unsigned inherited, void (*run)(void *arg), void *arg)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = send_thread(&errand);
-    /* Where a thread cannot get a part of the table, it starts with a copy of the whole. */
+    /* If close_range() could not give the thread a part of the table, it gets a copy of it all. */
     if (!error && errand.shares_table) {
         errand.shares_table = false;
         error = send_thread(&errand);

@@ -3,12 +3,12 @@
 #ifndef TOW_BASE_ASIDE_H
 #define TOW_BASE_ASIDE_H
 
-/* Marks a function that runs there. The C library and the sanitisers do not know of the thread, so
- * such a function calls nothing but syscall(). It may read errno. */
+/* Marks a function that runs on such a thread. The C library and the sanitisers do not know of the
+ * thread, so the function must call nothing but syscall(). It may read errno. */
 #define TOW_RUNS_ASIDE __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* Blocks until `run` has returned. Its table has copies of at least the process's descriptors below
- * `inherited`. Returns 0, or the errno with which the thread could not start. */
+/* Blocks until `run` has returned. The thread's table has copies of at least the process's
+ * descriptors below `inherited`. Returns 0, or the errno with which the thread could not start. */
 int tow_run_aside(unsigned inherited, void (*run)(void *arg), void *arg);
 
 #endif

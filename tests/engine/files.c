@@ -71,7 +71,7 @@ static void registration_names_what_is_wrong(void **state)
     assert_fails(tow_storage_configure(pair->agent, "tcp", NULL), TOW_ERR_INVALID, "\"tcp\"");
 }
 
-static void a_direct_write_makes_the_file_exactly_as_long_as_asked(void **state)
+static void an_o_direct_write_makes_the_file_exactly_as_long_as_asked(void **state)
 {
     struct pair *pair = *state;
     struct stat about;
@@ -370,7 +370,7 @@ int main(int argc, char **argv)
         return 1;
     const struct CMUnitTest tests[] = {
         FILE_TEST(registration_names_what_is_wrong),
-        FILE_TEST(a_direct_write_makes_the_file_exactly_as_long_as_asked),
+        FILE_TEST(an_o_direct_write_makes_the_file_exactly_as_long_as_asked),
         FILE_TEST(a_read_goes_on_where_the_page_cache_ends),
         FILE_TEST(a_closed_descriptor_is_an_error_even_once_it_is_reused),
         FILE_TEST(a_size_limit_is_an_error),

@@ -1,4 +1,4 @@
-/* The part of cuFile that Towline calls. tests/gpu/abi.c holds every line of it against the real
+/* The part of cuFile that Towline calls. tests/gpu/abi.c checks every declaration against the real
  * headers of CUDA 12 and 13. */
 #ifndef TOW_BACKENDS_CUFILE_API_H
 #define TOW_BACKENDS_CUFILE_API_H
@@ -8,7 +8,7 @@
 #include <sys/types.h>
 #include <time.h>
 
-/* Each is cuFile's constant without "TOW_". */
+/* Each is cuFile's constant of the same name, with "TOW_" put in front. */
 enum {
     TOW_CUFILEOP_BASE_ERR = 5000,
     TOW_CU_FILE_DRIVER_NOT_INITIALIZED = 5001,
@@ -77,7 +77,7 @@ struct tow_cufile_event {
 
 #define TOW_CUFILE_RESULT TOW_CU_STRUCT(tow_cufile_result, CUfileError_t)
 
-/* X(result, name, parameters). A name is its own symbol. */
+/* X(result, name, parameters). Each name is also the symbol in the library. */
 // clang-format off
 #define TOW_CUFILE_FUNCTIONS(X)                                                                    \
     X(TOW_CUFILE_RESULT, cuFileDriverOpen, (void))                                                 \

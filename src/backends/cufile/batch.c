@@ -19,7 +19,8 @@ static void end(struct tow_cufile_batch *batch, struct tow_cufile_entry *entry,
         batch->end(batch->owner, entry, outcome, status);
 }
 
-/* Some entries may be under way, so the handle goes before their memory is called free. */
+/* Ends all entries that are left. Some may be under way, so the handle is cancelled and destroyed
+ * before their memory is reported free. */
 static void give_up(struct tow_cufile_batch *batch, enum tow_cufile_outcome outcome,
                     tow_status status)
 {
@@ -68,7 +69,7 @@ static tow_status submit(struct tow_cufile_batch *batch, struct tow_cufile_param
     return tow_cufile_call(cuFileBatchIOSubmit, batch->handle, count, params, 0);
 }
 
-/* Whether the event is the last of an entry that is under way. */
+/* Applies an event to its entry. Returns whether cuFile has thereby handed the entry back. */
 static bool land(struct tow_cufile_batch *batch, const struct tow_cufile_event *event)
 {
     size_t index = ((uintptr_t)event->cookie - (uintptr_t)batch->entries) / sizeof(*batch->entries);
@@ -90,7 +91,8 @@ static void pause_after(uint64_t quiet_ns)
         nanosleep(&(struct timespec){.tv_nsec = (long)tow_min(quiet_ns / 8, TOW_MS)}, NULL);
 }
 
-/* The rest of a short entry waits for the whole batch, which an op that is stopped must not. */
+/* An entry that moved only a part waits for the whole batch before its rest is submitted. A stopped
+ * op must not wait that long, so this ends such entries of stopped ops. */
 static void end_stopped_rests(struct tow_cufile_batch *batch)
 {
     for (unsigned i = 0; i < batch->count; i++) {
@@ -100,7 +102,8 @@ static void end_stopped_rests(struct tow_cufile_batch *batch)
     }
 }
 
-/* A poll that asks for even one event can block for ever. */
+/* Polls until `flying` entries are back. Each poll demands no event, since a poll that demands even
+ * one can block for ever. */
 static tow_status collect(struct tow_cufile_batch *batch, unsigned flying)
 {
     struct tow_cufile_event events[TOW_CUFILE_BATCH_MAX];
@@ -132,7 +135,7 @@ void tow_cufile_batch_run(struct tow_cufile_batch *batch)
         give_up(batch, TOW_ENTRY_FAILED, status);
         return;
     }
-    /* A handle is used again only when it is empty, so the rests of short entries go together. */
+    /* A handle is used again only when it is empty, so unfinished entries go again together. */
     struct tow_cufile_params params[TOW_CUFILE_BATCH_MAX];
     for (unsigned count; (count = prepare(batch, params));) {
         if ((status = submit(batch, params, count)) != TOW_OK)

@@ -1,21 +1,22 @@
-/* Entries of one context, which one thread takes through cuFile until all have ended. */
+/* A batch: entries of one CUDA context, which one thread takes through cuFile to their end. */
 #ifndef TOW_BACKENDS_CUFILE_BATCH_H
 #define TOW_BACKENDS_CUFILE_BATCH_H
 
 #include "backends/cufile/entry.h"
 
 enum {
-    TOW_CUFILE_BATCH_MAX = 128 /* what cuFile takes unless it is configured otherwise */
+    TOW_CUFILE_BATCH_MAX = 128 /* the most entries that cuFile takes, unless configured for more */
 };
 
 struct tow_cufile_batch {
     struct tow_chain node;
     CUcontext context;
-    void *handle; /* NULL until it is needed */
+    void *handle; /* cuFile's handle of the batch; NULL until it is needed */
     unsigned capacity, count;
-    int flags; /* for buffers */
+    int flags; /* for registering GPU memory, as in tow_cufile_place_find() */
 
-    /* Gets each entry once, when cuFile is done with its memory, and sets its `op` to NULL. */
+    /* Called once for each entry, when cuFile is done with its memory. It must set the entry's `op`
+     * to NULL. */
     void (*end)(void *owner, struct tow_cufile_entry *entry, enum tow_cufile_outcome outcome,
                 tow_status status);
     void *owner;
@@ -23,9 +24,10 @@ struct tow_cufile_batch {
     struct tow_cufile_entry entries[];
 };
 
-/* Blocks. */
+/* Blocks until every entry has ended. The batch can then be filled again. */
 void tow_cufile_batch_run(struct tow_cufile_batch *batch);
 
+/* Destroys the batch's handle and frees the batch. */
 void tow_cufile_batch_free(struct tow_cufile_batch *batch);
 
 #endif

@@ -8,8 +8,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* Until the sync round, an op's `state` is NULL, or a file that the op has written and must sync.
- */
+/* Until the sync round, an op's `state` is NULL, or a written file that needs a sync. */
 
 /* Counted for the whole process, since cuFile's own buffers, which too many entries exhaust, are
  * shared by all agents. */

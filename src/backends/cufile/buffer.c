@@ -12,11 +12,12 @@ struct tow_cufile_buffer {
     CUcontext context;
     uint64_t id; /* of the allocation at its start */
     size_t uses;
-    bool listed;
-    bool ours; /* and not registered by the application */
+    bool listed; /* it is in `table` */
+    bool ours;   /* Towline registered it, and not the application */
 };
 
-/* Once it is tried, nothing changes. With neither buffer nor refusal, it borrows. */
+/* A key does not change once `tried` is set. If it then has neither a buffer nor a refusal, its
+ * region borrows the buffers of other regions where it can. */
 struct key {
     atomic_bool tried;
     struct tow_cufile_buffer *buffer;
@@ -57,14 +58,14 @@ static void drop(struct tow_cufile_buffer *buffer)
     pthread_mutex_unlock(&lock);
 }
 
-/* Memory may be freed while it is registered. For what has its address next, cuFile would still use
- * the old pages. */
+/* Whether the buffer's memory has been freed while it was registered. For the next allocation at
+ * that address, cuFile would still use the old pages. */
 static bool is_stale(const struct tow_cufile_buffer *buffer)
 {
     return identify(buffer->range.start) != buffer->id;
 }
 
-/* Stale buffers that it meets go. */
+/* Finds a buffer that overlaps the range, or returns NULL. It unlists any stale buffer it meets. */
 static struct tow_cufile_buffer *overlapping(uint64_t start, uint64_t end)
 {
     for (struct tow_range *range; (range = tow_ranges_first_overlapping(&table, 0, start, end));) {

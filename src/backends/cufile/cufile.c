@@ -50,7 +50,7 @@ static tow_status read_buffers(const char *text, void *field)
     return status < 0 ? status : TOW_OK;
 }
 
-/* The defaults keep within what compatibility mode can have in flight. */
+/* The defaults keep within what cuFile's compatibility mode can have in flight. */
 static tow_status read_options(const tow_setting *settings, struct tow_cufile_options *options)
 {
 #define FIELD(name) offsetof(struct tow_cufile_options, name)
@@ -97,7 +97,7 @@ static tow_status cufile_open(struct tow_services *services, const void *setting
     return (*out = tow_batcher_create(&options)) ? TOW_OK : tow_fail_memory();
 }
 
-/* Most GPU memory never meets a file, so cuFile hears of it only then. */
+/* Most GPU memory never meets a file, so a region is registered with cuFile only on first use. */
 static tow_status prepare(void *instance, const struct tow_region *region, void **key)
 {
     return region->type == TOW_MEM_CUDA ? tow_cufile_key_create(key) : TOW_OK;

@@ -64,7 +64,7 @@ static tow_status outcome(void)
     return tow_fault_raise(no_gpu.status != TOW_OK ? &no_gpu : &library.fault);
 }
 
-/* Without a working driver, opening cuFile can hang. */
+/* Without a working CUDA driver, opening cuFile can hang. */
 static void start(void)
 {
     tow_fault_keep(&no_gpu, tow_cuda_start());

@@ -15,15 +15,20 @@ extern struct tow_cufile {
 
 /* Initialises CUDA, then loads and opens cuFile, which may take seconds. */
 tow_status tow_cufile_start(void);
+
+/* Whether tow_cufile_start() has succeeded. It does not block. */
 bool tow_cufile_started(void);
 
 /* Fails if cuFile is known not to work. It starts nothing. */
 tow_status tow_cufile_possible(void);
 
-/* Any failure is TOW_ERR_UNSUPPORTED. */
+/* Turns the result of `call` into TOW_OK, or into TOW_ERR_UNSUPPORTED and an error text. */
 tow_status tow_cufile_check(struct tow_cufile_result result, const char *call);
+
+/* Calls a function of cuFile and checks its result. */
 #define tow_cufile_call(name, ...) tow_cufile_check(tow_cufile.name(__VA_ARGS__), #name)
 
+/* A few words for one of cuFile's error numbers. */
 const char *tow_cufile_error_text(unsigned error);
 
 #endif

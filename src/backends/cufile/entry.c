@@ -82,6 +82,7 @@ enum tow_cufile_outcome tow_cufile_entry_prepare(struct tow_cufile_entry *entry,
     return TOW_ENTRY_UNFINISHED;
 }
 
+/* Sets the last error to the end of a sentence about a failed event. */
 static void describe(const struct tow_cufile_event *event, bool writes)
 {
     uint64_t error = (ssize_t)event->ret < 0 ? -event->ret : 0;

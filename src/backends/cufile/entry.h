@@ -9,15 +9,15 @@
 enum tow_cufile_outcome {
     TOW_ENTRY_UNFINISHED,
     TOW_ENTRY_DONE,
-    TOW_ENTRY_FAILED,  /* its blocks have */
+    TOW_ENTRY_FAILED,  /* its blocks that have bytes left have failed */
     TOW_ENTRY_REFUSED, /* another route may do better */
-    TOW_ENTRY_ABORTED,
+    TOW_ENTRY_ABORTED, /* its op is being stopped */
 };
 
 struct tow_cufile_entry {
     struct tow_op *op; /* NULL once it has ended */
     struct tow_slice slice;
-    struct tow_piece rest; /* of length 0 if there is nothing to move */
+    struct tow_piece rest; /* what is left to move; of length 0 if the slice is empty */
     struct tow_cufile_place place;
     uint64_t flying; /* the bytes that cuFile has been asked for */
 };
@@ -25,11 +25,14 @@ struct tow_cufile_entry {
 /* Cuts at most `most` bytes from the op's cursor on. It leaves the cursor where it is. */
 void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op, uint64_t most);
 
-/* These two set the last error, and `*status`, for an outcome that is a failure or a refusal. The
- * first may block, and fills in `params` if the entry is unfinished. */
+/* Registers what the entry needs, which may block. If the outcome is TOW_ENTRY_UNFINISHED, `params`
+ * are ready to submit. A failure or a refusal sets `*status` and the last error. */
 enum tow_cufile_outcome tow_cufile_entry_prepare(struct tow_cufile_entry *entry, int flags,
                                                  struct tow_cufile_params *params,
                                                  tow_status *status);
+
+/* Applies cuFile's final event for the entry. TOW_ENTRY_UNFINISHED means that only a part moved. A
+ * failure or a refusal sets `*status` and the last error. */
 enum tow_cufile_outcome tow_cufile_entry_land(struct tow_cufile_entry *entry,
                                               const struct tow_cufile_event *event,
                                               tow_status *status);

@@ -10,7 +10,7 @@
 struct attachment {
     struct tow_file_guest guest;
     void *handle;
-    char refusal[TOW_MESSAGE_SIZE]; /* if there is no handle */
+    char refusal[TOW_MESSAGE_SIZE]; /* why `handle` is NULL */
 };
 
 static void detach(struct tow_file_guest *guest)
@@ -22,8 +22,8 @@ static void detach(struct tow_file_guest *guest)
     free(attachment);
 }
 
-/* cuFile takes a descriptor once, and uses it after the call. The caller's may be in several
- * regions and may be closed at any time, so cuFile gets a duplicate. */
+/* cuFile registers a descriptor only once, and goes on using it after the call. A descriptor of the
+ * caller's may be in several regions and may be closed at any time, so cuFile gets a duplicate. */
 static tow_status enrol(struct tow_file *file, struct attachment *attachment)
 {
     tow_status status = tow_file_check(file, tow_now());

@@ -4,7 +4,7 @@
 
 #include "engines/storage/open_file.h"
 
-/* Registers the file if this is its first use. Fails if cuFile refuses it. */
+/* Gives the handle. It registers the file on first use, and fails if cuFile refuses the file. */
 tow_status tow_cufile_handle_find(struct tow_file *file, void **handle);
 
 #endif

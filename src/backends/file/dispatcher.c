@@ -13,7 +13,7 @@
 
 enum {
     IO_COUNT = 256,
-    BATCH_IOS = 16,
+    BATCH_IOS = 16, /* the most that a thread takes at once */
     BLOCKING_THREADS = 64,
     STAGED_THREADS = 16
 };
@@ -147,6 +147,7 @@ void tow_dispatcher_return(struct tow_dispatcher *self, enum tow_io_class from,
     call_threads(self, from);
 }
 
+/* Takes the lock, records the failure of what is left of the I/O, and marks the I/O finished. */
 static void fail_io(struct tow_dispatcher *self, struct tow_io *io, tow_status status)
 {
     tow_queue_lock(&self->base.queue);

@@ -33,8 +33,7 @@ struct tow_dispatcher {
     struct tow_uring *uring;
 };
 
-/* Allocates a zeroed instance of `size` bytes that starts with a dispatcher. NULL without memory.
- */
+/* Allocates a zeroed instance of `size` bytes that starts with a dispatcher, or returns NULL. */
 void *tow_dispatcher_create(size_t size);
 
 /* Under the lock, before the first op; it may be repeated. Each class that uses the page cache gets

@@ -2,7 +2,7 @@
 #include "backends/file/uring.h"
 #include "base/log.h"
 #include "base/parse.h"
-#include "engines/storage/parking.h"
+#include "engines/storage/retained.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -80,7 +80,7 @@ static void file_close(void *arg)
     if (instance->dispatcher.uring)
         tow_uring_stop(instance->dispatcher.uring);
     tow_dispatcher_stop(&instance->dispatcher);
-    tow_parking_sweep();
+    tow_retained_sweep();
     tow_ref_put(&instance->dispatcher.base.endpoint.ref);
 }
 
@@ -114,7 +114,7 @@ static tow_status claim(void *instance, struct tow_region *region, const char *d
     return status == TOW_OK ? tow_file_open(region, description, (struct tow_file **)key) : status;
 }
 
-/* Threads need no pin. */
+/* Only io_uring gains from a pin. Without it, this succeeds and pins nothing. */
 static tow_status pin(void *arg, const struct tow_region *region, void **key)
 {
     struct instance *instance = arg;
@@ -139,7 +139,8 @@ static bool is_abandoned(const void *key)
     return tow_file_is_abandoned(key);
 }
 
-/* A name is a path, or else a path mode, so that one list serves to query and to register. */
+/* A name is tried as a path and then as a path mode, so the same list serves to query and to
+ * register. */
 static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
 {
     for (size_t i = 0; i < count; i++) {

@@ -60,14 +60,14 @@ void tow_io_try(struct tow_io *io)
         io->file->reads_block = true;
 }
 
-/* The steps below move a part and return its size, or -1 with errno set. */
-
+/* Reads or writes at the I/O's offset. Returns the bytes moved, or -1 with errno set. */
 static ssize_t move(const struct tow_io *io, int fd, const struct iovec *vectors, unsigned count)
 {
     return (io->writes ? pwritev : preadv)(fd, vectors, (int)count, (off_t)io->offset);
 }
 
-/* Like a direct write, it is on the device when it returns and leaves no page behind. */
+/* Writes part of a unit through the page cache, and returns as move() does. As with O_DIRECT, the
+ * bytes are on the device when it returns, and no page stays cached. */
 static ssize_t write_cached(const struct tow_io *io, int fd, uint64_t size)
 {
     struct iovec vectors[TOW_IO_VECTORS];
@@ -98,7 +98,8 @@ static bool shuttle(const struct tow_io *io, char *buffer, uint64_t size)
     return status == TOW_OK;
 }
 
-/* A write is of whole units; a read is widened to them. */
+/* Moves `size` bytes through an aligned buffer, and returns as move() does. A write must be of
+ * whole units; a read is widened to whole units. */
 static ssize_t bounce(const struct tow_io *io, uint64_t size)
 {
     uint64_t unit = unit_of(io), skip = io->offset % unit;
@@ -120,7 +121,9 @@ static ssize_t bounce(const struct tow_io *io, uint64_t size)
     return moved;
 }
 
-/* A read whose middle is unaligned in memory takes its ends along, in one trip to the device. */
+/* Moves the next part of the I/O: an unaligned head, the whole units, or an unaligned tail. A read
+ * whose middle is unaligned in memory takes its head and tail along, in one trip to the device.
+ * `*moved` is as from move(). */
 static tow_status step(struct tow_io *io, ssize_t *moved)
 {
     uint64_t unit = unit_of(io), head = tow_min(io->size, (unit - io->offset % unit) % unit);

@@ -1,4 +1,4 @@
-/* One stretch of a file, and the memory that it moves to or from. */
+/* An I/O: one stretch of a file, and the memory that it moves to or from. */
 #ifndef TOW_BACKENDS_FILE_IO_H
 #define TOW_BACKENDS_FILE_IO_H
 
@@ -16,13 +16,14 @@ struct tow_io {
     struct tow_chain node;
     struct tow_op *op;
     struct tow_file *file;           /* NULL if there is nothing to do */
-    const struct tow_region *memory; /* NULL if there are several, which a GPU's never are */
-    bool writes, syncs;              /* the second moves nothing, and makes the file durable */
-    bool sorts;                      /* it moves nothing, and makes the op's order */
-    bool fragile;                    /* some of its memory is; see struct tow_facts */
-    struct tow_slice slice;          /* in that order */
+    const struct tow_region *memory; /* NULL if it spans several regions, as only host memory may */
+    bool writes;
+    bool syncs;             /* it moves nothing, and makes the file durable */
+    bool sorts;             /* it moves nothing, and makes the op's order */
+    bool fragile;           /* some of its memory may raise SIGBUS; see struct tow_facts */
+    struct tow_slice slice; /* counts positions in the op's order, if the op has an order */
 
-    /* What is left. */
+    /* What is left: `size` bytes at `offset` in the file, and `count` vectors from `next`. */
     uint64_t offset, size;
     uint64_t failed_bytes; /* what was left when it failed */
     struct iovec *next;
@@ -30,31 +31,32 @@ struct tow_io {
     struct iovec vectors[TOW_IO_VECTORS];
 };
 
-/* Takes the next blocks that are adjacent in one file, from the op's cursor. */
+static inline struct tow_io *tow_io_of(struct tow_chain *node)
+{
+    return TOW_CONTAINER(node, struct tow_io, node);
+}
+
+/* Fills `io` with the op's next blocks that are adjacent in one file, and advances the cursor. */
 void tow_io_cut(struct tow_io *io, struct tow_op *op);
 
-/* Makes it the one that sorts the op. It counts as a write to the op's first file, and so waits for
- * nothing that the op would not. */
+/* Makes `io` the I/O that sorts the op. It counts as a write to the op's first file, so it waits
+ * for nothing that the op's data would not wait for. */
 void tow_io_cut_sort(struct tow_io *io, struct tow_op *op);
 
-/* Takes the next file that the op has not synced. Its `state` has a flag for each remote region. */
+/* Makes `io` sync the next file of the op's sync round. */
 void tow_io_cut_sync(struct tow_io *io, struct tow_op *op);
 
-/* Whether the kernel takes what is left as it is. */
+/* Whether what is left is aligned as O_DIRECT needs. */
 bool tow_io_aligned(const struct tow_io *io);
 
+/* Records that `size` more bytes have moved. */
 void tow_io_advance(struct tow_io *io, uint64_t size);
 
-/* Reads what is in the page cache. */
+/* Reads what is in the page cache, without waiting for a device. It reports no error. */
 void tow_io_try(struct tow_io *io);
 
 /* Blocks until all is moved, whatever its alignment. Only for threads that take no signals, since a
  * size limit raises SIGXFSZ. */
 tow_status tow_io_run(struct tow_io *io);
-
-static inline struct tow_io *tow_io_of(struct tow_chain *node)
-{
-    return TOW_CONTAINER(node, struct tow_io, node);
-}
 
 #endif

@@ -1,17 +1,17 @@
-/* A filesystem walks the records of a whole folio for each write to it, and those stay in the CPU's
- * cache only if its writes come together. Blocks that touch in the file also become one I/O. */
+/* For each write to a folio of the page cache, a filesystem walks the records of the whole folio.
+ * Those records stay in the CPU's cache only if the writes to a folio come together. Sorting also
+ * lets blocks that are adjacent in the file become one I/O. */
 #include "backends/file/order.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* The largest folio. Files take turns by this much, since each has one writing thread. */
+/* The largest folio. Files take turns by this much, since each file has one writing thread. */
 #define STRETCH (2 * TOW_MIB)
 
-/* A cancel waits for the sorting, which the second bounds. */
 enum {
     PAIRS_MIN = 128,
-    PAIRS_MAX = 1 << 18
+    PAIRS_MAX = 1 << 18 /* bounds how long a cancel waits for the sorting */
 };
 
 struct place {
@@ -20,8 +20,8 @@ struct place {
     uint32_t pair;
 };
 
-/* Only writes to the page cache gain, and the first file stands for all. A GPU's blocks keep their
- * order, in which regular ones make one copy. */
+/* Only writes to the page cache gain, and the op's first file is taken to be like the rest. Blocks
+ * in GPU memory are not sorted, since a regular run of them is a single copy in the given order. */
 bool tow_order_pays(const struct tow_op *op)
 {
     const struct tow_plan *plan = op->plan;

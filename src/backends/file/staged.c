@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-/* Its place in the buffer is as aligned as its place in the file, so O_DIRECT needs no bounce. */
+/* Points the I/O at the stage in place of GPU memory. Its place in the stage is as aligned as its
+ * offset in the file, so O_DIRECT needs no bounce buffer. */
 static void redirect(struct tow_io *io, struct tow_stage *stage)
 {
     stage->size += (io->offset - stage->size) % tow_min(io->file->memory_unit, 4096);
@@ -42,7 +43,7 @@ tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io 
         if (status != TOW_OK)
             break;
         run(io, arg);
-        /* The buffer still holds another request's bytes where a read has failed. */
+        /* The stage still holds another request's bytes where a read has failed. */
         if (!io->writes && io->failed_bytes)
             memset(stage->bytes + end - io->failed_bytes, 0, io->failed_bytes);
         if (!io->writes && (end - stage->started >= TOW_STAGE_STEP || end == stage->size))

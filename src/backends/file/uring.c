@@ -10,22 +10,18 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* The device starts on these while the next are being prepared. */
 enum {
-    SUBMIT_EVERY = 8
-};
-
-enum {
-    BUFFERS = 8192
+    SUBMIT_EVERY = 8, /* the device starts on this many I/Os while the next are being prepared */
+    BUFFERS = 8192    /* the ranges that can be pinned */
 };
 
 struct tow_uring {
     struct tow_dispatcher *dispatcher;
     struct io_uring ring;
     pthread_t thread;
-    int bell;
-    unsigned depth, flying;
-    bool asleep, stopping; /* under the queue's lock */
+    int bell;               /* an eventfd that wakes the thread */
+    unsigned depth, flying; /* the I/Os that the kernel may have, and has */
+    bool asleep, stopping;  /* under the queue's lock */
 
     /* A pin points to its buffer's place in `taken`. */
     pthread_mutex_t buffers_lock;
@@ -55,7 +51,8 @@ static void prepare(struct tow_uring *uring, struct tow_io *io)
     io_uring_sqe_set_data(entry, io);
 }
 
-/* Moves to `done` what the kernel has not taken. Returns false if it refuses outright. */
+/* Submits the first few I/Os of `batch`, and moves to `done` any that the kernel does not take.
+ * Returns false if the kernel refuses io_uring outright; all of `batch` is then in `done`. */
 static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_chain *done)
 {
     struct tow_chain prepared;
@@ -98,7 +95,7 @@ static void reap(struct tow_uring *uring, struct tow_chain *done)
     uring->flying -= count;
 }
 
-/* poll() still works when a filter has come to refuse io_uring's own calls. */
+/* poll() still works when a seccomp filter has come to refuse io_uring's own calls. */
 static void doze(struct tow_uring *uring)
 {
     struct pollfd both[] = {{uring->ring.ring_fd, POLLIN, 0}, {uring->bell, POLLIN, 0}};
@@ -180,7 +177,7 @@ static int set_buffer(struct tow_uring *uring, size_t index, struct iovec buffer
     return io_uring_register_buffers_update_tag(&uring->ring, (unsigned)index, &buffer, NULL, 1);
 }
 
-/* A table of empty buffers. The flag that asks for one is only in liburing 2.2 and Linux 5.19. */
+/* Registers a table of empty buffers. The flag for that needs liburing 2.2 and Linux 5.19. */
 static int make_buffers(struct tow_uring *uring)
 {
     static struct iovec empty[BUFFERS];

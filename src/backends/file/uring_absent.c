@@ -1,5 +1,5 @@
-/* Stands in for uring.c in a build without liburing. dependencies.cmake defines TOW_ABSENCE. No
- * ring ever starts, so nothing calls the other three. */
+/* Stands in for uring.c in a build without liburing. dependencies.cmake defines TOW_ABSENCE.
+ * tow_uring_start() always fails, so nothing calls the other functions. */
 #include "backends/file/uring.h"
 
 tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)

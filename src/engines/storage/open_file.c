@@ -2,7 +2,7 @@
 
 #include "base/linux.h"
 #include "base/os.h"
-#include "engines/storage/parking.h"
+#include "engines/storage/retained.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -50,24 +50,25 @@ static tow_status status_of(int error)
                                                                  : tow_status_of_errno(error);
 }
 
-static void link_of(int fd, char link[32])
+static void symlink_of(int fd, char proc_path[32])
 {
-    snprintf(link, 32, "/proc/self/fd/%d", fd);
+    snprintf(proc_path, 32, "/proc/self/fd/%d", fd);
 }
 
 static void path_of(int fd, char path[PATH_MAX])
 {
-    char link[32];
-    link_of(fd, link);
-    ssize_t size = readlink(link, path, PATH_MAX - 1);
+    char proc_path[32];
+    symlink_of(fd, proc_path);
+    ssize_t size = readlink(proc_path, path, PATH_MAX - 1);
     if (size > 0)
         path[size] = '\0';
     else
         snprintf(path, PATH_MAX, "descriptor %d", fd);
 }
 
-/* A write that shares a page or a filesystem block with another goes through the page cache, where
- * the kernel merges the two, even across processes. So direct writes cover only whole ones. */
+/* A write that shares a page or a filesystem block with another write goes through the page cache,
+ * where the kernel merges the two, even across processes. So O_DIRECT writes cover only whole pages
+ * and blocks. */
 static void find_units(struct tow_file *file, const struct stat *about)
 {
     file->memory_unit = file->read_unit = file->write_unit = 1;
@@ -99,8 +100,8 @@ static uint32_t generation_of(int fd, const struct stat *about)
     return (uint32_t)generation;
 }
 
-/* A file that has no directory has no entry to sync. If its directory cannot be opened, the whole
- * filesystem is synced instead. */
+/* Syncs the file's name. A file that has no directory needs nothing. If the directory cannot be
+ * opened, the whole filesystem is synced instead. */
 static tow_status sync_entry(struct tow_file *file)
 {
     char path[PATH_MAX];
@@ -133,25 +134,26 @@ static tow_status examine(struct tow_file *file, struct tow_facts *facts)
     facts->file_device = file->device = about.st_dev;
     facts->file_inode = file->inode = about.st_ino;
     file->generation = file->owned ? 0 : generation_of(file->fd, &about);
-    /* So that a later file, or one opened differently, is no twin. */
+    /* Keeps the region from counting as a repeat of one whose file had the same inode number
+     * earlier, or was opened with other flags. */
     facts->file_offset = (uint64_t)file->generation << 32 | (uint32_t)file->flags;
     file->entry_unsynced = S_ISREG(about.st_mode);
     find_units(file, &about);
     if (!file->owned)
-        tow_parking_reuse(file);
+        tow_retained_reuse(file);
     return (file->flags & O_CREAT) && (file->flags & O_DSYNC) ? sync_entry(file) : TOW_OK;
 }
 
-static bool reuse_parked(struct tow_file *file)
+static bool reuse_retained(struct tow_file *file)
 {
     struct stat about;
     int rights = (file->flags & O_ACCMODE) == O_RDONLY ? R_OK : R_OK | W_OK;
-    if (tow_parking_is_empty() || stat(file->path, &about) != 0 ||
+    if (tow_retained_is_empty() || stat(file->path, &about) != 0 ||
         faccessat(AT_FDCWD, file->path, rights, AT_EACCESS) != 0)
         return false;
     file->device = about.st_dev;
     file->inode = about.st_ino;
-    return tow_parking_reuse(file);
+    return tow_retained_reuse(file);
 }
 
 /* O_NONBLOCK keeps a FIFO from hanging the call. */
@@ -159,11 +161,11 @@ static tow_status open_path(struct tow_file *file)
 {
     const char *path = file->path;
     int flags = file->flags | O_CLOEXEC | O_NOCTTY;
-    if (reuse_parked(file))
+    if (reuse_retained(file))
         return TOW_OK;
     file->fd = open(path, flags | O_NONBLOCK, 0644);
-    if (file->fd < 0 && errno == EMFILE && !tow_parking_is_empty()) {
-        tow_parking_sweep();
+    if (file->fd < 0 && errno == EMFILE && !tow_retained_is_empty()) {
+        tow_retained_sweep();
         file->fd = open(path, flags | O_NONBLOCK, 0644);
     }
     if (file->fd < 0 && errno == EWOULDBLOCK) /* a lease is being broken */
@@ -210,11 +212,6 @@ tow_status tow_file_open(struct tow_region *region, const char *description, str
     return examine(file, &region->facts);
 }
 
-void tow_file_close(struct tow_file *file)
-{
-    tow_parking_close(file);
-}
-
 tow_status tow_file_check_room(const struct tow_file *file)
 {
     int next = open("/", O_PATH | O_CLOEXEC);
@@ -228,7 +225,7 @@ tow_status tow_file_check_room(const struct tow_file *file)
         file->path);
 }
 
-/* While the file is held open, no other can have its inode number. */
+/* While the file is held open, no other file can have its inode number. */
 bool tow_file_is_abandoned(const struct tow_file *file)
 {
     if (file->owned || (file->cached_fd < 0 && !file->guest))
@@ -268,14 +265,15 @@ tow_status tow_file_check(struct tow_file *file, uint64_t began)
     return status;
 }
 
-/* Without /proc it goes by the file's name, which may stand for another file by now. */
+/* Opens `cached_fd` through /proc, or else by the file's name, which may have been reused. */
 static tow_status reopen_cached(struct tow_file *file)
 {
-    char link[32];
+    char proc_path[32];
     struct stat about;
-    link_of(file->fd, link);
-    const char *path = stat(link, &about) == 0 || stat(file->path, &about) != 0 ? link : file->path;
-    if (path != link && (about.st_dev != file->device || about.st_ino != file->inode))
+    symlink_of(file->fd, proc_path);
+    const char *path =
+        stat(proc_path, &about) == 0 || stat(file->path, &about) != 0 ? proc_path : file->path;
+    if (path != proc_path && (about.st_dev != file->device || about.st_ino != file->inode))
         return tow_fail(TOW_ERR_IO, "%s has been replaced", file->path);
     tow_status status = tow_file_check_room(file);
     if (status != TOW_OK)
@@ -304,8 +302,9 @@ tow_status tow_file_cached_fd(struct tow_file *file, int *fd)
     return status;
 }
 
-/* The kernel reports lost pages to one flush only, which may be another request's. So wait for
- * those that ran beside this one, and fail if any has since the request began. */
+/* Ends a sync or flush that gave `error`, and returns the errno to report. The kernel reports lost
+ * pages to a single flush, which may be another op's. So this waits for the flushes that ran
+ * alongside, and fails if any flush has failed since the op began. */
 static int end_flush(struct tow_file *file, int error, uint64_t began)
 {
     for (uint64_t now = tow_now(), was = 0; error && was < now;) {

@@ -1,4 +1,4 @@
-#include "engines/storage/parking.h"
+#include "engines/storage/retained.h"
 
 #include "base/log.h"
 
@@ -13,11 +13,13 @@
 #include <unistd.h>
 
 enum {
-    LOOKS_PER_CLOSE = 2, /* more than one, so that the parked files dwindle as others are closed */
-    DOUBTS_MAX = 32      /* once this many are parked, a doubt is worth a search */
+    /* Retained files that each close tries again. At more than one, their number dwindles. */
+    LOOKS_PER_CLOSE = 2,
+    /* From this many retained files on, /proc is searched if another's lock may hide ours. */
+    DOUBTS_MAX = 32
 };
 
-/* Locks are the whole process's, and so is this. */
+/* The retained files. They belong to the whole process, as fcntl() locks do. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tow_chain by_age = {&by_age, &by_age};
 static void *by_identity; /* a tree; it lacks a file for which memory ran out */
@@ -44,7 +46,7 @@ static int compare_files(const void *left, const void *right)
                  : ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
 }
 
-/* A child inherits no locks, and must not call the parent's guests. */
+/* Runs in a forked child, which inherits no locks and must not drop the parent's guests. */
 static void forget_all(void)
 {
     pthread_mutex_init(&lock, NULL);
@@ -53,24 +55,25 @@ static void forget_all(void)
     count = 0;
 }
 
-static void watch_forks(void)
+static void handle_forks(void)
 {
     pthread_atfork(NULL, NULL, forget_all);
 }
 
-static void park(struct tow_file *file)
+static void retain(struct tow_file *file)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, handle_forks);
     pthread_mutex_lock(&lock);
-    tow_chain_append(&by_age, &file->parked);
+    tow_chain_append(&by_age, &file->node);
     tsearch(file, &by_identity, compare_files);
     count++;
     pthread_mutex_unlock(&lock);
 }
 
-/* Takes out a file like `like`, or the oldest if that is NULL. Returns NULL if there is none. */
-static struct tow_file *unpark(const struct tow_file *like)
+/* Takes out a retained file with the identity of `like`, or the oldest if `like` is NULL. Returns
+ * NULL if there is no such file. */
+static struct tow_file *take_out(const struct tow_file *like)
 {
     if (!count)
         return NULL;
@@ -79,9 +82,9 @@ static struct tow_file *unpark(const struct tow_file *like)
     struct tow_file *file = found ? *found : NULL;
     struct tow_chain *oldest = like ? NULL : tow_chain_pop(&by_age);
     if (oldest)
-        file = TOW_CONTAINER(oldest, struct tow_file, parked);
+        file = TOW_CONTAINER(oldest, struct tow_file, node);
     if (file) {
-        tow_chain_remove(&file->parked);
+        tow_chain_remove(&file->node);
         tdelete(file, &by_identity, compare_files);
         count--;
     }
@@ -105,8 +108,9 @@ static bool has_locked_through(int fd)
     return locked;
 }
 
-/* The descriptor through which a lock was taken is still open, or the lock would have gone. So this
- * asks each one for the file of `fd`. True if it cannot tell. */
+/* Whether the process has a lock on the file of `fd`; true if it cannot tell. The descriptor that a
+ * lock was taken through is still open, or the lock would have gone, so this asks every descriptor
+ * of that file. */
 static bool search_for_own_lock(int fd)
 {
     struct stat file, about;
@@ -123,8 +127,8 @@ static bool search_for_own_lock(int fd)
     return locked;
 }
 
-/* F_OFD_GETLK also sees this process's locks, but reports only one. Another owner's could hide
- * ours, unless it shuts everyone out of the whole file. */
+/* F_OFD_GETLK sees this process's locks too, but reports a single lock. So another owner's lock may
+ * hide ours, unless it is a write lock on the whole file, which leaves room for no other. */
 static bool may_be_locked(const struct tow_file *file)
 {
     const struct tow_file_guest *guest = file->guest;
@@ -145,7 +149,7 @@ static bool may_be_locked(const struct tow_file *file)
     return may_hide_ours && (count < DOUBTS_MAX || search_for_own_lock(fd));
 }
 
-/* Some filesystems, such as NFS, tell only now that written bytes were lost. */
+/* Some filesystems, such as NFS, report only on close() that written bytes were lost. */
 static void close_and_report(const struct tow_file *file, int fd)
 {
     if (fd >= 0 && close(fd) != 0 && errno != EINTR)
@@ -153,10 +157,10 @@ static void close_and_report(const struct tow_file *file, int fd)
                 file->path, strerror(errno));
 }
 
-static void close_or_park(struct tow_file *file)
+static void close_or_retain(struct tow_file *file)
 {
     if (may_be_locked(file)) {
-        park(file);
+        retain(file);
         return;
     }
     struct tow_file_guest *guest = file->guest;
@@ -170,35 +174,35 @@ static void close_or_park(struct tow_file *file)
 static void look_at_oldest(size_t most)
 {
     struct tow_file *file;
-    for (size_t left = tow_min(most, count); left-- && (file = unpark(NULL));)
-        close_or_park(file);
+    for (size_t left = tow_min(most, count); left-- && (file = take_out(NULL));)
+        close_or_retain(file);
 }
 
-void tow_parking_close(struct tow_file *file)
+void tow_file_close(struct tow_file *file)
 {
     look_at_oldest(LOOKS_PER_CLOSE);
-    close_or_park(file);
+    close_or_retain(file);
 }
 
-void tow_parking_sweep(void)
+void tow_retained_sweep(void)
 {
     look_at_oldest(SIZE_MAX);
 }
 
-bool tow_parking_is_empty(void)
+bool tow_retained_is_empty(void)
 {
     return count == 0;
 }
 
-bool tow_parking_reuse(struct tow_file *file)
+bool tow_retained_reuse(struct tow_file *file)
 {
-    struct tow_file *parked = unpark(file);
-    if (!parked)
+    struct tow_file *retained = take_out(file);
+    if (!retained)
         return false;
     if (file->owned)
-        file->fd = parked->fd;
-    file->cached_fd = parked->cached_fd;
-    file->guest = parked->guest;
-    free(parked);
+        file->fd = retained->fd;
+    file->cached_fd = retained->cached_fd;
+    file->guest = retained->guest;
+    free(retained);
     return true;
 }
