@@ -52,9 +52,9 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
         uint64_t length = tow_min(rest, room - io->size);
         if (length && !add(io, piece.local + at->offset, length))
             break;
+        io->fragile |= length && piece.local_region->facts.fragile;
         if (length && piece.local_region != io->memory)
             io->memory = NULL;
-        io->fragile |= length && piece.local_region->facts.fragile;
         at->offset += length;
         if (length < rest)
             break;
