@@ -1,5 +1,5 @@
-# AWS's parser of its config and credentials files. It is built from source and linked in, so it
-# shares nothing with another copy in the process.
+# AWS's parser of its config and credentials files, and its encoders for URLs and hex. They are
+# built from source and linked in, so they share nothing with another copy in the process.
 set(sources ${CMAKE_BINARY_DIR}/aws-sources)
 if(DEFINED ENV{TOW_AWS_SOURCES})
   set(sources $ENV{TOW_AWS_SOURCES})

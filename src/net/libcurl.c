@@ -11,7 +11,7 @@ static const struct tow_symbol symbols[] = {
     {SYMBOL(easy_strerror)},    {SYMBOL(easy_cleanup)},        {SYMBOL(multi_init)},
     {SYMBOL(multi_add_handle)}, {SYMBOL(multi_remove_handle)}, {SYMBOL(multi_perform)},
     {SYMBOL(multi_wait)},       {SYMBOL(multi_info_read)},     {SYMBOL(multi_cleanup)},
-    {SYMBOL(slist_append)},     {SYMBOL(slist_free_all)},
+    {SYMBOL(slist_append)},     {SYMBOL(slist_free_all)},      {SYMBOL(getdate)},
 };
 
 static tow_status start(void)

@@ -6,6 +6,7 @@
 
 #include <curl/curl.h>
 
+/* libcurl's functions, without their prefix curl_. */
 struct tow_libcurl {
     CURLcode (*global_init)(long flags);
     CURL *(*easy_init)(void);
@@ -22,11 +23,13 @@ struct tow_libcurl {
     CURLMcode (*multi_cleanup)(CURLM *multi);
     struct curl_slist *(*slist_append)(struct curl_slist *list, const char *text);
     void (*slist_free_all)(struct curl_slist *list);
+    time_t (*getdate)(const char *text, const time_t *unused);
 };
 
 /* Usable once tow_libcurl_load() has succeeded. */
 extern struct tow_libcurl tow_curl;
 
+/* Loads and starts libcurl, once. A missing library gives TOW_ERR_UNSUPPORTED. */
 tow_status tow_libcurl_load(void);
 
 #endif

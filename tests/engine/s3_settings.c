@@ -140,19 +140,19 @@ static void a_credentials_file_is_read_as_people_save_it(void **state)
         "\xef\xbb\xbf[default]\r\naws_access_key_id = A\r\naws_secret_access_key = s#/+=\r\n",
         ("# é\n [ default ] ; mine\n\tAWS_ACCESS_KEY_ID: \"A\"  # old\n"
          "aws_secret_access_key='s#/+='\n;aws_session_token=t\n[other]\naws_access_key_id=B"),
-        "[default]\raws_access_key_id=A\raws_secret_access_key=s#/+=\raws_session_token=",
+        "[default]\naws_access_key_id=A\r\naws_secret_access_key=s#/+=\n\xef\xbb\xbf[b]\nregion=",
+        "[default]\r\n\r\naws_access_key_id=A \r\naws_secret_access_key=s#/+=\naws_session_token=",
     };
     for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++) {
         char wide[512] = "\xff\xfe";
         const char *without_mark = files[i] + (i ? 0 : 3);
         for (size_t at = 0; without_mark[at]; at++)
             wide[2 + 2 * at] = without_mark[at];
-        for (size_t as_wide = 0; as_wide < 2; as_wide++) {
-            set_file("AWS_SHARED_CREDENTIALS_FILE", as_wide ? wide : files[i],
-                     as_wide ? 2 + 2 * strlen(without_mark) : strlen(files[i]));
-            assert_ok(load(NULL));
-            assert_keys("A", "s#/+=", "none");
-        }
+        set_file("AWS_SHARED_CREDENTIALS_FILE", files[i], strlen(files[i]));
+        assert_ok(load(NULL));
+        assert_keys("A", "s#/+=", "none");
+        set_file("AWS_SHARED_CREDENTIALS_FILE", wide, 2 + 2 * strlen(without_mark));
+        assert_fails(load(NULL), TOW_ERR_INVALID, "as UTF-16 does; save it as UTF-8");
     }
     setenv("AWS_SHARED_CREDENTIALS_FILE", "/", 1);
     assert_fails(load(NULL), TOW_ERR_INVALID, "cannot read /");
@@ -198,12 +198,13 @@ static void the_services_section_gives_the_endpoint(void **state)
 static void a_config_file_is_read_as_people_type_it(void **state)
 {
     const char *cases[][2] = {
-        {"[default]\nendpoint_url" NBSP "=" NBSP "http://localhost:1" NBSP "\n", ""},
-        {"[profile" NBSP "a]\nservices=x\n[services x]\ns3 =\n" NBSP NBSP OURS, "a"},
+        {"[default]\n#" NBSP "note\nendpoint_url\t=  http://localhost:1 \n  # more\n", ""},
+        {"[profile  a]\r\nservices=x\r\n[services x]\r\ns3 =\r\n\r\n\t" OURS, "a"},
         {"[default]\nEndpoint_URL: http://localhost:1\n", ""},
         {"[default]\n  region = r\n  " OURS, ""},
         {"[profile 'my wörk']\n" OURS "[profile my]\n" OTHER, "my wörk"},
         {"[plugins]\ns3 =\n  " OTHER "[sso-session a]\n" OTHER "[profile default]\n" OURS, ""},
+        {"[default]\n" OTHER "[profile other]\n" OURS "[profile b]\n" OTHER, "other"},
         {"[profile a]\ncredential_process = x\n  --flag\n[default]\n" OURS, ""},
     };
     for (size_t i = 0; i < TOW_COUNT(cases); i++)
@@ -239,6 +240,12 @@ static void files_that_would_be_misread_are_refused_unless_nothing_needs_them(vo
         {"[default]\n\n# note\nendpoint url = hush\n", "", "line 4"},
         {"[default]\n\xe2\x80\x8b" OURS, "", "line 2"},
         {"[default]\nendpoint_url\xa0= hush\n", "", "line 2"},
+        {"[default]\nendpoint_url = hush" NBSP "\n", "", "line 2 holds a no-break space"},
+        {"[profile" NBSP "a]\n" OURS, "a", "line 1 holds a no-break space"},
+        {"[default]\ns3 =\n" NBSP NBSP OURS, "", "line 3 holds a no-break space"},
+        {"[default]\r" OURS, "", "line 1 ends in CR alone"},
+        {"[default]\n# note\r" OURS, "", "line 2 ends in CR alone"},
+        {"[default]\nservices = 'a b'\n[services 'a b']\ns3 =\n  " OURS, "", "line 3"},
         {"[default]\noutput = json\n  " OURS, "", "line 3 is indented"},
         {"[Default]\n" OURS, "", "line 1: AWS's tools read this profile only from [default]"},
         {"[a]\n" OURS, "a", "only from [profile a]"},

@@ -26,10 +26,12 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         "bucket=b\nendpoint_override=https://host:9000/p\npart_size=8M\naccess_key=a\nsecret_key=s",
         "[default]\nregion = r\ns3 =\n  addressing_style = path\naws_access_key_id=a # note",
         "[default]\nservices = 'a b'\n[services \"a b\"]\nS3:\n  endpoint_url = http://h ; note",
-        "HTTP/1.1 206 Partial\nContent-Range: bytes 0-9/10\nETag: \"e\"\nContent-Length: 10"};
+        "HTTP/1.1 206 Partial\nContent-Range: bytes 0-9/10\nETag: \"e\"\nContent-Length: 10",
+        "HTTP/1.1 200 OK\nLast-Modified: Wed, 21 Oct 2015 07:28:00 GMT"};
     for (size_t i = 0; i < TOW_COUNT(seeds); i++)
         fuzz_seed(seeds[i], strlen(seeds[i]));
     require(tow_agent_destroy(fuzz_agent("fuzzer", "none")) == TOW_OK);
+    require(tow_libcurl_load() == TOW_OK);
     char path[64];
     profile = memfd_create("profile", 0);
     snprintf(path, sizeof(path), "/proc/self/fd/%d", profile);

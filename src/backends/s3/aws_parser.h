@@ -1,36 +1,29 @@
-/* aws-c-sdkutils' parser, made to fail where it would skip a line or abort the process. */
+/* The parser of aws-c-sdkutils, made to fail where it would skip a line or abort the process. */
 #ifndef TOW_BACKENDS_S3_AWS_PARSER_H
 #define TOW_BACKENDS_S3_AWS_PARSER_H
 
 #include "base/codec.h"
 #include "towline/types.h"
 
-/* One file, parsed. */
-struct tow_aws_file;
+#include <aws/sdkutils/aws_profile.h>
 
-/* A part of a file under one heading. It lives as long as the file. */
-struct aws_profile;
+/* Returns what `body` returns. Where AWS's code would abort, as it does for lack of memory, `body`
+ * is abandoned and this fails. Everything from `allocator` is freed afterwards; whatever else
+ * `body` allocates must be within reach of `arg`. */
+tow_status tow_aws_guard(tow_status (*body)(struct aws_allocator *allocator, void *arg), void *arg);
 
-/* Returns what `body` does, which may call the functions below. Where AWS's code would abort, as it
- * does for lack of memory, `body` is abandoned and this fails. So all that `body` allocates must be
- * within reach of `arg`. */
-tow_status tow_aws_guard(tow_status (*body)(void *arg), void *arg);
-
-/* What AWS's code is compiled to call in place of abort(). */
+/* AWS's code is compiled to call this in place of abort(). */
 _Noreturn void tow_aws_escape(void);
 
-/* A failure names the line, and quotes nothing of it. `*file` must be freed in any case. */
-tow_status tow_aws_parse(const struct tow_writer *text, bool is_config, struct tow_aws_file **file);
+/* Parses a config file, inside tow_aws_guard(). A failure names the line and quotes none of it. */
+tow_status tow_aws_parse(const struct tow_writer *text, struct aws_profile_collection **file);
 
-/* NULL is fine. It needs no guard. */
-void tow_aws_free(struct tow_aws_file *file);
+/* Inside tow_aws_guard(). Returns the section, or NULL if there is none or `file` is NULL. */
+const struct aws_profile *tow_aws_section(const struct aws_profile_collection *file,
+                                          enum aws_profile_section_type type, const char *name);
 
-/* Finds [profile NAME] or [services NAME], and gives NULL if there is none or `file` is NULL. */
-tow_status tow_aws_find(const struct tow_aws_file *file, bool services, const char *name,
-                        const struct aws_profile **section);
-
-/* The value of `key`, which is nested under `parent` unless that is NULL. Returns NULL if the value
- * is missing or empty, or `section` is NULL. */
+/* Inside tow_aws_guard(). Returns the value of `key`, which is nested under `parent` unless that is
+ * NULL. Returns NULL if the value is missing or empty, or `section` is NULL. */
 const char *tow_aws_value(const struct aws_profile *section, const char *parent, const char *key);
 
 #endif

@@ -3,15 +3,15 @@
 #include "backends/s3/text.h"
 #include "base/error.h"
 
+#include <aws/common/byte_buf.h>
 #include <ctype.h>
-#include <errno.h>
-#include <iconv.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #define BLANKS " \t"
 #define KEY_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define NO_KEY SIZE_MAX
 
 struct respelling {
@@ -21,9 +21,9 @@ struct respelling {
     unsigned line;
 
     size_t key_indent;  /* of the last key in this section, or NO_KEY */
-    bool key_has_value; /* so the lines under it are more of that value, and no settings */
+    bool key_has_value; /* so lines indented under that key continue its value */
 
-    bool has_prefixed, has_bare; /* the profile's heading has come with "profile", and without */
+    bool has_prefixed, has_bare; /* whether [profile NAME] and [NAME] have been seen */
     unsigned near_line;          /* of a heading that is almost the profile's, or 0 */
 };
 
@@ -35,12 +35,6 @@ char *tow_aws_unquote(char *text)
         return text;
     text[size - 1] = '\0';
     return text + 1;
-}
-
-void tow_aws_put_name(struct tow_writer *out, const char *name)
-{
-    for (; *name; name++)
-        tow_s3_print(out, strchr(KEY_BYTES "-.", *name) ? "%c" : "%%%02X", (uint8_t)*name);
 }
 
 /* Whether nothing is left of a line but blanks and a comment. */
@@ -65,31 +59,36 @@ static void put_heading(struct respelling *state, char *text)
     char *name = tow_aws_unquote(profile ? profile : services ? services : text);
     bool is_profile = state->is_config ? profile || (!services && strcmp(name, "default") == 0)
                                        : !profile && !services;
-    if (is_profile && strcmp(name, state->profile) == 0)
+    bool is_wanted = is_profile && strcmp(name, state->profile) == 0;
+    if (is_wanted)
         *(profile ? &state->has_prefixed : &state->has_bare) = true;
     else if (!services && strcasecmp(name, state->profile) == 0)
         state->near_line = state->line;
 
-    bool is_services = services && state->is_config;
-    tow_s3_print(state->out, "[%s", is_services ? "services " : state->is_config ? "profile " : "");
-    /* The parser takes no other kind of section, so those get a name that no profile has. */
-    if ((is_profile || is_services) && *name)
-        tow_aws_put_name(state->out, name);
+    if (services && state->is_config)
+        tow_put_format(state->out, "[services %s]", name);
     else
-        tow_s3_print(state->out, "%%other");
-    tow_s3_print(state->out, "]");
+        tow_put_format(state->out, is_wanted ? "[default]" : "[profile other]");
     state->key_indent = NO_KEY;
 }
 
 /* A line belongs to the key above it only if it is indented further than that key. */
 static tow_status put_line(struct respelling *state, char *line)
 {
+    if (strncmp(line, BYTE_ORDER_MARK, 3) == 0)
+        line += 3;
     size_t indent = strspn(line, BLANKS);
     bool nested = state->key_indent != NO_KEY && indent > state->key_indent;
-    line += indent;
-    char *end = strchr(line, ']');
+    if (!*tow_s3_trim(line)) /* this cuts the CR of a CRLF */
+        return TOW_OK;
+    if (strchr(line, '\r'))
+        return tow_fail(TOW_ERR_INVALID, "line %u ends in CR alone; use LF or CRLF", state->line);
     if (is_comment(line))
         return TOW_OK;
+    line += indent;
+    if (strstr(line, NO_BREAK_SPACE))
+        return tow_fail(TOW_ERR_INVALID, "line %u holds a no-break space", state->line);
+    char *end = strchr(line, ']');
     if (*line == '[' && end && !nested) {
         *end = '\0';
         put_heading(state, line + 1);
@@ -106,7 +105,7 @@ static tow_status put_line(struct respelling *state, char *line)
                         "line %u is indented, which makes it part of the value above it",
                         state->line);
     for (char *at = line; has_key && at < sign; at++)
-        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+        *at = (char)aws_lookup_table_to_lower_get()[(uint8_t)*at];
     if (has_key)
         *sign = '=';
     if (!nested) {
@@ -114,7 +113,7 @@ static tow_status put_line(struct respelling *state, char *line)
         state->key_indent = indent;
         state->key_has_value = *value && !is_comment(value + 1);
     }
-    tow_s3_print(state->out, "%s%s", nested ? " " : "", line);
+    tow_put_format(state->out, "%s%s", nested ? " " : "", line);
     return TOW_OK;
 }
 
@@ -132,64 +131,14 @@ static tow_status check_headings(const struct respelling *state)
     return TOW_OK;
 }
 
-/* Gives terminated UTF-8, which the caller frees even after a failure. */
-static tow_status decode(const char *bytes, size_t size, char **text)
-{
-    size_t room = 2 * size;
-    char *to = *text = calloc(room + 1, 1);
-    if (!to)
-        return tow_fail_memory();
-    if (size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0)) {
-        iconv_t converter = iconv_open("UTF-8", "UTF-16");
-        bool opened = (intptr_t)converter != -1;
-        int error = opened && iconv(converter, (char **)&bytes, &size, &to, &room) == 0 ? 0 : errno;
-        if (opened)
-            iconv_close(converter);
-        if (error)
-            return tow_fail_errno(TOW_ERR_INVALID, error, "it cannot be decoded as UTF-16");
-    } else if (size) {
-        to = mempcpy(to, bytes, size);
-    }
-    if (strlen(*text) != (size_t)(to - *text))
-        return tow_fail(TOW_ERR_INVALID, "it holds a zero byte; save it as UTF-8");
-    return TOW_OK;
-}
-
-/* Drops byte order marks, and gives no-break spaces and line ends their plain form. */
-static void make_plain(char *text)
-{
-    char *to = text;
-    for (const char *from = text; *from; from++) {
-        if (strncmp(from, "\xef\xbb\xbf", 3) == 0) {
-            from += 2;
-        } else if (strncmp(from, "\xc2\xa0", 2) == 0) {
-            *to++ = ' ';
-            from++;
-        } else if (*from == '\r') {
-            *to++ = '\n';
-            from += from[1] == '\n';
-        } else {
-            *to++ = *from;
-        }
-    }
-    *to = '\0';
-}
-
-tow_status tow_aws_respell(const void *bytes, size_t size, bool is_config, const char *profile,
-                           struct tow_writer *out)
+tow_status tow_aws_respell(char *text, bool is_config, const char *profile, struct tow_writer *out)
 {
     struct respelling state = {out, profile, is_config, .key_indent = NO_KEY};
-    char *text;
-    tow_status status = decode(bytes, size, &text);
-    if (status == TOW_OK)
-        make_plain(text);
-    for (char *rest = text, *line; status == TOW_OK && (line = strsep(&rest, "\n"));) {
+    for (char *line; (line = strsep(&text, "\n"));) {
         state.line++;
-        status = put_line(&state, line);
+        if (put_line(&state, line) != TOW_OK)
+            return TOW_ERR_INVALID;
         tow_put_u8(out, '\n');
     }
-    free(text);
-    if (status == TOW_OK)
-        status = out->failed ? tow_fail_memory() : check_headings(&state);
-    return status;
+    return out->failed ? tow_fail_memory() : check_headings(&state);
 }

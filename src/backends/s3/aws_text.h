@@ -1,20 +1,18 @@
-/* The text of an AWS config or credentials file, respelled for aws-c-sdkutils.
+/* The lines of an AWS config or credentials file, respelled for aws-c-sdkutils.
  *
- * That parser is stricter than the AWS command line, for which people write these files. It passes
- * over a key in capitals, a colon for `=`, a no-break space and a quoted profile name. */
+ * People write these files for the AWS command line, whose parser differs. Without a warning,
+ * aws-c-sdkutils ignores a key in capitals and text after a heading, and takes an indented comment,
+ * setting or heading for more of the value above it. */
 #ifndef TOW_BACKENDS_S3_AWS_TEXT_H
 #define TOW_BACKENDS_S3_AWS_TEXT_H
 
 #include "base/codec.h"
 #include "towline/types.h"
 
-/* Writes the lines of a file's `bytes` to `out`, under the same numbers. It fails, naming the line,
- * where AWS's tools would silently pass over something that seems meant for `profile`. */
-tow_status tow_aws_respell(const void *bytes, size_t size, bool is_config, const char *profile,
-                           struct tow_writer *out);
-
-/* Writes the name that a section has in the respelled text. */
-void tow_aws_put_name(struct tow_writer *out, const char *name);
+/* Writes the lines of `text`, which it destroys, to `out` under the same numbers. The result is a
+ * config file in which `profile` is named "default". It fails, naming the line, where AWS's tools
+ * would silently pass over something that seems meant for `profile`. */
+tow_status tow_aws_respell(char *text, bool is_config, const char *profile, struct tow_writer *out);
 
 /* Cuts blanks, and then a pair of quotes, from both ends, in place. */
 char *tow_aws_unquote(char *text);

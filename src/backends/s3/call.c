@@ -342,7 +342,7 @@ static bool list_headers(char *lines, struct curl_slist **list)
     for (char *line; done && (line = strsep(&lines, "\n"));) {
         const char *name = strsep(&line, ":");
         header.size = 0;
-        tow_s3_print(&header, "%s: %s", name, line);
+        tow_put_format(&header, "%s: %s", name, line);
         struct curl_slist *longer = tow_curl.slist_append(*list, tow_s3_text(&header));
         done = longer && !header.failed;
         *list = longer ? longer : *list;
@@ -360,7 +360,7 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
     char range[64];
     snprintf(range, sizeof(range), "bytes=%lu-%lu", call->offset + call->received,
              call->offset + call->size - 1);
-    tow_s3_print(&path, "%s%s", config->path, call->key || !*config->path ? "/" : "");
+    tow_put_format(&path, "%s%s", config->path, call->key || !*config->path ? "/" : "");
     tow_s3_put_escaped(&path, call->key ? call->key : "", true);
     struct tow_s3_message message = {
         .method = call->method,
@@ -374,10 +374,10 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
         .range = call->scatter ? range : NULL,
         .mark = call->mark,
         .time = time(NULL)};
-    tow_s3_print(&url, "http%s://%s%s%s%s", config->tls ? "s" : "", config->host, message.path,
-                 call->query ? "?" : "", message.query);
+    tow_put_format(&url, "http%s://%s%s%s%s", config->tls ? "s" : "", config->host, message.path,
+                   call->query ? "?" : "", message.query);
     tow_status status = tow_s3_sign(config, &message, &headers);
-    tow_s3_print(&headers, "Expect:%s", exchange->asks_first ? "100-continue" : "");
+    tow_put_format(&headers, "Expect:%s", exchange->asks_first ? "100-continue" : "");
 
     CURLcode (*set)(CURL *, CURLoption, ...) = tow_curl.easy_setopt;
     CURL *easy = exchange->connection->easy;

@@ -7,7 +7,6 @@
 #include "backends/s3/text.h"
 
 enum {
-    TOW_S3_KEY_MAX = 1024,
     TOW_S3_TAG_SIZE = 160
 };
 

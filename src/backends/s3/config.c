@@ -278,16 +278,16 @@ static tow_status locate(struct draft *draft)
                               config->ca_bundle);
 
     struct tow_writer host = {0}, path = {0};
-    tow_s3_print(&path, "%s%s", prefix ? "/" : "", prefix ? prefix : "");
+    tow_put_format(&path, "%s%s", prefix ? "/" : "", prefix ? prefix : "");
     if (draft->by_host == YES)
-        tow_s3_print(&host, "%s.", config->bucket);
+        tow_put_format(&host, "%s.", config->bucket);
     else
-        tow_s3_print(&path, "/%s", config->bucket);
+        tow_put_format(&path, "/%s", config->bucket);
     if (authority)
-        tow_s3_print(&host, "%s", authority);
+        tow_put_format(&host, "%s", authority);
     else
-        tow_s3_print(&host, "s3.%s.amazonaws.com%s", config->region,
-                     strncmp(config->region, "cn-", 3) == 0 ? ".cn" : "");
+        tow_put_format(&host, "s3.%s.amazonaws.com%s", config->region,
+                       strncmp(config->region, "cn-", 3) == 0 ? ".cn" : "");
     config->host = (char *)host.data;
     config->path = (char *)path.data;
     return host.failed || path.failed ? tow_fail_memory() : TOW_OK;

@@ -1,5 +1,6 @@
 #include "backends/s3/digest.h"
 
+#include "backends/s3/text.h"
 #include "base/error.h"
 
 #include <endian.h>

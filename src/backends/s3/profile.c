@@ -5,10 +5,11 @@
 #include "base/error.h"
 #include "base/os.h"
 
+#include <aws/common/file.h>
+#include <aws/common/string.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,28 +24,25 @@ enum {
     FILES
 };
 
-/* What is missing is NULL. */
+/* A file or section that is missing is NULL. */
 struct reading {
-    const char *name;
+    const char *name; /* of the profile */
     struct tow_s3_profile *profile;
-    struct tow_writer texts[FILES]; /* respelled */
-    char *services;                 /* the name of the profile's section of that kind */
-    struct tow_aws_file *files[FILES];
-    const struct aws_profile *sections[FILES]; /* the profile's */
+    struct tow_writer bytes, text; /* the current file as it was read, and respelled */
+    char *services;                /* the name of the [services] section that the profile uses */
+    struct aws_profile_collection *files[FILES];
+    const struct aws_profile *sections[FILES]; /* the profile's section in each file */
 };
 
-/* False if the path is under a home directory that the process has not. Containers often run as a
- * user who has none, or may not enter it. */
-static bool expand(const char *path, char expanded[PATH_MAX])
+/* Replaces a leading "~". False if the process has no home directory or may not enter it, as is
+ * common in containers. */
+static bool expand(struct aws_allocator *allocator, const char *path, char expanded[PATH_MAX])
 {
-    char strings[4096];
-    struct passwd entry, *user = NULL;
     const char *home = "";
     if (strncmp(path, "~/", 2) == 0) {
         path++;
-        home = getenv("HOME");
-        if (!home && getpwuid_r(getuid(), &entry, strings, sizeof(strings), &user) == 0 && user)
-            home = user->pw_dir;
+        const struct aws_string *found = aws_get_home_directory(allocator);
+        home = found ? aws_string_c_str(found) : NULL;
         if (!home || (*home && faccessat(AT_FDCWD, home, X_OK, AT_EACCESS) != 0 && errno == EACCES))
             return false;
     }
@@ -52,7 +50,7 @@ static bool expand(const char *path, char expanded[PATH_MAX])
     return true;
 }
 
-/* A missing file is empty, unless its name needs a shell to make sense. */
+/* A missing file counts as empty, unless its path has a `~` or `$` that no shell has expanded. */
 static tow_status load(const char *path, struct tow_writer *bytes)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
@@ -75,26 +73,32 @@ static tow_status load(const char *path, struct tow_writer *bytes)
                           path);
 }
 
-static tow_status read_file(struct reading *reading, int which)
+static tow_status read_file(struct aws_allocator *allocator, struct reading *reading, int which)
 {
     const char *given = getenv(which == CONFIG ? "AWS_CONFIG_FILE" : "AWS_SHARED_CREDENTIALS_FILE");
     const char *usual = which == CONFIG ? "~/.aws/config" : "~/.aws/credentials";
     char path[PATH_MAX];
-    if (!expand(given && *given ? given : usual, path))
+    if (!expand(allocator, given && *given ? given : usual, path))
         return TOW_OK;
-    struct tow_writer bytes = {0}, *text = &reading->texts[which];
-    tow_status status = load(path, &bytes);
-    if (status != TOW_OK || !bytes.size) {
-        free(bytes.data);
+    struct tow_writer *bytes = &reading->bytes;
+    bytes->size = reading->text.size = 0;
+    tow_status status = load(path, bytes);
+    if (status != TOW_OK || !bytes->size)
         return status;
-    }
-    status = tow_aws_respell(bytes.data, bytes.size, which == CONFIG, reading->name, text);
-    free(bytes.data);
+    if (memchr(bytes->data, 0, bytes->size))
+        return tow_fail(TOW_ERR_INVALID,
+                        "%s: it holds a zero byte, as UTF-16 does; save it as UTF-8", path);
+    tow_put_u8(bytes, 0);
+    status = bytes->failed ? tow_fail_memory()
+                           : tow_aws_respell((char *)bytes->data, which == CONFIG, reading->name,
+                                             &reading->text);
     if (status == TOW_OK)
-        status = tow_aws_parse(text, which == CONFIG, &reading->files[which]);
+        status = tow_aws_parse(&reading->text, &reading->files[which]);
     if (status != TOW_OK)
         return tow_fail(status, "%s: %s", path, tow_last_error());
-    return tow_aws_find(reading->files[which], false, reading->name, &reading->sections[which]);
+    reading->sections[which] =
+        tow_aws_section(reading->files[which], AWS_PROFILE_SECTION_TYPE_PROFILE, "default");
+    return TOW_OK;
 }
 
 static const char *value_of(const struct reading *reading, const char *parent, const char *key)
@@ -124,7 +128,7 @@ static bool take(char **field, const char *value)
     return true;
 }
 
-/* All three come from one file, since a token is good only with its own keys. */
+/* Both keys and the token come from one file, since a token is good only with its own keys. */
 static bool take_keys(const struct reading *reading, struct tow_s3_keys *keys)
 {
     bool taken = true;
@@ -142,23 +146,22 @@ static bool take_keys(const struct reading *reading, struct tow_s3_keys *keys)
 /* Takes the endpoint from the [services] section that the profile names, if it names one. */
 static tow_status take_services(struct reading *reading, char **endpoint)
 {
-    const struct aws_profile *services = NULL;
     if (!take(&reading->services, value_of(reading, NULL, "services")))
         return tow_fail_memory();
     const char *name = reading->services;
     if (!name)
         return TOW_OK;
-    tow_status status = tow_aws_find(reading->files[CONFIG], true, name, &services);
-    if (status == TOW_OK && !services)
-        status = tow_fail(TOW_ERR_INVALID, "the AWS config file has no [services %s]", name);
-    else if (status == TOW_OK && tow_aws_value(services, NULL, "endpoint_url"))
-        status = tow_fail(TOW_ERR_INVALID,
-                          "in [services %s] of the AWS config file, endpoint_url must be indented "
-                          "under a service, such as \"s3 =\"",
-                          name);
-    else if (status == TOW_OK && !take(endpoint, tow_aws_value(services, "s3", "endpoint_url")))
-        status = tow_fail_memory();
-    return status;
+    const struct aws_profile *services =
+        tow_aws_section(reading->files[CONFIG], AWS_PROFILE_SECTION_TYPE_SERVICES, name);
+    if (!services)
+        return tow_fail(TOW_ERR_INVALID, "the AWS config file has no [services %s]", name);
+    if (tow_aws_value(services, NULL, "endpoint_url"))
+        return tow_fail(TOW_ERR_INVALID,
+                        "in [services %s] of the AWS config file, endpoint_url must be indented "
+                        "under a service, such as \"s3 =\"",
+                        name);
+    bool taken = take(endpoint, tow_aws_value(services, "s3", "endpoint_url"));
+    return taken ? TOW_OK : tow_fail_memory();
 }
 
 static tow_status take_all(struct reading *reading, struct tow_s3_profile *profile)
@@ -183,12 +186,12 @@ static tow_status take_all(struct reading *reading, struct tow_s3_profile *profi
     return taken ? TOW_OK : tow_fail_memory();
 }
 
-static tow_status read_all(void *arg)
+static tow_status read_all(struct aws_allocator *allocator, void *arg)
 {
     struct reading *reading = arg;
     tow_status status = TOW_OK;
     for (int which = 0; status == TOW_OK && which < FILES; which++)
-        status = read_file(reading, which);
+        status = read_file(allocator, reading, which);
     return status == TOW_OK ? take_all(reading, reading->profile) : status;
 }
 
@@ -197,10 +200,8 @@ tow_status tow_s3_profile_read(const char *name, struct tow_s3_profile *profile)
     struct reading reading = {name, profile};
     *profile = (struct tow_s3_profile){0};
     tow_status status = tow_aws_guard(read_all, &reading);
-    for (int which = 0; which < FILES; which++) {
-        tow_aws_free(reading.files[which]);
-        free(reading.texts[which].data);
-    }
+    free(reading.bytes.data);
+    free(reading.text.data);
     free(reading.services);
     if (status != TOW_OK)
         tow_s3_profile_free(profile);

@@ -42,7 +42,8 @@ void tow_s3_reply_add_header(struct tow_s3_reply *reply, const char *bytes, size
     } else if (strcasecmp(line, "etag") == 0) {
         tow_text_copy(reply->etag, sizeof(reply->etag), value);
     } else if (strcasecmp(line, "last-modified") == 0) {
-        reply->modified = tow_s3_parse_date(value);
+        time_t date = tow_curl.getdate(value, NULL);
+        reply->modified = date < 0 ? 0 : date;
     } else if (strcasecmp(line, TOW_S3_MARK_HEADER) == 0) {
         tow_text_copy(reply->mark, sizeof(reply->mark), value);
     } else if (strcasecmp(line, TOW_S3_CRC_HEADER) == 0) {

@@ -11,16 +11,6 @@ enum {
     DIGEST = 32
 };
 
-void tow_s3_hex(const uint8_t *bytes, size_t size, char *text)
-{
-    static const char digits[] = "0123456789abcdef";
-    for (size_t i = 0; i < size; i++) {
-        *text++ = digits[bytes[i] >> 4];
-        *text++ = digits[bytes[i] & 15];
-    }
-    *text = '\0';
-}
-
 bool tow_s3_hash(const void *bytes, size_t size, char text[TOW_S3_HASH_TEXT])
 {
     uint8_t digest[DIGEST] = {0};
@@ -29,14 +19,14 @@ bool tow_s3_hash(const void *bytes, size_t size, char text[TOW_S3_HASH_TEXT])
     return done;
 }
 
-/* Each step's code is the key of the next. */
+/* Signs `statement` by a series of HMACs, in which each result is the key of the next. */
 static bool derive(const struct tow_s3_config *config, const char *day, const char *statement,
                    char signature[TOW_S3_HASH_TEXT])
 {
     const char *steps[] = {day, config->region, "s3", "aws4_request", statement};
     uint8_t codes[TOW_COUNT(steps)][DIGEST] = {0};
     struct tow_writer first = {0};
-    tow_s3_print(&first, "AWS4%s", config->keys.secret);
+    tow_put_format(&first, "AWS4%s", config->keys.secret);
     bool done = !first.failed;
     for (size_t i = 0; done && i < TOW_COUNT(steps); i++)
         done = HMAC(EVP_sha256(), i ? codes[i - 1] : first.data, i ? DIGEST : (int)first.size,
@@ -52,17 +42,17 @@ static bool authorize(const struct tow_s3_config *config, const struct tow_s3_me
     char day[9], hash[TOW_S3_HASH_TEXT], signature[TOW_S3_HASH_TEXT] = "";
     tow_text_copy(day, sizeof(day), moment);
     struct tow_writer canonical = {0}, statement = {0};
-    tow_s3_print(&canonical, "%s\n%s\n%s\n%s\n%s\n%s", message->method, message->path,
-                 message->query, tow_s3_text(headers), names, message->payload_hash);
+    tow_put_format(&canonical, "%s\n%s\n%s\n%s\n%s\n%s", message->method, message->path,
+                   message->query, tow_s3_text(headers), names, message->payload_hash);
     bool done = tow_s3_hash(canonical.data, canonical.size, hash);
-    tow_s3_print(&statement, "AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
-                 config->region, hash);
+    tow_put_format(&statement, "AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment, day,
+                   config->region, hash);
     done = done && !canonical.failed && !statement.failed &&
            derive(config, day, tow_s3_text(&statement), signature);
-    tow_s3_print(headers,
-                 "authorization:AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/aws4_request, "
-                 "SignedHeaders=%s, Signature=%s\n",
-                 config->keys.access, day, config->region, names, signature);
+    tow_put_format(headers,
+                   "authorization:AWS4-HMAC-SHA256 Credential=%s/%s/%s/s3/aws4_request, "
+                   "SignedHeaders=%s, Signature=%s\n",
+                   config->keys.access, day, config->region, names, signature);
     free(canonical.data);
     free(statement.data);
     return done;
@@ -90,8 +80,8 @@ tow_status tow_s3_sign(const struct tow_s3_config *config, const struct tow_s3_m
     for (size_t i = 0; i < TOW_COUNT(sorted); i++) {
         if (!sorted[i][1] || !*sorted[i][1])
             continue;
-        tow_s3_print(headers, "%s:%s\n", sorted[i][0], sorted[i][1]);
-        tow_s3_print(&names, "%s%s", names.size ? ";" : "", sorted[i][0]);
+        tow_put_format(headers, "%s:%s\n", sorted[i][0], sorted[i][1]);
+        tow_put_format(&names, "%s%s", names.size ? ";" : "", sorted[i][0]);
     }
     bool done =
         !config->keys.access || authorize(config, message, moment, tow_s3_text(&names), headers);

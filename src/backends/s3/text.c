@@ -2,8 +2,9 @@
 
 #include "base/library.h"
 
+#include <aws/common/encoding.h>
+#include <aws/common/uri.h>
 #include <expat.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,49 +34,24 @@ tow_status tow_s3_load_parser(void)
     return tow_library_load(&library);
 }
 
-static void put_text(struct tow_writer *out, const char *text, size_t size)
-{
-    tow_put(out, text, size);
-    tow_put_u8(out, 0);
-    out->size -= !out->failed;
-}
-
-void tow_s3_print(struct tow_writer *out, const char *format, ...)
-{
-    char *text = NULL;
-    va_list args;
-    va_start(args, format);
-    int size = vasprintf(&text, format, args);
-    va_end(args);
-    if (size < 0) {
-        out->failed = true;
-        return;
-    }
-    put_text(out, text, (size_t)size);
-    free(text);
-}
-
 void tow_s3_put_escaped(struct tow_writer *out, const char *text, bool keep_slashes)
 {
-    static const char digits[] = "0123456789ABCDEF";
-    for (; *text; text++) {
-        uint8_t byte = (uint8_t)*text;
-        bool letter = (byte | 0x20) >= 'a' && (byte | 0x20) <= 'z';
-        if (letter || strchr("0123456789-._~", byte) || (keep_slashes && byte == '/'))
-            put_text(out, text, 1);
-        else
-            put_text(out, (char[]){'%', digits[byte >> 4], digits[byte & 15]}, 3);
-    }
+    char escaped[3 * TOW_S3_KEY_MAX];
+    struct aws_byte_cursor from = aws_byte_cursor_from_c_str(text);
+    struct aws_byte_buf to = aws_byte_buf_from_empty_array(escaped, sizeof(escaped));
+    to.allocator = aws_default_allocator(); /* required, but unused while the result fits */
+    out->failed |= from.len > TOW_S3_KEY_MAX ||
+                   (keep_slashes ? aws_byte_buf_append_encoding_uri_path(&to, &from)
+                                 : aws_byte_buf_append_encoding_uri_param(&to, &from));
+    tow_put_format(out, "%.*s", (int)to.len, escaped);
 }
 
-void tow_s3_put_xml(struct tow_writer *out, const char *text)
+void tow_s3_hex(const uint8_t *bytes, size_t size, char *text)
 {
-    for (; *text; text++) {
-        if (strchr("<>&", *text))
-            tow_s3_print(out, "&#%d;", *text);
-        else
-            put_text(out, text, 1);
-    }
+    struct aws_byte_cursor from = aws_byte_cursor_from_array(bytes, size);
+    struct aws_byte_buf to = aws_byte_buf_from_empty_array(text, 2 * size + 1);
+    aws_hex_encode(&from, &to);
+    text[2 * size] = '\0';
 }
 
 char *tow_s3_trim(char *text)
@@ -90,8 +66,8 @@ char *tow_s3_trim(char *text)
 struct reading {
     struct tow_s3_document *document;
     unsigned depth;
-    char *field;
-    size_t room;
+    char *field; /* of the document, that the open element fills; or NULL */
+    size_t room; /* the size of `field` */
 };
 
 static void open_element(void *arg, const char *name, const char **attributes)
@@ -134,7 +110,7 @@ static void add_characters(void *arg, const char *text, int size)
     snprintf(reading->field + used, reading->room - used, "%.*s", size, text);
 }
 
-bool tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *document)
+void tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *document)
 {
     /* A slow reply is kept alive with blanks, which XML forbids before its declaration. */
     const char *text = bytes;
@@ -143,26 +119,12 @@ bool tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *do
     *document = (struct tow_s3_document){0};
     XML_Parser parser = size ? expat.ParserCreate(NULL) : NULL;
     if (!parser)
-        return false;
+        return;
     struct reading reading = {.document = document};
     expat.SetUserData(parser, &reading);
     expat.SetElementHandler(parser, open_element, close_element);
     expat.SetCharacterDataHandler(parser, add_characters);
-    bool whole = expat.Parse(parser, text, (int)size, XML_TRUE) == XML_STATUS_OK;
-    expat.ParserFree(parser);
-    if (!whole)
+    if (expat.Parse(parser, text, (int)size, XML_TRUE) != XML_STATUS_OK)
         *document = (struct tow_s3_document){0};
-    return whole;
-}
-
-/* strptime would want the month in the process's language. */
-int64_t tow_s3_parse_date(const char *text)
-{
-    static const char months[] = "JanFebMarAprMayJunJulAugSepOctNovDec";
-    struct tm time = {0};
-    const char *at = strchr(text, ',');
-    at = at ? strptime(at + 1, " %d ", &time) : NULL;
-    while (at && time.tm_mon < 12 && strncmp(at, months + 3 * time.tm_mon, 3) != 0)
-        time.tm_mon++;
-    return at && time.tm_mon < 12 && strptime(at + 3, " %Y %H:%M:%S", &time) ? timegm(&time) : 0;
+    expat.ParserFree(parser);
 }

@@ -5,31 +5,36 @@
 #include "base/codec.h"
 #include "base/util.h"
 
-/* These keep a terminator after the writer's last byte. */
-void tow_s3_print(struct tow_writer *out, const char *format, ...) TOW_PRINTF(2, 3);
-void tow_s3_put_escaped(struct tow_writer *out, const char *text, bool keep_slashes);
-void tow_s3_put_xml(struct tow_writer *out, const char *text);
+enum {
+    TOW_S3_KEY_MAX = 1024 /* bytes in the key of an object */
+};
 
+/* Writes at most TOW_S3_KEY_MAX bytes of `text`, escaped for a URL. More fail the writer. */
+void tow_s3_put_escaped(struct tow_writer *out, const char *text, bool keep_slashes);
+
+/* The string in a writer whose last bytes came from tow_put_format(), which leaves a zero after
+ * them. It is empty if the writer has failed. */
 static inline const char *tow_s3_text(const struct tow_writer *writer)
 {
     return writer->data && !writer->failed ? (const char *)writer->data : "";
 }
 
+/* Writes two digits for each byte, and a terminator. */
+void tow_s3_hex(const uint8_t *bytes, size_t size, char *text);
+
 /* Cuts blanks from both ends, in place. */
 char *tow_s3_trim(char *text);
 
-/* What matters in any reply. A field that is absent is empty. */
+/* What matters in a reply's XML: the name of its root element, and the text of three elements under
+ * that. An element that is absent leaves its field empty. */
 struct tow_s3_document {
     char root[64], code[64], message[256], upload_id[1024];
 };
 
-/* False, with an empty document, unless the bytes are one whole XML document. */
-bool tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *document);
+/* Leaves `document` empty unless the bytes are one whole XML document. */
+void tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *document);
 
-/* Seconds since 1970 for an HTTP date, or 0. */
-int64_t tow_s3_parse_date(const char *text);
-
-/* Loads expat, which reading a document needs. */
+/* Loads expat, which tow_s3_parse_xml() needs. */
 tow_status tow_s3_load_parser(void);
 
 #endif

@@ -157,8 +157,8 @@ static tow_status call_on(struct tow_s3_worker *worker, struct sending *sending,
 {
     struct tow_writer query = {0};
     if (part)
-        tow_s3_print(&query, "partNumber=%u&", part);
-    tow_s3_print(&query, "uploadId=%s", sending->upload->id);
+        tow_put_format(&query, "partNumber=%u&", part);
+    tow_put_format(&query, "uploadId=%s", sending->upload->id);
     sending->call.query = tow_s3_text(&query);
     tow_status status =
         query.failed ? tow_fail_memory() : tow_s3_call(&worker->connection, &sending->call);
@@ -277,27 +277,29 @@ static tow_status confirm(struct tow_s3_worker *worker, struct upload *upload, t
     return tow_fault_raise(&fault);
 }
 
+/* Writes an XML element, unless `text` is empty. */
 static void put_element(struct tow_writer *body, const char *name, const char *text)
 {
     if (!*text)
         return;
-    tow_s3_print(body, "<%s>", name);
-    tow_s3_put_xml(body, text);
-    tow_s3_print(body, "</%s>", name);
+    tow_put_format(body, "<%s>", name);
+    for (; *text; text++)
+        tow_put_format(body, strchr("<>&", *text) ? "&#%d;" : "%c", *text);
+    tow_put_format(body, "</%s>", name);
 }
 
 static void complete(struct tow_s3_worker *worker, struct upload *upload)
 {
     begin_commit(worker, upload);
     struct tow_writer body = {0};
-    tow_s3_print(&body, "<CompleteMultipartUpload>");
+    tow_put_format(&body, "<CompleteMultipartUpload>");
     for (unsigned part = 0; part < upload->parts; part++) {
-        tow_s3_print(&body, "<Part><PartNumber>%u</PartNumber>", part + 1);
+        tow_put_format(&body, "<Part><PartNumber>%u</PartNumber>", part + 1);
         put_element(&body, "ETag", upload->receipts[part].etag);
         put_element(&body, "ChecksumCRC32C", upload->receipts[part].crc);
-        tow_s3_print(&body, "</Part>");
+        tow_put_format(&body, "</Part>");
     }
-    tow_s3_print(&body, "</CompleteMultipartUpload>");
+    tow_put_format(&body, "</CompleteMultipartUpload>");
     struct sending sending = sending_of(upload, "POST");
     sending.call.text = tow_s3_text(&body);
     sending.call.size = body.size;
