@@ -118,8 +118,8 @@ if(TARGET aws-c-sdkutils)
   target_include_directories(tow_libraries SYSTEM INTERFACE
                              $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
 endif()
-tow_feature(s3 STAND_IN backends/s3/s3_absent.c SOURCES backends/s3/*.c LINKS ${aws}
-            NEEDS ${s3_needs})
+tow_feature(s3 STAND_IN backends/s3/s3_absent.c SOURCES backends/s3/*.c engines/objects/*.c
+            LINKS ${aws} NEEDS ${s3_needs})
 
 tow_use_header(TOML_HEADERS toml++/toml.h)
 set(toml_needs TOML_HEADERS "the headers of toml++")

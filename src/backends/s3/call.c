@@ -7,48 +7,44 @@
 #include "base/patience.h"
 #include "net/gate.h"
 
-#include <errno.h>
-#include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
-#define BUFFER_SIZE (256 * TOW_KIB)
 #define DOCUMENT_MAX TOW_MIB
 #define FIRST_PAUSE (50 * TOW_MS)
 #define LONGEST_PAUSE (5000 * TOW_MS)
 
 enum {
-    INSISTENT_RETRIES = 7,
-    /* Options of libcurl that older headers lack. An older library refuses them. */
-    UPLOAD_BUFFERSIZE = 280,
-    QUICK_EXIT = 322
+    INSISTENT_RETRIES = 7
 };
 
 /* A call's state across its attempts. */
 struct exchange {
-    struct tow_s3_connection *connection;
+    struct tow_s3_service *service;
+    struct tow_http_connection *connection;
+    const struct tow_chore *chore;
     struct tow_s3_call *call;
     struct tow_s3_digests digests;
-    bool trusts_crc; /* so it has made no MD5 */
-    bool crc_refused;
+    bool trusts_crc;  /* the server is known to check a CRC32C, so no MD5 was made */
+    bool crc_refused; /* an attempt with a CRC32C was refused */
     struct tow_patience patience;
     unsigned reprieves; /* timeouts that were let pass, since other calls were moving */
-    uint64_t furthest;  /* refilling the buffers to a silent server is no progress */
-    bool redialled, asks_first;
-    bool exiting; /* the gate has closed */
+    uint64_t furthest;  /* into the body. Sending the same bytes again is no progress */
+    bool redialled;     /* a silent connection has been replaced since the last progress */
+    bool asks_first;    /* the next attempt waits for "100 Continue" before it sends the body */
+    bool exiting;       /* the process is exiting, so net/gate.h has closed */
 
     /* For a GET of a whole object that has its CRC32C stored. */
     char expected_crc[TOW_S3_CRC_TEXT], last_wrong_crc[TOW_S3_CRC_TEXT];
-    uint32_t crc; /* of what has come */
+    uint32_t crc; /* of the bytes that have come */
 
     /* Of one attempt. */
-    uint64_t sent, due;
+    uint64_t sent, due; /* bytes of the request that are out, and of the reply that are to come */
     uint64_t buffers_full_at; /* when a silent server's host has taken all that it will */
     bool buffers_full;
-    bool examined, streaming;
+    bool examined;  /* examine() has seen the reply */
+    bool streaming; /* the reply's body goes to the range, and not to `document` */
     struct tow_writer document;
     struct tow_fault fault;
 };
@@ -58,19 +54,19 @@ static void advance(struct exchange *exchange)
     uint64_t now = tow_now();
     tow_patience_renew(&exchange->patience, now);
     exchange->redialled = false;
-    tow_poke(&exchange->connection->service->moved_at, now);
+    tow_poke(&exchange->connection->client->moved_at, now);
 }
 
-/* Takes a look at the time. While other calls move, this one may only be losing out to them on a
- * busy link, so it gets another period for each retry that the settings allow. */
+/* While other calls move, a silent call may only be losing out to them on a busy link. So it gets a
+ * further timeout for each retry that the settings allow. */
 static bool has_timed_out(struct exchange *exchange)
 {
-    struct tow_s3_service *service = exchange->connection->service;
+    struct tow_http_client *client = exchange->connection->client;
     uint64_t now = tow_now();
     if (!tow_patience_spent(&exchange->patience, now))
         return false;
-    if (tow_peek(&service->moved_at) + service->timeout_ns / 2 < now ||
-        exchange->reprieves == service->config.retries)
+    if (tow_peek(&client->moved_at) + client->timeout_ns / 2 < now ||
+        exchange->reprieves == exchange->service->config.retries)
         return true;
     exchange->reprieves++;
     exchange->redialled = false;
@@ -78,12 +74,13 @@ static bool has_timed_out(struct exchange *exchange)
     return false;
 }
 
-/* On a slow link, a body that has all been handed to the kernel takes long to leave. */
+/* On a slow link, a body that has all been handed to the kernel takes long to leave. So bytes that
+ * the server acknowledges count as progress. */
 static void note_draining(struct exchange *exchange)
 {
     if (!exchange->sent || tow_now() < exchange->buffers_full_at)
         return;
-    if (tow_s3_sockets_drained(&exchange->connection->sockets) && exchange->buffers_full)
+    if (tow_http_sockets_drained(&exchange->connection->sockets) && exchange->buffers_full)
         advance(exchange);
     exchange->buffers_full = true;
 }
@@ -105,7 +102,8 @@ static tow_status examine(struct exchange *exchange)
 {
     struct tow_s3_call *call = exchange->call;
     const struct tow_s3_reply *reply = &call->reply;
-    uint64_t first = call->offset + call->received, last = call->offset + call->size - 1;
+    uint64_t first = call->range->offset + call->range->received,
+             last = call->range->offset + call->size - 1;
     exchange->examined = true;
     if (reply->status == 206) {
         bool ends_early = reply->last < last && reply->last + 1 == reply->total;
@@ -124,18 +122,18 @@ static tow_status examine(struct exchange *exchange)
         return tow_fail(TOW_ERR_IO, "the server's Content-Length and Content-Range disagree");
     exchange->streaming = true;
     bool is_whole = first == 0 && (reply->status == 200 || reply->last + 1 == reply->total);
-    if (is_whole && !exchange->connection->service->config.tls)
+    if (is_whole && !exchange->service->config.tls)
         memcpy(exchange->expected_crc, reply->stored_crc, TOW_S3_CRC_TEXT);
-    return call->admit(call);
+    return tow_object_range_admit(call->range, reply->etag);
 }
 
 static tow_status take_body(struct exchange *exchange, const char *bytes, size_t size)
 {
     struct tow_s3_call *call = exchange->call;
-    tow_status status = call->scatter && !exchange->examined ? examine(exchange) : TOW_OK;
+    tow_status status = call->range && !exchange->examined ? examine(exchange) : TOW_OK;
     if (status != TOW_OK)
         return status;
-    if (!call->scatter || !exchange->streaming) {
+    if (!call->range || !exchange->streaming) {
         tow_put(&exchange->document, bytes, size);
         if (exchange->document.size > DOCUMENT_MAX)
             return tow_fail(TOW_ERR_IO, "the server's reply (%u) is too long", call->reply.status);
@@ -145,13 +143,12 @@ static tow_status take_body(struct exchange *exchange, const char *bytes, size_t
     }
     if (size > exchange->due)
         return tow_fail(TOW_ERR_IO, "the server sent more bytes than it announced");
-    status = call->scatter(call, bytes, size);
+    status = tow_object_range_scatter(call->range, bytes, size);
     if (status != TOW_OK)
         return status;
     if (*exchange->expected_crc)
         exchange->crc = tow_crc32c(exchange->crc, bytes, size);
     exchange->due -= size;
-    call->received += size;
     advance(exchange);
     return TOW_OK;
 }
@@ -171,7 +168,8 @@ static size_t on_room(char *bytes, size_t one, size_t room, void *arg)
     if (size && call->text) {
         memcpy(bytes, call->text + exchange->sent, size);
     } else if (size) {
-        tow_fault_keep(&exchange->fault, call->gather(call, exchange->sent, bytes, size));
+        tow_fault_keep(&exchange->fault,
+                       tow_object_body_gather(call->body, exchange->sent, bytes, size));
         if (exchange->fault.status != TOW_OK)
             return CURL_READFUNC_ABORT;
     }
@@ -192,104 +190,28 @@ static int on_rewind(void *arg, curl_off_t offset, int origin)
     return CURL_SEEKFUNC_OK;
 }
 
-static bool set_up(struct tow_s3_connection *connection)
+static void attach_callbacks(struct exchange *exchange)
 {
-    const struct tow_s3_config *config = &connection->service->config;
     CURLcode (*set)(CURL *, CURLoption, ...) = tow_curl.easy_setopt;
-    CURL *easy = connection->easy;
-    if (config->ca_bundle) {
-        /* Otherwise the system's authorities would be trusted as well. */
-        set(easy, CURLOPT_CAPATH, NULL);
-        if (set(easy, CURLOPT_CAINFO, config->ca_bundle) != CURLE_OK)
-            return false;
-    }
-    set(easy, CURLOPT_NOSIGNAL, 1L);
-    set(easy, (CURLoption)QUICK_EXIT, 1L); /* do not wait for an abandoned name lookup */
-    set(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    set(easy, CURLOPT_PATH_AS_IS, 1L);
-    set(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-    set(easy, CURLOPT_BUFFERSIZE, (long)BUFFER_SIZE);
-    set(easy, (CURLoption)UPLOAD_BUFFERSIZE, (long)BUFFER_SIZE);
-    set(easy, CURLOPT_USERAGENT, "towline");
-    set(easy, CURLOPT_ERRORBUFFER, connection->error);
-    /* libcurl's own limit would also count time in which the process is stopped. */
-    set(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)INT_MAX);
-    tow_s3_sockets_attach(&connection->sockets, easy);
+    CURL *easy = exchange->connection->easy;
     set(easy, CURLOPT_HEADERFUNCTION, on_header);
+    set(easy, CURLOPT_HEADERDATA, exchange);
     set(easy, CURLOPT_WRITEFUNCTION, on_body);
+    set(easy, CURLOPT_WRITEDATA, exchange);
     set(easy, CURLOPT_READFUNCTION, on_room);
+    set(easy, CURLOPT_READDATA, exchange);
     set(easy, CURLOPT_SEEKFUNCTION, on_rewind);
-    return set(easy, CURLOPT_NOPROXY, "") == CURLE_OK &&
-           set(easy, CURLOPT_PROXY, config->proxy ? config->proxy : "") == CURLE_OK;
-}
-
-static bool start_libcurl(struct tow_s3_connection *connection)
-{
-    bool ready = tow_gate_enter() && (connection->multi = tow_curl.multi_init()) &&
-                 (connection->easy = tow_curl.easy_init()) && set_up(connection);
-    tow_gate_leave();
-    return ready;
-}
-
-/* The placeholder comes last, so its number shows whether libcurl's descriptors were to spare. */
-tow_status tow_s3_connection_init(struct tow_s3_connection *connection,
-                                  struct tow_s3_service *service, bool needed)
-{
-    *connection = (struct tow_s3_connection){.service = service, .sockets.placeholder = -1};
-    int fd = connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    tow_status status;
-    if (fd < 0 && !tow_lacks_descriptors(errno))
-        status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
-    else if (fd < 0 || tow_fd_is_reserved(fd) || !(needed || tow_fd_is_spare(fd)))
-        status = tow_s3_fail_short();
-    else if (!start_libcurl(connection))
-        status = tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot set up a connection");
-    else
-        status = tow_s3_sockets_init(&connection->sockets, fd, needed);
-    if (status != TOW_OK)
-        tow_s3_connection_destroy(connection);
-    return status;
-}
-
-void tow_s3_connection_destroy(struct tow_s3_connection *connection)
-{
-    bool open = tow_gate_enter();
-    if (open && connection->easy)
-        tow_curl.easy_cleanup(connection->easy);
-    if (open && connection->multi)
-        tow_curl.multi_cleanup(connection->multi);
-    tow_gate_leave();
-    tow_s3_sockets_release(&connection->sockets);
-    tow_close(&connection->wake_fd);
-}
-
-void tow_s3_connection_wake(struct tow_s3_connection *connection)
-{
-    eventfd_write(connection->wake_fd, 1);
-}
-
-static int ms_until(const struct tow_s3_connection *connection, uint64_t until)
-{
-    uint64_t now = tow_now();
-    until = tow_min(until, connection->service->closes_at);
-    return until <= now ? 0 : (int)tow_min((until - now) / TOW_MS + 1, 1000);
-}
-
-void tow_s3_connection_nap(struct tow_s3_connection *connection, uint64_t until)
-{
-    eventfd_t count;
-    struct pollfd wake = {.fd = connection->wake_fd, .events = POLLIN};
-    if (poll(&wake, 1, ms_until(connection, until)) > 0)
-        eventfd_read(wake.fd, &count);
+    set(easy, CURLOPT_SEEKDATA, exchange);
 }
 
 static bool goes_on(const struct exchange *exchange, bool in_flight)
 {
     struct tow_s3_call *call = exchange->call;
-    if (exchange->exiting || tow_now() >= exchange->connection->service->closes_at)
+    if (exchange->exiting || tow_now() >= exchange->connection->client->closes_at)
         return false;
-    return !call->wanted || call->wanted(call) ||
-           (in_flight && call->lingers && exchange->sent == call->size);
+    bool wanted =
+        call->insists || !(exchange->chore->halted || (call->given_up && *call->given_up));
+    return wanted || (in_flight && call->lingers && exchange->sent == call->size);
 }
 
 /* Whether a body needs a checksum. TLS guards the bytes itself. A signed SHA-256 is no substitute,
@@ -306,28 +228,19 @@ bool tow_s3_service_offers_crc(const struct tow_s3_service *service)
 
 static tow_status hash_payload(struct exchange *exchange)
 {
-    const struct tow_s3_service *service = exchange->connection->service;
+    const struct tow_s3_service *service = exchange->service;
     struct tow_s3_call *call = exchange->call;
-    if (!call->gather) {
+    if (!call->body) {
         bool done = tow_s3_hash(call->text, call->text ? call->size : 0, exchange->digests.sha256);
         return done ? TOW_OK : tow_fail_memory();
     }
     if (!checks_bodies(&service->config))
         return TOW_OK;
     exchange->trusts_crc = call->offers_crc && service->crc == TOW_S3_CRC_CHECKED;
-    struct tow_s3_digester digester;
-    tow_s3_digester_start(&digester, (exchange->trusts_crc ? 0 : TOW_S3_MD5) |
-                                         (service->config.signs_payload ? TOW_S3_SHA256 : 0));
-    uint8_t bytes[16384];
-    tow_status status = TOW_OK;
-    for (uint64_t at = 0, size; status == TOW_OK && at < call->size; at += size) {
-        size = tow_min(sizeof(bytes), call->size - at);
-        if ((status = call->gather(call, at, bytes, size)) == TOW_OK)
-            tow_s3_digester_add(&digester, bytes, size);
-        advance(exchange);
-    }
-    tow_status finished = tow_s3_digester_finish(&digester, &exchange->digests);
-    return status == TOW_OK ? finished : status;
+    tow_status status = tow_s3_digest(call->body, !exchange->trusts_crc,
+                                      service->config.signs_payload, &exchange->digests);
+    advance(exchange);
+    return status;
 }
 
 static bool has_body(const struct tow_s3_call *call)
@@ -353,13 +266,14 @@ static bool list_headers(char *lines, struct curl_slist **list)
 
 static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
 {
-    const struct tow_s3_config *config = &exchange->connection->service->config;
+    const struct tow_s3_config *config = &exchange->service->config;
     const struct tow_s3_call *call = exchange->call;
     const struct tow_s3_digests *digests = &exchange->digests;
     struct tow_writer path = {0}, url = {0}, headers = {0};
-    char range[64];
-    snprintf(range, sizeof(range), "bytes=%lu-%lu", call->offset + call->received,
-             call->offset + call->size - 1);
+    char range[64] = "";
+    if (call->range)
+        snprintf(range, sizeof(range), "bytes=%lu-%lu", call->range->offset + call->range->received,
+                 call->range->offset + call->size - 1);
     tow_put_format(&path, "%s%s", config->path, call->key || !*config->path ? "/" : "");
     tow_s3_put_escaped(&path, call->key ? call->key : "", true);
     struct tow_s3_message message = {
@@ -370,8 +284,8 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
         .md5 = digests->md5,
         .crc = call->offers_crc ? digests->crc32c : NULL,
         .stored_crc = call->query ? NULL : digests->crc32c,
-        .checksum_algorithm = call->offers_crc && !call->gather ? "CRC32C" : NULL,
-        .range = call->scatter ? range : NULL,
+        .checksum_algorithm = call->offers_crc && !call->body ? "CRC32C" : NULL,
+        .range = range,
         .mark = call->mark,
         .time = time(NULL)};
     tow_put_format(&url, "http%s://%s%s%s%s", config->tls ? "s" : "", config->host, message.path,
@@ -387,10 +301,7 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
     else
         set(easy, CURLOPT_UPLOAD, 0L);
     set(easy, CURLOPT_INFILESIZE_LARGE, has_body(call) ? (curl_off_t)call->size : (curl_off_t)-1);
-    set(easy, CURLOPT_HEADERDATA, exchange);
-    set(easy, CURLOPT_WRITEDATA, exchange);
-    set(easy, CURLOPT_READDATA, exchange);
-    set(easy, CURLOPT_SEEKDATA, exchange);
+    attach_callbacks(exchange);
     if (status == TOW_OK &&
         (path.failed || url.failed || headers.failed || !list_headers((char *)headers.data, list) ||
          set(easy, CURLOPT_URL, url.data) != CURLE_OK ||
@@ -403,12 +314,12 @@ static tow_status prepare(struct exchange *exchange, struct curl_slist **list)
     return status;
 }
 
-/* A silent connection is replaced once, halfway to the timeout, unless the server might still act
- * on what it got. */
+/* Runs the transfer to its end. A silent connection is given up once, halfway to the timeout, so
+ * that a retry replaces it; but not for a call that lingers, since the server may act on that. */
 static tow_status await(struct exchange *exchange, CURLcode *code)
 {
-    struct tow_s3_connection *connection = exchange->connection;
-    struct tow_s3_service *service = connection->service;
+    struct tow_http_connection *connection = exchange->connection;
+    struct tow_s3_service *service = exchange->service;
     for (int count;;) {
         if (tow_curl.multi_perform(connection->multi, &count) != CURLM_OK)
             return tow_fail_memory();
@@ -422,25 +333,19 @@ static tow_status await(struct exchange *exchange, CURLcode *code)
         bool last = exchange->redialled || exchange->call->lingers || !service->config.retries;
         note_draining(exchange);
         if (has_timed_out(exchange) ||
-            (!last && exchange->patience.left <= service->timeout_ns / 2)) {
+            (!last && exchange->patience.left <= connection->client->timeout_ns / 2)) {
             exchange->redialled = true;
             exchange->call->passing = true;
             return tow_fail(TOW_ERR_TIMEOUT,
                             "%s made no progress within the timeout (TOW_TIMEOUT_MS)",
                             service->config.host);
         }
-        eventfd_t wakes;
-        uint64_t due = tow_patience_next(&exchange->patience);
-        struct curl_waitfd wake = {.fd = connection->wake_fd, .events = CURL_WAIT_POLLIN};
         tow_gate_leave();
-        CURLMcode waited =
-            tow_curl.multi_wait(connection->multi, &wake, 1, ms_until(connection, due), NULL);
+        bool waited = tow_http_connection_wait(connection, tow_patience_next(&exchange->patience));
         if (!pass_gate(exchange))
             return TOW_ERR_CANCELED;
-        if (waited != CURLM_OK)
+        if (!waited)
             return tow_fail_memory();
-        if (wake.revents)
-            eventfd_read(wake.fd, &wakes);
     }
 }
 
@@ -448,7 +353,7 @@ static bool is_complete(const struct exchange *exchange)
 {
     const struct tow_s3_call *call = exchange->call;
     const struct tow_s3_reply *reply = &call->reply;
-    if (call->scatter)
+    if (call->range)
         return exchange->streaming && !exchange->due;
     if (has_body(call) && exchange->sent != call->size)
         return false;
@@ -456,11 +361,12 @@ static bool is_complete(const struct exchange *exchange)
         return strncmp(reply->document.root, call->root, strlen(call->root)) == 0;
     if (strcmp(call->method, "HEAD") == 0)
         return !call->key || reply->length != TOW_S3_UNKNOWN;
-    return !call->gather || *reply->etag;
+    return !call->body || *reply->etag;
 }
 
-/* Damage on the way does not repeat itself. So bytes that come twice alike are the object's, which
- * some other program has changed while keeping its metadata. */
+/* Compares a whole object with its stored CRC32C. Damage on the way does not repeat itself, so
+ * wrong bytes that come twice alike are accepted: another program changed the object but not its
+ * metadata. */
 static tow_status check_received(struct exchange *exchange)
 {
     char crc[TOW_S3_CRC_TEXT];
@@ -470,33 +376,32 @@ static tow_status check_received(struct exchange *exchange)
         return TOW_OK;
     memcpy(exchange->last_wrong_crc, crc, sizeof(crc));
     exchange->crc = 0;
-    exchange->call->received = 0;
-    exchange->call->rewind(exchange->call);
+    tow_object_range_rewind(exchange->call->range);
     exchange->call->passing = true;
     return tow_fail(TOW_ERR_IO, "the bytes that came do not have the object's CRC32C");
 }
 
 static tow_status judge(struct exchange *exchange, CURLcode code)
 {
-    const struct tow_s3_config *config = &exchange->connection->service->config;
+    const struct tow_s3_config *config = &exchange->service->config;
     struct tow_s3_call *call = exchange->call;
     struct tow_s3_reply *reply = &call->reply;
-    if (code == CURLE_OK && call->scatter && !exchange->examined)
+    if (code == CURLE_OK && call->range && !exchange->examined)
         tow_fault_keep(&exchange->fault, examine(exchange));
     if (exchange->fault.status != TOW_OK)
         return tow_fault_raise(&exchange->fault);
-    if (call->scatter && (reply->status == 416 || call->received == call->size))
+    if (call->range && (reply->status == 416 || call->range->received == call->size))
         return check_received(exchange);
     tow_s3_parse_xml(exchange->document.data, exchange->document.size, &reply->document);
     if (reply->status >= 300 || strcmp(reply->document.root, "Error") == 0)
         return tow_s3_fail_refused(config, call);
-    if (tow_s3_sockets_lacked(&exchange->connection->sockets, code)) {
+    if (tow_http_sockets_lacked(&exchange->connection->sockets, code)) {
         call->passing = call->general = true;
-        return tow_s3_fail_short();
+        return tow_http_fail_short(exchange->connection->client);
     }
     if (code != CURLE_OK) {
         /* A server that refuses a body may hang up before its reason can be read. */
-        exchange->asks_first = call->gather;
+        exchange->asks_first = call->body;
         return tow_s3_fail_broken(config, call, code, exchange->connection->error);
     }
     if (reply->status / 100 == 2 && is_complete(exchange))
@@ -507,12 +412,12 @@ static tow_status judge(struct exchange *exchange, CURLcode code)
 
 static tow_status attempt(struct exchange *exchange)
 {
-    struct tow_s3_connection *connection = exchange->connection;
+    struct tow_http_connection *connection = exchange->connection;
     struct tow_s3_call *call = exchange->call;
     exchange->sent = exchange->due = exchange->document.size = 0;
     exchange->examined = exchange->streaming = call->passing = call->general = false;
     exchange->buffers_full = connection->sockets.ran_short = false;
-    exchange->buffers_full_at = tow_now() + connection->service->timeout_ns / 16;
+    exchange->buffers_full_at = tow_now() + connection->client->timeout_ns / 16;
     call->reply = (struct tow_s3_reply){0};
     connection->error[0] = '\0';
     if (!goes_on(exchange, false))
@@ -537,7 +442,7 @@ static tow_status attempt(struct exchange *exchange)
  * must be made again, with an MD5. */
 static bool learn_about_crc(struct exchange *exchange, tow_status status)
 {
-    struct tow_s3_service *service = exchange->connection->service;
+    struct tow_s3_service *service = exchange->service;
     struct tow_s3_call *call = exchange->call;
     const struct tow_s3_digests *digests = &exchange->digests;
     if (status != TOW_OK) {
@@ -549,7 +454,7 @@ static bool learn_about_crc(struct exchange *exchange, tow_status status)
     }
     if (exchange->crc_refused)
         service->crc = TOW_S3_CRC_LACKING;
-    if (!call->offers_crc || !call->gather)
+    if (!call->offers_crc || !call->body)
         return false;
     if (strcmp(call->reply.crc, digests->crc32c) == 0) {
         enum tow_s3_crc_support untried = TOW_S3_CRC_UNTRIED;
@@ -576,17 +481,20 @@ static void back_off(struct exchange *exchange, unsigned failures)
     uint64_t until = now + longest / 2 + jitter % (longest / 2);
     tow_gate_leave();
     while (tow_now() < until && goes_on(exchange, false) && !has_timed_out(exchange))
-        tow_s3_connection_nap(exchange->connection,
-                              tow_min(until, tow_patience_next(&exchange->patience)));
+        tow_http_connection_nap(exchange->connection,
+                                tow_min(until, tow_patience_next(&exchange->patience)));
     pass_gate(exchange);
 }
 
-tow_status tow_s3_call(struct tow_s3_connection *connection, struct tow_s3_call *call)
+tow_status tow_s3_call(struct tow_object_thread *thread, struct tow_s3_call *call)
 {
-    struct tow_s3_service *service = connection->service;
-    struct exchange exchange = {.connection = connection,
+    struct tow_s3_service *service = tow_s3_service_of(thread->pool);
+    struct exchange exchange = {.service = service,
+                                .connection = &thread->connection,
+                                .chore = thread->chore,
                                 .call = call,
-                                .patience = tow_patience_start(service->timeout_ns, tow_now())};
+                                .patience =
+                                    tow_patience_start(thread->pool->client.timeout_ns, tow_now())};
     unsigned retries = call->insists ? INSISTENT_RETRIES : service->config.retries, failures = 0;
     tow_status status = pass_gate(&exchange) ? hash_payload(&exchange) : TOW_ERR_CANCELED;
     while (status == TOW_OK && (status = attempt_checked(&exchange)) != TOW_OK) {

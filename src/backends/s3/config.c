@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/settings.h"
+#include "engines/objects/pool.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -82,7 +83,7 @@ static tow_status read_count(const char *text, uint64_t least, uint64_t most, un
 
 static tow_status read_connections(const char *text, void *field)
 {
-    return read_count(text, 1, TOW_S3_CONNECTIONS_MAX, field);
+    return read_count(text, 1, TOW_OBJECT_CONNECTIONS_MAX, field);
 }
 
 static tow_status read_retries(const char *text, void *field)
@@ -111,7 +112,8 @@ static const struct tow_known_setting known[] = {
     {"retries", "TOW_S3_RETRIES", read_retries, AT(config.retries)},
 };
 
-/* Gives an unset field the first of `variables` that is set, or else `last`, which may be NULL. */
+/* Gives an unset field the value of the first of `variables` that is set, or else `last`, which may
+ * be NULL. False if memory ran out. */
 static bool fill(char **field, const char *const *variables, const char *last)
 {
     for (; !*field && variables && *variables; variables++) {
@@ -141,8 +143,8 @@ static tow_status check_keys(const struct tow_s3_keys *keys, const char *source)
     return TOW_OK;
 }
 
-/* All three come from one place, since a token is good only with its own keys. This leaves them
- * unset if that place is the profile. */
+/* Takes the keys from the settings, or else from the environment, or else leaves them unset. Both
+ * keys and the token come from one place, since a token is good only with its own keys. */
 static tow_status take_given_keys(struct tow_s3_keys *keys, bool prefer_profile)
 {
     if (keys->access || keys->secret || keys->token)
@@ -169,7 +171,7 @@ static tow_status take_profile_keys(struct tow_s3_keys *keys, struct tow_s3_prof
 }
 
 /* A profile that is missing or unreadable might have named an endpoint or keys. So the route goes
- * on without it only if both are known already. */
+ * on without it only if the endpoint and the keys are known already. */
 static tow_status read_profile(struct draft *draft, struct tow_s3_profile *profile)
 {
     bool needed = draft->profile || !draft->endpoint || !draft->config.keys.access;

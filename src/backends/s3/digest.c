@@ -1,10 +1,11 @@
 #include "backends/s3/digest.h"
 
 #include "backends/s3/text.h"
-#include "base/error.h"
+#include "base/os.h"
 
 #include <endian.h>
 #include <openssl/err.h>
+#include <openssl/evp.h>
 
 /* NULL on failure. */
 static EVP_MD_CTX *context_for(const EVP_MD *kind)
@@ -17,40 +18,39 @@ static EVP_MD_CTX *context_for(const EVP_MD *kind)
     return NULL;
 }
 
-void tow_s3_digester_start(struct tow_s3_digester *digester, unsigned kinds)
-{
-    *digester = (struct tow_s3_digester){0};
-    if ((kinds & TOW_S3_MD5) && !(digester->md5 = context_for(EVP_md5())))
-        kinds |= TOW_S3_SHA256;
-    if (kinds & TOW_S3_SHA256)
-        digester->failed = !(digester->sha256 = context_for(EVP_sha256()));
-}
-
-void tow_s3_digester_add(struct tow_s3_digester *digester, const void *bytes, size_t size)
-{
-    digester->crc = tow_crc32c(digester->crc, bytes, size);
-    digester->failed |= digester->sha256 && !EVP_DigestUpdate(digester->sha256, bytes, size);
-    digester->failed |= digester->md5 && !EVP_DigestUpdate(digester->md5, bytes, size);
-}
-
 void tow_s3_crc_text(uint32_t crc, char text[TOW_S3_CRC_TEXT])
 {
     uint32_t bytes = htobe32(crc);
     EVP_EncodeBlock((uint8_t *)text, (const uint8_t *)&bytes, sizeof(bytes));
 }
 
-tow_status tow_s3_digester_finish(struct tow_s3_digester *digester, struct tow_s3_digests *digests)
+tow_status tow_s3_digest(struct tow_object_body *body, bool with_md5, bool with_sha256,
+                         struct tow_s3_digests *digests)
 {
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned size = 0;
-    bool done = !digester->failed;
+    EVP_MD_CTX *md5 = with_md5 ? context_for(EVP_md5()) : NULL;
+    with_sha256 |= with_md5 && !md5;
+    EVP_MD_CTX *sha256 = with_sha256 ? context_for(EVP_sha256()) : NULL;
+    bool good = sha256 || !with_sha256;
+    tow_status status = TOW_OK;
+    uint32_t crc = 0;
+    uint8_t bytes[16384];
+    for (uint64_t at = 0, size; good && at < body->size; at += size) {
+        size = tow_min(sizeof(bytes), body->size - at);
+        if ((status = tow_object_body_gather(body, at, bytes, size)) != TOW_OK)
+            break;
+        crc = tow_crc32c(crc, bytes, size);
+        good = (!sha256 || EVP_DigestUpdate(sha256, bytes, size)) &&
+               (!md5 || EVP_DigestUpdate(md5, bytes, size));
+        tow_poke(&body->chore->pool->client.moved_at, tow_now());
+    }
+    unsigned length = 0;
     *digests = (struct tow_s3_digests){0};
-    tow_s3_crc_text(digester->crc, digests->crc32c);
-    if (done && digester->sha256 && (done = EVP_DigestFinal_ex(digester->sha256, digest, &size)))
-        tow_s3_hex(digest, size, digests->sha256);
-    if (done && digester->md5 && (done = EVP_DigestFinal_ex(digester->md5, digest, &size)))
-        EVP_EncodeBlock((uint8_t *)digests->md5, digest, (int)size);
-    EVP_MD_CTX_free(digester->sha256);
-    EVP_MD_CTX_free(digester->md5);
-    return done ? TOW_OK : tow_fail_memory();
+    tow_s3_crc_text(crc, digests->crc32c);
+    if (good && sha256 && (good = EVP_DigestFinal_ex(sha256, bytes, &length)))
+        tow_s3_hex(bytes, length, digests->sha256);
+    if (good && md5 && (good = EVP_DigestFinal_ex(md5, bytes, &length)))
+        EVP_EncodeBlock((uint8_t *)digests->md5, bytes, (int)length);
+    EVP_MD_CTX_free(sha256);
+    EVP_MD_CTX_free(md5);
+    return good ? status : tow_fail_memory();
 }

@@ -4,12 +4,13 @@
 
 #include "backends/s3/call.h"
 
-/* A status line starts the reply afresh. */
+/* Takes one line of a reply's head. A status line starts the reply afresh. */
 void tow_s3_reply_add_header(struct tow_s3_reply *reply, const char *bytes, size_t size);
 
-/* Each fails the call, and sets its `passing` and `general`. The first is for a reply that reports
- * an error, and the second for an exchange that libcurl gave up. */
+/* Fails a call whose reply reports an error, and sets the call's `passing` and `general`. */
 tow_status tow_s3_fail_refused(const struct tow_s3_config *config, struct tow_s3_call *call);
+
+/* Does the same for a call that libcurl gave up. `detail` is its message, and may be empty. */
 tow_status tow_s3_fail_broken(const struct tow_s3_config *config, struct tow_s3_call *call,
                               CURLcode code, const char *detail);
 

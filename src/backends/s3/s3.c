@@ -1,7 +1,8 @@
 #include "backends/s3/s3.h"
 
-#include "backends/s3/layout.h"
-#include "backends/s3/query.h"
+#include "backends/s3/call.h"
+#include "backends/s3/write.h"
+#include "engines/objects/query.h"
 #include "net/gate.h"
 
 #include <stdio.h>
@@ -9,19 +10,65 @@
 #include <string.h>
 
 struct s3 {
-    struct tow_s3_pool *pool;
-    pthread_mutex_t lock;
+    struct tow_s3_service service;
+    pthread_mutex_t lock; /* guards the settings until they are fixed */
     bool configured;
-    atomic_bool used;
+    atomic_bool used; /* the pool has started, so the settings are fixed */
 };
+
+static tow_status get(struct tow_object_thread *thread, struct tow_object_range *range)
+{
+    struct tow_s3_call call = {
+        .method = "GET", .key = range->key, .size = range->size, .range = range};
+    tow_status status = tow_s3_call(thread, &call);
+    range->general = call.general;
+    return status;
+}
+
+/* A HEAD's 404 does not say whether the object or the bucket is missing. Credentials may well be
+ * good for objects only, so being refused the bucket is no failure. */
+static tow_status check_bucket(struct tow_object_thread *thread)
+{
+    struct tow_s3_service *service = tow_s3_service_of(thread->pool);
+    struct tow_s3_call call = {.method = "HEAD"};
+    tow_status status = service->bucket_seen ? TOW_OK : tow_s3_call(thread, &call);
+    if (status != TOW_OK && call.reply.status != 403)
+        return status;
+    service->bucket_seen = true;
+    return TOW_OK;
+}
+
+static tow_status head(struct tow_object_thread *thread, const char *key, tow_stat *stat)
+{
+    struct tow_s3_call call = {.method = "HEAD", .key = key};
+    tow_status status = tow_s3_call(thread, &call);
+    if (status == TOW_OK)
+        *stat =
+            (tow_stat){.exists = true, .size = call.reply.length, .modified = call.reply.modified};
+    return status == TOW_ERR_NOT_FOUND ? check_bucket(thread) : status;
+}
+
+static const struct tow_object_store store = {.name = "S3",
+                                              .thread_name = "tow-s3",
+                                              .reading = &tow_object_reading,
+                                              .writing = &tow_s3_writing,
+                                              .get = get,
+                                              .stat = head};
+
+static void destroy(struct tow_ref *ref)
+{
+    struct s3 *s3 = TOW_CONTAINER(ref, struct s3, service.pool.endpoint.ref);
+    tow_s3_config_free(&s3->service.config);
+    pthread_mutex_destroy(&s3->lock);
+    free(s3);
+}
 
 static tow_status s3_open(struct tow_services *services, const void *settings, void **instance)
 {
     struct s3 *s3 = calloc(1, sizeof(*s3));
-    if (!s3 || !(s3->pool = tow_s3_pool_create(services))) {
-        free(s3);
+    if (!s3)
         return tow_fail_memory();
-    }
+    tow_object_pool_init(&s3->service.pool, &store, services, destroy);
     pthread_mutex_init(&s3->lock, NULL);
     *instance = s3;
     return TOW_OK;
@@ -30,10 +77,8 @@ static tow_status s3_open(struct tow_services *services, const void *settings, v
 static void s3_close(void *instance)
 {
     struct s3 *s3 = instance;
-    tow_s3_pool_stop(s3->pool);
-    tow_ref_put(&s3->pool->endpoint.ref);
-    pthread_mutex_destroy(&s3->lock);
-    free(s3);
+    tow_object_pool_stop(&s3->service.pool);
+    tow_ref_put(&s3->service.pool.endpoint.ref);
 }
 
 static tow_status read_settings(struct s3 *s3, const tow_setting *settings)
@@ -47,8 +92,13 @@ static tow_status read_settings(struct s3 *s3, const tow_setting *settings)
         status = tow_s3_config_read(&config, settings);
     if (status != TOW_OK)
         return status;
-    tow_s3_config_free(&s3->pool->service.config);
-    s3->pool->service.config = config;
+    tow_s3_config_free(&s3->service.config);
+    s3->service.config = config;
+    struct tow_object_pool *pool = &s3->service.pool;
+    pool->part_size = config.part_size;
+    pool->connections = config.connections;
+    pool->client.ca_bundle = config.ca_bundle;
+    pool->client.proxy = config.proxy;
     s3->configured = true;
     return TOW_OK;
 }
@@ -71,7 +121,7 @@ static tow_status use(struct s3 *s3)
     pthread_mutex_lock(&s3->lock);
     tow_status status = s3->configured ? TOW_OK : read_settings(s3, NULL);
     if (status == TOW_OK && !s3->used)
-        status = tow_s3_pool_start(s3->pool);
+        status = tow_object_pool_start(&s3->service.pool);
     s3->used = status == TOW_OK;
     pthread_mutex_unlock(&s3->lock);
     return status;
@@ -86,7 +136,7 @@ static tow_status check_key(const char *key)
                     TOW_S3_KEY_MAX);
 }
 
-/* An object is only a name until it is read or written, so the region needs no key. */
+/* An object is only a name until it is read or written, so `*key` stays unset. */
 static tow_status claim(void *instance, struct tow_region *region, const char *description,
                         void **key)
 {
@@ -111,28 +161,20 @@ static tow_status query(void *instance, const char *const *names, size_t count, 
         status = check_key(names[i]);
     if (status == TOW_OK)
         status = use(s3);
-    return status == TOW_OK ? tow_s3_query(s3->pool, names, count, stats) : status;
-}
-
-static tow_status vet(const struct tow_plan *plan, tow_direction direction)
-{
-    struct tow_s3_layout layout = {0};
-    tow_status status = direction == TOW_WRITE ? tow_s3_layout_make(plan, &layout) : TOW_OK;
-    free(layout.tiles);
-    return status;
+    return status == TOW_OK ? tow_object_query(&s3->service.pool, names, count, stats) : status;
 }
 
 static tow_status s3_connect(void *instance, const struct tow_identity *peer,
                              struct tow_reader address, struct tow_endpoint **endpoint)
 {
-    *endpoint = &((struct s3 *)instance)->pool->endpoint;
+    *endpoint = &((struct s3 *)instance)->service.pool.endpoint;
     tow_ref_get(&(*endpoint)->ref);
     return TOW_OK;
 }
 
 static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
 {
-    path->data = &TOW_CONTAINER(endpoint, struct tow_s3_pool, endpoint)->carrier;
+    path->data = &TOW_CONTAINER(endpoint, struct tow_object_pool, endpoint)->carrier;
     return TOW_OK;
 }
 
@@ -145,7 +187,7 @@ const struct tow_backend tow_s3_backend = {
                 .claim = claim,
                 .configure = configure,
                 .query = query,
-                .vet = vet},
+                .vet = tow_s3_vet},
     .open = s3_open,
     .close = s3_close,
     .connect = s3_connect,

@@ -1,5 +1,5 @@
-/* Stands in for this folder in a build without its libraries. dependencies.cmake defines
- * TOW_ABSENCE. */
+/* Stands in for this folder in a build that lacks its libraries. dependencies.cmake defines
+ * TOW_ABSENCE, which says what is missing. */
 #include "backends/s3/s3.h"
 
 static tow_status refuse(void)

@@ -1,10 +1,8 @@
-/* A WRITE: one PUT for each small object, and a multipart upload for each large one. */
-#include "backends/s3/layout.h"
-#include "backends/s3/pool.h"
-#include "base/copy.h"
+#include "backends/s3/write.h"
+
+#include "backends/s3/call.h"
 #include "base/log.h"
 #include "base/os.h"
-#include "engines/staging/stage.h"
 #include "schedule/verdicts.h"
 
 #include <stdlib.h>
@@ -13,266 +11,190 @@
 #define DROP_FOR_NS (600000 * TOW_MS)
 #define UNSETTLED_NAP_NS (5 * TOW_MS)
 
-enum {
-    PARTS_MAX = 10000
-};
+static const struct tow_object_limits limits = {UINT64_C(5) << 40,
+                                                "an object in S3 has at most 5 TiB", 10000};
 
 /* What the server said of a part, and wants back at the end. */
 struct receipt {
-    char etag[TOW_S3_TAG_SIZE], crc[TOW_S3_CRC_TEXT];
+    char etag[TOW_ETAG_SIZE], crc[TOW_S3_CRC_TEXT];
 };
 
+/* The writing of one object. */
 struct upload {
     struct tow_chain node;
-    struct tow_s3_job *job;
-    const struct tow_s3_tile *tiles;
-    size_t tile_count;
-    uint64_t size, part_size, drop_until;
-    unsigned parts, next_part, workers;
+    struct tow_chore *chore;
+    struct tow_object_shape shape;
+    uint64_t drop_until; /* when to stop asking the server to drop it */
+    unsigned next_part, threads;
     struct receipt *receipts;
-    char *id; /* escaped; set while the server holds an open upload */
-    char mark[33];
+    char *id;      /* escaped; set while the server holds an open upload */
+    char mark[33]; /* its TOW_S3_MARK_HEADER */
     atomic_bool failed;
     bool done, offers_crc;
     char key[];
 };
 
 struct writing {
-    struct tow_s3_job job;
-    struct tow_s3_layout layout;
-    size_t next_tile;
+    struct tow_chore chore;
+    struct tow_object_layout layout;
     bool begun, laid_out;
     struct tow_chain uploads; /* valid once laid out */
 };
 
-struct sending {
-    struct tow_s3_call call;
-    struct upload *upload;
-    uint64_t start; /* of its body in the object */
-    struct tow_stage *stage;
-    uint64_t staged_at;
-};
-
+/* Whether the object will not be written, so that only dropping an open upload is left to do. */
 static bool is_lost(const struct upload *upload)
 {
-    return upload->failed || upload->job->halted;
-}
-
-static bool wanted(struct tow_s3_call *call)
-{
-    return !is_lost(TOW_CONTAINER(call, struct sending, call)->upload);
-}
-
-static const struct tow_s3_tile *tile_at(const struct upload *upload, uint64_t offset)
-{
-    size_t low = 0, high = upload->tile_count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        *(upload->tiles[middle].offset <= offset ? &low : &high) = middle;
-    }
-    return &upload->tiles[low];
-}
-
-/* Fills the stage from `at` in the object on, as far as the body goes. */
-static tow_status fetch(struct sending *sending, uint64_t at)
-{
-    const struct tow_s3_tile *tile = tile_at(sending->upload, at);
-    tow_status status = sending->stage ? TOW_OK : tow_stage_take(tile->memory, &sending->stage);
-    if (status != TOW_OK)
-        return status;
-    struct tow_stage *stage = sending->stage;
-    uint64_t end = tow_min(sending->start + sending->call.size, at + TOW_STAGE_BYTES);
-    tow_stage_clear(stage);
-    for (sending->staged_at = at; at < end && stage->count < TOW_STAGE_SPANS; tile++) {
-        uint64_t length = tow_min(end, tile->offset + tile->length) - at;
-        tow_stage_add(stage, tile->memory, tile->local + (at - tile->offset), length);
-        at += length;
-    }
-    status = tow_stage_wait(stage, tow_stage_fetch(stage, stage->size));
-    if (status != TOW_OK)
-        tow_stage_clear(stage);
-    return status;
-}
-
-static tow_status gather_staged(struct sending *sending, uint64_t at, char *bytes, size_t size)
-{
-    for (size_t length; size; at += length, bytes += length, size -= length) {
-        bool held = sending->stage && at - sending->staged_at < sending->stage->size;
-        tow_status status = held ? TOW_OK : fetch(sending, at);
-        if (status != TOW_OK)
-            return status;
-        length = tow_min(size, sending->staged_at + sending->stage->size - at);
-        memcpy(bytes, sending->stage->bytes + (at - sending->staged_at), length);
-    }
-    return TOW_OK;
-}
-
-/* The only place where a WRITE touches the caller's memory. */
-static tow_status gather(struct tow_s3_call *call, uint64_t at, void *to, size_t size)
-{
-    struct sending *sending = TOW_CONTAINER(call, struct sending, call);
-    if (!tow_s3_job_enter(sending->upload->job))
-        return TOW_ERR_CANCELED;
-    char *bytes = to;
-    at += sending->start;
-    bool staged = sending->upload->job->op->plan->local.type == TOW_MEM_CUDA;
-    tow_status status = staged ? gather_staged(sending, at, bytes, size) : TOW_OK;
-    for (const struct tow_s3_tile *tile = tile_at(sending->upload, at); !staged && size; tile++) {
-        size_t length = tow_min(size, tile->offset + tile->length - at);
-        struct tow_move move = {bytes, tow_pointer(tile->local + (at - tile->offset)), length};
-        status = tow_copy_safely(&move, 1, false, length && tile->memory->facts.fragile);
-        if (status != TOW_OK)
-            break;
-        bytes += length;
-        at += length;
-        size -= length;
-    }
-    tow_s3_job_leave(sending->upload->job);
-    return status;
+    return upload->failed || upload->chore->halted;
 }
 
 static void fail(struct upload *upload, tow_status status, bool general)
 {
-    struct tow_s3_job *job = upload->job;
+    struct tow_chore *chore = upload->chore;
     if (is_lost(upload))
         return;
     upload->failed = true;
     if (general) {
-        tow_s3_job_fail(job, status);
+        tow_chore_fail(chore, status);
         return;
     }
-    for (size_t i = 0; i < upload->tile_count; i++)
-        tow_op_fail_blocks(job->op, upload->tiles[i].first, upload->tiles[i].pairs, status);
-    tow_s3_job_interrupt(job);
+    for (size_t i = 0; i < upload->shape.tile_count; i++)
+        tow_op_fail_blocks(chore->op, upload->shape.tiles[i].first, upload->shape.tiles[i].pairs,
+                           status);
+    tow_chore_interrupt(chore);
 }
 
-static struct sending sending_of(struct upload *upload, const char *method)
+static struct tow_s3_call call_of(struct upload *upload, const char *method)
 {
-    return (struct sending){.call = {.method = method, .key = upload->key, .wanted = wanted},
-                            .upload = upload};
+    return (struct tow_s3_call){.method = method, .key = upload->key, .given_up = &upload->failed};
 }
 
 /* Makes a call about the open upload, or one of its parts. */
-static tow_status call_on(struct tow_s3_worker *worker, struct sending *sending, unsigned part)
+static tow_status call_on(struct tow_object_thread *thread, const struct upload *upload,
+                          struct tow_s3_call *call, unsigned part)
 {
     struct tow_writer query = {0};
     if (part)
         tow_put_format(&query, "partNumber=%u&", part);
-    tow_put_format(&query, "uploadId=%s", sending->upload->id);
-    sending->call.query = tow_s3_text(&query);
-    tow_status status =
-        query.failed ? tow_fail_memory() : tow_s3_call(&worker->connection, &sending->call);
+    tow_put_format(&query, "uploadId=%s", upload->id);
+    call->query = tow_s3_text(&query);
+    tow_status status = query.failed ? tow_fail_memory() : tow_s3_call(thread, call);
     free(query.data);
     return status;
 }
 
-/* A cancelled write whose last byte has left may yet land, and must not do so on top of this. */
-static void begin_commit(struct tow_s3_worker *worker, struct upload *upload)
+/* Releases the lock for the call that replaces the object. First it waits for any cancelled write
+ * of that key whose last byte has left, which could otherwise land on top of this write. */
+static void begin_commit(struct tow_object_thread *thread, struct upload *upload)
 {
-    while (!is_lost(upload) && tow_s3_pool_unsettled(worker->pool, upload->key)) {
-        tow_s3_step_unlock(worker);
-        tow_s3_connection_nap(&worker->connection, tow_now() + UNSETTLED_NAP_NS);
-        tow_s3_step_lock(worker);
+    while (!is_lost(upload) && tow_object_pool_unsettled(thread->pool, upload->key)) {
+        tow_chore_step_unlock(thread);
+        tow_http_connection_nap(&thread->connection, tow_now() + UNSETTLED_NAP_NS);
+        tow_chore_step_lock(thread);
     }
-    worker->commits = upload->key;
-    tow_s3_step_unlock(worker);
+    thread->commits = upload->key;
+    tow_chore_step_unlock(thread);
 }
 
-static void end_commit(struct tow_s3_worker *worker, struct sending *sending, tow_status status)
+static void end_commit(struct tow_object_thread *thread, struct upload *upload,
+                       const struct tow_s3_call *call, tow_status status)
 {
-    if (status != TOW_OK && sending->call.unanswered)
+    if (status != TOW_OK && call->unanswered)
         tow_log(
             TOW_LOG_WARN,
             "the server has all of a failed or cancelled write of \"%.200s\" and did not answer, "
             "so it may yet apply it",
-            sending->upload->key);
-    tow_s3_step_lock(worker);
-    worker->commits = NULL;
-    sending->upload->done = status == TOW_OK;
+            upload->key);
+    tow_chore_step_lock(thread);
+    thread->commits = NULL;
+    upload->done = status == TOW_OK;
     if (status != TOW_OK)
-        fail(sending->upload, status, sending->call.general);
+        fail(upload, status, call->general);
 }
 
-static void put_whole(struct tow_s3_worker *worker, struct upload *upload)
+static void put_whole(struct tow_object_thread *thread, struct upload *upload)
 {
-    struct sending sending = sending_of(upload, "PUT");
-    sending.call.size = upload->size;
-    sending.call.gather = gather;
-    sending.call.lingers = true;
-    sending.call.offers_crc = tow_s3_service_offers_crc(&worker->pool->service);
-    begin_commit(worker, upload);
-    tow_status status = tow_s3_call(&worker->connection, &sending.call);
-    tow_stage_give(&sending.stage);
-    end_commit(worker, &sending, status);
+    struct tow_s3_call call = call_of(upload, "PUT");
+    struct tow_object_body body = {upload->chore, &upload->shape, 0, upload->shape.size};
+    call.size = body.size;
+    call.body = &body;
+    call.lingers = true;
+    call.offers_crc = tow_s3_service_offers_crc(tow_s3_service_of(thread->pool));
+    begin_commit(thread, upload);
+    tow_status status = tow_s3_call(thread, &call);
+    tow_stage_give(&body.stage);
+    end_commit(thread, upload, &call, status);
 }
 
 /* The call lingers because only its reply names the upload that a cancel has to drop. */
-static void open_upload(struct tow_s3_worker *worker, struct upload *upload)
+static void open_upload(struct tow_object_thread *thread, struct upload *upload)
 {
-    struct sending sending = sending_of(upload, "POST");
-    sending.call.query = "uploads=";
-    sending.call.root = "InitiateMultipartUpload";
-    sending.call.mark = upload->mark;
-    sending.call.offers_crc = tow_s3_service_offers_crc(&worker->pool->service);
-    sending.call.lingers = true;
-    tow_s3_step_unlock(worker);
+    struct tow_s3_call call = call_of(upload, "POST");
+    call.query = "uploads=";
+    call.root = "InitiateMultipartUpload";
+    call.mark = upload->mark;
+    call.offers_crc = tow_s3_service_offers_crc(tow_s3_service_of(thread->pool));
+    call.lingers = true;
+    tow_chore_step_unlock(thread);
     uint8_t mark[16] = {0};
     struct tow_writer id = {0};
-    upload->receipts = calloc(upload->parts, sizeof(*upload->receipts));
+    upload->receipts = calloc(upload->shape.parts, sizeof(*upload->receipts));
     tow_status status = upload->receipts ? tow_random(mark, sizeof(mark)) : tow_fail_memory();
     tow_s3_hex(mark, sizeof(mark), upload->mark);
     if (status == TOW_OK)
-        status = tow_s3_call(&worker->connection, &sending.call);
+        status = tow_s3_call(thread, &call);
     if (status == TOW_OK)
-        tow_s3_put_escaped(&id, sending.call.reply.document.upload_id, false);
+        tow_s3_put_escaped(&id, call.reply.document.upload_id, false);
     if (status == TOW_OK && (id.failed || !id.size))
         status = id.failed ? tow_fail_memory()
                            : tow_fail(TOW_ERR_IO, "object \"%.200s\": the server named no upload",
                                       upload->key);
-    if (sending.call.unanswered)
+    if (call.unanswered)
         tow_log(TOW_LOG_WARN,
                 "the server did not answer when an upload of \"%.200s\" was opened, so an empty "
                 "one may stay open there",
                 upload->key);
-    tow_s3_step_lock(worker);
+    tow_chore_step_lock(thread);
     if (status == TOW_OK) {
         upload->id = (char *)id.data;
-        upload->offers_crc = sending.call.offers_crc;
+        upload->offers_crc = call.offers_crc;
     } else {
         free(id.data);
-        fail(upload, status, sending.call.general);
+        fail(upload, status, call.general);
     }
 }
 
-static void put_part(struct tow_s3_worker *worker, struct upload *upload)
+static void put_part(struct tow_object_thread *thread, struct upload *upload)
 {
     unsigned part = upload->next_part++;
-    struct sending sending = sending_of(upload, "PUT");
-    sending.start = part * upload->part_size;
-    sending.call.size = tow_min(upload->part_size, upload->size - sending.start);
-    sending.call.gather = gather;
-    sending.call.offers_crc = upload->offers_crc;
-    tow_s3_step_unlock(worker);
-    tow_status status = call_on(worker, &sending, part + 1);
-    tow_stage_give(&sending.stage);
-    tow_s3_step_lock(worker);
+    struct tow_s3_call call = call_of(upload, "PUT");
+    uint64_t start = part * upload->shape.part_size;
+    call.size = tow_min(upload->shape.part_size, upload->shape.size - start);
+    struct tow_object_body body = {upload->chore, &upload->shape, start, call.size};
+    call.body = &body;
+    call.offers_crc = upload->offers_crc;
+    tow_chore_step_unlock(thread);
+    tow_status status = call_on(thread, upload, &call, part + 1);
+    tow_stage_give(&body.stage);
+    tow_chore_step_lock(thread);
     if (status != TOW_OK) {
-        fail(upload, status, sending.call.general);
+        fail(upload, status, call.general);
         return;
     }
-    memcpy(upload->receipts[part].etag, sending.call.reply.etag, TOW_S3_TAG_SIZE);
-    if (sending.call.offers_crc)
-        memcpy(upload->receipts[part].crc, sending.call.reply.crc, TOW_S3_CRC_TEXT);
+    memcpy(upload->receipts[part].etag, call.reply.etag, TOW_ETAG_SIZE);
+    if (call.offers_crc)
+        memcpy(upload->receipts[part].crc, call.reply.crc, TOW_S3_CRC_TEXT);
 }
 
-/* An upload is unknown once it is complete, and the reply that said so may have been lost. */
-static tow_status confirm(struct tow_s3_worker *worker, struct upload *upload, tow_status status)
+/* The server forgets an upload once it is complete, so a 404 may only mean that the reply to an
+ * earlier attempt was lost. The object then carries this upload's mark. */
+static tow_status confirm(struct tow_object_thread *thread, struct upload *upload,
+                          tow_status status)
 {
     struct tow_fault fault = {0};
     tow_fault_keep(&fault, status);
-    struct sending head = sending_of(upload, "HEAD");
-    if (tow_s3_call(&worker->connection, &head.call) == TOW_OK &&
-        strcmp(head.call.reply.mark, upload->mark) == 0 && head.call.reply.length == upload->size)
+    struct tow_s3_call head = call_of(upload, "HEAD");
+    if (tow_s3_call(thread, &head) == TOW_OK && strcmp(head.reply.mark, upload->mark) == 0 &&
+        head.reply.length == upload->shape.size)
         return TOW_OK;
     return tow_fault_raise(&fault);
 }
@@ -288,44 +210,43 @@ static void put_element(struct tow_writer *body, const char *name, const char *t
     tow_put_format(body, "</%s>", name);
 }
 
-static void complete(struct tow_s3_worker *worker, struct upload *upload)
+static void complete(struct tow_object_thread *thread, struct upload *upload)
 {
-    begin_commit(worker, upload);
+    begin_commit(thread, upload);
     struct tow_writer body = {0};
     tow_put_format(&body, "<CompleteMultipartUpload>");
-    for (unsigned part = 0; part < upload->parts; part++) {
+    for (unsigned part = 0; part < upload->shape.parts; part++) {
         tow_put_format(&body, "<Part><PartNumber>%u</PartNumber>", part + 1);
         put_element(&body, "ETag", upload->receipts[part].etag);
         put_element(&body, "ChecksumCRC32C", upload->receipts[part].crc);
         tow_put_format(&body, "</Part>");
     }
     tow_put_format(&body, "</CompleteMultipartUpload>");
-    struct sending sending = sending_of(upload, "POST");
-    sending.call.text = tow_s3_text(&body);
-    sending.call.size = body.size;
-    sending.call.root = "CompleteMultipartUpload";
-    sending.call.lingers = true;
-    tow_status status = body.failed ? tow_fail_memory() : call_on(worker, &sending, 0);
-    if (status != TOW_OK && sending.call.reply.status == 404)
-        status = confirm(worker, upload, status);
+    struct tow_s3_call call = call_of(upload, "POST");
+    call.text = tow_s3_text(&body);
+    call.size = body.size;
+    call.root = "CompleteMultipartUpload";
+    call.lingers = true;
+    tow_status status = body.failed ? tow_fail_memory() : call_on(thread, upload, &call, 0);
+    if (status != TOW_OK && call.reply.status == 404)
+        status = confirm(thread, upload, status);
     free(body.data);
-    end_commit(worker, &sending, status);
+    end_commit(thread, upload, &call, status);
 }
 
-static void drop(struct tow_s3_worker *worker, struct upload *upload)
+static void drop(struct tow_object_thread *thread, struct upload *upload)
 {
-    struct sending sending = {.call = {.method = "DELETE", .key = upload->key, .insists = true},
-                              .upload = upload};
+    struct tow_s3_call call = {.method = "DELETE", .key = upload->key, .insists = true};
     if (!upload->drop_until)
         upload->drop_until = tow_now() + DROP_FOR_NS;
-    tow_s3_step_unlock(worker);
-    tow_status status = call_on(worker, &sending, 0);
-    bool gone = status == TOW_OK || sending.call.reply.status == 404;
-    bool again = !gone && sending.call.passing && tow_now() < upload->drop_until;
+    tow_chore_step_unlock(thread);
+    tow_status status = call_on(thread, upload, &call, 0);
+    bool gone = status == TOW_OK || call.reply.status == 404;
+    bool again = !gone && call.passing && tow_now() < upload->drop_until;
     if (!gone && !again)
         tow_log(TOW_LOG_WARN, "an unfinished upload of \"%.200s\" stays open on the server: %s",
                 upload->key, tow_last_error());
-    tow_s3_step_lock(worker);
+    tow_chore_step_lock(thread);
     if (!again) {
         free(upload->id);
         upload->id = NULL;
@@ -340,108 +261,108 @@ static void discard(struct upload *upload)
     free(upload);
 }
 
-static bool take_step(struct tow_s3_worker *worker, struct upload *upload)
+static bool take_step(struct tow_object_thread *thread, struct upload *upload)
 {
-    void (*action)(struct tow_s3_worker *, struct upload *);
-    if (!is_lost(upload) && upload->id && upload->next_part < upload->parts)
+    void (*action)(struct tow_object_thread *, struct upload *);
+    if (!is_lost(upload) && upload->id && upload->next_part < upload->shape.parts)
         action = put_part;
-    else if (upload->workers)
+    else if (upload->threads)
         return false;
     else if (upload->id)
         action = is_lost(upload) ? drop : complete;
     else
-        action = upload->parts > 1 ? open_upload : put_whole;
-    upload->workers++;
-    action(worker, upload);
-    if (--upload->workers == 0 && (upload->done || (is_lost(upload) && !upload->id)))
+        action = upload->shape.parts > 1 ? open_upload : put_whole;
+    upload->threads++;
+    action(thread, upload);
+    if (--upload->threads == 0 && (upload->done || (is_lost(upload) && !upload->id)))
         discard(upload);
-    else if (action == drop) /* one that the server will not drop must not hold up the rest */
-        tow_chain_move(&((struct writing *)upload->job)->uploads, &upload->node);
+    else if (action == drop) /* an upload that the server will not drop must not block the rest */
+        tow_chain_move(&((struct writing *)upload->chore)->uploads, &upload->node);
     return true;
 }
 
 static struct upload *next_upload(struct writing *writing)
 {
-    const struct tow_s3_tile *tiles = writing->layout.tiles + writing->next_tile;
-    size_t count = 1, left = writing->layout.count - writing->next_tile;
-    while (count < left &&
-           (tiles[count].key == tiles->key || strcmp(tiles[count].key, tiles->key) == 0))
-        count++;
-    size_t key_size = strlen(tiles->key) + 1;
+    struct tow_object_shape shape =
+        tow_object_layout_take(&writing->layout, writing->chore.pool->part_size);
+    size_t key_size = strlen(shape.tiles->key) + 1;
     struct upload *upload = calloc(1, sizeof(*upload) + key_size);
     if (!upload)
         return NULL;
-    memcpy(upload->key, tiles->key, key_size);
-    upload->job = &writing->job;
-    upload->tiles = tiles;
-    upload->tile_count = count;
-    upload->size = tiles[count - 1].offset + tiles[count - 1].length;
-    upload->part_size = tow_max(writing->job.pool->service.config.part_size,
-                                (upload->size + PARTS_MAX - 1) / PARTS_MAX);
-    upload->parts = (unsigned)((upload->size + upload->part_size - 1) / upload->part_size);
-    writing->next_tile += count;
+    memcpy(upload->key, shape.tiles->key, key_size);
+    upload->chore = &writing->chore;
+    upload->shape = shape;
     tow_chain_append(&writing->uploads, &upload->node);
     return upload;
 }
 
-static void lay_out(struct writing *writing, struct tow_s3_worker *worker)
+static void lay_out(struct writing *writing, struct tow_object_thread *thread)
 {
-    struct tow_s3_job *job = &writing->job;
-    struct tow_s3_layout layout = {0};
+    struct tow_chore *chore = &writing->chore;
+    struct tow_object_layout layout = {0};
     tow_status status = TOW_OK;
     writing->begun = true;
-    tow_s3_step_unlock(worker);
-    if (tow_s3_job_enter(job)) {
-        status = tow_s3_layout_make(job->op->plan, &layout);
-        tow_s3_job_leave(job);
+    tow_chore_step_unlock(thread);
+    if (tow_chore_enter(chore)) {
+        status = tow_object_layout_make(chore->op->plan, &limits, &layout);
+        tow_chore_leave(chore);
     }
-    tow_s3_step_lock(worker);
+    tow_chore_step_lock(thread);
     writing->layout = layout;
     writing->laid_out = true;
     tow_chain_init(&writing->uploads);
     if (status != TOW_OK)
-        tow_s3_job_fail(job, status);
+        tow_chore_fail(chore, status);
 }
 
-/* Open uploads come first, which keeps their number near that of the workers. */
-static bool step(struct tow_s3_job *job, struct tow_s3_worker *worker)
+/* Uploads that have begun come first, so there are about as many of them as there are threads. */
+static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
 {
-    struct writing *writing = (struct writing *)job;
+    struct writing *writing = (struct writing *)chore;
     if (!writing->begun) {
-        lay_out(writing, worker);
+        lay_out(writing, thread);
         return true;
     }
     if (!writing->laid_out)
         return false;
     tow_chain_each (node, &writing->uploads) {
-        if (take_step(worker, TOW_CONTAINER(node, struct upload, node)))
+        if (take_step(thread, TOW_CONTAINER(node, struct upload, node)))
             return true;
     }
-    if (job->halted || writing->next_tile == writing->layout.count)
+    if (chore->halted || writing->layout.taken == writing->layout.count)
         return false;
     struct upload *upload = next_upload(writing);
     if (!upload)
-        tow_s3_job_fail(job, tow_fail_memory());
-    return !upload || take_step(worker, upload);
+        tow_chore_fail(chore, tow_fail_memory());
+    return !upload || take_step(thread, upload);
 }
 
-static enum tow_s3_phase phase(struct tow_s3_job *job)
+static enum tow_chore_phase phase(struct tow_chore *chore)
 {
-    struct writing *writing = (struct writing *)job;
-    if (!job->halted && (!writing->laid_out || writing->next_tile < writing->layout.count))
-        return TOW_S3_WORKING;
+    struct writing *writing = (struct writing *)chore;
+    if (!chore->halted && (!writing->laid_out || writing->layout.taken < writing->layout.count))
+        return TOW_CHORE_WORKING;
     if (!writing->laid_out || tow_chain_empty(&writing->uploads))
-        return TOW_S3_FINISHED;
+        return TOW_CHORE_FINISHED;
     tow_chain_each (node, &writing->uploads) {
         if (!is_lost(TOW_CONTAINER(node, struct upload, node)))
-            return TOW_S3_WORKING;
+            return TOW_CHORE_WORKING;
     }
-    return TOW_S3_TIDYING;
+    return TOW_CHORE_TIDYING;
 }
 
-static void destroy(struct tow_s3_job *job)
+static void destroy(struct tow_chore *chore)
 {
-    free(((struct writing *)job)->layout.tiles);
+    free(((struct writing *)chore)->layout.tiles);
 }
 
-const struct tow_s3_kind tow_s3_writing = {sizeof(struct writing), step, phase, destroy};
+const struct tow_chore_kind tow_s3_writing = {sizeof(struct writing), step, phase, destroy};
+
+tow_status tow_s3_vet(const struct tow_plan *plan, tow_direction direction)
+{
+    struct tow_object_layout layout = {0};
+    tow_status status =
+        direction == TOW_WRITE ? tow_object_layout_make(plan, &limits, &layout) : TOW_OK;
+    free(layout.tiles);
+    return status;
+}

@@ -1,6 +1,5 @@
-#include "backends/s3/sockets.h"
+#include "engines/objects/sockets.h"
 
-#include "base/error.h"
 #include "base/os.h"
 
 #include <errno.h>
@@ -10,35 +9,28 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-tow_status tow_s3_fail_short(void)
-{
-    return tow_fail(TOW_ERR_NO_MEMORY,
-                    "the process has too few file descriptors left to reach S3 (see ulimit -n)");
-}
-
-static void hold_place(struct tow_s3_sockets *sockets)
+static void hold_place(struct tow_http_sockets *sockets)
 {
     sockets->placeholder = fcntl(sockets->any_fd, F_DUPFD_CLOEXEC, 0);
     if (tow_fd_is_reserved(sockets->placeholder))
         tow_close(&sockets->placeholder);
 }
 
-tow_status tow_s3_sockets_init(struct tow_s3_sockets *sockets, int any_fd, bool needed)
+bool tow_http_sockets_init(struct tow_http_sockets *sockets, int any_fd, bool needed)
 {
-    *sockets = (struct tow_s3_sockets){.any_fd = any_fd, .open = {{-1}, {-1}}};
+    *sockets = (struct tow_http_sockets){.any_fd = any_fd, .open = {{-1}, {-1}}};
     hold_place(sockets);
-    bool held = sockets->placeholder >= 0 && (needed || tow_fd_is_spare(sockets->placeholder));
-    return held ? TOW_OK : tow_s3_fail_short();
+    return sockets->placeholder >= 0 && (needed || tow_fd_is_spare(sockets->placeholder));
 }
 
-void tow_s3_sockets_release(struct tow_s3_sockets *sockets)
+void tow_http_sockets_release(struct tow_http_sockets *sockets)
 {
     tow_close(&sockets->placeholder);
 }
 
 static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 {
-    struct tow_s3_sockets *sockets = arg;
+    struct tow_http_sockets *sockets = arg;
     bool had_place = sockets->placeholder >= 0;
     tow_close(&sockets->placeholder);
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
@@ -58,7 +50,7 @@ static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_so
 
 static int close_socket(void *arg, curl_socket_t fd)
 {
-    struct tow_s3_sockets *sockets = arg;
+    struct tow_http_sockets *sockets = arg;
     bool is_last = sockets->placeholder < 0;
     for (size_t i = 0; i < TOW_COUNT(sockets->open); i++) {
         if (sockets->open[i].fd == fd)
@@ -70,7 +62,7 @@ static int close_socket(void *arg, curl_socket_t fd)
     return 0;
 }
 
-void tow_s3_sockets_attach(struct tow_s3_sockets *sockets, CURL *easy)
+void tow_http_sockets_attach(struct tow_http_sockets *sockets, CURL *easy)
 {
     tow_curl.easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     tow_curl.easy_setopt(easy, CURLOPT_OPENSOCKETDATA, sockets);
@@ -78,7 +70,7 @@ void tow_s3_sockets_attach(struct tow_s3_sockets *sockets, CURL *easy)
     tow_curl.easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, sockets);
 }
 
-bool tow_s3_sockets_drained(struct tow_s3_sockets *sockets)
+bool tow_http_sockets_drained(struct tow_http_sockets *sockets)
 {
     bool drained = false;
     for (size_t i = 0; i < TOW_COUNT(sockets->open); i++) {
@@ -94,7 +86,7 @@ bool tow_s3_sockets_drained(struct tow_s3_sockets *sockets)
 }
 
 /* Looking up a name and loading certificates take descriptors too, for a moment. */
-bool tow_s3_sockets_lacked(struct tow_s3_sockets *sockets, CURLcode code)
+bool tow_http_sockets_lacked(struct tow_http_sockets *sockets, CURLcode code)
 {
     if (code == CURLE_COULDNT_CONNECT)
         return sockets->ran_short;

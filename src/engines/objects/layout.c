@@ -1,4 +1,4 @@
-#include "backends/s3/layout.h"
+#include "engines/objects/layout.h"
 
 #include "base/error.h"
 #include "spi/domain.h"
@@ -6,33 +6,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OBJECT_MAX (UINT64_C(5) << 40)
 #define RULE "an object is written whole, from offset 0"
 
 enum {
     FIRST_CHECK = 4096
 };
 
-static int compare_keys(const struct tow_s3_tile *a, const struct tow_s3_tile *b)
+static int compare_keys(const struct tow_object_tile *a, const struct tow_object_tile *b)
 {
     return a->key == b->key ? 0 : strcmp(a->key, b->key);
 }
 
 static int in_order(const void *left, const void *right)
 {
-    const struct tow_s3_tile *a = left, *b = right;
+    const struct tow_object_tile *a = left, *b = right;
     int order = compare_keys(a, b);
     if (order || a->offset != b->offset)
         return order ? order : a->offset < b->offset ? -1 : 1;
     return (a->length > b->length) - (a->length < b->length);
 }
 
-static tow_status check(struct tow_s3_layout *layout, bool complete)
+static tow_status check(struct tow_object_layout *layout, bool complete)
 {
     if (layout->count)
         qsort(layout->tiles, layout->count, sizeof(*layout->tiles), in_order);
     for (size_t i = 0; i < layout->count; i++) {
-        const struct tow_s3_tile *tile = &layout->tiles[i];
+        const struct tow_object_tile *tile = &layout->tiles[i];
         bool follows = i && compare_keys(tile - 1, tile) == 0;
         uint64_t end = follows ? tile[-1].offset + tile[-1].length : 0;
         if (tile->offset < end)
@@ -46,13 +45,14 @@ static tow_status check(struct tow_s3_layout *layout, bool complete)
     return TOW_OK;
 }
 
-/* Takes a step for each run, or for each block that the request picks, and no memory. */
-static tow_status check_size(const struct tow_plan *plan)
+/* Refuses an object that is too large, before any memory is spent on its tiles. It looks at each
+ * run once, or at each block if the request picks blocks by index. */
+static tow_status check_size(const struct tow_plan *plan, const struct tow_object_limits *limits)
 {
     const struct tow_side *side = &plan->remote;
     const struct tow_runs *runs = side->runs;
     size_t at = 0;
-    for (uint32_t pair = 0; runs->high > OBJECT_MAX && pair < plan->blocks; pair++) {
+    for (uint32_t pair = 0; runs->high > limits->bytes && pair < plan->blocks; pair++) {
         tow_block block = tow_runs_block(runs, tow_side_index(side, pair), &at);
         if (!side->picks) {
             const struct tow_run *run = &runs->at[at];
@@ -60,17 +60,15 @@ static tow_status check_size(const struct tow_plan *plan)
             block.address = tow_max(block.address, tow_run_block(run, pair).address);
         }
         if (block.length &&
-            (block.length > OBJECT_MAX || block.address > OBJECT_MAX - block.length))
-            return tow_fail(
-                TOW_ERR_LIMIT,
-                "object \"%.200s\": a block ends at byte %lu, but an object in S3 has at "
-                "most 5 TiB",
-                tow_side_region(side, at)->name, block.address + block.length);
+            (block.length > limits->bytes || block.address > limits->bytes - block.length))
+            return tow_fail(TOW_ERR_LIMIT, "object \"%.200s\": a block ends at byte %lu, but %s",
+                            tow_side_region(side, at)->name, block.address + block.length,
+                            limits->rule);
     }
     return TOW_OK;
 }
 
-static bool extend(struct tow_s3_tile *tile, const struct tow_piece *pair, uint32_t index)
+static bool extend(struct tow_object_tile *tile, const struct tow_piece *pair, uint32_t index)
 {
     bool follows = pair->remote == tile->offset + tile->length &&
                    pair->local == tile->local + tile->length && pair->local_region == tile->memory;
@@ -82,11 +80,13 @@ static bool extend(struct tow_s3_tile *tile, const struct tow_piece *pair, uint3
     return true;
 }
 
-tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout *layout)
+tow_status tow_object_layout_make(const struct tow_plan *plan,
+                                  const struct tow_object_limits *limits,
+                                  struct tow_object_layout *layout)
 {
-    *layout = (struct tow_s3_layout){0};
+    *layout = (struct tow_object_layout){.limits = limits};
     struct tow_walk walk = {0};
-    tow_status status = check_size(plan);
+    tow_status status = check_size(plan, limits);
     size_t next_check = FIRST_CHECK;
     for (uint32_t i = 0; status == TOW_OK && i < plan->blocks; i++) {
         struct tow_piece pair = tow_plan_pair(plan, &walk, i);
@@ -99,7 +99,7 @@ tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout 
             status = tow_fail_memory();
             break;
         }
-        layout->tiles[layout->count++] = (struct tow_s3_tile){
+        layout->tiles[layout->count++] = (struct tow_object_tile){
             pair.region->name, pair.remote, pair.length, pair.local, i, 1, pair.local_region};
         /* A list that repeats one block a billion times is refused before it fills the memory. */
         if (layout->count == next_check) {
@@ -111,7 +111,20 @@ tow_status tow_s3_layout_make(const struct tow_plan *plan, struct tow_s3_layout 
         status = check(layout, true);
     if (status != TOW_OK) {
         free(layout->tiles);
-        *layout = (struct tow_s3_layout){0};
+        *layout = (struct tow_object_layout){0};
     }
     return status;
+}
+
+struct tow_object_shape tow_object_layout_take(struct tow_object_layout *layout, uint64_t part_size)
+{
+    const struct tow_object_tile *tiles = layout->tiles + layout->taken;
+    size_t count = 1;
+    while (layout->taken + count < layout->count && compare_keys(tiles, tiles + count) == 0)
+        count++;
+    layout->taken += count;
+    uint64_t size = tiles[count - 1].offset + tiles[count - 1].length;
+    part_size = tow_max(part_size, (size + layout->limits->parts - 1) / layout->limits->parts);
+    unsigned parts = (unsigned)((size + part_size - 1) / part_size);
+    return (struct tow_object_shape){tiles, count, size, part_size, parts};
 }

@@ -1,5 +1,4 @@
-/* A READ: ranged GETs, cut from the plan as workers come free. */
-#include "backends/s3/pool.h"
+#include "engines/objects/read.h"
 #include "base/copy.h"
 #include "engines/staging/stage.h"
 #include "schedule/verdicts.h"
@@ -12,39 +11,38 @@ enum {
     RANGE_PAIRS = 16384 /* bounds the time for which cutting holds the lock */
 };
 
-/* What the first reply said of an object, which holds for all its other ranges. */
+/* What the first reply about an object said. It must hold for all other ranges of that object. */
 struct object {
     const char *key; /* stored after the struct */
     bool missing;
-    char etag[TOW_S3_TAG_SIZE];
+    char etag[TOW_ETAG_SIZE];
 };
 
 struct reading {
-    struct tow_s3_job job;
+    struct tow_chore chore;
     struct tow_position cursor;
     struct tow_walk walk;
-    bool all_cut;
     void *objects; /* a tree, by key */
 };
 
 /* Pairs that follow each other in one object, wherever their local blocks are. */
 struct range {
-    struct tow_s3_call call;
-    struct tow_s3_job *job;
+    struct tow_object_range get;
+    struct tow_chore *chore;
     struct object *object;
     struct tow_position first, next; /* where the first byte goes, and the next */
-    uint32_t last;                   /* pair */
+    uint32_t last;                   /* the index of its last pair */
     struct tow_walk walk;
     struct tow_stage *stage; /* holds what has come for a GPU since pair `unstored` */
     uint32_t unstored;
 };
 
-static struct range *range_of(struct tow_s3_call *call)
+static struct range *range_of(struct tow_object_range *get)
 {
-    return TOW_CONTAINER(call, struct range, call);
+    return TOW_CONTAINER(get, struct range, get);
 }
 
-/* This and scatter() alone touch the caller's memory, inside the job. */
+/* Copies the staged bytes to the GPU. The thread must have entered the chore. */
 static tow_status store(struct range *range)
 {
     struct tow_stage *stage = range->stage;
@@ -73,17 +71,18 @@ static tow_status stage_piece(struct range *range, const struct tow_piece *pair,
     return status;
 }
 
-static tow_status scatter(struct tow_s3_call *call, const void *from, size_t size)
+tow_status tow_object_range_scatter(struct tow_object_range *get, const void *from, size_t size)
 {
-    struct range *range = range_of(call);
-    if (!tow_s3_job_enter(range->job))
+    struct range *range = range_of(get);
+    if (!tow_chore_enter(range->chore))
         return TOW_ERR_CANCELED;
     tow_status status = TOW_OK;
-    const struct tow_plan *plan = range->job->op->plan;
-    for (const char *bytes = from; size;) {
+    const struct tow_plan *plan = range->chore->op->plan;
+    for (size_t done = 0; done < size;) {
         struct tow_piece pair = tow_plan_pair(plan, &range->walk, range->next.block);
-        size_t length = tow_min(size, pair.length - range->next.offset);
-        struct tow_move move = {tow_pointer(pair.local + range->next.offset), bytes, length};
+        size_t length = tow_min(size - done, pair.length - range->next.offset);
+        struct tow_move move = {tow_pointer(pair.local + range->next.offset),
+                                (const char *)from + done, length};
         if (plan->local.type != TOW_MEM_CUDA)
             status = tow_copy_safely(&move, 1, plan->bytes >= TOW_STREAMING_BYTES,
                                      length && pair.local_region->facts.fragile);
@@ -91,37 +90,34 @@ static tow_status scatter(struct tow_s3_call *call, const void *from, size_t siz
             status = stage_piece(range, &pair, move);
         if (status != TOW_OK)
             break;
-        bytes += length;
-        size -= length;
+        done += length;
         range->next.offset += length;
         if (range->next.offset == pair.length)
             range->next = (struct tow_position){range->next.block + 1, 0};
     }
-    tow_s3_job_leave(range->job);
+    tow_chore_leave(range->chore);
+    if (status == TOW_OK)
+        get->received += size;
     return status;
 }
 
-static void start_over(struct tow_s3_call *call)
+void tow_object_range_rewind(struct tow_object_range *get)
 {
-    struct range *range = range_of(call);
+    struct range *range = range_of(get);
+    get->received = 0;
     range->next = range->first;
     tow_stage_give(&range->stage);
 }
 
-static bool wanted(struct tow_s3_call *call)
+tow_status tow_object_range_admit(struct tow_object_range *get, const char *etag)
 {
-    return !range_of(call)->job->halted;
-}
-
-static tow_status admit(struct tow_s3_call *call)
-{
-    struct range *range = range_of(call);
-    char *pinned = range->object->etag;
-    pthread_mutex_lock(&range->job->pool->lock);
-    if (!*pinned)
-        tow_text_copy(pinned, TOW_S3_TAG_SIZE, call->reply.etag);
-    bool same = strcmp(pinned, call->reply.etag) == 0;
-    pthread_mutex_unlock(&range->job->pool->lock);
+    struct range *range = range_of(get);
+    char *known = range->object->etag;
+    tow_queue_lock(&range->chore->pool->queue);
+    if (!*known)
+        tow_text_copy(known, TOW_ETAG_SIZE, etag);
+    bool same = strcmp(known, etag) == 0;
+    tow_queue_unlock(&range->chore->pool->queue);
     return same ? TOW_OK : tow_fail(TOW_ERR_IO, "it was replaced while it was being read");
 }
 
@@ -146,93 +142,82 @@ static struct object *find_object(struct reading *reading, const char *key)
     return NULL;
 }
 
-/* Returns the key, or NULL if it met only empty pairs. */
+/* Fills `range` from the cursor on. Returns the key, or NULL if it met only empty pairs. */
 static const char *cut(struct reading *reading, struct range *range)
 {
-    const struct tow_plan *plan = reading->job.op->plan;
-    uint64_t most = reading->job.pool->service.config.part_size;
+    const struct tow_plan *plan = reading->chore.op->plan;
+    uint64_t most = reading->chore.pool->part_size;
     struct tow_position *at = &reading->cursor;
-    struct tow_s3_call *call = &range->call;
+    struct tow_object_range *get = &range->get;
     const struct tow_region *region = NULL;
-    for (unsigned i = 0; i < RANGE_PAIRS && at->block < plan->blocks && call->size < most; i++) {
+    for (unsigned i = 0; i < RANGE_PAIRS && at->block < plan->blocks && get->size < most; i++) {
         struct tow_piece pair = tow_plan_pair(plan, &reading->walk, at->block);
         if (pair.length && !region) {
             region = pair.region;
             range->first = range->next = *at;
-            call->offset = pair.remote + at->offset;
+            get->offset = pair.remote + at->offset;
         } else if (region && (!plan->merge || pair.region != region ||
-                              pair.remote != call->offset + call->size)) {
+                              pair.remote != get->offset + get->size)) {
             break;
         }
-        uint64_t length = tow_min(pair.length - at->offset, most - call->size);
-        call->size += length;
+        uint64_t length = tow_min(pair.length - at->offset, most - get->size);
+        get->size += length;
         range->last = at->block;
         at->offset += length;
         if (at->offset == pair.length)
             *at = (struct tow_position){at->block + 1, 0};
     }
-    reading->all_cut = at->block == plan->blocks;
+    reading->chore.all_begun = at->block == plan->blocks;
     return region ? region->name : NULL;
 }
 
-static tow_status fetch(struct tow_s3_worker *worker, struct range *range, bool missing)
+static tow_status fetch(struct tow_object_thread *thread, struct range *range, bool missing)
 {
-    struct tow_s3_call *call = &range->call;
-    call->key = range->object->key;
+    struct tow_object_range *get = &range->get;
+    get->key = range->object->key;
     if (missing)
         return TOW_ERR_NOT_FOUND; /* the op has the cause from the range that found out */
-    tow_status status = tow_s3_call(&worker->connection, call);
-    if (range->stage && tow_s3_job_enter(range->job)) {
+    tow_status status = thread->pool->store->get(thread, get);
+    if (range->stage && tow_chore_enter(range->chore)) {
         tow_status stored = store(range);
         status = stored == TOW_OK ? status : stored;
-        tow_s3_job_leave(range->job);
+        tow_chore_leave(range->chore);
     }
     tow_stage_give(&range->stage);
-    if (status != TOW_OK || call->received == call->size)
+    if (status != TOW_OK || get->received == get->size)
         return status;
     return tow_fail(TOW_ERR_IO, "object \"%.200s\": the read goes past its end, at byte %lu",
-                    call->key, call->offset + call->received);
+                    get->key, get->offset + get->received);
 }
 
-static bool step(struct tow_s3_job *job, struct tow_s3_worker *worker)
+static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
 {
-    struct reading *reading = (struct reading *)job;
-    if (job->halted || reading->all_cut)
+    struct reading *reading = (struct reading *)chore;
+    if (chore->halted || chore->all_begun)
         return false;
-    struct range range = {.call = {.method = "GET",
-                                   .wanted = wanted,
-                                   .admit = admit,
-                                   .scatter = scatter,
-                                   .rewind = start_over},
-                          .job = job};
+    struct range range = {.chore = chore};
     const char *key = cut(reading, &range);
     if (key && !(range.object = find_object(reading, key))) {
-        tow_s3_job_fail(job, tow_fail_memory());
+        tow_chore_fail(chore, tow_fail_memory());
         return false;
     }
     bool missing = key && range.object->missing;
-    tow_s3_step_unlock(worker);
-    tow_status status = key ? fetch(worker, &range, missing) : TOW_OK;
-    tow_s3_step_lock(worker);
-    if (status == TOW_OK || job->halted)
+    tow_chore_step_unlock(thread);
+    tow_status status = key ? fetch(thread, &range, missing) : TOW_OK;
+    tow_chore_step_lock(thread);
+    if (status == TOW_OK || chore->halted)
         return true;
     range.object->missing |= status == TOW_ERR_NOT_FOUND;
-    if (range.call.general)
-        tow_s3_job_fail(job, status);
+    if (range.get.general)
+        tow_chore_fail(chore, status);
     else
-        tow_op_fail_blocks(job->op, range.next.block, range.last + 1 - range.next.block, status);
+        tow_op_fail_blocks(chore->op, range.next.block, range.last + 1 - range.next.block, status);
     return true;
 }
 
-static enum tow_s3_phase phase(struct tow_s3_job *job)
+static void destroy(struct tow_chore *chore)
 {
-    bool over = job->halted || (((struct reading *)job)->all_cut && !job->workers);
-    return over ? TOW_S3_FINISHED : TOW_S3_WORKING;
+    tdestroy(((struct reading *)chore)->objects, free);
 }
 
-static void destroy(struct tow_s3_job *job)
-{
-    tdestroy(((struct reading *)job)->objects, free);
-}
-
-const struct tow_s3_kind tow_s3_reading = {sizeof(struct reading), step, phase, destroy};
+const struct tow_chore_kind tow_object_reading = {sizeof(struct reading), step, NULL, destroy};
