@@ -2,6 +2,7 @@
 #include "support/s3_client.h"
 
 #include "backends/s3/config.h"
+#include "backends/s3/text.h"
 #include "base/codec.h"
 #include "base/util.h"
 #include "support/process.h"
@@ -303,6 +304,20 @@ static void a_parser_that_runs_out_of_memory_fails_and_does_not_abort(void **sta
     free(text.data);
 }
 
+static void the_longest_key_fits_with_every_byte_escaped(void **state)
+{
+    char key[TOW_S3_KEY_MAX + 1] = "";
+    memset(key, 0xc3, TOW_S3_KEY_MAX);
+    struct tow_writer out = {0};
+    tow_s3_put_escaped(&out, key, true);
+    assert_int_equal(strlen(tow_s3_text(&out)), 3 * TOW_S3_KEY_MAX);
+    out.size = 0;
+    tow_s3_put_escaped(&out, "a/ +~é", true);
+    tow_s3_put_escaped(&out, "/", false);
+    assert_string_equal(tow_s3_text(&out), "a/%20%2B~%C3%A9%2F");
+    free(out.data);
+}
+
 static void the_settings_are_read_late_and_fixed_by_use(void **state)
 {
     tow_agent *agent;
@@ -337,6 +352,7 @@ int main(void)
                                clean),
         cmocka_unit_test_setup(a_file_in_the_home_directory_that_cannot_be_read_is_refused, clean),
         cmocka_unit_test_setup(a_parser_that_runs_out_of_memory_fails_and_does_not_abort, clean),
+        cmocka_unit_test(the_longest_key_fits_with_every_byte_escaped),
         cmocka_unit_test_setup(the_settings_are_read_late_and_fixed_by_use, clean),
     };
     if (SANITIZED) /* their allocators end the process at a limit */

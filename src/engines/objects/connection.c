@@ -66,14 +66,13 @@ tow_status tow_http_connection_init(struct tow_http_connection *connection,
 {
     *connection = (struct tow_http_connection){.client = client, .sockets.placeholder = -1};
     int fd = connection->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bool affordable = fd >= 0 && !tow_fd_is_reserved(fd) && (needed || tow_fd_is_spare(fd));
     tow_status status = TOW_OK;
     if (fd < 0 && !tow_lacks_descriptors(errno))
         status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
-    else if (fd < 0 || tow_fd_is_reserved(fd) || !(needed || tow_fd_is_spare(fd)))
-        status = tow_http_fail_short(client);
-    else if (!start_libcurl(connection))
+    else if (affordable && !start_libcurl(connection))
         status = tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot set up a connection");
-    else if (!tow_http_sockets_init(&connection->sockets, fd, needed))
+    else if (!affordable || !tow_http_sockets_init(&connection->sockets, fd, needed))
         status = tow_http_fail_short(client);
     if (status != TOW_OK)
         tow_http_connection_destroy(connection);
