@@ -9,6 +9,7 @@
 #include "spi/device.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static size_t ask_double(const char *symbol)
@@ -286,6 +287,82 @@ static void a_request_waits_for_the_work_on_a_stream(void **state)
     tow_request_release(request);
 }
 
+static tow_agent *agent_with_one_worker(const char *name, const char *routes, void *pool)
+{
+    tow_setting settings[] = {{"routes", routes}, {"threads", "1"}, {0}};
+    tow_agent *agent;
+    assert_ok(tow_agent_create(name, settings, &agent));
+    assert_ok(place_register(agent, pool, MIB, 0));
+    return agent;
+}
+
+static void load_peer(tow_agent *agent, tow_agent *peer)
+{
+    tow_bytes metadata = {0};
+    assert_ok(tow_metadata_export(peer, &metadata));
+    assert_ok(tow_peer_load(agent, metadata.data, metadata.size, NULL));
+    tow_bytes_free(&metadata);
+}
+
+static bool a_copy_has_started(void *calls_before)
+{
+    return ask_double("cuda_double_copy_calls") > *(size_t *)calls_before;
+}
+
+/* The double holds a copy back until somebody waits for it. So if the owner's one worker waited,
+ * the request would end, and the bytes would arrive. */
+static void check_that_the_worker_stays_free(const char *route, bool owner_initiates,
+                                             tow_direction direction)
+{
+    const size_t size = 64 * KIB;
+    uint64_t gpu = gpu_alloc(MIB, GPU_DEVICE, 0);
+    char *host = pages_map(MIB);
+    const char *shadow = ((void *(*)(uint64_t, size_t))gpu_function("cuda_double_shadow"))(
+        (uintptr_t)address_of(gpu), size);
+    memset(host, 7, size);
+    tow_agent *owner = agent_with_one_worker("owner", route, tow_pointer(gpu));
+    tow_agent *partner = agent_with_one_worker("partner", route, host);
+    tow_agent *bystander = agent_with_one_worker("bystander", route, host);
+    load_peer(owner, partner);
+    load_peer(partner, owner);
+    load_peer(bystander, owner);
+    assert_ok(tow_peer_connect(bystander, "owner"));
+    struct pair pair = {owner, .peer = "partner", .local = tow_pointer(gpu), (uintptr_t)host};
+    if (!owner_initiates)
+        pair = (struct pair){partner, .peer = "owner", .local = host, gpu};
+    tow_request *request = pair_request(&pair, direction, 0, 0, size);
+
+    size_t calls = ask_double("cuda_double_copy_calls");
+    setenv("CUDA_DOUBLE_DELAY_US", "1000000000", 1);
+    assert_pending(tow_request_post(request));
+    wait_until(a_copy_has_started, &calls);
+    for (int i = 0; i < 3; i++)
+        assert_ok(tow_peer_ping(bystander, "owner", PATIENCE_MS));
+    assert_pending(tow_request_wait(request, 0));
+    assert_true(all_bytes_are(shadow, size, 0));
+
+    tow_request_cancel(request);
+    tow_request_release(request);
+    assert_ok(tow_agent_destroy(bystander));
+    assert_ok(tow_agent_destroy(partner));
+    assert_ok(place_deregister(owner, tow_pointer(gpu), MIB));
+    bool stores = owner_initiates == (direction == TOW_READ);
+    assert_true(all_bytes_are(shadow, size, stores ? 7 : 0)); /* no copy is left to land later */
+    assert_ok(tow_agent_destroy(owner));
+    unsetenv("CUDA_DOUBLE_DELAY_US");
+    gpu_free(gpu);
+    munmap(host, MIB);
+}
+
+static void a_worker_serves_other_peers_while_a_copy_is_delayed(void **state)
+{
+    ask_double("cuda_double_copy_calls");
+    payload_is_unordered = true;
+    for (int i = 0; i < 8; i++)
+        check_that_the_worker_stays_free(i & 4 ? "tcp" : "ring", i & 2,
+                                         i & 1 ? TOW_WRITE : TOW_READ);
+}
+
 static void the_cache_knows_an_allocation_by_its_id(void **state)
 {
     struct pair *pair = open_pair(state, "self", DEVICE);
@@ -340,6 +417,7 @@ int main(int argc, char **argv)
         GPU_TEST(two_agents_of_one_process_need_no_handle),
         cmocka_unit_test(a_copy_that_fails_is_never_done),
         GPU_TEST(a_request_waits_for_the_work_on_a_stream),
+        cmocka_unit_test(a_worker_serves_other_peers_while_a_copy_is_delayed),
         GPU_TEST(memory_freed_while_registered_gives_way_to_its_successor),
         GPU_TEST(the_cache_knows_an_allocation_by_its_id),
     };

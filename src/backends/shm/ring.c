@@ -246,8 +246,10 @@ static void trim_when_idle(struct ring *ring, struct tow_task *task)
     if (ring->sent - ring->trimmed <= KEPT_BYTES || tow_memory_is_strict())
         return;
     uint64_t now = tow_now();
-    if (now < ring->look_at)
+    if (now < ring->look_at) {
+        tow_task_wake_at(task, ring->look_at); /* a poll for a GPU copy may have taken the timer */
         return;
+    }
     bool idle = ring->look_at && ring->sent - ring->looked <= PING_BYTES &&
                 theirs(ring)->received == ring->sent;
     ring->looked = ring->sent;

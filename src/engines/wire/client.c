@@ -133,11 +133,6 @@ static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
     return moved;
 }
 
-static bool is_connected(const struct tow_driver *driver)
-{
-    return driver->lane && tow_lane_is_connected(driver->lane);
-}
-
 static tow_status open_lane(struct tow_driver *driver, int fd)
 {
     struct tow_stream *stream;
@@ -235,6 +230,17 @@ static bool close_driver(struct tow_driver *driver, struct tow_chain *ended)
     return writes;
 }
 
+/* Takes the answers that have arrived on a lane that is about to be closed. A target that answers
+ * and then exits closes all its lanes, in any order. */
+static void take_last_answers(struct tow_driver *driver, struct tow_chain *ended)
+{
+    for (bool advanced = tow_driver_is_connected(driver); advanced && driver->in_flight;) {
+        size_t before = tow_lane_count(driver->lane);
+        tow_lane_await_stores(driver->lane); /* closing the lane would wait for them anyway */
+        advanced = receive(driver, ended) > 0 || tow_lane_count(driver->lane) < before;
+    }
+}
+
 /* With every driver locked: if the connection is broken, closes it and fails every op. */
 static void reset(struct tow_wire_client *client, struct tow_chain *ended)
 {
@@ -243,12 +249,8 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
     tow_queue_unlock(&client->queue);
     if (!broken)
         return;
-    /* A target that answers and then exits closes all its lanes, in any order. */
-    for (unsigned i = 0; i < client->driver_count; i++) {
-        struct tow_driver *driver = &client->drivers[i];
-        while (driver->in_flight && is_connected(driver) && receive(driver, ended) > 0) {
-        }
-    }
+    for (unsigned i = 0; i < client->driver_count; i++)
+        take_last_answers(&client->drivers[i], ended);
     tow_queue_lock(&client->queue);
     bool writes_lost = false;
     for (unsigned i = 0; i < client->driver_count; i++)
@@ -310,7 +312,7 @@ static enum tow_step drive(struct tow_driver *driver)
     struct tow_chain ended;
     tow_chain_init(&ended);
     enum tow_step step = TOW_STEP_IDLE;
-    tow_status status = is_connected(driver) ? TOW_OK : dial(driver);
+    tow_status status = tow_driver_is_connected(driver) ? TOW_OK : dial(driver);
     if (status == TOW_OK) {
         ssize_t sent = send_some(driver, &ended);
         ssize_t received = sent < 0 ? sent : receive(driver, &ended);
@@ -351,7 +353,7 @@ static bool park_driver(struct tow_task *task)
         return false;
     bool wanted = driver->client->queue.has_work;
     tow_status status = TOW_PENDING;
-    if (is_connected(driver))
+    if (tow_driver_is_connected(driver))
         status =
             wanted && tow_lane_has_room(driver->lane) ? TOW_OK : tow_lane_park(driver->lane, task);
     else if (!driver->given_up && (wanted || driver->dialer || driver->lane))
@@ -378,7 +380,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         return;
     }
     if (small && alone && try_lock(first)) {
-        if (is_connected(first) && tow_lane_has_room(first->lane))
+        if (tow_driver_is_connected(first) && tow_lane_has_room(first->lane))
             send_some(first, NULL); /* a failure shows again on the next step */
         pthread_mutex_unlock(&first->lock);
     }

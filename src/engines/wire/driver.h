@@ -20,6 +20,13 @@ struct tow_driver {
     bool given_up; /* a further lane that could not be dialled; the others carry on */
 };
 
+/* Under the driver's lock. Whether it has a lane with a stream. */
+static inline bool tow_driver_is_connected(const struct tow_driver *driver)
+{
+    return driver->lane && tow_lane_is_connected(driver->lane);
+}
+
+/* Notes that the peer has made progress on this lane. */
 static inline void tow_driver_hear(struct tow_driver *driver, uint64_t now)
 {
     tow_poke(&driver->moved_at, now);

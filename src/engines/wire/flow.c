@@ -88,7 +88,17 @@ void tow_flow_await(struct tow_flow *flow)
 {
     if (flow->stage)
         check_stage(flow, tow_stage_wait(flow->stage, TOW_OK));
+    if (flow->retiring)
+        tow_fault_keep(&flow->fault, tow_stage_wait(flow->retiring, TOW_OK));
     tow_stage_give(&flow->retiring);
+}
+
+void tow_flow_discard(struct tow_flow *flow)
+{
+    flow->first = flow->count;
+    retire_stage(flow);
+    if (flow->retiring)
+        poll_retiring(flow);
 }
 
 /* The copies that must end before the flow's next bytes can be sent, or NULL. */
@@ -100,9 +110,14 @@ static struct tow_ticket **awaited_copies(const struct tow_flow *flow)
     return stage && stage->ticket && flow->first > flow->staged ? &stage->ticket : NULL;
 }
 
+bool tow_flow_needs_gpu(const struct tow_flow *flow)
+{
+    return flow->retiring || awaited_copies(flow);
+}
+
 bool tow_flow_park(const struct tow_flow *flow, struct tow_task *task)
 {
-    bool waits = flow->retiring || awaited_copies(flow);
+    bool waits = tow_flow_needs_gpu(flow);
     if (waits)
         tow_task_wake_at(task, tow_now() + GPU_POLL_NS);
     return waits;

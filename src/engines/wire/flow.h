@@ -67,6 +67,12 @@ void tow_flow_blank(struct tow_flow *flow, size_t begin, size_t end);
 /* Blocks until the flow has no copy running, as cancelling a request must. */
 void tow_flow_await(struct tow_flow *flow);
 
+/* Gives up the bytes that are left, without blocking. Repeat it until the flow is done. */
+void tow_flow_discard(struct tow_flow *flow);
+
+/* Whether the flow has to see GPU copies end before it can go on or be done. */
+bool tow_flow_needs_gpu(const struct tow_flow *flow);
+
 /* If the flow waits for the GPU, sets the task's timer for the next poll and returns true. */
 bool tow_flow_park(const struct tow_flow *flow, struct tow_task *task);
 

@@ -323,8 +323,21 @@ bool tow_lane_abandon(struct tow_lane *lane, size_t number)
     return number + 1 != lane->begun || tow_flow_done(&lane->out) || rescue_unsent(lane);
 }
 
+bool tow_lane_needs_gpu(const struct tow_lane *lane)
+{
+    return tow_flow_needs_gpu(&lane->in) || tow_flow_needs_gpu(&lane->out);
+}
+
+void tow_lane_await_stores(struct tow_lane *lane)
+{
+    tow_flow_await(&lane->in);
+}
+
 tow_status tow_lane_park(struct tow_lane *lane, struct tow_task *task)
 {
+    /* A cancel may have waited out the last copy of an answer, which no event would then report. */
+    if (tow_flow_done(&lane->in))
+        return TOW_OK;
     if (tow_flow_park(&lane->in, task) || tow_flow_park(&lane->out, task))
         return TOW_PENDING;
     return lane->stream->kind->park(lane->stream, task, can_receive(lane),

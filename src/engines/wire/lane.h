@@ -53,6 +53,12 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
  * unsent bytes, and then the lane must be destroyed. */
 bool tow_lane_abandon(struct tow_lane *lane, size_t number);
 
+/* Whether the lane is held up by this process's GPU rather than by its stream. */
+bool tow_lane_needs_gpu(const struct tow_lane *lane);
+
+/* Blocks until the received bytes that are being copied to GPU memory are there. */
+void tow_lane_await_stores(struct tow_lane *lane);
+
 /* As park() of a stream. */
 tow_status tow_lane_park(struct tow_lane *lane, struct tow_task *task);
 

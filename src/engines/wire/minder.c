@@ -35,11 +35,12 @@ static uint64_t silence_of(struct tow_driver *driver, uint64_t now, uint64_t loo
 {
     if (!driver->in_flight || tow_peek(&driver->moved_at) + look > now || !lock_soon(driver))
         return 0;
-    bool connected = driver->lane && tow_lane_is_connected(driver->lane);
+    bool connected = tow_driver_is_connected(driver);
     if (connected && tow_lane_has_crept(driver->lane))
         tow_driver_hear(driver, now);
+    bool is_silent = connected && !tow_lane_needs_gpu(driver->lane);
     pthread_mutex_unlock(&driver->lock);
-    return connected ? now - tow_min(now, tow_peek(&driver->moved_at)) : 0;
+    return is_silent ? now - tow_min(now, tow_peek(&driver->moved_at)) : 0;
 }
 
 static void recall_scout(struct tow_minder *minder)

@@ -95,15 +95,19 @@ static struct tow_initiator *find_or_add(struct tow_roster *roster, const struct
     return initiator;
 }
 
+/* Copies to GPU memory that the old connections have started must land before a new one writes. */
 static void supersede_all(struct tow_initiator *initiator)
 {
+    bool stores_to_gpu = false;
     tow_chain_each (node, &initiator->seats) {
         struct tow_seat *seat = TOW_CONTAINER(node, struct tow_seat, node);
         pthread_mutex_lock(&seat->write_lock);
         seat->superseded = true;
         pthread_mutex_unlock(&seat->write_lock);
+        stores_to_gpu |= seat->stores_to_gpu;
     }
-    tow_gpu()->settle();
+    if (stores_to_gpu)
+        tow_gpu()->settle();
 }
 
 tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *hello,

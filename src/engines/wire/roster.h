@@ -27,6 +27,9 @@ struct tow_seat {
      * initiator has given up on it, and what it sends through a newer one must not be overtaken. */
     pthread_mutex_t write_lock;
     bool superseded;
+
+    /* Set from before a WRITE's first copy to GPU memory starts until its last has ended. */
+    atomic_bool stores_to_gpu;
 };
 
 void tow_roster_init(struct tow_roster *roster, struct tow_services *services);

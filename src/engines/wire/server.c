@@ -123,6 +123,8 @@ static int start_transfer(struct session *session)
     session->closing = check_spans(session, stages);
     bool allowed = session->closing.status == TOW_OK;
     stages &= allowed;
+    if (stages && !reads)
+        session->seat.stores_to_gpu = true;
     if (stages)
         tow_flow_add_staged(&session->flow, bytes, reads);
     else
@@ -213,6 +215,8 @@ static int next_phase(struct session *session)
         deliver(session);
         break;
     case READ_BYTES:
+        if (session->seat.stores_to_gpu)
+            session->seat.stores_to_gpu = false;
         reply(session);
         break;
     case SEND_REPLY:
@@ -260,7 +264,6 @@ static void hang_up(struct session *session, int error)
     session->stream->kind->close(session->stream, &session->task);
     session->stream = NULL;
     session->server->services->connections--;
-    tow_flow_reset(&session->flow);
 }
 
 static enum tow_step step(struct tow_task *task)
@@ -283,24 +286,24 @@ static enum tow_step step(struct tow_task *task)
 static bool park(struct tow_task *task)
 {
     struct session *session = TOW_CONTAINER(task, struct session, task);
-    if (!session->stream)
-        return true;
-    if (tow_flow_park(&session->flow, task))
+    if (!session->stream) /* the poll timer keeps a closed session until its GPU copies have ended */
+        tow_flow_discard(&session->flow);
+    if (tow_flow_park(&session->flow, task) || !session->stream)
         return true;
     bool sending = session->phase == SEND_REPLY;
     tow_status status = session->stream->kind->park(session->stream, task, !sending, sending);
     if (status < 0)
         hang_up(session, ENOMEM);
-    return status != TOW_OK;
+    return status == TOW_PENDING;
 }
 
 static void destroy(struct tow_ref *ref)
 {
     struct session *session = TOW_CONTAINER(ref, struct session, ref);
+    tow_flow_reset(&session->flow); /* first, since only a seat shows that copies are running */
     tow_roster_leave(&session->seat);
     if (session->stream)
         session->stream->kind->close(session->stream, NULL);
-    tow_flow_reset(&session->flow);
     free(session->batch);
     free(session);
 }
