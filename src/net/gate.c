@@ -7,7 +7,8 @@
 static atomic_uint inside;
 static atomic_bool closed;
 
-/* The wait has an end because a worker may be the one that exits, from a log callback. */
+/* The wait is bounded because the exiting thread may itself be inside: a worker can call exit()
+ * from a log callback. */
 static void close_gate(void)
 {
     closed = true;
@@ -21,7 +22,8 @@ static void forget_parent(void)
     inside = 0;
 }
 
-/* The flag spares all this, but only if nobody else in the process has used OpenSSL yet. */
+/* OPENSSL_INIT_NO_ATEXIT stops OpenSSL from freeing its state, but only if nobody in the process
+ * has used OpenSSL yet. The gate covers the other case. */
 static void prepare(void)
 {
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);

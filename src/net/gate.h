@@ -1,15 +1,18 @@
 /* OpenSSL frees its state when the process exits, though the workers may still be running. So they
- * use it, and libcurl, only inside this gate, which closes first. */
+ * use OpenSSL and libcurl only between tow_gate_enter() and tow_gate_leave(). At exit the gate
+ * closes first, and waits up to a second for the threads that are inside. */
 #ifndef TOW_NET_GATE_H
 #define TOW_NET_GATE_H
 
 #include <stdbool.h>
 
+/* Arranges for the gate to close at exit. Call it before the first entry; repeats do nothing. */
 void tow_gate_prepare(void);
 
-/* Each entry needs a leave, even one that returns false because the gate has closed. Nothing may
- * wait for the network between the two. */
+/* Returns false if the gate has closed. Nothing may wait for the network inside the gate. */
 bool tow_gate_enter(void);
+
+/* Must follow every tow_gate_enter(), even one that returned false. */
 void tow_gate_leave(void);
 
 #endif

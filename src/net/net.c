@@ -138,7 +138,7 @@ tow_status tow_ips_add(struct tow_ips *list, const struct sockaddr *from, uint16
     return TOW_OK;
 }
 
-/* Moves `ips` into `list`, and passes on `status`. */
+/* Appends `ips` to `list`, frees them, and returns `status`. */
 static tow_status add_ips(struct tow_addresses *list, struct tow_ips *ips, tow_status status)
 {
     for (size_t i = 0; i < ips->count; i++)
@@ -214,7 +214,8 @@ tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, u
     return add_ips(list, &found, resolve(&found, host, port));
 }
 
-/* Asking for an interface that does not exist has the kernel look for a module of that name. */
+/* Numeric addresses are told apart first, since asking for an interface that does not exist makes
+ * the kernel look for a module of that name. */
 static bool is_numeric(const char *host)
 {
     struct in6_addr address;
@@ -380,7 +381,8 @@ tow_status tow_listen_all(struct tow_addresses *list, int *fds)
             tow_close(&fds[--i]);
         if (status != TOW_OK)
             return status;
-        /* Connections inherit this, and without it they would hold a picked port after closing. */
+        /* Accepted connections inherit this option. Without it, they would keep a port that the
+         * system chose from being bound again after they close. */
         setsockopt(fds[i], SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     }
     return TOW_OK;
@@ -420,7 +422,8 @@ tow_status tow_address_probe(struct tow_address *address, bool local)
                           tow_address_text(address, text), local ? "not local" : "out of reach");
 }
 
-/* The port is left for connect() to choose, which can use one for several destinations. */
+/* The port is left for connect() to choose, which can use the same port for several
+ * destinations. */
 static bool bind_source(int fd, const struct tow_address *source)
 {
     set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);

@@ -19,10 +19,11 @@ enum {
     SMALL_PAGE = 4096
 };
 
-/* Streams rest between any two requests, which must not cost an allocation and its page faults. */
+/* Buffers that streams have given up. A stream does so between any two requests, and the next
+ * request must not pay for an allocation and its page faults. */
 static _Atomic(uint8_t *) spares[SPARES];
 
-/* A wrapping's scratch space follows the spool's. */
+/* Gives the spool a buffer if it has none. The buffer ends with the scratch space for unwrap(). */
 static bool acquire(struct tow_spool *spool)
 {
     for (size_t i = 0; !spool->data && i < SPARES; i++)
@@ -32,7 +33,8 @@ static bool acquire(struct tow_spool *spool)
     return spool->data;
 }
 
-/* malloc would keep the pages, and as small allocations split them the heap would keep growing. */
+/* Frees a buffer and returns its pages to the system. malloc would keep them, and as small
+ * allocations split them the heap would keep growing. */
 static void discard(uint8_t *data)
 {
     size_t page = (size_t)getpagesize(), skip = -(uintptr_t)data % page;
@@ -115,7 +117,8 @@ bool tow_records_put(struct tow_records *records, const void *bytes, size_t size
     return true;
 }
 
-/* Like the functions below, it returns 1 when done, 0 to wait, or a negative errno. */
+/* Sends what is in `out`. Like feed(), establish() and next_payload(), it returns 1 when done, 0 to
+ * wait for the socket, or a negative errno. */
 static int flush(struct tow_records *records)
 {
     struct tow_spool *out = &records->out;
@@ -190,7 +193,8 @@ static int next_payload(struct tow_records *records)
     return 1;
 }
 
-/* The other end may have said why it hung up. */
+/* After a failed send, looks for the other end's report of a bad record, which says why it hung
+ * up. */
 static int explain(struct tow_records *records, int error)
 {
     return error < 0 && next_payload(records) == -EBADMSG ? -EBADMSG : error;
@@ -226,7 +230,8 @@ ssize_t tow_records_receive(struct tow_records *records, const struct iovec *iov
 {
     struct tow_cursor to = {iov, count};
     int result = establish(records);
-    /* The end of a handshake is no caller's to send. A failure shows in the reading. */
+    /* The last bytes of a handshake may still be in `out`, and no caller knows to send them. If
+     * sending fails, reading fails too. */
     if (result > 0 && !records->withheld)
         flush(records);
     while (result > 0 && has_more(&to) && (result = next_payload(records)) > 0) {

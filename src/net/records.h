@@ -1,6 +1,6 @@
-/* A byte stream over a socket, cut into records that are checked whole before any byte of one is
- * handed on. A wrapping, such as TLS, says what a record is. Nothing blocks, and one thread at a
- * time uses a stream. */
+/* A byte stream over a socket, cut into records. Each record is checked whole before any of its
+ * bytes is handed on. A wrapping, such as TLS, defines the form of a record. Nothing blocks, and
+ * one thread at a time uses a stream. */
 #ifndef TOW_NET_RECORDS_H
 #define TOW_NET_RECORDS_H
 
@@ -13,11 +13,12 @@
 
 enum {
     TOW_RECORD_BYTES = 16384, /* of payload, at most */
-    TOW_RECORD_EXTRA = 512,   /* what wrapping one may add */
+    TOW_RECORD_EXTRA = 512,   /* what a wrapping may add to the payload */
     TOW_RECORDS_BURST = 32 * TOW_RECORD_BYTES
 };
 
-/* The bytes from `begin` up to `end`, in a buffer that a stream has only while it is busy. */
+/* A spool holds wrapped bytes, from `begin` up to `end`. It has a buffer only while the stream is
+ * busy. */
 struct tow_spool {
     uint8_t *data;
     size_t begin, end;
@@ -41,9 +42,10 @@ struct tow_cursor {
     size_t count, offset, moved;
 };
 
-/* The first three return 1 when done, 0 if they need more in `in`, or a negative errno. */
+/* shake_hands(), wrap() and unwrap() return 1 when done, 0 if they need more bytes in `in`, or a
+ * negative errno. */
 struct tow_wrapping {
-    /* Optional. */
+    /* Optional. Advances a handshake that must finish before the first record. */
     int (*shake_hands)(struct tow_records *records);
 
     /* Appends one record to `out`, which has room for it. */
@@ -57,39 +59,46 @@ struct tow_wrapping {
      * work on the next record meanwhile. Its streaming stores need no fence. */
     void (*hand_on)(struct tow_records *records, struct tow_cursor *to, bool streaming);
 
+    /* Frees the wrapping's state, which includes `records`. */
     void (*destroy)(struct tow_records *records);
 };
 
-/* As tow_socket_send() and tow_socket_receive(), with -EBADMSG if either end has met a bad record.
+/* As tow_socket_send(), with -EBADMSG if either end has met a bad record.
  *
- * The last byte that a send has taken counts as sent only when the socket has all before it. So a
- * caller that has nothing left to send has nothing to flush, and one that has must call again. That
- * call may give other memory: the byte is counted, but not read again. */
+ * While wrapped bytes wait for the socket, the result is one less than the bytes taken. A later
+ * call reports that last byte once the socket has everything. So a caller with nothing left to send
+ * has nothing to flush. The later call may give other memory, since the byte is not read again. */
 ssize_t tow_records_send(struct tow_records *records, const struct iovec *iov, size_t count);
+
+/* As tow_socket_receive(), with -EBADMSG if either end has met a bad record. With `streaming`, the
+ * stores may bypass the cache. */
 ssize_t tow_records_receive(struct tow_records *records, const struct iovec *iov, size_t count,
                             bool streaming);
 
-/* Whether a caller that wants to receive or to send may sleep. If so, it gives up idle buffers and
- * sets the epoll events to wait for. */
+/* Returns whether a caller that wants to receive or to send may sleep. If so, it frees the idle
+ * buffers and sets `*events` to the epoll events to wait for. */
 bool tow_records_rest(struct tow_records *records, bool receiving, bool sending, uint32_t *events);
 
-/* Takes NULL too. */
+/* Frees a stream, unless it is NULL. The socket stays open. */
 void tow_records_destroy(struct tow_records *records);
 
-/* For wrappings. */
+/* Sets up the stream inside a wrapping's state. This and the functions below are for wrappings. */
 void tow_records_init(struct tow_records *records, const struct tow_wrapping *wrapping, int fd);
+
+/* Appends bytes to `out`. Returns false if there is no room or no memory. */
 bool tow_records_put(struct tow_records *records, const void *bytes, size_t size);
 
-/* The bytes that come next, as far as they lie together in one page of 4 KiB; none at the end. */
+/* The bytes that come next, as far as they lie together in one page of 4 KiB. Empty at the end. */
 struct iovec tow_cursor_peek(struct tow_cursor *cursor);
 
+/* Moves past `size` of the bytes that tow_cursor_peek() gave. */
 static inline void tow_cursor_skip(struct tow_cursor *cursor, size_t size)
 {
     cursor->offset += size;
     cursor->moved += size;
 }
 
-/* Copies the payload of one record, and returns its size. */
+/* Copies up to TOW_RECORD_BYTES to `to`, moves past them, and returns how many. */
 size_t tow_cursor_gather(struct tow_cursor *from, uint8_t *to);
 
 #endif

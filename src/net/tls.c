@@ -27,7 +27,7 @@ struct tls {
     bool dry; /* the current call has run out of input */
 };
 
-/* They hold no secret, so the process shares them. */
+/* Neither holds a secret, so all agents of the process share them. */
 static SSL_CTX *context;
 static BIO_METHOD *spools;
 
@@ -130,7 +130,9 @@ tow_status tow_tls_prepare(void)
                : tow_fail(TOW_ERR_UNSUPPORTED, "OpenSSL offers no TLS 1.3 with " TOW_TLS_CIPHER);
 }
 
-/* SSL_get_error() would be misled by errors that a helping caller's own code has left queued. */
+/* Turns OpenSSL's `result` into a wrapping's: 1, 0 for more input, or `error`. It avoids
+ * SSL_get_error(), which would be misled by errors that the application has left queued on a thread
+ * that polls a request. */
 static int outcome(struct tls *tls, int result, int error)
 {
     bool dry = tls->dry;
@@ -146,7 +148,7 @@ static int shake_hands(struct tow_records *records)
     struct tls *tls = tls_of(records);
     int result =
         tow_gate_enter() ? outcome(tls, SSL_do_handshake(tls->ssl), -EBADMSG) : -ECONNRESET;
-    /* Otherwise the server has passed over the key, in favour of a certificate. */
+    /* A session that does not count as reused was made with a certificate instead of the key. */
     if (result > 0 && !SSL_session_reused(tls->ssl))
         result = -EBADMSG;
     tow_gate_leave();
@@ -183,7 +185,8 @@ static int unwrap(struct tow_records *records, uint8_t *scratch)
     return result;
 }
 
-/* It sends no close_notify: every message above has a length, so none can be cut short unseen. */
+/* It sends no close_notify. Every message on the stream has a length, so a truncation shows
+ * anyway. */
 static void destroy(struct tow_records *records)
 {
     struct tls *tls = tls_of(records);

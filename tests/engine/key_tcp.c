@@ -114,19 +114,19 @@ struct guards {
 static const struct guards none, keyed = {OUR_KEY}, checked = {NULL, "on"};
 
 /* An initiator, which reaches a target through a relay. */
-struct link {
+struct relayed {
     tow_agent *agents[2];
     char *pools[2];
     struct relay *relay;
 };
 
 /* With `claimed` from 0 up, the target's metadata is edited to demand that protection. */
-static struct link link_open(struct guards initiator, struct guards target, int claimed)
+static struct relayed relayed_open(struct guards initiator, struct guards target, int claimed)
 {
-    struct link link;
+    struct relayed relayed;
     uint16_t port = free_port(), relay_port;
     char bind[32], advertise[32];
-    link.relay = relay_start(port, &relay_port);
+    relayed.relay = relay_start(port, &relay_port);
     snprintf(bind, sizeof(bind), "127.0.0.1:%u", port);
     snprintf(advertise, sizeof(advertise), "127.0.0.1:%u", relay_port);
     for (size_t i = 0; i < 2; i++) {
@@ -136,39 +136,39 @@ static struct link link_open(struct guards initiator, struct guards target, int 
             SETTINGS({"routes", "tcp"}, {"streams", "1"}, {"key_file", key_file_of(guards.key)},
                      {"tcp_checksum", guards.checksum}, {"bind", i ? bind : "127.0.0.1"},
                      {"advertise", i ? advertise : NULL}),
-            &link.agents[i]));
-        link.pools[i] = pages_map(SIZE);
-        assert_ok(tow_register(link.agents[i], link.pools[i], SIZE, 0));
+            &relayed.agents[i]));
+        relayed.pools[i] = pages_map(SIZE);
+        assert_ok(tow_register(relayed.agents[i], relayed.pools[i], SIZE, 0));
     }
     tow_bytes blob;
-    assert_ok(tow_metadata_export(link.agents[1], &blob));
+    assert_ok(tow_metadata_export(relayed.agents[1], &blob));
     if (claimed >= 0)
         forge_protection(blob, (uint8_t)claimed);
-    tow_peer_load(link.agents[0], blob.data, blob.size, NULL);
+    tow_peer_load(relayed.agents[0], blob.data, blob.size, NULL);
     tow_bytes_free(&blob);
-    return link;
+    return relayed;
 }
 
 /* Whether the start of the initiator's pool has crossed in clear. */
-static bool link_close(struct link *link)
+static bool relayed_close(struct relayed *relayed)
 {
-    tow_bytes seen = relay_stop(link->relay);
-    bool clear = seen.size && memmem(seen.data, seen.size, link->pools[0], 16);
+    tow_bytes seen = relay_stop(relayed->relay);
+    bool clear = seen.size && memmem(seen.data, seen.size, relayed->pools[0], 16);
     tow_bytes_free(&seen);
     for (size_t i = 0; i < 2; i++) {
-        assert_ok(tow_agent_destroy(link->agents[i]));
-        munmap(link->pools[i], SIZE);
+        assert_ok(tow_agent_destroy(relayed->agents[i]));
+        munmap(relayed->pools[i], SIZE);
     }
     return clear;
 }
 
-static tow_status move(struct link *link, tow_direction direction, size_t size)
+static tow_status move(struct relayed *relayed, tow_direction direction, size_t size)
 {
-    tow_list *local = list_of((uintptr_t)link->pools[0], size, 0, 1);
-    tow_list *remote = list_of((uintptr_t)link->pools[1], size, 0, 1);
+    tow_list *local = list_of((uintptr_t)relayed->pools[0], size, 0, 1);
+    tow_list *remote = list_of((uintptr_t)relayed->pools[1], size, 0, 1);
     tow_request *request = NULL;
     tow_status status =
-        tow_request_create(link->agents[0], direction, local, "target", remote, 0, &request);
+        tow_request_create(relayed->agents[0], direction, local, "target", remote, 0, &request);
     if (status == TOW_OK && (status = tow_request_post(request)) == TOW_PENDING)
         status = tow_request_wait(request, PATIENCE_MS);
     tow_request_release(request);
@@ -180,14 +180,14 @@ static tow_status move(struct link *link, tow_direction direction, size_t size)
 static void only_with_a_key_does_nothing_cross_in_clear(void **state)
 {
     for (int has_key = 0; has_key < 2; has_key++) {
-        struct link link = link_open(has_key ? keyed : none, has_key ? keyed : none, -1);
-        random_fill(link.pools[0], SIZE);
-        assert_ok(move(&link, TOW_WRITE, SIZE));
-        assert_memory_equal(link.pools[0], link.pools[1], SIZE);
-        assert_ok(move(&link, TOW_READ, SIZE));
-        assert_ok(tow_notify(link.agents[0], "target", link.pools[0], 16));
-        assert_ok(tow_notify_flush(link.agents[0], PATIENCE_MS));
-        assert_int_equal(link_close(&link), !has_key);
+        struct relayed relayed = relayed_open(has_key ? keyed : none, has_key ? keyed : none, -1);
+        random_fill(relayed.pools[0], SIZE);
+        assert_ok(move(&relayed, TOW_WRITE, SIZE));
+        assert_memory_equal(relayed.pools[0], relayed.pools[1], SIZE);
+        assert_ok(move(&relayed, TOW_READ, SIZE));
+        assert_ok(tow_notify(relayed.agents[0], "target", relayed.pools[0], 16));
+        assert_ok(tow_notify_flush(relayed.agents[0], PATIENCE_MS));
+        assert_int_equal(relayed_close(&relayed), !has_key);
     }
 }
 
@@ -208,22 +208,23 @@ static void a_missing_key_is_named_and_edited_metadata_is_no_way_round(void **st
         {none, checked, 0, TOW_ERR_PEER_LOST, ""},
     };
     for (size_t i = 0; i < TOW_COUNT(cases); i++) {
-        struct link link = link_open(cases[i].initiator, cases[i].target, cases[i].claimed);
-        random_fill(link.pools[0], SIZE);
-        assert_fails(move(&link, TOW_WRITE, 64), cases[i].status, cases[i].words);
-        assert_true(all_bytes_are(link.pools[1], SIZE, 0));
-        assert_true(!link_close(&link) || !cases[i].initiator.key);
+        struct relayed relayed =
+            relayed_open(cases[i].initiator, cases[i].target, cases[i].claimed);
+        random_fill(relayed.pools[0], SIZE);
+        assert_fails(move(&relayed, TOW_WRITE, 64), cases[i].status, cases[i].words);
+        assert_true(all_bytes_are(relayed.pools[1], SIZE, 0));
+        assert_true(!relayed_close(&relayed) || !cases[i].initiator.key);
     }
 }
 
-static void damage(struct link *link, tow_direction direction, bool to_target, size_t offset)
+static void damage(struct relayed *relayed, tow_direction direction, bool to_target, size_t offset)
 {
-    char *to = link->pools[direction == TOW_WRITE];
-    assert_ok(move(link, TOW_READ, 8));
-    memset(link->pools[direction == TOW_READ], 0x55, SIZE);
+    char *to = relayed->pools[direction == TOW_WRITE];
+    assert_ok(move(relayed, TOW_READ, 8));
+    memset(relayed->pools[direction == TOW_READ], 0x55, SIZE);
     memset(to, 0, SIZE);
-    relay_flip(link->relay, to_target, offset);
-    assert_fails(move(link, direction, 40 * KIB), TOW_ERR_BAD_DATA, "damaged");
+    relay_flip(relayed->relay, to_target, offset);
+    assert_fails(move(relayed, direction, 40 * KIB), TOW_ERR_BAD_DATA, "damaged");
     size_t landed = strspn(to, "\x55");
     assert_true(landed <= 40 * KIB && all_bytes_are(to + landed, SIZE - landed, 0));
 }
@@ -232,22 +233,22 @@ static void a_flipped_bit_fails_the_request_and_lands_nowhere(void **state)
 {
     const struct guards pairs[][2] = {{keyed, keyed}, {checked, none}, {none, checked}};
     for (size_t i = 0; i < TOW_COUNT(pairs); i++) {
-        struct link link = link_open(pairs[i][0], pairs[i][1], -1);
+        struct relayed relayed = relayed_open(pairs[i][0], pairs[i][1], -1);
         /* The record's head, the frame's and the span. TLS waits out a length that has grown. */
         for (size_t offset = pairs[i][0].key ? 5 : 0; offset < 56; offset += 5)
-            damage(&link, TOW_WRITE, true, offset);
-        damage(&link, TOW_WRITE, true, 20 * KIB);
-        damage(&link, TOW_WRITE, false, 10);
-        damage(&link, TOW_READ, true, 42);
-        damage(&link, TOW_READ, false, 20 * KIB);
+            damage(&relayed, TOW_WRITE, true, offset);
+        damage(&relayed, TOW_WRITE, true, 20 * KIB);
+        damage(&relayed, TOW_WRITE, false, 10);
+        damage(&relayed, TOW_READ, true, 42);
+        damage(&relayed, TOW_READ, false, 20 * KIB);
 
         tow_notification *notification;
-        assert_ok(move(&link, TOW_READ, 8));
-        relay_flip(link.relay, true, 100);
-        assert_ok(tow_notify(link.agents[0], "target", link.pools[0], 200));
-        assert_fails(tow_notify_flush(link.agents[0], PATIENCE_MS), TOW_ERR_BAD_DATA, "damaged");
-        assert_pending(tow_notification_take(link.agents[1], 0, &notification));
-        link_close(&link);
+        assert_ok(move(&relayed, TOW_READ, 8));
+        relay_flip(relayed.relay, true, 100);
+        assert_ok(tow_notify(relayed.agents[0], "target", relayed.pools[0], 200));
+        assert_fails(tow_notify_flush(relayed.agents[0], PATIENCE_MS), TOW_ERR_BAD_DATA, "damaged");
+        assert_pending(tow_notification_take(relayed.agents[1], 0, &notification));
+        relayed_close(&relayed);
     }
 }
 

@@ -1,5 +1,5 @@
 /* A peer on the same host that writes anything into shared memory and the socket beside it. The
- * first byte picks the victim: a ring, the initiator of direct copies, or their owner. */
+ * first byte picks the victim: a ring, the initiator of one-sided copies, or their owner. */
 #include "support/fuzz.h"
 
 #include "agent/agent.h"

@@ -3,7 +3,6 @@
 #include "support/fuzz.h"
 
 #include "agent/agent.h"
-#include "backends/tcp/tcp.h"
 #include "engines/wire/lane.h"
 #include "engines/wire/server.h"
 #include "requests/request.h"
@@ -11,6 +10,8 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+
+extern const struct tow_backend tow_tcp_backend;
 
 static tow_agent *agent;
 static char *open_page, *readable_page, *writable_page;
@@ -101,7 +102,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     for (int way = TOW_READ; way <= TOW_WRITE; way++)
         require(tow_request_create(agent, way, list, NULL, list, 0, &requests[way]) == TOW_OK);
     tow_list_destroy(list);
-    tow_wire_server_init(&server, &agent->services, &kind, TOW_TCP_ID);
+    tow_wire_server_init(&server, &agent->services, &kind, tow_tcp_backend.id);
     stream = (struct tow_stream){.kind = &kind, .fd = -1};
     sem_init(&closed, 0, 0);
     seed();

@@ -1,7 +1,8 @@
-/* The handshake of src/backends/shm/one_sided.h. Two threads of a peer copy chunks of requests that
- * were posted at the start, while the owner either deregisters the region and gives its slot to
- * another, or sets a fence. The peer may connect at any moment. Each statement is one sequentially
- * consistent access. Nothing is copied once the owner's call has returned, and that call returns.
+/* The grants and hazards of src/backends/shm/one_sided.h. Two threads of a peer copy chunks of
+ * requests that were posted at the start. Meanwhile the owner either deregisters the region and gives
+ * its slot to another, or sets a fence. The peer may connect at any moment. Each statement is one
+ * sequentially consistent access. The model checks that the owner's call returns, and that nothing
+ * is copied after that. Each macro below adds a bug that the check must find.
  *
  * BUG_CHECK_FIRST:  the peer checks the grant before it publishes the hazard.
  * BUG_COUNT_LATE:   the peer counts a hazard as used only after it has checked the grant.
@@ -14,7 +15,7 @@
 byte grant = SERIAL;
 bit fence, shown_fence; /* in the agent's table, and in the page of hazards */
 byte hazard[THREADS];
-byte used, tickets;
+byte used, serials;
 bit connected, locked, reused;
 
 #define lock atomic { !locked -> locked = 1 }
@@ -57,7 +58,7 @@ active [THREADS] proctype copier()
 #ifndef BUG_COUNT_LATE
         count();
 #endif
-        atomic { tickets++; serial = tickets };
+        atomic { serials++; serial = serials };
         hazard[_pid - 1] = serial;
 #ifndef BUG_CHECK_FIRST
         check();

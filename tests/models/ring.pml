@@ -1,6 +1,7 @@
 /* The wake-up of src/backends/shm/ring.c: one direction of a ring, whose two ends sleep when they
- * can do nothing. Each statement is one sequentially consistent access. Whatever the order, every
- * byte arrives in order and neither end sleeps for ever, which spin reports as an invalid end state.
+ * can do nothing. Each statement is one sequentially consistent access. The model checks that in any
+ * order every byte arrives in sequence, and that neither end sleeps for ever, which spin would report
+ * as an invalid end state. Each macro below adds a bug that the check must find.
  *
  * BUG_NO_RECHECK:  an end goes to sleep without looking at the ring again.
  * BUG_STORE_LATE:  the position becomes visible after the look at the sleeper, as it could with a

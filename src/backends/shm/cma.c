@@ -11,7 +11,8 @@
 
 tow_status tow_beacon_create(uint64_t incarnation, struct tow_beacon **beacon)
 {
-    /* Far from where programs, heaps and libraries go; if it is taken, the kernel picks. */
+    /* The address is far from where programs, heaps and libraries go. If it is taken, the kernel
+     * picks another. */
     uint64_t place;
     tow_status status = tow_random(&place, sizeof(place));
     if (status != TOW_OK)
@@ -55,6 +56,7 @@ tow_status tow_cma_probe(const struct tow_grantee *grantee)
     return read_word(grantee->pid, grantee->beacon, grantee->target->incarnation);
 }
 
+/* Finds out why move() returned `moved` rather than all the bytes. errno must be move()'s. */
 static tow_status explain(const struct tow_grantee *grantee, struct tow_chunk *chunk, ssize_t moved)
 {
     int error = errno;
@@ -76,7 +78,8 @@ static tow_status explain(const struct tow_grantee *grantee, struct tow_chunk *c
                     piece->local, piece->remote);
 }
 
-/* Returns what the kernel does, and sets `*whole`. */
+/* Copies a word of the beacon and then the pieces. Returns the system call's result, and sets
+ * `*whole` if all the bytes moved. */
 static ssize_t move(const struct tow_grantee *grantee, tow_direction direction,
                     const struct tow_piece *pieces, size_t count, bool *whole)
 {

@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,7 +22,8 @@ static void drop_view(struct tow_view *view)
     *view = (struct tow_view){0};
 }
 
-/* No thread is copying, which is what closing the socket tells the owner. */
+/* Unmaps everything and closes the socket. No thread may be copying, since the owner takes a closed
+ * socket to mean that. */
 static void tear_down(struct tow_grantee *grantee, struct tow_task *task)
 {
     for (size_t i = 0; i < grantee->view_count; i++)
@@ -57,7 +57,8 @@ static void fail(struct tow_grantee *grantee, tow_status status)
     pthread_rwlock_unlock(&grantee->lock);
     bool short_of_room = status == TOW_ERR_NO_MEMORY || status == TOW_ERR_LIMIT;
     enum tow_retry retry = short_of_room ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
-    /* After a dial has timed out, whatever waits has a deadline of its own, and asks again. */
+    /* After a dial has timed out, the waiting ops do not fail. They have their own deadlines, and
+     * ask for a connection again. */
     resume(grantee, status == TOW_ERR_TIMEOUT ? NULL : &fault,
            status == TOW_ERR_NO_ROUTE ? TOW_RETRY_ROUTE_OFF : retry);
 }
@@ -84,7 +85,8 @@ static tow_status map_file(struct tow_view *view, int fd)
     if ((uint64_t)about.st_size < view->size &&
         !(view->fragile && about.st_blksize <= getpagesize()))
         return tow_fail(TOW_ERR_INVALID, "it has been truncated");
-    /* It is unmapped only in whole pages, and an owner that was short may not know its size. */
+    /* A file of huge pages can be unmapped only in whole pages. An owner that was short of
+     * descriptors may not have learnt the file's size, so round it up here. */
     uint64_t page = (uint64_t)about.st_blksize;
     if (page > (uint64_t)getpagesize())
         view->size = tow_min((view->size + page - 1) / page * page, (uint64_t)about.st_size);
@@ -96,7 +98,8 @@ static tow_status map_file(struct tow_view *view, int fd)
         fd, view->size, view->writable, (void **)&view->base);
 }
 
-/* Fails if it may work another time. */
+/* Maps the file in the owner's answer. It fails only for a shortage, which may pass. After any
+ * other problem the view is marked as refused. */
 static tow_status map_view(struct tow_view *view, const struct tow_grant_message *message, int fd)
 {
     if (message->kind == TOW_SHORT)
@@ -138,7 +141,8 @@ static void drop_if_gone(struct tow_grantee *grantee, size_t slot)
         drop_view(&grantee->views[slot]);
 }
 
-/* It looks at every view only if the owner has overwritten news that it has not read. */
+/* Unmaps the files that the owner has listed as gone. It goes through all views only if that list
+ * has wrapped round since the last look. */
 static void drop_gone_views(struct tow_grantee *grantee)
 {
     const struct tow_grants *grants = grantee->grants;
@@ -150,13 +154,14 @@ static void drop_gone_views(struct tow_grantee *grantee)
         drop_if_gone(grantee, slot);
 }
 
-/* Under the write lock. A failure ends the connection, and `shortage` only the ops that wait. */
+/* Acts on a message from the owner, under the write lock. A failure that is returned ends the
+ * connection. A failure in `*shortage` fails only the ops that wait for a file. */
 static tow_status handle(struct tow_grantee *grantee, const struct tow_grant_message *message,
                          int fd, struct tow_fault *shortage)
 {
     bool up = grantee->hazards;
     if (message->kind == TOW_REFUSED)
-        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not let this process copy directly");
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not allow this process one-sided copies");
     if (message->kind == TOW_SHORT && !up)
         return fail_short();
     if ((message->kind == TOW_GRANTS || message->kind == TOW_HAZARD_PAGE) && fd < 0)
@@ -183,7 +188,8 @@ static tow_status handle(struct tow_grantee *grantee, const struct tow_grant_mes
     return TOW_OK;
 }
 
-/* One file at a time, so that the socket never fills. */
+/* Asks the owner for the next wanted file. Only one request is open at a time, so that the socket
+ * never fills. */
 static tow_status ask_for_a_file(struct tow_grantee *grantee)
 {
     struct tow_grant_message message = {.kind = TOW_WANT_FILE};
@@ -224,9 +230,7 @@ static tow_status converse(struct tow_grantee *grantee)
         resume(grantee, NULL, TOW_RETRY_NEVER);
     if (status != TOW_OK || got > 0)
         return status;
-    status = tow_task_await_fd(&grantee->task, grantee->fd, EPOLLIN);
-    if (status == TOW_OK && grantee->process >= 0)
-        status = tow_task_await_fd(&grantee->task, grantee->process, EPOLLIN);
+    status = tow_process_await(&grantee->task, grantee->fd, grantee->process);
     return status == TOW_OK ? TOW_PENDING : status;
 }
 
@@ -310,7 +314,7 @@ static uint32_t slot_of(const struct tow_piece *piece)
     return ((const struct tow_shm_key *)piece->region->keys[TOW_SHM_ID])->slot;
 }
 
-/* With the hazard published. */
+/* Checks the fence and the grant of each of the chunk's regions. The hazard must be published. */
 static tow_status check_grants(const struct tow_grantee *grantee, struct tow_chunk *chunk)
 {
     uint64_t fence = grantee->hazards->fence;
@@ -388,6 +392,7 @@ struct wish {
     void *context;
 };
 
+/* Adds a region's file to the wishes, if it needs mapping. Returns true if memory is short. */
 static bool want_fails(const struct tow_region *region, const void *arg)
 {
     const struct wish *wish = arg;

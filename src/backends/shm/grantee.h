@@ -1,5 +1,6 @@
-/* The initiator's side of direct copies: its connection to one owner, and the owner's files that it
- * has mapped. Only its own task connects, maps and tears down; copying threads ask it to. */
+/* The grantee is the initiator's side of one-sided copies (see one_sided.h): its connection to one
+ * owner, and the owner's files that it has mapped. Only the grantee's task connects and maps files.
+ * A copying thread that needs either asks the task to do it. */
 #ifndef TOW_BACKENDS_SHM_GRANTEE_H
 #define TOW_BACKENDS_SHM_GRANTEE_H
 
@@ -7,7 +8,7 @@
 #include "engines/copy/copier.h"
 #include "engines/wire/dialer.h"
 
-/* One of the owner's files. */
+/* A view is the grantee's mapping of one of the owner's files, or of a GPU allocation. */
 struct tow_view {
     uint64_t id, size;
     char *base; /* NULL until it is mapped */
@@ -15,8 +16,8 @@ struct tow_view {
     bool fragile; /* as in struct tow_facts */
     bool honest;  /* mincore() tells which of its pages exist */
     bool refused;
-    void *context; /* for a GPU's allocation: where it is wanted */
-    uint64_t life; /* of that */
+    void *context; /* for a GPU allocation: the context to open it in */
+    uint64_t life; /* the device's life() of that context */
     bool opened;
     atomic_bool *touched; /* for each huge page's worth: whether its page tables are filled */
 };
@@ -32,41 +33,49 @@ struct tow_grantee {
     atomic_bool wanted, closing;
     _Atomic uint64_t taken_hazards, hazard_serial;
 
-    /* The task's own. */
+    /* Only the grantee's task uses these. */
     struct tow_dialer *dialer;
     uint64_t dialled_at;
     bool asking;
-    uint64_t gone_seen; /* the grants' count of files that have gone, when it last looked */
+    uint64_t gone_seen; /* the grants' `gone_count` when the task last looked */
 
-    /* Read-locked for the whole of a chunk. */
+    /* Guards the fields below. A copying thread read-locks it for the whole of a chunk. */
     pthread_rwlock_t lock;
     int fd, process;
     uint64_t clock_lead; /* the most that our clock is ahead of the owner's, modulo 2^64 */
     const struct tow_grants *grants;
-    struct tow_hazards *hazards; /* set last: the link is up */
+    struct tow_hazards *hazards; /* set last, so it shows that the grantee is connected */
     struct tow_view *views;      /* by file slot */
     size_t view_count;
     uint32_t *wishes; /* the slots of views to ask for, which the task takes under a read lock */
     size_t wish_count, wish_capacity;
 };
 
-/* A link must be destroyed even if this fails. `target` outlives it. */
+/* Sets up a grantee inside `owner`, whose two copiers move chunks with `map` and `cma`. `target`
+ * outlives it. It must be destroyed even if this fails. */
 tow_status tow_grantee_init(struct tow_grantee *grantee, struct tow_services *services,
                             struct tow_ref *owner, struct tow_target *target, tow_copy_chunk map,
                             tow_copy_chunk cma);
+
+/* Has the task close the connection for good, and unmap the views. */
 void tow_grantee_disconnect(struct tow_grantee *grantee);
+
+/* Frees what the grantee holds. Call it from the owner's destructor. */
 void tow_grantee_destroy(struct tow_grantee *grantee);
 
-/* Starts a chunk: on TOW_OK its regions are granted, and stay so until tow_link_leave().
- * TOW_PENDING has asked for a connection. */
+/* Publishes a hazard for a chunk. After TOW_OK the chunk's regions may be copied until
+ * tow_grantee_leave(). TOW_PENDING means that the task has been asked to connect. */
 tow_status tow_grantee_enter(struct tow_grantee *grantee, struct tow_chunk *chunk,
                              unsigned *hazard);
+
+/* Clears the hazard that tow_grantee_enter() gave. */
 void tow_grantee_leave(struct tow_grantee *grantee, unsigned hazard);
 
-/* Between those two. */
+/* Fails with TOW_ERR_PEER_LOST if the owner has gone. A copying thread must have entered. */
 tow_status tow_grantee_check_alive(const struct tow_grantee *grantee);
 
-/* Outside them: asks for all the files of a plan's remote regions. Returns TOW_PENDING. */
+/* Asks the task to map the files of all of a plan's remote regions. The thread must have left.
+ * Returns TOW_PENDING, unless memory is short. */
 tow_status tow_grantee_want_files(struct tow_grantee *grantee, const struct tow_plan *plan);
 
 #endif

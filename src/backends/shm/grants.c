@@ -11,7 +11,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,7 +21,7 @@ struct file {
     struct tow_ranges loans; /* by the guest's number */
     struct tow_facts facts;
     uint64_t address; /* at which it was first registered */
-    int fd; /* held only for a file of the application's, which may lose its name, and if spare */
+    int fd;           /* kept only for the application's files, which may be unlinked; else -1 */
     struct tow_share gpu;
     uint32_t slot;
     uint64_t id, size, users;
@@ -33,7 +32,7 @@ struct grant {
     struct file *file;
 };
 
-/* A peer that may be copying. The loop holds it, and so does a drain that waits for it. */
+/* A connected grantee. The loop holds a reference, and so does a drain that waits for it. */
 struct guest {
     struct tow_ref ref;
     struct tow_task task;
@@ -47,7 +46,7 @@ struct guest {
     char name[TOW_NAME_MAX + 1];
 };
 
-/* A file that a guest has been sent, and must unmap when it goes. */
+/* Records that a guest has been sent a file, and so must be told when the file goes. */
 struct loan {
     struct tow_range in_file;
     struct tow_chain in_guest;
@@ -89,7 +88,7 @@ static struct tow_range *find(const struct tow_ranges *index, uint64_t number)
     return tow_ranges_first_covering(index, 0, number, number + 1);
 }
 
-/* Where the guests of a name are listed, or for NULL all guests. */
+/* The space of the index `guests` that holds the guests of this name, or for NULL all guests. */
 static uint64_t space_of(const char *name)
 {
     return name ? (uint64_t)tow_crc32c(0, name, strlen(name)) + 1 : 0;
@@ -101,7 +100,8 @@ static struct guest *guest_of(struct tow_range *range)
                         : TOW_CONTAINER(range, struct guest, among_all);
 }
 
-/* Keeps or closes a descriptor that has just been opened for the file. */
+/* Takes a descriptor that has just been opened for the file. It is kept if the host device does not
+ * hold the file open itself and descriptors are plentiful, and closed otherwise. */
 static void consider_holding(struct file *file, int fd)
 {
     if (fd >= 0 && !tow_device_of(TOW_MEM_HOST)->holds_file(&file->facts) && tow_fd_is_spare(fd))
@@ -150,7 +150,8 @@ static struct file *open_file(struct tow_grantor *grantor, const struct tow_regi
     return file;
 }
 
-/* NULL if peers cannot map the region, which leaves them the other routes. */
+/* Finds or opens the file behind a region. Returns NULL if peers cannot map the region, which
+ * leaves them the other routes. */
 static struct file *share_file(struct tow_grantor *grantor, const struct tow_region *region)
 {
     struct tow_facts facts = region->facts;
@@ -180,7 +181,7 @@ static void tell(const struct guest *guest, struct tow_grant_message message, in
         message.kind = TOW_SHORT;
         sent = tow_message_send(guest->fd, &message, sizeof(message), -1);
     }
-    /* A guest that misses a message would wait for ever; this way it reconnects. */
+    /* A guest that missed a message would wait for ever. The shutdown makes it reconnect. */
     if (sent <= 0)
         shutdown(guest->fd, SHUT_WR);
 }
@@ -308,7 +309,7 @@ static size_t hazards_used(const struct guest *guest)
     return tow_min(guest->hazards->used, TOW_HAZARDS);
 }
 
-/* NULL `regions` stand for all. */
+/* Waits out the guest's hazards that cover any of `regions`, or all of them if that is NULL. */
 static tow_status drain_guest(const struct guest *guest, struct tow_region *const *regions,
                               size_t count, uint64_t deadline)
 {
@@ -321,7 +322,7 @@ static tow_status drain_guest(const struct guest *guest, struct tow_region *cons
              tow_backoff(&rounds)) {
             if (tow_now() >= deadline)
                 return tow_fail(TOW_ERR_TIMEOUT,
-                                "peer \"%.100s\" (pid %d) is stuck inside a direct copy, so the "
+                                "peer \"%.100s\" (pid %d) is stuck inside a one-sided copy, so the "
                                 "memory is still in use",
                                 guest->name, (int)tow_process_of(guest->fd).pid);
         }
@@ -351,7 +352,7 @@ static struct guest *next_guest(struct tow_grantor *grantor, const char *name, u
     return guest;
 }
 
-/* A NULL `name` stands for every guest. */
+/* Runs drain_guest() on the guests of this name, or on all guests if it is NULL. */
 static tow_status drain(struct tow_grantor *grantor, const char *name,
                         struct tow_region *const *regions, size_t count, uint64_t deadline)
 {
@@ -371,7 +372,7 @@ tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, siz
     return drain(grantor, NULL, regions, count, deadline);
 }
 
-/* While pinned, and under the grantor's lock. */
+/* Copies the guest's fence to its page of hazards, with the regions held and the grantor locked. */
 static void show_fence(struct guest *guest)
 {
     struct tow_services *services = guest->grantor->services;
@@ -455,12 +456,13 @@ static void leave(struct guest *guest)
         tow_ranges_remove(&guest->grantor->guests, &guest->by_name);
     }
     guest->listed = false;
-    tow_chain_each (grantee, &guest->loans)
-        end_loan(TOW_CONTAINER(grantee, struct loan, in_guest));
+    tow_chain_each (node, &guest->loans)
+        end_loan(TOW_CONTAINER(node, struct loan, in_guest));
     pthread_mutex_unlock(&guest->grantor->lock);
 }
 
-/* A guest closes its socket only when none of its threads is copying, so until then it stays. */
+/* A grantee closes its socket only when none of its threads is copying. So the guest stays listed,
+ * and drains wait for it, until the socket closes or the process ends. */
 static enum tow_step step_guest(struct tow_task *task)
 {
     struct guest *guest = TOW_CONTAINER(task, struct guest, task);
@@ -478,8 +480,7 @@ static enum tow_step step_guest(struct tow_task *task)
         send_file(guest, &message);
     if (got > 0)
         return TOW_STEP_BUSY;
-    if (tow_task_await_fd(task, guest->fd, EPOLLIN) != TOW_OK ||
-        (guest->process >= 0 && tow_task_await_fd(task, guest->process, EPOLLIN) != TOW_OK))
+    if (tow_process_await(task, guest->fd, guest->process) != TOW_OK)
         tow_task_wake_at(task, tow_now() + 50 * TOW_MS);
     return TOW_STEP_IDLE;
 }

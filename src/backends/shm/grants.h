@@ -1,4 +1,5 @@
-/* The owner's side of direct copies: the memory domain of the shm backend. */
+/* The grantor is the owner's side of one-sided copies (see one_sided.h), and the memory domain of
+ * the shm backend. A guest is its record of one connected grantee. */
 #ifndef TOW_BACKENDS_SHM_GRANTS_H
 #define TOW_BACKENDS_SHM_GRANTS_H
 
@@ -26,30 +27,45 @@ struct tow_grantor {
     struct tow_slots file_slots;
     struct tow_ranges files;       /* by inode, each from 0 to its size */
     struct tow_ranges files_by_id; /* the id is a range's start */
-    struct tow_ranges guests; /* by number: all in space 0, and each in the space of its name */
+    struct tow_ranges guests;      /* by number; each is in space 0 and in the space of its name */
     uint64_t last_file_id, last_guest;
 };
 
-/* Peers may map the types of memory in `maps`, and with `copies` use the kernel's copy. It must be
- * destroyed even if this fails. */
+/* Sets up a grantor. Peers may map the types of memory whose bits are in `maps`, and with `copies`
+ * they may use cma. It must be destroyed even if this fails. */
 tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_services *services,
                             unsigned maps, bool copies);
+
+/* Frees the table of grants. The loop must have stopped. */
 void tow_grantor_destroy(struct tow_grantor *grantor);
 
-/* Serves a peer's socket until it closes or the loop stops. */
+/* Takes over a grantee's socket, and serves it until it closes or the loop stops. */
 void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hello *hello);
 
-/* As in struct tow_backend. */
+/* Shows the guests of this name their latest fence. It is fence() in struct tow_one_sided_ops. */
 void tow_grantor_fence(void *grantor, const char *name);
+
+/* Blocks until those guests have finished the chunks that they are copying, or `deadline`
+ * passes. */
 tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t deadline);
 
-/* The operations of struct tow_domain_ops. Their first argument is a grantor. */
+/* Publishes a region's grant. This and the functions below make up struct tow_domain_ops. */
 tow_status tow_grant_add(void *grantor, const struct tow_region *region, void **key);
+
+/* Clears the grant, so that guests start no further chunk on the region. */
 void tow_grant_revoke(void *grantor, void *key);
+
+/* Frees the grant. If no other region is in its file, guests are told to unmap that. */
 void tow_grant_remove(void *grantor, void *key);
+
+/* Writes the region's struct tow_shm_key. */
 void tow_grant_pack(const void *key, struct tow_writer *out);
+
+/* Blocks until no guest is still copying a chunk of the revoked regions, or `deadline` passes. */
 tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, size_t count,
                            uint64_t deadline);
+
+/* Checks a peer's struct tow_shm_key, and copies it to memory from malloc. */
 tow_status tow_grant_unpack(struct tow_reader bytes, const struct tow_region *region, void **key);
 
 #endif

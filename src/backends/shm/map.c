@@ -9,7 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Holes are left out, since mapping one would allocate it in the owner's file system. */
+/* Fills the page tables for the pages that exist. Holes are left out, since mapping a hole would
+ * allocate it in the owner's file system. */
 static void map_present_pages(char *start, uint64_t size)
 {
     unsigned char present[TOW_HUGE_PAGE / 4096];
@@ -24,7 +25,8 @@ static void map_present_pages(char *start, uint64_t size)
     }
 }
 
-/* Filling a stretch of page tables at once costs a fraction of faulting on each page. */
+/* Fills the page tables of each 2 MiB of a view on its first use, which costs a fraction of
+ * faulting on each page. */
 static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
 {
     for (uint64_t page = offset / TOW_HUGE_PAGE; page * TOW_HUGE_PAGE < offset + length; page++) {
@@ -36,8 +38,8 @@ static void touch(const struct tow_view *view, uint64_t offset, uint64_t length)
     }
 }
 
-/* A few bytes at each end of adopted memory are not in its file. The kernel copies those, or else
- * another route takes the request. */
+/* The partial pages at each end of adopted memory are not in its file. This copies a piece's bytes
+ * in them by cma, and trims the piece to the rest. Without cma, another route takes the request. */
 static tow_status copy_ends(const struct tow_grantee *grantee, struct tow_chunk *chunk,
                             struct tow_piece *piece, const struct tow_shm_key *key)
 {

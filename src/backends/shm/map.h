@@ -1,10 +1,13 @@
-/* The map route: one copy, through a mapping of the owner's memory. */
+/* The map and cuda_ipc routes: one copy, through a mapping of the owner's memory. */
 #ifndef TOW_BACKENDS_SHM_MAP_H
 #define TOW_BACKENDS_SHM_MAP_H
 
 #include "backends/shm/grantee.h"
 
+/* The tow_copy_chunk of a grantee's `map` copier. */
 tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk);
+
+/* The routes' objection(): why a peer's region cannot be mapped, or NULL if it can. */
 const char *tow_map_objection(const struct tow_region *region);
 
 #endif

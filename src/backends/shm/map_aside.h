@@ -1,8 +1,8 @@
 /* Maps a file without opening it in this process's table of descriptors.
  *
- * An fcntl lock belongs to that table, and goes when any descriptor of its file is closed there.
- * The application may hold a lock on the very file that a peer shares. So a thread with a table of
- * its own opens, maps and closes the file, and then ends. */
+ * An fcntl lock belongs to that table, and is released when any descriptor of its file is closed
+ * there. The application may hold a lock on the very file that a peer shares. So a short-lived
+ * thread with a table of its own opens, maps and closes the file. */
 #ifndef TOW_BACKENDS_SHM_MAP_ASIDE_H
 #define TOW_BACKENDS_SHM_MAP_ASIDE_H
 

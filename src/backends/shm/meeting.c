@@ -8,12 +8,14 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define PREFIX "towline-"
-/* A socket refuses connections between bind and listen, and gets its name only after that. */
+/* Between bind() and listen() a socket refuses connections, as a dead agent's does. So its name has
+ * this suffix until it listens. */
 #define UNFINISHED ".new"
 
 enum {
@@ -28,7 +30,8 @@ static const char *name_of(uint64_t incarnation, const char *suffix, char *name)
     return name;
 }
 
-/* Going through the descriptor keeps the path short, however long the directory's is. */
+/* The address of a socket in `directory`, or the abstract one if that is -1. Going through the
+ * descriptor keeps the path short, however long the directory's own path is. */
 static struct tow_address address_of(int directory, const char *name)
 {
     struct tow_address address = {.local.sun_family = AF_UNIX};
@@ -59,24 +62,16 @@ static bool is_abandoned(int directory, const char *name)
     return refused;
 }
 
+/* Removes the sockets that dead agents have left in the directory. */
 static void sweep(int directory)
 {
-    int copy = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
-    if (!listing) {
-        tow_close(&copy);
-        return;
+    struct dirent **entries = NULL;
+    for (int left = scandirat(directory, ".", &entries, NULL, NULL); left-- > 0;) {
+        if (is_abandoned(directory, entries[left]->d_name))
+            unlinkat(directory, entries[left]->d_name, 0);
+        free(entries[left]);
     }
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        if (is_abandoned(directory, entry->d_name))
-            unlinkat(directory, entry->d_name, 0);
-    }
-    closedir(listing);
-}
-
-void tow_meeting_init(struct tow_meeting *meeting, uint64_t incarnation)
-{
-    *meeting = (struct tow_meeting){incarnation, -1};
+    free(entries);
 }
 
 static tow_status fail_directory(int error, const char *what)

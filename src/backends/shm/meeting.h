@@ -1,5 +1,6 @@
-/* Where agents of one host find each other's sockets: by an abstract name, which reaches across one
- * network namespace, and optionally in a directory, which reaches whoever has it mounted. */
+/* Where the agents of one host find each other's Unix sockets. Each agent has a socket with an
+ * abstract name, which is reachable within its network namespace. It may have a second socket in
+ * TOW_SOCKET_DIR, which is reachable wherever that directory is mounted. */
 #ifndef TOW_BACKENDS_SHM_MEETING_H
 #define TOW_BACKENDS_SHM_MEETING_H
 
@@ -7,7 +8,7 @@
 
 struct tow_meeting {
     uint64_t incarnation;
-    int directory; /* or -1 */
+    int directory; /* a descriptor of TOW_SOCKET_DIR; it starts as -1 */
 };
 
 enum tow_meeting_place {
@@ -15,18 +16,19 @@ enum tow_meeting_place {
     TOW_IN_DIRECTORY
 };
 
-void tow_meeting_init(struct tow_meeting *meeting, uint64_t incarnation);
-
-/* `directory` may be NULL. Removes the sockets that dead agents have left in it. */
+/* Opens `directory`, unless that is NULL, and removes the sockets that dead agents left in it. */
 tow_status tow_meeting_open(struct tow_meeting *meeting, const char *directory);
+
+/* Removes this agent's socket, and those of dead agents, from the directory. */
 void tow_meeting_close(struct tow_meeting *meeting);
 
-/* Leaves `*fd` alone if there is no such place. */
+/* Makes the agent's listening socket in one place. If that is the directory and there is none, it
+ * succeeds and leaves `*fd` alone. */
 tow_status tow_meeting_listen(const struct tow_meeting *meeting, enum tow_meeting_place place,
                               int *fd);
 
-/* Connects to a peer, which needs nothing from it and is the one sure test of being on its host.
- * `address` is good until the meeting is closed. */
+/* Connects to a peer's socket, which is the one sure test of sharing its host. The peer need not
+ * answer. `*address` is where that worked, and is valid until the meeting is closed. */
 tow_status tow_meeting_knock(const struct tow_meeting *meeting, uint64_t incarnation,
                              struct tow_address *address, int *fd);
 

@@ -1,11 +1,15 @@
-/* How an owner lets a peer on its host copy directly, and takes that back.
+/* A one-sided copy is one in which the owner of the memory takes no part, as on map, cuda_ipc and
+ * cma. This is how an owner lets a peer on its host, the grantee, make them, and takes that back.
  *
- * The owner keeps a table of grants, which peers map read-only. Each peer also shares a page of
- * hazards with it. Before a chunk the peer publishes which grants it is about to use, and then
- * checks that they still stand; afterwards it clears the hazard. To revoke, the owner clears the
- * grant and then waits out the hazards that cover it. All four steps are sequentially consistent,
- * so either the peer sees the revocation or the owner sees the hazard. A fence works the same way,
- * through a word beside the hazards. tests/models/revocation.pml checks both. */
+ * The owner keeps a table of grants, one for each region, which grantees map read-only. Each
+ * grantee also shares a page of hazards with the owner. A hazard is a word that says which grants a
+ * thread is using. Before it copies a chunk, the thread publishes a hazard and then checks that
+ * those grants still stand. Afterwards it clears the hazard. To revoke a grant, the owner clears it
+ * and then waits out the hazards that cover it.
+ *
+ * All four steps are sequentially consistent, so either the grantee sees the revocation or the
+ * owner sees the hazard. A fence works the same way, through a word beside the hazards.
+ * tests/models/revocation.pml checks both. */
 #ifndef TOW_BACKENDS_SHM_ONE_SIDED_H
 #define TOW_BACKENDS_SHM_ONE_SIDED_H
 
@@ -18,38 +22,42 @@ enum {
     TOW_NO_FILE = TOW_FILES_MAX
 };
 
-/* A free slot holds 0. */
+/* The owner's table. Each file and each region has a slot, and a free slot holds 0. */
 struct tow_grants {
     _Atomic uint64_t files[TOW_FILES_MAX];     /* the file's id */
     _Atomic uint64_t regions[TOW_REGIONS_MAX]; /* from tow_grant_of() */
-    /* How many files have gone, and in a ring the slots of the latest. The slot is written first.
-     */
+    /* How many files the owner has withdrawn, and a circular list of the latest ones' slots. A slot
+     * is written before the count rises. */
     _Atomic uint64_t gone_count;
     _Atomic uint32_t gone[TOW_GONE_KEPT];
 };
 
+/* A region's grant: its serial, above two bits for TOW_NO_READ and TOW_NO_WRITE. */
 static inline uint64_t tow_grant_of(uint64_t serial, unsigned denies)
 {
     return serial << 2 | denies;
 }
 
 struct tow_hazards {
-    /* 0, or a serial that changes each time, the lowest slot and the highest: 16, 24 and 24 bits.
-     */
+    /* Each hazard is 0, or comes from tow_hazard_make(). */
     struct {
         _Alignas(64) _Atomic uint64_t value;
     } at[TOW_HAZARDS];
-    atomic_uint used; /* how many of those the peer has ever set; raised before it sets another */
+    atomic_uint used; /* how many hazards have ever been used; raised before a new one is set */
     atomic_uint notice_sent; /* keeps TOW_FILES_CHANGED from piling up in the socket */
-    /* The owner's last on this peer. The time is on the owner's clock, and is written first. */
+    /* The owner's last fence on this grantee. Its time is on the owner's clock, and is written
+     * first. */
     _Atomic uint64_t fence, fenced_at;
 };
 
+/* A hazard on the region slots from `lowest` to `highest`, in 24 bits each. Above them are 16 bits
+ * of `serial`, which let the owner tell one chunk from the next. */
 static inline uint64_t tow_hazard_make(uint64_t serial, uint32_t lowest, uint32_t highest)
 {
     return (serial % 0xffff + 1) << 48 | (uint64_t)lowest << 24 | highest;
 }
 
+/* Whether a hazard is set and includes a region's slot. */
 static inline bool tow_hazard_covers(uint64_t hazard, uint32_t slot)
 {
     return hazard && slot >= (hazard >> 24 & 0xffffff) && slot <= (hazard & 0xffffff);
@@ -64,7 +72,8 @@ struct tow_shm_key {
     uint32_t head, tail; /* as in struct tow_facts */
 };
 
-/* The messages on the socket. Each of the first three comes with a descriptor. */
+/* The messages on the socket. The grantee sends TOW_WANT_FILE, and the owner sends all others.
+ * TOW_GRANTS, TOW_HAZARD_PAGE and TOW_FILE each come with a descriptor. */
 enum tow_grant_message_kind {
     TOW_GRANTS = 1,
     TOW_HAZARD_PAGE,
@@ -72,8 +81,7 @@ enum tow_grant_message_kind {
     TOW_FILES_CHANGED, /* some file has gone, and should be unmapped */
     TOW_REFUSED,
     TOW_WANT_FILE,
-    TOW_SHORT, /* in place of one of the first three: the owner lacks descriptors or memory for now
-                */
+    TOW_SHORT, /* in place of a message with a descriptor: the owner is short for now */
 };
 
 struct tow_grant_message {
@@ -85,8 +93,9 @@ struct tow_grant_message {
     struct tow_share gpu; /* in place of a descriptor, if it has a `base` */
 };
 
-/* A page at a random address that only the owner has mapped. A cross-process copy stops at its
- * first bad address, so one that begins here cannot hit another process that was given the pid. */
+/* The beacon guards cma against a reused pid. It is a page at a random address that only the owner
+ * has mapped. Each copy begins there, and the kernel stops at the first bad address. So a copy
+ * cannot touch another process that has been given the owner's pid. */
 struct tow_beacon {
     uint64_t incarnation;
     uint64_t scratch;

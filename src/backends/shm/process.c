@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,12 +30,18 @@ int tow_process_open(int socket)
     return fd;
 }
 
-bool tow_process_lives(int socket, int watch)
+bool tow_process_lives(int socket, int pidfd)
 {
-    struct pollfd both[] = {{socket, POLLRDHUP, 0}, {watch, POLLIN, 0}};
+    struct pollfd both[] = {{socket, POLLRDHUP, 0}, {pidfd, POLLIN, 0}};
     int ready;
     do
         ready = poll(both, 2, 0);
     while (ready < 0 && errno == EINTR);
     return ready <= 0;
+}
+
+tow_status tow_process_await(struct tow_task *task, int socket, int pidfd)
+{
+    tow_status status = tow_task_await_fd(task, socket, EPOLLIN);
+    return status == TOW_OK && pidfd >= 0 ? tow_task_await_fd(task, pidfd, EPOLLIN) : status;
 }

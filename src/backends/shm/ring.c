@@ -16,10 +16,10 @@
 #define RING_BYTES TOW_MIB
 #define BURST_BYTES (128 * TOW_KIB)
 #define BULK_BYTES (16 * TOW_KIB)
-#define CROWDED_BYTES 1024      /* with this much to do, the two ends want a core each */
+#define CROWDED_BYTES 1024      /* with more than this waiting, the two ends want a core each */
 #define IDLE_NS (1000 * TOW_MS) /* after this long, a ring gives its pages back */
 #define KEPT_BYTES (32 * TOW_KIB)
-#define PING_BYTES 256 /* a ring that carries only this much in that time counts as idle */
+#define PING_BYTES 256 /* a ring that carries only this much in IDLE_NS counts as idle */
 
 enum {
     MOVES = 256,
@@ -29,12 +29,12 @@ enum {
     NO_DESCRIPTOR = 'D' /* on the socket: the target had none free to receive the ring with */
 };
 
-/* What one end publishes. The other may read anything here, so it checks what it reads. */
+/* What one end publishes. The other end could have written anything here, so readers check it. */
 struct side {
     _Alignas(128) _Atomic uint64_t sent;
-    atomic_int core; /* that it last sent from, plus 1 */
+    atomic_int core; /* the core that it last sent from, plus 1 */
     _Alignas(128) _Atomic uint64_t received;
-    _Alignas(128) atomic_uint asleep; /* what to ring its doorbell for */
+    _Alignas(128) atomic_uint asleep; /* the WAKE_FOR_ bits: when to ring its doorbell */
     atomic_uint closed;
 };
 
@@ -48,7 +48,7 @@ struct ring {
     struct shared *shared; /* NULL until the initiator's descriptor has arrived */
     bool initiator;
     uint64_t sent, received;
-    uint64_t trimmed, looked, look_at; /* `sent` at the last trim and look; when the next is */
+    uint64_t trimmed, looked, look_at; /* for trim_when_idle() */
     unsigned polls;
     /* Whether to fill the ring past the cache. That wins between cores that share none. */
     struct tow_contest contest;
@@ -120,7 +120,7 @@ static void ring_close(struct tow_stream *stream, struct tow_task *task)
     free(ring);
 }
 
-/* On the target. Returns 0 or a negative errno. */
+/* Maps the rings on the target. Returns 0 or a negative errno. */
 static int take_memory(struct ring *ring, int memory)
 {
     tow_status status =
@@ -131,7 +131,7 @@ static int take_memory(struct ring *ring, int memory)
     return status == TOW_OK ? 0 : memory < 0 ? -EMFILE : -ENOMEM;
 }
 
-/* Takes the doorbell's rings, and the shared memory if that is still to come. */
+/* Empties the doorbell, and takes the shared memory if that is still to come. */
 static void look_at_socket(struct ring *ring)
 {
     for (int left = 16; left && !ring->error; left--) {
@@ -152,14 +152,15 @@ static void look_at_socket(struct ring *ring)
 
 static ssize_t nothing_moved(struct ring *ring)
 {
-    int error = ring->error; /* bytes that came before it have been looked for only if it is old */
+    int error = ring->error; /* a new error waits a call, so that earlier bytes are read */
     if (!ring->shared || ++ring->polls % POLLS_PER_LOOK == 0)
         look_at_socket(ring);
     return error;
 }
 
-/* Both the store before this and the sleeper's are sequentially consistent, so either the sleeper
- * sees the new position or this sees the sleeper. tests/models/ring.pml checks that. */
+/* Wakes the other end if it sleeps for `cause`. The caller's store of its position and the
+ * sleeper's store of `asleep` are both sequentially consistent. So either the sleeper sees the new
+ * position, or this sees the sleeper. tests/models/ring.pml checks that. */
 static void ring_doorbell(struct ring *ring, unsigned cause)
 {
     atomic_uint *asleep = &theirs(ring)->asleep;
@@ -239,8 +240,12 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
     return moved;
 }
 
-/* Only the sender writes its half, and the other end does not read it while it is empty. Where
- * memory is not overcommitted, pages that were given back might not be had again. */
+/* Gives the sending ring's pages back to the system once it has been idle for IDLE_NS. That is safe
+ * because only this end writes them, and the other end does not read an empty ring. Where memory is
+ * not overcommitted they are kept, since they might not be had again.
+ *
+ * `trimmed` and `looked` are `sent` at the last trim and the last look. The next look is at
+ * `look_at`. */
 static void trim_when_idle(struct ring *ring, struct tow_task *task)
 {
     if (ring->sent - ring->trimmed <= KEPT_BYTES || tow_memory_is_strict())
@@ -278,8 +283,7 @@ static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bo
         }
         trim_when_idle(ring, task);
     }
-    tow_status status = tow_task_await_fd(task, stream->fd, EPOLLIN);
-    return status == TOW_OK ? TOW_PENDING : status;
+    return tow_pend_on_fd(task, stream->fd, EPOLLIN);
 }
 
 const struct tow_stream_kind tow_ring_stream = {

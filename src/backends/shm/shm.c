@@ -1,4 +1,4 @@
-/* The routes between processes of one host. They meet on a Unix socket. */
+/* The shm backend: the routes between processes of one host, which meet on a Unix socket. */
 #include "backends/shm/shm.h"
 
 #include "backends/shm/cma.h"
@@ -14,8 +14,9 @@
 
 #include <stdlib.h>
 
-/* Bits 1, 4 and 8 stand for direct copies with another layout of the grants. An agent that offers
- * those is reached by the ring. */
+/* The routes that an agent offers, as bits in its metadata. Bits 1, 4 and 8 stand for one-sided
+ * copies with another layout of the grants, so an agent that offers those is reached by the
+ * ring. */
 enum {
     OFFERS_RING = 2,
     OFFERS_MAP = 16,
@@ -32,7 +33,7 @@ static const struct tow_known_setting known[] = {
 };
 
 struct shm {
-    struct tow_grantor grantor; /* first, so that the instance serves as the domain's */
+    struct tow_grantor grantor; /* first, since the domain's functions take the instance for it */
     struct tow_wire_server server;
     struct tow_beacon *beacon;
     struct tow_meeting meeting;
@@ -95,7 +96,7 @@ static tow_status shm_start(struct tow_services *services, const void *settings,
         (services->permits(services, &tow_cuda_ipc_route) && load_gpu() == TOW_OK ? OFFERS_CUDA_IPC
                                                                                   : 0);
     tow_wire_server_init(&shm->server, services, &tow_ring_stream, TOW_SHM_ID);
-    tow_meeting_init(&shm->meeting, services->identity.incarnation);
+    shm->meeting = (struct tow_meeting){services->identity.incarnation, .directory = -1};
     tow_status status = tow_grantor_init(&shm->grantor, services,
                                          (shm->offers & OFFERS_MAP ? TOW_HOST_BIT : 0) |
                                              (shm->offers & OFFERS_CUDA_IPC ? TOW_CUDA_BIT : 0),
@@ -106,7 +107,8 @@ static tow_status shm_start(struct tow_services *services, const void *settings,
         status = tow_meeting_open(&shm->meeting, options->socket_dir);
     if (status == TOW_OK)
         status = listen_at(shm, TOW_IN_DIRECTORY);
-    /* Once an acceptor has the instance, only the agent can end it. */
+    /* Once an acceptor uses the instance, it may be freed only after the loop has stopped. The
+     * agent does that after TOW_ERR_NO_MEMORY. */
     bool served = status == TOW_OK && options->socket_dir;
     if (status == TOW_OK)
         status = listen_at(shm, TOW_IN_NETWORK);
@@ -187,7 +189,8 @@ static void shm_disconnect(struct tow_endpoint *base)
     tow_grantee_disconnect(&endpoint_of(base)->grantee);
 }
 
-/* Notifications always take the ring. */
+/* Fills in `path` if the peer can be reached by `route`, an OFFERS_ bit. Notifications always take
+ * the ring. */
 static tow_status attach(struct shm_endpoint *endpoint, uint8_t route, struct tow_carrier *carrier,
                          struct tow_path *path)
 {

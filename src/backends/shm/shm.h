@@ -1,3 +1,5 @@
+/* What the files of the shm backend share: its id, which indexes a region's keys, and its
+ * routes. */
 #ifndef TOW_BACKENDS_SHM_SHM_H
 #define TOW_BACKENDS_SHM_SHM_H
 

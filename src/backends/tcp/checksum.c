@@ -16,7 +16,7 @@ struct head {
 struct checksum {
     struct tow_records records;
     uint32_t sent, received;
-    size_t summed; /* the payload of the next record in `in` that `received` covers already */
+    size_t summed; /* how many bytes of the next record's payload `received` covers already */
 };
 
 static struct checksum *checksum_of(struct tow_records *records)
@@ -24,8 +24,8 @@ static struct checksum *checksum_of(struct tow_records *records)
     return TOW_CONTAINER(records, struct checksum, records);
 }
 
-/* It sums the copy, since the source may change while it is read. A record ends with a page or a
- * block, so that the receiver seldom has part of a cache line to store. */
+/* It sums the copy rather than the source, which may change while it is read. A record ends where a
+ * page or a block does, so that the receiver seldom has part of a cache line to store. */
 static int wrap(struct tow_records *records, struct tow_cursor *from)
 {
     struct checksum *checksum = checksum_of(records);
@@ -46,7 +46,7 @@ static int wrap(struct tow_records *records, struct tow_cursor *from)
     return 1;
 }
 
-/* A head of zeros is bad too, so the other end fails in the same way. */
+/* Reports damage to the other end by sending a head of zeros, which fails its check too. */
 static int complain(struct tow_records *records)
 {
     tow_records_put(records, &(struct head){0}, sizeof(struct head));
@@ -97,7 +97,8 @@ static void hand_on(struct tow_records *records, struct tow_cursor *to, bool str
         struct tow_summed_move job = {
             {piece.iov_base, (const char *)tow_get_part(payload, size).data, size},
             .streaming = streaming};
-        /* With too little of the next record left, the moved bytes are summed for nothing. */
+        /* The copy always sums some bytes. If too little of the next record is left, it sums the
+         * bytes that it moves, and that result is dropped. */
         bool sums = next.size - checksum->summed >= size;
         job.summed = sums ? (const char *)next.data + checksum->summed : job.move.from;
         uint32_t crc = tow_crc32c_moving(checksum->received, &job);

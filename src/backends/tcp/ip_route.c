@@ -25,8 +25,8 @@ static void add_attribute(struct message *message, uint16_t type, const void *va
     message->header.nlmsg_len += (uint32_t)RTA_SPACE(size);
 }
 
-/* Returns the address's length in bits. A socket that takes both families shows an IPv4 address at
- * the end of an IPv6 one. */
+/* Appends an address, and returns its length in bits. An IPv4-mapped IPv6 address, as a dual-stack
+ * socket reports, is appended as IPv4. */
 static uint8_t add_address(struct message *message, uint16_t type, const union tow_ip *ip)
 {
     const struct in6_addr *six = &ip->v6.sin6_addr;
@@ -61,7 +61,7 @@ static enum tow_ip_way ask(struct message *message)
         return TOW_WAY_UNKNOWN;
     if (message->header.nlmsg_type == RTM_NEWROUTE)
         return message->route.rtm_type == RTN_LOCAL ? TOW_WAY_ON_HOST : TOW_WAY_OUT;
-    int error = -message->failure.error; /* the last two are from routes that drop packets */
+    int error = -message->failure.error; /* EINVAL and EACCES: routes that drop packets */
     bool is_none =
         error == ENETUNREACH || error == EHOSTUNREACH || error == EINVAL || error == EACCES;
     return is_none ? TOW_WAY_NONE : TOW_WAY_UNKNOWN;

@@ -11,11 +11,11 @@ enum tow_ip_way {
     TOW_WAY_OUT
 };
 
-/* `from` is one of this host's addresses, or NULL to leave that to the kernel. For TOW_WAY_OUT it
- * writes the name of the interface, in at most IF_NAMESIZE bytes. */
+/* Looks up the way to `to`. `from` is one of this host's addresses, or NULL to let the kernel
+ * choose. For TOW_WAY_OUT it writes the outgoing interface's name, in at most IF_NAMESIZE bytes. */
 enum tow_ip_way tow_ip_way_to(const union tow_ip *to, const union tow_ip *from, char *interface);
 
-/* Whether the interface has a route to the address, even if the kernel prefers another's. */
+/* Whether `interface` has a route to the address, even if the kernel prefers another interface. */
 bool tow_ip_has_route(const union tow_ip *to, const char *interface);
 
 #endif

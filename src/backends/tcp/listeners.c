@@ -7,7 +7,8 @@
 #include <string.h>
 
 enum {
-    /* An address may come back, and older metadata then works again if its port is the same. */
+    /* So many sockets stay open after their addresses have vanished. If an address comes back with
+     * the same port, older metadata works again. */
     VANISHED_MAX = 8
 };
 
@@ -21,7 +22,7 @@ struct tow_listener {
 /* Reads TOW_BIND, and lists its addresses. */
 static tow_status parse(struct tow_listeners *listeners, struct tow_ips *wanted)
 {
-    const char *text = listeners->services->settings->bind;
+    const char *text = listeners->server->services->settings->bind;
     tow_status status = tow_bind_items_parse(&listeners->items, text ? text : "all", 0);
     if (status == TOW_OK)
         status = tow_bind_items_list(&listeners->items, true, wanted);
@@ -60,17 +61,16 @@ static tow_status add(struct tow_listeners *listeners, const union tow_ip *asked
 
 static tow_status serve(struct tow_listeners *listeners, struct tow_listener *listener)
 {
-    tow_status status = tow_acceptor_open(listeners->services, listeners->secret, &listener->fd,
-                                          listeners->welcome, listeners->arg, &listener->acceptor);
+    tow_status status =
+        tow_acceptor_open(listeners->server->services, listeners->secret, &listener->fd,
+                          tow_wire_serve, listeners->server, &listener->acceptor);
     tow_close(&listener->fd);
     return status;
 }
 
-void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *services,
-                        tow_welcome welcome, void *arg)
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_wire_server *server)
 {
-    *listeners = (struct tow_listeners){.services = services, .welcome = welcome, .arg = arg};
-    pthread_mutex_init(&listeners->lock, NULL);
+    *listeners = (struct tow_listeners){.server = server, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret)
@@ -102,7 +102,8 @@ void tow_listeners_destroy(struct tow_listeners *listeners)
     pthread_mutex_destroy(&listeners->lock);
 }
 
-/* An address that cannot be bound yet, as while IPv6 checks it, is left for the next time. */
+/* Listens on one address if that is new, and appends it to `list`. An address that cannot be bound
+ * yet, as during IPv6's duplicate address detection, is left for the next time. */
 static tow_status list_one(struct tow_listeners *listeners, const union tow_ip *asked,
                            struct tow_ips *list)
 {
@@ -148,7 +149,8 @@ tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *l
         status = list_one(listeners, &wanted.at[i], list);
     if (status == TOW_OK)
         close_oldest_vanished(listeners);
-    /* An interface loses its IPv6 addresses while it is down. */
+    /* An interface loses its IPv6 addresses while it is down. If none is left, list the old
+     * ones. */
     for (size_t i = 0; status == TOW_OK && !wanted.count && i < listeners->count; i++)
         status = list_one(listeners, &listeners->at[i].asked, list);
     pthread_mutex_unlock(&listeners->lock);

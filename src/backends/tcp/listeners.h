@@ -1,17 +1,14 @@
-/* The sockets on which tcp listens. Those of an interface that TOW_BIND names follow its addresses.
- */
+/* The sockets on which tcp listens, one for each address of TOW_BIND. If TOW_BIND names an
+ * interface, the sockets follow that interface's addresses as they change. */
 #ifndef TOW_BACKENDS_TCP_LISTENERS_H
 #define TOW_BACKENDS_TCP_LISTENERS_H
 
 #include "engines/wire/acceptor.h"
-
-#include <pthread.h>
+#include "engines/wire/server.h"
 
 struct tow_listeners {
-    struct tow_services *services;
+    struct tow_wire_server *server;
     uint8_t secret[TOW_SECRET_SIZE];
-    tow_welcome welcome;
-    void *arg;
     uint16_t first_port;
 
     pthread_mutex_t lock;
@@ -20,16 +17,18 @@ struct tow_listeners {
     size_t count, capacity;
 };
 
-void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *services,
-                        tow_welcome welcome, void *arg);
+/* Makes an empty set, whose connections will go to `server`. */
+void tow_listeners_init(struct tow_listeners *listeners, struct tow_wire_server *server);
 
-/* Starts to serve holders of `secret`. A failure may leave some sockets served. */
+/* Listens, and serves holders of `secret`. After a failure `count` sockets are still being
+ * served. */
 tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);
 
-/* Unless `count` is 0, the loop must have stopped. */
+/* Frees the set. Unless `count` is 0, the loop must have stopped. */
 void tow_listeners_destroy(struct tow_listeners *listeners);
 
-/* Catches up with the interfaces, and appends the addresses that it then listens on. */
+/* Starts to listen on any new addresses of the interfaces, and appends all current ones to
+ * `list`. */
 tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *list);
 
 #endif

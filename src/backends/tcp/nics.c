@@ -114,8 +114,9 @@ tow_status tow_nics_addresses(const struct tow_nics *nics, struct tow_ips *list,
     return status;
 }
 
-/* `all` are the host's interfaces. If the route depends on the source, as it does on hosts that
- * have a routing table for each NIC, `*from` becomes the address to send from. */
+/* Tells how `to` can be reached. `all` are the host's interfaces. If the route depends on the
+ * source, as on hosts that have a routing table for each NIC, `*from` becomes the address to send
+ * from. */
 static enum reach reach_of(const struct tow_nics *nics, const struct ifaddrs *all,
                            const union tow_ip *to, struct tow_address *from)
 {
@@ -140,8 +141,9 @@ static enum reach reach_of(const struct tow_nics *nics, const struct ifaddrs *al
     return best;
 }
 
-/* The best that any address beyond this host offers. It is worked out once for each edition of the
- * book, so a NIC that goes down later is waited for. */
+/* The best reach among the peer's addresses beyond this host. It is worked out once for each
+ * edition of the address book. So if a named NIC goes down later, the agent waits for it rather
+ * than take another. */
 static enum reach best_reach(const struct tow_nics *nics, const struct ifaddrs *all,
                              struct tow_address_book *book, struct tow_nics_memo *memo)
 {

@@ -14,20 +14,24 @@ struct tow_nics {
     char *list;                /* in UCX's syntax; NULL if there is no limit */
     const char *setting;       /* where the list is from */
     struct tow_writer of_rdma; /* the interfaces of the RDMA ports in the list */
-    /* The list names an interface that has an address, and so was written with IP traffic in mind.
-     * A list of RDMA ports says less, since those work without IP. It gives way if it would leave a
-     * peer out of reach. */
+
+    /* No other NIC may stand in. That is so if the list names an interface that has an address, and
+     * so was written with IP traffic in mind. A list of RDMA ports says less, since those work
+     * without IP, so it is ignored where it would leave a peer out of reach. */
     bool is_strict;
     atomic_bool has_warned;
 };
 
-/* What has been found out about the addresses of one peer. It starts zeroed. */
+/* Remembers how well the named NICs reach one peer's addresses. It starts zeroed. */
 struct tow_nics_memo {
     _Atomic uint64_t edition_and_reach;
 };
 
-/* `nics` starts zeroed, and must be destroyed even if this fails. */
+/* Reads the list of NICs from the settings. `nics` starts zeroed, and must be destroyed even if
+ * this fails. */
 tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings);
+
+/* Frees the list. */
 void tow_nics_destroy(struct tow_nics *nics);
 
 /* As tow_ips_of_interfaces(), for loopback and the named NICs. */

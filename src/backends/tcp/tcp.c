@@ -1,5 +1,4 @@
-#include "backends/tcp/tcp.h"
-
+/* The tcp backend: the wire over TCP sockets. docs/tcp.md describes its behaviour. */
 #include "backends/tcp/guard.h"
 #include "backends/tcp/listeners.h"
 #include "backends/tcp/nics.h"
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 enum {
+    TCP_ID = 2,
     ADDRESSES_MAX = 16384 /* that are taken from a peer's metadata */
 };
 
@@ -41,7 +41,7 @@ static const struct tow_known_setting known[] = {
 
 struct tcp {
     struct tow_wire_server server;
-    struct tow_stream_kind kind; /* only opens */
+    struct tow_stream_kind kind; /* has only open(), which gives each stream its own kind */
     struct tow_guard guard;
     struct tow_nics nics;
     struct tow_listeners listeners;
@@ -58,7 +58,8 @@ struct tcp_endpoint {
     struct tow_wire_client client;
 };
 
-/* Equal for two processes that share a loopback interface; 0 if that cannot be told. */
+/* An id of this network namespace, equal for two processes that share a loopback interface. It is 0
+ * if /proc does not tell. */
 static uint64_t network_id(void)
 {
     char boot[64];
@@ -96,7 +97,7 @@ static tow_status open_stream(const struct tow_stream_kind *kind, int fd,
 {
     struct tcp *tcp = TOW_CONTAINER(kind, struct tcp, kind);
     tow_nics_check(&tcp->nics, fd);
-    return tcp->guard.kind.open(&tcp->guard.kind, fd, hello, initiator, stream);
+    return tow_guard_open(&tcp->guard, fd, hello, initiator, stream);
 }
 
 static tow_status tcp_open(struct tow_services *services, const void *settings, void **instance)
@@ -106,8 +107,8 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
     if (!tcp)
         return tow_fail_memory();
     tcp->kind.open = open_stream;
-    tow_wire_server_init(&tcp->server, services, &tcp->kind, TOW_TCP_ID);
-    tow_listeners_init(&tcp->listeners, services, tow_wire_serve, &tcp->server);
+    tow_wire_server_init(&tcp->server, services, &tcp->kind, TCP_ID);
+    tow_listeners_init(&tcp->listeners, &tcp->server);
     tcp->network = network_id();
     uint8_t secret[TOW_SECRET_SIZE];
     tow_status status = parse_advertised(tcp, options->advertise);
@@ -127,7 +128,8 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
     return misnamed ? TOW_ERR_INVALID : status;
 }
 
-/* Interfaces come and go, so a wildcard is spelt out at each export. */
+/* Appends an address, or for a wildcard the interfaces' addresses. Interfaces come and go, so this
+ * is done at each export. */
 static tow_status spell_out(const struct tcp *tcp, const union tow_ip *given, struct tow_ips *list)
 {
     struct tow_address address = tow_address_of_ip(given);
@@ -151,7 +153,8 @@ static tow_status list_addresses(struct tcp *tcp, struct tow_ips *list)
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK; /* other routes may still serve */
 }
 
-/* The protection, the network's id, then for each address: 4 or 16, that many bytes, a u32 port. */
+/* Writes the demanded protection as a u8 and network_id() as a u64. Then for each IP address: its
+ * size (4 or 16) as a u8, its bytes, and its port as a u32. */
 static tow_status tcp_address(void *instance, struct tow_writer *out)
 {
     struct tcp *tcp = instance;
@@ -185,7 +188,7 @@ static bool read_address(struct tow_reader *in, struct tow_address *address)
     return !in->failed;
 }
 
-/* `in` starts with the id of the peer's network. */
+/* Whether the peer is in another network namespace for certain. `in` starts at its network_id(). */
 static bool is_elsewhere(const struct tcp *tcp, struct tow_reader in)
 {
     uint64_t network = tow_get_u64(&in);
@@ -204,7 +207,8 @@ static tow_status read_addresses(struct tow_reader in, bool loopback, struct tow
                      : status;
 }
 
-/* Loopback goes first if the peer shares ours, and is left out if it cannot. */
+/* Puts the peer's addresses in `book`. Its loopback addresses go first, unless the peer is in
+ * another network namespace: then they are left out. */
 static tow_status note_addresses(const struct tcp *tcp, struct tow_reader in,
                                  struct tow_address_book *book)
 {
@@ -291,10 +295,12 @@ static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
     return TOW_OK;
 }
 
+static const struct tow_route route;
+
 const struct tow_backend tow_tcp_backend = {
     .name = "tcp",
-    .id = TOW_TCP_ID,
-    .routes = {&tow_tcp_route},
+    .id = TCP_ID,
+    .routes = {&route},
     .settings = {known, TOW_COUNT(known), sizeof(struct options)},
     .domain = {.summary = "peers anywhere, by tcp", .sockets = true},
     .open = tcp_open,
@@ -305,7 +311,7 @@ const struct tow_backend tow_tcp_backend = {
     .disconnect = tcp_disconnect,
 };
 
-const struct tow_route tow_tcp_route = {
+static const struct tow_route route = {
     .name = "tcp",
     .summary = "any host: a few streams per peer",
     .backend = &tow_tcp_backend,

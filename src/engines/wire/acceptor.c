@@ -17,7 +17,8 @@
 #define PAUSE_NS (50 * TOW_MS)
 #define WARN_EVERY_NS (60000 * TOW_MS)
 
-/* Past this, connections wait in the kernel's backlog. */
+/* A guest is a connection that has not finished its handshake. With this many, further connections
+ * wait in the kernel's backlog. */
 enum {
     GUESTS_MAX = 1024
 };
@@ -36,19 +37,19 @@ struct tow_acceptor {
     uint64_t warned_at;
 };
 
-enum stage {
+enum phase {
     READ_HELLO,
     SEND_CHALLENGE,
     READ_PROOF
 };
 
-/* A connection that has not proved itself. Only the loop holds it. */
+/* Only the loop holds a reference to a guest. */
 struct guest {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_acceptor *acceptor;
     int fd;
-    enum stage stage;
+    enum phase phase;
     size_t done;
     struct tow_patience patience;
     struct tow_hello hello;
@@ -75,7 +76,7 @@ static tow_status challenge(struct guest *guest, const struct tow_identity *self
     if (services->connections >= services->settings->connections)
         challenge->refusal = TOW_TOO_MANY_CONNECTIONS;
     if (guest->hello.target != self->incarnation)
-        return TOW_OK; /* the answer tells it that it has the wrong agent */
+        return TOW_OK; /* the challenge tells the initiator that it has the wrong agent */
     tow_status status = tow_random(challenge->nonce, sizeof(challenge->nonce));
     if (status != TOW_OK)
         return status;
@@ -88,23 +89,23 @@ static tow_status advance(struct guest *guest)
     const struct tow_identity *self = &guest->acceptor->services->identity;
     struct tow_task *task = &guest->task;
     tow_status status = TOW_OK;
-    if (guest->stage == READ_HELLO) {
+    if (guest->phase == READ_HELLO) {
         status = tow_handshake_move(task, guest->fd, false, &guest->hello, sizeof(guest->hello),
                                     &guest->done);
         status = status == TOW_OK ? challenge(guest, self) : status;
-        guest->stage += status == TOW_OK;
+        guest->phase += status == TOW_OK;
     }
-    if (guest->stage == SEND_CHALLENGE) {
+    if (guest->phase == SEND_CHALLENGE) {
         status = tow_handshake_move(task, guest->fd, true, &guest->challenge,
                                     sizeof(guest->challenge), &guest->done);
-        guest->stage += status == TOW_OK;
+        guest->phase += status == TOW_OK;
     }
-    if (guest->stage != READ_PROOF)
+    if (guest->phase != READ_PROOF)
         return status;
     if (guest->hello.target != self->incarnation)
         return tow_fail(TOW_ERR_NOT_FOUND, "it is looking for another agent");
-    /* One that was told of room is served even if others have taken that since, because closing
-     * it now would look like a crash. */
+    /* Only the limit at the time of the challenge counts. Closing a connection that was not refused
+     * then would look like a crash. */
     if (guest->challenge.refusal)
         return tow_fail(TOW_ERR_LIMIT, "there are too many");
     status = tow_handshake_move(task, guest->fd, false, guest->proof, sizeof(guest->proof),
@@ -156,8 +157,8 @@ static void admit(struct tow_acceptor *acceptor, int fd)
     tow_ref_put(&guest->ref);
 }
 
-/* The agent's acceptors hold one descriptor in store, so that they can still answer a connection
- * when the process has no other. */
+/* The agent's acceptors share one spare descriptor. Closing it lets them accept and refuse a
+ * connection when the process has no other descriptor free. */
 static void stock_spare(struct tow_services *services)
 {
     if (services->spare_fd >= 0)
@@ -167,7 +168,7 @@ static void stock_spare(struct tow_services *services)
         tow_close(&fd);
 }
 
-/* Says whether there was one. */
+/* Closes the spare descriptor, and returns whether there was one. */
 static bool spend_spare(struct tow_services *services)
 {
     int fd = atomic_exchange(&services->spare_fd, -1);
@@ -189,8 +190,9 @@ static struct refusal refusal_of(const struct tow_acceptor *acceptor)
                             {acceptor->services->identity.incarnation, TOW_SHORT_OF_DESCRIPTORS}};
 }
 
-/* Silence or a bare hang-up would look like this agent's death. The hello is taken if it is there,
- * since closing a socket that has unread bytes resets the connection. */
+/* Tells the initiator of the shortage, since silence or a bare hang-up would look like this agent's
+ * death. It also reads the hello if that has come, because closing a socket with unread bytes
+ * resets the connection. */
 TOW_RUNS_ASIDE static void refuse(struct refusal *refusal, long fd)
 {
     syscall(SYS_sendto, fd, &refusal->challenge, sizeof(refusal->challenge),
@@ -198,7 +200,8 @@ TOW_RUNS_ASIDE static void refuse(struct refusal *refusal, long fd)
     syscall(SYS_recvfrom, fd, &refusal->hello, sizeof(refusal->hello), MSG_DONTWAIT, NULL, NULL);
 }
 
-/* Makes room by closing the thread's copy of the lowest descriptor. */
+/* Runs on a thread with its own copy of the descriptor table (base/aside.h), and makes room there
+ * by closing the lowest descriptor. */
 TOW_RUNS_ASIDE static void accept_and_refuse(void *arg)
 {
     struct refusal *refusal = arg;
@@ -245,7 +248,7 @@ static bool turn_away_unaccepted(struct tow_acceptor *acceptor)
     return refusal.made;
 }
 
-/* As accept(2), but it blames a shortage only if a connection was waiting during it. */
+/* As accept(2), but it reports a shortage of descriptors only if a connection is waiting. */
 static int accept_waiting(int listener)
 {
     int fd = tow_accept(listener, NULL);
@@ -281,7 +284,7 @@ static enum tow_step step_acceptor(struct tow_task *task)
     int error = acceptor->guests < GUESTS_MAX ? accept_one(acceptor) : EBUSY;
     if (!error)
         return TOW_STEP_BUSY;
-    /* After any other failure the socket stays readable, so watching it would spin. */
+    /* After other failures than these the socket stays readable, so waiting on it would spin. */
     bool drained = error == EAGAIN || error == ECONNABORTED || error == EINTR;
     if (!drained || tow_task_await_fd(task, acceptor->fd, EPOLLIN) != TOW_OK)
         tow_task_wake_at(task, tow_now() + PAUSE_NS);

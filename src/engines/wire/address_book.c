@@ -11,8 +11,7 @@ enum {
 
 void tow_address_book_init(struct tow_address_book *book)
 {
-    *book = (struct tow_address_book){0};
-    pthread_mutex_init(&book->lock, NULL);
+    *book = (struct tow_address_book){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void tow_address_book_destroy(struct tow_address_book *book)
@@ -21,7 +20,7 @@ void tow_address_book_destroy(struct tow_address_book *book)
     free(book->at);
 }
 
-/* `count` if it is not among them. */
+/* Returns the index of `wanted`, or `count` if it is not there. */
 static size_t find(const union tow_ip *all, size_t count, const union tow_ip *wanted)
 {
     size_t i = 0;

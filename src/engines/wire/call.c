@@ -47,8 +47,8 @@ static tow_status answer(struct tow_call *call, const struct tow_target *target)
                           call->proof);
 }
 
-/* A target that is short hangs up without waiting for the hello, and that can show before its
- * answer does. */
+/* A target that is short of descriptors refuses and hangs up without waiting for the hello. The
+ * hang-up can show first, so this looks for the refusal behind it. */
 static bool was_turned_away(struct tow_call *call, const struct tow_target *target)
 {
     struct iovec whole = {&call->challenge, sizeof(call->challenge)};

@@ -1,4 +1,4 @@
-/* The initiator's half of the handshake, on one connection to one address. */
+/* A call is the initiator's half of the handshake, on one connection to one address. */
 #ifndef TOW_ENGINES_WIRE_CALL_H
 #define TOW_ENGINES_WIRE_CALL_H
 
@@ -14,7 +14,7 @@ struct tow_call {
     int fd; /* -1 while there is no call */
     struct tow_address address;
     bool is_near; /* the address is this host's own */
-    int error;    /* the errno of a call that the network has failed, and else 0 */
+    int error;    /* an errno if the network has failed the call, and else 0 */
     enum tow_call_phase phase;
     size_t done;
     struct tow_hello hello;
@@ -22,12 +22,12 @@ struct tow_call {
     uint8_t proof[TOW_PROOF_SIZE];
 };
 
-/* Starts to connect. It fills in the protection of `hello`. */
+/* Starts to connect. The call copies `hello`, and chooses the copy's `protection`. */
 tow_status tow_call_start(struct tow_call *call, const struct tow_target *target,
                           const struct tow_address *address, const struct tow_hello *hello);
 
-/* TOW_PENDING has arranged to wake the task, and TOW_OK means that both ends have proved
- * themselves. A failure closes the socket. */
+/* Takes the handshake as far as it can go now. TOW_OK means that both ends have proved themselves.
+ * After TOW_PENDING the task will be woken. A failure closes the socket. */
 tow_status tow_call_advance(struct tow_call *call, const struct tow_target *target,
                             struct tow_task *task);
 

@@ -9,11 +9,11 @@
 
 #define INLINE_BYTES (32 * TOW_KIB)
 #define INLINE_BLOCKS 64
-#define FETCH_BYTES (256 * TOW_KIB) /* which takes less time than filling half a ring */
+#define FETCH_BYTES (256 * TOW_KIB) /* fetching this much is quicker than filling half a ring */
 #define FETCH_BLOCKS 32
 #define FLIGHTS_AHEAD 4
 
-/* Numbers generations and batches of notifications. */
+/* The one counter for generations and for batches of notifications. */
 static _Atomic uint64_t last_serial;
 
 static struct tow_wire_client *client_of(struct tow_carrier *carrier)
@@ -86,8 +86,10 @@ static bool is_fetchable(const struct tow_wire_client *client, const struct tow_
            op->plan->bytes >= TOW_STREAMING_BYTES;
 }
 
-/* Gathering cold blocks takes the target twice as long as scattering them takes us. So once it has
- * enough to do, and while we wait for it, we fetch slices of a READ ourselves. */
+/* Starts the queue's next slice on the lane, or fetches it. Gathering cold blocks takes the target
+ * twice as long as scattering them takes the initiator. So when the target has FLIGHTS_AHEAD slices
+ * to work on and nothing has arrived, the initiator reads a slice of a large READ by itself, with
+ * the client's fetch(). */
 static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
 {
     struct tow_wire_client *client = driver->client;
@@ -121,7 +123,8 @@ static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
         tow_task_wake(&driver[1].task);
 }
 
-/* With NULL for `ended`, it only sends. */
+/* Starts a slice if the lane has room, and sends. If `ended` is NULL it fetches none, so no op
+ * ends. */
 static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
 {
     if (driver->client->queue.has_work && tow_lane_has_room(driver->lane))
@@ -164,16 +167,16 @@ static tow_status dial(struct tow_driver *driver)
         status = tow_dialer_step(driver->dialer, &driver->task, &fd);
     if (status == TOW_PENDING)
         return status;
-    /* A further lane only adds speed. */
+    /* Lanes other than lane 0 only add speed, so they do not take scarce descriptors. */
     if (status == TOW_OK && driver != client->drivers && !driver->lane && !tow_fd_is_spare(fd)) {
         tow_task_close_fd(&driver->task, &fd);
         status = TOW_ERR_NO_MEMORY;
     }
     status = status == TOW_OK ? open_lane(driver, fd) : status;
     tow_dialer_destroy(&driver->dialer, &driver->task);
-    if (driver->lane) /* which may have slices to repeat, and then cannot be given up */
+    if (driver->lane) /* it may have slices to repeat, so it cannot be given up */
         return status;
-    if (status == TOW_ERR_TIMEOUT) { /* whatever waits now has a deadline of its own */
+    if (status == TOW_ERR_TIMEOUT) { /* the ops that wait have their own deadlines, so dial again */
         tow_task_wake(&driver->task);
         return TOW_PENDING;
     }
@@ -202,13 +205,13 @@ static void mark_broken(struct tow_wire_client *client, tow_status status)
     tow_queue_unlock(&client->queue);
 }
 
-/* Another route may need no new descriptor. */
+/* After a shortage the op may try another route, which may need no new descriptor. */
 static enum tow_retry retry_after(const struct tow_fault *fault)
 {
     return fault->status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
 }
 
-/* Fails the slices that are under way, and returns whether any of them is a WRITE. */
+/* Closes the lane and fails its slices. Returns whether any of them was a WRITE. */
 static bool close_driver(struct tow_driver *driver, struct tow_chain *ended)
 {
     struct tow_wire_client *client = driver->client;
@@ -344,8 +347,8 @@ static enum tow_step step_driver(struct tow_task *task)
     return drive(TOW_CONTAINER(task, struct tow_driver, task));
 }
 
-/* Whoever else drives a lane wakes its task afterwards, so what is arranged here cannot go stale.
- */
+/* Any other thread that drives the lane wakes this task afterwards. So the wake-up that is arranged
+ * here never has to cover that thread's changes. */
 static bool park_driver(struct tow_task *task)
 {
     struct tow_driver *driver = TOW_CONTAINER(task, struct tow_driver, task);
@@ -389,7 +392,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         tow_minder_rouse(&client->minder);
 }
 
-/* With everything locked: lets the op's slices on this lane go on without it. */
+/* With every driver and the queue locked: lets the op's slices on this lane go on without it. */
 static void abandon(struct tow_driver *driver, struct tow_op *op)
 {
     struct tow_wire_client *client = driver->client;
@@ -403,7 +406,7 @@ static void abandon(struct tow_driver *driver, struct tow_op *op)
     }
 }
 
-/* With everything locked. */
+/* With every driver and the queue locked. An op's timeout also breaks the connection. */
 static void time_out(struct tow_wire_client *client, struct tow_op *op)
 {
     const struct tow_dialer *dialer = client->drivers->dialer;
@@ -414,7 +417,7 @@ static void time_out(struct tow_wire_client *client, struct tow_op *op)
     tow_fault_keep(&client->broken, tow_fail(TOW_ERR_TIMEOUT, "the connection has stalled"));
 }
 
-/* Stops an op that has slices under way or has timed out, for which the lanes must stand still. */
+/* Stops an op that has slices under way or has timed out. The lanes stand still meanwhile. */
 static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct tow_chain *ended)
 {
     lock_drivers(client);
@@ -447,8 +450,8 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     tow_ops_complete(&ended);
 }
 
-/* The caller takes the first lane only. Even with no core to spare, workers do better with the
- * rest, since one end of a lane has more to do than the other. */
+/* A polling caller drives lane 0 only. Even with no core to spare, workers do better with the other
+ * lanes, since one end of a lane has more to do than the other. */
 static bool help(struct tow_carrier *carrier)
 {
     struct tow_driver *first = client_of(carrier)->drivers;
@@ -464,8 +467,9 @@ static void hand_over(struct tow_carrier *carrier)
     tow_task_hand_over(&client_of(carrier)->drivers->task);
 }
 
-/* One stuck lane holds up its ops however well the others do. But on a crowded link TCP can starve
- * a lane for a while, so there the others' progress counts for up to one more timeout. */
+/* A stuck lane holds up its ops however well the other lanes do, so the slowest busy lane counts.
+ * But on a crowded link TCP can starve a lane for a while. So over TCP, progress on the other lanes
+ * extends the time by up to one more timeout. */
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);

@@ -1,5 +1,6 @@
-/* The initiator's end of the wire: a carrier that spreads its ops' slices over a few lanes, dials
- * them on demand, and starts afresh after any of them breaks. */
+/* The initiator's end of the wire. A wire client is a carrier that spreads the slices of its ops
+ * over a few lanes, each of which is one stream to the target. It dials a lane when there is work
+ * for it. If any lane breaks, the client fails its ops and closes all lanes. */
 #ifndef TOW_ENGINES_WIRE_CLIENT_H
 #define TOW_ENGINES_WIRE_CLIENT_H
 
@@ -22,19 +23,24 @@ struct tow_wire_client {
 
     struct tow_minder minder; /* runs only for a target with an address book */
 
-    struct tow_queue queue;  /* its lock is taken after any driver's */
-    struct tow_fault broken; /* under that lock, until the next reset */
+    struct tow_queue queue;  /* its lock is taken after any driver's lock */
+    struct tow_fault broken; /* why a lane broke; under the queue's lock */
     _Atomic uint64_t generation;
 };
 
-/* The client lives inside `owner`, and `target` outlives it. It must be destroyed even if this
- * fails. */
+/* Makes a client with `lanes` lanes, and does not connect yet. The client lives inside `owner`, and
+ * `target` outlives it. It must be destroyed even if this fails. */
 tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow_services *services,
                                 struct tow_ref *owner, const struct tow_stream_kind *kind,
                                 struct tow_target *target, unsigned lanes);
-/* The target has new addresses, so any dialling goes on with them now. */
+
+/* Tells the client that the target has new addresses, so that any dialling tries them now. */
 void tow_wire_client_nudge(struct tow_wire_client *client);
+
+/* Closes the connections, and fails any ops with TOW_ERR_CLOSED. */
 void tow_wire_client_disconnect(struct tow_wire_client *client);
+
+/* Frees what the client holds. Call it from the owner's destructor. */
 void tow_wire_client_destroy(struct tow_wire_client *client);
 
 #endif

@@ -8,18 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The first few addresses each get a head start. Any others are tried in waves, which come more
- * slowly in each round so that a distant peer has time to answer. */
+/* An attempt is a call to one address, and a round makes an attempt at each address. The first
+ * STAGGERED addresses each get a head start of STAGGER_NS. The rest are tried in waves, which come
+ * more slowly in each round so that a distant peer has time to answer. */
 #define STAGGER_NS (200 * TOW_MS)
 #define WAVE_NS (25 * TOW_MS)
 
-/* The pause before another round if every address has failed, and the longest if some are silent.
- * TCP would repeat a lost greeting too, but ever more rarely. */
+/* The next round starts after RETRY_NS if every address has failed, and after at most REDIAL_NS if
+ * some are silent. TCP would repeat a lost SYN too, but ever more rarely. */
 #define RETRY_NS (100 * TOW_MS)
 #define REDIAL_NS (1000 * TOW_MS)
 
-/* How long the other addresses get after an answer that seems final, as an impostor could give it.
- */
+/* After a refusal that seems final, the other addresses get this long to answer, since the refusal
+ * could come from an impostor. That time is called the appeal. */
 #define APPEAL_NS (1000 * TOW_MS)
 
 /* The target may have given up on a handshake that is older than this. */
@@ -55,7 +56,7 @@ struct tow_dialer {
     struct tow_patience patience;
     uint64_t redial_ns, stepped_at;
 
-    /* A round tries each address once. */
+    /* The current round, and the edition of the address book that it goes through. */
     unsigned round, edition;
     size_t next;
     bool tried_all;
@@ -164,7 +165,7 @@ static bool is_waiting(const struct tow_dialer *dialer)
     return any;
 }
 
-/* Says whether the target has proved itself. */
+/* Advances one attempt, and returns whether it has passed the handshake. */
 static bool advance(struct tow_dialer *dialer, struct tow_task *task, struct attempt *attempt,
                     uint64_t now)
 {
@@ -176,7 +177,9 @@ static bool advance(struct tow_dialer *dialer, struct tow_task *task, struct att
     return status == TOW_OK;
 }
 
-/* A host that has acknowledged the hello has a slow process, unless the link failed just then. */
+/* Whether to replace a silent attempt of an earlier round. If the host has acknowledged the hello,
+ * its process is probably just slow. The link may have failed just then, though, so such an attempt
+ * is still replaced in every fourth round. */
 static bool is_worth_repeating(const struct tow_dialer *dialer, const struct attempt *attempt)
 {
     const struct tow_call *call = &attempt->call;
@@ -185,7 +188,8 @@ static bool is_worth_repeating(const struct tow_dialer *dialer, const struct att
     return call->phase == TOW_SEND_HELLO || dialer->round % 4 == 0 || tow_socket_backlog(call->fd);
 }
 
-/* Frees a slot for an attempt at `address`. NULL if one that is under way will do. */
+/* Frees a slot for an attempt at `address`. Returns NULL if an attempt that is under way will
+ * do. */
 static struct attempt *make_room(struct tow_dialer *dialer, struct tow_task *task,
                                  const struct tow_address *address)
 {
@@ -218,7 +222,7 @@ static bool take_address(struct tow_dialer *dialer, struct tow_address *address,
     return dialer->next < target->addresses.count;
 }
 
-/* Returns the attempt if it has started one. */
+/* Goes on to the round's next address. Returns the new attempt, or NULL if it has started none. */
 static struct attempt *start_next(struct tow_dialer *dialer, struct tow_task *task, uint64_t now)
 {
     struct tow_address address;
@@ -241,7 +245,7 @@ static struct attempt *start_next(struct tow_dialer *dialer, struct tow_task *ta
     return attempt;
 }
 
-/* When the next attempt, or after the last the next round, is due. */
+/* When the next attempt is due or, once every address has been tried, the next round. */
 static uint64_t next_at(const struct tow_dialer *dialer)
 {
     bool waiting = is_waiting(dialer);
@@ -264,7 +268,8 @@ static void close_attempts(struct tow_dialer *dialer, struct tow_task *task)
         tow_task_close_fd(task, &dialer->attempts[i].call.fd);
 }
 
-/* Such a round may have skipped an address, even within one step. */
+/* Whether the address book has changed during the round, which may then have skipped an address.
+ * That can happen even within one step. */
 static bool is_outdated(const struct tow_dialer *dialer)
 {
     const struct tow_address_book *book = dialer->target->book;
@@ -301,7 +306,7 @@ tow_status tow_dialer_step(struct tow_dialer *dialer, struct tow_task *task, int
 {
     struct tow_address_book *book = dialer->target->book;
     uint64_t now = tow_now();
-    /* After a pause of this process, the target may be about to hang up on any of them. */
+    /* After a pause of this process, the target may be about to hang up on any open attempt. */
     if (now > dialer->stepped_at + STALE_NS) {
         close_attempts(dialer, task);
         begin_round(dialer, 0);

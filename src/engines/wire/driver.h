@@ -1,11 +1,12 @@
-/* What the files of a wire client share. */
+/* A driver is the task that dials and runs one lane of a wire client. This header is private to
+ * client.c and minder.c. */
 #ifndef TOW_ENGINES_WIRE_DRIVER_H
 #define TOW_ENGINES_WIRE_DRIVER_H
 
 #include "engines/wire/client.h"
 #include "engines/wire/lane.h"
 
-/* Runs one lane. */
+/* The atomic fields may be read without the lock. */
 struct tow_driver {
     struct tow_task task;
     struct tow_wire_client *client;
@@ -16,8 +17,8 @@ struct tow_driver {
     pthread_mutex_t lock;
     struct tow_dialer *dialer;
     struct tow_lane *lane;
-    bool starved;  /* its last look found nothing to receive */
-    bool given_up; /* a further lane that could not be dialled; the others carry on */
+    bool starved;  /* the last step found nothing to receive */
+    bool given_up; /* dialling failed, and as this is not lane 0 the others carry on without it */
 };
 
 /* Under the driver's lock. Whether it has a lane with a stream. */

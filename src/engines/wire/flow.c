@@ -32,7 +32,8 @@ static void retire_stage(struct tow_flow *flow)
     flow->stage = NULL;
 }
 
-/* Gives the retiring stage back if its copies have ended, and then returns their outcome. */
+/* Gives the retiring stage back if its copies have ended, and returns their outcome. While they run
+ * it returns TOW_OK. */
 static tow_status poll_retiring(struct tow_flow *flow)
 {
     if (tow_gpu()->poll(&flow->retiring->lead) == TOW_PENDING)
@@ -51,6 +52,7 @@ void tow_flow_blank(struct tow_flow *flow, size_t begin, size_t end)
     retire_stage(flow);
 }
 
+/* Notes the outcome of a copy. After a failure, the staged or fragile entries become blank. */
 static void check_stage(struct tow_flow *flow, tow_status status)
 {
     tow_fault_keep(&flow->fault, status);
@@ -67,7 +69,8 @@ void tow_flow_stage(struct tow_flow *flow, const struct tow_region *region, uint
         tow_stage_add(flow->stage, region, address, length);
 }
 
-/* Sending starts once the first step has been copied, while the rest still is. */
+/* When sending, the first TOW_STAGE_STEP bytes have an entry and a ticket of their own, the stage's
+ * `lead`. They can then go out while the rest is still being copied. */
 void tow_flow_add_staged(struct tow_flow *flow, uint64_t bytes, bool sending)
 {
     struct tow_stage *stage = flow->stage;
@@ -123,6 +126,7 @@ bool tow_flow_park(const struct tow_flow *flow, struct tow_task *task)
     return waits;
 }
 
+/* Starts to copy received bytes to the GPU, once TOW_STAGE_STEP of them or the last have come. */
 static void store_received(struct tow_flow *flow)
 {
     struct tow_stage *stage = flow->stage;
@@ -135,7 +139,7 @@ static void store_received(struct tow_flow *flow)
         retire_stage(flow);
 }
 
-/* How many entries the next call takes; 0 if the first is blank. */
+/* How many entries to give the next call on the stream; 0 if the first entry is blank. */
 static size_t next_burst(const struct tow_flow *flow, const struct tow_stream *stream)
 {
     size_t end = flow->first;
@@ -161,7 +165,8 @@ static ssize_t consume(struct tow_flow *flow, ssize_t moved)
     return moved;
 }
 
-/* Copies between the first `size` bytes of some entries and the flow's buffer. */
+/* Copies `size` bytes between the entries from `entry` on and the flow's buffer, into the buffer if
+ * it `gathers`. The kernel makes the copy, so a missing page is only an error. */
 static tow_status shuttle(struct tow_flow *flow, const struct iovec *entry, size_t size,
                           bool gathers)
 {

@@ -45,10 +45,8 @@ tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void 
             errno = (int)-moved;
             return TOW_ERR_PEER_LOST;
         }
-        if (moved == 0) {
-            tow_status status = tow_task_await_fd(task, fd, sending ? EPOLLOUT : EPOLLIN);
-            return status == TOW_OK ? TOW_PENDING : status;
-        }
+        if (moved == 0)
+            return tow_pend_on_fd(task, fd, sending ? EPOLLOUT : EPOLLIN);
         *done += (size_t)moved;
     }
     *done = 0;

@@ -1,5 +1,6 @@
-/* The messages with which two agents prove to each other that they hold the target's secret,
- * without sending it: hello, challenge, proof. */
+/* The handshake, in which two agents prove to each other that they hold the target's secret without
+ * sending it. The initiator sends a hello. The target answers with a challenge, which holds its own
+ * proof. The initiator then sends its proof. */
 #ifndef TOW_ENGINES_WIRE_HANDSHAKE_H
 #define TOW_ENGINES_WIRE_HANDSHAKE_H
 
@@ -24,9 +25,9 @@ struct tow_hello {
     uint64_t target, initiator; /* incarnations */
     uint64_t generation;        /* rises each time the initiator connects anew */
     uint64_t purpose;
-    uint64_t protection; /* of the stream that follows, in the backend's terms */
+    uint64_t protection; /* how the backend guards the bytes that follow */
     uint8_t nonce[TOW_NONCE_SIZE - 1];
-    uint8_t lane; /* of a wire client, counted from 1; 0 if it is none */
+    uint8_t lane; /* the lane's number plus 1, or 0 if this is not a lane */
     char name[TOW_NAME_MAX + 1];
 };
 
@@ -53,15 +54,25 @@ static inline uint64_t tow_handshake_lasts(const struct tow_services *services)
     return tow_max(services->settings->timeout_ns, TOW_HANDSHAKE_LEAST_NS);
 }
 
-/* HMAC-SHA256 of who speaks, the hello and the target's nonce. */
+/* Has the task woken when `fd` has one of the epoll `events`. Returns TOW_PENDING, or a failure. */
+static inline tow_status tow_pend_on_fd(struct tow_task *task, int fd, uint32_t events)
+{
+    tow_status status = tow_task_await_fd(task, fd, events);
+    return status == TOW_OK ? TOW_PENDING : status;
+}
+
+/* Writes the HMAC-SHA256, under `secret`, of the prover, the hello and the target's nonce. */
 tow_status tow_proof_make(const uint8_t *secret, enum tow_prover prover,
                           const struct tow_hello *hello, const uint8_t *nonce, uint8_t *proof);
+
+/* Fails with TOW_ERR_DENIED unless `proof` is what tow_proof_make() gives. */
 tow_status tow_proof_check(const uint8_t *secret, enum tow_prover prover,
                            const struct tow_hello *hello, const uint8_t *nonce,
                            const uint8_t *proof);
 
-/* Sends or receives the rest of a message, of which `*done` bytes have moved. TOW_PENDING has
- * arranged to wake the task. TOW_OK resets `*done`. TOW_ERR_PEER_LOST leaves its cause in errno. */
+/* Sends or receives the rest of a message, of which `*done` bytes have moved. TOW_OK sets `*done`
+ * back to 0. After TOW_PENDING the task will be woken. TOW_ERR_PEER_LOST leaves its cause in
+ * errno. */
 tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void *message,
                               size_t size, size_t *done);
 

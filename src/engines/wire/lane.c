@@ -89,7 +89,8 @@ bool tow_lane_is_connected(const struct tow_lane *lane)
     return lane->stream;
 }
 
-/* A frozen peer's host acknowledges the later slices too, which must not keep the oldest alive. */
+/* The host of a frozen peer acknowledges later flights too. That is no progress, so only
+ * acknowledgements up to the end of the oldest flight count. */
 bool tow_lane_has_crept(struct tow_lane *lane)
 {
     const struct tow_socket_use *use = lane->stream->use;
@@ -139,7 +140,8 @@ static bool has_fragile_piece(const struct tow_lane *lane, size_t count)
     return fragile;
 }
 
-/* A frame that has begun must be finished with the true bytes, so fragile ones are copied first. */
+/* The target stores whatever comes, so a frame that has begun must end with the true bytes. Fragile
+ * memory is therefore copied before the frame begins. If that fails, the frame goes out empty. */
 static void secure_source(struct tow_lane *lane, struct tow_flight *flight)
 {
     flight->unread = tow_flow_copy_fragile(&lane->out, 1);
@@ -182,7 +184,8 @@ static void frame(struct tow_lane *lane, struct tow_flight *flight)
         secure_source(lane, flight);
 }
 
-/* It is not repeated, but its answer must show that the earlier stream has been superseded. */
+/* After a reconnection, an empty batch of notifications stands in for an abandoned flight. Its
+ * answer shows that the target takes nothing more from the earlier stream. */
 static void frame_abandoned(struct tow_lane *lane, struct tow_flight *flight)
 {
     if (flight->kind == TOW_FRAME_READ)
@@ -220,7 +223,7 @@ ssize_t tow_lane_send(struct tow_lane *lane)
         return 0;
     if (tow_flow_done(&lane->out))
         begin_next(lane);
-    /* The target would store whatever came in place of the bytes. */
+    /* After a failed GPU copy nothing more is sent, as the target would store the filler. */
     ssize_t moved = lane->out.fault.status ? 0 : tow_flow_send(&lane->out, lane->stream);
     if (lane->out.fault.status != TOW_OK) {
         tow_fault_raise(&lane->out.fault);
@@ -235,8 +238,8 @@ ssize_t tow_lane_send(struct tow_lane *lane)
     return moved;
 }
 
-/* No reply is read to a slice that is still going out, so a target cannot end it early. With no
- * slice at all, reading is how a closed stream shows. */
+/* No reply is read while the oldest flight is still going out, so a target cannot end it early. A
+ * lane with no flight does read, because that is how a closed stream shows. */
 static bool can_receive(const struct tow_lane *lane)
 {
     return lane->begun != 1 || tow_flow_done(&lane->out);
@@ -297,7 +300,8 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
     return moved;
 }
 
-/* The frame must be finished, and with the true bytes: the target will store whatever comes. */
+/* Copies the unsent rest of an abandoned frame out of the op's memory. The frame must end with the
+ * true bytes, since the target stores whatever comes. */
 static bool rescue_unsent(struct tow_lane *lane)
 {
     struct tow_flow *out = &lane->out;

@@ -4,20 +4,23 @@
 #include "base/os.h"
 #include "engines/wire/driver.h"
 
-#define LOOK_NS (250 * TOW_MS)         /* at most between two looks */
-#define SCOUTING_LOOK_NS (25 * TOW_MS) /* the dialer has the same timer */
+#define LOOK_NS (250 * TOW_MS)         /* the longest time between two steps */
+#define SCOUTING_LOOK_NS (25 * TOW_MS) /* while scouting; it replaces the dialer's timer */
 
-/* The range of the silence after which a scout starts. TCP's own first retry takes 200 ms. */
+/* A scout starts after a quarter of the timeout in silence, within these bounds. TCP's own first
+ * retry takes 200 ms. */
 #define SILENCE_LEAST_NS (250 * TOW_MS)
 #define SILENCE_MOST_NS (1000 * TOW_MS)
 
 enum {
-    /* A path may carry handshakes and nothing larger, and ops must time out there too. */
+    /* Without an answer in between. A path may carry handshakes and nothing larger, and ops must
+     * time out there too. */
     RECONNECTIONS_MAX = 2,
     LOCK_TRIES = 1000
 };
 
-/* A driver that cannot be locked soon is held up in this process, which is not for us to mend. */
+/* Tries briefly to lock a driver. If that fails, the lane is held up in this process, and
+ * reconnecting would not help. */
 static bool lock_soon(struct tow_driver *driver)
 {
     bool locked = false;
@@ -30,7 +33,7 @@ static bool lock_soon(struct tow_driver *driver)
     return locked;
 }
 
-/* For how long a lane has waited on its connection in vain; 0 if for less than `look`. */
+/* How long a lane has waited for its connection in vain, or 0 if that is less than `look`. */
 static uint64_t silence_of(struct tow_driver *driver, uint64_t now, uint64_t look)
 {
     if (!driver->in_flight || tow_peek(&driver->moved_at) + look > now || !lock_soon(driver))

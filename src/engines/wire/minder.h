@@ -1,12 +1,13 @@
-/* Looks after a wire client's TCP connections while it has ops, so that only a peer that makes no
- * progress times out.
+/* The minder looks after a wire client's TCP connections while the client has ops, so that only a
+ * peer that makes no progress times out.
  *
- * On a slow link a slice may wait in the socket for longer than the timeout, so the minder counts
- * the other host's acknowledgements of it as progress.
+ * On a slow link a slice may wait in the socket for longer than the timeout. So the minder counts
+ * the other host's acknowledgements of that slice as progress.
  *
  * After a link has been down, TCP sleeps for up to as long again before it retries, and after an
- * address has gone it never gets through. So while a lane is silent, the minder dials the peer
- * afresh as a scout. If the scout gets through and the lane stays silent, the client reconnects. */
+ * address has gone it never gets through. So while a lane is silent, the minder dials a trial
+ * connection, called the scout. If the scout gets through and the lane stays silent, the client
+ * reconnects. */
 #ifndef TOW_ENGINES_WIRE_MINDER_H
 #define TOW_ENGINES_WIRE_MINDER_H
 
@@ -20,25 +21,27 @@ struct tow_minder {
     atomic_bool awake;
     atomic_uint reconnections; /* since a slice was last answered */
 
-    /* The task's own. */
+    /* Only the minder's task uses these. */
     struct tow_dialer *scout;
     uint64_t scout_at;     /* no scout starts before this */
     uint64_t reconnect_at; /* TOW_NEVER until a scout has got through */
 };
 
-/* It must be the `minder` of a wire client. */
+/* Sets up the `minder` field of a wire client. `reconnect` replaces that client's connections. */
 void tow_minder_init(struct tow_minder *minder, struct tow_loop *loop, struct tow_ref *owner,
                      void (*reconnect)(struct tow_wire_client *));
+
+/* Closes the scout, if there is one. */
 void tow_minder_destroy(struct tow_minder *minder);
 
-/* The client has just taken an op. */
+/* Starts the minder if it sleeps. Call it when the client has taken an op. */
 static inline void tow_minder_rouse(struct tow_minder *minder)
 {
     if (!minder->awake && !atomic_exchange(&minder->awake, true))
         tow_task_defer(&minder->task);
 }
 
-/* The client has had an answer, or has started afresh. */
+/* Allows reconnections again. Call it when the client has had an answer, or has failed its ops. */
 static inline void tow_minder_reassure(struct tow_minder *minder)
 {
     if (minder->reconnections)

@@ -5,51 +5,37 @@
 
 #include <stdlib.h>
 
-/* Its seats hold it, and the loop while it lingers. */
+/* Each of its seats holds a reference. After the last has left, the timer of linger() holds one. */
 struct tow_initiator {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_roster *roster;
-    uint64_t incarnation;
 
     /* Under the roster's lock. */
-    struct tow_initiator *next;
+    struct tow_range entry;
     bool is_listed;
     uint64_t generation;
     struct tow_chain seats;
     struct tow_patience lingering;
 
-    /* The generation of each lane's first connection, or 0. Earlier batch ids of that lane may have
-     * been delivered before the initiator was forgotten. */
+    /* For each lane, the generation of the first connection seen, or 0. The roster may have known
+     * and forgotten the initiator before that, so it cannot tell about earlier batch ids. */
     _Atomic uint64_t known_since[TOW_LANES_MAX];
 
-    /* The highest batch ids: delivered from each lane, and refused from each. */
+    /* For each lane, the highest batch id that was delivered, and the highest that was refused. */
     _Atomic uint64_t delivered[TOW_LANES_MAX], refused[TOW_LANES_MAX];
 };
-
-void tow_roster_init(struct tow_roster *roster, struct tow_services *services)
-{
-    *roster = (struct tow_roster){.services = services};
-    pthread_mutex_init(&roster->lock, NULL);
-}
-
-static struct tow_initiator **slot_of(struct tow_roster *roster, uint64_t incarnation)
-{
-    struct tow_initiator **slot = &roster->buckets[incarnation % TOW_ROSTER_BUCKETS];
-    while (*slot && (*slot)->incarnation != incarnation)
-        slot = &(*slot)->next;
-    return slot;
-}
 
 /* Under the roster's lock. */
 static void unlist(struct tow_initiator *initiator)
 {
     if (initiator->is_listed)
-        *slot_of(initiator->roster, initiator->incarnation) = initiator->next;
+        tow_ranges_remove(&initiator->roster->initiators, &initiator->entry);
     initiator->is_listed = false;
 }
 
-/* One that is still listed goes only as the loop stops, when nobody joins any more. */
+/* An initiator that is still listed is destroyed only as the loop stops, when nobody joins any
+ * more. */
 static void destroy(struct tow_ref *ref)
 {
     struct tow_initiator *initiator = TOW_CONTAINER(ref, struct tow_initiator, ref);
@@ -59,7 +45,8 @@ static void destroy(struct tow_ref *ref)
     free(initiator);
 }
 
-/* An initiator with no connection is kept until any older handshake of its has run out of time. */
+/* Keeps an initiator that has no connection until any older handshake that it began has run out of
+ * time. Such a connection must still be recognised as superseded. */
 static enum tow_step linger(struct tow_task *task)
 {
     struct tow_initiator *initiator = TOW_CONTAINER(task, struct tow_initiator, task);
@@ -74,22 +61,25 @@ static enum tow_step linger(struct tow_task *task)
     return TOW_STEP_IDLE;
 }
 
-/* Under the roster's lock. Gives a reference. */
+/* Under the roster's lock. The caller gets a reference, or NULL if memory is short. */
 static struct tow_initiator *find_or_add(struct tow_roster *roster, const struct tow_hello *hello)
 {
-    struct tow_initiator **slot = slot_of(roster, hello->initiator), *initiator = *slot;
-    if (initiator) {
-        tow_ref_get(&initiator->ref);
-        return initiator;
+    struct tow_range *entry =
+        tow_ranges_first_covering(&roster->initiators, hello->initiator, 0, 1);
+    if (entry) {
+        struct tow_initiator *known = TOW_CONTAINER(entry, struct tow_initiator, entry);
+        tow_ref_get(&known->ref);
+        return known;
     }
-    *slot = initiator = calloc(1, sizeof(*initiator));
+    struct tow_initiator *initiator = calloc(1, sizeof(*initiator));
     if (!initiator)
         return NULL;
     tow_ref_init(&initiator->ref, destroy);
     tow_task_init(&initiator->task, roster->services->loop, &initiator->ref, linger, NULL);
     tow_chain_init(&initiator->seats);
     initiator->roster = roster;
-    initiator->incarnation = hello->initiator;
+    initiator->entry = (struct tow_range){hello->initiator, 0, 1};
+    tow_ranges_insert(&roster->initiators, &initiator->entry);
     initiator->generation = hello->generation;
     initiator->is_listed = true;
     return initiator;

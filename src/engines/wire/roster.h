@@ -1,5 +1,6 @@
-/* What a target remembers of each initiator from one of its connections to the next, and for a
- * while after the last: which of them is the newest, and which notifications have arrived. */
+/* The roster is what a target remembers of each initiator across its connections, and for a while
+ * after the last one closes: the newest generation of connections, and which notifications have
+ * arrived. An initiator starts a new generation whenever it gives up on its connections. */
 #ifndef TOW_ENGINES_WIRE_ROSTER_H
 #define TOW_ENGINES_WIRE_ROSTER_H
 
@@ -7,24 +8,20 @@
 
 #include <pthread.h>
 
-enum {
-    TOW_ROSTER_BUCKETS = 1024
-};
-
-/* Needs no cleaning up once the loop has stopped. */
+/* It starts with `services` and `lock` set. It needs no cleaning up once the loop has stopped. */
 struct tow_roster {
     struct tow_services *services;
     pthread_mutex_t lock;
-    struct tow_initiator *buckets[TOW_ROSTER_BUCKETS];
+    struct tow_ranges initiators; /* each in the space of its incarnation */
 };
 
-/* One connection's entry. */
+/* A seat is one connection's entry in the roster. */
 struct tow_seat {
     struct tow_initiator *initiator;
     struct tow_chain node;
 
-    /* Held while bytes or notifications land. A superseded connection takes no more of either: its
-     * initiator has given up on it, and what it sends through a newer one must not be overtaken. */
+    /* Held while bytes or notifications land. A connection is superseded once its initiator has one
+     * of a newer generation. It then takes neither, since they could land on top of newer ones. */
     pthread_mutex_t write_lock;
     bool superseded;
 
@@ -32,21 +29,19 @@ struct tow_seat {
     atomic_bool stores_to_gpu;
 };
 
-void tow_roster_init(struct tow_roster *roster, struct tow_services *services);
-
-/* Supersedes the initiator's connections of earlier generations, or this one if there has been a
- * later. Fails only for lack of memory. */
+/* Seats a connection. That supersedes the initiator's connections of earlier generations, or this
+ * connection if a later generation has been seen. Fails only for lack of memory. */
 tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *hello,
                            struct tow_seat *seat);
+
+/* Gives up the seat of a connection that has closed and has no GPU copy running. */
 void tow_roster_leave(struct tow_seat *seat);
 
-/* The next two run under the seat's write lock. */
-
-/* Notes whether the batch with this batch id was delivered. */
+/* Notes whether a batch of notifications was delivered. Call it under the seat's write lock. */
 void tow_roster_note(struct tow_seat *seat, uint64_t batch_id, bool delivered);
 
-/* For a batch that comes a second time: TOW_OK if it was delivered, TOW_PENDING if it was not, and
- * TOW_ERR_PEER_LOST if that cannot be told. */
+/* Looks up a batch that comes a second time, under the seat's write lock. Returns TOW_OK if it was
+ * delivered, TOW_PENDING if it was not, and TOW_ERR_PEER_LOST if the roster cannot tell. */
 tow_status tow_roster_recall(const struct tow_seat *seat, uint64_t batch_id);
 
 #endif

@@ -15,14 +15,14 @@ enum phase {
     SEND_REPLY
 };
 
-/* One stream. Only the loop holds it. */
+/* The target's state for one stream. Only the loop holds a reference to it. */
 struct session {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_wire_server *server;
     struct tow_seat seat;
     uint64_t initiator;
-    uint8_t left; /* the backends that have dismissed the initiator */
+    uint8_t left; /* the bits of a frame's `left` that have been acted on */
     char name[TOW_NAME_MAX + 1];
 
     struct tow_stream *stream;
@@ -53,7 +53,8 @@ static void reply(struct session *session)
     expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
 }
 
-/* With the regions held. If it `stages`, it also notes the spans as GPU memory of the flow. */
+/* Checks the frame against the fence and the regions, which must be held. With `stages`, it also
+ * gives each span a place in the flow's stage. */
 static struct tow_reply check_spans(struct session *session, bool stages)
 {
     struct tow_services *services = session->server->services;
@@ -83,6 +84,8 @@ static struct tow_reply check_spans(struct session *session, bool stages)
     return (struct tow_reply){TOW_OK, 0};
 }
 
+/* Lets the rest of the frame pass without touching its memory, and makes `why` the closing
+ * reply. */
 static void let_go(struct session *session, struct tow_reply why)
 {
     size_t first = session->frame.kind == TOW_FRAME_READ;
@@ -140,8 +143,8 @@ static int start_transfer(struct session *session)
     if (allowed && session->fragile)
         tow_flow_mark_fragile(&session->flow, reads ? 1 : 0);
     tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
-    /* Deregistration waits for a copy that has been started, so a staged READ needs no more checks.
-     */
+    /* A staged READ has started all its copies, and deregistration waits for those. So it needs no
+     * more checks. */
     session->touches_memory = allowed && !(stages && reads);
     note_copy_fault(session);
     return 0;
@@ -234,6 +237,8 @@ static ssize_t move(struct session *session)
                             session->phase == READ_BYTES && session->frame.streaming);
 }
 
+/* As move(), for bytes of registered memory. It holds the regions for this one step, and first
+ * checks the spans again if any region or fence has changed. */
 static ssize_t move_registered(struct session *session)
 {
     struct tow_services *services = session->server->services;
@@ -286,7 +291,8 @@ static enum tow_step step(struct tow_task *task)
 static bool park(struct tow_task *task)
 {
     struct session *session = TOW_CONTAINER(task, struct session, task);
-    if (!session->stream) /* the poll timer keeps a closed session until its GPU copies have ended */
+    if (!session
+             ->stream) /* the poll timer keeps a closed session until its GPU copies have ended */
         tow_flow_discard(&session->flow);
     if (tow_flow_park(&session->flow, task) || !session->stream)
         return true;
@@ -334,6 +340,6 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 void tow_wire_server_init(struct tow_wire_server *server, struct tow_services *services,
                           const struct tow_stream_kind *kind, uint8_t domain)
 {
-    *server = (struct tow_wire_server){.services = services, .kind = kind, .domain = domain};
-    tow_roster_init(&server->roster, services);
+    *server =
+        (struct tow_wire_server){services, kind, domain, {services, PTHREAD_MUTEX_INITIALIZER}};
 }

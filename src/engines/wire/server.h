@@ -2,7 +2,6 @@
 #ifndef TOW_ENGINES_WIRE_SERVER_H
 #define TOW_ENGINES_WIRE_SERVER_H
 
-#include "engines/wire/handshake.h"
 #include "engines/wire/roster.h"
 #include "engines/wire/stream.h"
 
@@ -14,10 +13,12 @@ struct tow_wire_server {
     struct tow_roster roster;
 };
 
+/* Sets up a server whose streams are of `kind`. `domain` is the backend's id: peers reach only the
+ * regions that are registered with that backend. */
 void tow_wire_server_init(struct tow_wire_server *server, struct tow_services *services,
                           const struct tow_stream_kind *kind, uint8_t domain);
 
-/* A tow_welcome: serves `fd` until it closes or the loop stops. */
+/* Serves `fd` until it closes or the loop stops. It is a tow_welcome, whose `arg` is the server. */
 void tow_wire_serve(void *server, int fd, const struct tow_hello *hello);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/copy.h"
 #include "base/error.h"
-#include "net/net.h"
 
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -50,9 +49,7 @@ static ssize_t socket_receive(struct tow_stream *stream, const struct iovec *iov
 static tow_status socket_park(struct tow_stream *stream, struct tow_task *task, bool receiving,
                               bool sending)
 {
-    tow_status status =
-        tow_task_await_fd(task, stream->fd, (receiving ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0));
-    return status == TOW_OK ? TOW_PENDING : status;
+    return tow_pend_on_fd(task, stream->fd, (receiving ? EPOLLIN : 0) | (sending ? EPOLLOUT : 0));
 }
 
 const struct tow_stream_kind tow_socket_stream = {

@@ -14,30 +14,35 @@ struct tow_stream {
     const struct tow_stream_kind *kind;
     int fd;
     bool fragile; /* the current call's memory is fragile; see struct tow_facts */
-    const struct tow_socket_use *use; /* of `fd` if the bytes cross a network, and else NULL */
+    const struct tow_socket_use
+        *use; /* what `fd` has carried; NULL if the bytes take another way */
 };
 
 /* One thread at a time uses a stream. */
 struct tow_stream_kind {
     uint64_t burst; /* about how many bytes one call should move */
-    /* It can be given fragile memory, and returns -EFAULT and stays usable if that has no pages.
-     * Other kinds get such memory through a buffer. */
+
+    /* Whether send() and receive() accept fragile memory. If it has no pages they then return
+     * -EFAULT, and the stream stays usable. Other kinds get such memory through a buffer. */
     bool takes_fragile;
 
-    /* Takes over a socket that has passed the handshake, unless it fails. */
+    /* Makes a stream from a socket that has passed the handshake. On success it owns `fd`. */
     tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
                        bool initiator, struct tow_stream **stream);
 
-    /* `task` is NULL in its owner's destructor. */
+    /* Closes the socket and frees the stream. `task` is NULL in the destructor of the task's
+     * owner. */
     void (*close)(struct tow_stream *stream, struct tow_task *task);
 
-    /* These return the bytes moved, 0 if none can be now, or a negative errno. */
+    /* Returns the bytes sent, 0 if there is no room now, or a negative errno. */
     ssize_t (*send)(struct tow_stream *stream, const struct iovec *iov, size_t count);
+
+    /* As send(), to receive. With `streaming`, the stores may bypass the cache. */
     ssize_t (*receive)(struct tow_stream *stream, const struct iovec *iov, size_t count,
                        bool streaming);
 
-    /* Arranges to wake the task when the stream is ready or broken. TOW_PENDING if it has, and
-     * TOW_OK if the stream is ready already. */
+    /* Arranges to wake the task when the stream is ready or broken, and returns TOW_PENDING.
+     * Returns TOW_OK if the stream is ready already. */
     tow_status (*park)(struct tow_stream *stream, struct tow_task *task, bool receiving,
                        bool sending);
 };

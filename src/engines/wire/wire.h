@@ -1,8 +1,9 @@
-/* The messages that the ring and TCP both carry.
+/* The wire is the protocol that the ring and TCP both carry.
  *
- * The initiator cuts each request into slices and sends each as a frame: a header, then spans, then
- * for a WRITE their bytes. The target answers in order with one reply. To a READ that it accepts it
- * adds the bytes and a second reply, since a region can go while it is being sent. */
+ * The initiator cuts each request into slices and sends each slice as a frame: a header, then the
+ * spans of the target's memory, then for a WRITE their bytes. The target answers each frame with a
+ * reply, in order. If it accepts a READ, the bytes and a second reply follow, since a region can be
+ * deregistered while it is being sent. */
 #ifndef TOW_ENGINES_WIRE_WIRE_H
 #define TOW_ENGINES_WIRE_WIRE_H
 
@@ -29,13 +30,14 @@ enum tow_frame_kind {
 struct tow_frame {
     uint8_t kind;
     uint8_t memory;
-    uint8_t streaming; /* the request is large */
-    uint8_t left;      /* as in the op */
+    uint8_t streaming; /* the request is large, so its stores may bypass the cache */
+    uint8_t left;      /* as in struct tow_op */
     uint32_t spans;
     uint64_t bytes;
     uint64_t after_fence;
-    /* Of notifications: a serial number times TOW_LANES_MAX, plus the number of the lane. Serial
-     * numbers and generations rise in one sequence. */
+
+    /* For notifications: a serial number times TOW_LANES_MAX, plus the lane's number. Serial
+     * numbers and generations come from one counter, so they can be compared. */
     uint64_t batch_id;
 };
 

@@ -22,7 +22,7 @@ static void require(bool condition)
         _exit(1);
 }
 
-/* Each is a connection for direct copies, as it is after the handshake. */
+/* Each is a connection for one-sided copies, as it is after the handshake. */
 static void add_peers(size_t count)
 {
     for (size_t i = 0; i < count; i++) {
