@@ -16,7 +16,7 @@ struct tow_flight {
     uint64_t batch_id; /* as in its frame */
     uint64_t ends_at;  /* the stream's total of sent bytes at the end of this frame */
     bool is_repeat;    /* it has gone out on an earlier stream */
-    tow_status unread; /* if its fragile source could not be read, so the frame went empty */
+    tow_status unread; /* why its fragile source could not be read; its frame was empty */
 };
 
 /* Makes a lane, which takes over the stream unless this fails. */

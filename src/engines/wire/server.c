@@ -291,8 +291,8 @@ static enum tow_step step(struct tow_task *task)
 static bool park(struct tow_task *task)
 {
     struct session *session = TOW_CONTAINER(task, struct session, task);
-    if (!session
-             ->stream) /* the poll timer keeps a closed session until its GPU copies have ended */
+    /* The poll's timer keeps a closed session alive until its GPU copies have ended. */
+    if (!session->stream)
         tow_flow_discard(&session->flow);
     if (tow_flow_park(&session->flow, task) || !session->stream)
         return true;

@@ -14,8 +14,7 @@ struct tow_stream {
     const struct tow_stream_kind *kind;
     int fd;
     bool fragile; /* the current call's memory is fragile; see struct tow_facts */
-    const struct tow_socket_use
-        *use; /* what `fd` has carried; NULL if the bytes take another way */
+    const struct tow_socket_use *use; /* what `fd` has carried; NULL for a ring */
 };
 
 /* One thread at a time uses a stream. */
