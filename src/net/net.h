@@ -3,7 +3,7 @@
 #ifndef TOW_NET_NET_H
 #define TOW_NET_NET_H
 
-#include "towline/types.h"
+#include "base/util.h"
 
 #include <ifaddrs.h>
 #include <net/if.h>
