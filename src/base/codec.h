@@ -17,7 +17,7 @@ TOW_PRIVATE void tow_put_u8(struct tow_writer *writer, uint8_t value);
 void tow_put_u32(struct tow_writer *writer, uint32_t value);
 TOW_PRIVATE void tow_put_u64(struct tow_writer *writer, uint64_t value);
 
-/* Puts formatted text, with no zero after it. */
+/* Puts formatted text. A zero follows it in the buffer, but is not counted in the size. */
 void tow_put_format(struct tow_writer *writer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

@@ -48,7 +48,7 @@ union tow_statx {
     struct {
         char earlier[0x98];
         uint32_t memory_align, offset_align;
-    } direct;
+    } dio;
 };
 
 #endif

@@ -63,7 +63,7 @@ const struct tow_backend tow_self_backend = {
 
 static const struct tow_route route = {
     .name = "self",
-    .summary = "the agent itself: a direct copy",
+    .summary = "the agent itself: one copy",
     .backend = &tow_self_backend,
     .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,

@@ -81,6 +81,10 @@ static tow_status map_file(struct tow_view *view, int fd)
         return fail_dropped();
     if (fd < 0 || fstat(fd, &about) != 0)
         return tow_fail(TOW_ERR_NOT_FOUND, "the peer cannot open it");
+    /* Whatever the owner says, a file that is open for I/O is safe only if it is sealed. */
+    int flags = fcntl(fd, F_GETFL), seals = fcntl(fd, F_GET_SEALS);
+    bool is_path = flags >= 0 && (flags & O_PATH);
+    view->fragile |= !is_path && (seals < 0 || !(seals & F_SEAL_SHRINK));
     /* Mapping hugetlbfs past its end would make the file longer. */
     if ((uint64_t)about.st_size < view->size &&
         !(view->fragile && about.st_blksize <= getpagesize()))
@@ -93,9 +97,8 @@ static tow_status map_file(struct tow_view *view, int fd)
     view->honest = view->writable || about.st_uid == geteuid();
     if (!(view->touched = calloc(view->size / TOW_HUGE_PAGE + 1, sizeof(atomic_bool))))
         return tow_fail_memory();
-    int flags = fcntl(fd, F_GETFL);
-    return (flags >= 0 && (flags & O_PATH) ? tow_map_aside : tow_map_shared)(
-        fd, view->size, view->writable, (void **)&view->base);
+    return (is_path ? tow_map_aside : tow_map_shared)(fd, view->size, view->writable,
+                                                      (void **)&view->base);
 }
 
 /* Maps the file in the owner's answer. It fails only for a shortage, which may pass. After any
@@ -142,14 +145,14 @@ static void drop_if_gone(struct tow_grantee *grantee, size_t slot)
 }
 
 /* Unmaps the files that the owner has listed as gone. It goes through all views only if that list
- * has wrapped round since the last look. */
+ * is empty, or has wrapped round since the last look. */
 static void drop_gone_views(struct tow_grantee *grantee)
 {
-    const struct tow_grants *grants = grantee->grants;
-    uint64_t seen = grantee->gone_seen, end = grantee->gone_seen = grants->gone_count;
+    const struct tow_hazards *page = grantee->hazards;
+    uint64_t seen = grantee->gone_seen, end = grantee->gone_seen = page->gone_count;
     for (uint64_t i = seen; end - seen < TOW_GONE_KEPT && i != end; i++)
-        drop_if_gone(grantee, grants->gone[i % TOW_GONE_KEPT]);
-    bool missed = grants->gone_count - seen >= TOW_GONE_KEPT;
+        drop_if_gone(grantee, page->gone[i % TOW_GONE_KEPT]);
+    bool missed = !end || page->gone_count - seen >= TOW_GONE_KEPT;
     for (size_t slot = 0; missed && slot < grantee->view_count; slot++)
         drop_if_gone(grantee, slot);
 }
@@ -173,8 +176,12 @@ static tow_status handle(struct tow_grantee *grantee, const struct tow_grant_mes
         return tow_map_sealed(fd, sizeof(*grantee->grants), false, (void **)&grantee->grants);
     }
     if (message->kind == TOW_HAZARD_PAGE && grantee->grants && !up) {
-        grantee->gone_seen = grantee->grants->gone_count;
-        return tow_map_sealed(fd, sizeof(*grantee->hazards), true, (void **)&grantee->hazards);
+        grantee->gone_seen = 0;
+        tow_status status = tow_map_sealed(fd, offsetof(struct tow_hazards, gone), true,
+                                           (void **)&grantee->hazards);
+        if (status == TOW_OK)
+            grantee->hazards->used = 1;
+        return status;
     }
     if ((message->kind == TOW_FILE || message->kind == TOW_SHORT) && grantee->asking &&
         message->slot < grantee->view_count) {

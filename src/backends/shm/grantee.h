@@ -37,7 +37,7 @@ struct tow_grantee {
     struct tow_dialer *dialer;
     uint64_t dialled_at;
     bool asking;
-    uint64_t gone_seen; /* the grants' `gone_count` when the task last looked */
+    uint64_t gone_seen; /* the hazards' `gone_count` when the task last looked */
 
     /* Guards the fields below. A copying thread read-locks it for the whole of a chunk. */
     pthread_rwlock_t lock;

@@ -208,13 +208,13 @@ static void end_loan(struct loan *loan)
 
 static void close_file(struct tow_grantor *grantor, struct file *file)
 {
-    struct tow_grants *grants = grantor->grants;
-    grants->files[file->slot] = 0;
-    grants->gone[grants->gone_count % TOW_GONE_KEPT] = file->slot;
-    grants->gone_count++;
+    grantor->grants->files[file->slot] = 0;
     for (struct tow_range *range; (range = tow_ranges_first(&file->loans));) {
         struct loan *loan = TOW_CONTAINER(range, struct loan, in_file);
-        if (!atomic_exchange(&loan->guest->hazards->notice_sent, 1))
+        struct tow_hazards *page = loan->guest->hazards;
+        page->gone[page->gone_count % TOW_GONE_KEPT] = file->slot;
+        page->gone_count++;
+        if (!atomic_exchange(&page->notice_sent, 1))
             tell(loan->guest, (struct tow_grant_message){.kind = TOW_FILES_CHANGED}, -1);
         end_loan(loan);
     }
@@ -306,7 +306,8 @@ static bool covers_any(uint64_t hazard, struct tow_region *const *regions, size_
 
 static size_t hazards_used(const struct guest *guest)
 {
-    return tow_min(guest->hazards->used, TOW_HAZARDS);
+    unsigned used = guest->hazards->used;
+    return used ? tow_min(used, TOW_HAZARDS) : TOW_HAZARDS;
 }
 
 /* Waits out the guest's hazards that cover any of `regions`, or all of them if that is NULL. */

@@ -18,7 +18,7 @@
 enum {
     TOW_FILES_MAX = 65536,
     TOW_HAZARDS = 64,
-    TOW_GONE_KEPT = 4096,
+    TOW_GONE_KEPT = 1000,
     TOW_NO_FILE = TOW_FILES_MAX
 };
 
@@ -26,10 +26,6 @@ enum {
 struct tow_grants {
     _Atomic uint64_t files[TOW_FILES_MAX];     /* the file's id */
     _Atomic uint64_t regions[TOW_REGIONS_MAX]; /* from tow_grant_of() */
-    /* How many files the owner has withdrawn, and a circular list of the latest ones' slots. A slot
-     * is written before the count rises. */
-    _Atomic uint64_t gone_count;
-    _Atomic uint32_t gone[TOW_GONE_KEPT];
 };
 
 /* A region's grant: its serial, above two bits for TOW_NO_READ and TOW_NO_WRITE. */
@@ -43,12 +39,21 @@ struct tow_hazards {
     struct {
         _Alignas(64) _Atomic uint64_t value;
     } at[TOW_HAZARDS];
-    atomic_uint used; /* how many hazards have ever been used; raised before a new one is set */
     atomic_uint notice_sent; /* keeps TOW_FILES_CHANGED from piling up in the socket */
+    /* How many hazards have ever been used. It is raised before a new one is set. While it is 0,
+     * the owner looks at them all. */
+    atomic_uint used;
     /* The owner's last fence on this grantee. Its time is on the owner's clock, and is written
      * first. */
     _Atomic uint64_t fence, fenced_at;
+    /* How many of the files sent to this grantee have gone, and a circular list of the latest
+     * ones' slots. A slot is written before the count rises. While the count is 0, the grantee
+     * looks at all its files. The owner's memfd may end before the list, but not before its page.
+     */
+    _Atomic uint64_t gone_count;
+    _Atomic uint32_t gone[TOW_GONE_KEPT];
 };
+_Static_assert(sizeof(struct tow_hazards) <= 8192, "the list must not begin another page");
 
 /* A hazard on the region slots from `lowest` to `highest`, in 24 bits each. Above them are 16 bits
  * of `serial`, which let the owner tell one chunk from the next. */

@@ -14,14 +14,12 @@
 
 #include <stdlib.h>
 
-/* The routes that an agent offers, as bits in its metadata. Bits 1, 4 and 8 stand for one-sided
- * copies with another layout of the grants, so an agent that offers those is reached by the
- * ring. */
+/* The routes that an agent offers, as bits in its metadata. */
 enum {
+    OFFERS_MAP = 1,
     OFFERS_RING = 2,
-    OFFERS_MAP = 16,
-    OFFERS_CMA = 32,
-    OFFERS_CUDA_IPC = 64
+    OFFERS_CMA = 4,
+    OFFERS_CUDA_IPC = 8
 };
 
 struct options {

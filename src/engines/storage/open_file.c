@@ -80,10 +80,10 @@ static void find_units(struct tow_file *file, const struct stat *about)
     file->memory_unit = file->read_unit = (uint32_t)sector;
     union tow_statx more;
     if (statx(file->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &more.all) == 0 &&
-        (more.all.stx_mask & STATX_DIOALIGN) && more.direct.offset_align) {
-        file->read_unit = more.direct.offset_align;
+        (more.all.stx_mask & STATX_DIOALIGN) && more.dio.offset_align) {
+        file->read_unit = more.dio.offset_align;
         /* Many kernels refuse a sector that a page boundary splits, whatever they report. */
-        file->memory_unit = (uint32_t)tow_max(more.direct.memory_align, file->read_unit);
+        file->memory_unit = (uint32_t)tow_max(more.dio.memory_align, file->read_unit);
     }
     struct statfs filesystem;
     file->write_unit = (uint32_t)tow_max(file->read_unit, (uint64_t)getpagesize());
