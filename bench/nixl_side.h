@@ -1,6 +1,5 @@
 /* What the two halves of bench_nixl_api share. */
-#ifndef BENCH_NIXL_SIDE_H
-#define BENCH_NIXL_SIDE_H
+#pragma once
 
 #include <nixl_capi.h>
 
@@ -49,5 +48,3 @@ nixl_capi_agent_t make_agent(const char *name, const struct options *options);
 
 /* The nanoseconds of work that moves no bytes, on `count` blocks. nixl_calls.c names the kinds. */
 uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, uint64_t seed);
-
-#endif

@@ -1,7 +1,6 @@
 /* The buffer protocol, which the stable ABI declares only from Python 3.11. Python 3.10 exports the
  * same functions and has the same struct, so one module serves both. */
-#ifndef TOW_PYTHON_BUFFERS_H
-#define TOW_PYTHON_BUFFERS_H
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -28,5 +27,3 @@ PyAPI_FUNC(int) PyBuffer_IsContiguous(const Py_buffer *view, char order);
 PyAPI_FUNC(int) PyBuffer_FillInfo(Py_buffer *view, PyObject *owner, void *address, Py_ssize_t size,
                                   int readonly, int flags);
 PyAPI_FUNC(void) PyBuffer_Release(Py_buffer *view);
-
-#endif

@@ -1,8 +1,7 @@
 /* towline._core: flat functions over opaque handles, on which both Python APIs are written.
  * python/towline/_core.pyi lists them. A handle frees its object only when it is collected, so no
  * call can lose one while the GIL is released. */
-#ifndef TOW_PYTHON_EXT_H
-#define TOW_PYTHON_EXT_H
+#pragma once
 
 #include "base/error.h"
 #include "buffers.h"
@@ -148,5 +147,3 @@ extern PyMethodDef agent_functions[], discovery_functions[], handle_functions[],
     result_functions[], storage_functions[];
 
 int memory_init(void);
-
-#endif

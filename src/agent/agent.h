@@ -1,8 +1,7 @@
 /* An agent: its parts, wired together. Only this folder sees the struct. Its files check the
  * arguments of the public calls that take an agent, and pass each call to the part that serves it.
  */
-#ifndef TOW_AGENT_AGENT_H
-#define TOW_AGENT_AGENT_H
+#pragma once
 
 #include "agent/settings.h"
 #include "peers/fence.h"
@@ -57,5 +56,3 @@ static inline tow_status tow_agent_leave(struct tow_agent *agent, tow_status sta
     tow_lifetime_leave(&agent->lifetime);
     return status;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TOW_AGENT_DOMAIN_H
-#define TOW_AGENT_DOMAIN_H
+#pragma once
 
 #include "agent/agent.h"
 #include "towline/domain.h"
@@ -31,5 +30,3 @@ static inline tow_status tow_domain_enter(tow_domain *domain, unsigned operation
 
 /* Deregisters it, frees its memory if that is ours, and on success the handle. */
 tow_status tow_registration_end(tow_registration *registration);
-
-#endif

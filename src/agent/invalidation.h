@@ -1,6 +1,5 @@
 /* Deregistering without waiting for peers. */
-#ifndef TOW_AGENT_INVALIDATION_H
-#define TOW_AGENT_INVALIDATION_H
+#pragma once
 
 #include "agent/agent.h"
 #include "towline/domain.h"
@@ -12,5 +11,3 @@ tow_status tow_invalidate(struct tow_agent *agent, struct tow_region *region,
 
 /* Completes those that still wait, as the agent closes. */
 void tow_invalidations_end(struct tow_invalidations *invalidations, tow_status status);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TOW_AGENT_REGISTER_H
-#define TOW_AGENT_REGISTER_H
+#pragma once
 
 #include "agent/agent.h"
 
@@ -15,5 +14,3 @@ struct tow_removal {
 /* Fails the requests that use the regions, and waits up to `timeout_ns` for peers that are inside
  * them. After TOW_ERR_TIMEOUT the regions are dead but still registered. */
 tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns);
-
-#endif

@@ -1,6 +1,5 @@
 /* An agent's settings: its own, and each backend's. docs/settings.md lists them. */
-#ifndef TOW_AGENT_SETTINGS_H
-#define TOW_AGENT_SETTINGS_H
+#pragma once
 
 #include "memory/cache.h"
 #include "requests/requests.h"
@@ -24,5 +23,3 @@ tow_status tow_agent_settings_change(struct tow_agent_settings *settings,
                                      const struct tow_backend *backend, const tow_setting *given);
 
 void tow_agent_settings_free(struct tow_agent_settings *settings);
-
-#endif

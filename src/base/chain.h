@@ -1,6 +1,5 @@
 /* An intrusive, circular, doubly linked list. A node that is in no chain points to itself. */
-#ifndef TOW_BASE_CHAIN_H
-#define TOW_BASE_CHAIN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -56,5 +55,3 @@ static inline struct tow_chain *tow_chain_pop(struct tow_chain *head)
     tow_chain_init(first);
     return first;
 }
-
-#endif

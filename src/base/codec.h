@@ -1,7 +1,6 @@
 /* Little-endian byte strings. A writer or a reader remembers a failure, so one check at the end is
  * enough. */
-#ifndef TOW_BASE_CODEC_H
-#define TOW_BASE_CODEC_H
+#pragma once
 
 #include "base/util.h"
 
@@ -60,5 +59,3 @@ uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size);
 
 /* Makes room for `need` items in a malloc'd array, which on failure is left as it was. */
 TOW_PRIVATE bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size);
-
-#endif

@@ -1,7 +1,6 @@
 /* Finds the faster of two ways to move a stream of bytes while it moves, and follows when that
  * changes. The stream is timed in laps, and now and then a lap goes to the loser. */
-#ifndef TOW_BASE_CONTEST_H
-#define TOW_BASE_CONTEST_H
+#pragma once
 
 #include "base/util.h"
 
@@ -15,5 +14,3 @@ struct tow_contest {
 
 /* After `bytes` have moved, at `now`. */
 void tow_contest_note(struct tow_contest *contest, uint64_t bytes, uint64_t now);
-
-#endif

@@ -1,6 +1,5 @@
 /* Copy kernels. */
-#ifndef TOW_BASE_COPY_H
-#define TOW_BASE_COPY_H
+#pragma once
 
 #include "base/util.h"
 
@@ -54,5 +53,3 @@ const struct tow_copy_kernel *tow_copy_kernels(void);
 
 void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *moves, size_t count,
                    bool streaming);
-
-#endif

@@ -1,6 +1,5 @@
 /* A CRC32C that is computed during a copy. The plain one is tow_crc32c() in base/codec.h. */
-#ifndef TOW_BASE_CRC_H
-#define TOW_BASE_CRC_H
+#pragma once
 
 #include "base/copy.h"
 
@@ -26,5 +25,3 @@ static inline void tow_copy_fence(void)
 {
     tow_copy(NULL, 0, true);
 }
-
-#endif

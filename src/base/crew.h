@@ -1,6 +1,5 @@
 /* A crew: threads for work that blocks, started as needed. They share their owner's lock. */
-#ifndef TOW_BASE_CREW_H
-#define TOW_BASE_CREW_H
+#pragma once
 
 #include "base/os.h"
 
@@ -36,5 +35,3 @@ void tow_crew_call(struct tow_crew *crew);
 
 /* Without the lock: lets the threads finish the work that there is, and joins them. */
 void tow_crew_stop(struct tow_crew *crew);
-
-#endif

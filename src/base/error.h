@@ -1,6 +1,5 @@
 /* Failures: a status, and a sentence that names the cause. */
-#ifndef TOW_BASE_ERROR_H
-#define TOW_BASE_ERROR_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/types.h"
@@ -33,5 +32,3 @@ TOW_PRIVATE tow_status tow_fault_raise(const struct tow_fault *fault);
 
 /* Copies as much of `text` as fits, and always terminates `to`. */
 TOW_PRIVATE void tow_text_copy(char *to, size_t size, const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Shared libraries that are loaded when first needed, and never unloaded. */
-#ifndef TOW_BASE_LIBRARY_H
-#define TOW_BASE_LIBRARY_H
+#pragma once
 
 #include "base/error.h"
 
@@ -42,5 +41,3 @@ tow_status tow_library_load(struct tow_library *library);
 
 /* For search(). Fills in the table from what dlopen() has returned, and calls start(). */
 tow_status tow_library_bind(const struct tow_library *library, void *handle);
-
-#endif

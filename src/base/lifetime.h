@@ -1,7 +1,6 @@
 /* The lifetime of an agent, which all its parts share: whether it is open, which calls are inside
  * it, and how their threads sleep. */
-#ifndef TOW_BASE_LIFETIME_H
-#define TOW_BASE_LIFETIME_H
+#pragma once
 
 #include "base/error.h"
 #include "base/os.h"
@@ -44,5 +43,3 @@ static inline tow_status tow_lifetime_enter(struct tow_lifetime *lifetime)
     tow_lifetime_leave(lifetime);
     return tow_lifetime_fail(lifetime);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What Linux has gained since 4.18, for builds on headers that lack it. Such a build must still use
  * these on a newer kernel, so each caller tries at run time and copes with a refusal. */
-#ifndef TOW_BASE_LINUX_H
-#define TOW_BASE_LINUX_H
+#pragma once
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -50,5 +49,3 @@ union tow_statx {
         uint32_t memory_align, offset_align;
     } dio;
 };
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TOW_BASE_LOG_H
-#define TOW_BASE_LOG_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/log.h"
@@ -7,5 +6,3 @@
 TOW_PRIVATE void tow_log(tow_log_level level, const char *format, ...) TOW_PRINTF(2, 3);
 
 tow_status tow_log_parse_level(const char *text, tow_log_level *level);
-
-#endif

@@ -3,8 +3,7 @@
  * A task is a piece of state that moves in short steps which never block. At most one worker runs
  * a task at a time. While a task is queued, timed or waiting for a descriptor, the loop holds a
  * reference to its owner. Spurious steps happen and must be harmless. */
-#ifndef TOW_BASE_LOOP_H
-#define TOW_BASE_LOOP_H
+#pragma once
 
 #include "base/chain.h"
 #include "base/ranges.h"
@@ -72,5 +71,3 @@ void tow_task_help_end(struct tow_task *task);
 
 /* The caller is going to sleep: the workers take over. */
 void tow_task_hand_over(struct tow_task *task);
-
-#endif

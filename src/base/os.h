@@ -1,6 +1,5 @@
 /* Thin wrappers over Linux. */
-#ifndef TOW_BASE_OS_H
-#define TOW_BASE_OS_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/types.h"
@@ -86,5 +85,3 @@ void tow_rwlock_init(pthread_rwlock_t *lock);
 
 /* Changes in the child of each fork. */
 unsigned tow_fork_count(void);
-
-#endif

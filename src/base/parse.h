@@ -1,6 +1,5 @@
 /* Values as people type them. Case and surrounding blanks never matter. */
-#ifndef TOW_BASE_PARSE_H
-#define TOW_BASE_PARSE_H
+#pragma once
 
 #include "base/util.h"
 
@@ -28,5 +27,3 @@ TOW_PRIVATE tow_status tow_parse_count(const char *text, uint64_t least, uint64_
 
 /* Splits "host", "host:1", "::1", "[::1]" or "[::1]:1". `*port` is left alone if there is none. */
 TOW_PRIVATE tow_status tow_parse_host(const char *text, char *host, size_t size, uint16_t *port);
-
-#endif

@@ -3,8 +3,7 @@
  * A process that is stopped, or gets no CPU, learns nothing about its peers meanwhile. So whoever
  * waits looks in at least eight times per period, and however late a look comes, it uses up at most
  * a quarter of the period. */
-#ifndef TOW_BASE_PATIENCE_H
-#define TOW_BASE_PATIENCE_H
+#pragma once
 
 #include "base/util.h"
 
@@ -41,5 +40,3 @@ static inline uint64_t tow_patience_next(const struct tow_patience *patience)
 {
     return patience->looked_at + tow_min(patience->left, patience->period / 8 + 1);
 }
-
-#endif

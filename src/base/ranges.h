@@ -1,7 +1,6 @@
 /* An index of ranges that may overlap or repeat: a treap in which each node knows the furthest
  * end below it. Nodes are embedded in their owners, so nothing here allocates. */
-#ifndef TOW_BASE_RANGES_H
-#define TOW_BASE_RANGES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -39,5 +38,3 @@ struct tow_range *tow_ranges_first_overlapping(const struct tow_ranges *ranges, 
                                                uint64_t start, uint64_t end);
 struct tow_range *tow_ranges_first_covering(const struct tow_ranges *ranges, uint64_t space,
                                             uint64_t start, uint64_t end);
-
-#endif

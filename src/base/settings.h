@@ -1,6 +1,5 @@
 /* Reading settings. A value comes from those given to the API, or else from the environment. */
-#ifndef TOW_BASE_SETTINGS_H
-#define TOW_BASE_SETTINGS_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -44,5 +43,3 @@ tow_status tow_setting_timeout(const char *text, void *field); /* uint64_t: nano
 
 /* Reads a duration from `least_ms` up to 24 days. */
 tow_status tow_setting_span(const char *text, uint64_t least_ms, uint64_t *ns);
-
-#endif

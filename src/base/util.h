@@ -1,6 +1,5 @@
 /* Small helpers with no state. */
-#ifndef TOW_BASE_UTIL_H
-#define TOW_BASE_UTIL_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -101,5 +100,3 @@ static inline void tow_ref_put(struct tow_ref *ref)
     if (atomic_fetch_sub_explicit(&ref->count, 1, memory_order_acq_rel) == 1)
         ref->destroy(ref);
 }
-
-#endif

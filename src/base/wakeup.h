@@ -1,6 +1,5 @@
 /* Tells sleeping callers, and the agent's descriptor, that something has happened. */
-#ifndef TOW_BASE_WAKEUP_H
-#define TOW_BASE_WAKEUP_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/types.h"
@@ -25,5 +24,3 @@ bool tow_wakeup_wait(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg
 
 /* The same, but any raise ends it. */
 void tow_wakeup_nap(struct tow_wakeup *wakeup, bool (*ready)(void *), void *arg, uint64_t deadline);
-
-#endif

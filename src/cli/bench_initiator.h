@@ -1,6 +1,5 @@
 /* The benchmark's initiator: takes samples of Towline and of its baseline, turn and turn about. */
-#ifndef TOW_CLI_BENCH_INITIATOR_H
-#define TOW_CLI_BENCH_INITIATOR_H
+#pragma once
 
 #include "cli/control.h"
 #include "cli/pool_file.h"
@@ -36,5 +35,3 @@ void initiator_stop(struct initiator *initiator);
 
 tow_status initiator_sample(struct initiator *initiator, tow_direction direction, uint64_t blocks,
                             uint64_t block_size, struct sample *sample);
-
-#endif

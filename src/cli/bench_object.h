@@ -1,6 +1,5 @@
 /* The benchmark's samples on S3: the picked blocks, in order, are one object. */
-#ifndef TOW_CLI_BENCH_OBJECT_H
-#define TOW_CLI_BENCH_OBJECT_H
+#pragma once
 
 #include "cli/bench_initiator.h"
 
@@ -8,5 +7,3 @@
 
 tow_status object_sample(struct initiator *initiator, tow_direction direction,
                          const struct picks *picks, struct sample *sample);
-
-#endif

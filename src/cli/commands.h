@@ -1,5 +1,4 @@
-#ifndef TOW_CLI_COMMANDS_H
-#define TOW_CLI_COMMANDS_H
+#pragma once
 
 enum {
     EXIT_USAGE = 2
@@ -8,5 +7,3 @@ enum {
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int command_info(int argc, char **argv);
 int command_bench(int argc, char **argv);
-
-#endif

@@ -1,7 +1,6 @@
 /* The blocking TCP connection over which the benchmark's initiator directs its target. It also
  * carries the baseline for tcp. */
-#ifndef TOW_CLI_CONTROL_H
-#define TOW_CLI_CONTROL_H
+#pragma once
 
 #include "cli/pool.h"
 
@@ -53,5 +52,3 @@ tow_status control_token_give(int fd, const char *token);
 
 /* Obeys one initiator until it hangs up. */
 void control_serve(int fd);
-
-#endif

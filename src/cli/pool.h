@@ -1,7 +1,6 @@
 /* The benchmark's memory. Every word of a pool is a function of its owner and offset, so any block
  * can be checked without a copy to compare with. */
-#ifndef TOW_CLI_POOL_H
-#define TOW_CLI_POOL_H
+#pragma once
 
 #include "towline/towline.h"
 
@@ -37,5 +36,3 @@ void picks_destroy(struct picks *picks);
 
 /* Whether the pool's picked blocks hold the other side's. Puts its own bytes back either way. */
 bool pool_check_and_restore(const struct pool *pool, const struct picks *picks);
-
-#endif

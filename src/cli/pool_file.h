@@ -1,6 +1,5 @@
 /* A target's pool that lives in a file. */
-#ifndef TOW_CLI_POOL_FILE_H
-#define TOW_CLI_POOL_FILE_H
+#pragma once
 
 #include "cli/pool.h"
 
@@ -22,5 +21,3 @@ tow_status pool_file_move(const struct pool_file *file, tow_direction direction,
 
 /* As pool_check_and_restore(). */
 bool pool_file_check_and_restore(const struct pool_file *file, const struct picks *picks);
-
-#endif

@@ -1,6 +1,5 @@
 /* A pool's twin on GPU 0, which is checked through the pool's own memory. */
-#ifndef TOW_CLI_POOL_GPU_H
-#define TOW_CLI_POOL_GPU_H
+#pragma once
 
 #include "cli/pool.h"
 
@@ -12,5 +11,3 @@ bool pool_gpu_check_and_restore(const struct pool *pool, const struct picks *pic
 
 /* One cuMemcpyAsync for each picked block, from one twin to the other, then a wait. */
 tow_status pool_gpu_copy(const struct pool *to, const struct pool *from, const struct picks *picks);
-
-#endif

@@ -1,7 +1,6 @@
 /* How a connection of an agent with a cluster key turns from NIXL's frames to TLS. The client's
  * greeting and both answers are frames too, so an end without the key is told apart at once. */
-#ifndef TOW_EXCHANGE_ADMISSION_H
-#define TOW_EXCHANGE_ADMISSION_H
+#pragma once
 
 #include "net/records.h"
 #include "towline/agent.h"
@@ -26,5 +25,3 @@ bool tow_admission_is_sending(const struct tow_admission *admission);
 
 /* Tells a client that is about to be dropped that only one of the two has a key. */
 void tow_admission_refuse(int fd);
-
-#endif

@@ -1,6 +1,5 @@
 /* One connection in NIXL's socket protocol. Both ends obey LOAD, SEND and INVL. */
-#ifndef TOW_EXCHANGE_CHANNEL_H
-#define TOW_EXCHANGE_CHANNEL_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/error.h"
@@ -89,5 +88,3 @@ tow_status tow_channel_wait(struct tow_channel *channel, struct tow_task *task, 
 
 /* Whether the other host has acknowledged every byte. */
 bool tow_channel_delivered(const struct tow_channel *channel);
-
-#endif

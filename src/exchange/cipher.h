@@ -1,6 +1,5 @@
 /* Blobs as a store holds them for agents with a cluster key. docs/formats.md gives the format. */
-#ifndef TOW_EXCHANGE_CIPHER_H
-#define TOW_EXCHANGE_CIPHER_H
+#pragma once
 
 #include "towline/agent.h"
 
@@ -15,5 +14,3 @@ tow_status tow_value_encrypt(const tow_agent *agent, const char *name, tow_bytes
 /* The reverse. TOW_ERR_DENIED unless the value was encrypted with the same cluster key and name, or
  * neither end has a key. */
 tow_status tow_value_decrypt(const tow_agent *agent, const char *name, tow_bytes *value);
-
-#endif

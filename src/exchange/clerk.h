@@ -1,6 +1,5 @@
 /* The thread that talks to a store, which is etcd or a TCPStore, and its queue of orders. */
-#ifndef TOW_EXCHANGE_CLERK_H
-#define TOW_EXCHANGE_CLERK_H
+#pragma once
 
 #include "base/chain.h"
 #include "exchange/ledger.h"
@@ -70,5 +69,3 @@ bool tow_clerk_take_orders(struct tow_clerk *clerk);
 /* Has exit() stop every clerk. Exit handlers run in reverse, so each kind of store calls this once,
  * after it has started the libraries that its thread uses. */
 void tow_clerks_stop_at_exit(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Carries frames to listeners, in order for each, over connections that it keeps. */
-#ifndef TOW_EXCHANGE_COURIER_H
-#define TOW_EXCHANGE_COURIER_H
+#pragma once
 
 #include "exchange/channel.h"
 #include "exchange/ledger.h"
@@ -30,5 +29,3 @@ void tow_courier_drain(struct tow_courier *courier, uint64_t deadline);
 
 /* Call once the loop has stopped. */
 void tow_courier_free(struct tow_courier *courier);
-
-#endif

@@ -1,7 +1,6 @@
 /* Loads peers from etcd. It drops one that withdraws, or whose keys have gone and that does not
  * answer, and loads it again if its keys return. */
-#ifndef TOW_EXCHANGE_FOLLOWER_H
-#define TOW_EXCHANGE_FOLLOWER_H
+#pragma once
 
 #include "exchange/leads.h"
 #include "exchange/store.h"
@@ -31,5 +30,3 @@ tow_status tow_follower_work(struct tow_follower *follower);
 uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault *outage);
 
 void tow_follower_close(struct tow_follower *follower);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * TOW_ERR_IO means that no endpoint could serve, which may pass. TOW_ERR_DENIED and
  * TOW_ERR_NOT_FOUND are etcd's own answers. */
-#ifndef TOW_EXCHANGE_GATEWAY_H
-#define TOW_EXCHANGE_GATEWAY_H
+#pragma once
 
 #include "exchange/options.h"
 
@@ -47,5 +46,3 @@ void tow_gateway_wind_up(struct tow_gateway *gateway, uint64_t deadline);
 
 /* Whether the last call got any reply, be it a refusal. */
 bool tow_gateway_answered(const struct tow_gateway *gateway);
-
-#endif

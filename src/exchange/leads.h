@@ -1,7 +1,6 @@
 /* A lead is a key in a store that an agent looks up or follows. Leads are found by key or by peer.
  */
-#ifndef TOW_EXCHANGE_LEADS_H
-#define TOW_EXCHANGE_LEADS_H
+#pragma once
 
 #include "base/chain.h"
 #include "base/ranges.h"
@@ -90,5 +89,3 @@ void tow_lead_settle(struct tow_lead *lead, struct tow_ledger *ledger, tow_statu
 /* Fails the lead's lookups if they have waited for `wait_ns`. Returns when to call again. */
 uint64_t tow_lead_expire(struct tow_lead *lead, struct tow_ledger *ledger,
                          const struct tow_fault *outage, uint64_t wait_ns, uint64_t now);
-
-#endif

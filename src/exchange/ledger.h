@@ -1,7 +1,6 @@
 /* The ledger counts a discovery's queued work, and keeps the first failure for
  * tow_discovery_flush(). To settle a piece of work is to end it here. */
-#ifndef TOW_EXCHANGE_LEDGER_H
-#define TOW_EXCHANGE_LEDGER_H
+#pragma once
 
 #include "base/error.h"
 
@@ -20,5 +19,3 @@ void tow_ledger_settle(struct tow_ledger *ledger, unsigned count, tow_status sta
 
 /* TOW_PENDING at the deadline, or else the first failure since the last call. */
 tow_status tow_ledger_wait(struct tow_ledger *ledger, uint64_t deadline);
-
-#endif

@@ -1,6 +1,5 @@
 /* Accepts connections in NIXL's socket protocol. */
-#ifndef TOW_EXCHANGE_LISTENER_H
-#define TOW_EXCHANGE_LISTENER_H
+#pragma once
 
 #include "base/loop.h"
 #include "exchange/options.h"
@@ -18,5 +17,3 @@ void tow_listener_refuse(struct tow_listener *listener);
 
 /* Call once the loop has stopped. */
 void tow_listener_destroy(struct tow_listener *listener);
-
-#endif

@@ -1,6 +1,5 @@
 /* Discovery's settings: those given to the API, then the variable, then the default. */
-#ifndef TOW_EXCHANGE_OPTIONS_H
-#define TOW_EXCHANGE_OPTIONS_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/types.h"
@@ -40,5 +39,3 @@ struct tow_options {
 /* On failure there is nothing to free. */
 tow_status tow_options_read(struct tow_options *options, const tow_setting *given);
 void tow_options_free(struct tow_options *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* Why a store cannot serve, and when to try it again. */
-#ifndef TOW_EXCHANGE_OUTAGE_H
-#define TOW_EXCHANGE_OUTAGE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -14,5 +13,3 @@ struct tow_outage {
 
 /* Notes how an attempt ended. Each failure in a row doubles the pause, up to a second. */
 void tow_outage_note(struct tow_outage *outage, tow_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where a store keeps one label of one agent. */
-#ifndef TOW_EXCHANGE_PLACE_H
-#define TOW_EXCHANGE_PLACE_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -17,5 +16,3 @@ static inline bool tow_key_is(tow_bytes key, const char *text)
 {
     return strlen(text) == key.size && memcmp(text, key.data, key.size) == 0;
 }
-
-#endif

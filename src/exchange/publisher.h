@@ -1,6 +1,5 @@
 /* Keeps this agent's keys in etcd equal to what it has published. */
-#ifndef TOW_EXCHANGE_PUBLISHER_H
-#define TOW_EXCHANGE_PUBLISHER_H
+#pragma once
 
 #include "base/chain.h"
 #include "exchange/ledger.h"
@@ -38,5 +37,3 @@ void tow_publisher_expire(struct tow_publisher *publisher, const struct tow_faul
 
 /* Removes the keys if it can, and frees everything. */
 void tow_publisher_close(struct tow_publisher *publisher);
-
-#endif

@@ -1,6 +1,5 @@
 /* Looks up a host name on a thread of its own, which nobody ever has to wait for. */
-#ifndef TOW_EXCHANGE_RESOLVER_H
-#define TOW_EXCHANGE_RESOLVER_H
+#pragma once
 
 #include "base/loop.h"
 #include "exchange/options.h"
@@ -18,5 +17,3 @@ int tow_resolver_fd(const struct tow_resolver *resolver);
 
 /* Gives up a lookup, if there is one. `task` is NULL in its owner's destructor. */
 void tow_resolver_release(struct tow_resolver **resolver, struct tow_task *task);
-
-#endif

@@ -1,7 +1,6 @@
 /* Blobs in etcd. One that is too large for a request goes into parts, and its key holds a manifest
  * that is written after them. docs/discovery.md gives the format. */
-#ifndef TOW_EXCHANGE_SPLIT_H
-#define TOW_EXCHANGE_SPLIT_H
+#pragma once
 
 #include "exchange/store.h"
 
@@ -17,5 +16,3 @@ tow_status tow_split_write(struct tow_store *store, const struct tow_place *plac
 /* If `value` is a manifest, replaces it with the blob. TOW_PENDING if a part has been deleted,
  * which means that the key has changed too. */
 tow_status tow_split_join(struct tow_store *store, tow_bytes *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* NIXL's keys in etcd, and the lease that ours hold. Statuses are those of the gateway. */
-#ifndef TOW_EXCHANGE_STORE_H
-#define TOW_EXCHANGE_STORE_H
+#pragma once
 
 #include "exchange/gateway.h"
 #include "exchange/place.h"
@@ -58,5 +57,3 @@ tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key
 tow_status tow_store_commit(struct tow_store *store, int64_t lease, const struct tow_place *place,
                             tow_bytes value, const char *stale, const char *stale_end,
                             int64_t *revision);
-
-#endif

@@ -1,6 +1,5 @@
 /* Keeps this agent's keys in a TCPStore equal to what it has published. */
-#ifndef TOW_EXCHANGE_TCPSTORE_ANNOUNCER_H
-#define TOW_EXCHANGE_TCPSTORE_ANNOUNCER_H
+#pragma once
 
 #include "exchange/tcpstore_line.h"
 
@@ -32,5 +31,3 @@ uint64_t tow_announcer_expire(struct tow_announcer *announcer, const struct tow_
 
 /* Removes the keys if it can, and frees everything. */
 void tow_announcer_close(struct tow_announcer *announcer);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A failure names the store and closes the connection. TOW_ERR_CANCELED means that the clerk is
  * stopping, and TOW_ERR_IO that the store could not serve, which may pass. */
-#ifndef TOW_EXCHANGE_TCPSTORE_LINE_H
-#define TOW_EXCHANGE_TCPSTORE_LINE_H
+#pragma once
 
 #include "exchange/clerk.h"
 #include "exchange/resolver.h"
@@ -35,5 +34,3 @@ tow_status tow_line_fail(struct tow_line *line, tow_status status);
 
 /* Returns at `deadline`, or earlier if the clerk is woken or the store hangs up. */
 void tow_line_sleep(struct tow_line *line, uint64_t deadline);
-
-#endif

@@ -1,7 +1,6 @@
 /* The queries of torch's TCPStore, which docs/discovery.md lists. Each connects first if it has to,
  * returns once the store has answered, and fails as the line does. */
-#ifndef TOW_EXCHANGE_TCPSTORE_QUERY_H
-#define TOW_EXCHANGE_TCPSTORE_QUERY_H
+#pragma once
 
 #include "exchange/tcpstore_line.h"
 
@@ -26,5 +25,3 @@ tow_status tow_query_get(struct tow_line *line, const char *key, tow_bytes *valu
 
 tow_status tow_query_set(struct tow_line *line, const char *key, tow_bytes value);
 tow_status tow_query_delete(struct tow_line *line, const char *key);
-
-#endif

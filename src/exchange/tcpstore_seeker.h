@@ -1,7 +1,6 @@
 /* Loads peers from a TCPStore. The store has no watch, so a key that is not there yet is polled
  * for, and a peer that has been loaded is not followed. */
-#ifndef TOW_EXCHANGE_TCPSTORE_SEEKER_H
-#define TOW_EXCHANGE_TCPSTORE_SEEKER_H
+#pragma once
 
 #include "exchange/leads.h"
 #include "exchange/tcpstore_line.h"
@@ -28,5 +27,3 @@ tow_status tow_seeker_work(struct tow_seeker *seeker);
 uint64_t tow_seeker_expire(struct tow_seeker *seeker, const struct tow_fault *outage);
 
 void tow_seeker_close(struct tow_seeker *seeker);
-
-#endif

@@ -1,7 +1,6 @@
 /* The directory in which the processes of a host keep their metrics, one file for each agent.
  * Reading it waits for no other process, and trusts nothing in it. */
-#ifndef TOW_EXPORT_DIRECTORY_H
-#define TOW_EXPORT_DIRECTORY_H
+#pragma once
 
 #include "export/page.h"
 
@@ -18,5 +17,3 @@ tow_status tow_directory_prepare(struct tow_directory *directory, const char *pa
 /* Removes the files of agents that ended too long ago. Adds the other agents to `page`, which must
  * be empty, unless that is NULL. */
 tow_status tow_directory_read(const struct tow_directory *directory, struct tow_page *page);
-
-#endif

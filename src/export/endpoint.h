@@ -1,6 +1,5 @@
 /* Answers GET /metrics over HTTP, one request for each connection. */
-#ifndef TOW_EXPORT_ENDPOINT_H
-#define TOW_EXPORT_ENDPOINT_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/loop.h"
@@ -23,5 +22,3 @@ uint16_t tow_scrape_port(const struct tow_scrape_endpoint *endpoint);
 
 /* The loop must have stopped. Takes NULL too. */
 void tow_scrape_destroy(struct tow_scrape_endpoint *endpoint);
-
-#endif

@@ -1,7 +1,6 @@
 /* An agent's counts as NIXL keeps them: by event, with no routes. There a WRITE is "tx" and a READ
  * "rx", and times are in microseconds. */
-#ifndef TOW_EXPORT_NIXL_VIEW_H
-#define TOW_EXPORT_NIXL_VIEW_H
+#pragma once
 
 #include "towline/metrics.h"
 
@@ -38,5 +37,3 @@ const char *tow_event_name(enum tow_event event);
 tow_status tow_setting_events(const char *text, void *field);
 
 void tow_nixl_view_fill(struct tow_nixl_view *view, const tow_metrics *metrics, uint32_t events);
-
-#endif

@@ -3,8 +3,7 @@
  * A lock on the file says that its writer lives, which holds across pid namespaces and ends however
  * the writer dies. The file is written and never mapped, so a full disk or a truncation raises no
  * signal. */
-#ifndef TOW_EXPORT_OWN_FILE_H
-#define TOW_EXPORT_OWN_FILE_H
+#pragma once
 
 #include "towline/metrics.h"
 
@@ -21,5 +20,3 @@ void tow_own_file_update(struct tow_own_file *own_file);
 
 /* Writes the last counts and unlocks the file, which stays for later scrapes. Takes NULL too. */
 void tow_own_file_close(struct tow_own_file *own_file);
-
-#endif

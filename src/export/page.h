@@ -1,6 +1,5 @@
 /* A page of metrics in Prometheus's text format, for any number of agents. */
-#ifndef TOW_EXPORT_PAGE_H
-#define TOW_EXPORT_PAGE_H
+#pragma once
 
 #include "base/codec.h"
 #include "export/nixl_view.h"
@@ -46,5 +45,3 @@ void tow_page_histogram(struct tow_page *page, const struct tow_subject *subject
 
 void tow_page_write_native(struct tow_page *page);
 void tow_page_write_nixl(struct tow_page *page);
-
-#endif

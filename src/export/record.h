@@ -3,8 +3,7 @@
  * The file starts with a head in NIXL's format, so each library's endpoint shows the other's
  * agents. NIXL ignores what follows, where Towline keeps two copies of a tail with its own metrics.
  * They are written one after the other, so one is whole wherever the writer stops or dies. */
-#ifndef TOW_EXPORT_RECORD_H
-#define TOW_EXPORT_RECORD_H
+#pragma once
 
 #include "base/codec.h"
 #include "export/nixl_view.h"
@@ -48,5 +47,3 @@ void tow_tail_encode(const tow_metrics *metrics, uint32_t events, struct tow_wri
  * version. The metrics have none of the `last` fields. */
 tow_status tow_tail_decode(const void *bytes, size_t size, tow_metrics **metrics, uint32_t *events);
 void tow_tail_free(tow_metrics *metrics);
-
-#endif

@@ -5,8 +5,7 @@
  * whichever is awake accepts a scrape, and the port stays open until the last has gone.
  *
  * A process that finds the lock or the port held by anything else keeps trying. */
-#ifndef TOW_EXPORT_SHARED_PORT_H
-#define TOW_EXPORT_SHARED_PORT_H
+#pragma once
 
 #include "export/endpoint.h"
 
@@ -22,5 +21,3 @@ tow_status tow_shared_port_open(struct tow_loop *loop, const char *directory,
 /* The loop must have stopped. Destroy the endpoint first, so that the next holder of the lock finds
  * the port free. Takes NULL too. */
 void tow_shared_port_close(struct tow_shared_port *port);
-
-#endif

@@ -1,6 +1,5 @@
 /* NIXL's envelope: "nixlSerDes|", then fields made of a tag, a u64 length, bytes and "|". */
-#ifndef TOW_LISTS_ENVELOPE_H
-#define TOW_LISTS_ENVELOPE_H
+#pragma once
 
 #include "base/codec.h"
 
@@ -21,5 +20,3 @@ TOW_PRIVATE void tow_field_get_exact(struct tow_reader *reader, const char *tag,
                                      size_t size);
 TOW_PRIVATE uint64_t tow_field_get_u64(struct tow_reader *reader, const char *tag);
 TOW_PRIVATE void tow_field_expect(struct tow_reader *reader, const char *tag, const char *text);
-
-#endif

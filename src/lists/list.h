@@ -1,5 +1,4 @@
-#ifndef TOW_LISTS_LIST_H
-#define TOW_LISTS_LIST_H
+#pragma once
 
 #include "lists/runs.h"
 #include "towline/list.h"
@@ -51,5 +50,3 @@ tow_status tow_list_put_metadata(tow_list *list, size_t index, const void *data,
 
 /* Drops the metadata of all blocks from `count` on. */
 void tow_list_cut_metadata(tow_list *list, size_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* What a request moves. A plan only points at two prepared lists and their indices, so making one
  * costs no memory per block; routes turn it into pieces a batch at a time. */
-#ifndef TOW_LISTS_PLAN_H
-#define TOW_LISTS_PLAN_H
+#pragma once
 
 #include "lists/runs.h"
 
@@ -83,5 +82,3 @@ uint64_t tow_plan_merged_blocks(const struct tow_plan *plan);
 struct tow_region *tow_side_find(const struct tow_side *side, uint32_t blocks,
                                  bool (*test)(const struct tow_region *, const void *),
                                  const void *arg);
-
-#endif

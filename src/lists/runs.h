@@ -1,6 +1,5 @@
 /* A sequence of blocks, stored as strided runs. Once shared, it no longer changes. */
-#ifndef TOW_LISTS_RUNS_H
-#define TOW_LISTS_RUNS_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/types.h"
@@ -59,5 +58,3 @@ static inline tow_block tow_runs_block(const struct tow_runs *runs, uint32_t ind
     *hint = tow_runs_find(runs, index, *hint);
     return tow_run_block(&runs->at[*hint], index);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* When pages may be adopted and disowned. Either replaces them, so it happens only where no region
  * of any agent in the process lies. */
-#ifndef TOW_MEMORY_ADOPTION_H
-#define TOW_MEMORY_ADOPTION_H
+#pragma once
 
 #include "memory/table.h"
 
@@ -25,5 +24,3 @@ void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted);
 
 /* Disowns the adopted pages of regions that have left their table. It may reorder the array. */
 void tow_adoption_release(struct tow_region **regions, size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* A list of blocks, each tied to the region that holds it. */
-#ifndef TOW_MEMORY_BINDING_H
-#define TOW_MEMORY_BINDING_H
+#pragma once
 
 #include "memory/cache.h"
 
@@ -30,5 +29,3 @@ static inline struct tow_side tow_binding_side(const struct tow_binding *binding
                              NULL,
                              type};
 }
-
-#endif

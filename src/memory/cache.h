@@ -1,7 +1,6 @@
 /* The registration cache: regions for memory that nobody registered. They serve only as the local
  * side of requests, so no peer ever reaches one. Each may be pinned in one domain. */
-#ifndef TOW_MEMORY_CACHE_H
-#define TOW_MEMORY_CACHE_H
+#pragma once
 
 #include "memory/page_monitor.h"
 #include "memory/registry.h"
@@ -52,5 +51,3 @@ void tow_cache_released(struct tow_cache *cache);
 
 /* With `flush` it first drops all that is not in use, and makes the rest of host memory stale. */
 struct tow_cache_counts tow_cache_count(struct tow_cache *cache, bool flush);
-
-#endif

@@ -3,8 +3,7 @@
  * Until then the region counts as fragile, which is safe but slow. Whatever leads to a transfer
  * confirms the region first: exporting it, binding blocks to it, and checking a peer's access. So
  * no transfer sees its facts change. */
-#ifndef TOW_MEMORY_CONFIRM_H
-#define TOW_MEMORY_CONFIRM_H
+#pragma once
 
 #include "spi/domain.h"
 
@@ -23,5 +22,3 @@ static inline void tow_region_confirm(struct tow_region *region)
     if (atomic_load_explicit(&region->doubt, memory_order_acquire) != TOW_CONFIRMED)
         tow_region_confirm_slowly(region);
 }
-
-#endif

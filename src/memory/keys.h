@@ -1,7 +1,6 @@
 /* A region's keys and its pin, in all of an agent's memory domains. spi/domain.h gives the order of
  * the steps, and says which of them run under the table's write lock. */
-#ifndef TOW_MEMORY_KEYS_H
-#define TOW_MEMORY_KEYS_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -25,5 +24,3 @@ void tow_keys_dispose(struct tow_instances *instances, struct tow_region *region
 /* For a region that is in no table. It does nothing in a domain that does not pin. */
 tow_status tow_keys_pin(struct tow_instances *instances, struct tow_region *region, uint8_t domain);
 void tow_keys_unpin(struct tow_instances *instances, struct tow_region *region);
-
-#endif

@@ -1,7 +1,6 @@
 /* The page monitor learns from userfaultfd when private memory loses its pages. A mapping can
  * belong to only one userfaultfd, so the process has one monitor, which lasts until it exits. */
-#ifndef TOW_MEMORY_PAGE_MONITOR_H
-#define TOW_MEMORY_PAGE_MONITOR_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -27,5 +26,3 @@ void tow_monitor_read(struct tow_monitor_reader *reader, bool thorough,
 /* The kernel announces a discard before it happens and never says when it has. Until this is
  * false, pages that the caller did not name may be about to go. */
 bool tow_monitor_discarding(void);
-
-#endif

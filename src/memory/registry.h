@@ -2,8 +2,7 @@
  *
  * Deregistration has two halves, between which the agent stops local requests: withdraw() makes new
  * accesses fail, and settle() waits for those under way. */
-#ifndef TOW_MEMORY_REGISTRY_H
-#define TOW_MEMORY_REGISTRY_H
+#pragma once
 
 #include "memory/adoption.h"
 #include "memory/keys.h"
@@ -56,5 +55,3 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
 
 /* Drops whatever is left without waiting. */
 void tow_registry_destroy(struct tow_registry *registry);
-
-#endif

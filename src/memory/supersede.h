@@ -6,8 +6,7 @@
  * Each of those leaves a stub in the table: a dead region with no keys, which only lets the caller
  * still deregister it. Stubs of one block are merged, so their number does not grow with the files.
  */
-#ifndef TOW_MEMORY_SUPERSEDE_H
-#define TOW_MEMORY_SUPERSEDE_H
+#pragma once
 
 #include "memory/table.h"
 
@@ -20,5 +19,3 @@ struct tow_round {
  * of the table, and appends them to `superseded` with a reference each, even if it fails. */
 tow_status tow_supersede(struct tow_table *table, struct tow_round *round,
                          const struct tow_region *region, struct tow_regions *superseded);
-
-#endif

@@ -1,7 +1,6 @@
 /* The regions of one agent or one peer, indexed by address. The table holds a reference to each.
  * Callers take its lock: for writing to change it, for reading otherwise. */
-#ifndef TOW_MEMORY_TABLE_H
-#define TOW_MEMORY_TABLE_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -77,5 +76,3 @@ bool tow_table_list(const struct tow_table *table, struct tow_regions *regions);
 
 /* See check() in struct tow_services. */
 tow_status tow_table_check(const struct tow_table *table, struct tow_access *access);
-
-#endif

@@ -1,6 +1,5 @@
 /* The metadata format, which docs/formats.md describes. */
-#ifndef TOW_METADATA_METADATA_H
-#define TOW_METADATA_METADATA_H
+#pragma once
 
 #include "memory/registry.h"
 
@@ -30,5 +29,3 @@ struct tow_metadata {
 
 /* Parses and checks all of a blob. The caller releases `regions` whatever the outcome. */
 tow_status tow_metadata_read(const void *blob, size_t size, struct tow_metadata *metadata);
-
-#endif

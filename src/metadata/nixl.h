@@ -1,6 +1,5 @@
 /* The entries of a blob that NIXL reads and writes: those of a backend with a NIXL name. */
-#ifndef TOW_METADATA_NIXL_H
-#define TOW_METADATA_NIXL_H
+#pragma once
 
 #include "metadata/metadata.h"
 
@@ -19,5 +18,3 @@ void tow_nixl_read_connection(struct tow_reader name, struct tow_reader field,
                               struct tow_metadata *metadata);
 tow_status tow_nixl_read_region(struct tow_reader name, struct tow_reader field, uint32_t type,
                                 struct tow_metadata *metadata);
-
-#endif

@@ -1,8 +1,7 @@
 /* OpenSSL frees its state when the process exits, though the workers may still be running. So they
  * use OpenSSL and libcurl only between tow_gate_enter() and tow_gate_leave(). At exit the gate
  * closes first, and waits up to a second for the threads that are inside. */
-#ifndef TOW_NET_GATE_H
-#define TOW_NET_GATE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -14,5 +13,3 @@ bool tow_gate_enter(void);
 
 /* Must follow every tow_gate_enter(), even one that returned false. */
 void tow_gate_leave(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* The cluster key, and the keys that come from it. */
-#ifndef TOW_NET_KEY_H
-#define TOW_NET_KEY_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -18,5 +17,3 @@ tow_status tow_key_derive(const uint8_t *key, const char *use, const void *salt,
 
 /* Zeroes memory in a way that the compiler keeps. */
 void tow_key_wipe(void *bytes, size_t size);
-
-#endif

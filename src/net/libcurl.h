@@ -1,6 +1,5 @@
 /* libcurl, loaded when first needed. */
-#ifndef TOW_NET_LIBCURL_H
-#define TOW_NET_LIBCURL_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -31,5 +30,3 @@ extern struct tow_libcurl tow_curl;
 
 /* Loads and starts libcurl, once. A missing library gives TOW_ERR_UNSUPPORTED. */
 tow_status tow_libcurl_load(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Socket addresses, listening and dialling. Every socket is non-blocking, and is closed on exec and
  * in the child of a fork. Because of the latter, only tow_close() may close it. */
-#ifndef TOW_NET_NET_H
-#define TOW_NET_NET_H
+#pragma once
 
 #include "base/util.h"
 
@@ -201,5 +200,3 @@ ssize_t tow_message_send(int fd, const void *bytes, size_t size, int passed);
 
 /* Receives one such message. `*passed` becomes its descriptor, which the caller closes, or -1. */
 ssize_t tow_message_receive(int fd, void *bytes, size_t size, int *passed);
-
-#endif

@@ -1,6 +1,5 @@
 /* The host's RDMA ports, as sysfs shows them. Nothing here needs UCX or rdma-core. */
-#ifndef TOW_NET_RDMA_H
-#define TOW_NET_RDMA_H
+#pragma once
 
 #include "base/codec.h"
 
@@ -30,5 +29,3 @@ void tow_rdma_add_interfaces(const struct tow_rdma_port *port, struct tow_writer
 /* If a port is active, warns that transfers will not use it, and gives this thread's last error as
  * the reason. It warns at most once in a process. */
 void tow_rdma_warn_unused(void);
-
-#endif

@@ -1,8 +1,7 @@
 /* A byte stream over a socket, cut into records. Each record is checked whole before any of its
  * bytes is handed on. A wrapping, such as TLS, defines the form of a record. Nothing blocks, and
  * one thread at a time uses a stream. */
-#ifndef TOW_NET_RECORDS_H
-#define TOW_NET_RECORDS_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/util.h"
@@ -100,5 +99,3 @@ static inline void tow_cursor_skip(struct tow_cursor *cursor, size_t size)
 
 /* Copies up to TOW_RECORD_BYTES to `to`, moves past them, and returns how many. */
 size_t tow_cursor_gather(struct tow_cursor *from, uint8_t *to);
-
-#endif

@@ -1,7 +1,6 @@
 /* TLS 1.3 between holders of a pre-shared key, with an ephemeral key exchange and no certificate.
  */
-#ifndef TOW_NET_TLS_H
-#define TOW_NET_TLS_H
+#pragma once
 
 #include "net/records.h"
 
@@ -14,5 +13,3 @@ tow_status tow_tls_prepare(void);
 /* Starts TLS on `fd`, which the caller goes on owning. `key` has TOW_KEY_SIZE bytes. If the other
  * end lacks that key, the stream fails with -EBADMSG before it is established. */
 tow_status tow_tls_open(int fd, const uint8_t *key, bool client, struct tow_records **records);
-
-#endif

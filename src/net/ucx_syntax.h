@@ -1,6 +1,5 @@
 /* UCX's settings as people write them. They are read here without UCX, which may be absent. */
-#ifndef TOW_NET_UCX_SYNTAX_H
-#define TOW_NET_UCX_SYNTAX_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -21,5 +20,3 @@ bool tow_ucx_list_allows(const char *list, const char *name);
  * is changed. The key comes in capitals and without UCX_. The value is NULL if there is no equals
  * sign. Returns false at the end. */
 bool tow_ucx_pair_next(char **cursor, const char **key, const char **value);
-
-#endif

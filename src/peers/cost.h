@@ -1,6 +1,5 @@
 /* What a transfer costs: a route's first guess, scaled by how similar transfers turned out. */
-#ifndef TOW_PEERS_COST_H
-#define TOW_PEERS_COST_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -27,5 +26,3 @@ void tow_cost_record(struct tow_cost *cost, const struct tow_route *route,
 
 /* Whether there are enough samples to compare routes by. */
 bool tow_cost_known(const struct tow_cost *cost);
-
-#endif

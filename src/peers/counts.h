@@ -1,7 +1,6 @@
 /* Requests are counted by their peer, under the lock that ends them anyway, so that threads with
  * different peers share nothing. */
-#ifndef TOW_PEERS_COUNTS_H
-#define TOW_PEERS_COUNTS_H
+#pragma once
 
 #include "spi/transport.h"
 #include "towline/metrics.h"
@@ -27,5 +26,3 @@ static inline void tow_histogram_add(tow_histogram *histogram, const struct tow_
 }
 
 void tow_counts_add(struct tow_counts *to, const struct tow_counts *from);
-
-#endif

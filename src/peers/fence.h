@@ -1,7 +1,6 @@
 /* The fences that an agent has set, by the peer's name. They change and are read under the lock of
  * the agent's own regions. */
-#ifndef TOW_PEERS_FENCE_H
-#define TOW_PEERS_FENCE_H
+#pragma once
 
 #include "peers/table.h"
 
@@ -27,5 +26,3 @@ tow_status tow_fences_set(struct tow_fences *fences, struct tow_peers *peers, co
 
 /* The fence on an initiator that a route is serving. That also shows that the name obeys fences. */
 struct tow_fence tow_fences_find(struct tow_fences *fences, const char *name);
-
-#endif

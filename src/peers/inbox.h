@@ -1,6 +1,5 @@
 /* Notifications that have arrived and not been taken. */
-#ifndef TOW_PEERS_INBOX_H
-#define TOW_PEERS_INBOX_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/agent.h"
@@ -25,5 +24,3 @@ tow_status tow_inbox_put(struct tow_inbox *inbox, const char *sender, const void
 
 /* NULL if it is empty. */
 tow_notification *tow_inbox_take(struct tow_inbox *inbox);
-
-#endif

@@ -1,7 +1,6 @@
 /* Notifications that are sent alone, without a request. Each peer has one batch of them under way
  * at a time, which keeps them in order and lets a burst travel together. */
-#ifndef TOW_PEERS_OUTBOX_H
-#define TOW_PEERS_OUTBOX_H
+#pragma once
 
 #include "peers/peer.h"
 
@@ -28,5 +27,3 @@ void tow_outboxes_take_loss(struct tow_peers_shared *shared, struct tow_fault *l
 
 /* A caller has been told of the peer's loss, so the next notification to it is not refused. */
 void tow_outbox_forget_loss(struct tow_peer *peer);
-
-#endif

@@ -1,7 +1,6 @@
 /* A peer: another agent's loaded metadata, and the ways to reach it. The agent is its own peer too.
  */
-#ifndef TOW_PEERS_PEER_H
-#define TOW_PEERS_PEER_H
+#pragma once
 
 #include "base/lifetime.h"
 #include "memory/table.h"
@@ -97,5 +96,3 @@ static inline tow_status tow_peer_check_open(const struct tow_peer *peer)
     return tow_fail(TOW_ERR_NOT_FOUND, "peer \"%s\" is gone: %s", peer->identity.name,
                     peer->schedule.retired);
 }
-
-#endif

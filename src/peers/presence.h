@@ -1,7 +1,6 @@
 /* Whether a peer is there: probes, and the departures of watched peers. A probe is an empty batch
  * of notifications, which the peer's workers answer. */
-#ifndef TOW_PEERS_PRESENCE_H
-#define TOW_PEERS_PRESENCE_H
+#pragma once
 
 #include "peers/peer.h"
 #include "towline/peer.h"
@@ -21,5 +20,3 @@ void tow_presence_end(struct tow_peer *peer, bool report);
 /* Takes the oldest departure, or returns false if there is none. */
 bool tow_departures_take(struct tow_peers_shared *shared, tow_departure *departure);
 void tow_departures_destroy(struct tow_peers_shared *shared);
-
-#endif

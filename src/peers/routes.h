@@ -1,6 +1,5 @@
 /* Which routes an agent has. Routes go by their number in `tow_routes`. */
-#ifndef TOW_PEERS_ROUTES_H
-#define TOW_PEERS_ROUTES_H
+#pragma once
 
 #include "memory/registry.h"
 #include "towline/agent.h"
@@ -27,5 +26,3 @@ const char *tow_routes_why_off(const struct tow_routes *routes, size_t route);
 
 /* Serves tow_agent_route(). */
 tow_status tow_routes_describe(const struct tow_routes *routes, size_t route, tow_route_info *info);
-
-#endif

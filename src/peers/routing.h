@@ -1,6 +1,5 @@
 /* Which routes reach a peer, and which of them a request takes. */
-#ifndef TOW_PEERS_ROUTING_H
-#define TOW_PEERS_ROUTING_H
+#pragma once
 
 #include "peers/peer.h"
 
@@ -32,5 +31,3 @@ bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct to
 
 /* Fails with TOW_ERR_NO_ROUTE and each route's reason. `plan` may be NULL. */
 tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A peer that loses its name is retired: it takes no new request. It stays connected until its
  * queued notifications have gone and its abandoned WRITEs have landed. */
-#ifndef TOW_PEERS_TABLE_H
-#define TOW_PEERS_TABLE_H
+#pragma once
 
 #include "memory/registry.h"
 #include "peers/peer.h"
@@ -71,5 +70,3 @@ void tow_peers_retire_all(struct tow_peers *peers);
 
 /* Disconnects every peer, after the loop has stopped. */
 void tow_peers_drop_all(struct tow_peers *peers);
-
-#endif

@@ -1,7 +1,6 @@
 /* Work that no caller waits for: detached requests and queued notifications. It is counted, so that
  * it can finish before its agent or its process ends. */
-#ifndef TOW_PEERS_UNATTENDED_H
-#define TOW_PEERS_UNATTENDED_H
+#pragma once
 
 #include "base/wakeup.h"
 
@@ -17,5 +16,3 @@ void tow_unattended_end(struct tow_unattended *unattended);
 
 /* Whether all the work ended before `deadline`. */
 bool tow_unattended_wait(struct tow_unattended *unattended, uint64_t deadline);
-
-#endif

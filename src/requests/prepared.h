@@ -1,6 +1,5 @@
 /* A prepared list: blocks that have been tied to the regions of one peer. */
-#ifndef TOW_REQUESTS_PREPARED_H
-#define TOW_REQUESTS_PREPARED_H
+#pragma once
 
 #include "memory/binding.h"
 #include "requests/requests.h"
@@ -23,5 +22,3 @@ tow_status tow_prepared_create(struct tow_requests *requests, struct tow_peer *p
 
 /* Under the peer's lock: fails, with the cause, if the peer that it was prepared for has gone. */
 tow_status tow_prepared_check_open(const tow_prepared *prepared);
-
-#endif

@@ -1,6 +1,5 @@
 /* A request, as the files of this folder see it. */
-#ifndef TOW_REQUESTS_REQUEST_H
-#define TOW_REQUESTS_REQUEST_H
+#pragma once
 
 #include "requests/prepared.h"
 #include "towline/request.h"
@@ -56,5 +55,3 @@ tow_status tow_request_fail_routes(const tow_request *request);
 
 /* The status as it stands, with the last error set if it is a failure. */
 tow_status tow_request_result(tow_request *request);
-
-#endif

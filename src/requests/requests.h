@@ -1,6 +1,5 @@
 /* What the requests of one agent share. */
-#ifndef TOW_REQUESTS_REQUESTS_H
-#define TOW_REQUESTS_REQUESTS_H
+#pragma once
 
 #include "memory/cache.h"
 #include "peers/table.h"
@@ -26,5 +25,3 @@ struct tow_requests {
     _Atomic uint64_t errors[TOW_STATUS_COUNT]; /* failed requests, by status */
     atomic_uint cut_short;                     /* requests that closing has cancelled */
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* A timeline of requests, in the JSON array form of the Trace Event Format. That form needs no
  * closing bracket, so any number of processes append to one file, and may be killed. */
-#ifndef TOW_REQUESTS_TRACE_H
-#define TOW_REQUESTS_TRACE_H
+#pragma once
 
 #include "base/util.h"
 
@@ -23,5 +22,3 @@ struct tow_episode {
 tow_status tow_trace_open(struct tow_trace *trace, const char *path);
 
 void tow_trace_write(struct tow_trace *trace, const struct tow_episode *episode);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Posts pay nothing for this. A deregistration first enters the requests that have become active
  * since the last one, and each then stays entered until it is freed. */
-#ifndef TOW_REQUESTS_USERS_H
-#define TOW_REQUESTS_USERS_H
+#pragma once
 
 #include "peers/table.h"
 struct tow_request;
@@ -30,5 +29,3 @@ void tow_users_drop_request(struct tow_users *users, struct tow_request *request
 /* Fails the requests that use any of these dead regions, and returns when they have ended. */
 void tow_users_stop(struct tow_users *users, struct tow_peers *peers,
                     const struct tow_regions *dead);
-
-#endif

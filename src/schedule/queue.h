@@ -8,8 +8,7 @@
  * its own state too. Ops that end are moved to `ended`, for tow_ops_complete() once no lock is
  * held.
  */
-#ifndef TOW_SCHEDULE_QUEUE_H
-#define TOW_SCHEDULE_QUEUE_H
+#pragma once
 
 #include "spi/op.h"
 
@@ -122,5 +121,3 @@ void tow_op_fail_with(struct tow_op *op, const struct tow_fault *fault, enum tow
  * `writes_lost`, the queue is unsettled until the peer is heard again. */
 void tow_queue_fail(struct tow_queue *queue, const struct tow_fault *fault, enum tow_retry retry,
                     bool writes_lost, struct tow_chain *ended);
-
-#endif

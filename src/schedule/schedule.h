@@ -1,7 +1,6 @@
 /* The jobs that are active on one peer. The schedule hands each to a carrier, ends it when it makes
  * no progress, and stops it on request. The order of their slices is the job of queue.h. */
-#ifndef TOW_SCHEDULE_SCHEDULE_H
-#define TOW_SCHEDULE_SCHEDULE_H
+#pragma once
 
 #include "base/loop.h"
 #include "base/patience.h"
@@ -74,5 +73,3 @@ void tow_job_await(struct tow_schedule *schedule, const struct tow_job *job, uin
  * must hold for no job that begins later. */
 void tow_schedule_abort(struct tow_schedule *schedule, bool (*match)(struct tow_job *),
                         tow_status status, const char *cause);
-
-#endif

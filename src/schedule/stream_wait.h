@@ -1,7 +1,6 @@
 /* Holds back requests until the work that was on a CUDA stream at their post has ended. It is the
  * first carrier of such a request, and then passes it to its route. */
-#ifndef TOW_SCHEDULE_STREAM_WAIT_H
-#define TOW_SCHEDULE_STREAM_WAIT_H
+#pragma once
 
 #include "base/loop.h"
 #include "schedule/queue.h"
@@ -16,5 +15,3 @@ struct tow_stream_wait {
 
 void tow_stream_wait_init(struct tow_stream_wait *wait, struct tow_loop *loop,
                           struct tow_ref *owner, void (*pass)(struct tow_op *));
-
-#endif

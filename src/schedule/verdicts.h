@@ -1,7 +1,6 @@
 /* A result for each block, for carriers that go on after one has failed. Calls on one op must not
  * overlap. */
-#ifndef TOW_SCHEDULE_VERDICTS_H
-#define TOW_SCHEDULE_VERDICTS_H
+#pragma once
 
 #include "spi/op.h"
 
@@ -16,5 +15,3 @@ void tow_op_fail_blocks(struct tow_op *op, uint32_t first, uint32_t count, tow_s
 
 /* Fails every pair, those that have moved too. With TOW_OK the cause is the op's abort. */
 void tow_op_fail_whole(struct tow_op *op, tow_status status);
-
-#endif

@@ -1,6 +1,5 @@
 /* A device: where bytes live. There is one for host memory and one for CUDA's. */
-#ifndef TOW_SPI_DEVICE_H
-#define TOW_SPI_DEVICE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -194,5 +193,3 @@ tow_status tow_detect(tow_memory type, const tow_block *block, struct tow_facts 
 /* The same, and it finds the type. */
 tow_status tow_detect_any(const void *address, size_t length, tow_memory *type,
                           struct tow_facts *facts);
-
-#endif

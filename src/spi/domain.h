@@ -1,6 +1,5 @@
 /* Regions, and the memory domain of a backend: who may reach which bytes. */
-#ifndef TOW_SPI_DOMAIN_H
-#define TOW_SPI_DOMAIN_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/ranges.h"
@@ -109,5 +108,3 @@ struct tow_domain_ops {
     /* Frees a key from unpack(). */
     void (*release)(void *key);
 };
-
-#endif

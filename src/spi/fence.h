@@ -4,8 +4,7 @@
  * come after, and is refused if the peer has a later one. The refusal says how old that fence is,
  * so the initiator can tell whether it posted the request afterwards, and if so starts it again.
  * No connection is lost, and the two clocks need not agree. */
-#ifndef TOW_SPI_FENCE_H
-#define TOW_SPI_FENCE_H
+#pragma once
 
 #include "base/error.h"
 
@@ -40,5 +39,3 @@ static inline struct tow_fence tow_fence_heard(uint64_t number, uint64_t age)
     uint64_t now = tow_now();
     return (struct tow_fence){number, now - tow_min(age - age / 1000, now)};
 }
-
-#endif

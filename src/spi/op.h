@@ -1,7 +1,6 @@
 /* An op is one transfer, or one batch of notifications, as a backend sees it. A carrier is the part
  * of a backend that moves ops to one peer. */
-#ifndef TOW_SPI_OP_H
-#define TOW_SPI_OP_H
+#pragma once
 
 #include "base/chain.h"
 #include "base/error.h"
@@ -112,5 +111,3 @@ static inline bool tow_op_failed(struct tow_op *op)
     }
     return op->fault.status != TOW_OK;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What an agent offers its backends. They see nothing else of it. */
-#ifndef TOW_SPI_SERVICES_H
-#define TOW_SPI_SERVICES_H
+#pragma once
 
 #include "base/loop.h"
 #include "net/key.h"
@@ -86,5 +85,3 @@ static inline bool tow_services_admit(struct tow_services *services)
     services->connections--;
     return false;
 }
-
-#endif

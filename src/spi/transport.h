@@ -1,7 +1,6 @@
 /* A backend: how bytes move. It has one instance for each agent, a memory domain, and one or more
  * routes. docs/backends.md walks through adding one. */
-#ifndef TOW_SPI_TRANSPORT_H
-#define TOW_SPI_TRANSPORT_H
+#pragma once
 
 #include "base/settings.h"
 #include "spi/op.h"
@@ -169,5 +168,3 @@ static inline tow_status tow_endpoint_finish(struct tow_endpoint *endpoint, tow_
         tow_ref_put(&endpoint->ref);
     return status;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One suite for every route. A case runs wherever the route has the traits that it needs. */
-#ifndef TESTS_CONFORMANCE_SUITE_H
-#define TESTS_CONFORMANCE_SUITE_H
+#pragma once
 
 #include "support/pair.h"
 #include "support/place.h"
@@ -53,5 +52,3 @@ tow_request *start_endless(struct pair *pair, tow_direction direction);
 
 /* Several round trips that are larger than any buffer on the way, in the pools' upper halves. */
 void flush_route(struct pair *pair);
-
-#endif

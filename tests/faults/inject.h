@@ -1,7 +1,6 @@
 /* Makes the library's allocations and system calls fail, and counts what it holds. The linker
  * sends each call here first. A site is a call with the chain of callers that led to it. */
-#ifndef TESTS_FAULTS_INJECT_H
-#define TESTS_FAULTS_INJECT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,5 +27,3 @@ struct holdings {
 };
 
 struct holdings inject_holdings(void);
-
-#endif

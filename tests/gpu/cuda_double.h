@@ -6,8 +6,7 @@
  *   CUDA_DOUBLE_NO_BATCH=1    the batch copy is not supported
  *   CUDA_DOUBLE_NO_IPC=1      no IPC handle opens
  *   CUDA_DOUBLE_DELAY_US=n    how long a copy lies queued unless someone waits for it (200) */
-#ifndef TESTS_GPU_CUDA_DOUBLE_H
-#define TESTS_GPU_CUDA_DOUBLE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -27,5 +26,3 @@ void cuda_double_fail_copy(size_t nth);
 void *cuda_double_shadow(unsigned long long address, size_t size);
 
 #pragma GCC visibility pop
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A misuse is refused, printed and counted. With CUFILE_DOUBLE_FATAL=1 it aborts the process, and
  * with CUFILE_DOUBLE_NO_DRIVER=1 cuFileDriverOpen fails. */
-#ifndef TESTS_GPU_CUFILE_DOUBLE_H
-#define TESTS_GPU_CUFILE_DOUBLE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -43,5 +42,3 @@ void cufile_double_release(void);
 void cufile_double_reset(size_t window);
 
 #pragma GCC visibility pop
-
-#endif

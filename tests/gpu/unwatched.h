@@ -1,7 +1,6 @@
 /* Tests may move the same payload bytes from several threads, so the doubles hide payloads from
  * ThreadSanitizer. */
-#ifndef TESTS_GPU_UNWATCHED_H
-#define TESTS_GPU_UNWATCHED_H
+#pragma once
 
 #ifdef __SANITIZE_THREAD__
 void AnnotateIgnoreWritesBegin(const char *file, int line);
@@ -11,6 +10,4 @@ void AnnotateIgnoreWritesEnd(const char *file, int line);
 #else
 #define unwatched_begin() ((void)0)
 #define unwatched_end() ((void)0)
-#endif
-
 #endif

@@ -1,5 +1,4 @@
-#ifndef TESTS_NIXL_EXPECT_H
-#define TESTS_NIXL_EXPECT_H
+#pragma once
 
 #include "support/check.h"
 
@@ -21,5 +20,3 @@ static inline nixl_capi_status_t finish(nixl_capi_agent_t agent, nixl_capi_xfer_
         status = nixl_capi_get_xfer_status(agent, request);
     return status;
 }
-
-#endif

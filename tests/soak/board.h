@@ -1,7 +1,6 @@
 /* What the soak's processes share, beside Towline: metadata, what each owes another, and counts.
  * Any of them may be frozen or killed at any instant, so nothing here is a lock. */
-#ifndef TESTS_SOAK_BOARD_H
-#define TESTS_SOAK_BOARD_H
+#pragma once
 
 #include "base/util.h"
 
@@ -83,5 +82,3 @@ void be_agent(struct board *board, int index, uint64_t life);
 
 /* Ends the process of agent `me` unless the condition holds. */
 void agent_require(bool condition, const char *what, int me, int peer);
-
-#endif

@@ -1,7 +1,6 @@
 /* Each process has a second agent, which meets the others' through etcd and keeps one request to
  * each. Whatever befalls etcd, that request must stay usable for as long as its peer lives. */
-#ifndef TESTS_SOAK_DIRECTORY_H
-#define TESTS_SOAK_DIRECTORY_H
+#pragma once
 
 #include "soak/board.h"
 
@@ -11,5 +10,3 @@ void directory_step(int peer);
 /* Whether it has read the present life of every other process since the faults ended. */
 bool directory_has_recovered(void);
 void directory_close(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* Each agent also registers a sparse file, which it keeps truncating, on a tmpfs that is too small
  * for all of them and is at times full. Peers read and write it, and nobody may die of that. */
-#ifndef TESTS_SOAK_SPARSE_H
-#define TESTS_SOAK_SPARSE_H
+#pragma once
 
 #include "soak/board.h"
 #include "towline/agent.h"
@@ -14,5 +13,3 @@ void sparse_fill(bool full);
 uint64_t sparse_open(struct board *board, tow_agent *agent, int me);
 void sparse_step(int peer, const char *name, uint64_t address);
 void sparse_close(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* cmocka, and the assertions and helpers that all C tests share. */
-#ifndef TESTS_SUPPORT_CHECK_H
-#define TESTS_SUPPORT_CHECK_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -55,5 +54,3 @@ void wait_until(bool (*condition)(void *), void *arg);
 
 size_t open_descriptors(void);
 void wait_for_descriptors(size_t count);
-
-#endif

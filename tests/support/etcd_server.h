@@ -1,6 +1,5 @@
 /* A real etcd on loopback, with its data in a temporary directory. */
-#ifndef TESTS_SUPPORT_ETCD_SERVER_H
-#define TESTS_SUPPORT_ETCD_SERVER_H
+#pragma once
 
 #include "support/member.h"
 
@@ -38,5 +37,3 @@ const char *etcd_control(struct etcd *etcd, const char *const *arguments);
 
 size_t etcd_count(struct etcd *etcd, const char *prefix);
 size_t count_of(tow_bytes text, const char *word);
-
-#endif

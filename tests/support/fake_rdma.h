@@ -1,7 +1,6 @@
 /* A stand-in for RDMA hardware: the files that the kernel shows for it, in a mount namespace of the
  * test's own. Towline believes them. UCX asks the kernel's driver, and so finds no device. */
-#ifndef TESTS_SUPPORT_FAKE_RDMA_H
-#define TESTS_SUPPORT_FAKE_RDMA_H
+#pragma once
 
 /* Call before any thread starts. It hides the real devices, and exits with status 77 if the system
  * allows no mount namespace. */
@@ -15,5 +14,3 @@ void fake_rdma_add(const char *device, int port, const char *state);
 
 /* Runs a shell command, which must succeed, in /sys/class/infiniband. */
 void fake_rdma_edit(const char *command);
-
-#endif

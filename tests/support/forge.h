@@ -1,7 +1,6 @@
 /* Edits to metadata that keep its checksums right, to test what the target itself refuses. Each
  * takes a blob with a connection and at least one region. */
-#ifndef TESTS_SUPPORT_FORGE_H
-#define TESTS_SUPPORT_FORGE_H
+#pragma once
 
 #include "support/check.h"
 
@@ -17,5 +16,3 @@ void forge_protection(tow_bytes blob, uint8_t protection);
 
 /* Makes the first region `block`, and open to reads and writes. */
 void forge_region(tow_bytes blob, uint64_t place, uint64_t length);
-
-#endif

@@ -1,7 +1,6 @@
 /* A GPU's memory, reached through the driver itself and not through Towline. No call leaves the
  * thread with a context. The driver is the one that Towline would load, real or double. */
-#ifndef TESTS_SUPPORT_GPU_H
-#define TESTS_SUPPORT_GPU_H
+#pragma once
 
 #include "support/check.h"
 
@@ -27,5 +26,3 @@ void *gpu_function(const char *symbol);
 /* Between these the thread has a context. */
 void gpu_enter(int device);
 void gpu_leave(void);
-
-#endif

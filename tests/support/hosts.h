@@ -1,7 +1,6 @@
 /* For the tests that two_hosts.sh runs. This process is on the near host, 10.203.0.1, and remote
  * agents are on the far one, 10.203.0.2. Each has one end of a link, named `near` and `far`. */
-#ifndef TESTS_SUPPORT_HOSTS_H
-#define TESTS_SUPPORT_HOSTS_H
+#pragma once
 
 enum host {
     NEAR,
@@ -16,5 +15,3 @@ void host_enter(enum host host);
 
 /* Runs a shell command on a host. It must succeed. */
 void host_run(enum host host, const char *command);
-
-#endif

@@ -1,6 +1,5 @@
 /* An HTTP relay on loopback, which spoils the requests that it is told to. */
-#ifndef TESTS_SUPPORT_HTTP_RELAY_H
-#define TESTS_SUPPORT_HTTP_RELAY_H
+#pragma once
 
 #include "support/check.h"
 
@@ -48,5 +47,3 @@ void http_relay_spoil(struct http_relay *relay, const char *pattern, enum http_f
 void http_relay_clear(struct http_relay *relay);
 
 struct http_counts http_relay_counts(struct http_relay *relay);
-
-#endif

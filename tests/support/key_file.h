@@ -1,6 +1,5 @@
 /* Files for the setting key_file, which other processes can open while this one lives. */
-#ifndef TESTS_SUPPORT_KEY_FILE_H
-#define TESTS_SUPPORT_KEY_FILE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@
 /* Each gives a path, which lasts until the next call. The second gives NULL for NULL. */
 const char *key_file_of_bytes(const void *bytes, size_t size);
 const char *key_file_of(const char *text);
-
-#endif

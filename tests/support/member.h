@@ -1,6 +1,5 @@
 /* An agent with a discovery and one registered page, in this process or in a child. */
-#ifndef TESTS_SUPPORT_MEMBER_H
-#define TESTS_SUPPORT_MEMBER_H
+#pragma once
 
 #include "support/check.h"
 #include "towline/discovery.h"
@@ -56,5 +55,3 @@ void child_finish(struct child *child);
 void child_kill(struct child *child);
 
 size_t running_threads(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The fixture of most tests: this process's agent "initiator" and a remote "target", each with a
  * registered pool, and the target's metadata loaded. */
-#ifndef TESTS_SUPPORT_PAIR_H
-#define TESTS_SUPPORT_PAIR_H
+#pragma once
 
 #include "support/remote.h"
 
@@ -46,5 +45,3 @@ tow_status run(tow_request *request);
 /* Makes a request for one block, runs it and releases it. */
 tow_status pair_move(struct pair *pair, tow_direction direction, const void *local, uint64_t remote,
                      size_t size);
-
-#endif

@@ -1,7 +1,6 @@
 /* A place is a number that says where a byte is, in any type of memory, so that one test serves
  * them all. A host address is its own place, and adding to a place moves along. */
-#ifndef TESTS_SUPPORT_PLACE_H
-#define TESTS_SUPPORT_PLACE_H
+#pragma once
 
 #include "base/util.h"
 #include "towline/agent.h"
@@ -37,5 +36,3 @@ void place_fill(void *place, int value, size_t size);
 const char *place_view(const void *place, size_t size);
 tow_status place_register(tow_agent *agent, const void *place, size_t size, unsigned flags);
 tow_status place_deregister(tow_agent *agent, const void *place, size_t size);
-
-#endif

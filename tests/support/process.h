@@ -1,6 +1,5 @@
 /* What Linux says about a process, and running part of a test in a child. */
-#ifndef TESTS_SUPPORT_PROCESS_H
-#define TESTS_SUPPORT_PROCESS_H
+#pragma once
 
 #include "support/check.h"
 
@@ -37,5 +36,3 @@ void give_ucx_device(const char *name);
 /* One message each way on such a channel. The bytes are the caller's to free. */
 void channel_send(int channel, const void *bytes, size_t size);
 tow_bytes channel_receive(int channel);
-
-#endif

@@ -1,6 +1,5 @@
 /* A TCP relay on loopback, which keeps what passes and can be cut. */
-#ifndef TESTS_SUPPORT_RELAY_H
-#define TESTS_SUPPORT_RELAY_H
+#pragma once
 
 #include "support/check.h"
 
@@ -25,5 +24,3 @@ void relay_flip(struct relay *relay, bool to_server, size_t offset);
 
 /* Returns the first megabyte that passed, in both directions. */
 tow_bytes relay_stop(struct relay *relay);
-
-#endif

@@ -1,6 +1,5 @@
 /* An agent in another process, which a test directs over a socket. Nothing polls that agent. */
-#ifndef TESTS_SUPPORT_REMOTE_H
-#define TESTS_SUPPORT_REMOTE_H
+#pragma once
 
 #include "support/check.h"
 
@@ -71,5 +70,3 @@ void remote_introduce(struct remote *remote, tow_agent *agent); /* loads it into
 void remote_meet(struct remote *remote, tow_agent *agent);      /* and the other way round */
 void remote_poke(struct remote *remote, uint64_t address, const void *bytes, size_t size);
 const char *remote_peek(struct remote *remote, uint64_t address, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* An agent with a registered buffer, which reaches an S3 server through a relay. */
-#ifndef TESTS_SUPPORT_S3_CLIENT_H
-#define TESTS_SUPPORT_S3_CLIENT_H
+#pragma once
 
 #include "support/http_relay.h"
 #include "support/s3_server.h"
@@ -50,5 +49,3 @@ void s3_round_trip(struct s3_client *client, const char *key, size_t size);
 
 /* Asks the server without Towline. */
 void assert_object(const char *key, const void *bytes, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* A real S3 server on loopback: MinIO, which checks signatures. */
-#ifndef TESTS_SUPPORT_S3_SERVER_H
-#define TESTS_SUPPORT_S3_SERVER_H
+#pragma once
 
 #include "support/check.h"
 
@@ -40,5 +39,3 @@ void s3_open_to_all(const struct s3_server *server);
 /* These look at the server's disk. */
 bool s3_has(const struct s3_server *server, const char *key);
 size_t s3_open_uploads(const struct s3_server *server);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TESTS_SUPPORT_SECCOMP_H
-#define TESTS_SUPPORT_SECCOMP_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@ void refuse_system_call(int number, int error);
 
 /* For io_uring_setup and userfaultfd. If the call is refused, this prints that. */
 bool system_call_allowed(int number, const char *name);
-
-#endif

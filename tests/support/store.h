@@ -1,6 +1,5 @@
 /* Storage behind the target of a pair. A store reaches its bytes without Towline. */
-#ifndef TESTS_SUPPORT_STORE_H
-#define TESTS_SUPPORT_STORE_H
+#pragma once
 
 #include "support/check.h"
 
@@ -38,5 +37,3 @@ extern const struct store cufile_store;
 
 /* Objects on a real server, which possible() starts. */
 extern const struct store s3_store;
-
-#endif

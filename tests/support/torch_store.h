@@ -1,6 +1,5 @@
 /* A process that hosts a real TCPStore, by running torch_store.py. Only for a private network. */
-#ifndef TESTS_SUPPORT_TORCH_STORE_H
-#define TESTS_SUPPORT_TORCH_STORE_H
+#pragma once
 
 #include "support/check.h"
 
@@ -17,5 +16,3 @@ void torch_await(const char *expression);
 /* Returns once the process has stopped. */
 void torch_freeze(void);
 void torch_thaw(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The part of cuFile that Towline calls. tests/gpu/abi.c checks every declaration against the real
  * headers of CUDA 12 and 13. */
-#ifndef TOW_BACKENDS_CUFILE_API_H
-#define TOW_BACKENDS_CUFILE_API_H
+#pragma once
 
 #include "devices/cuda/api.h"
 
@@ -95,5 +94,3 @@ struct tow_cufile_event {
     X(TOW_CUFILE_RESULT, cuFileBatchIOCancel, (void *))                                            \
     X(void, cuFileBatchIODestroy, (void *))
 // clang-format on
-
-#endif

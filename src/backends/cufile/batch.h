@@ -1,6 +1,5 @@
 /* A batch: entries of one CUDA context, which one thread takes through cuFile to their end. */
-#ifndef TOW_BACKENDS_CUFILE_BATCH_H
-#define TOW_BACKENDS_CUFILE_BATCH_H
+#pragma once
 
 #include "backends/cufile/entry.h"
 
@@ -29,5 +28,3 @@ void tow_cufile_batch_run(struct tow_cufile_batch *batch);
 
 /* Destroys the batch's handle and frees the batch. */
 void tow_cufile_batch_free(struct tow_cufile_batch *batch);
-
-#endif

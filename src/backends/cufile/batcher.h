@@ -1,8 +1,7 @@
 /* The carrier of the route `cufile`. Each of its threads cuts a batch from the ops of the queue,
  * and takes that batch through cuFile. No caller's thread enters cuFile, which may block in any
  * call. */
-#ifndef TOW_BACKENDS_CUFILE_BATCHER_H
-#define TOW_BACKENDS_CUFILE_BATCHER_H
+#pragma once
 
 #include "base/crew.h"
 #include "engines/storage/carrier.h"
@@ -28,5 +27,3 @@ struct tow_batcher *tow_batcher_create(const struct tow_cufile_options *options)
 
 /* Serves as close() in struct tow_backend. */
 void tow_batcher_close(void *instance);
-
-#endif

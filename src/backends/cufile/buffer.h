@@ -1,7 +1,6 @@
 /* Buffers: ranges of GPU memory that are registered with cuFile. cuFile knows nothing of agents and
  * registers an address only once, so the whole process shares one table of buffers. */
-#ifndef TOW_BACKENDS_CUFILE_BUFFER_H
-#define TOW_BACKENDS_CUFILE_BUFFER_H
+#pragma once
 
 #include "spi/domain.h"
 
@@ -31,5 +30,3 @@ tow_status tow_cufile_place_find(const struct tow_region *region, uint64_t addre
 
 /* Lets go of the buffer that the place has borrowed, if any. */
 void tow_cufile_place_drop(struct tow_cufile_place *place);
-
-#endif

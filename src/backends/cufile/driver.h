@@ -1,6 +1,5 @@
 /* cuFile, loaded when first needed and never closed. */
-#ifndef TOW_BACKENDS_CUFILE_DRIVER_H
-#define TOW_BACKENDS_CUFILE_DRIVER_H
+#pragma once
 
 #include "backends/cufile/api.h"
 #include "devices/cuda/driver.h"
@@ -30,5 +29,3 @@ tow_status tow_cufile_check(struct tow_cufile_result result, const char *call);
 
 /* A few words for one of cuFile's error numbers. */
 const char *tow_cufile_error_text(unsigned error);
-
-#endif

@@ -1,6 +1,5 @@
 /* One entry of a batch: bytes that are adjacent both in a file and in GPU memory. */
-#ifndef TOW_BACKENDS_CUFILE_ENTRY_H
-#define TOW_BACKENDS_CUFILE_ENTRY_H
+#pragma once
 
 #include "backends/cufile/api.h"
 #include "backends/cufile/buffer.h"
@@ -41,5 +40,3 @@ static inline struct tow_file *tow_cufile_entry_file(const struct tow_cufile_ent
 {
     return tow_file_of(entry->rest.region);
 }
-
-#endif

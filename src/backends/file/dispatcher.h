@@ -1,8 +1,7 @@
 /* The carrier of the route `file`. It cuts the ops of its queue into a fixed number of I/Os, and
  * each I/O waits in the class that suits it. What a faster class leaves unfinished ends up in the
  * blocking class, which reports the errors. "The lock" is the queue's. */
-#ifndef TOW_BACKENDS_FILE_DISPATCHER_H
-#define TOW_BACKENDS_FILE_DISPATCHER_H
+#pragma once
 
 #include "backends/file/io.h"
 #include "base/crew.h"
@@ -48,5 +47,3 @@ void tow_dispatcher_stop(struct tow_dispatcher *self);
  * Ops that are over go to `ended`. */
 void tow_dispatcher_return(struct tow_dispatcher *self, enum tow_io_class from,
                            struct tow_chain *batch, struct tow_chain *ended);
-
-#endif

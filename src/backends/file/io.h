@@ -1,6 +1,5 @@
 /* An I/O: one stretch of a file, and the memory that it moves to or from. */
-#ifndef TOW_BACKENDS_FILE_IO_H
-#define TOW_BACKENDS_FILE_IO_H
+#pragma once
 
 #include "engines/storage/carrier.h"
 
@@ -58,5 +57,3 @@ void tow_io_try(struct tow_io *io);
 /* Blocks until all is moved, whatever its alignment. Only for threads that take no signals, since a
  * size limit raises SIGXFSZ. */
 tow_status tow_io_run(struct tow_io *io);
-
-#endif

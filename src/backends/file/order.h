@@ -1,6 +1,5 @@
 /* An op's order: its pairs sorted by their place in the files. I/Os are then cut in that order. */
-#ifndef TOW_BACKENDS_FILE_ORDER_H
-#define TOW_BACKENDS_FILE_ORDER_H
+#pragma once
 
 #include "engines/storage/open_file.h"
 
@@ -10,5 +9,3 @@ bool tow_order_pays(const struct tow_op *op);
 /* Returns the pairs' indices in file order, from malloc. NULL if the pairs are in file order
  * already, or if memory is short. */
 uint32_t *tow_order_make(const struct tow_plan *plan);
-
-#endif

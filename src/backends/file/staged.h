@@ -1,6 +1,5 @@
 /* I/Os of GPU memory. A whole batch shares one stage, whose copies run alongside the file I/O. */
-#ifndef TOW_BACKENDS_FILE_STAGED_H
-#define TOW_BACKENDS_FILE_STAGED_H
+#pragma once
 
 #include "backends/file/io.h"
 
@@ -9,5 +8,3 @@
  * no I/O of the batch can be trusted. */
 tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io *io, void *arg),
                              void *arg);
-
-#endif

@@ -1,6 +1,5 @@
 /* Serves the I/O class TOW_IO_URING from one thread, which owns every I/O that io_uring has. */
-#ifndef TOW_BACKENDS_FILE_URING_H
-#define TOW_BACKENDS_FILE_URING_H
+#pragma once
 
 #include "backends/file/dispatcher.h"
 
@@ -16,5 +15,3 @@ void tow_uring_unpin(struct tow_uring *uring, void *pin);
 
 /* Joins the thread and frees `uring`, once the queue has no op. */
 void tow_uring_stop(struct tow_uring *uring);
-
-#endif

@@ -1,6 +1,5 @@
 /* The parser of aws-c-sdkutils, made to fail where it would skip a line or abort the process. */
-#ifndef TOW_BACKENDS_S3_AWS_PARSER_H
-#define TOW_BACKENDS_S3_AWS_PARSER_H
+#pragma once
 
 #include "base/codec.h"
 #include "towline/types.h"
@@ -25,5 +24,3 @@ const struct aws_profile *tow_aws_section(const struct aws_profile_collection *f
 /* Inside tow_aws_guard(). Returns the value of `key`, which is nested under `parent` unless that is
  * NULL. Returns NULL if the value is missing or empty, or `section` is NULL. */
 const char *tow_aws_value(const struct aws_profile *section, const char *parent, const char *key);
-
-#endif

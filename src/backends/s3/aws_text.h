@@ -3,8 +3,7 @@
  * People write these files for the AWS command line, whose parser differs. Without a warning,
  * aws-c-sdkutils ignores a key in capitals and text after a heading, and takes an indented comment,
  * setting or heading for more of the value above it. */
-#ifndef TOW_BACKENDS_S3_AWS_TEXT_H
-#define TOW_BACKENDS_S3_AWS_TEXT_H
+#pragma once
 
 #include "base/codec.h"
 #include "towline/types.h"
@@ -16,5 +15,3 @@ tow_status tow_aws_respell(char *text, bool is_config, const char *profile, stru
 
 /* Cuts blanks, and then a pair of quotes, from both ends, in place. */
 char *tow_aws_unquote(char *text);
-
-#endif

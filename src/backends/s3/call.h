@@ -1,6 +1,5 @@
 /* One call to the server: signed, sent, checked, and repeated while that may help. */
-#ifndef TOW_BACKENDS_S3_CALL_H
-#define TOW_BACKENDS_S3_CALL_H
+#pragma once
 
 #include "backends/s3/digest.h"
 #include "backends/s3/text.h"
@@ -74,5 +73,3 @@ bool tow_s3_service_offers_crc(const struct tow_s3_service *service);
 
 /* Makes the call on the thread's connection, and blocks until it ends. A failure names the key. */
 tow_status tow_s3_call(struct tow_object_thread *thread, struct tow_s3_call *call);
-
-#endif

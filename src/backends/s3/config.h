@@ -1,6 +1,5 @@
 /* The route's settings: those given, then the environment, then the AWS profile. */
-#ifndef TOW_BACKENDS_S3_CONFIG_H
-#define TOW_BACKENDS_S3_CONFIG_H
+#pragma once
 
 #include "backends/s3/profile.h"
 
@@ -20,5 +19,3 @@ tow_status tow_s3_config_read(struct tow_s3_config *config, const tow_setting *g
 
 /* Frees the strings and leaves `config` zeroed. */
 void tow_s3_config_free(struct tow_s3_config *config);
-
-#endif

@@ -1,6 +1,5 @@
 /* The digests by which a server checks the body of a request. */
-#ifndef TOW_BACKENDS_S3_DIGEST_H
-#define TOW_BACKENDS_S3_DIGEST_H
+#pragma once
 
 #include "backends/s3/sign.h"
 #include "engines/objects/body.h"
@@ -21,5 +20,3 @@ tow_status tow_s3_digest(struct tow_object_body *body, bool with_md5, bool with_
 
 /* Writes a CRC32C as a header carries it. */
 void tow_s3_crc_text(uint32_t crc, char text[TOW_S3_CRC_TEXT]);
-
-#endif

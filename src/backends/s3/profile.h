@@ -1,6 +1,5 @@
 /* A profile in AWS's shared credentials and config files. */
-#ifndef TOW_BACKENDS_S3_PROFILE_H
-#define TOW_BACKENDS_S3_PROFILE_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -25,5 +24,3 @@ void tow_s3_profile_free(struct tow_s3_profile *profile);
 
 /* Frees the keys and the token, and sets them to NULL. */
 void tow_s3_keys_free(struct tow_s3_keys *keys);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a reply's headers and errors mean. */
-#ifndef TOW_BACKENDS_S3_REPLY_H
-#define TOW_BACKENDS_S3_REPLY_H
+#pragma once
 
 #include "backends/s3/call.h"
 
@@ -13,5 +12,3 @@ tow_status tow_s3_fail_refused(const struct tow_s3_config *config, struct tow_s3
 /* Does the same for a call that libcurl gave up. `detail` is its message, and may be empty. */
 tow_status tow_s3_fail_broken(const struct tow_s3_config *config, struct tow_s3_call *call,
                               CURLcode code, const char *detail);
-
-#endif

@@ -1,6 +1,5 @@
 /* Objects in a bucket of S3, or of a server that speaks its protocol. */
-#ifndef TOW_BACKENDS_S3_S3_H
-#define TOW_BACKENDS_S3_S3_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -10,5 +9,3 @@ enum {
 
 extern const struct tow_backend tow_s3_backend;
 extern const struct tow_route tow_s3_route;
-
-#endif

@@ -1,6 +1,5 @@
 /* AWS Signature Version 4. */
-#ifndef TOW_BACKENDS_S3_SIGN_H
-#define TOW_BACKENDS_S3_SIGN_H
+#pragma once
 
 #include "backends/s3/config.h"
 #include "base/codec.h"
@@ -36,5 +35,3 @@ tow_status tow_s3_sign(const struct tow_s3_config *config, const struct tow_s3_m
 
 /* Gives the SHA-256 of the bytes. False if OpenSSL fails. */
 bool tow_s3_hash(const void *bytes, size_t size, char text[TOW_S3_HASH_TEXT]);
-
-#endif

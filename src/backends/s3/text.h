@@ -1,6 +1,5 @@
 /* The text of S3's requests and replies. */
-#ifndef TOW_BACKENDS_S3_TEXT_H
-#define TOW_BACKENDS_S3_TEXT_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/util.h"
@@ -36,5 +35,3 @@ void tow_s3_parse_xml(const void *bytes, size_t size, struct tow_s3_document *do
 
 /* Loads expat, which tow_s3_parse_xml() needs. */
 tow_status tow_s3_load_parser(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A WRITE to S3: one PUT for each small object, and a multipart upload for each large object. */
-#ifndef TOW_BACKENDS_S3_WRITE_H
-#define TOW_BACKENDS_S3_WRITE_H
+#pragma once
 
 #include "engines/objects/pool.h"
 
@@ -8,5 +7,3 @@ extern const struct tow_chore_kind tow_s3_writing;
 
 /* Refuses a WRITE whose blocks do not make up whole objects within S3's limits. */
 tow_status tow_s3_vet(const struct tow_plan *plan, tow_direction direction);
-
-#endif

@@ -1,6 +1,5 @@
 /* The cma route (cross-memory attach): the kernel copies between two processes' ordinary memory. */
-#ifndef TOW_BACKENDS_SHM_CMA_H
-#define TOW_BACKENDS_SHM_CMA_H
+#pragma once
 
 #include "backends/shm/grantee.h"
 
@@ -29,5 +28,3 @@ tow_status tow_beacon_create(uint64_t incarnation, struct tow_beacon **beacon);
 
 /* Unmaps a beacon, unless it is NULL. */
 void tow_beacon_destroy(struct tow_beacon *beacon);
-
-#endif

@@ -1,8 +1,7 @@
 /* The grantee is the initiator's side of one-sided copies (see one_sided.h): its connection to one
  * owner, and the owner's files that it has mapped. Only the grantee's task connects and maps files.
  * A copying thread that needs either asks the task to do it. */
-#ifndef TOW_BACKENDS_SHM_GRANTEE_H
-#define TOW_BACKENDS_SHM_GRANTEE_H
+#pragma once
 
 #include "backends/shm/one_sided.h"
 #include "engines/copy/copier.h"
@@ -77,5 +76,3 @@ tow_status tow_grantee_check_alive(const struct tow_grantee *grantee);
 /* Asks the task to map the files of all of a plan's remote regions. The thread must have left.
  * Returns TOW_PENDING, unless memory is short. */
 tow_status tow_grantee_want_files(struct tow_grantee *grantee, const struct tow_plan *plan);
-
-#endif

@@ -1,7 +1,6 @@
 /* The grantor is the owner's side of one-sided copies (see one_sided.h), and the memory domain of
  * the shm backend. A guest is its record of one connected grantee. */
-#ifndef TOW_BACKENDS_SHM_GRANTS_H
-#define TOW_BACKENDS_SHM_GRANTS_H
+#pragma once
 
 #include "backends/shm/one_sided.h"
 #include "engines/wire/handshake.h"
@@ -67,5 +66,3 @@ tow_status tow_grant_drain(void *grantor, struct tow_region *const *regions, siz
 
 /* Checks a peer's struct tow_shm_key, and copies it to memory from malloc. */
 tow_status tow_grant_unpack(struct tow_reader bytes, const struct tow_region *region, void **key);
-
-#endif

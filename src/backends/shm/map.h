@@ -1,6 +1,5 @@
 /* The map and cuda_ipc routes: one copy, through a mapping of the owner's memory. */
-#ifndef TOW_BACKENDS_SHM_MAP_H
-#define TOW_BACKENDS_SHM_MAP_H
+#pragma once
 
 #include "backends/shm/grantee.h"
 
@@ -9,5 +8,3 @@ tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk);
 
 /* The routes' objection(): why a peer's region cannot be mapped, or NULL if it can. */
 const char *tow_map_objection(const struct tow_region *region);
-
-#endif

@@ -1,8 +1,7 @@
 /* Where the agents of one host find each other's Unix sockets. Each agent has a socket with an
  * abstract name, which is reachable within its network namespace. It may have a second socket in
  * TOW_SOCKET_DIR, which is reachable wherever that directory is mounted. */
-#ifndef TOW_BACKENDS_SHM_MEETING_H
-#define TOW_BACKENDS_SHM_MEETING_H
+#pragma once
 
 #include "net/net.h"
 
@@ -31,5 +30,3 @@ tow_status tow_meeting_listen(const struct tow_meeting *meeting, enum tow_meetin
  * answer. `*address` is where that worked, and is valid until the meeting is closed. */
 tow_status tow_meeting_knock(const struct tow_meeting *meeting, uint64_t incarnation,
                              struct tow_address *address, int *fd);
-
-#endif

@@ -10,8 +10,7 @@
  * All four steps are sequentially consistent, so either the grantee sees the revocation or the
  * owner sees the hazard. A fence works the same way, through a word beside the hazards.
  * tests/models/revocation.pml checks both. */
-#ifndef TOW_BACKENDS_SHM_ONE_SIDED_H
-#define TOW_BACKENDS_SHM_ONE_SIDED_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -105,5 +104,3 @@ struct tow_beacon {
     uint64_t incarnation;
     uint64_t scratch;
 };
-
-#endif

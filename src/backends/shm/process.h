@@ -1,6 +1,5 @@
 /* The process at the other end of a Unix socket. */
-#ifndef TOW_BACKENDS_SHM_PROCESS_H
-#define TOW_BACKENDS_SHM_PROCESS_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -23,5 +22,3 @@ bool tow_process_lives(int socket, int pidfd);
 
 /* Has the task woken when the socket has a message or the process ends. `pidfd` may be -1. */
 tow_status tow_process_await(struct tow_task *task, int socket, int pidfd);
-
-#endif

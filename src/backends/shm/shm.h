@@ -1,7 +1,6 @@
 /* What the files of the shm backend share: its id, which indexes a region's keys, and its
  * routes. */
-#ifndef TOW_BACKENDS_SHM_SHM_H
-#define TOW_BACKENDS_SHM_SHM_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -11,5 +10,3 @@ enum {
 
 extern const struct tow_backend tow_shm_backend;
 extern const struct tow_route tow_map_route, tow_cuda_ipc_route, tow_ring_route, tow_cma_route;
-
-#endif

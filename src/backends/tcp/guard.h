@@ -1,7 +1,6 @@
 /* The guard chooses how each of an agent's TCP streams is protected: by TLS, by a checksum or not
  * at all. */
-#ifndef TOW_BACKENDS_TCP_GUARD_H
-#define TOW_BACKENDS_TCP_GUARD_H
+#pragma once
 
 #include "engines/wire/dialer.h"
 #include "engines/wire/stream.h"
@@ -44,5 +43,3 @@ tow_status tow_guard_agree(const struct tow_guard *guard, const struct tow_ident
  * TOW_ERR_DENIED if this agent does not accept that protection. */
 tow_status tow_guard_open(const struct tow_guard *guard, int fd, const struct tow_hello *hello,
                           bool initiator, struct tow_stream **stream);
-
-#endif

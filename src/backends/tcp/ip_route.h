@@ -1,6 +1,5 @@
 /* Asks the kernel's routing tables which way a packet would go. Nothing is sent. */
-#ifndef TOW_BACKENDS_TCP_IP_ROUTE_H
-#define TOW_BACKENDS_TCP_IP_ROUTE_H
+#pragma once
 
 #include "net/net.h"
 
@@ -17,5 +16,3 @@ enum tow_ip_way tow_ip_way_to(const union tow_ip *to, const union tow_ip *from, 
 
 /* Whether `interface` has a route to the address, even if the kernel prefers another interface. */
 bool tow_ip_has_route(const union tow_ip *to, const char *interface);
-
-#endif

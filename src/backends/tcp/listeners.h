@@ -1,7 +1,6 @@
 /* The sockets on which tcp listens, one for each address of TOW_BIND. If TOW_BIND names an
  * interface, the sockets follow that interface's addresses as they change. */
-#ifndef TOW_BACKENDS_TCP_LISTENERS_H
-#define TOW_BACKENDS_TCP_LISTENERS_H
+#pragma once
 
 #include "engines/wire/acceptor.h"
 #include "engines/wire/server.h"
@@ -30,5 +29,3 @@ void tow_listeners_destroy(struct tow_listeners *listeners);
 /* Starts to listen on any new addresses of the interfaces, and appends all current ones to
  * `list`. */
 tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *list);
-
-#endif

@@ -3,8 +3,7 @@
  * A target lists only the addresses of those NICs in its metadata, and an initiator dials only the
  * addresses that it reaches through them. Traffic within the host is never limited. If bytes do
  * leave by another NIC, the agent warns. */
-#ifndef TOW_BACKENDS_TCP_NICS_H
-#define TOW_BACKENDS_TCP_NICS_H
+#pragma once
 
 #include "base/codec.h"
 #include "engines/wire/address_book.h"
@@ -45,5 +44,3 @@ tow_status tow_nics_dial(const struct tow_nics *nics, struct tow_address_book *b
 
 /* Warns, once, if a connected socket sends by a NIC that is not named. */
 void tow_nics_check(struct tow_nics *nics, int fd);
-
-#endif

@@ -1,6 +1,5 @@
 /* An agent's UCP context. */
-#ifndef TOW_BACKENDS_UCX_CONTEXT_H
-#define TOW_BACKENDS_UCX_CONTEXT_H
+#pragma once
 
 #include "backends/ucx/exposure.h"
 #include "backends/ucx/settings.h"
@@ -19,5 +18,3 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context);
 
 /* Every worker and key must be gone. */
 void tow_ucx_context_close(struct tow_ucx_context *context);
-
-#endif

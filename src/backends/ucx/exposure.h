@@ -1,7 +1,6 @@
 /* Limits where UCX can be reached. Its TCP and shared-memory transports carry out any put or get
  * that arrives, so they open only if the user asks, and TCP only on the addresses of `bind`. */
-#ifndef TOW_BACKENDS_UCX_EXPOSURE_H
-#define TOW_BACKENDS_UCX_EXPOSURE_H
+#pragma once
 
 #include "backends/ucx/library.h"
 #include "net/net.h"
@@ -26,5 +25,3 @@ tow_status tow_ucx_exposure_limit(struct tow_ucx_exposure *exposure,
  * route was left to `auto` and the worker can reach nobody. */
 tow_status tow_ucx_exposure_check(const struct tow_ucx_exposure *exposure,
                                   struct tow_reader address);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * On such a transport UCX would imitate puts and gets with a message and an answer for each block.
  * It would check nothing, and abort the target's process if the initiator died before an answer. */
-#ifndef TOW_BACKENDS_UCX_FRAMES_H
-#define TOW_BACKENDS_UCX_FRAMES_H
+#pragma once
 
 #include "backends/ucx/slots.h"
 
@@ -19,5 +18,3 @@ void tow_ucx_frames_flush(struct tow_ucx_rail *rail, struct tow_op *op, bool mor
 
 /* Takes DATA, LANDED, PUT_FAILED or FETCH_FAILED. */
 void tow_ucx_frames_receive(struct tow_ucx_rail *rail, const struct tow_ucx_message *message);
-
-#endif

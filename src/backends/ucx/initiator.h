@@ -1,6 +1,5 @@
 /* A worker that starts transfers, and its rails. Its UCP worker is made for the first op. */
-#ifndef TOW_BACKENDS_UCX_INITIATOR_H
-#define TOW_BACKENDS_UCX_INITIATOR_H
+#pragma once
 
 #include "backends/ucx/rail.h"
 
@@ -27,5 +26,3 @@ void tow_ucx_initiator_post(struct tow_ucx_rail *rail);
 
 /* The carrier's stop() for one rail. It takes the worker's lock only if the rail has the op. */
 void tow_ucx_initiator_stop(struct tow_ucx_rail *rail, struct tow_op *op);
-
-#endif

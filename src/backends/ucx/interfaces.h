@@ -1,7 +1,6 @@
 /* How UCX's devices relate to this host's IP addresses. A TCP or RoCE device takes an IP address
  * when its worker is made, and never follows a change. */
-#ifndef TOW_BACKENDS_UCX_INTERFACES_H
-#define TOW_BACKENDS_UCX_INTERFACES_H
+#pragma once
 
 #include "base/codec.h"
 #include "net/net.h"
@@ -48,5 +47,3 @@ tow_status tow_ucx_homes_find(struct tow_ucx_homes *homes, struct tow_reader add
 /* Writes the worker's address, without the transports of the devices whose IP address has gone. */
 void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_reader address,
                                struct tow_writer *out);
-
-#endif

@@ -1,6 +1,5 @@
 /* Registrations with UCX: the agent's own, and the keys of peers' regions. */
-#ifndef TOW_BACKENDS_UCX_KEYS_H
-#define TOW_BACKENDS_UCX_KEYS_H
+#pragma once
 
 #include "backends/ucx/context.h"
 #include "engines/rma/leases.h"
@@ -31,5 +30,3 @@ tow_status tow_ucx_key_open(const struct tow_region *region, ucp_ep_h ep, void *
 
 /* Frees a ucp_rkey_h, which belongs to its endpoint and must not outlive the worker. */
 void tow_ucx_key_close(void *rkey);
-
-#endif

@@ -1,6 +1,5 @@
 /* UCP, which is UCX's main library. It is loaded when first needed and never unloaded. */
-#ifndef TOW_BACKENDS_UCX_LIBRARY_H
-#define TOW_BACKENDS_UCX_LIBRARY_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -61,5 +60,3 @@ extern struct tow_libucp tow_ucp;
 
 /* Fails with the cause and the cure if there is no usable UCX. */
 tow_status tow_libucp_load(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* The life of a rail's connection. A rail dials when it has an op, and hangs up when the connection
  * fails or stalls, or the peer is retired. Every call is under the worker's lock. */
-#ifndef TOW_BACKENDS_UCX_LIFECYCLE_H
-#define TOW_BACKENDS_UCX_LIFECYCLE_H
+#pragma once
 
 #include "backends/ucx/rail.h"
 
@@ -23,5 +22,3 @@ void tow_ucx_rail_stop(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_
 
 /* Closes the endpoint, with no goodbye. The rail's ops start again on the next connection. */
 void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now);
-
-#endif

@@ -3,8 +3,7 @@
  * Both formats are private to UCX, but it has no call that could do this work. It unpacks addresses
  * and keys without being told their size, so it would read past the end of damaged ones. And all
  * that it tells of an address is the worker's id, not the transports or the devices. */
-#ifndef TOW_BACKENDS_UCX_PACKED_H
-#define TOW_BACKENDS_UCX_PACKED_H
+#pragma once
 
 #include "base/codec.h"
 
@@ -62,5 +61,3 @@ bool tow_ucx_rkey_is_whole(struct tow_reader rkey);
 /* A key has a part for each of UCX's memory domains. This drops the empty parts of a whole key, and
  * returns its new size. */
 size_t tow_ucx_rkey_trim(uint8_t *rkey, size_t size);
-
-#endif

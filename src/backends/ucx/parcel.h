@@ -3,8 +3,7 @@
  * UCX cannot cancel a send. Over TCP it cannot safely close an endpoint either, while it sends a
  * message straight from the caller's memory. So UCX is never given the memory. It calls back for
  * the bytes when it has room for them, and a frame that is voided by then goes out as zeros. */
-#ifndef TOW_BACKENDS_UCX_PARCEL_H
-#define TOW_BACKENDS_UCX_PARCEL_H
+#pragma once
 
 #include "backends/ucx/library.h"
 #include "engines/rma/protocol.h"
@@ -57,5 +56,3 @@ bool tow_ucx_frame_stands(struct tow_reader *payload);
 
 /* Starts to close an endpoint, which counts as under way until UCX has finished. */
 void tow_ucx_close_ep(struct tow_ucx_parcels *parcels, ucp_ep_h ep, bool force);
-
-#endif

@@ -3,8 +3,7 @@
  * Nothing cheaper will do. A flush with nothing before it never leaves the process. NIXL delivers
  * or logs every active message. A get could crash NIXL, which tells nobody of the memory that it
  * frees. */
-#ifndef TOW_BACKENDS_UCX_PROBE_H
-#define TOW_BACKENDS_UCX_PROBE_H
+#pragma once
 
 #include "backends/ucx/worker.h"
 
@@ -24,5 +23,3 @@ tow_status tow_ucx_probe_check(struct tow_ucx_probe *probe);
 
 /* Closes the probe's endpoint, if it has one. */
 void tow_ucx_probe_stop(struct tow_ucx_probe *probe, struct tow_ucx_worker *worker);
-
-#endif

@@ -10,8 +10,7 @@
  * An op's `stamp` is the number of a batch of notifications once that has been sent; for a
  * transfer, see tow_rma_grants_check(). `waiting` is set in a transfer that must go in frames
  * because its memory is fragile. `state` is set in an op that counts in `draining`. */
-#ifndef TOW_BACKENDS_UCX_RAIL_H
-#define TOW_BACKENDS_UCX_RAIL_H
+#pragma once
 
 #include "backends/ucx/probe.h"
 #include "base/patience.h"
@@ -108,5 +107,3 @@ void tow_ucx_rail_advance(struct tow_ucx_rail *rail);
 
 /* Keeps the first failure of the connection, unless the rail is closing anyway. */
 void tow_ucx_rail_fail(struct tow_ucx_rail *rail, ucs_status_t result);
-
-#endif

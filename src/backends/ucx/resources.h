@@ -1,6 +1,5 @@
 /* Checks of the process's limits, for the steps in which UCX does not survive reaching one. */
-#ifndef TOW_BACKENDS_UCX_RESOURCES_H
-#define TOW_BACKENDS_UCX_RESOURCES_H
+#pragma once
 
 #include "backends/ucx/library.h"
 
@@ -24,5 +23,3 @@ tow_status tow_ucx_fail_lockable(void);
 /* Fails unless the limit leaves room for another worker's queues on every RDMA device. UCX must not
  * be left to find that out: it tries again for ever, and never returns. */
 tow_status tow_ucx_need_lockable(ucp_context_h context);
-
-#endif

@@ -1,6 +1,5 @@
 /* A session is what a target knows of one rail's connection. This file serves its frames. */
-#ifndef TOW_BACKENDS_UCX_SESSION_H
-#define TOW_BACKENDS_UCX_SESSION_H
+#pragma once
 
 #include "backends/ucx/worker.h"
 #include "engines/rma/history.h"
@@ -34,5 +33,3 @@ struct tow_ucx_session {
 tow_status tow_ucx_session_serve(struct tow_ucx_worker *worker, struct tow_rma_leases *leases,
                                  struct tow_ucx_session *session,
                                  const struct tow_ucx_message *message);
-
-#endif

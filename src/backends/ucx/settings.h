@@ -1,6 +1,5 @@
 /* The ucx backend's id and settings. A build without UCX has them too. */
-#ifndef TOW_BACKENDS_UCX_SETTINGS_H
-#define TOW_BACKENDS_UCX_SETTINGS_H
+#pragma once
 
 #include "base/settings.h"
 
@@ -27,5 +26,3 @@ extern const struct tow_known_setting tow_ucx_known_settings[4];
     {                                                                                              \
         tow_ucx_known_settings, TOW_COUNT(tow_ucx_known_settings), sizeof(struct tow_ucx_settings) \
     }
-
-#endif

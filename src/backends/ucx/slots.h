@@ -1,7 +1,6 @@
 /* A slot follows one slice of an op, or one flush, from its issue until it is over. To the op's
  * queue, a flush is one more slice. So a WRITE ends only when its bytes have landed. */
-#ifndef TOW_BACKENDS_UCX_SLOTS_H
-#define TOW_BACKENDS_UCX_SLOTS_H
+#pragma once
 
 #include "backends/ucx/rail.h"
 
@@ -68,5 +67,3 @@ void tow_ucx_slot_release(struct tow_ucx_slot *slot, ucs_status_t result);
 /* Stops an op that has failed or has been told to end. Its unsent frames are voided, and answers to
  * it are dropped. It ends at once, unless UCX has puts or gets of it. */
 void tow_ucx_slots_stop(struct tow_ucx_rail *rail, struct tow_op *op);
-
-#endif

@@ -1,7 +1,6 @@
 /* The worker that peers connect to, with their sessions, leases and notifications. It starts no
  * transfer, so that closing one of its endpoints never breaks a transfer of the agent's own. */
-#ifndef TOW_BACKENDS_UCX_TARGET_H
-#define TOW_BACKENDS_UCX_TARGET_H
+#pragma once
 
 #include "backends/ucx/interfaces.h"
 #include "backends/ucx/worker.h"
@@ -33,5 +32,3 @@ void tow_ucx_target_close(struct tow_ucx_target *target);
 /* The hooks of these names in spi/transport.h. The backend's instance starts with its target. */
 bool tow_ucx_has_strangers(void *instance, bool if_unsure);
 void tow_ucx_dismiss(void *instance, uint64_t initiator);
-
-#endif

@@ -1,10 +1,7 @@
-#ifndef TOW_BACKENDS_UCX_UCX_H
-#define TOW_BACKENDS_UCX_UCX_H
+#pragma once
 
 #include "backends/ucx/settings.h"
 #include "spi/transport.h"
 
 extern const struct tow_backend tow_ucx_backend;
 extern const struct tow_route tow_ucx_route;
-
-#endif

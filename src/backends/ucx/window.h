@@ -1,6 +1,5 @@
 /* Takes slices from a rail's queues and issues them, up to a bounded amount at a time. */
-#ifndef TOW_BACKENDS_UCX_WINDOW_H
-#define TOW_BACKENDS_UCX_WINDOW_H
+#pragma once
 
 #include "backends/ucx/slots.h"
 
@@ -16,5 +15,3 @@ void tow_ucx_window_pace(struct tow_ucx_rail *rail, uint64_t silence);
 
 /* Whether all that was issued has landed. It issues a flush if that is needed to find out. */
 bool tow_ucx_window_settle(struct tow_ucx_rail *rail);
-
-#endif

@@ -1,8 +1,7 @@
 /* A UCP worker as a task of the event loop. Each round of the task lets UCX make progress and then
  * tends the worker's role. Unless a call says otherwise, it is made under the worker's lock, and so
  * is every callback. */
-#ifndef TOW_BACKENDS_UCX_WORKER_H
-#define TOW_BACKENDS_UCX_WORKER_H
+#pragma once
 
 #include "backends/ucx/context.h"
 #include "backends/ucx/parcel.h"
@@ -92,5 +91,3 @@ void tow_ucx_disconnect(struct tow_ucx_worker *worker, struct tow_ucx_connection
 
 /* Turns UCX's failure on a connection into a status and this thread's last error. */
 tow_status tow_ucx_fail_connection(ucs_status_t result);
-
-#endif

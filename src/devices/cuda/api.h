@@ -1,7 +1,6 @@
 /* The part of CUDA's driver API that Towline calls, declared here so that building needs no
  * toolkit. tests/gpu/abi.c holds every line of it against the real headers of CUDA 12 and 13. */
-#ifndef TOW_DEVICES_CUDA_API_H
-#define TOW_DEVICES_CUDA_API_H
+#pragma once
 
 #include <stddef.h>
 
@@ -133,5 +132,3 @@ struct tow_cu_copy_2d {
       (CUdeviceptr *, CUdeviceptr *, size_t *, size_t,                                             \
        TOW_CU_STRUCT(tow_cu_batch, CUmemcpyAttributes) *, size_t *, size_t, CUstream))
 // clang-format on
-
-#endif

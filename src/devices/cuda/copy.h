@@ -1,7 +1,6 @@
 /* Copies in which a GPU's memory takes part, on streams that the process shares. spi/device.h
  * describes copy(), poll(), wait() and settle(). */
-#ifndef TOW_DEVICES_CUDA_COPY_H
-#define TOW_DEVICES_CUDA_COPY_H
+#pragma once
 
 #include "devices/cuda/driver.h"
 
@@ -14,5 +13,3 @@ void tow_cuda_settle(void);
 /* Runs `call` in the context, on a stream of its own, and waits for what it has started there. */
 tow_status tow_cuda_run(CUcontext context, tow_status (*call)(CUstream stream, const void *arg),
                         const void *arg);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef TOW_DEVICES_CUDA_CUDA_H
-#define TOW_DEVICES_CUDA_CUDA_H
+#pragma once
 
 #include "spi/device.h"
 
@@ -11,5 +10,3 @@ bool tow_cuda_owns(uint64_t address, uint64_t *device);
 
 /* Whether `address` is host memory that CUDA has pinned. */
 bool tow_cuda_has_pinned(uint64_t address);
-
-#endif

@@ -1,6 +1,5 @@
 /* The CUDA driver, loaded when first needed. */
-#ifndef TOW_DEVICES_CUDA_DRIVER_H
-#define TOW_DEVICES_CUDA_DRIVER_H
+#pragma once
 
 #include "devices/cuda/api.h"
 #include "spi/device.h"
@@ -37,5 +36,3 @@ tow_status tow_cuda_primary(uint64_t device, CUcontext *context);
 /* enter() and leave() of spi/device.h. Calls between them spare other threads' graph captures. */
 tow_status tow_cuda_enter(void *context, struct tow_visit *visit);
 void tow_cuda_leave(struct tow_visit *visit);
-
-#endif

@@ -1,6 +1,5 @@
 /* The host memory that Towline allocates. */
-#ifndef TOW_DEVICES_HOST_ALLOC_H
-#define TOW_DEVICES_HOST_ALLOC_H
+#pragma once
 
 #include "spi/device.h"
 
@@ -15,5 +14,3 @@ void tow_host_prefer_huge_pages(char *address, size_t size, int fd, uint64_t off
 
 /* Adds to `facts` if the range lies in one allocation. */
 void tow_host_recognise(uint64_t address, uint64_t length, struct tow_facts *facts);
-
-#endif

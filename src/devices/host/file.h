@@ -2,8 +2,7 @@
  *
  * Closing any descriptor of a file drops the process's fcntl locks on it, unless the descriptor was
  * opened with O_PATH. So the application's files are opened in no other way. */
-#ifndef TOW_DEVICES_HOST_FILE_H
-#define TOW_DEVICES_HOST_FILE_H
+#pragma once
 
 #include "devices/host/maps.h"
 #include "spi/device.h"
@@ -17,5 +16,3 @@ bool tow_huge_pages_present(uint64_t start, uint64_t end);
 /* The operations of struct tow_device. */
 tow_status tow_host_open_shared(uint64_t address, const struct tow_facts *facts, int *fd);
 bool tow_host_holds_file(const struct tow_facts *facts);
-
-#endif

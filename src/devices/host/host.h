@@ -1,8 +1,5 @@
-#ifndef TOW_DEVICES_HOST_HOST_H
-#define TOW_DEVICES_HOST_HOST_H
+#pragma once
 
 #include "spi/device.h"
 
 extern const struct tow_device tow_host_device;
-
-#endif

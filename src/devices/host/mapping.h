@@ -1,6 +1,5 @@
 /* One of this process's mappings. */
-#ifndef TOW_DEVICES_HOST_MAPPING_H
-#define TOW_DEVICES_HOST_MAPPING_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -26,5 +25,3 @@ void tow_mapping_classify(struct tow_mapping *mapping, const char *path);
 
 /* Parses a line of /proc/self/maps that lacks its newline. Returns the path within it. */
 const char *tow_mapping_parse(const char *line, struct tow_mapping *mapping);
-
-#endif

@@ -1,7 +1,6 @@
 /* This process's mappings, as the kernel reports them: by PROCMAP_QUERY from Linux 6.11, before
  * that by probes (maps_probe.h), and as the last resort by the text of /proc/self/maps. */
-#ifndef TOW_DEVICES_HOST_MAPS_H
-#define TOW_DEVICES_HOST_MAPS_H
+#pragma once
 
 #include "devices/host/mapping.h"
 
@@ -34,5 +33,3 @@ tow_status tow_maps_find_file(uint64_t address, struct tow_mapping *mapping, cha
 
 /* The path of the last shared mapping that this thread found, which is only a hint. */
 const char *tow_maps_recent_path(void);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * mremap() is asked to grow a range in place, so far that it never can. It answers EFAULT if the
  * range is not within one mapping, and ENOMEM if it is. Nothing changes either way. */
-#ifndef TOW_DEVICES_HOST_MAPS_BOUNDS_H
-#define TOW_DEVICES_HOST_MAPS_BOUNDS_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -22,5 +21,3 @@ bool tow_extent_recall(uint64_t address, struct tow_extent *bounds);
  * guess is right. It fails where nothing is mapped, and for a mapping that cannot grow: a device's,
  * huge pages and the main thread's stack. */
 bool tow_extent_find(uint64_t address, struct tow_extent *bounds);
-
-#endif

@@ -1,7 +1,6 @@
 /* The file /proc/self/maps. Opening it costs more than several questions, and takes a descriptor
  * that may not be there. So the process keeps one. */
-#ifndef TOW_DEVICES_HOST_MAPS_FILE_H
-#define TOW_DEVICES_HOST_MAPS_FILE_H
+#pragma once
 
 #include "base/codec.h"
 
@@ -18,5 +17,3 @@ void tow_maps_file_unlock(void);
 /* Appends whole lines to `text`, at least as far as the first mapping that ends above `address`.
  * The time that this takes grows with the number of mappings before that one. */
 tow_status tow_maps_file_read(uint64_t address, struct tow_writer *text);
-
-#endif

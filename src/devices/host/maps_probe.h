@@ -8,8 +8,7 @@
  * | If not, is it a file's?   | /proc/PID/map_files has an entry that is named after its bounds  |
  * | And may it be written?    | futex() is asked for an atomic operation that changes no bit     |
  */
-#ifndef TOW_DEVICES_HOST_MAPS_PROBE_H
-#define TOW_DEVICES_HOST_MAPS_PROBE_H
+#pragma once
 
 #include "devices/host/mapping.h"
 
@@ -23,5 +22,3 @@ bool tow_probes_work(void);
  * sets the last error. With `glances` it answers as tow_maps_glance() may. */
 tow_status tow_probe_mapping(uint64_t address, uint64_t end, bool glances,
                              struct tow_mapping *mapping, char *path);
-
-#endif

@@ -1,7 +1,6 @@
 /* The memfds behind allocated and adopted memory, by inode. Sharing such memory with a peer borrows
  * the descriptor that is held here, so a registration needs none of its own. */
-#ifndef TOW_DEVICES_HOST_MEMFDS_H
-#define TOW_DEVICES_HOST_MEMFDS_H
+#pragma once
 
 #include "base/ranges.h"
 #include "spi/device.h"
@@ -31,5 +30,3 @@ tow_status tow_memfd_lend(const struct tow_facts *facts, int *fd);
 
 /* edition() of struct tow_device. */
 uint64_t tow_memfd_edition(const struct tow_facts *facts);
-
-#endif

@@ -1,6 +1,5 @@
 /* A chunk: one slice of an op, resolved to addresses, which this process copies by itself. */
-#ifndef TOW_ENGINES_COPY_CHUNK_H
-#define TOW_ENGINES_COPY_CHUNK_H
+#pragma once
 
 #include "spi/domain.h"
 #include "spi/op.h"
@@ -32,5 +31,3 @@ void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op,
 /* Copies a chunk whose remote addresses are valid in this process. It may change the pieces, and
  * waits for the GPU if one takes part. */
 tow_status tow_chunk_copy(struct tow_chunk *chunk);
-
-#endif

@@ -1,7 +1,6 @@
 /* A carrier for routes on which this process does all the copying. It spreads its ops' chunks over
  * the workers and any caller that polls. */
-#ifndef TOW_ENGINES_COPY_COPIER_H
-#define TOW_ENGINES_COPY_COPIER_H
+#pragma once
 
 #include "engines/copy/chunk.h"
 #include "schedule/queue.h"
@@ -41,5 +40,3 @@ void tow_copier_destroy(struct tow_copier *copier);
 /* Restarts the parked ops or, if `fault` is given, fails them with it. */
 void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
                        enum tow_retry retry);
-
-#endif

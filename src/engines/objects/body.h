@@ -1,6 +1,5 @@
 /* The body of a PUT: an object or one of its parts, gathered from the caller's blocks. */
-#ifndef TOW_ENGINES_OBJECTS_BODY_H
-#define TOW_ENGINES_OBJECTS_BODY_H
+#pragma once
 
 #include "engines/objects/layout.h"
 #include "engines/objects/pool.h"
@@ -18,5 +17,3 @@ struct tow_object_body {
 /* Copies `size` bytes from offset `at` of the body. This is the only place where a WRITE touches
  * the caller's memory. It gives TOW_ERR_CANCELED once the chore has halted. */
 tow_status tow_object_body_gather(struct tow_object_body *body, uint64_t at, void *to, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* One HTTP connection to an object store: libcurl's handles, and a way to wake their thread. */
-#ifndef TOW_ENGINES_OBJECTS_CONNECTION_H
-#define TOW_ENGINES_OBJECTS_CONNECTION_H
+#pragma once
 
 #include "base/util.h"
 #include "engines/objects/sockets.h"
@@ -44,5 +43,3 @@ void tow_http_connection_wake(struct tow_http_connection *connection);
 
 /* Fails for lack of file descriptors. */
 tow_status tow_http_fail_short(const struct tow_http_client *client);
-
-#endif

@@ -1,6 +1,5 @@
 /* The blocks of a WRITE, sorted into the objects that they make up. */
-#ifndef TOW_ENGINES_OBJECTS_LAYOUT_H
-#define TOW_ENGINES_OBJECTS_LAYOUT_H
+#pragma once
 
 #include "lists/plan.h"
 
@@ -45,5 +44,3 @@ tow_status tow_object_layout_make(const struct tow_plan *plan,
  * would be too many parts. */
 struct tow_object_shape tow_object_layout_take(struct tow_object_layout *layout,
                                                uint64_t part_size);
-
-#endif

@@ -4,8 +4,7 @@
  * A chore is the pool's work for one op. Its steps, such as one ranged GET, take turns with those
  * of other chores, and several threads may take steps of one chore at once. A chore halts when its
  * op fails or is stopped. It outlives the op if it has to tidy up on the server. */
-#ifndef TOW_ENGINES_OBJECTS_POOL_H
-#define TOW_ENGINES_OBJECTS_POOL_H
+#pragma once
 
 #include "engines/objects/connection.h"
 #include "schedule/queue.h"
@@ -132,5 +131,3 @@ void tow_chore_fail(struct tow_chore *chore, tow_status status);
 
 /* Under the lock. Wakes the chore's threads, so that they see whether their calls are wanted. */
 void tow_chore_interrupt(struct tow_chore *chore);
-
-#endif

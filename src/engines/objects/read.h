@@ -1,6 +1,5 @@
 /* A READ of objects: ranged GETs, cut from the plan as the pool's threads come free. */
-#ifndef TOW_ENGINES_OBJECTS_READ_H
-#define TOW_ENGINES_OBJECTS_READ_H
+#pragma once
 
 #include "engines/objects/pool.h"
 
@@ -27,5 +26,3 @@ tow_status tow_object_range_scatter(struct tow_object_range *range, const void *
 
 /* Forgets the bytes that have come, because they were damaged. */
 void tow_object_range_rewind(struct tow_object_range *range);
-
-#endif

@@ -1,7 +1,6 @@
 /* The sockets that libcurl opens for one connection. The connection holds a descriptor's number
  * even while it has no socket, so that it can reconnect when the process has run short. */
-#ifndef TOW_ENGINES_OBJECTS_SOCKETS_H
-#define TOW_ENGINES_OBJECTS_SOCKETS_H
+#pragma once
 
 #include "net/libcurl.h"
 
@@ -35,5 +34,3 @@ bool tow_http_sockets_drained(struct tow_http_sockets *sockets);
 
 /* Whether a lack of descriptors explains libcurl's failure. */
 bool tow_http_sockets_lacked(struct tow_http_sockets *sockets, CURLcode code);
-
-#endif

@@ -1,8 +1,7 @@
 /* Which of a worker's rails need attention, so that a round of the worker costs nothing for the
  * idle ones. A rail is active, or it rests until an event or a timer rouses it, or the agenda does
  * not have it. Unless a call says otherwise, it is made under the worker's lock. */
-#ifndef TOW_ENGINES_RMA_AGENDA_H
-#define TOW_ENGINES_RMA_AGENDA_H
+#pragma once
 
 #include "base/chain.h"
 #include "base/ranges.h"
@@ -59,5 +58,3 @@ void tow_rma_entry_rest(struct tow_rma_entry *entry);
 
 /* Takes an active entry off the agenda until it is next posted. This may free it. */
 void tow_rma_entry_drop(struct tow_rma_entry *entry);
-
-#endif

@@ -5,8 +5,7 @@
  * the RDMA library runs, so a post does not wait for the worker. Unless a call says otherwise, it
  * is made under the worker's lock. No op ends without that lock, so its holder may keep using an
  * op. */
-#ifndef TOW_ENGINES_RMA_BACKLOG_H
-#define TOW_ENGINES_RMA_BACKLOG_H
+#pragma once
 
 #include "schedule/queue.h"
 
@@ -52,5 +51,3 @@ void tow_rma_backlog_restart(struct tow_rma_backlog *backlog, const struct tow_f
 
 /* An op that has ended, for the caller to complete, or NULL. */
 struct tow_op *tow_rma_backlog_pop(struct tow_rma_backlog *backlog);
-
-#endif

@@ -1,7 +1,6 @@
 /* The initiator's side of leases. A grant is what one rail has for one region of its peer: the
  * region's key as the RDMA library has opened it, and the state of the lease. */
-#ifndef TOW_ENGINES_RMA_GRANTS_H
-#define TOW_ENGINES_RMA_GRANTS_H
+#pragma once
 
 #include "engines/rma/protocol.h"
 #include "spi/op.h"
@@ -90,5 +89,3 @@ void tow_rma_grants_answer(struct tow_rma_grants *grants, uint64_t fence_number,
 
 /* Closes every key and forgets every lease. No put or get may be under way. */
 void tow_rma_grants_clear(struct tow_rma_grants *grants);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * An initiator may have to close a connection in order to stop a put or a get. It then repeats the
  * batches that have no receipt, so the history outlives its session and passes to the next one. */
-#ifndef TOW_ENGINES_RMA_HISTORY_H
-#define TOW_ENGINES_RMA_HISTORY_H
+#pragma once
 
 #include "base/chain.h"
 #include "base/ranges.h"
@@ -42,5 +41,3 @@ void tow_rma_archive_keep(struct tow_rma_archive *archive, uint64_t session,
 /* A session's history. If it was not kept, every batch is TOW_RMA_UNKNOWN until one is noted. */
 struct tow_rma_history tow_rma_archive_find(const struct tow_rma_archive *archive,
                                             uint64_t session);
-
-#endif

@@ -1,6 +1,5 @@
 /* Uses a struct tow_ranges to find nodes by a number, which must be below UINT64_MAX. */
-#ifndef TOW_ENGINES_RMA_INDEX_H
-#define TOW_ENGINES_RMA_INDEX_H
+#pragma once
 
 #include "base/ranges.h"
 
@@ -19,5 +18,3 @@ static inline struct tow_range *tow_index_find(const struct tow_ranges *index, u
 {
     return number == UINT64_MAX ? NULL : tow_ranges_first_covering(index, 0, number, number + 1);
 }
-
-#endif

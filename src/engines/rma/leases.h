@@ -1,8 +1,7 @@
 /* The target's side of leases: which regions it has lent to which sessions, and their recall for a
  * deregistration or a fence. Each lease is listed both by its region and by its session, so no call
  * looks at a lease that it does not concern. */
-#ifndef TOW_ENGINES_RMA_LEASES_H
-#define TOW_ENGINES_RMA_LEASES_H
+#pragma once
 
 #include "engines/rma/protocol.h"
 
@@ -83,5 +82,3 @@ tow_status tow_rma_drain(void *instance, struct tow_region *const *regions, size
 void tow_rma_remove(void *instance, void *key);
 void tow_rma_fence(void *instance, const char *name);
 tow_status tow_rma_await_fence(void *instance, const char *name, uint64_t deadline);
-
-#endif

@@ -6,8 +6,7 @@
  * region. When the target recalls the leases, or the session has been idle, the initiator waits for
  * its accesses to land and gives all its leases back. Leases come with the target's last fence on
  * that initiator, and a new fence recalls them. A NIXL agent knows none of this. */
-#ifndef TOW_ENGINES_RMA_PROTOCOL_H
-#define TOW_ENGINES_RMA_PROTOCOL_H
+#pragma once
 
 #include "spi/services.h"
 
@@ -81,5 +80,3 @@ void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof);
 /* Keeps the failure that a refusing answer carries. */
 void tow_rma_keep_refusal(struct tow_fault *fault, const struct tow_rma_header *header,
                           struct tow_reader cause);
-
-#endif

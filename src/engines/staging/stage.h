@@ -1,8 +1,7 @@
 /* A stage is a pinned buffer that stands in for scattered GPU memory, so that sockets, rings, files
  * and HTTP can move it. Its copies run beside the I/O. One thread at a time uses a stage, and the
  * process keeps those that are given back. */
-#ifndef TOW_ENGINES_STAGING_STAGE_H
-#define TOW_ENGINES_STAGING_STAGE_H
+#pragma once
 
 #include "spi/domain.h"
 
@@ -61,5 +60,3 @@ static inline tow_status tow_stage_wait(struct tow_stage *stage, tow_status stat
 {
     return tow_gpu()->wait(&stage->ticket, tow_gpu()->wait(&stage->lead, status));
 }
-
-#endif

@@ -6,8 +6,7 @@
  * its turn. Before the sync round, `state` belongs to the backend.
  *
  * "The lock" is the queue's lock, which also guards the backend's own state. */
-#ifndef TOW_ENGINES_STORAGE_CARRIER_H
-#define TOW_ENGINES_STORAGE_CARRIER_H
+#pragma once
 
 #include "engines/storage/open_file.h"
 #include "schedule/queue.h"
@@ -69,5 +68,3 @@ struct tow_file *tow_sync_round_next(struct tow_op *op);
  * `status` and this thread's last error. `order` gives the pair at each position, or is NULL. */
 void tow_op_fail_rest(struct tow_op *op, const struct tow_slice *slice, uint64_t rest,
                       const uint32_t *order, tow_status status);
-
-#endif

@@ -1,7 +1,6 @@
 /* A registered file or block device. Where a function takes `began`, that is the stamp of the op
  * that it serves: the time at which the op began. */
-#ifndef TOW_ENGINES_STORAGE_OPEN_FILE_H
-#define TOW_ENGINES_STORAGE_OPEN_FILE_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -75,5 +74,3 @@ tow_status tow_file_sync(struct tow_file *file, uint64_t began);
 /* Blocks until a range that was written through `cached_fd` has gone to the device. Returns an
  * errno, or 0. */
 int tow_file_flush(struct tow_file *file, uint64_t start, uint64_t size, uint64_t began);
-
-#endif

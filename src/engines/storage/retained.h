@@ -3,8 +3,7 @@
  * Closing any descriptor of a file drops all the process's fcntl() locks on that file. So while
  * there may be such a lock, a deregistered file is retained: its descriptors stay open. A later
  * registration of the same file takes them over, which bounds their number. */
-#ifndef TOW_ENGINES_STORAGE_RETAINED_H
-#define TOW_ENGINES_STORAGE_RETAINED_H
+#pragma once
 
 #include "engines/storage/open_file.h"
 
@@ -21,5 +20,3 @@ bool tow_retained_is_empty(void);
 /* Looks for a retained file with the device, inode, flags and `owned` of `file`. If there is one,
  * its descriptors and its guest move to `file`, which must have none of its own yet. */
 bool tow_retained_reuse(struct tow_file *file);
-
-#endif

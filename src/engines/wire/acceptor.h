@@ -1,8 +1,7 @@
 /* The target's half of the handshake. An acceptor takes connections from a listening socket, and
  * passes on each one that proves in time that it holds the secret. It refuses a connection whose
  * descriptor is reserved for the application (see tow_fd_is_reserved()). */
-#ifndef TOW_ENGINES_WIRE_ACCEPTOR_H
-#define TOW_ENGINES_WIRE_ACCEPTOR_H
+#pragma once
 
 #include "engines/wire/handshake.h"
 #include "net/net.h"
@@ -27,5 +26,3 @@ void tow_acceptor_close(struct tow_acceptor *acceptor);
 
 /* Drops the handle. The acceptor goes on listening until the loop stops. */
 void tow_acceptor_release(struct tow_acceptor *acceptor);
-
-#endif

@@ -1,7 +1,6 @@
 /* The addresses at which a peer may be reached over TCP, in the order in which to try them. Every
  * function is thread-safe. */
-#ifndef TOW_ENGINES_WIRE_ADDRESS_BOOK_H
-#define TOW_ENGINES_WIRE_ADDRESS_BOOK_H
+#pragma once
 
 #include "base/util.h"
 #include "net/net.h"
@@ -40,5 +39,3 @@ bool tow_address_book_get(struct tow_address_book *book, size_t number, struct t
 
 /* Notes that the peer has passed the handshake at this address, which moves to the front. */
 void tow_address_book_prove(struct tow_address_book *book, const struct tow_address *address);
-
-#endif

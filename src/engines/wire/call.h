@@ -1,6 +1,5 @@
 /* A call is the initiator's half of the handshake, on one connection to one address. */
-#ifndef TOW_ENGINES_WIRE_CALL_H
-#define TOW_ENGINES_WIRE_CALL_H
+#pragma once
 
 #include "engines/wire/dialer.h"
 
@@ -30,5 +29,3 @@ tow_status tow_call_start(struct tow_call *call, const struct tow_target *target
  * After TOW_PENDING the task will be woken. A failure closes the socket. */
 tow_status tow_call_advance(struct tow_call *call, const struct tow_target *target,
                             struct tow_task *task);
-
-#endif

@@ -1,8 +1,7 @@
 /* The initiator's end of the wire. A wire client is a carrier that spreads the slices of its ops
  * over a few lanes, each of which is one stream to the target. It dials a lane when there is work
  * for it. If any lane breaks, the client fails its ops and closes all lanes. */
-#ifndef TOW_ENGINES_WIRE_CLIENT_H
-#define TOW_ENGINES_WIRE_CLIENT_H
+#pragma once
 
 #include "engines/wire/dialer.h"
 #include "engines/wire/minder.h"
@@ -42,5 +41,3 @@ void tow_wire_client_disconnect(struct tow_wire_client *client);
 
 /* Frees what the client holds. Call it from the owner's destructor. */
 void tow_wire_client_destroy(struct tow_wire_client *client);
-
-#endif

@@ -2,8 +2,7 @@
  * the next address when an attempt fails or is slow, and keeps the first connection that passes the
  * handshake. It repeats the round while the network may be at fault, and fails once the target's
  * host refuses. */
-#ifndef TOW_ENGINES_WIRE_DIALER_H
-#define TOW_ENGINES_WIRE_DIALER_H
+#pragma once
 
 #include "engines/wire/address_book.h"
 #include "engines/wire/handshake.h"
@@ -52,5 +51,3 @@ const char *tow_dialer_trouble(const struct tow_dialer *dialer);
 
 /* Frees `*dialer`, if any, and clears it. `task` is NULL in its owner's destructor. */
 void tow_dialer_destroy(struct tow_dialer **dialer, struct tow_task *task);
-
-#endif

@@ -1,7 +1,6 @@
 /* A driver is the task that dials and runs one lane of a wire client. This header is private to
  * client.c and minder.c. */
-#ifndef TOW_ENGINES_WIRE_DRIVER_H
-#define TOW_ENGINES_WIRE_DRIVER_H
+#pragma once
 
 #include "engines/wire/client.h"
 #include "engines/wire/lane.h"
@@ -33,5 +32,3 @@ static inline void tow_driver_hear(struct tow_driver *driver, uint64_t now)
     tow_poke(&driver->moved_at, now);
     tow_poke(&driver->heard_at, now);
 }
-
-#endif

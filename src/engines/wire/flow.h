@@ -3,8 +3,7 @@
  * GPU memory crosses by way of a stage (engines/staging/stage.h), whose copies the flow polls.
  * Fragile memory, which may raise SIGBUS when touched (spi/device.h), is only touched by the
  * kernel. */
-#ifndef TOW_ENGINES_WIRE_FLOW_H
-#define TOW_ENGINES_WIRE_FLOW_H
+#pragma once
 
 #include "engines/staging/stage.h"
 #include "engines/wire/stream.h"
@@ -88,5 +87,3 @@ ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream);
 
 /* As tow_flow_send(), to receive. With `streaming`, the stores may bypass the cache. */
 ssize_t tow_flow_receive(struct tow_flow *flow, struct tow_stream *stream, bool streaming);
-
-#endif

@@ -1,8 +1,7 @@
 /* The handshake, in which two agents prove to each other that they hold the target's secret without
  * sending it. The initiator sends a hello. The target answers with a challenge, which holds its own
  * proof. The initiator then sends its proof. */
-#ifndef TOW_ENGINES_WIRE_HANDSHAKE_H
-#define TOW_ENGINES_WIRE_HANDSHAKE_H
+#pragma once
 
 #include "spi/transport.h"
 
@@ -75,5 +74,3 @@ tow_status tow_proof_check(const uint8_t *secret, enum tow_prover prover,
  * errno. */
 tow_status tow_handshake_move(struct tow_task *task, int fd, bool sending, void *message,
                               size_t size, size_t *done);
-
-#endif

@@ -1,7 +1,6 @@
 /* A lane is one stream of an initiator, with the slices that are under way on it. It knows nothing
  * of queues or locks: one thread at a time uses it. */
-#ifndef TOW_ENGINES_WIRE_LANE_H
-#define TOW_ENGINES_WIRE_LANE_H
+#pragma once
 
 #include "engines/wire/wire.h"
 #include "spi/transport.h"
@@ -76,5 +75,3 @@ void tow_lane_await_stores(struct tow_lane *lane);
 
 /* As a stream's park(), for whatever the lane is waiting for: the stream or the GPU. */
 tow_status tow_lane_park(struct tow_lane *lane, struct tow_task *task);
-
-#endif

@@ -8,8 +8,7 @@
  * address has gone it never gets through. So while a lane is silent, the minder dials a trial
  * connection, called the scout. If the scout gets through and the lane stays silent, the client
  * reconnects. */
-#ifndef TOW_ENGINES_WIRE_MINDER_H
-#define TOW_ENGINES_WIRE_MINDER_H
+#pragma once
 
 #include "engines/wire/dialer.h"
 
@@ -47,5 +46,3 @@ static inline void tow_minder_reassure(struct tow_minder *minder)
     if (minder->reconnections)
         minder->reconnections = 0;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* The roster is what a target remembers of each initiator across its connections, and for a while
  * after the last one closes: the newest generation of connections, and which notifications have
  * arrived. An initiator starts a new generation whenever it gives up on its connections. */
-#ifndef TOW_ENGINES_WIRE_ROSTER_H
-#define TOW_ENGINES_WIRE_ROSTER_H
+#pragma once
 
 #include "engines/wire/handshake.h"
 
@@ -43,5 +42,3 @@ void tow_roster_note(struct tow_seat *seat, uint64_t batch_id, bool delivered);
 /* Looks up a batch that comes a second time, under the seat's write lock. Returns TOW_OK if it was
  * delivered, TOW_PENDING if it was not, and TOW_ERR_PEER_LOST if the roster cannot tell. */
 tow_status tow_roster_recall(const struct tow_seat *seat, uint64_t batch_id);
-
-#endif

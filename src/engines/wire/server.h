@@ -1,6 +1,5 @@
 /* The target's end of the wire. It checks every span against the agent's regions. */
-#ifndef TOW_ENGINES_WIRE_SERVER_H
-#define TOW_ENGINES_WIRE_SERVER_H
+#pragma once
 
 #include "engines/wire/roster.h"
 #include "engines/wire/stream.h"
@@ -20,5 +19,3 @@ void tow_wire_server_init(struct tow_wire_server *server, struct tow_services *s
 
 /* Serves `fd` until it closes or the loop stops. It is a tow_welcome, whose `arg` is the server. */
 void tow_wire_serve(void *server, int fd, const struct tow_hello *hello);
-
-#endif

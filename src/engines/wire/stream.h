@@ -1,6 +1,5 @@
 /* A byte stream in both directions that never blocks: a socket, or a pair of shared rings. */
-#ifndef TOW_ENGINES_WIRE_STREAM_H
-#define TOW_ENGINES_WIRE_STREAM_H
+#pragma once
 
 #include "base/loop.h"
 
@@ -45,5 +44,3 @@ struct tow_stream_kind {
     tow_status (*park)(struct tow_stream *stream, struct tow_task *task, bool receiving,
                        bool sending);
 };
-
-#endif

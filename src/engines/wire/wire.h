@@ -4,8 +4,7 @@
  * spans of the target's memory, then for a WRITE their bytes. The target answers each frame with a
  * reply, in order. If it accepts a READ, the bytes and a second reply follow, since a region can be
  * deregistered while it is being sent. */
-#ifndef TOW_ENGINES_WIRE_WIRE_H
-#define TOW_ENGINES_WIRE_WIRE_H
+#pragma once
 
 #include "engines/wire/flow.h"
 
@@ -56,5 +55,3 @@ static inline uint64_t tow_span_length(const struct tow_span *span)
 {
     return span->serial_and_length & ((UINT64_C(1) << TOW_SPAN_LENGTH_BITS) - 1);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The handles that more than one file of the C API looks into, and how statuses leave it. */
-#ifndef TOW_NIXL_CAPI_HANDLES_H
-#define TOW_NIXL_CAPI_HANDLES_H
+#pragma once
 
 #define NIXL_CAPI_V05_KEEP_NAMES
 #include "nixl_capi.h"
@@ -81,5 +80,3 @@ static inline nixl_capi_status_t freed(void *handle)
 }
 
 nx_status params_copy(const struct nx_params *params, nixl_capi_params_t *copy);
-
-#endif

@@ -1,6 +1,5 @@
 /* A NIXL agent on top of a Towline one: its backends, its checks and its quirks. */
-#ifndef TOW_NIXL_MODEL_AGENT_H
-#define TOW_NIXL_MODEL_AGENT_H
+#pragma once
 
 #include "nixl/model/plugins.h"
 
@@ -63,5 +62,3 @@ nx_status nx_query(struct nx_agent *agent, const tow_list *list, const struct nx
 nx_status nx_connect(struct nx_agent *agent, const char *peer);
 nx_status nx_notify(struct nx_agent *agent, const char *peer, const void *data, size_t size,
                     const struct nx_options *options);
-
-#endif

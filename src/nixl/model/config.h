@@ -1,6 +1,5 @@
 /* NIXL's settings. Each is the variable of its name, or else the key in NIXL's TOML file. */
-#ifndef TOW_NIXL_MODEL_CONFIG_H
-#define TOW_NIXL_MODEL_CONFIG_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -14,5 +13,3 @@ const char *nx_setting(const char *name);
 
 /* Whether the setting is given at all, be it empty. */
 bool nx_setting_exists(const char *name);
-
-#endif

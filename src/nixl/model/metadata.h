@@ -1,7 +1,6 @@
 /* NIXL's metadata calls. Those that send go to a listener if the options name a host, and else to
  * the store, which is etcd or a TCPStore. A NULL `regions` means all of them. */
-#ifndef TOW_NIXL_MODEL_METADATA_H
-#define TOW_NIXL_MODEL_METADATA_H
+#pragma once
 
 #include "nixl/model/agent.h"
 
@@ -20,5 +19,3 @@ nx_status nx_metadata_send(struct nx_agent *agent, const tow_list *regions,
 nx_status nx_metadata_fetch(struct nx_agent *agent, const char *peer,
                             const struct nx_options *options);
 nx_status nx_metadata_withdraw(struct nx_agent *agent, const struct nx_options *options);
-
-#endif

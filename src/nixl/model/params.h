@@ -1,6 +1,5 @@
 /* A map from text to text, in the order of its keys. Starts zeroed. */
-#ifndef TOW_NIXL_MODEL_PARAMS_H
-#define TOW_NIXL_MODEL_PARAMS_H
+#pragma once
 
 #include "nixl/model/status.h"
 
@@ -15,5 +14,3 @@ nx_status nx_params_merge(struct nx_params *into, const struct nx_params *from);
 /* NULL if the key is missing or its value is empty. */
 const char *nx_params_get(const struct nx_params *params, const char *key);
 void nx_params_free(struct nx_params *params);
-
-#endif

@@ -1,7 +1,6 @@
 /* NIXL's backend plugins, as views of Towline's routes. A backend's handle is its plugin's number,
  * whichever agent made it. */
-#ifndef TOW_NIXL_MODEL_PLUGINS_H
-#define TOW_NIXL_MODEL_PLUGINS_H
+#pragma once
 
 #include "nixl/model/params.h"
 #include "towline/towline.h"
@@ -49,5 +48,3 @@ extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];
 nx_status nx_describe_file(const tow_stat *stat, struct nx_params *params);
 
 nx_status nx_plugin_find(const char *name, unsigned *number);
-
-#endif

@@ -1,6 +1,5 @@
 /* NIXL's statuses, as its C++ and Python APIs have them. A failure also sets tow_last_error(). */
-#ifndef TOW_NIXL_MODEL_STATUS_H
-#define TOW_NIXL_MODEL_STATUS_H
+#pragma once
 
 #include "base/error.h"
 
@@ -58,5 +57,3 @@ static inline nx_status nx_status_of(tow_status status)
         return NX_BACKEND;
     }
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* NIXL's NIXL_TELEMETRY_* variables. */
-#ifndef TOW_NIXL_MODEL_TELEMETRY_H
-#define TOW_NIXL_MODEL_TELEMETRY_H
+#pragma once
 
 #include "towline/metrics.h"
 
@@ -13,5 +12,3 @@ const char *nx_telemetry_bounds(bool enabled);
 /* Leaves `*exporter` NULL if none is asked for, and also if the port is taken, since all the ranks
  * of a job are given the same port. */
 tow_status nx_telemetry_export(tow_agent *agent, bool enabled, tow_exporter **exporter);
-
-#endif

@@ -1,6 +1,5 @@
 /* The top-level values of a TOML file, as the text that an environment variable would hold. */
-#ifndef TOW_NIXL_MODEL_TOML_H
-#define TOW_NIXL_MODEL_TOML_H
+#pragma once
 
 #include "towline/types.h"
 
@@ -20,6 +19,4 @@ const char *nx_toml_find(const struct nx_toml *file, const char *key);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* NIXL's prepared lists and requests. */
-#ifndef TOW_NIXL_MODEL_TRANSFER_H
-#define TOW_NIXL_MODEL_TRANSFER_H
+#pragma once
 
 #include "nixl/model/agent.h"
 
@@ -44,5 +43,3 @@ nx_status nx_request_post(const struct nx_request *request, const struct nx_opti
 nx_status nx_request_estimate(const struct nx_request *request, int64_t *duration_us,
                               int64_t *margin_us);
 nx_status nx_request_telemetry(const struct nx_request *request, struct nx_telemetry *telemetry);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the fuzz targets share. */
-#ifndef TESTS_FUZZ_SUPPORT_FUZZ_H
-#define TESTS_FUZZ_SUPPORT_FUZZ_H
+#pragma once
 
 #include "base/codec.h"
 #include "base/util.h"
@@ -29,5 +28,3 @@ char *fuzz_page(unsigned number, int protection);
 
 /* Seeds a blob of each kind, of an agent that has gone, each after `prefix` has written to it. */
 void fuzz_seed_metadata(void (*prefix)(struct tow_writer *out, size_t size));
-
-#endif

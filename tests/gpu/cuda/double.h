@@ -1,6 +1,5 @@
 /* What the parts of the libcuda double share. One lock guards everything. */
-#ifndef TESTS_GPU_CUDA_DOUBLE_PARTS_H
-#define TESTS_GPU_CUDA_DOUBLE_PARTS_H
+#pragma once
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -98,5 +97,3 @@ void stream_push(CUstream stream, struct work *work);
 /* These let go of the lock while they wait. */
 CUresult streams_finish(bool non_blocking_too);
 void streams_leave(const char *shadow, size_t size);
-
-#endif

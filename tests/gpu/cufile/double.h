@@ -1,6 +1,5 @@
 /* What the parts of the libcufile double share. One lock guards everything. */
-#ifndef TESTS_GPU_CUFILE_DOUBLE_PARTS_H
-#define TESTS_GPU_CUFILE_DOUBLE_PARTS_H
+#pragma once
 
 #include "gpu/cuda_double.h"
 #include "gpu/cufile_double.h"
@@ -46,5 +45,3 @@ struct buffer {
 /* Each gives NULL after a misuse. `*buffer` is NULL for memory that is not registered. */
 struct file *file_use(CUfileHandle_t handle);
 char *memory_use(CUdeviceptr base, off_t offset, size_t size, struct buffer **buffer);
-
-#endif
