@@ -5,7 +5,7 @@
 #include "engines/wire/acceptor.h"
 #include "engines/wire/client.h"
 #include "engines/wire/server.h"
-#include "engines/wire/socket_stream.h"
+#include "engines/wire/stream.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The native API's agent. */
 #include "ext.h"
 
-static PyObject *agent_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(agent_create)
 {
     const char *name;
     PyObject *dict, *result = NULL;
@@ -35,7 +35,7 @@ PyObject *companion_create(PyObject *args, enum handle_kind kind,
     return result;
 }
 
-static PyObject *agent_wind_down(PyObject *module, PyObject *args)
+TAKES_TUPLE(agent_wind_down)
 {
     tow_agent *agent;
     int timeout_ms;
@@ -44,24 +44,23 @@ static PyObject *agent_wind_down(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_agent_wind_down(agent, timeout_ms)), NULL);
 }
 
-static PyObject *agent_close(PyObject *module, PyObject *object)
+TAKES_OBJECT(agent_close)
 {
     tow_agent *agent;
     if (!to_agent(object, &agent))
         return NULL;
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, WITHOUT_GIL(tow_agent_close(agent)));
+    struct tow_fault fault = tow_fault_of(WITHOUT_GIL(tow_agent_close(agent)));
     handles_free_ended();
     return native_result(tow_fault_raise(&fault), NULL);
 }
 
-static PyObject *agent_fd(PyObject *module, PyObject *object)
+TAKES_OBJECT(agent_fd)
 {
     tow_agent *agent;
     return to_agent(object, &agent) ? PyLong_FromLong(tow_agent_fd(agent)) : NULL;
 }
 
-static PyObject *agent_clear_fd(PyObject *module, PyObject *object)
+TAKES_OBJECT(agent_clear_fd)
 {
     tow_agent *agent;
     if (!to_agent(object, &agent))
@@ -76,7 +75,7 @@ PyObject *route_object(const tow_route_info *route)
                          text_object(route->reason));
 }
 
-static PyObject *agent_routes(PyObject *module, PyObject *object)
+TAKES_OBJECT(agent_routes)
 {
     tow_agent *agent;
     PyObject *routes = to_agent(object, &agent) ? PyList_New(0) : NULL;
@@ -86,7 +85,7 @@ static PyObject *agent_routes(PyObject *module, PyObject *object)
     return routes;
 }
 
-static PyObject *cache_stats(PyObject *module, PyObject *object)
+TAKES_OBJECT(cache_stats)
 {
     tow_agent *agent;
     tow_cache_stats found = {.size = sizeof(found)};
@@ -99,7 +98,7 @@ static PyObject *cache_stats(PyObject *module, PyObject *object)
                          found.regions, found.bytes);
 }
 
-static PyObject *register_list(PyObject *module, PyObject *args)
+TAKES_TUPLE(register)
 {
     tow_agent *agent;
     tow_list *list;
@@ -109,7 +108,7 @@ static PyObject *register_list(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_register_list(agent, list, flags)), NULL);
 }
 
-static PyObject *deregister_list(PyObject *module, PyObject *args)
+TAKES_TUPLE(deregister)
 {
     tow_agent *agent;
     tow_list *list;
@@ -118,7 +117,7 @@ static PyObject *deregister_list(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_deregister_list(agent, list)), NULL);
 }
 
-static PyObject *metadata_export(PyObject *module, PyObject *args)
+TAKES_TUPLE(metadata_export)
 {
     tow_agent *agent;
     tow_list *regions;
@@ -131,7 +130,7 @@ static PyObject *metadata_export(PyObject *module, PyObject *args)
     return status == TOW_OK ? take_bytes(&blob) : native_result(status, NULL);
 }
 
-static PyObject *peer_load(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_load)
 {
     tow_agent *agent;
     Py_buffer blob;
@@ -157,28 +156,28 @@ static tow_status check_peer(tow_agent *agent, const char *peer)
     return tow_peer_check(agent, peer, NULL);
 }
 
-static PyObject *peer_check(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_check)
 {
     return with_peer(args, check_peer);
 }
 
-static PyObject *peer_connect(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_connect)
 {
     return with_peer(args, tow_peer_connect);
 }
 
-static PyObject *peer_invalidate(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_invalidate)
 {
     return with_peer(args, tow_peer_invalidate);
 }
 
-static PyObject *peer_watch(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_watch)
 {
     return with_peer(args, tow_peer_watch);
 }
 
 /* Gives the number with which to go on waiting, or 0 once the peer has answered. */
-static PyObject *peer_ping(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_ping)
 {
     tow_agent *agent;
     const char *peer;
@@ -191,7 +190,7 @@ static PyObject *peer_ping(PyObject *module, PyObject *args)
     return status == TOW_PENDING ? PyLong_FromUnsignedLong(ping) : native_result(status, NULL);
 }
 
-static PyObject *departure_take(PyObject *module, PyObject *args)
+TAKES_TUPLE(departure_take)
 {
     tow_agent *agent;
     int timeout_ms;
@@ -206,7 +205,7 @@ static PyObject *departure_take(PyObject *module, PyObject *args)
     return Py_BuildValue("NiN", text_object(gone.peer), gone.status, text_object(gone.reason));
 }
 
-static PyObject *peer_fence(PyObject *module, PyObject *args)
+TAKES_TUPLE(peer_fence)
 {
     tow_agent *agent;
     const char *peer;
@@ -216,7 +215,7 @@ static PyObject *peer_fence(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_peer_fence(agent, peer, hold ? TOW_FENCE_HOLD : 0)), NULL);
 }
 
-static PyObject *notify(PyObject *module, PyObject *args)
+TAKES_TUPLE(notify)
 {
     tow_agent *agent;
     const char *peer;
@@ -228,7 +227,7 @@ static PyObject *notify(PyObject *module, PyObject *args)
     return native_result(status, NULL);
 }
 
-static PyObject *notify_flush(PyObject *module, PyObject *args)
+TAKES_TUPLE(notify_flush)
 {
     tow_agent *agent;
     int timeout_ms;
@@ -256,7 +255,7 @@ PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, 
     return taken;
 }
 
-static PyObject *notifications_take(PyObject *module, PyObject *args)
+TAKES_TUPLE(notifications_take)
 {
     tow_agent *agent;
     Py_ssize_t most;
@@ -267,28 +266,3 @@ static PyObject *notifications_take(PyObject *module, PyObject *args)
     PyObject *taken = take_notifications(agent, most, timeout_ms, &status);
     return taken ? native_result(status, taken) : NULL;
 }
-
-PyMethodDef agent_functions[] = {
-    {"agent_create", agent_create, METH_VARARGS},
-    {"agent_wind_down", agent_wind_down, METH_VARARGS},
-    {"agent_close", agent_close, METH_O},
-    {"agent_fd", agent_fd, METH_O},
-    {"agent_clear_fd", agent_clear_fd, METH_O},
-    {"agent_routes", agent_routes, METH_O},
-    {"cache_stats", cache_stats, METH_O},
-    {"register", register_list, METH_VARARGS},
-    {"deregister", deregister_list, METH_VARARGS},
-    {"metadata_export", metadata_export, METH_VARARGS},
-    {"peer_load", peer_load, METH_VARARGS},
-    {"peer_check", peer_check, METH_VARARGS},
-    {"peer_connect", peer_connect, METH_VARARGS},
-    {"peer_invalidate", peer_invalidate, METH_VARARGS},
-    {"peer_ping", peer_ping, METH_VARARGS},
-    {"peer_watch", peer_watch, METH_VARARGS},
-    {"departure_take", departure_take, METH_VARARGS},
-    {"peer_fence", peer_fence, METH_VARARGS},
-    {"notify", notify, METH_VARARGS},
-    {"notify_flush", notify_flush, METH_VARARGS},
-    {"notifications_take", notifications_take, METH_VARARGS},
-    {NULL},
-};

@@ -1,6 +1,8 @@
 /* Python values into C ones, and back. */
 #include "ext.h"
 
+struct function *functions;
+
 int to_text(PyObject *object, void *text)
 {
     return PyArg_Parse(object, PyBytes_Check(object) ? "y" : "s", text);

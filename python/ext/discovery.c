@@ -2,9 +2,7 @@
 
 static int to_discovery(PyObject *object, void *discovery)
 {
-    struct handle *handle = handle_of(object, DISCOVERY);
-    *(tow_discovery **)discovery = handle ? handle->discovery : NULL;
-    return handle != NULL;
+    return to_held(object, DISCOVERY, discovery);
 }
 
 static tow_status start_discovery(tow_agent *agent, const tow_setting *settings,
@@ -13,12 +11,12 @@ static tow_status start_discovery(tow_agent *agent, const tow_setting *settings,
     return tow_discovery_create(agent, settings, &handle->discovery);
 }
 
-static PyObject *discovery_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(discovery_create)
 {
     return companion_create(args, DISCOVERY, start_discovery);
 }
 
-static PyObject *discovery_port(PyObject *module, PyObject *object)
+TAKES_OBJECT(discovery_port)
 {
     tow_discovery *discovery;
     return to_discovery(object, &discovery) ? PyLong_FromLong(tow_discovery_port(discovery)) : NULL;
@@ -42,7 +40,7 @@ static tow_status queue(tow_discovery *discovery, const char *verb, const char *
     return tow_fail(TOW_ERR_INVALID, "discovery cannot \"%s\"", verb);
 }
 
-static PyObject *discovery_queue(PyObject *module, PyObject *args)
+TAKES_TUPLE(discovery_queue)
 {
     tow_discovery *discovery;
     const char *verb, *first, *second;
@@ -56,7 +54,7 @@ static PyObject *discovery_queue(PyObject *module, PyObject *args)
                          NULL);
 }
 
-static PyObject *discovery_flush(PyObject *module, PyObject *args)
+TAKES_TUPLE(discovery_flush)
 {
     tow_discovery *discovery;
     int timeout_ms;
@@ -64,11 +62,3 @@ static PyObject *discovery_flush(PyObject *module, PyObject *args)
         return NULL;
     return native_result(WITHOUT_GIL(tow_discovery_flush(discovery, timeout_ms)), NULL);
 }
-
-PyMethodDef discovery_functions[] = {
-    {"discovery_create", discovery_create, METH_VARARGS},
-    {"discovery_port", discovery_port, METH_O},
-    {"discovery_queue", discovery_queue, METH_VARARGS},
-    {"discovery_flush", discovery_flush, METH_VARARGS},
-    {NULL},
-};

@@ -66,6 +66,7 @@ struct handle *handle_of(PyObject *object, enum handle_kind kind);
 void *extra_of(PyObject *object, void (*destroy)(void *extra));
 
 /* Converters for "O&". Those named optional take None as NULL. */
+int to_held(PyObject *object, enum handle_kind kind, void *pointer); /* the union's pointer */
 int to_list(PyObject *object, void *list);
 int to_optional_list(PyObject *object, void *list);
 int to_agent(PyObject *object, void *agent);
@@ -118,9 +119,30 @@ PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, 
 /* Appends `item`, which may be NULL, and drops it. On failure clears `*list`. */
 void append_new(PyObject **list, PyObject *item);
 
-/* The hottest calls read their arguments directly, since PyArg_ParseTuple would be a tenth of them.
- */
-#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+/* The module's functions. Each adds itself as the module is loaded. */
+struct function {
+    PyMethodDef methods[2]; /* the second ends the array */
+    struct function *next;
+};
+extern struct function *functions;
+
+#define FUNCTION(name, flags, ...)                                                                 \
+    static PyObject *py_##name(PyObject *module, __VA_ARGS__);                                     \
+    __attribute__((constructor)) static void add_##name(void)                                      \
+    {                                                                                              \
+        static struct function function = {                                                        \
+            {{#name, (PyCFunction)(void (*)(void))py_##name, flags}}};                             \
+        function.next = functions;                                                                 \
+        functions = &function;                                                                     \
+    }                                                                                              \
+    static PyObject *py_##name(PyObject *module, __VA_ARGS__)
+
+/* Each begins the definition of towline._core.NAME, whose arguments are the tuple `args`, or one
+ * `object`, or `count` objects at `args`. The hottest calls take the last form, since
+ * PyArg_ParseTuple would be a tenth of their time. */
+#define TAKES_TUPLE(name) FUNCTION(name, METH_VARARGS, PyObject *args)
+#define TAKES_OBJECT(name) FUNCTION(name, METH_O, PyObject *object)
+#define TAKES_VECTOR(name) FUNCTION(name, METH_FASTCALL, PyObject *const *args, Py_ssize_t count)
 
 static inline bool has_count(Py_ssize_t count, Py_ssize_t wanted)
 {
@@ -141,9 +163,5 @@ static inline bool to_unsigned(PyObject *object, unsigned *number)
         PyEval_RestoreThread(saved_thread);                                                        \
         outcome;                                                                                   \
     })
-
-extern PyMethodDef agent_functions[], discovery_functions[], handle_functions[], list_functions[],
-    memory_functions[], metrics_functions[], nixl_functions[], request_functions[],
-    result_functions[], storage_functions[];
 
 int memory_init(void);

@@ -105,7 +105,7 @@ void *extra_of(PyObject *object, void (*destroy)(void *extra))
 }
 
 /* Replaces the object that an agent keeps alive until it is closed, or a request until it ends. */
-static PyObject *keep(PyObject *module, PyObject *args)
+TAKES_TUPLE(keep)
 {
     struct handle *handle;
     PyObject *kept;
@@ -118,13 +118,15 @@ static PyObject *keep(PyObject *module, PyObject *args)
     Py_RETURN_NONE;
 }
 
-PyMethodDef handle_functions[] = {{"keep", keep, METH_VARARGS}, {NULL}};
+int to_held(PyObject *object, enum handle_kind kind, void *pointer)
+{
+    struct handle *handle = handle_of(object, kind);
+    return handle && memcpy(pointer, &handle->list, sizeof(void *));
+}
 
 int to_list(PyObject *object, void *list)
 {
-    struct handle *handle = handle_of(object, LIST);
-    *(tow_list **)list = handle ? handle->list : NULL;
-    return handle != NULL;
+    return to_held(object, LIST, list);
 }
 
 int to_optional_list(PyObject *object, void *list)
@@ -135,21 +137,15 @@ int to_optional_list(PyObject *object, void *list)
 
 int to_agent(PyObject *object, void *agent)
 {
-    struct handle *handle = handle_of(object, AGENT);
-    *(tow_agent **)agent = handle ? handle->agent : NULL;
-    return handle != NULL;
+    return to_held(object, AGENT, agent);
 }
 
 int to_prepared(PyObject *object, void *prepared)
 {
-    struct handle *handle = handle_of(object, PREPARED);
-    *(tow_prepared **)prepared = handle ? handle->prepared : NULL;
-    return handle != NULL;
+    return to_held(object, PREPARED, prepared);
 }
 
 int to_request(PyObject *object, void *request)
 {
-    struct handle *handle = handle_of(object, REQUEST);
-    *(tow_request **)request = handle ? handle->request : NULL;
-    return handle != NULL;
+    return to_held(object, REQUEST, request);
 }

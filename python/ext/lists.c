@@ -80,7 +80,7 @@ static PyObject *add_array(tow_list *list, PyObject *rows, int width)
     return result;
 }
 
-static PyObject *list_add(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_add)
 {
     tow_list *list;
     PyObject *rows;
@@ -91,7 +91,7 @@ static PyObject *list_add(PyObject *module, PyObject *args)
 }
 
 /* list_create() and list_add() of tuples in one call, as callers make a list for each transfer. */
-static PyObject *list_of(PyObject *module, PyObject *const *args, Py_ssize_t count)
+TAKES_VECTOR(list_of)
 {
     unsigned type, width;
     if (!has_count(count, 3) || !to_unsigned(args[0], &type) || !to_unsigned(args[2], &width))
@@ -106,14 +106,14 @@ static PyObject *list_of(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return list;
 }
 
-static PyObject *list_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_create)
 {
     int type;
     struct handle *handle = PyArg_ParseTuple(args, "i", &type) ? handle_new(LIST) : NULL;
     return handle ? native_result(tow_list_create((tow_memory)type, &handle->list), handle) : NULL;
 }
 
-static PyObject *list_shape(PyObject *module, PyObject *object)
+TAKES_OBJECT(list_shape)
 {
     tow_list *list;
     if (!to_list(object, &list))
@@ -121,7 +121,7 @@ static PyObject *list_shape(PyObject *module, PyObject *object)
     return Py_BuildValue("in", (int)tow_list_type(list), (Py_ssize_t)tow_list_count(list));
 }
 
-static PyObject *list_get(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_get)
 {
     tow_list *list;
     Py_ssize_t index;
@@ -137,7 +137,7 @@ static PyObject *list_get(PyObject *module, PyObject *args)
     return Py_BuildValue("kkkN", block.address, block.length, block.device, take_bytes(&metadata));
 }
 
-static PyObject *list_set(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_set)
 {
     tow_list *list;
     Py_ssize_t index;
@@ -160,19 +160,19 @@ static PyObject *with_number(PyObject *args, tow_status (*call)(tow_list *, size
                : NULL;
 }
 
-static PyObject *list_remove(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_remove)
 {
     return with_number(args, tow_list_remove);
 }
 
-static PyObject *list_resize(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_resize)
 {
     return with_number(args, tow_list_resize);
 }
 
-static PyObject *list_trimmed(PyObject *module, PyObject *object)
+TAKES_OBJECT(list_trimmed)
 {
-    tow_list *list, *copy = NULL;
+    tow_list *list, *copy;
     struct handle *handle = to_list(object, &list) ? handle_new(LIST) : NULL;
     tow_status status = handle ? tow_list_copy(list, TOW_LIST_TRANSFER, &copy) : TOW_OK;
     if (handle && status == TOW_OK)
@@ -180,7 +180,7 @@ static PyObject *list_trimmed(PyObject *module, PyObject *object)
     return handle ? native_result(status, handle) : NULL;
 }
 
-static PyObject *list_dump(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_dump)
 {
     tow_list *list;
     int form;
@@ -191,7 +191,7 @@ static PyObject *list_dump(PyObject *module, PyObject *args)
     return status == TOW_OK ? take_bytes(&bytes) : PyErr_NoMemory();
 }
 
-static PyObject *list_load(PyObject *module, PyObject *args)
+TAKES_TUPLE(list_load)
 {
     const char *bytes;
     Py_ssize_t size;
@@ -203,12 +203,3 @@ static PyObject *list_load(PyObject *module, PyObject *args)
     return native_result(
         WITHOUT_GIL(tow_list_deserialize(bytes, (size_t)size, form, &handle->list)), handle);
 }
-
-PyMethodDef list_functions[] = {
-    {"list_create", list_create, METH_VARARGS}, {"list_of", FAST(list_of)},
-    {"list_add", list_add, METH_VARARGS},       {"list_shape", list_shape, METH_O},
-    {"list_get", list_get, METH_VARARGS},       {"list_set", list_set, METH_VARARGS},
-    {"list_remove", list_remove, METH_VARARGS}, {"list_resize", list_resize, METH_VARARGS},
-    {"list_trimmed", list_trimmed, METH_O},     {"list_dump", list_dump, METH_VARARGS},
-    {"list_load", list_load, METH_VARARGS},     {NULL},
-};

@@ -32,10 +32,10 @@ int memory_init(void)
     return memory_type ? 0 : -1;
 }
 
-static PyObject *alloc(PyObject *module, PyObject *size_object)
+TAKES_OBJECT(alloc)
 {
     uint64_t size;
-    if (!to_u64(size_object, &size))
+    if (!to_u64(object, &size))
         return NULL;
     struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
     if (!memory)
@@ -45,7 +45,7 @@ static PyObject *alloc(PyObject *module, PyObject *size_object)
 }
 
 /* The handle keeps the object from being freed or resized. */
-static PyObject *hold_buffer(PyObject *module, PyObject *object)
+TAKES_OBJECT(hold_buffer)
 {
     struct handle *handle = handle_new(VIEW);
     if (!handle || PyObject_GetBuffer(object, &handle->view, PyBUF_C_CONTIGUOUS) != 0) {
@@ -56,9 +56,3 @@ static PyObject *hold_buffer(PyObject *module, PyObject *object)
     return Py_BuildValue("NKnnN", handle, (unsigned long long)(uintptr_t)view->buf, view->len,
                          view->ndim > 1 ? view->shape[0] : 1, PyBool_FromLong(view->readonly));
 }
-
-PyMethodDef memory_functions[] = {
-    {"alloc", alloc, METH_O},
-    {"hold_buffer", hold_buffer, METH_O},
-    {NULL},
-};

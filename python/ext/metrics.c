@@ -31,7 +31,7 @@ static PyObject *metrics_object(const tow_metrics *metrics)
                          metrics->deregistered_bytes, metrics->peers);
 }
 
-static PyObject *metrics_take(PyObject *module, PyObject *object)
+TAKES_OBJECT(metrics_take)
 {
     tow_agent *agent;
     tow_metrics *metrics = NULL;
@@ -43,7 +43,7 @@ static PyObject *metrics_take(PyObject *module, PyObject *object)
     return result;
 }
 
-static PyObject *metrics_text(PyObject *module, PyObject *object)
+TAKES_OBJECT(metrics_text)
 {
     tow_agent *agent;
     tow_bytes text;
@@ -59,21 +59,13 @@ static tow_status start_exporter(tow_agent *agent, const tow_setting *settings,
     return tow_exporter_create(agent, settings, &handle->exporter);
 }
 
-static PyObject *exporter_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(exporter_create)
 {
     return companion_create(args, EXPORTER, start_exporter);
 }
 
-static PyObject *exporter_port(PyObject *module, PyObject *object)
+TAKES_OBJECT(exporter_port)
 {
     struct handle *handle = handle_of(object, EXPORTER);
     return handle ? PyLong_FromLong(tow_exporter_port(handle->exporter)) : NULL;
 }
-
-PyMethodDef metrics_functions[] = {
-    {"metrics_take", metrics_take, METH_O},
-    {"metrics_text", metrics_text, METH_O},
-    {"exporter_create", exporter_create, METH_VARARGS},
-    {"exporter_port", exporter_port, METH_O},
-    {NULL},
-};

@@ -13,7 +13,7 @@ static void write_line(void *fd, tow_log_level level, const char *line)
         fprintf(stderr, "towline: %s\n", line);
 }
 
-static PyObject *log_to(PyObject *module, PyObject *args)
+TAKES_TUPLE(log_to)
 {
     int fd;
     if (!PyArg_ParseTuple(args, "i", &fd))
@@ -22,34 +22,22 @@ static PyObject *log_to(PyObject *module, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *log_level(PyObject *module, PyObject *level)
+TAKES_OBJECT(log_level)
 {
     const char *text;
-    return to_text(level, &text) ? native_result(tow_log_set_level(text), NULL) : NULL;
+    return to_text(object, &text) ? native_result(tow_log_set_level(text), NULL) : NULL;
 }
-
-static PyMethodDef module_functions[] = {
-
-    {"log_to", log_to, METH_VARARGS},
-    {"log_level", log_level, METH_O},
-    {NULL},
-};
 
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "towline._core", NULL, -1,
-                                     module_functions};
-    PyMethodDef *groups[] = {agent_functions,   discovery_functions, list_functions,
-                             memory_functions,  nixl_functions,      request_functions,
-                             storage_functions, metrics_functions,   handle_functions,
-                             result_functions};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "towline._core", NULL, -1};
     PyObject *module = PyModule_Create(&definition);
     bool good = module && handles_init(module) == 0 && memory_init() == 0 &&
                 PyModule_AddStringConstant(module, "VERSION", tow_version()) == 0;
-    for (size_t i = 0; good && i < TOW_COUNT(groups); i++)
-        good = PyModule_AddFunctions(module, groups[i]) == 0;
+    for (struct function *one = functions; good && one; one = one->next)
+        good = PyModule_AddFunctions(module, one->methods) == 0;
     if (!good)
         Py_CLEAR(module);
     return module;

@@ -45,7 +45,7 @@ static struct handle *new_request(void)
 }
 
 /* The handle also serves the native functions, such as the one that winds an agent down. */
-static PyObject *nx_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_create)
 {
     const char *name;
     int listen, telemetry;
@@ -71,7 +71,7 @@ static PyObject *params_object(const struct nx_params *params)
     return pairs;
 }
 
-static PyObject *nx_plugin_names(PyObject *module, PyObject *unused)
+TAKES_TUPLE(nx_plugin_names)
 {
     PyObject *names = PyList_New(0);
     for (size_t i = 0; i < NX_PLUGINS; i++)
@@ -79,24 +79,19 @@ static PyObject *nx_plugin_names(PyObject *module, PyObject *unused)
     return names;
 }
 
-static PyObject *nx_plugin_params(PyObject *module, PyObject *object)
+TAKES_OBJECT(nx_plugin_params)
 {
     const char *name;
     unsigned number;
-    struct nx_params params = {0};
     if (!to_text(object, &name))
         return NULL;
-    nx_status status = nx_plugin_find(name, &number);
-    if (status == NX_SUCCESS)
-        status = nx_plugins[number]->defaults(&params);
-    PyObject *result = status == NX_SUCCESS ? Py_BuildValue("NI", params_object(&params),
-                                                            nx_plugins[number]->memory_types())
-                                            : nixl_result(status, NULL);
-    nx_params_free(&params);
-    return result;
+    if (nx_plugin_find(name, &number) != NX_SUCCESS)
+        return nixl_result(NX_NOT_FOUND, NULL);
+    return Py_BuildValue("NI", params_object(&nx_plugins[number]->defaults),
+                         nx_plugins[number]->memory_types);
 }
 
-static PyObject *nx_backend_params(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_backend_params)
 {
     struct nx_agent *agent;
     unsigned backend;
@@ -105,10 +100,10 @@ static PyObject *nx_backend_params(PyObject *module, PyObject *args)
     if (nx_backend_check(agent, backend) != NX_SUCCESS)
         return nixl_result(NX_INVALID_PARAM, NULL);
     return Py_BuildValue("NI", params_object(&agent->params[backend]),
-                         agent->memory_types[backend]);
+                         nx_plugins[backend]->memory_types);
 }
 
-static PyObject *nx_backend(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_backend)
 {
     struct nx_agent *agent;
     const char *name;
@@ -126,7 +121,7 @@ static PyObject *nx_backend(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *nx_ask(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_query)
 {
     struct nx_agent *agent;
     tow_list *given, *list = NULL;
@@ -152,7 +147,7 @@ static PyObject *nx_ask(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *nx_connection(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_connect)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -161,7 +156,7 @@ static PyObject *nx_connection(PyObject *module, PyObject *args)
     return nixl_result(WITHOUT_GIL(nx_connect(agent, peer)), NULL);
 }
 
-static PyObject *nx_registration(PyObject *module, PyObject *const *args, Py_ssize_t count)
+TAKES_VECTOR(nx_registration)
 {
     struct nx_agent *agent;
     tow_list *list;
@@ -174,7 +169,7 @@ static PyObject *nx_registration(PyObject *module, PyObject *const *args, Py_ssi
                        NULL);
 }
 
-static PyObject *nx_prepared_list(PyObject *module, PyObject *const *args, Py_ssize_t count)
+TAKES_VECTOR(nx_prepare)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -198,7 +193,7 @@ static struct nx_options *noted(struct nx_options *options, const Py_buffer *not
     return options;
 }
 
-static PyObject *nx_make(PyObject *module, PyObject *const *args, Py_ssize_t count)
+TAKES_VECTOR(nx_make)
 {
     struct nx_agent *agent;
     unsigned operation;
@@ -228,7 +223,7 @@ static PyObject *nx_make(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return result;
 }
 
-static PyObject *nx_pair(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_pair)
 {
     struct nx_agent *agent;
     int operation;
@@ -248,7 +243,7 @@ static PyObject *nx_pair(PyObject *module, PyObject *args)
     return handle ? nixl_result(status, handle) : NULL;
 }
 
-static PyObject *nx_post(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_post)
 {
     struct nx_request *request;
     struct nx_options options = {0};
@@ -261,7 +256,7 @@ static PyObject *nx_post(PyObject *module, PyObject *args)
     return nixl_result(status, NULL);
 }
 
-static PyObject *nx_poll(PyObject *module, PyObject *object)
+TAKES_OBJECT(nx_poll)
 {
     struct nx_request *request;
     if (!to_nx_request(object, &request))
@@ -269,7 +264,7 @@ static PyObject *nx_poll(PyObject *module, PyObject *object)
     return nixl_result(nx_status_of(WITHOUT_GIL(tow_request_status(request->request))), NULL);
 }
 
-static PyObject *nx_release(PyObject *module, PyObject *object)
+TAKES_OBJECT(nx_release)
 {
     struct nx_request *request;
     if (!to_nx_request(object, &request))
@@ -279,7 +274,7 @@ static PyObject *nx_release(PyObject *module, PyObject *object)
     Py_RETURN_NONE;
 }
 
-static PyObject *nx_estimate(PyObject *module, PyObject *object)
+TAKES_OBJECT(nx_estimate)
 {
     struct nx_request *request;
     int64_t duration, margin;
@@ -290,7 +285,7 @@ static PyObject *nx_estimate(PyObject *module, PyObject *object)
 }
 
 /* Fills an instance of the given subclass of tuple, which is quicker than converting to it. */
-static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_t count)
+TAKES_VECTOR(nx_telemetry)
 {
     struct nx_request *request;
     struct nx_telemetry found = {0};
@@ -313,13 +308,13 @@ static PyObject *nx_telemetry(PyObject *module, PyObject *const *args, Py_ssize_
     return tuple;
 }
 
-static PyObject *nx_backend_of(PyObject *module, PyObject *object)
+TAKES_OBJECT(nx_backend_of)
 {
     struct nx_request *request;
     return to_nx_request(object, &request) ? PyLong_FromLong(request->backend) : NULL;
 }
 
-static PyObject *nx_send_notification(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_notify)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -333,7 +328,7 @@ static PyObject *nx_send_notification(PyObject *module, PyObject *args)
     return nixl_result(status, NULL);
 }
 
-static PyObject *nx_notifications(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_notifications)
 {
     struct nx_agent *agent;
     struct nx_options options = {0};
@@ -346,7 +341,7 @@ static PyObject *nx_notifications(PyObject *module, PyObject *args)
     return taken ? nixl_result(nx_status_of(status), taken) : NULL;
 }
 
-static PyObject *nx_export(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_export)
 {
     struct nx_agent *agent;
     tow_list *regions;
@@ -361,7 +356,7 @@ static PyObject *nx_export(PyObject *module, PyObject *args)
     return status == NX_SUCCESS ? take_bytes(&blob) : nixl_result(status, NULL);
 }
 
-static PyObject *nx_load(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_load)
 {
     struct nx_agent *agent;
     Py_buffer blob;
@@ -374,7 +369,7 @@ static PyObject *nx_load(PyObject *module, PyObject *args)
 }
 
 /* It returns its status rather than raise it, as does nx_invalidate(). */
-static PyObject *nx_check(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_check)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -384,7 +379,7 @@ static PyObject *nx_check(PyObject *module, PyObject *args)
     return PyLong_FromLong(WITHOUT_GIL(nx_metadata_check(agent, peer, list)));
 }
 
-static PyObject *nx_invalidate(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_invalidate)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -394,7 +389,7 @@ static PyObject *nx_invalidate(PyObject *module, PyObject *args)
 }
 
 /* Fetches `peer` if that is given, or else withdraws, or else sends. */
-static PyObject *nx_exchange(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_exchange)
 {
     struct nx_agent *agent;
     const char *peer;
@@ -414,7 +409,7 @@ static PyObject *nx_exchange(PyObject *module, PyObject *args)
                        NULL);
 }
 
-static PyObject *nx_pickle(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_pickle)
 {
     tow_list *list;
     int form;
@@ -425,7 +420,7 @@ static PyObject *nx_pickle(PyObject *module, PyObject *args)
                                                                        : PyErr_NoMemory();
 }
 
-static PyObject *nx_unpickle(PyObject *module, PyObject *args)
+TAKES_TUPLE(nx_unpickle)
 {
     const char *bytes;
     Py_ssize_t size;
@@ -437,33 +432,3 @@ static PyObject *nx_unpickle(PyObject *module, PyObject *args)
     return nixl_result(WITHOUT_GIL(nx_list_unpack(bytes, (size_t)size, form, &handle->list)),
                        handle);
 }
-
-PyMethodDef nixl_functions[] = {
-    {"nx_pickle", nx_pickle, METH_VARARGS},
-    {"nx_unpickle", nx_unpickle, METH_VARARGS},
-    {"nx_create", nx_create, METH_VARARGS},
-    {"nx_plugin_names", nx_plugin_names, METH_NOARGS},
-    {"nx_plugin_params", nx_plugin_params, METH_O},
-    {"nx_backend_params", nx_backend_params, METH_VARARGS},
-    {"nx_backend", nx_backend, METH_VARARGS},
-    {"nx_registration", FAST(nx_registration)},
-    {"nx_query", nx_ask, METH_VARARGS},
-    {"nx_connect", nx_connection, METH_VARARGS},
-    {"nx_prepare", FAST(nx_prepared_list)},
-    {"nx_make", FAST(nx_make)},
-    {"nx_pair", nx_pair, METH_VARARGS},
-    {"nx_post", nx_post, METH_VARARGS},
-    {"nx_poll", nx_poll, METH_O},
-    {"nx_release", nx_release, METH_O},
-    {"nx_estimate", nx_estimate, METH_O},
-    {"nx_telemetry", FAST(nx_telemetry)},
-    {"nx_backend_of", nx_backend_of, METH_O},
-    {"nx_notify", nx_send_notification, METH_VARARGS},
-    {"nx_notifications", nx_notifications, METH_VARARGS},
-    {"nx_export", nx_export, METH_VARARGS},
-    {"nx_load", nx_load, METH_VARARGS},
-    {"nx_check", nx_check, METH_VARARGS},
-    {"nx_invalidate", nx_invalidate, METH_VARARGS},
-    {"nx_exchange", nx_exchange, METH_VARARGS},
-    {NULL},
-};

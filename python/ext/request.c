@@ -1,7 +1,7 @@
 /* The native API's prepared lists and requests. */
 #include "ext.h"
 
-static PyObject *prepare(PyObject *module, PyObject *args)
+TAKES_TUPLE(prepare)
 {
     tow_agent *agent;
     const char *peer;
@@ -15,7 +15,7 @@ static PyObject *prepare(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_prepare(agent, peer, list, &handle->prepared)), handle);
 }
 
-static PyObject *prepare_unregistered(PyObject *module, PyObject *args)
+TAKES_TUPLE(prepare_unregistered)
 {
     tow_list *list;
     tow_prepared *remote;
@@ -28,7 +28,7 @@ static PyObject *prepare_unregistered(PyObject *module, PyObject *args)
                          handle);
 }
 
-static PyObject *prepared_slice(PyObject *module, PyObject *args)
+TAKES_TUPLE(prepared_slice)
 {
     tow_prepared *whole;
     uint64_t first, count, step;
@@ -42,7 +42,7 @@ static PyObject *prepared_slice(PyObject *module, PyObject *args)
         WITHOUT_GIL(tow_prepared_slice(whole, first, count, step, &handle->prepared)), handle);
 }
 
-static PyObject *prepared_regions(PyObject *module, PyObject *object)
+TAKES_OBJECT(prepared_regions)
 {
     tow_prepared *prepared;
     struct handle *handle = to_prepared(object, &prepared) ? handle_new(LIST) : NULL;
@@ -52,7 +52,7 @@ static PyObject *prepared_regions(PyObject *module, PyObject *object)
 }
 
 /* The indices as an array of u32, which a selection keeps so that its source may change. */
-static PyObject *pack_indices(PyObject *module, PyObject *object)
+TAKES_OBJECT(pack_indices)
 {
     struct indices indices = {0};
     PyObject *packed = NULL;
@@ -63,7 +63,7 @@ static PyObject *pack_indices(PyObject *module, PyObject *object)
     return packed;
 }
 
-static PyObject *request_create(PyObject *module, PyObject *args)
+TAKES_TUPLE(request_create)
 {
     int direction, merge, durable, direct;
     tow_prepared *local, *remote;
@@ -92,7 +92,7 @@ static PyObject *request_create(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *request_notify(PyObject *module, PyObject *args)
+TAKES_TUPLE(request_notify)
 {
     tow_request *request;
     Py_buffer data;
@@ -109,12 +109,12 @@ static PyObject *with_request(PyObject *object, tow_status (*call)(tow_request *
     return to_request(object, &request) ? native_result(WITHOUT_GIL(call(request)), NULL) : NULL;
 }
 
-static PyObject *request_post(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_post)
 {
     return with_request(object, tow_request_post);
 }
 
-static PyObject *request_post_after(PyObject *module, PyObject *args)
+TAKES_TUPLE(request_post_after)
 {
     tow_request *request;
     uint64_t stream;
@@ -123,18 +123,18 @@ static PyObject *request_post_after(PyObject *module, PyObject *args)
     return native_result(WITHOUT_GIL(tow_request_post_after(request, tow_pointer(stream))), NULL);
 }
 
-static PyObject *request_status(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_status)
 {
     return with_request(object, tow_request_status);
 }
 
-static PyObject *request_cancel(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_cancel)
 {
     return with_request(object, tow_request_cancel);
 }
 
 /* The index of a request that has ended, well or badly, or -1. */
-static PyObject *request_wait_any(PyObject *module, PyObject *args)
+TAKES_TUPLE(request_wait_any)
 {
     PyObject *handles;
     int timeout_ms;
@@ -157,7 +157,7 @@ static PyObject *request_wait_any(PyObject *module, PyObject *args)
                                            : PyLong_FromSsize_t((Py_ssize_t)index);
 }
 
-static PyObject *request_telemetry(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_telemetry)
 {
     tow_request *request;
     tow_telemetry found = {.size = sizeof(found)};
@@ -172,7 +172,7 @@ static PyObject *request_telemetry(PyObject *module, PyObject *object)
                          found.blocks, found.merged_blocks);
 }
 
-static PyObject *request_estimate(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_estimate)
 {
     tow_request *request;
     uint64_t duration, margin;
@@ -182,13 +182,13 @@ static PyObject *request_estimate(PyObject *module, PyObject *object)
     return status == TOW_OK ? Py_BuildValue("kk", duration, margin) : native_result(status, NULL);
 }
 
-static PyObject *request_route(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_route)
 {
     tow_request *request;
     return to_request(object, &request) ? text_object(tow_request_route(request)) : NULL;
 }
 
-static PyObject *request_explain(PyObject *module, PyObject *object)
+TAKES_OBJECT(request_explain)
 {
     tow_request *request;
     PyObject *routes = to_request(object, &request) ? PyList_New(0) : NULL;
@@ -197,23 +197,3 @@ static PyObject *request_explain(PyObject *module, PyObject *object)
         append_new(&routes, route_object(&route));
     return routes;
 }
-
-PyMethodDef request_functions[] = {
-    {"prepare", prepare, METH_VARARGS},
-    {"prepare_unregistered", prepare_unregistered, METH_VARARGS},
-    {"prepared_slice", prepared_slice, METH_VARARGS},
-    {"prepared_regions", prepared_regions, METH_O},
-    {"pack_indices", pack_indices, METH_O},
-    {"request_create", request_create, METH_VARARGS},
-    {"request_notify", request_notify, METH_VARARGS},
-    {"request_post", request_post, METH_O},
-    {"request_post_after", request_post_after, METH_VARARGS},
-    {"request_status", request_status, METH_O},
-    {"request_cancel", request_cancel, METH_O},
-    {"request_wait_any", request_wait_any, METH_VARARGS},
-    {"request_telemetry", request_telemetry, METH_O},
-    {"request_estimate", request_estimate, METH_O},
-    {"request_route", request_route, METH_O},
-    {"request_explain", request_explain, METH_O},
-    {NULL},
-};

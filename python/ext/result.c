@@ -31,7 +31,7 @@ PyObject *nixl_result(int status, void *result)
     return result_or_raise(error_makers[1], status, result);
 }
 
-static PyObject *set_error_maker(PyObject *module, PyObject *args)
+TAKES_TUPLE(set_error_maker)
 {
     int for_nixl;
     PyObject *maker;
@@ -42,5 +42,3 @@ static PyObject *set_error_maker(PyObject *module, PyObject *args)
     Py_XDECREF(old);
     Py_RETURN_NONE;
 }
-
-PyMethodDef result_functions[] = {{"set_error_maker", set_error_maker, METH_VARARGS}, {NULL}};

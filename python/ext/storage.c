@@ -1,7 +1,7 @@
 /* The native API's files and objects. */
 #include "ext.h"
 
-static PyObject *storage_configure(PyObject *module, PyObject *args)
+TAKES_TUPLE(storage_configure)
 {
     tow_agent *agent;
     const char *route;
@@ -14,7 +14,7 @@ static PyObject *storage_configure(PyObject *module, PyObject *args)
     return result;
 }
 
-static PyObject *storage_open(PyObject *module, PyObject *args)
+TAKES_TUPLE(storage_open)
 {
     tow_agent *agent;
     int type, read_only;
@@ -29,7 +29,7 @@ static PyObject *storage_open(PyObject *module, PyObject *args)
 }
 
 /* For each block, None or (size, mode, modified). Nobody else may hold the list. */
-static PyObject *storage_query(PyObject *module, PyObject *args)
+TAKES_TUPLE(storage_query)
 {
     tow_agent *agent;
     tow_list *list;
@@ -50,7 +50,7 @@ static PyObject *storage_query(PyObject *module, PyObject *args)
 }
 
 /* (index, status) for each pair that failed, of the `count` that the request has. */
-static PyObject *request_failures(PyObject *module, PyObject *args)
+TAKES_TUPLE(request_failures)
 {
     tow_request *request;
     Py_ssize_t count;
@@ -72,11 +72,3 @@ static PyObject *request_failures(PyObject *module, PyObject *args)
     }
     return failed;
 }
-
-PyMethodDef storage_functions[] = {
-    {"storage_configure", storage_configure, METH_VARARGS},
-    {"storage_open", storage_open, METH_VARARGS},
-    {"storage_query", storage_query, METH_VARARGS},
-    {"request_failures", request_failures, METH_VARARGS},
-    {NULL},
-};

@@ -1,8 +1,6 @@
 #include "agent/agent.h"
 
-#include "agent/invalidation.h"
 #include "agent/register.h"
-#include "agent/services.h"
 #include "base/log.h"
 #include "peers/outbox.h"
 #include "requests/request.h"
@@ -106,8 +104,7 @@ tow_status tow_agent_create(const char *name, const tow_setting *settings, tow_a
     if (!agent)
         return tow_fail_memory();
     wire_parts(agent);
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, start(agent, name, settings));
+    struct tow_fault fault = tow_fault_of(start(agent, name, settings));
     if (fault.status == TOW_OK)
         *out = agent;
     else
@@ -180,9 +177,8 @@ static tow_status shut_down(struct tow_agent *agent)
                 agent->services.identity.name, cut_short, cut_short == 1 ? "" : "s");
     tow_outboxes_wait(&agent->peers.shared, TOW_NEVER); /* their own deadlines bound this */
 
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault,
-                   tow_remove(&(struct tow_removal){agent}, agent->settings.common.timeout_ns));
+    struct tow_fault fault =
+        tow_fault_of(tow_remove(&(struct tow_removal){agent}, agent->settings.common.timeout_ns));
     tow_cache_close(&agent->cache);
     if (agent->services.loop)
         tow_loop_stop(agent->services.loop);

@@ -56,3 +56,6 @@ static inline tow_status tow_agent_leave(struct tow_agent *agent, tow_status sta
     tow_lifetime_leave(&agent->lifetime);
     return status;
 }
+
+/* Sets up `services`, through which backends call the parts. */
+void tow_services_init(struct tow_agent *agent);

@@ -143,11 +143,7 @@ tow_status tow_domain_pack_key(tow_registration *registration, tow_bytes *key)
                                     TOW_SOME_REGIONS, &out);
     pthread_rwlock_unlock(&agent->registry.table.lock);
     tow_lifetime_leave(&agent->lifetime);
-    if (status == TOW_OK)
-        *key = (tow_bytes){out.data, out.size};
-    else
-        free(out.data);
-    return status;
+    return tow_writer_finish(&out, status, key);
 }
 
 static tow_status read_key(const tow_domain *domain, const void *key, size_t size,

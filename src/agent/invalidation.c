@@ -1,5 +1,4 @@
-#include "agent/invalidation.h"
-
+/* Deregistering without waiting for peers. */
 #include "agent/register.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "lists/list.h"
 #include "metadata/metadata.h"
-#include "peers/load.h"
+#include "peers/table.h"
 #include "towline/peer.h"
 
 #include <stdlib.h>
@@ -79,11 +79,7 @@ static tow_status export(tow_agent *agent, const tow_list *list, enum tow_covera
     pthread_rwlock_unlock(&table->lock);
     tow_lifetime_leave(&agent->lifetime);
     free(regions.at);
-    if (status == TOW_OK)
-        *blob = (tow_bytes){out.data, out.size};
-    else
-        free(out.data);
-    return status;
+    return tow_writer_finish(&out, status, blob);
 }
 
 tow_status tow_metadata_export(tow_agent *agent, tow_bytes *blob)

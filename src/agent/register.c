@@ -51,8 +51,7 @@ static void retire(tow_agent *agent, struct tow_regions *superseded, tow_status 
 {
     if (!superseded->at)
         return;
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     tow_users_stop(&agent->requests.users, &agent->peers, superseded);
     tow_registry_retire(&agent->registry, superseded);
     tow_fault_raise(&fault);

@@ -1,6 +1,5 @@
 /* Registering and allocating in one domain, and taking that back. */
 #include "agent/domain.h"
-#include "agent/invalidation.h"
 #include "agent/register.h"
 
 #include "base/log.h"

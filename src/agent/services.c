@@ -1,4 +1,5 @@
-#include "agent/services.h"
+/* Serves the calls that backends make, from the agent's parts. */
+#include "agent/agent.h"
 
 static struct tow_agent *agent_of(const struct tow_services *services)
 {

@@ -82,8 +82,7 @@ static tow_status connect_for(tow_agent *agent, const char *peer, tow_memory typ
 /* It tries GPU memory too, since the only permitted route may be one between GPUs. */
 tow_status tow_peer_connect(tow_agent *agent, const char *peer)
 {
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, connect_for(agent, peer, TOW_MEM_HOST));
+    struct tow_fault fault = tow_fault_of(connect_for(agent, peer, TOW_MEM_HOST));
     tow_status status = fault.status == TOW_ERR_NO_ROUTE ? connect_for(agent, peer, TOW_MEM_CUDA)
                                                          : TOW_ERR_NO_ROUTE;
     return status == TOW_ERR_NO_ROUTE ? tow_fault_raise(&fault) : status;

@@ -8,6 +8,9 @@ struct tow_chain {
     struct tow_chain *next, *prev;
 };
 
+/* Declares a chain that is empty. */
+#define TOW_CHAIN(name) struct tow_chain name = {&(name), &(name)}
+
 /* The body may remove `node`. */
 #define tow_chain_each(node, head)                                                                 \
     for (struct tow_chain * (node) = (head)->next, *node##_after = (node)->next; (node) != (head); \

@@ -1,6 +1,6 @@
 #include "base/codec.h"
 
-#include "base/util.h"
+#include "base/error.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,6 +53,16 @@ void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size
 {
     if (!writer->failed)
         memcpy(writer->data + offset, bytes, size);
+}
+
+tow_status tow_writer_finish(struct tow_writer *writer, tow_status status, tow_bytes *bytes)
+{
+    if (status == TOW_OK && !writer->failed) {
+        *bytes = (tow_bytes){writer->data, writer->size};
+        return TOW_OK;
+    }
+    free(writer->data);
+    return status == TOW_OK ? tow_fail_memory() : status;
 }
 
 struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size)

@@ -27,6 +27,14 @@ struct tow_fault {
 /* Keeps `status` and this thread's last error, unless `fault` already holds a failure. */
 TOW_PRIVATE void tow_fault_keep(struct tow_fault *fault, tow_status status);
 
+/* A fault that holds `status` and this thread's last error, if `status` is a failure. */
+static inline struct tow_fault tow_fault_of(tow_status status)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, status);
+    return fault;
+}
+
 /* Makes the kept failure, if any, this thread's last error, and returns its status. */
 TOW_PRIVATE tow_status tow_fault_raise(const struct tow_fault *fault);
 

@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include "base/error.h"
+#include "base/os.h"
 #include "base/parse.h"
 
 #include <pthread.h>
@@ -23,11 +24,7 @@ static void reset_lock(void)
 {
     pthread_mutex_init(&lock, NULL);
 }
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(NULL, NULL, reset_lock);
-}
+TOW_AFTER_FORK(reset_lock)
 
 tow_status tow_log_parse_level(const char *text, tow_log_level *level)
 {

@@ -131,12 +131,6 @@ static bool release_deferred(struct tow_loop *loop)
     return any;
 }
 
-void tow_loop_hurry(struct tow_loop *loop)
-{
-    if (release_deferred(loop))
-        rouse(loop);
-}
-
 static struct tow_task *pop_ready(struct tow_loop *loop)
 {
     if (!loop->ready_count)
@@ -320,7 +314,8 @@ void tow_task_hand_over(struct tow_task *task)
 {
     tow_poke(&task->helped_at, 0);
     tow_task_wake(task);
-    tow_loop_hurry(task->loop);
+    if (release_deferred(task->loop))
+        rouse(task->loop);
 }
 
 static bool try_sleep(struct tow_task *task)

@@ -38,9 +38,6 @@ tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
 void tow_loop_stop(struct tow_loop *loop);
 void tow_loop_destroy(struct tow_loop *loop);
 
-/* Runs deferred tasks now. */
-void tow_loop_hurry(struct tow_loop *loop);
-
 void tow_task_init(struct tow_task *task, struct tow_loop *loop, struct tow_ref *owner,
                    enum tow_step (*step)(struct tow_task *), bool (*park)(struct tow_task *));
 

@@ -83,5 +83,12 @@ void tow_thread_step_aside(void);
 /* A lock whose waiting writer holds back new readers. It must not be read-locked twice. */
 void tow_rwlock_init(pthread_rwlock_t *lock);
 
+/* Has the child of each fork call `function`, as to reset a file's static state. */
+#define TOW_AFTER_FORK(function)                                                                   \
+    __attribute__((constructor)) static void survive_fork(void)                                    \
+    {                                                                                              \
+        pthread_atfork(NULL, NULL, function);                                                      \
+    }
+
 /* Changes in the child of each fork. */
 unsigned tow_fork_count(void);

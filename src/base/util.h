@@ -35,6 +35,18 @@ static inline uint64_t tow_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* For sorting: -1, 0 or 1, as the first pair of numbers that differ is in order or not. */
+#define tow_compare(...)                                                                           \
+    tow_compare_pairs((const uint64_t[][2]){__VA_ARGS__},                                          \
+                      TOW_COUNT(((const uint64_t[][2]){__VA_ARGS__})))
+
+static inline int tow_compare_pairs(const uint64_t (*pairs)[2], size_t count)
+{
+    while (--count && (*pairs)[0] == (*pairs)[1])
+        pairs++;
+    return ((*pairs)[0] > (*pairs)[1]) - ((*pairs)[0] < (*pairs)[1]);
+}
+
 static inline bool tow_is_storage(tow_memory type)
 {
     return type == TOW_MEM_BLOCK || type == TOW_MEM_OBJECT || type == TOW_MEM_FILE;

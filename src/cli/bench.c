@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "base/parse.h"
-#include "cli/bench_object.h"
+#include "cli/bench_initiator.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -156,8 +156,7 @@ static tow_status parse_options(int argc, char **argv, struct options *options)
 
 static int compare(const void *a, const void *b)
 {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
+    return tow_compare({*(const uint64_t *)a, *(const uint64_t *)b});
 }
 
 static double median_rate(uint64_t *ns, size_t count, uint64_t bytes)
@@ -287,8 +286,7 @@ static tow_status run_routes(const struct options *options, int fd)
         else if (status != TOW_OK)
             break;
     }
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     initiator_stop(&initiator);
     return tow_fault_raise(&fault);
 }

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/parse.h"
-#include "cli/bench_object.h"
 #include "cli/pool_gpu.h"
 
 #include <stdlib.h>
@@ -132,8 +131,7 @@ tow_status initiator_start(struct initiator *initiator, const char *route)
     tow_status status = initiator->peer ? send_order(initiator, order) : TOW_OK;
     if (status != TOW_OK)
         return status;
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, start_here(initiator, order.routes, order.shared));
+    struct tow_fault fault = tow_fault_of(start_here(initiator, order.routes, order.shared));
     tow_fault_keep(&fault, initiator->peer ? meet_target(initiator) : TOW_OK);
     if (fault.status != TOW_OK)
         return tow_fault_raise(&fault);

@@ -35,3 +35,8 @@ void initiator_stop(struct initiator *initiator);
 
 tow_status initiator_sample(struct initiator *initiator, tow_direction direction, uint64_t blocks,
                             uint64_t block_size, struct sample *sample);
+
+#define BENCH_KEY "towline-bench"
+
+tow_status object_sample(struct initiator *initiator, tow_direction direction,
+                         const struct picks *picks, struct sample *sample);

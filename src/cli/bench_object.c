@@ -1,4 +1,5 @@
-#include "cli/bench_object.h"
+/* The benchmark's samples on S3: the picked blocks, in order, are one object. */
+#include "cli/bench_initiator.h"
 
 #include "base/util.h"
 

@@ -23,7 +23,7 @@ struct order {
 };
 
 static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain running = {&running, &running};
+static TOW_CHAIN(running);
 
 static struct order *next_order(struct tow_clerk *clerk)
 {

@@ -69,3 +69,5 @@ bool tow_clerk_take_orders(struct tow_clerk *clerk);
 /* Has exit() stop every clerk. Exit handlers run in reverse, so each kind of store calls this once,
  * after it has started the libraries that its thread uses. */
 void tow_clerks_stop_at_exit(void);
+
+extern const struct tow_store_kind tow_etcd_kind, tow_tcpstore_kind;

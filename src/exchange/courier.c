@@ -98,8 +98,7 @@ static bool take_next(struct destination *to)
  * its own. */
 static void fail(struct destination *to, tow_status status)
 {
-    struct tow_fault cause = {0};
-    tow_fault_keep(&cause, status);
+    struct tow_fault cause = tow_fault_of(status);
     do
         finish(to, tow_fault_raise(&cause));
     while (status == TOW_ERR_TIMEOUT && take_next(to));

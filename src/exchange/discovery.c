@@ -1,11 +1,11 @@
 #include "towline/discovery.h"
 
+#include "base/codec.h"
 #include "base/os.h"
 #include "exchange/channel.h"
+#include "exchange/clerk.h"
 #include "exchange/courier.h"
-#include "exchange/etcd.h"
 #include "exchange/listener.h"
-#include "exchange/tcpstore.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,8 +79,7 @@ tow_status tow_discovery_create(tow_agent *agent, const tow_setting *settings, t
     pthread_mutex_init(&discovery->lock, NULL);
     pthread_mutex_init(&discovery->ledger.lock, NULL);
     struct tow_options *options = &discovery->options;
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, tow_options_read(options, settings));
+    struct tow_fault fault = tow_fault_of(tow_options_read(options, settings));
     tow_fault_keep(&fault, tow_courier_init(&discovery->courier, agent, &discovery->ledger,
                                             options->timeout_ns));
     tow_status status = tow_fault_raise(&fault);
@@ -125,11 +124,9 @@ uint16_t tow_discovery_port(const tow_discovery *discovery)
 
 static tow_status copy_bytes(const void *data, size_t size, tow_bytes *copy)
 {
-    *copy = (tow_bytes){malloc(size), size};
-    if (!copy->data)
-        return tow_fail_memory();
-    memcpy(copy->data, data, size);
-    return TOW_OK;
+    struct tow_writer out = {0};
+    tow_put(&out, data, size);
+    return tow_writer_finish(&out, TOW_OK, copy);
 }
 
 static tow_status copy_or_export(tow_agent *agent, const tow_bytes *blob, tow_bytes *copy)

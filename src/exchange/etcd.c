@@ -1,4 +1,5 @@
-#include "exchange/etcd.h"
+/* etcd as a store: the loop of its thread. */
+#include "exchange/clerk.h"
 
 #include "exchange/follower.h"
 #include "exchange/outage.h"
@@ -121,7 +122,7 @@ static void serve(void *state)
     for (tow_clerk_take_orders(clerk); !clerk->stopping;) {
         if (tow_now() >= next_work(etcd)) {
             work(etcd);
-            tow_publisher_expire(&etcd->publisher, &etcd->outage.fault);
+            tow_waiters_expire(&etcd->publisher.waiters, &etcd->outage.fault);
         }
         uint64_t expiry = tow_follower_tend(&etcd->follower, &etcd->outage.fault);
         /* A call may have swallowed the wake-up, so the queue is checked just before sleeping. */
@@ -154,7 +155,8 @@ static tow_status open_etcd(struct tow_clerk *clerk, void **state)
         return tow_fail_memory();
     etcd->clerk = clerk;
     etcd->store.options = clerk->options;
-    etcd->publisher = (struct tow_publisher){.store = &etcd->store, .ledger = clerk->ledger};
+    etcd->publisher =
+        (struct tow_publisher){&etcd->store, {clerk->ledger, clerk->options->timeout_ns}};
     etcd->follower = (struct tow_follower){
         .agent = clerk->agent, .store = &etcd->store, .ledger = clerk->ledger};
     tow_chain_init(&etcd->publisher.records);

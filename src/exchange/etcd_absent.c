@@ -1,6 +1,6 @@
 /* Stands in for etcd's client in a build without its libraries. dependencies.cmake defines
  * TOW_ABSENCE. A store that does not open is asked nothing more. */
-#include "exchange/etcd.h"
+#include "exchange/clerk.h"
 
 #include "base/error.h"
 

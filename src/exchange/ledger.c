@@ -22,6 +22,27 @@ void tow_ledger_settle(struct tow_ledger *ledger, unsigned count, tow_status sta
         tow_futex_wake_all(&ledger->open);
 }
 
+void tow_waiters_add(struct tow_waiters *waiters)
+{
+    if (waiters->count++ == 0)
+        waiters->deadline = tow_now() + waiters->timeout_ns;
+}
+
+void tow_waiters_settle(struct tow_waiters *waiters, tow_status status)
+{
+    if (status != TOW_OK)
+        tow_set_error("cannot update this agent's keys: %s", tow_last_error());
+    tow_ledger_settle(waiters->ledger, waiters->count, status);
+    waiters->count = 0;
+}
+
+uint64_t tow_waiters_expire(struct tow_waiters *waiters, const struct tow_fault *outage)
+{
+    if (outage->status != TOW_OK && waiters->count && tow_now() >= waiters->deadline)
+        tow_waiters_settle(waiters, tow_fault_raise(outage));
+    return outage->status != TOW_OK && waiters->count ? waiters->deadline : TOW_NEVER;
+}
+
 tow_status tow_ledger_wait(struct tow_ledger *ledger, uint64_t deadline)
 {
     for (unsigned open; (open = ledger->open);) {

@@ -22,20 +22,6 @@ static struct record *record_of(const struct tow_chain *node)
     return TOW_CONTAINER(node, struct record, node);
 }
 
-static void add_waiter(struct tow_publisher *publisher)
-{
-    if (publisher->waiters++ == 0)
-        publisher->deadline = tow_now() + publisher->store->options->timeout_ns;
-}
-
-static void settle(struct tow_publisher *publisher, tow_status status)
-{
-    if (status != TOW_OK)
-        tow_set_error("cannot update this agent's keys: %s", tow_last_error());
-    tow_ledger_settle(publisher->ledger, publisher->waiters, status);
-    publisher->waiters = 0;
-}
-
 static tow_status find_or_add(struct tow_publisher *publisher, const char *key, struct record **out)
 {
     tow_chain_each (node, &publisher->records) {
@@ -62,7 +48,7 @@ void tow_publisher_add(struct tow_publisher *publisher, struct tow_place place, 
     if (status != TOW_OK) {
         free(place.marker);
         free(blob.data);
-        tow_ledger_settle(publisher->ledger, 1, status);
+        tow_ledger_settle(publisher->waiters.ledger, 1, status);
         return;
     }
     free(record->place.marker);
@@ -71,7 +57,7 @@ void tow_publisher_add(struct tow_publisher *publisher, struct tow_place place, 
     record->blob = blob;
     record->edition.generation++;
     record->unwritten = true;
-    add_waiter(publisher);
+    tow_waiters_add(&publisher->waiters);
 }
 
 /* Revoking the lease, unlike deleting a prefix, spares agent "a/b" and a successor of our name. */
@@ -93,7 +79,7 @@ static void abandon(struct tow_publisher *publisher)
 void tow_publisher_clear(struct tow_publisher *publisher)
 {
     abandon(publisher);
-    add_waiter(publisher);
+    tow_waiters_add(&publisher->waiters);
 }
 
 void tow_publisher_notice(struct tow_publisher *publisher, const struct tow_change *change)
@@ -113,7 +99,7 @@ bool tow_publisher_has_work(const struct tow_publisher *publisher)
         if (record_of(node)->unwritten || record_of(node)->doubted)
             return true;
     }
-    return publisher->waiters || publisher->abandoned ||
+    return publisher->waiters.count || publisher->abandoned ||
            publisher->lease != publisher->store->lease;
 }
 
@@ -158,9 +144,9 @@ static tow_status update(struct tow_publisher *publisher, struct record *record)
     record->unwritten = false;
     /* A refusal would only be repeated, and must not hold up the other labels. */
     if (status == TOW_ERR_DENIED) {
-        tow_ledger_add(publisher->ledger);
+        tow_ledger_add(publisher->waiters.ledger);
         tow_set_error("cannot write \"%s\": %s", record->place.key, tow_last_error());
-        tow_ledger_settle(publisher->ledger, 1, status);
+        tow_ledger_settle(publisher->waiters.ledger, 1, status);
     }
     return TOW_OK;
 }
@@ -190,14 +176,8 @@ tow_status tow_publisher_work(struct tow_publisher *publisher)
             publisher->lease = publisher->store->lease;
     }
     if (status == TOW_OK)
-        settle(publisher, TOW_OK);
+        tow_waiters_settle(&publisher->waiters, TOW_OK);
     return status;
-}
-
-void tow_publisher_expire(struct tow_publisher *publisher, const struct tow_fault *outage)
-{
-    if (outage->status != TOW_OK && publisher->waiters && tow_now() >= publisher->deadline)
-        settle(publisher, tow_fault_raise(outage));
 }
 
 void tow_publisher_close(struct tow_publisher *publisher)
@@ -207,5 +187,5 @@ void tow_publisher_close(struct tow_publisher *publisher)
         tow_log(TOW_LOG_WARN, "this agent's keys stay until their lease ends: %s",
                 tow_last_error());
     free(publisher->marker);
-    tow_ledger_settle(publisher->ledger, publisher->waiters, TOW_OK);
+    tow_ledger_settle(publisher->waiters.ledger, publisher->waiters.count, TOW_OK);
 }

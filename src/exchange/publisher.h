@@ -8,13 +8,11 @@
 /* The owner sets the first three fields, and zeroes the rest. */
 struct tow_publisher {
     struct tow_store *store;
-    struct tow_ledger *ledger;
+    struct tow_waiters waiters;
     struct tow_chain records;
     int64_t lease;     /* the one under which the records were written */
     int64_t abandoned; /* a lease that is yet to be revoked, */
     char *marker;      /* and the marker that holds it */
-    unsigned waiters;
-    uint64_t deadline;
 };
 
 /* Publishes a blob, taking over both arguments. It settles one piece of the ledger's work, now or
@@ -31,9 +29,6 @@ bool tow_publisher_has_work(const struct tow_publisher *publisher);
 
 /* A failure means that etcd could not serve, and the work is still to do. */
 tow_status tow_publisher_work(struct tow_publisher *publisher);
-
-/* Reports `outage` to callers who have waited too long. What they asked for still stands. */
-void tow_publisher_expire(struct tow_publisher *publisher, const struct tow_fault *outage);
 
 /* Removes the keys if it can, and frees everything. */
 void tow_publisher_close(struct tow_publisher *publisher);

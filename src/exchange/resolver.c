@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -61,17 +60,11 @@ static tow_status start(const char *host, uint16_t port, struct tow_resolver **o
     return TOW_OK;
 }
 
-static bool is_numeric(const char *host)
-{
-    struct in6_addr scratch;
-    return inet_pton(AF_INET, host, &scratch) == 1 || inet_pton(AF_INET6, host, &scratch) == 1;
-}
-
 tow_status tow_resolve(struct tow_resolver **resolver, struct tow_task *task, const char *host,
                        uint16_t port, struct tow_addresses *found)
 {
     found->count = 0;
-    if (is_numeric(host))
+    if (tow_host_is_numeric(host))
         return tow_addresses_of_host(found, host, port);
     tow_status status = *resolver ? TOW_OK : start(host, port, resolver);
     if (status != TOW_OK)

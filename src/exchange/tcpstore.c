@@ -1,4 +1,5 @@
-#include "exchange/tcpstore.h"
+/* torch's TCPStore as a store: its keys, and the loop of its thread. */
+#include "exchange/clerk.h"
 
 #include "exchange/outage.h"
 #include "exchange/tcpstore_announcer.h"
@@ -74,12 +75,11 @@ static void serve(void *state)
     for (tow_clerk_take_orders(clerk); !clerk->stopping;) {
         if (tow_now() >= next_work(store))
             work(store);
-        uint64_t announcer_expiry = tow_announcer_expire(&store->announcer, &store->outage.fault);
-        uint64_t seeker_expiry = tow_seeker_expire(&store->seeker, &store->outage.fault);
+        uint64_t expiry = tow_waiters_expire(&store->announcer.waiters, &store->outage.fault);
+        expiry = tow_min(expiry, tow_seeker_expire(&store->seeker, &store->outage.fault));
         /* A query may have swallowed the wake-up, so the queue is checked just before sleeping. */
         if (!tow_clerk_take_orders(clerk) && !clerk->stopping)
-            tow_line_sleep(&store->line,
-                           tow_min(tow_min(announcer_expiry, seeker_expiry), next_work(store)));
+            tow_line_sleep(&store->line, tow_min(expiry, next_work(store)));
     }
     tow_clerk_take_orders(clerk);
     store->line.end_by = tow_now() + TOW_FAREWELL_NS;

@@ -32,22 +32,9 @@ static void forget(struct entry *entry)
 
 void tow_announcer_init(struct tow_announcer *announcer, struct tow_line *line)
 {
-    *announcer = (struct tow_announcer){.line = line};
+    *announcer = (struct tow_announcer){
+        line, .waiters = {line->clerk->ledger, line->clerk->options->tcpstore.timeout_ns}};
     tow_chain_init(&announcer->entries);
-}
-
-static void add_waiter(struct tow_announcer *announcer)
-{
-    if (announcer->waiters++ == 0)
-        announcer->deadline = tow_now() + announcer->line->clerk->options->tcpstore.timeout_ns;
-}
-
-static void settle(struct tow_announcer *announcer, tow_status status)
-{
-    if (status != TOW_OK)
-        tow_set_error("cannot update this agent's keys: %s", tow_last_error());
-    tow_ledger_settle(announcer->line->clerk->ledger, announcer->waiters, status);
-    announcer->waiters = 0;
 }
 
 static struct entry *find_or_add(struct tow_announcer *announcer, const char *key)
@@ -68,7 +55,7 @@ void tow_announcer_add(struct tow_announcer *announcer, struct tow_place place, 
     if (!entry) {
         free(place.marker);
         free(blob.data);
-        tow_ledger_settle(announcer->line->clerk->ledger, 1, tow_fail_memory());
+        tow_ledger_settle(announcer->waiters.ledger, 1, tow_fail_memory());
         return;
     }
     free(entry->place.marker);
@@ -76,14 +63,14 @@ void tow_announcer_add(struct tow_announcer *announcer, struct tow_place place, 
     entry->place = place;
     entry->blob = blob;
     entry->written = entry->withdrawn = false;
-    add_waiter(announcer);
+    tow_waiters_add(&announcer->waiters);
 }
 
 void tow_announcer_clear(struct tow_announcer *announcer)
 {
     tow_chain_each (node, &announcer->entries)
         entry_of(node)->withdrawn = true;
-    add_waiter(announcer);
+    tow_waiters_add(&announcer->waiters);
 }
 
 static bool is_in_place(const struct entry *entry)
@@ -97,7 +84,7 @@ uint64_t tow_announcer_next(const struct tow_announcer *announcer)
         if (!is_in_place(entry_of(node)))
             return 0;
     }
-    if (announcer->waiters)
+    if (announcer->waiters.count)
         return 0;
     return tow_chain_empty(&announcer->entries) ? TOW_NEVER : announcer->audit_at;
 }
@@ -180,7 +167,7 @@ static tow_status update(struct tow_announcer *announcer)
         if (entry->withdrawn)
             forget(entry);
     }
-    settle(announcer, TOW_OK);
+    tow_waiters_settle(&announcer->waiters, TOW_OK);
     return TOW_OK;
 }
 
@@ -188,16 +175,6 @@ tow_status tow_announcer_work(struct tow_announcer *announcer)
 {
     tow_status status = tow_now() >= announcer->audit_at ? audit(announcer) : TOW_OK;
     return status == TOW_OK ? update(announcer) : status;
-}
-
-uint64_t tow_announcer_expire(struct tow_announcer *announcer, const struct tow_fault *outage)
-{
-    if (outage->status == TOW_OK || !announcer->waiters)
-        return TOW_NEVER;
-    if (tow_now() < announcer->deadline)
-        return announcer->deadline;
-    settle(announcer, tow_fault_raise(outage));
-    return TOW_NEVER;
 }
 
 void tow_announcer_close(struct tow_announcer *announcer)
@@ -211,5 +188,5 @@ void tow_announcer_close(struct tow_announcer *announcer)
     /* No warning: a store lives in one of the job's processes, and often ends before the others. */
     if (status != TOW_OK)
         tow_log(TOW_LOG_INFO, "cannot remove this agent's keys: %s", tow_last_error());
-    settle(announcer, TOW_OK);
+    tow_waiters_settle(&announcer->waiters, TOW_OK);
 }

@@ -6,8 +6,7 @@
 struct tow_announcer {
     struct tow_line *line;
     struct tow_chain entries;
-    unsigned waiters;  /* publishes and unpublishes that are yet to be settled */
-    uint64_t deadline; /* when the waiters are told of an outage */
+    struct tow_waiters waiters;
     uint64_t audit_at; /* when to check that the store still has the keys */
 };
 
@@ -24,10 +23,6 @@ uint64_t tow_announcer_next(const struct tow_announcer *announcer);
 
 /* A failure means that the store could not serve, and the work is still to do. */
 tow_status tow_announcer_work(struct tow_announcer *announcer);
-
-/* Reports `outage` to callers who have waited too long; what they asked for still stands. Returns
- * when to call again. */
-uint64_t tow_announcer_expire(struct tow_announcer *announcer, const struct tow_fault *outage);
 
 /* Removes the keys if it can, and frees everything. */
 void tow_announcer_close(struct tow_announcer *announcer);

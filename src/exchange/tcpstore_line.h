@@ -9,9 +9,8 @@
 
 struct tow_line {
     struct tow_clerk *clerk;
-    int fd; /* -1 while there is no connection */
-    uint64_t
-        end_by; /* TOW_NEVER until the farewell; calls then ignore `stopping` and end by this */
+    int fd;          /* -1 while there is no connection */
+    uint64_t end_by; /* TOW_NEVER until the farewell; then calls ignore `stopping` and end by it */
     struct tow_resolver *resolver;
     struct tow_addresses addresses;
     size_t tried; /* how many of `addresses` have been dialled */

@@ -95,7 +95,6 @@ static tow_status read_tail(int fd, struct tow_subject *subject)
 {
     uint8_t bytes[TOW_TAIL_MAX];
     tow_status status = TOW_ERR_BAD_DATA;
-    subject->free_metrics = tow_tail_free;
     for (unsigned i = 0; status == TOW_ERR_BAD_DATA && i < TAIL_TRIES; i++) {
         ssize_t got = pread(fd, bytes, sizeof(bytes), tow_tail_offset(i % TOW_TAIL_COPIES));
         if (got > 0)
@@ -153,9 +152,7 @@ static tow_status read_file(const struct tow_directory *directory, int directory
 
 static int compare_labels(const struct tow_writer *a, const struct tow_writer *b)
 {
-    if (a->size != b->size)
-        return a->size < b->size ? -1 : 1;
-    return memcmp(a->data, b->data, a->size);
+    return a->size == b->size ? memcmp(a->data, b->data, a->size) : tow_compare({a->size, b->size});
 }
 
 /* Equal labels keep the order of their files' names, so that each twin keeps its number. */

@@ -63,19 +63,19 @@ static bool asks(const struct tow_writer *request, const char *start)
 static void answer(struct client *client)
 {
     struct tow_scrape_endpoint *endpoint = client->endpoint;
-    struct tow_writer page = {0}, *bytes = &client->bytes;
+    struct tow_writer *bytes = &client->bytes;
+    tow_bytes page = {0};
     const char *verdict = "200 OK";
     if (!asks(bytes, "GET /metrics ") && !asks(bytes, "GET /metrics?"))
         verdict = "404 Not Found";
     else if (endpoint->write(endpoint->arg, &page) != TOW_OK)
         verdict = "503 Service Unavailable";
-    size_t size = verdict[0] == '2' ? page.size : 0;
     bytes->size = 0;
     tow_put_format(bytes,
                    "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
                    "Content-Length: %zu\r\nConnection: close\r\n\r\n",
-                   verdict, size);
-    tow_put(bytes, page.data, size);
+                   verdict, page.size);
+    tow_put(bytes, page.data, page.size);
     free(page.data);
     client->answering = true;
 }

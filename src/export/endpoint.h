@@ -8,7 +8,7 @@
 struct tow_scrape_endpoint;
 
 /* Writes the page, which the endpoint frees. */
-typedef tow_status (*tow_page_writer)(void *arg, struct tow_writer *page);
+typedef tow_status (*tow_page_writer)(void *arg, tow_bytes *page);
 
 /* The loop has one worker. Returns NULL if memory is short. */
 struct tow_scrape_endpoint *tow_scrape_create(struct tow_loop *loop, tow_page_writer write,

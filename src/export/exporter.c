@@ -48,20 +48,16 @@ struct tow_exporter {
 };
 
 static pthread_mutex_t sites_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain sites = {&sites, &sites};
+static TOW_CHAIN(sites);
 
 static void start_afresh(void)
 {
     pthread_mutex_init(&sites_lock, NULL);
     tow_chain_init(&sites);
 }
+TOW_AFTER_FORK(start_afresh)
 
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(NULL, NULL, start_afresh);
-}
-
-static tow_status show_agents(void *arg, struct tow_writer *text)
+static tow_status show_agents(void *arg, tow_bytes *text)
 {
     struct site *site = arg;
     struct tow_page page = {0};
@@ -76,7 +72,7 @@ static tow_status show_agents(void *arg, struct tow_writer *text)
     return tow_page_finish(&page, status, text);
 }
 
-static tow_status show_directory(void *arg, struct tow_writer *text)
+static tow_status show_directory(void *arg, tow_bytes *text)
 {
     struct site *site = arg;
     struct tow_page page = {0};
@@ -234,16 +230,6 @@ static tow_status start(tow_exporter *exporter)
     return status == TOW_OK ? status : tow_fail(status, "%s: %s", at_fault, tow_last_error());
 }
 
-static void free_exporter(tow_exporter *exporter)
-{
-    tow_own_file_close(exporter->own_file);
-    free(exporter->options.listen);
-    free(exporter->options.bind);
-    free(exporter->options.directory);
-    free(exporter->options.rank);
-    free(exporter);
-}
-
 static tow_status read_keep(const char *text, void *field)
 {
     uint64_t *ns = field;
@@ -252,24 +238,27 @@ static tow_status read_keep(const char *text, void *field)
     return status;
 }
 
-static tow_status read_interval(const char *text, void *field)
+#define FIELD(name) offsetof(struct options, name)
+
+static const struct tow_known_setting known[] = {
+    {"metrics_listen", "TOW_METRICS_LISTEN", tow_setting_text, FIELD(listen)},
+    {"bind", "TOW_BIND", tow_setting_text, FIELD(bind)},
+    {"nixl_metrics", "TOW_NIXL_METRICS", tow_setting_events, FIELD(events)},
+    {"metrics_dir", "TOW_METRICS_DIR", tow_setting_text, FIELD(directory)},
+    {"metrics_rank", "TOW_METRICS_RANK", tow_setting_text, FIELD(rank)},
+    {"metrics_keep", "TOW_METRICS_KEEP", read_keep, FIELD(keep_ns)},
+    {"metrics_interval", "TOW_METRICS_INTERVAL", tow_setting_timeout, FIELD(interval_ns)},
+};
+
+static void free_exporter(tow_exporter *exporter)
 {
-    return tow_setting_span(text, 1, field);
+    tow_own_file_close(exporter->own_file);
+    tow_settings_free(&(struct tow_setting_table){known, TOW_COUNT(known)}, &exporter->options);
+    free(exporter);
 }
 
 tow_status tow_exporter_create(tow_agent *agent, const tow_setting *settings, tow_exporter **out)
 {
-    static const struct tow_known_setting known[] = {
-        {"metrics_listen", "TOW_METRICS_LISTEN", tow_setting_text,
-         offsetof(struct options, listen)},
-        {"bind", "TOW_BIND", tow_setting_text, offsetof(struct options, bind)},
-        {"nixl_metrics", "TOW_NIXL_METRICS", tow_setting_events, offsetof(struct options, events)},
-        {"metrics_dir", "TOW_METRICS_DIR", tow_setting_text, offsetof(struct options, directory)},
-        {"metrics_rank", "TOW_METRICS_RANK", tow_setting_text, offsetof(struct options, rank)},
-        {"metrics_keep", "TOW_METRICS_KEEP", read_keep, offsetof(struct options, keep_ns)},
-        {"metrics_interval", "TOW_METRICS_INTERVAL", read_interval,
-         offsetof(struct options, interval_ns)},
-    };
     if (!agent || !out)
         return tow_fail_null();
     tow_exporter *exporter = calloc(1, sizeof(*exporter));

@@ -40,32 +40,24 @@ tow_status tow_page_add_agent(struct tow_page *page, tow_agent *agent, uint32_t 
         make_labels(page, subject, tow_agent_name(agent));
     if (!subject || subject->labels.failed)
         return tow_fail_memory();
-    subject->free_metrics = tow_metrics_free;
     tow_status status = tow_metrics_take(agent, &subject->metrics);
     if (status == TOW_OK)
         tow_nixl_view_fill(&subject->nixl, subject->metrics, events);
     return status;
 }
 
-tow_status tow_page_finish(struct tow_page *page, tow_status status, struct tow_writer *text)
+tow_status tow_page_finish(struct tow_page *page, tow_status status, tow_bytes *text)
 {
     if (status == TOW_OK) {
         tow_page_write_native(page);
         tow_page_write_nixl(page);
-        status = page->text.failed ? tow_fail_memory() : TOW_OK;
     }
     for (size_t i = 0; i < page->count; i++) {
-        struct tow_subject *subject = &page->subjects[i];
-        if (subject->metrics)
-            subject->free_metrics(subject->metrics);
-        free(subject->labels.data);
+        tow_metrics_free(page->subjects[i].metrics);
+        free(page->subjects[i].labels.data);
     }
     free(page->subjects);
-    if (status == TOW_OK)
-        *text = page->text;
-    else
-        free(page->text.data);
-    return status;
+    return tow_writer_finish(&page->text, status, text);
 }
 
 tow_status tow_metrics_text(tow_agent *agent, tow_bytes *text)
@@ -73,9 +65,5 @@ tow_status tow_metrics_text(tow_agent *agent, tow_bytes *text)
     if (!agent || !text)
         return tow_fail_null();
     struct tow_page page = {0};
-    struct tow_writer written = {0};
-    tow_status status = tow_page_finish(&page, tow_page_add_agent(&page, agent, 0), &written);
-    if (status == TOW_OK)
-        *text = (tow_bytes){written.data, written.size};
-    return status;
+    return tow_page_finish(&page, tow_page_add_agent(&page, agent, 0), text);
 }

@@ -8,7 +8,6 @@
 struct tow_subject {
     struct tow_writer labels;
     tow_metrics *metrics; /* NULL for an agent of NVIDIA's NIXL */
-    void (*free_metrics)(tow_metrics *metrics);
     struct tow_nixl_view nixl;
 };
 
@@ -26,7 +25,7 @@ struct tow_subject *tow_page_add(struct tow_page *page);
 tow_status tow_page_add_agent(struct tow_page *page, tow_agent *agent, uint32_t events);
 
 /* Frees the page. If `status` is TOW_OK, it first writes it to `text`, which the caller frees. */
-tow_status tow_page_finish(struct tow_page *page, tow_status status, struct tow_writer *text);
+tow_status tow_page_finish(struct tow_page *page, tow_status status, tow_bytes *text);
 
 /* A histogram's bounds, and the unit in which its times are shown: a power of ten. */
 struct tow_scale {

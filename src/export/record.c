@@ -239,8 +239,3 @@ tow_status tow_tail_decode(const void *bytes, size_t size, tow_metrics **metrics
     *events = shown;
     return TOW_OK;
 }
-
-void tow_tail_free(tow_metrics *metrics)
-{
-    free(metrics);
-}

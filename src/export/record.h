@@ -44,6 +44,6 @@ bool tow_head_decode(const void *bytes, struct tow_head *head);
 void tow_tail_encode(const tow_metrics *metrics, uint32_t events, struct tow_writer *tail);
 
 /* Reads the tail at the start of `bytes`. TOW_ERR_BAD_DATA if it is torn, damaged or of an unknown
- * version. The metrics have none of the `last` fields. */
+ * version. The metrics have none of the `last` fields, and are one allocation, as from
+ * tow_metrics_take(). */
 tow_status tow_tail_decode(const void *bytes, size_t size, tow_metrics **metrics, uint32_t *events);
-void tow_tail_free(tow_metrics *metrics);

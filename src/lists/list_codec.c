@@ -52,12 +52,7 @@ tow_status tow_list_serialize(const tow_list *list, tow_list_form form, tow_byte
     else
         put_blocks(&out, list, form);
     tow_list_unlock(list);
-    if (out.failed) {
-        free(out.data);
-        return tow_fail_memory();
-    }
-    *bytes = (tow_bytes){out.data, out.size};
-    return TOW_OK;
+    return tow_writer_finish(&out, TOW_OK, bytes);
 }
 
 /* One block, or one run. */

@@ -111,18 +111,11 @@ struct entry {
     size_t index;
 };
 
-static int order(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
 static int compare(const void *left, const void *right)
 {
     const struct entry *a = left, *b = right;
-    int by = order(a->block.device, b->block.device);
-    by = by ? by : order(a->block.address, b->block.address);
-    by = by ? by : order(a->block.length, b->block.length);
-    return by ? by : order(a->index, b->index);
+    return tow_compare({a->block.device, b->block.device}, {a->block.address, b->block.address},
+                       {a->block.length, b->block.length}, {a->index, b->index});
 }
 
 static struct entry *sorted_entries(const struct tow_runs *runs)

@@ -8,7 +8,7 @@
 /* Held for writing while pages move, and for reading by other registrations of host memory. */
 static pthread_rwlock_t moving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static pthread_mutex_t tenants_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain tenants = {&tenants, &tenants};
+static TOW_CHAIN(tenants);
 
 static void start_afresh(void)
 {
@@ -16,11 +16,7 @@ static void start_afresh(void)
     pthread_mutex_init(&tenants_lock, NULL);
     tow_chain_init(&tenants);
 }
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(NULL, NULL, start_afresh);
-}
+TOW_AFTER_FORK(start_afresh)
 
 void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table)
 {
@@ -121,9 +117,8 @@ static bool is_adopted(const struct tow_region *region)
 
 static int by_address(const void *a, const void *b)
 {
-    uint64_t first = (*(struct tow_region *const *)a)->range.start;
-    uint64_t second = (*(struct tow_region *const *)b)->range.start;
-    return (first > second) - (first < second);
+    const struct tow_region *const *first = a, *const *second = b;
+    return tow_compare({(*first)->range.start, (*second)->range.start});
 }
 
 void tow_adoption_release(struct tow_region **regions, size_t count)

@@ -10,8 +10,7 @@
 struct entry {
     struct tow_chain node;
     bool monitored;
-    uint64_t
-        edition; /* of its memory when it was pinned; 0 if the page monitor or an id tells enough */
+    uint64_t edition; /* of its memory when it was pinned; 0 if the monitor or an id tells enough */
     struct tow_region region; /* last, as its keys follow; they are all NULL */
 };
 

@@ -23,7 +23,7 @@ enum {
 /* A thread that unmaps monitored memory waits until its event is read, perhaps inside free(). So
  * nothing may allocate or free under `lock`, nor on the monitor's thread. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain readers = {&readers, &readers};
+static TOW_CHAIN(readers);
 static struct loss {
     uint64_t start, end;
 } losses[LOG_SIZE];
@@ -43,11 +43,7 @@ static void start_afresh(void)
     tow_close(&fd);
     tried = false;
 }
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(NULL, NULL, start_afresh);
-}
+TOW_AFTER_FORK(start_afresh)
 
 static void record(const struct uffd_msg *event)
 {

@@ -27,15 +27,8 @@ static int in_nixl_order(const void *left, const void *right)
 {
     const struct tow_region *a = *(struct tow_region *const *)left,
                             *b = *(struct tow_region *const *)right;
-    const uint64_t keys[][2] = {{a->type, b->type},
-                                {a->device, b->device},
-                                {a->range.start, b->range.start},
-                                {a->range.end, b->range.end}};
-    for (size_t i = 0; i < TOW_COUNT(keys); i++) {
-        if (keys[i][0] != keys[i][1])
-            return keys[i][0] < keys[i][1] ? -1 : 1;
-    }
-    return 0;
+    return tow_compare({a->type, b->type}, {a->device, b->device}, {a->range.start, b->range.start},
+                       {a->range.end, b->range.end});
 }
 
 static void write_section(const struct tow_backend *backend, struct tow_region *const *regions,

@@ -2,17 +2,11 @@
 
 #include "base/library.h"
 
-#define SYMBOL(name) "curl_" #name, offsetof(struct tow_libcurl, name)
+#define SYMBOL(name) {"curl_" #name, offsetof(struct tow_libcurl, name)},
 
 struct tow_libcurl tow_curl;
 
-static const struct tow_symbol symbols[] = {
-    {SYMBOL(global_init)},      {SYMBOL(easy_init)},           {SYMBOL(easy_setopt)},
-    {SYMBOL(easy_strerror)},    {SYMBOL(easy_cleanup)},        {SYMBOL(multi_init)},
-    {SYMBOL(multi_add_handle)}, {SYMBOL(multi_remove_handle)}, {SYMBOL(multi_perform)},
-    {SYMBOL(multi_wait)},       {SYMBOL(multi_info_read)},     {SYMBOL(multi_cleanup)},
-    {SYMBOL(slist_append)},     {SYMBOL(slist_free_all)},      {SYMBOL(getdate)},
-};
+static const struct tow_symbol symbols[] = {TOW_CURL_FUNCTIONS(SYMBOL)};
 
 static tow_status start(void)
 {

@@ -6,23 +6,16 @@
 #include <curl/curl.h>
 
 /* libcurl's functions, without their prefix curl_. */
+// clang-format off
+#define TOW_CURL_FUNCTIONS(X) \
+    X(global_init) X(easy_init) X(easy_setopt) X(easy_strerror) X(easy_cleanup) X(multi_init) \
+    X(multi_add_handle) X(multi_remove_handle) X(multi_perform) X(multi_wait) X(multi_info_read) \
+    X(multi_cleanup) X(slist_append) X(slist_free_all) X(getdate)
+// clang-format on
+#define TOW_CURL_POINTER(name) __typeof__(curl_##name) *(name);
+
 struct tow_libcurl {
-    CURLcode (*global_init)(long flags);
-    CURL *(*easy_init)(void);
-    CURLcode (*easy_setopt)(CURL *easy, CURLoption option, ...);
-    const char *(*easy_strerror)(CURLcode code);
-    void (*easy_cleanup)(CURL *easy);
-    CURLM *(*multi_init)(void);
-    CURLMcode (*multi_add_handle)(CURLM *multi, CURL *easy);
-    CURLMcode (*multi_remove_handle)(CURLM *multi, CURL *easy);
-    CURLMcode (*multi_perform)(CURLM *multi, int *running);
-    CURLMcode (*multi_wait)(CURLM *multi, struct curl_waitfd *extra, unsigned count, int timeout_ms,
-                            int *ready);
-    CURLMsg *(*multi_info_read)(CURLM *multi, int *left);
-    CURLMcode (*multi_cleanup)(CURLM *multi);
-    struct curl_slist *(*slist_append)(struct curl_slist *list, const char *text);
-    void (*slist_free_all)(struct curl_slist *list);
-    time_t (*getdate)(const char *text, const time_t *unused);
+    TOW_CURL_FUNCTIONS(TOW_CURL_POINTER)
 };
 
 /* Usable once tow_libcurl_load() has succeeded. */

@@ -214,15 +214,14 @@ tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, u
     return add_ips(list, &found, resolve(&found, host, port));
 }
 
-/* Numeric addresses are told apart first, since asking for an interface that does not exist makes
- * the kernel look for a module of that name. */
-static bool is_numeric(const char *host)
+bool tow_host_is_numeric(const char *host)
 {
     struct in6_addr address;
     return inet_pton(AF_INET, host, &address) == 1 || inet_pton(AF_INET6, host, &address) == 1;
 }
 
-tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct tow_bind_item *item)
+/* Takes the next item from `*text`, or returns TOW_PENDING at its end. */
+static tow_status parse_item(const char **text, uint16_t usual_port, struct tow_bind_item *item)
 {
     char word[300], host[256];
     *item = (struct tow_bind_item){.port = usual_port};
@@ -231,9 +230,11 @@ tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct to
         status = tow_parse_host(word, host, sizeof(host), &item->port);
     if (status != TOW_OK)
         return status;
+    /* Numeric addresses are told apart first, since asking for an interface that does not exist
+     * makes the kernel look for a module of that name. */
     if (!*host || tow_word_in(host, "all any *"))
         status = resolve(&item->fixed, "::", item->port);
-    else if (!is_numeric(host) && if_nametoindex(host))
+    else if (!tow_host_is_numeric(host) && if_nametoindex(host))
         tow_text_copy(item->interface, sizeof(item->interface), host);
     else
         status = resolve(&item->fixed, host, item->port);
@@ -242,7 +243,7 @@ tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct to
     return status;
 }
 
-tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, struct tow_ips *list)
+static tow_status list_item(const struct tow_bind_item *item, bool strict, struct tow_ips *list)
 {
     size_t before = list->count;
     tow_status status = TOW_OK;
@@ -266,7 +267,7 @@ tow_status tow_bind_items_parse(struct tow_bind_items *items, const char *text, 
     for (;; items->count++) {
         if (!tow_grow(&items->at, &items->capacity, items->count + 1, sizeof(*items->at)))
             return tow_fail_memory();
-        tow_status status = tow_bind_item_parse(&text, usual_port, &items->at[items->count]);
+        tow_status status = parse_item(&text, usual_port, &items->at[items->count]);
         if (status != TOW_OK)
             return status == TOW_PENDING ? TOW_OK : status;
     }
@@ -277,7 +278,7 @@ tow_status tow_bind_items_list(const struct tow_bind_items *items, bool strict,
 {
     tow_status status = TOW_OK;
     for (size_t i = 0; status == TOW_OK && i < items->count; i++)
-        status = tow_bind_item_list(&items->at[i], strict, list);
+        status = list_item(&items->at[i], strict, list);
     return status;
 }
 

@@ -79,25 +79,19 @@ struct tow_bind_item {
     struct tow_ips fixed; /* the owner frees it */
 };
 
-/* Takes the next item from `*text`, or returns TOW_PENDING at its end. An item that has no port
- * gets `usual_port`. Blocks if the item is a host name that has to be looked up. */
-tow_status tow_bind_item_parse(const char **text, uint16_t usual_port, struct tow_bind_item *item);
-
-/* Appends the addresses that the item has now. With `strict`, it fails for an interface that is
- * down or has no address. */
-tow_status tow_bind_item_list(const struct tow_bind_item *item, bool strict, struct tow_ips *list);
-
 /* All the items of such a setting. It starts zeroed, and must be freed even if parsing fails. */
 struct tow_bind_items {
     struct tow_bind_item *at;
     size_t count, capacity;
 };
 
-/* Appends every item of `text`, each as by tow_bind_item_parse(). */
+/* Appends every item of `text`. An item that has no port gets `usual_port`. Blocks if an item is a
+ * host name that has to be looked up. */
 tow_status tow_bind_items_parse(struct tow_bind_items *items, const char *text,
                                 uint16_t usual_port);
 
-/* Runs tow_bind_item_list() on every item. */
+/* Appends the addresses that the items have now. With `strict`, it fails for an interface that is
+ * down or has no address. */
 tow_status tow_bind_items_list(const struct tow_bind_items *items, bool strict,
                                struct tow_ips *list);
 
@@ -125,12 +119,17 @@ const char *tow_address_text(const struct tow_address *address, char *text);
 /* Appends an IP address with this port, unless the list has it already or is full. */
 void tow_addresses_add(struct tow_addresses *list, const struct sockaddr *address, uint16_t port);
 
+/* Whether `host` is an address in digits, which needs no lookup. */
+bool tow_host_is_numeric(const char *host);
+
 /* Appends a host's addresses in the same way. Blocks if `host` has to be looked up. */
-TOW_PRIVATE tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host, uint16_t port);
+TOW_PRIVATE tow_status tow_addresses_of_host(struct tow_addresses *list, const char *host,
+                                             uint16_t port);
 
 /* Appends the addresses in `text`: a list of interfaces, addresses and host names, each with an
  * optional port. NULL, "all" and "*" give the wildcard. Blocks if a name has to be looked up. */
-TOW_PRIVATE tow_status tow_addresses_parse(struct tow_addresses *list, const char *text, uint16_t port);
+TOW_PRIVATE tow_status tow_addresses_parse(struct tow_addresses *list, const char *text,
+                                           uint16_t port);
 
 /* Appends the addresses for a server whose setting is `text`: a list as for tow_addresses_parse(),
  * or a port alone. A port alone, or a wildcard in the list, stands for the addresses of `bind`,

@@ -128,8 +128,6 @@ static void add_interface(const char *name, struct tow_writer *names)
     if (!*name || names->failed || (names->size && tow_ucx_list_names((char *)names->data, name)))
         return;
     tow_put_format(names, "%s,", name);
-    tow_put_u8(names, 0);
-    names->size -= !names->failed;
     glob_t uppers = list_paths("/sys/class/net/%s/upper_*", name);
     for (size_t i = 0; i < uppers.gl_pathc; i++)
         add_interface(last_part(uppers.gl_pathv[i]) + strlen("upper_"), names);

@@ -12,8 +12,7 @@ enum {
 struct tow_cost {
     float factor, spread; /* of measured time over guessed time */
     uint16_t samples, passed_over;
-    uint8_t trials_left,
-        trials_running; /* requests that a slower route gets, to be measured again */
+    uint8_t trials_left, trials_running; /* requests that measure a slower route again */
 };
 
 unsigned tow_cost_class(const struct tow_plan *plan, tow_direction direction);

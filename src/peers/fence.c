@@ -10,26 +10,17 @@
 #define GREETING_NS (1000 * TOW_MS)
 
 enum {
-    BUCKETS = 4096,
     NAMES_MAX = 65536,
     MET_ROWS = 1024,
     MET_COLUMNS = 16
 };
 
 struct tow_fenced {
-    struct tow_fenced *next;
+    struct tow_range range; /* its space is the hash of the name */
     struct tow_chain node;
     struct tow_fence fence;
     char name[];
 };
-
-static struct tow_fenced **slot_of(const struct tow_fences *fences, const char *name)
-{
-    struct tow_fenced **slot = &fences->buckets[tow_crc32c(0, name, strlen(name)) % BUCKETS];
-    while (*slot && strcmp((*slot)->name, name) != 0)
-        slot = &(*slot)->next;
-    return slot;
-}
 
 void tow_fences_init(struct tow_fences *fences)
 {
@@ -38,13 +29,8 @@ void tow_fences_init(struct tow_fences *fences)
 
 void tow_fences_destroy(struct tow_fences *fences)
 {
-    for (size_t i = 0; fences->buckets && i < BUCKETS; i++) {
-        for (struct tow_fenced *one = fences->buckets[i], *next; one; one = next) {
-            next = one->next;
-            free(one);
-        }
-    }
-    free(fences->buckets);
+    for (struct tow_range *range; (range = fences->by_name.root); free(range))
+        tow_ranges_remove(&fences->by_name, range);
     free((void *)fences->met);
 }
 
@@ -55,6 +41,17 @@ static uint64_t hash_of(const char *name)
     for (; *name; name++)
         hash = (hash ^ (uint8_t)*name) * UINT64_C(0x100000001b3);
     return hash | UINT64_C(1) << 63;
+}
+
+static bool has_name(struct tow_range *range, void *name)
+{
+    return strcmp(((struct tow_fenced *)range)->name, name) == 0;
+}
+
+static struct tow_fenced *find(const struct tow_fences *fences, const char *name)
+{
+    return (struct tow_fenced *)tow_ranges_covering(&fences->by_name, hash_of(name), 0, 1, has_name,
+                                                    (void *)name);
 }
 
 static _Atomic uint64_t *row_of(_Atomic uint64_t *met, uint64_t hash)
@@ -91,7 +88,7 @@ static void meet(struct tow_fences *fences, uint64_t hash)
 struct tow_fence tow_fences_find(struct tow_fences *fences, const char *name)
 {
     meet(fences, hash_of(name));
-    const struct tow_fenced *found = fences->buckets ? *slot_of(fences, name) : NULL;
+    const struct tow_fenced *found = fences->count ? find(fences, name) : NULL;
     return found ? found->fence : fences->floor;
 }
 
@@ -102,7 +99,7 @@ static bool drop_oldest(struct tow_fences *fences)
         return false;
     struct tow_fenced *oldest = TOW_CONTAINER(node, struct tow_fenced, node);
     fences->floor = oldest->fence;
-    *slot_of(fences, oldest->name) = oldest->next;
+    tow_ranges_remove(&fences->by_name, &oldest->range);
     fences->count--;
     free(oldest);
     return true;
@@ -110,9 +107,7 @@ static bool drop_oldest(struct tow_fences *fences)
 
 static tow_status record(struct tow_fences *fences, const char *name, bool hold)
 {
-    if (!fences->buckets && !(fences->buckets = calloc(BUCKETS, sizeof(struct tow_fenced *))))
-        return tow_fail_memory();
-    struct tow_fenced *fenced = *slot_of(fences, name);
+    struct tow_fenced *fenced = find(fences, name);
     if (!fenced) {
         if (fences->count == NAMES_MAX && !drop_oldest(fences))
             return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %d fences", NAMES_MAX);
@@ -121,7 +116,8 @@ static tow_status record(struct tow_fences *fences, const char *name, bool hold)
             return tow_fail_memory();
         memcpy(fenced->name, name, size);
         tow_chain_init(&fenced->node);
-        *slot_of(fences, name) = fenced;
+        fenced->range = (struct tow_range){hash_of(name), 0, 1};
+        tow_ranges_insert(&fences->by_name, &fenced->range);
         fences->count++;
     }
     fences->last_number++;

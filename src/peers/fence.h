@@ -5,12 +5,11 @@
 #include "peers/table.h"
 
 struct tow_fences {
-    struct tow_fenced **buckets; /* NULL until the first */
-    struct tow_chain lifted;     /* the fences that are not held, oldest first */
+    struct tow_ranges by_name;
+    struct tow_chain lifted; /* the fences that are not held, oldest first */
     size_t count;
     uint64_t last_number;
-    struct tow_fence
-        floor; /* the latest that was dropped for room; it applies to names with none */
+    struct tow_fence floor; /* the latest that was dropped for room; it binds names with none */
 
     /* Hashes of the names that Towline initiators have given, or NULL until the first. It needs no
      * lock, and forgets some once there are many thousands. */

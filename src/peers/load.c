@@ -1,4 +1,5 @@
-#include "peers/load.h"
+/* Loading metadata: making a peer of it, or merging it into the peer that has its name. */
+#include "peers/table.h"
 
 #include "metadata/metadata.h"
 #include "peers/routing.h"

@@ -1,7 +1,6 @@
 #include "peers/outbox.h"
 
 #include "base/log.h"
-
 #include "peers/routing.h"
 
 #include <stdlib.h>

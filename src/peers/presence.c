@@ -15,7 +15,6 @@ struct tow_watch {
 /* Under the peer's lock. */
 static void report(struct tow_peer *peer, const struct tow_fault *fault)
 {
-
     struct tow_watch *watch = peer->presence.watch;
     peer->presence.watch = NULL;
     watch->departure.status = fault->status;

@@ -100,8 +100,6 @@ void tow_routes_destroy(struct tow_routes *routes)
 
 tow_status tow_routes_describe(const struct tow_routes *routes, size_t index, tow_route_info *info)
 {
-    if (!info)
-        return tow_fail_null();
     if (index >= TOW_ROUTES_MAX || !tow_routes[index])
         return tow_fail(TOW_ERR_NOT_FOUND, "there is no route number %zu", index);
     const struct tow_route *route = tow_routes[index];

@@ -22,10 +22,8 @@ struct tow_peers {
 
     struct tow_peers_shared shared;
     struct tow_peer *self;
-
-    pthread_mutex_t
-        load_lock;        /* held throughout a load or an invalidation, and while routes open */
-    pthread_mutex_t lock; /* taken before any peer's */
+    pthread_mutex_t load_lock; /* held for a load, an invalidation, and the opening of routes */
+    pthread_mutex_t lock;      /* taken before any peer's */
     uint64_t made;
     struct tow_peer *named[TOW_PEER_BUCKETS];
     struct tow_chain all;           /* connected peers, named or not; holds a reference to each */
@@ -70,3 +68,6 @@ void tow_peers_retire_all(struct tow_peers *peers);
 
 /* Disconnects every peer, after the loop has stopped. */
 void tow_peers_drop_all(struct tow_peers *peers);
+
+/* Serves tow_peer_load(). */
+tow_status tow_peers_load(struct tow_peers *peers, const void *blob, size_t size, char *name);

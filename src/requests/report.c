@@ -139,7 +139,7 @@ static void explain_preference(const tow_request *request, int route, int taken)
 
 tow_status tow_request_explain(tow_request *request, size_t index, tow_route_info *info)
 {
-    if (!request)
+    if (!request || !info)
         return tow_fail_null();
     tow_status status = tow_routes_describe(request->peer->routes, index, info);
     if (status == TOW_OK)

@@ -2,17 +2,11 @@
 #include "requests/request.h"
 
 #include "base/log.h"
-
 #include "peers/outbox.h"
 #include "peers/routing.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static bool is_dead(const struct tow_region *region, const void *unused)
-{
-    return region->dead;
-}
 
 /* A deregistration marks its regions dead, and then takes the lock of each peer that has requests.
  * This runs under that lock. So either it sees the marks, or the deregistration sees the job. */
@@ -23,9 +17,10 @@ static tow_status check_regions(tow_request *request)
     uint64_t deaths = request->local->peer->table->deaths + request->peer->table->deaths;
     if (deaths == request->deaths_seen)
         return TOW_OK;
-    const struct tow_region *local = tow_side_find(&plan->local, plan->blocks, is_dead, NULL);
+    const struct tow_region *local =
+        tow_side_find(&plan->local, plan->blocks, tow_region_is_dead, NULL);
     const struct tow_region *dead =
-        local ? local : tow_side_find(&plan->remote, plan->blocks, is_dead, NULL);
+        local ? local : tow_side_find(&plan->remote, plan->blocks, tow_region_is_dead, NULL);
     if (dead)
         return tow_fail(TOW_ERR_NOT_REGISTERED, "the %s region at %#lx has been deregistered",
                         local ? "local" : "remote", dead->range.start);

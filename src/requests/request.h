@@ -44,6 +44,12 @@ struct tow_request {
     uint32_t indices[];
 };
 
+/* A test for tow_side_find(). */
+static inline bool tow_region_is_dead(const struct tow_region *region, const void *unused)
+{
+    return region->dead;
+}
+
 /* The completion of each op that a request submits. */
 void tow_request_op_done(struct tow_op *op);
 

@@ -155,20 +155,15 @@ static struct tow_use *take_use(struct tow_users *users, const struct tow_region
     return use;
 }
 
-static bool is_dead(const struct tow_region *region, const void *unused)
-{
-    return region->dead;
-}
-
 static bool uses_dead_region(struct tow_job *job)
 {
     if (!job->is_request)
         return false;
     const tow_request *request = TOW_CONTAINER(job, tow_request, job);
     const struct tow_plan *plan = &request->plan;
-    return tow_side_find(&plan->local, plan->blocks, is_dead, NULL) ||
+    return tow_side_find(&plan->local, plan->blocks, tow_region_is_dead, NULL) ||
            (!request->peer->table->remote &&
-            tow_side_find(&plan->remote, plan->blocks, is_dead, NULL));
+            tow_side_find(&plan->remote, plan->blocks, tow_region_is_dead, NULL));
 }
 
 static void search_peer(struct tow_peer *peer, void *unused)

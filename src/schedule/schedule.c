@@ -49,8 +49,7 @@ static enum tow_step enforce_deadlines(struct tow_task *task)
 {
     struct tow_schedule *schedule = TOW_CONTAINER(task, struct tow_schedule, watchdog);
     uint64_t timeout = timeout_of(schedule), now = tow_now(), next = now + timeout / 8;
-    struct tow_chain stopping;
-    tow_chain_init(&stopping);
+    TOW_CHAIN(stopping);
     pthread_mutex_lock(&schedule->lock);
     tow_chain_each (node, &schedule->jobs) {
         struct tow_job *job = TOW_CONTAINER(node, struct tow_job, node);
@@ -134,8 +133,7 @@ void tow_job_submit(struct tow_schedule *schedule, struct tow_job *job, struct t
 uint64_t tow_job_stop(struct tow_schedule *schedule, struct tow_job *job, tow_status status,
                       const char *cause)
 {
-    struct tow_chain stopping;
-    tow_chain_init(&stopping);
+    TOW_CHAIN(stopping);
     pthread_mutex_lock(&schedule->lock);
     uint64_t run = job->runs;
     if (run % 2)
@@ -167,8 +165,7 @@ static bool any_job(struct tow_schedule *schedule, bool (*match)(struct tow_job 
 void tow_schedule_abort(struct tow_schedule *schedule, bool (*match)(struct tow_job *),
                         tow_status status, const char *cause)
 {
-    struct tow_chain stopping;
-    tow_chain_init(&stopping);
+    TOW_CHAIN(stopping);
     pthread_mutex_lock(&schedule->lock);
     tow_chain_each (node, &schedule->jobs) {
         struct tow_job *job = TOW_CONTAINER(node, struct tow_job, node);

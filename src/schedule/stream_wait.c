@@ -31,8 +31,7 @@ static bool unlock_and_pass(struct tow_stream_wait *wait, struct tow_chain *over
 /* Returns whether any op is left. */
 static bool look(struct tow_stream_wait *wait, bool *any_over)
 {
-    struct tow_chain over;
-    tow_chain_init(&over);
+    TOW_CHAIN(over);
     tow_queue_lock(&wait->queue);
     tow_chain_each (node, &wait->queue.ready)
         look_at(wait, tow_op_of(node), &over);
@@ -53,8 +52,7 @@ static enum tow_step step(struct tow_task *task)
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_stream_wait *wait = wait_of(carrier);
-    struct tow_chain over;
-    tow_chain_init(&over);
+    TOW_CHAIN(over);
     tow_queue_lock(&wait->queue);
     if (tow_queue_add(&wait->queue, op))
         look_at(wait, op, &over);
@@ -74,8 +72,7 @@ static bool help(struct tow_carrier *carrier)
 static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_stream_wait *wait = wait_of(carrier);
-    struct tow_chain over;
-    tow_chain_init(&over);
+    TOW_CHAIN(over);
     tow_queue_lock(&wait->queue);
     if (tow_queue_must_stop(&wait->queue, op))
         look_at(wait, op, &over);

@@ -47,7 +47,6 @@ static void read_tail(const uint8_t *data, size_t size, struct tow_subject *subj
     tow_put_u32(&tail, (uint32_t)size);
     tow_put_u32(&tail, tow_crc32c(0, data, size));
     tow_put(&tail, data, size);
-    subject->free_metrics = tow_tail_free;
     tow_tail_decode(tail.data, tail.size, &subject->metrics, &subject->nixl.events);
     free(tail.data);
 }
@@ -55,7 +54,7 @@ static void read_tail(const uint8_t *data, size_t size, struct tow_subject *subj
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct tow_page page = {0};
-    struct tow_writer text = {0};
+    tow_bytes text = {0};
     struct tow_subject *subject = tow_page_add(&page);
     tow_put_format(&subject->labels, "name=");
     read_head(data, size, subject);

@@ -3,8 +3,8 @@
 #include "support/fuzz.h"
 
 #include "agent/agent.h"
+#include "backends/shm/grantee.h"
 #include "backends/shm/grants.h"
-#include "backends/shm/map.h"
 #include "backends/shm/ring.h"
 #include "backends/shm/shm.h"
 

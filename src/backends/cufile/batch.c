@@ -24,8 +24,7 @@ static void end(struct tow_cufile_batch *batch, struct tow_cufile_entry *entry,
 static void give_up(struct tow_cufile_batch *batch, enum tow_cufile_outcome outcome,
                     tow_status status)
 {
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     if (batch->handle) {
         tow_cufile.cuFileBatchIOCancel(batch->handle);
         tow_cufile.cuFileBatchIODestroy(batch->handle);

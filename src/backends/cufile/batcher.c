@@ -64,8 +64,7 @@ static void end_entry(void *owner, struct tow_cufile_entry *entry, enum tow_cufi
 {
     struct tow_batcher *self = owner;
     struct tow_op *op = entry->op;
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     entry->op = NULL;
     entries_in_flight--;
     tow_poke(&self->base.moved_at, tow_now());
@@ -136,8 +135,7 @@ static bool cut(struct tow_batcher *self, struct tow_op *op, struct tow_cufile_b
 static void move_batch(struct tow_batcher *self)
 {
     struct tow_cufile_batch *batch = NULL;
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     struct tow_op *op;
     while ((op = tow_queue_next(&self->base.queue)) && !op->waiting &&
            (!batch || batch->count < batch->capacity) && cut(self, op, &batch, &ended))
@@ -183,8 +181,7 @@ static void start_cufile(struct tow_batcher *self, struct tow_chain *ended)
     tow_status status = tow_cufile_start();
     tow_poke(&self->base.moved_at, tow_now());
     tow_queue_lock(&self->base.queue);
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     if (status != TOW_OK)
         tow_queue_fail(&self->base.queue, &fault, TOW_RETRY_ROUTE_OFF, false, ended);
 }
@@ -195,8 +192,7 @@ static bool work(struct tow_crew *crew)
     struct tow_op *op = tow_queue_next(&self->base.queue);
     if (!op)
         return false;
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     if (!tow_cufile_started())
         start_cufile(self, &ended);
     else if (op->waiting)

@@ -1,7 +1,7 @@
 #include "backends/file/dispatcher.h"
 
+#include "backends/file/io.h"
 #include "backends/file/order.h"
-#include "backends/file/staged.h"
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>

@@ -57,3 +57,9 @@ void tow_io_try(struct tow_io *io);
 /* Blocks until all is moved, whatever its alignment. Only for threads that take no signals, since a
  * size limit raises SIGXFSZ. */
 tow_status tow_io_run(struct tow_io *io);
+
+/* Runs a batch whose I/Os all go in one direction and together fit a stage. `run` does one I/O: it
+ * blocks, and records that I/O's failure itself. This function fails if a GPU copy fails, and then
+ * no I/O of the batch can be trusted. */
+tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io *io, void *arg),
+                             void *arg);

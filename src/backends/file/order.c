@@ -37,9 +37,7 @@ static int compare(const void *first, const void *second)
     const struct place *a = first, *b = second;
     if (a->offset / STRETCH == b->offset / STRETCH && a->fd != b->fd)
         return a->fd < b->fd ? -1 : 1;
-    if (a->offset != b->offset)
-        return a->offset < b->offset ? -1 : 1;
-    return (a->pair > b->pair) - (a->pair < b->pair);
+    return tow_compare({a->offset, b->offset}, {a->pair, b->pair});
 }
 
 uint32_t *tow_order_make(const struct tow_plan *plan)

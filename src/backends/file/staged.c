@@ -1,4 +1,5 @@
-#include "backends/file/staged.h"
+/* I/Os of GPU memory. A whole batch shares one stage, whose copies run alongside the file I/O. */
+#include "backends/file/io.h"
 
 #include "engines/staging/stage.h"
 

@@ -55,8 +55,7 @@ static void prepare(struct tow_uring *uring, struct tow_io *io)
  * Returns false if the kernel refuses io_uring outright; all of `batch` is then in `done`. */
 static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_chain *done)
 {
-    struct tow_chain prepared;
-    tow_chain_init(&prepared);
+    TOW_CHAIN(prepared);
     for (unsigned count = 0; count < SUBMIT_EVERY && !tow_chain_empty(batch); count++) {
         struct tow_io *io = tow_io_of(batch->next);
         bool open = tow_file_check(io->file, io->op->stamp) == TOW_OK;

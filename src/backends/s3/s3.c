@@ -2,7 +2,7 @@
 
 #include "backends/s3/call.h"
 #include "backends/s3/write.h"
-#include "engines/objects/query.h"
+#include "engines/objects/pool.h"
 #include "net/gate.h"
 
 #include <stdio.h>

@@ -9,26 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FUNCTION(name) __typeof__(XML_##name)(*(name)) // NOLINT(bugprone-macro-parentheses)
-#define SYMBOL(name) "XML_" #name, offsetof(struct expat, name)
+#define FUNCTIONS(X)                                                                               \
+    X(ParserCreate)                                                                                \
+    X(SetUserData) X(SetElementHandler) X(SetCharacterDataHandler) X(Parse) X(ParserFree)
+#define POINTER(name) __typeof__(XML_##name) *(name);
+#define SYMBOL(name) {"XML_" #name, offsetof(struct expat, name)},
 
 static struct expat {
-    FUNCTION(ParserCreate);
-    FUNCTION(SetUserData);
-    FUNCTION(SetElementHandler);
-    FUNCTION(SetCharacterDataHandler);
-    FUNCTION(Parse);
-    FUNCTION(ParserFree);
+    FUNCTIONS(POINTER)
 } expat;
 
 tow_status tow_s3_load_parser(void)
 {
-    static const struct tow_symbol symbols[] = {{SYMBOL(ParserCreate)},
-                                                {SYMBOL(SetUserData)},
-                                                {SYMBOL(SetElementHandler)},
-                                                {SYMBOL(SetCharacterDataHandler)},
-                                                {SYMBOL(Parse)},
-                                                {SYMBOL(ParserFree)}};
+    static const struct tow_symbol symbols[] = {FUNCTIONS(SYMBOL)};
     static struct tow_library library = {
         NULL, {"libexpat.so.1"}, symbols, TOW_COUNT(symbols), &expat};
     return tow_library_load(&library);

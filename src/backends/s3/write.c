@@ -190,8 +190,7 @@ static void put_part(struct tow_object_thread *thread, struct upload *upload)
 static tow_status confirm(struct tow_object_thread *thread, struct upload *upload,
                           tow_status status)
 {
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     struct tow_s3_call head = call_of(upload, "HEAD");
     if (tow_s3_call(thread, &head) == TOW_OK && strcmp(head.reply.mark, upload->mark) == 0 &&
         head.reply.length == upload->shape.size)

@@ -49,8 +49,7 @@ static void resume(struct tow_grantee *grantee, const struct tow_fault *fault, e
 
 static void fail(struct tow_grantee *grantee, tow_status status)
 {
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, status);
+    struct tow_fault fault = tow_fault_of(status);
     pthread_rwlock_wrlock(&grantee->lock);
     tear_down(grantee, &grantee->task);
     grantee->wanted = false;

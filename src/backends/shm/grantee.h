@@ -76,3 +76,9 @@ tow_status tow_grantee_check_alive(const struct tow_grantee *grantee);
 /* Asks the task to map the files of all of a plan's remote regions. The thread must have left.
  * Returns TOW_PENDING, unless memory is short. */
 tow_status tow_grantee_want_files(struct tow_grantee *grantee, const struct tow_plan *plan);
+
+/* The tow_copy_chunk of a grantee's `map` copier. */
+tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk);
+
+/* The routes' objection(): why a peer's region cannot be mapped, or NULL if it can. */
+const char *tow_map_objection(const struct tow_region *region);

@@ -1,4 +1,5 @@
-#include "backends/shm/map.h"
+/* The map and cuda_ipc routes: one copy, through a mapping of the owner's memory. */
+#include "backends/shm/grantee.h"
 
 #include "backends/shm/cma.h"
 #include "backends/shm/shm.h"

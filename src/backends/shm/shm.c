@@ -2,8 +2,8 @@
 #include "backends/shm/shm.h"
 
 #include "backends/shm/cma.h"
+#include "backends/shm/grantee.h"
 #include "backends/shm/grants.h"
-#include "backends/shm/map.h"
 #include "backends/shm/meeting.h"
 #include "backends/shm/process.h"
 #include "backends/shm/ring.h"

@@ -2,7 +2,7 @@
 
 #include "backends/tcp/checksum.h"
 #include "base/log.h"
-#include "engines/wire/socket_stream.h"
+#include "engines/wire/stream.h"
 #include "net/tls.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Each check_*() fails with a cause and its cure, or passes. */
-#include "backends/ucx/diagnosis.h"
+#include "backends/ucx/exposure.h"
 
 #include "backends/ucx/resources.h"
 #include "net/rdma.h"

@@ -25,3 +25,7 @@ tow_status tow_ucx_exposure_limit(struct tow_ucx_exposure *exposure,
  * route was left to `auto` and the worker can reach nobody. */
 tow_status tow_ucx_exposure_check(const struct tow_ucx_exposure *exposure,
                                   struct tow_reader address);
+
+/* Call when UCX has failed to start or has started without RDMA, with that as this thread's last
+ * error. If a port is active, it adds the cause and the cure to the error. */
+void tow_ucx_diagnose(const struct tow_ucx_exposure *exposure);

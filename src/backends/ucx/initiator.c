@@ -31,8 +31,7 @@ void tow_ucx_initiator_stop(struct tow_ucx_rail *rail, struct tow_op *op)
 {
     if (!tow_rma_backlog_must_stop(&rail->backlog, op))
         return;
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     tow_ucx_worker_enter(rail->worker);
     if (tow_rma_backlog_must_stop(&rail->backlog, op))
         tow_ucx_rail_stop(rail, op, &ended);
@@ -113,8 +112,7 @@ void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator)
 {
     struct tow_ucx_worker *worker = &initiator->worker;
-    struct tow_chain none;
-    tow_chain_init(&none);
+    TOW_CHAIN(none);
     tow_rma_agenda_close(&initiator->agenda);
     pthread_mutex_lock(&worker->lock);
     tow_ucx_worker_linger(worker);

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define SYMBOL(name) "ucp_" #name, offsetof(struct tow_libucp, name)
+#define SYMBOL(name) {"ucp_" #name, offsetof(struct tow_libucp, name)},
 #define UCS_SYMBOL(name, field) "ucs_" #name, offsetof(struct tow_libucp, field)
 #define SONAME "libucp.so.0"
 #define CURE "install UCX 1.13 or a later 1.x, or name one in TOW_UCX_LIB"
@@ -23,46 +23,13 @@
 
 struct tow_libucp tow_ucp;
 
-static const struct tow_symbol symbols[] = {
-    {SYMBOL(get_version)},
-    {SYMBOL(config_read)},
-    {SYMBOL(config_modify)},
-    {SYMBOL(config_print)},
-    {SYMBOL(config_release)},
-    {SYMBOL(init_version)},
-    {SYMBOL(cleanup)},
-    {SYMBOL(context_query)},
-    {SYMBOL(worker_create)},
-    {SYMBOL(worker_destroy)},
-    {SYMBOL(worker_query)},
-    {SYMBOL(worker_release_address)},
-    {SYMBOL(worker_get_efd)},
-    {SYMBOL(worker_arm)},
-    {SYMBOL(worker_progress)},
-    {SYMBOL(worker_set_am_recv_handler)},
-    {SYMBOL(ep_create)},
-    {SYMBOL(ep_close_nbx)},
-    {SYMBOL(ep_flush_nbx)},
-    {SYMBOL(ep_rkey_unpack)},
-    {SYMBOL(rkey_destroy)},
-    {SYMBOL(rkey_pack)},
-    {SYMBOL(rkey_buffer_release)},
-    {SYMBOL(mem_map)},
-    {SYMBOL(mem_unmap)},
-    {SYMBOL(put_nbx)},
-    {SYMBOL(get_nbx)},
-    {SYMBOL(am_send_nbx)},
-    {SYMBOL(request_check_status)},
-    {SYMBOL(request_free)},
-    {SYMBOL(dt_create_generic)},
-    {SYMBOL(dt_destroy)},
-    {UCS_SYMBOL(status_string, status_string)},
-    {UCS_SYMBOL(netlink_route_exists, route_exists), true},
-    {UCS_SYMBOL(vfs_path_read_file, read_file), true},
-    {UCS_SYMBOL(string_buffer_init, text_init), true},
-    {UCS_SYMBOL(string_buffer_cstr, text_of), true},
-    {UCS_SYMBOL(string_buffer_cleanup, text_cleanup), true},
-};
+static const struct tow_symbol symbols[] = {{UCS_SYMBOL(status_string, status_string)},
+                                            {UCS_SYMBOL(netlink_route_exists, route_exists), true},
+                                            {UCS_SYMBOL(vfs_path_read_file, read_file), true},
+                                            {UCS_SYMBOL(string_buffer_init, text_init), true},
+                                            {UCS_SYMBOL(string_buffer_cstr, text_of), true},
+                                            {UCS_SYMBOL(string_buffer_cleanup, text_cleanup), true},
+                                            TOW_UCP_FUNCTIONS(SYMBOL)};
 
 /* These keep UCX from handling signals, hooking the allocator and mounting its virtual files. It
  * reads them from the environment while it loads, and offers no other way to set them. */

@@ -5,39 +5,21 @@
 
 #include <ucp/api/ucp.h>
 
+/* The functions that Towline needs, without their prefix ucp_. */
+// clang-format off
+#define TOW_UCP_FUNCTIONS(X) \
+    X(get_version) X(config_read) X(config_modify) X(config_print) X(config_release) \
+    X(init_version) X(cleanup) X(context_query) X(worker_create) X(worker_destroy) \
+    X(worker_query) X(worker_release_address) X(worker_get_efd) X(worker_arm) X(worker_progress) \
+    X(worker_set_am_recv_handler) X(ep_create) X(ep_close_nbx) X(ep_flush_nbx) X(ep_rkey_unpack) \
+    X(rkey_destroy) X(rkey_pack) X(rkey_buffer_release) X(mem_map) X(mem_unmap) X(put_nbx) \
+    X(get_nbx) X(am_send_nbx) X(request_check_status) X(request_free) X(dt_create_generic) \
+    X(dt_destroy)
+// clang-format on
+#define TOW_UCP_POINTER(name) __typeof__(ucp_##name) *(name);
+
 struct tow_libucp {
-    __typeof__(ucp_get_version) *get_version;
-    __typeof__(ucp_config_read) *config_read;
-    __typeof__(ucp_config_modify) *config_modify;
-    __typeof__(ucp_config_print) *config_print;
-    __typeof__(ucp_config_release) *config_release;
-    __typeof__(ucp_init_version) *init_version;
-    __typeof__(ucp_cleanup) *cleanup;
-    __typeof__(ucp_context_query) *context_query;
-    __typeof__(ucp_worker_create) *worker_create;
-    __typeof__(ucp_worker_destroy) *worker_destroy;
-    __typeof__(ucp_worker_query) *worker_query;
-    __typeof__(ucp_worker_release_address) *worker_release_address;
-    __typeof__(ucp_worker_get_efd) *worker_get_efd;
-    __typeof__(ucp_worker_arm) *worker_arm;
-    __typeof__(ucp_worker_progress) *worker_progress;
-    __typeof__(ucp_worker_set_am_recv_handler) *worker_set_am_recv_handler;
-    __typeof__(ucp_ep_create) *ep_create;
-    __typeof__(ucp_ep_close_nbx) *ep_close_nbx;
-    __typeof__(ucp_ep_flush_nbx) *ep_flush_nbx;
-    __typeof__(ucp_ep_rkey_unpack) *ep_rkey_unpack;
-    __typeof__(ucp_rkey_destroy) *rkey_destroy;
-    __typeof__(ucp_rkey_pack) *rkey_pack;
-    __typeof__(ucp_rkey_buffer_release) *rkey_buffer_release;
-    __typeof__(ucp_mem_map) *mem_map;
-    __typeof__(ucp_mem_unmap) *mem_unmap;
-    __typeof__(ucp_put_nbx) *put_nbx;
-    __typeof__(ucp_get_nbx) *get_nbx;
-    __typeof__(ucp_am_send_nbx) *am_send_nbx;
-    __typeof__(ucp_request_check_status) *request_check_status;
-    __typeof__(ucp_request_free) *request_free;
-    __typeof__(ucp_dt_create_generic) *dt_create_generic;
-    __typeof__(ucp_dt_destroy) *dt_destroy;
+    TOW_UCP_FUNCTIONS(TOW_UCP_POINTER)
     __typeof__(ucs_status_string) *status_string;
 
     /* The rest are from UCS, which is UCX's support library, and may be NULL.

@@ -1,6 +1,6 @@
 #include "backends/ucx/ucx.h"
 
-#include "backends/ucx/diagnosis.h"
+#include "backends/ucx/exposure.h"
 #include "backends/ucx/initiator.h"
 #include "backends/ucx/keys.h"
 #include "backends/ucx/packed.h"

@@ -29,8 +29,7 @@ static bool run_round(struct tow_ucx_worker *worker, struct tow_chain *ended)
 
 static bool run_round_and_unlock(struct tow_ucx_worker *worker)
 {
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     bool busy = run_round(worker, &ended);
     pthread_mutex_unlock(&worker->lock);
     tow_ops_complete(&ended);
@@ -194,8 +193,7 @@ tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
 
 void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
 {
-    struct tow_chain none;
-    tow_chain_init(&none);
+    TOW_CHAIN(none);
     struct tow_patience patience = tow_patience_start(LINGER_NS, tow_now());
     for (unsigned rounds = 0; !tow_patience_spent(&patience, tow_now());) {
         if (run_round(worker, &none))

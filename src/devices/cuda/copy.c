@@ -1,4 +1,5 @@
-#include "devices/cuda/copy.h"
+/* Copies in which a GPU's memory takes part, on streams that the process shares. */
+#include "devices/cuda/operations.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -112,8 +113,7 @@ static void synchronize(struct tow_ticket *ticket)
 
 tow_status tow_cuda_wait(struct tow_ticket **slot, tow_status earlier)
 {
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, earlier);
+    struct tow_fault fault = tow_fault_of(earlier);
     for (struct tow_ticket *ticket = *slot; ticket; ticket = ticket->earlier)
         synchronize(ticket);
     tow_fault_keep(&fault, tow_cuda_check(give_back(slot), "a copy of GPU memory"));

@@ -1,9 +1,7 @@
 #include "devices/cuda/cuda.h"
 
 #include "base/ranges.h"
-#include "devices/cuda/copy.h"
-#include "devices/cuda/mark.h"
-#include "devices/cuda/share.h"
+#include "devices/cuda/operations.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
-#include "devices/cuda/mark.h"
+/* Points on a caller's stream, as events. spi/device.h describes each function. */
+#include "devices/cuda/operations.h"
 
 #include "devices/cuda/driver.h"
 

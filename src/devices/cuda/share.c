@@ -1,4 +1,5 @@
-#include "devices/cuda/share.h"
+/* Sharing allocations between processes, by IPC handles. spi/device.h describes each function. */
+#include "devices/cuda/operations.h"
 
 #include "devices/cuda/driver.h"
 

@@ -146,14 +146,17 @@ static tow_status fail_moving(void)
     return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "its pages cannot be moved");
 }
 
-static bool read_step(const struct adoption *adoption, char *to, uint64_t at, uint64_t size)
+/* Copies the bytes for the address `at` between the adoption's file and `memory`. */
+static bool copy_step(const struct adoption *adoption, bool to_file, char *memory, uint64_t at,
+                      uint64_t size)
 {
     for (uint64_t done = 0; done < size;) {
-        ssize_t got = pread(adoption->file->fd, to + done, size - done,
-                            (off_t)(at + done - adoption->origin));
-        if (got <= 0)
+        off_t offset = (off_t)(at + done - adoption->origin);
+        ssize_t moved = to_file ? pwrite(adoption->file->fd, memory + done, size - done, offset)
+                                : pread(adoption->file->fd, memory + done, size - done, offset);
+        if (moved <= 0)
             return false;
-        done += (uint64_t)got;
+        done += (uint64_t)moved;
     }
     return true;
 }
@@ -186,7 +189,7 @@ static tow_status move_out(struct adoption *adoption, const struct tow_mapping *
     tow_status status = TOW_OK;
     for (uint64_t size; at < part->end; copy += size, at += size) {
         size = step_at(at, part->end);
-        if (!read_step(adoption, copy, at, size) ||
+        if (!copy_step(adoption, false, copy, at, size) ||
             mprotect(copy, size, protection_of(part)) != 0 || !put_in_place(copy, at, size)) {
             status = fail_moving();
             break;
@@ -252,18 +255,6 @@ static tow_status check_movable(uint64_t start, uint64_t end, tow_detector detec
     return status == TOW_OK ? check_unpinned(start, end) : status;
 }
 
-static bool write_step(const struct adoption *adoption, uint64_t at, uint64_t size)
-{
-    for (uint64_t done = 0; done < size;) {
-        ssize_t put = pwrite(adoption->file->fd, tow_pointer(at + done), size - done,
-                             (off_t)(at + done - adoption->origin));
-        if (put <= 0)
-            return false;
-        done += (uint64_t)put;
-    }
-    return true;
-}
-
 /* The kernel does the copying, so that a lack of memory is an error and not a signal. */
 static tow_status move_in(const struct adoption *adoption)
 {
@@ -280,7 +271,8 @@ static tow_status move_in(const struct adoption *adoption)
         uint64_t lead = tow_min(-at % TOW_HUGE_PAGE, size);
         tow_host_prefer_huge_pages(copy + lead, size - lead, adoption->file->fd,
                                    at + lead - origin);
-        if (!write_step(adoption, at, size) || !put_in_place(copy, at, size)) {
+        if (!copy_step(adoption, true, tow_pointer(at), at, size) ||
+            !put_in_place(copy, at, size)) {
             status = fail_moving();
             munmap(copy, end - at);
             break;
@@ -301,8 +293,7 @@ static tow_status adopt(uint64_t start, uint64_t end)
         return tow_fail(TOW_ERR_NO_MEMORY, "descriptors are running short");
     }
     adoptions[count++] = adoption;
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, move_in(&adoption));
+    struct tow_fault fault = tow_fault_of(move_in(&adoption));
     if (fault.status != TOW_OK) {
         disown(&adoption, start, end);
         forget_the_unmapped();

@@ -40,8 +40,7 @@ static void copy_next(struct tow_gang *gang, struct tow_op *op)
     if (status == TOW_OK)
         tow_poke(&gang->moved_at, tow_now());
 
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     tow_queue_lock(queue);
     if (status == TOW_PENDING) {
         tow_queue_defer(op, resumes);
@@ -120,8 +119,7 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_queue *queues[] = {&copier_of(carrier)->on_host.queue,
                                   &copier_of(carrier)->on_gpu.queue};
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     for (size_t i = 0; i < TOW_COUNT(queues); i++) {
         tow_queue_lock(queues[i]);
         if (tow_queue_must_stop(queues[i], op))
@@ -168,8 +166,7 @@ void tow_copier_resume(struct tow_copier *copier, const struct tow_fault *fault,
                        enum tow_retry retry)
 {
     struct tow_gang *gangs[] = {&copier->on_host, &copier->on_gpu};
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     for (size_t i = 0; i < TOW_COUNT(gangs); i++) {
         struct tow_queue *queue = &gangs[i]->queue;
         tow_queue_lock(queue);

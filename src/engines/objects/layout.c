@@ -21,9 +21,7 @@ static int in_order(const void *left, const void *right)
 {
     const struct tow_object_tile *a = left, *b = right;
     int order = compare_keys(a, b);
-    if (order || a->offset != b->offset)
-        return order ? order : a->offset < b->offset ? -1 : 1;
-    return (a->length > b->length) - (a->length < b->length);
+    return order ? order : tow_compare({a->offset, b->offset}, {a->length, b->length});
 }
 
 static tow_status check(struct tow_object_layout *layout, bool complete)

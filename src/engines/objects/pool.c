@@ -20,8 +20,7 @@ static struct tow_object_pool *pool_of(struct tow_carrier *carrier)
 /* Releases the lock, and completes the ops that have ended. */
 static void unlock(struct tow_object_pool *pool)
 {
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     for (struct tow_chain *node; (node = tow_chain_pop(&pool->ended));)
         tow_chain_append(&ended, node);
     tow_queue_unlock(&pool->queue);

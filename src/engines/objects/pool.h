@@ -131,3 +131,8 @@ void tow_chore_fail(struct tow_chore *chore, tow_status status);
 
 /* Under the lock. Wakes the chore's threads, so that they see whether their calls are wanted. */
 void tow_chore_interrupt(struct tow_chore *chore);
+
+/* Finds out which objects exist. It blocks; the pool must have been started, and `stats` must be
+ * zeroed. */
+tow_status tow_object_query(struct tow_object_pool *pool, const char *const *keys, size_t count,
+                            tow_stat *stats);

@@ -1,4 +1,5 @@
-#include "engines/objects/query.h"
+/* Which objects exist: the store's stat() for each key, in parallel. */
+#include "engines/objects/pool.h"
 
 #include <semaphore.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 #include "engines/staging/stage.h"
 
-#include <pthread.h>
+#include "base/os.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -17,11 +18,7 @@ static void start_afresh(void)
         free(stage);
     }
 }
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(NULL, NULL, start_afresh);
-}
+TOW_AFTER_FORK(start_afresh)
 
 /* The pages are ours, so that they outlast the context. Without pinning, copies are only slower. */
 static tow_status create(void *context, struct tow_stage **out)

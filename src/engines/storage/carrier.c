@@ -40,8 +40,7 @@ tow_status tow_file_carrier_attach(struct tow_endpoint *endpoint, struct tow_pat
 void tow_file_carrier_stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_file_carrier *self = TOW_CONTAINER(carrier, struct tow_file_carrier, carrier);
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     tow_queue_lock(&self->queue);
     if (tow_queue_must_stop(&self->queue, op)) {
         if (!tow_chain_empty(&op->node))

@@ -21,29 +21,22 @@ enum {
 
 /* The retained files. They belong to the whole process, as fcntl() locks do. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tow_chain by_age = {&by_age, &by_age};
+static TOW_CHAIN(by_age);
 static void *by_identity; /* a tree; it lacks a file for which memory ran out */
 static atomic_size_t count;
 
 static int compare_identities(const void *left, const void *right)
 {
     const struct tow_file *a = left, *b = right;
-    const uint64_t fields[][2] = {{a->device, b->device},
-                                  {a->inode, b->inode},
-                                  {(unsigned)a->flags & ~O_CREAT, (unsigned)b->flags & ~O_CREAT},
-                                  {a->owned, b->owned}};
-    for (size_t i = 0; i < TOW_COUNT(fields); i++) {
-        if (fields[i][0] != fields[i][1])
-            return fields[i][0] < fields[i][1] ? -1 : 1;
-    }
-    return 0;
+    return tow_compare({a->device, b->device}, {a->inode, b->inode},
+                       {(unsigned)a->flags & ~O_CREAT, (unsigned)b->flags & ~O_CREAT},
+                       {a->owned, b->owned});
 }
 
 static int compare_files(const void *left, const void *right)
 {
     int order = compare_identities(left, right);
-    return order ? order
-                 : ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+    return order ? order : tow_compare({(uintptr_t)left, (uintptr_t)right});
 }
 
 /* Runs in a forked child, which inherits no locks and must not drop the parent's guests. */

@@ -268,8 +268,7 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
 
 static void reset_now(struct tow_wire_client *client)
 {
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     lock_drivers(client);
     reset(client, &ended);
     unlock_drivers(client);
@@ -312,8 +311,7 @@ static enum tow_step drive(struct tow_driver *driver)
 {
     if (!try_lock(driver))
         return TOW_STEP_POLL;
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     enum tow_step step = TOW_STEP_IDLE;
     tow_status status = tow_driver_is_connected(driver) ? TOW_OK : dial(driver);
     if (status == TOW_OK) {
@@ -437,8 +435,7 @@ static void interrupt(struct tow_wire_client *client, struct tow_op *op, struct 
 static void stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);
-    struct tow_chain ended;
-    tow_chain_init(&ended);
+    TOW_CHAIN(ended);
     tow_queue_lock(&client->queue);
     bool stops = tow_queue_must_stop(&client->queue, op);
     bool interrupts = stops && (op->pending || op->abort == TOW_ERR_TIMEOUT);

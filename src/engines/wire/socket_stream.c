@@ -1,4 +1,4 @@
-#include "engines/wire/socket_stream.h"
+#include "engines/wire/stream.h"
 
 #include "base/copy.h"
 #include "base/error.h"

@@ -44,3 +44,6 @@ struct tow_stream_kind {
     tow_status (*park)(struct tow_stream *stream, struct tow_task *task, bool receiving,
                        bool sending);
 };
+
+/* The stream that sends its bytes on a socket as they are. */
+extern const struct tow_stream_kind tow_socket_stream;

@@ -61,7 +61,7 @@ nx_status params_copy(const struct nx_params *params, nixl_capi_params_t *copy)
     return status;
 }
 
-static nx_status describe(unsigned types, const struct nx_params *from, nixl_capi_mem_list_t *mems,
+static nx_status describe(unsigned plugin, const struct nx_params *from, nixl_capi_mem_list_t *mems,
                           nixl_capi_params_t *params)
 {
     nixl_capi_mem_list_t list = malloc(sizeof(*list));
@@ -70,7 +70,7 @@ static nx_status describe(unsigned types, const struct nx_params *from, nixl_cap
         free(list);
         return status;
     }
-    list->types = types;
+    list->types = nx_plugins[plugin]->memory_types;
     *mems = list;
     return NX_SUCCESS;
 }
@@ -82,13 +82,9 @@ nixl_capi_status_t nixl_capi_get_plugin_params(nixl_capi_agent_t agent, const ch
     if (!agent || !plugin_name || !mems || !params)
         return INVALID;
     unsigned number;
-    struct nx_params defaults = {0};
     nx_status status = nx_plugin_find(plugin_name, &number);
     if (status == NX_SUCCESS)
-        status = nx_plugins[number]->defaults(&defaults);
-    if (status == NX_SUCCESS)
-        status = describe(nx_plugins[number]->memory_types(), &defaults, mems, params);
-    nx_params_free(&defaults);
+        status = describe(number, &nx_plugins[number]->defaults, mems, params);
     return report(agent, __func__, blurred(status));
 }
 
@@ -118,7 +114,7 @@ nixl_capi_status_t nixl_capi_get_backend_params(nixl_capi_agent_t agent,
     unsigned number = backend->number;
     nx_status status = nx_backend_check(&agent->nx, number);
     if (status == NX_SUCCESS)
-        status = describe(agent->nx.memory_types[number], &agent->nx.params[number], mems, params);
+        status = describe(number, &agent->nx.params[number], mems, params);
     return report(agent, __func__, blurred(status));
 }
 

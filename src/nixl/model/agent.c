@@ -30,8 +30,7 @@ nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct n
         {"tcpstore_timeout", nx_setting("NIXL_TCPSTORE_TIMEOUT_MS")},
         {"tcpstore_op_timeout", nx_setting("NIXL_TCPSTORE_OP_TIMEOUT_MS")},
         {NULL, NULL}};
-    struct tow_fault fault = {0};
-    tow_fault_keep(&fault, tow_agent_create(name, no_routes, &agent->agent));
+    struct tow_fault fault = tow_fault_of(tow_agent_create(name, no_routes, &agent->agent));
     if (fault.status == TOW_OK)
         tow_fault_keep(&fault, tow_discovery_create(agent->agent, discovery, &agent->discovery));
     if (fault.status == TOW_OK)
@@ -68,10 +67,8 @@ static nx_status open_backend(struct nx_agent *agent, unsigned backend,
     nx_status status = nx_params_merge(&agent->params[backend], params);
     if (status == NX_SUCCESS)
         status = plugin->open(agent->agent, &agent->params[backend]);
-    if (status == NX_SUCCESS) {
-        agent->memory_types[backend] = plugin->memory_types();
+    if (status == NX_SUCCESS)
         agent->backends |= 1u << backend;
-    }
     return status;
 }
 
@@ -104,7 +101,7 @@ nx_status nx_backends_for(const struct nx_agent *agent, const struct nx_options 
 {
     *backends = allowed(agent, options);
     for (unsigned i = 0; i < NX_PLUGINS; i++) {
-        if ((*backends >> i & 1) && !(agent->memory_types[i] >> type & 1))
+        if ((*backends >> i & 1) && !(nx_plugins[i]->memory_types >> type & 1))
             *backends &= ~(1u << i);
     }
     if (*backends)

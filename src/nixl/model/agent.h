@@ -26,8 +26,7 @@ struct nx_agent {
     bool telemetry;
     pthread_mutex_t lock;
     atomic_uint backends;
-    unsigned memory_types[NX_PLUGINS]; /* these two are set before the backend's bit is */
-    struct nx_params params[NX_PLUGINS];
+    struct nx_params params[NX_PLUGINS]; /* set before the backend's bit is */
 };
 
 nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct nx_config *config);

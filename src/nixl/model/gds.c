@@ -9,16 +9,6 @@ enum {
     NUMBER_SIZE = 24
 };
 
-static unsigned memory_types(void)
-{
-    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA | 1u << TOW_MEM_FILE;
-}
-
-static nx_status no_defaults(struct nx_params *params)
-{
-    return NX_SUCCESS;
-}
-
 /* NIXL's numbers can put enough in flight to hang cuFile, so they only lower the route's own. A
  * value that is missing or 0 gives UINT64_MAX. */
 static tow_status read_limit(const struct nx_params *params, const char *key, uint64_t *limit)
@@ -64,11 +54,9 @@ static nx_status open_cufile(tow_agent *agent, struct nx_params *params)
                : NX_BACKEND;
 }
 
-#define GDS_PLUGIN(plugin_name)                                                                    \
-    {                                                                                              \
-        .name = (plugin_name), .memory_types = memory_types, .defaults = no_defaults,              \
-        .open = open_cufile, .queried_as = TOW_MEM_FILE, .describe = nx_describe_file              \
-    }
+#define GDS_FIELDS                                                                                 \
+    .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA | 1u << TOW_MEM_FILE,                  \
+    .open = open_cufile, .queried_as = TOW_MEM_FILE, .describe = nx_describe_file
 
-const struct nx_plugin nx_gds_plugin = GDS_PLUGIN("GDS");
-const struct nx_plugin nx_gds_mt_plugin = GDS_PLUGIN("GDS_MT");
+const struct nx_plugin nx_gds_plugin = {"GDS", GDS_FIELDS};
+const struct nx_plugin nx_gds_mt_plugin = {"GDS_MT", GDS_FIELDS};

@@ -11,16 +11,6 @@ static const char *const keys[] = {
     "retries",
 };
 
-static unsigned memory_types(void)
-{
-    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_OBJECT;
-}
-
-static nx_status no_defaults(struct nx_params *params)
-{
-    return NX_SUCCESS;
-}
-
 /* NIXL ignores keys that it does not know, and its others tune clients that Towline lacks. Of two
  * settings with one key, the later wins. */
 static nx_status open_objects(tow_agent *agent, struct nx_params *params)
@@ -33,8 +23,7 @@ static nx_status open_objects(tow_agent *agent, struct nx_params *params)
 
 const struct nx_plugin nx_obj_plugin = {
     .name = "OBJ",
-    .memory_types = memory_types,
-    .defaults = no_defaults,
+    .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_OBJECT,
     .open = open_objects,
     .queried_as = TOW_MEM_OBJECT,
 };

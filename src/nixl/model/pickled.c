@@ -33,11 +33,7 @@ nx_status nx_list_pack(const tow_list *list, tow_list_form form, tow_bytes *byte
         tow_field_close(&out, start);
     }
     tow_bytes_free(&plain);
-    *bytes = (tow_bytes){out.data, out.size};
-    if (!out.failed)
-        return NX_SUCCESS;
-    tow_bytes_free(bytes);
-    return nx_status_of(tow_fail_memory());
+    return nx_status_of(tow_writer_finish(&out, TOW_OK, bytes));
 }
 
 nx_status nx_list_unpack(const void *bytes, size_t size, tow_list_form form, tow_list **out)

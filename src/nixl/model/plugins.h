@@ -22,12 +22,9 @@ struct nx_answer {
 
 struct nx_plugin {
     const char *name;
-    bool remote; /* reaches other agents, and carries notifications */
-
-    /* Bits by tow_memory. */
-    unsigned (*memory_types)(void);
-    nx_status (*defaults)(struct nx_params *params);
-
+    bool remote;           /* reaches other agents, and carries notifications */
+    unsigned memory_types; /* bits by tow_memory */
+    struct nx_params defaults;
     /* Changes `params` to what is in force. */
     nx_status (*open)(tow_agent *agent, struct nx_params *params);
 

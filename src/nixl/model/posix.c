@@ -3,24 +3,13 @@
 
 #include <stdio.h>
 
-static unsigned memory_types(void)
-{
-    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK;
-}
-
 /* NIXL's keys are there for callers that look them up. They tune its own engines, and bind nothing.
  */
-static nx_status nixl_defaults(struct nx_params *params)
-{
-    static const tow_setting defaults[] = {{"ios_pool_size", "65536"},
-                                           {"kernel_queue_size", "256"},
-                                           {"use_aio", "false"},
-                                           {"use_posix_aio", "false"},
-                                           {"use_uring", "false"}};
-    return nx_params_merge(params,
-                           &(struct nx_params){(tow_setting *)defaults, TOW_COUNT(defaults), 0});
-}
-
+static tow_setting defaults[] = {{"ios_pool_size", "65536"},
+                                 {"kernel_queue_size", "256"},
+                                 {"use_aio", "false"},
+                                 {"use_posix_aio", "false"},
+                                 {"use_uring", "false"}};
 static nx_status open_files(tow_agent *agent, struct nx_params *params)
 {
     const tow_setting settings[] = {{"engine", nx_params_get(params, "engine")},
@@ -46,8 +35,8 @@ nx_status nx_describe_file(const tow_stat *stat, struct nx_params *params)
 
 const struct nx_plugin nx_posix_plugin = {
     .name = "POSIX",
-    .memory_types = memory_types,
-    .defaults = nixl_defaults,
+    .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_FILE | 1u << TOW_MEM_BLOCK,
+    .defaults = {defaults, TOW_COUNT(defaults)},
     .open = open_files,
     .queried_as = TOW_MEM_FILE,
     .describe = nx_describe_file,

@@ -7,23 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Asking whether there is a GPU would start its driver. Registering says so if there is none. */
-static unsigned memory_kinds(void)
-{
-    return 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA;
-}
-
 /* NIXL's own keys are there for callers that look them up. An empty `routes` means TOW_ROUTES. */
-static nx_status memory_defaults(struct nx_params *params)
-{
-    static const tow_setting defaults[] = {{"num_workers", "1"},
-                                           {"routes", ""},
-                                           {"ucx_devices", ""},
-                                           {"ucx_error_handling_mode", "peer"}};
-    return nx_params_merge(params,
-                           &(struct nx_params){(tow_setting *)defaults, TOW_COUNT(defaults), 0});
-}
-
+static tow_setting defaults[] = {
+    {"num_workers", "1"}, {"routes", ""}, {"ucx_devices", ""}, {"ucx_error_handling_mode", "peer"}};
 enum {
     COUNT_TEXT = 8
 };
@@ -68,7 +54,9 @@ static nx_status open_memory(tow_agent *agent, struct nx_params *params)
 const struct nx_plugin nx_ucx_plugin = {
     .name = "UCX",
     .remote = true,
-    .memory_types = memory_kinds,
-    .defaults = memory_defaults,
+    /* Asking whether there is a GPU would start its driver. Registering says so if there is none.
+     */
+    .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA,
+    .defaults = {defaults, TOW_COUNT(defaults)},
     .open = open_memory,
 };

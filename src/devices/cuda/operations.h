@@ -1,0 +1,25 @@
+/* The operations of the CUDA device, which spi/device.h describes. */
+#pragma once
+
+#include "devices/cuda/driver.h"
+#include "spi/device.h"
+
+tow_status tow_cuda_copy(struct tow_ticket **ticket, void *context,
+                         const struct tow_device_move *moves, size_t count);
+tow_status tow_cuda_poll(struct tow_ticket **ticket);
+tow_status tow_cuda_wait(struct tow_ticket **ticket, tow_status earlier);
+void tow_cuda_settle(void);
+
+/* Runs `call` in the context, on a stream of its own, and waits for what it has started there. */
+tow_status tow_cuda_run(CUcontext context, tow_status (*call)(CUstream stream, const void *arg),
+                        const void *arg);
+
+/* Points on a caller's stream (mark.c), and sharing between processes (share.c). */
+tow_status tow_cuda_mark(void *stream, void *context, struct tow_mark *mark);
+tow_status tow_cuda_poll_mark(const struct tow_mark *mark);
+void tow_cuda_drop_mark(struct tow_mark *mark);
+
+tow_status tow_cuda_share(const struct tow_facts *facts, struct tow_share *share);
+tow_status tow_cuda_open(const struct tow_share *share, void *context, char **base, bool *opened);
+void tow_cuda_close(void *context, char *base);
+uint64_t tow_cuda_life(void *context);
