@@ -7,10 +7,6 @@
 #include "buffers.h"
 #include "towline/towline.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 enum handle_kind {
     LIST,
     AGENT,

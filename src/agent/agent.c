@@ -5,9 +5,6 @@
 #include "peers/outbox.h"
 #include "requests/request.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static void destroy(struct tow_ref *ref)
 {
     struct tow_agent *agent = TOW_CONTAINER(ref, struct tow_agent, lifetime.ref);

@@ -6,9 +6,6 @@
 #include "net/net.h"
 #include "towline/peer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static void describe(tow_agent *agent, const struct tow_backend *backend, tow_domain_info *info)
 {
     const struct tow_domain_ops *ops = &backend->domain;

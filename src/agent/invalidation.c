@@ -1,8 +1,6 @@
 /* Deregistering without waiting for peers. */
 #include "agent/register.h"
 
-#include <stdlib.h>
-
 /* A deregistration that waits, on the loop, for a peer to leave the region. */
 struct invalidation {
     struct tow_ref ref;

@@ -6,8 +6,6 @@
 #include "peers/table.h"
 #include "towline/peer.h"
 
-#include <stdlib.h>
-
 static tow_status enter_with_routes(tow_agent *agent)
 {
     if (agent->routes.open)

@@ -1,8 +1,5 @@
 #include "agent/agent.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct snapshot {
     tow_metrics metrics;
     tow_route_metrics routes[TOW_ROUTES_MAX];

@@ -4,8 +4,6 @@
 #include "peers/outbox.h"
 #include "peers/presence.h"
 
-#include <string.h>
-
 static tow_status invalidate(tow_agent *agent, const char *name, const uint64_t *incarnation)
 {
     tow_status status = tow_agent_enter(agent);

@@ -4,9 +4,6 @@
 
 #include "base/log.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 static tow_status report(const tow_domain *domain, unsigned flags, tow_status status)
 {
     struct tow_fault fault = {0};

@@ -4,10 +4,6 @@
 #include "base/os.h"
 #include "base/parse.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 static tow_status read_connections(const char *text, void *field)
 {
     uint64_t count = 0;

@@ -5,9 +5,6 @@
 #include "lists/list.h"
 #include "towline/memory.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Above the small numbers that callers choose, and still a positive int64 and an exact double. */
 #define FIRST_DEVICE (UINT64_C(1) << 48)
 

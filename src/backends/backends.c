@@ -1,8 +1,6 @@
 /* Turns list.h into the tables that spi/transport.h declares. */
 #include "spi/transport.h"
 
-#include <string.h>
-
 #define BACKEND(name) extern const struct tow_backend tow_##name##_backend;
 #include "backends/list.h"
 #undef BACKEND

@@ -1,7 +1,5 @@
 #include "base/aside.h"
 
-#include "base/linux.h"
-
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>

@@ -2,9 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size)
 {
     if (need <= *capacity)

@@ -1,9 +1,5 @@
 #include "base/copy.h"
 
-#include "base/util.h"
-
-#include <string.h>
-
 enum {
     LINE = 64,
     KERNEL_LEAST = 256,

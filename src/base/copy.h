@@ -3,7 +3,6 @@
 
 #include "base/util.h"
 
-#include <stddef.h>
 #include <sys/uio.h>
 
 /* From this size on, a request's destination is written past the CPU's cache. */

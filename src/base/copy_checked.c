@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -3,10 +3,8 @@
 #include "base/crc.h"
 
 #include "base/codec.h"
-#include "base/util.h"
 
 #include <pthread.h>
-#include <string.h>
 
 enum {
     LINE = 64

@@ -3,8 +3,6 @@
 
 #include "base/copy.h"
 
-#include <stdint.h>
-
 /* A copy to or from cold memory mostly waits, and a sum of bytes that are in the cache mostly
  * computes. Done together they take little longer than the copy alone. */
 struct tow_summed_move {

@@ -1,8 +1,6 @@
 #include "base/error.h"
 
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 static _Thread_local char last_error[TOW_MESSAGE_SIZE];
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/util.h"
-#include "towline/types.h"
 
 #define TOW_MESSAGE_SIZE 512
 

@@ -1,9 +1,6 @@
 #include "base/library.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 static void *open_library(const struct tow_library *library)
 {

@@ -6,8 +6,6 @@
 
 #include <pthread.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 enum {
     LINE_SIZE = 1024,

@@ -5,9 +5,6 @@
 #include "base/log.h"
 #include "base/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>

@@ -8,7 +8,6 @@
 #include "base/chain.h"
 #include "base/ranges.h"
 #include "base/util.h"
-#include "towline/types.h"
 
 struct tow_loop;
 

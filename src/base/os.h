@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/util.h"
-#include "towline/types.h"
 
 #include <pthread.h>
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 
-#include <string.h>
 #include <strings.h>
 
 #define BLANKS " \t\r\n"

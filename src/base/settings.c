@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "base/parse.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 tow_status tow_setting_text(const char *text, void *field)

@@ -1,7 +1,6 @@
 #include "base/codec.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 void tow_put_format(struct tow_writer *writer, const char *format, ...)
 {

@@ -1,12 +1,16 @@
-/* Small helpers with no state. */
+/* Small helpers with no state, and the headers of the C library that nearly every file needs. */
 #pragma once
 
 #include "towline/types.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void *) == 8,

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <sys/eventfd.h>
 
 tow_status tow_wakeup_init(struct tow_wakeup *wakeup)

@@ -7,12 +7,8 @@
 #include "cli/bench_initiator.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -4,9 +4,6 @@
 #include "base/parse.h"
 #include "cli/pool_gpu.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static tow_status send_order(const struct initiator *initiator, struct order order)
 {
     order.magic = CONTROL_MAGIC;

@@ -3,8 +3,6 @@
 #include "base/util.h"
 #include "towline/towline.h"
 
-#include <stdio.h>
-
 static void print_bits(unsigned bits, const char *const *names, size_t count)
 {
     for (size_t i = 0, printed = 0; i < count; i++) {

@@ -2,8 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 static uint64_t word_at(enum pool_owner owner, uint64_t offset)

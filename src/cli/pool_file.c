@@ -3,11 +3,8 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static tow_status move(int fd, tow_direction direction, char *bytes, uint64_t size, uint64_t offset)

@@ -5,8 +5,6 @@
 #include "net/net.h"
 #include "net/tls.h"
 
-#include <string.h>
-
 #define KEY_USE "listener"
 
 struct phrase {

@@ -2,10 +2,7 @@
 
 #include "base/log.h"
 
-#include <errno.h>
 #include <linux/sockios.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 

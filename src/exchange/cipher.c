@@ -6,8 +6,6 @@
 #include "net/key.h"
 
 #include <openssl/evp.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define MAGIC "TOWSEAL"
 #define KEY_USE "etcd" /* for a TCPStore too */

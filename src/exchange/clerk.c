@@ -3,9 +3,6 @@
 #include "base/os.h"
 #include "exchange/cipher.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
 enum verb {

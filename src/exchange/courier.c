@@ -6,8 +6,6 @@
 #include "exchange/resolver.h"
 #include "towline/discovery.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 /* No event tells of an acknowledgement, so it is polled for, less and less often. */

@@ -7,10 +7,6 @@
 #include "exchange/courier.h"
 #include "exchange/listener.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     LABEL_MAX = 4096
 };

@@ -7,7 +7,6 @@
 #include "net/libcurl.h"
 
 #include <openssl/crypto.h>
-#include <stdlib.h>
 
 struct tow_etcd {
     struct tow_clerk *clerk;

@@ -4,8 +4,6 @@
 #include "exchange/split.h"
 #include "towline/peer.h"
 
-#include <stdlib.h>
-
 #define PING_EVERY_NS TOW_SECOND
 #define ANSWER_POLL_NS (100 * TOW_MS)
 #define TEND_GAP_NS (20 * TOW_MS) /* tending reads every lead, so it is done no more often */

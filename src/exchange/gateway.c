@@ -6,9 +6,6 @@
 #include "base/patience.h"
 #include "net/libcurl.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 
 #define REPLY_MAX (64 * TOW_MIB)

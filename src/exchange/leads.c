@@ -5,9 +5,6 @@
 #include "exchange/cipher.h"
 #include "towline/peer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* The indexes are by a hash of the key, which stands for a range's space. */
 static struct tow_range range_of(const void *key, size_t size)
 {

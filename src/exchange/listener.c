@@ -6,8 +6,6 @@
 #include "exchange/channel.h"
 #include "towline/discovery.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
 

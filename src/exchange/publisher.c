@@ -4,9 +4,6 @@
 #include "base/os.h"
 #include "exchange/split.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct record {
     struct tow_chain node;
     struct tow_place place;

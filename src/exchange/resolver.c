@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 

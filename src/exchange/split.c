@@ -5,9 +5,6 @@
 #include "exchange/cipher.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define MAGIC "TOWSPLIT"
 #define PART_SIZE TOW_MIB

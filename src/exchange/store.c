@@ -4,9 +4,6 @@
 #include "base/log.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* After the namespace. It holds the marker of the last agent to withdraw, under that agent's lease.
  * No agent's key can be this one, as each has a second slash. */

@@ -5,10 +5,6 @@
 #include "exchange/tcpstore_announcer.h"
 #include "exchange/tcpstore_seeker.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 struct tcpstore {
     struct tow_line line;
     struct tow_announcer announcer;

@@ -3,9 +3,6 @@
 #include "base/log.h"
 #include "exchange/tcpstore_query.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define AUDIT_EVERY_NS (2 * TOW_SECOND)
 
 struct entry {

@@ -3,7 +3,6 @@
 #include "base/os.h"
 #include "base/patience.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 

@@ -3,9 +3,6 @@
 #include "base/codec.h"
 #include "exchange/cipher.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define VALIDATION_NUMBER 0x3c85f7ceu
 #define PING_NUMBER 0x21776f74u /* any number would do; the store sends it back */
 

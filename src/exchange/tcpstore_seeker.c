@@ -2,8 +2,6 @@
 
 #include "exchange/tcpstore_query.h"
 
-#include <stdlib.h>
-
 #define POLL_LEAST_NS TOW_MS
 #define POLL_MOST_NS (100 * TOW_MS)
 

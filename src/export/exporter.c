@@ -8,9 +8,6 @@
 #include "export/own_file.h"
 #include "export/shared_port.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     USUAL_PORT = 9090
 };

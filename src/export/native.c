@@ -1,11 +1,6 @@
 /* Towline's own metrics. A route and operation appear with their first request. */
 #include "export/page.h"
 
-#include "base/util.h"
-
-#include <stdio.h>
-#include <string.h>
-
 static const struct family {
     const char *name, *type, *help;
     size_t offset;

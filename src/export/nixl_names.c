@@ -1,11 +1,6 @@
 /* The families of NIXL's exporter. One event feeds several of them. */
 #include "export/page.h"
 
-#include "base/util.h"
-
-#include <stdio.h>
-#include <string.h>
-
 static const struct family {
     enum tow_event event;
     const char *name, *type, *help;

@@ -3,11 +3,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parse.h"
-#include "base/util.h"
 
 #include <fnmatch.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define BIT(name) (1u << -TOW_ERR_##name)
 

@@ -3,8 +3,6 @@
 #include "base/error.h"
 
 #include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 struct tow_subject *tow_page_add(struct tow_page *page)

@@ -1,10 +1,6 @@
 #include "export/record.h"
 
 #include "base/error.h"
-#include "base/util.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 #define HEAD_MAGIC "NIXLMPS1"
 #define TAIL_MAGIC "TOWMETR1"

@@ -1,7 +1,5 @@
 #include "lists/envelope.h"
 
-#include <string.h>
-
 static const char opening[] = "nixlSerDes|";
 
 void tow_envelope_begin(struct tow_writer *writer)

@@ -3,9 +3,6 @@
 #include "base/codec.h"
 #include "base/error.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static void no_destructor(struct tow_ref *ref)
 {
 }

@@ -4,8 +4,6 @@
 #include "base/codec.h"
 #include "base/error.h"
 
-#include <stdlib.h>
-
 static tow_status check_form(tow_list_form form)
 {
     if (form == TOW_LIST_TRANSFER || form == TOW_LIST_REGISTRATION || form == TOW_LIST_RUNS)

@@ -1,11 +1,7 @@
 /* Changing and ordering a list's blocks. */
 #include "lists/list.h"
 
-#include "base/codec.h"
 #include "base/error.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 static void adopt(tow_list *list, struct tow_runs *runs)
 {

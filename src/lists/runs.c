@@ -4,8 +4,6 @@
 #include "base/error.h"
 #include "base/linux.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/util.h"
-#include "towline/types.h"
 
 struct tow_run {
     uint64_t address, length, stride, device;

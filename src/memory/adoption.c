@@ -2,7 +2,6 @@
 
 #include "base/os.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 /* Held for writing while pages move, and for reading by other registrations of host memory. */

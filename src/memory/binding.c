@@ -2,8 +2,6 @@
 
 #include "memory/confirm.h"
 
-#include <stdlib.h>
-
 struct binder {
     struct tow_table *table;
     struct tow_cache *cache; /* if set, the table is not locked */

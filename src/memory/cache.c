@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 /* The cache holds one reference, so a region with more is in use. Its range's space is its domain.

@@ -3,9 +3,6 @@
 #include "base/patience.h"
 #include "memory/confirm.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 void tow_registry_init(struct tow_registry *registry)
 {
     for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {

@@ -3,8 +3,6 @@
 #include "base/os.h"
 #include "memory/confirm.h"
 
-#include <stdlib.h>
-
 bool tow_regions_push(struct tow_regions *regions, struct tow_region *region)
 {
     if (!tow_grow(&regions->at, &regions->capacity, regions->count + 1,

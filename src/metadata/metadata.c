@@ -5,9 +5,6 @@
 #include "metadata/nixl.h"
 #include "towline/peer.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define BACKEND_NAME "TOWLINE"
 
 enum {

@@ -2,8 +2,6 @@
 
 #include "lists/envelope.h"
 
-#include <stdlib.h>
-
 const struct tow_backend *tow_nixl_backend_of(const struct tow_registry *registry)
 {
     for (size_t id = 0; id < tow_backends_end; id++) {

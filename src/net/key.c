@@ -4,11 +4,9 @@
 #include "base/os.h"
 #include "net/gate.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -9,9 +9,6 @@
 #include <glob.h>
 #include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define DEVICES "/sys/class/infiniband/"

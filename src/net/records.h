@@ -4,7 +4,6 @@
 #pragma once
 
 #include "base/codec.h"
-#include "base/util.h"
 #include "net/net.h"
 
 #include <sys/types.h>

@@ -4,12 +4,9 @@
 #include "net/gate.h"
 #include "net/key.h"
 
-#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 static const uint8_t identity[] = {'t', 'o', 'w', 'l', 'i', 'n', 'e'};
 static const uint8_t cipher_id[] = {0x13, 0x01}; /* TOW_TLS_CIPHER */

@@ -2,8 +2,6 @@
 
 #include "base/patience.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* How long a connection may stay nameless and still be one that Towline is making. */

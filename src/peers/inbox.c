@@ -3,9 +3,6 @@
 #include "base/codec.h"
 #include "base/error.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct tow_letter {
     tow_notification notification;
     struct tow_letter *next;

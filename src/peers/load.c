@@ -4,8 +4,6 @@
 #include "metadata/metadata.h"
 #include "peers/routing.h"
 
-#include <stdlib.h>
-
 static bool has_serial(struct tow_region *region, void *serial)
 {
     return region->serial == *(const uint64_t *)serial;

@@ -3,9 +3,6 @@
 #include "base/log.h"
 #include "peers/routing.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define BATCH_BYTES (64 * TOW_KIB)
 #define OUTBOX_BYTES (256 * TOW_MIB)
 #define FULL_LASTS_NS (100 * TOW_MS)

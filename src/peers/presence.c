@@ -3,8 +3,6 @@
 #include "peers/outbox.h"
 #include "peers/routing.h"
 
-#include <stdlib.h>
-
 #define HEARTBEAT_NS (500 * TOW_MS)
 
 struct tow_watch {

@@ -4,9 +4,6 @@
 #include "base/parse.h"
 #include "net/rdma.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static tow_status parse_routes(const char *text, uint32_t *permitted, uint32_t *named)
 {
     char item[64];

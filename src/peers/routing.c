@@ -2,10 +2,6 @@
 
 #include "base/log.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 /* A slower route gets one request in this many, times how much slower it is, in case it has
  * become faster. */
 enum {

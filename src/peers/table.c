@@ -3,9 +3,6 @@
 #include "peers/presence.h"
 #include "peers/routing.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static const char closed_cause[] = "the agent is closed";
 
 static void destroy(struct tow_ref *ref)

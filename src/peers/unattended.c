@@ -5,7 +5,6 @@
 #include "net/gate.h"
 #include "schedule/schedule.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 /* The sum of the counts of all the process's agents. */

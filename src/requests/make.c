@@ -3,9 +3,6 @@
 
 #include "peers/routing.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static void destroy(struct tow_ref *ref)
 {
     tow_request *request = TOW_CONTAINER(ref, tow_request, ref);

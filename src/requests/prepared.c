@@ -2,9 +2,6 @@
 
 #include "lists/list.h"
 #include "peers/routing.h"
-#include "towline/peer.h"
-
-#include <stdlib.h>
 
 static void destroy_prepared(struct tow_ref *ref)
 {

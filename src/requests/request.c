@@ -5,9 +5,6 @@
 #include "peers/outbox.h"
 #include "peers/routing.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* A deregistration marks its regions dead, and then takes the lock of each peer that has requests.
  * This runs under that lock. So either it sees the marks, or the deregistration sees the job. */
 static tow_status check_regions(tow_request *request)

@@ -2,8 +2,6 @@
 
 #include "requests/request.h"
 
-#include <stdlib.h>
-
 static const char cause[] = "one of its regions was deregistered";
 
 /* One request's use of one region. It belongs to the request, and holds no reference. */

@@ -1,8 +1,5 @@
 #include "schedule/verdicts.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 void tow_op_fail_blocks(struct tow_op *op, uint32_t first, uint32_t count, tow_status status)
 {
     if (op->fault.status == TOW_OK)

@@ -3,7 +3,6 @@
 
 #include "base/codec.h"
 #include "base/ranges.h"
-#include "base/util.h"
 #include "spi/device.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include "base/patience.h"
 
 #include <sched.h>
-#include <stdlib.h>
 
 /* For how long every poll may fail before the batch is given up. */
 #define BLIND_NS (1000 * TOW_MS)

@@ -6,7 +6,6 @@
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 /* Until the sync round, an op's `state` is NULL, or a written file that needs a sync. */
 

@@ -4,8 +4,6 @@
 #include "base/log.h"
 
 #include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct tow_cufile_buffer {
     struct tow_range range;

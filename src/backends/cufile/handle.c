@@ -3,9 +3,7 @@
 #include "backends/cufile/driver.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 
 struct attachment {
     struct tow_file_guest guest;

@@ -5,7 +5,6 @@
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #define IN_USE_BYTES (64 * TOW_MIB) /* no I/O is cut while those in use hold this much */
 #define BATCH_BYTES (512 * TOW_KIB) /* a thread's batch ends with the I/O that reaches this */

@@ -4,8 +4,6 @@
 #include "base/parse.h"
 #include "engines/storage/retained.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 enum engine {

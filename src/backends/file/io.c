@@ -1,11 +1,8 @@
 #include "backends/file/io.h"
 
 #include "base/copy.h"
-#include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static uint64_t unit_of(const struct tow_io *io)

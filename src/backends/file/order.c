@@ -4,7 +4,6 @@
 #include "backends/file/order.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 /* The largest folio. Files take turns by this much, since each file has one writing thread. */
 #define STRETCH (2 * TOW_MIB)

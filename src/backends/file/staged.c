@@ -3,8 +3,6 @@
 
 #include "engines/staging/stage.h"
 
-#include <string.h>
-
 /* Points the I/O at the stage in place of GPU memory. Its place in the stage is as aligned as its
  * offset in the file, so O_DIRECT needs no bounce buffer. */
 static void redirect(struct tow_io *io, struct tow_stage *stage)

@@ -2,11 +2,8 @@
 
 #include "base/log.h"
 
-#include <errno.h>
 #include <liburing.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/codec.h"
-#include "towline/types.h"
 
 #include <aws/sdkutils/aws_profile.h>
 

@@ -5,7 +5,6 @@
 
 #include <aws/common/byte_buf.h>
 #include <ctype.h>
-#include <string.h>
 #include <strings.h>
 
 #define BLANKS " \t"

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "base/codec.h"
-#include "towline/types.h"
 
 /* Writes the lines of `text`, which it destroys, to `out` under the same numbers. The result is a
  * config file in which `profile` is named "default". It fails, naming the line, where AWS's tools

@@ -1,15 +1,10 @@
 #include "backends/s3/call.h"
 
 #include "backends/s3/reply.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "base/patience.h"
 #include "net/gate.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define DOCUMENT_MAX TOW_MIB
 #define FIRST_PAUSE (50 * TOW_MS)

@@ -7,9 +7,6 @@
 #include "base/settings.h"
 #include "engines/objects/pool.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 #include <unistd.h>
 

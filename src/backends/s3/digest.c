@@ -1,7 +1,6 @@
 #include "backends/s3/digest.h"
 
 #include "backends/s3/text.h"
-#include "base/os.h"
 
 #include <endian.h>
 #include <openssl/err.h>

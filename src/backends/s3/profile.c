@@ -7,12 +7,8 @@
 
 #include <aws/common/file.h>
 #include <aws/common/string.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define FILE_MAX (16 * TOW_MIB)

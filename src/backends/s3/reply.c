@@ -1,11 +1,7 @@
 #include "backends/s3/reply.h"
 
-#include "base/error.h"
 #include "base/parse.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 /* Reads digits and the byte after them, which must be `end`. After a failure `*text` is empty. */

@@ -5,10 +5,6 @@
 #include "engines/objects/pool.h"
 #include "net/gate.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 struct s3 {
     struct tow_s3_service service;
     pthread_mutex_t lock; /* guards the settings until they are fixed */

@@ -4,8 +4,6 @@
 #include "base/error.h"
 
 #include <openssl/hmac.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     DIGEST = 32

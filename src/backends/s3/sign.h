@@ -4,8 +4,6 @@
 #include "backends/s3/config.h"
 #include "base/codec.h"
 
-#include <time.h>
-
 enum {
     TOW_S3_HASH_TEXT = 65 /* SHA-256 in hexadecimal, terminated */
 };

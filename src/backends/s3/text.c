@@ -5,9 +5,6 @@
 #include <aws/common/encoding.h>
 #include <aws/common/uri.h>
 #include <expat.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define FUNCTIONS(X)                                                                               \
     X(ParserCreate)                                                                                \

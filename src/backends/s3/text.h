@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/codec.h"
-#include "base/util.h"
 
 enum {
     TOW_S3_KEY_MAX = 1024 /* bytes in the key of an object */

@@ -5,9 +5,6 @@
 #include "base/os.h"
 #include "schedule/verdicts.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define DROP_FOR_NS (600000 * TOW_MS)
 #define UNSETTLED_NAP_NS (5 * TOW_MS)
 

@@ -1,8 +1,6 @@
 /* The route from an agent to itself: a plain copy. */
 #include "engines/copy/copier.h"
 
-#include <stdlib.h>
-
 struct self_endpoint {
     struct tow_endpoint base;
     struct tow_copier copier;

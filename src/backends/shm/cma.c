@@ -4,7 +4,6 @@
 #include "base/copy.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>

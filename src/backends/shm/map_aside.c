@@ -4,9 +4,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -3,7 +3,6 @@
 #include "base/linux.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>

@@ -2,13 +2,10 @@
 
 #include "base/contest.h"
 #include "base/copy.h"
-#include "base/error.h"
 #include "base/os.h"
 #include "net/net.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 

@@ -12,8 +12,6 @@
 #include "engines/wire/client.h"
 #include "engines/wire/server.h"
 
-#include <stdlib.h>
-
 /* The routes that an agent offers, as bits in its metadata. */
 enum {
     OFFERS_MAP = 1,

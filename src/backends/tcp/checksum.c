@@ -3,10 +3,6 @@
 #include "base/crc.h"
 #include "base/error.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 struct head {
     uint16_t size;
     uint16_t inverse; /* a damaged size would have the reader wait for bytes that never come */

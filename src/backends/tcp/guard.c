@@ -5,9 +5,6 @@
 #include "engines/wire/stream.h"
 #include "net/tls.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 _Static_assert(TOW_SECRET_SIZE == TOW_KEY_SIZE, "a derived key serves as the secret");
 
 /* A stream of the wire whose bytes cross in records, with a checksum or by TLS. */

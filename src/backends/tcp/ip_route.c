@@ -2,9 +2,7 @@
 
 #include "base/os.h"
 
-#include <errno.h>
 #include <linux/rtnetlink.h>
-#include <string.h>
 
 /* A request for one route, or the kernel's reply. */
 struct message {

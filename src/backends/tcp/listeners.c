@@ -3,9 +3,6 @@
 #include "base/log.h"
 #include "base/os.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     /* So many sockets stay open after their addresses have vanished. If an address comes back with
      * the same port, older metadata works again. */

@@ -1,19 +1,13 @@
 #include "backends/tcp/nics.h"
 
 #include "backends/tcp/ip_route.h"
-#include "base/error.h"
 #include "base/log.h"
-#include "base/os.h"
 #include "base/parse.h"
 #include "base/settings.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
 
-#include <errno.h>
 #include <ifaddrs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* How an address can be reached, from worst to best. */
 enum reach {

@@ -8,9 +8,6 @@
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* With less memory to lock, UCX may fail even to open a device. */
 #define LEAST_LOCKABLE TOW_MIB

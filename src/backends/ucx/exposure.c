@@ -8,9 +8,6 @@
 #include "net/ucx_syntax.h"
 
 #include <net/if.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     DEVICES_MAX = 64 /* UCX aborts at a longer list */

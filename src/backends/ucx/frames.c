@@ -2,8 +2,6 @@
 
 #include "base/copy.h"
 
-#include <stdlib.h>
-
 /* How a PUT and a FETCH begin. */
 struct span_list {
     uint64_t count;

@@ -4,10 +4,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <net/if.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct tow_ucx_ip tow_ucx_ip_of(const struct sockaddr *address)
 {

@@ -4,9 +4,6 @@
 #include "backends/ucx/resources.h"
 #include "engines/rma/grants.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     CLOSED = TOW_NO_READ | TOW_NO_WRITE
 };

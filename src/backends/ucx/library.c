@@ -7,9 +7,6 @@
 #include <glob.h>
 #include <limits.h>
 #include <link.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define SYMBOL(name) {"ucp_" #name, offsetof(struct tow_libucp, name)},

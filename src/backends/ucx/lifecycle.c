@@ -5,9 +5,6 @@
 #include "base/os.h"
 #include "engines/rma/index.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define STALL_NS (250 * TOW_MS)  /* how long a cancelled op waits for a silent peer */
 #define CLOSE_NS (1000 * TOW_MS) /* how long UCX has to end a closed endpoint's requests */
 #define IDLE_NS (1000 * TOW_MS)  /* how long an idle rail keeps its leases */

@@ -1,10 +1,5 @@
 #include "backends/ucx/packed.h"
 
-#include "base/util.h"
-
-#include <stdio.h>
-#include <string.h>
-
 enum {
     /* Flags in an address's header. */
     HAS_NAME = 1,

@@ -2,9 +2,6 @@
 
 #include "base/copy.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct parcel {
     struct tow_chain node, in_owner;
     void (*done)(void *arg, ucs_status_t result);

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <linux/capability.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>

@@ -2,8 +2,6 @@
 
 #include "base/copy.h"
 
-#include <string.h>
-
 #define SILENCE_NS (20 * TOW_MS) /* the least time between two LANDEDs that answer no FLUSH */
 
 /* The memory that a frame's spans stand for. */

@@ -1,7 +1,5 @@
 #include "backends/ucx/slots.h"
 
-#include <stdlib.h>
-
 tow_status tow_ucx_slots_open(struct tow_ucx_rail *rail)
 {
     rail->slots = calloc(TOW_UCX_SLOTS, sizeof(*rail->slots));

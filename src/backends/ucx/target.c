@@ -7,8 +7,6 @@
 #include "lists/envelope.h"
 
 #include <openssl/crypto.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     PAIRING_TRIES = 64,

@@ -8,9 +8,6 @@
 #include "base/log.h"
 #include "net/rdma.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct ucx {
     struct tow_ucx_target target; /* must come first, for the hooks of target.h and engines/rma */
     struct tow_ucx_context context;

@@ -5,7 +5,6 @@
 #include "base/copy.h"
 #include "lists/envelope.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #define WINDOW_BYTES (8 * TOW_MIB)

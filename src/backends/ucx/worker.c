@@ -7,9 +7,6 @@
 #include "spi/op.h"
 
 #include <ctype.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/epoll.h>
 
 #define LINGER_NS (200 * TOW_MS)

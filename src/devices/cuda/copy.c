@@ -2,7 +2,6 @@
 #include "devices/cuda/operations.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
 /* A ticket is the use of one stream. None is freed: that could only happen at exit, when the driver
  * may be gone. */

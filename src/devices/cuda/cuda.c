@@ -4,8 +4,6 @@
 #include "devices/cuda/operations.h"
 
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 /* All zero for an address that the driver does not know. */
 struct pointer {

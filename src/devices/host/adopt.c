@@ -1,6 +1,5 @@
 #include "devices/host/adopt.h"
 
-#include "base/error.h"
 #include "base/linux.h"
 #include "base/log.h"
 #include "base/os.h"
@@ -10,9 +9,7 @@
 #include "devices/host/maps.h"
 #include "devices/host/memfds.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -1,17 +1,13 @@
 #include "devices/host/alloc.h"
 
-#include "base/error.h"
 #include "base/linux.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "devices/host/file.h"
 #include "devices/host/memfds.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/memfd.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/sysinfo.h>

@@ -1,17 +1,12 @@
 #include "devices/host/file.h"
 
-#include "base/error.h"
 #include "base/os.h"
 #include "devices/host/memfds.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>

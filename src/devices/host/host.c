@@ -1,7 +1,6 @@
 #include "devices/host/host.h"
 
 #include "base/copy.h"
-#include "base/error.h"
 #include "base/os.h"
 #include "devices/cuda/cuda.h"
 #include "devices/host/adopt.h"
@@ -9,7 +8,6 @@
 #include "devices/host/file.h"
 #include "devices/host/memfds.h"
 
-#include <stdio.h>
 #include <unistd.h>
 
 static tow_status host_query(char *detail, size_t size)

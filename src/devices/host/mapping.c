@@ -2,8 +2,6 @@
 
 #include "base/os.h"
 
-#include <stdlib.h>
-#include <string.h>
 #include <sys/sysmacros.h>
 
 static bool begins(const char *text, const char *prefix)

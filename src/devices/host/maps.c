@@ -1,14 +1,10 @@
 #include "devices/host/maps.h"
 
 #include "base/error.h"
-#include "base/os.h"
 #include "devices/host/maps_file.h"
 #include "devices/host/maps_probe.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 

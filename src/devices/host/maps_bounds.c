@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 
-#include <errno.h>
 #include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -3,10 +3,7 @@
 #include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* The descriptor plus one. The upper half is the count of forks, since a child's copy would

@@ -5,12 +5,8 @@
 #include "devices/host/maps_bounds.h"
 #include "devices/host/maps_file.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>

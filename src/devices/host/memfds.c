@@ -1,12 +1,8 @@
 #include "devices/host/memfds.h"
 
-#include "base/error.h"
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

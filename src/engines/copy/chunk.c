@@ -2,8 +2,6 @@
 
 #include "base/copy.h"
 
-#include <stdlib.h>
-
 static void *context_of(const struct tow_chunk *chunk, const struct tow_piece *piece)
 {
     const struct tow_region *region =

@@ -2,8 +2,6 @@
 
 #include "base/os.h"
 
-#include <stdlib.h>
-
 #define GPU_CHUNK_BYTES (16 * TOW_MIB) /* takes two GPUs about as long as a host chunk takes */
 #define INLINE_BYTES (64 * TOW_KIB)
 #define INLINE_BLOCKS 64

@@ -2,8 +2,6 @@
 
 #include "base/copy.h"
 
-#include <string.h>
-
 static const struct tow_object_tile *tile_at(const struct tow_object_shape *shape, uint64_t offset)
 {
     size_t low = 0, high = shape->tile_count;

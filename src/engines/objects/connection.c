@@ -4,7 +4,6 @@
 #include "base/os.h"
 #include "net/gate.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/eventfd.h>

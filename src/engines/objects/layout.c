@@ -3,9 +3,6 @@
 #include "base/error.h"
 #include "spi/domain.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define RULE "an object is written whole, from offset 0"
 
 enum {

@@ -4,9 +4,6 @@
 #include "base/os.h"
 #include "schedule/verdicts.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define TIDY_NS (1000 * TOW_MS)
 #define CLOSE_NS (2000 * TOW_MS)
 

@@ -2,8 +2,6 @@
 #include "engines/objects/pool.h"
 
 #include <semaphore.h>
-#include <stdlib.h>
-#include <string.h>
 
 struct query {
     struct tow_op op;

@@ -4,8 +4,6 @@
 #include "schedule/verdicts.h"
 
 #include <search.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     RANGE_PAIRS = 16384 /* bounds the time for which cutting holds the lock */

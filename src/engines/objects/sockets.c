@@ -2,7 +2,6 @@
 
 #include "base/os.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>

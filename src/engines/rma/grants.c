@@ -2,9 +2,6 @@
 
 #include "engines/rma/index.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     PRUNE_SLACK = 256
 };

@@ -3,8 +3,6 @@
 #include "base/util.h"
 #include "engines/rma/index.h"
 
-#include <stdlib.h>
-
 #define FORGOTTEN UINT64_MAX
 
 enum {

@@ -3,9 +3,6 @@
 #include "base/os.h"
 #include "engines/rma/index.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 struct lease {
     struct tow_range by_serial; /* in its borrower */
     struct tow_chain in_offer;

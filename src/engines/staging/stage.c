@@ -2,7 +2,6 @@
 
 #include "base/os.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

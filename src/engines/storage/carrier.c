@@ -1,9 +1,6 @@
 #include "engines/storage/carrier.h"
 
-#include "base/os.h"
 #include "schedule/verdicts.h"
-
-#include <stdlib.h>
 
 static void destroy(struct tow_ref *ref)
 {

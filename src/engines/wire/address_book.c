@@ -2,9 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 enum {
     UNLISTED_MAX = 64
 };

@@ -2,7 +2,6 @@
  * function is thread-safe. */
 #pragma once
 
-#include "base/util.h"
 #include "net/net.h"
 
 #include <pthread.h>

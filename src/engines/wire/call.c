@@ -2,8 +2,6 @@
 
 #include "base/os.h"
 
-#include <errno.h>
-
 tow_status tow_call_start(struct tow_call *call, const struct tow_target *target,
                           const struct tow_address *address, const struct tow_hello *hello)
 {

@@ -4,9 +4,6 @@
 #include "base/os.h"
 #include "engines/wire/driver.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 #define INLINE_BYTES (32 * TOW_KIB)
 #define INLINE_BLOCKS 64
 #define FETCH_BYTES (256 * TOW_KIB) /* fetching this much is quicker than filling half a ring */

@@ -4,10 +4,6 @@
 #include "base/patience.h"
 #include "engines/wire/call.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 /* An attempt is a call to one address, and a round makes an attempt at each address. The first
  * STAGGERED addresses each get a head start of STAGGER_NS. The rest are tried in waves, which come
  * more slowly in each round so that a distant peer has time to answer. */

@@ -2,9 +2,6 @@
 
 #include "base/copy.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 #define GPU_POLL_NS (50 * TOW_US)
 
 enum {

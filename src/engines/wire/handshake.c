@@ -3,10 +3,8 @@
 #include "net/gate.h"
 #include "net/net.h"
 
-#include <errno.h>
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
-#include <string.h>
 #include <sys/epoll.h>
 
 tow_status tow_proof_make(const uint8_t *secret, enum tow_prover prover,

@@ -2,10 +2,6 @@
 
 #include "base/copy.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
-
 #define WINDOW_BYTES (8 * TOW_MIB)
 
 enum {

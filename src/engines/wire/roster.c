@@ -3,8 +3,6 @@
 #include "base/patience.h"
 #include "engines/wire/wire.h"
 
-#include <stdlib.h>
-
 /* Each of its seats holds a reference. After the last has left, the timer of linger() holds one. */
 struct tow_initiator {
     struct tow_ref ref;

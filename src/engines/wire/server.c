@@ -4,9 +4,6 @@
 #include "base/os.h"
 #include "engines/wire/wire.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 enum phase {
     READ_HEADER,
     READ_SPANS,

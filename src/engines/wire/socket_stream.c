@@ -3,7 +3,6 @@
 #include "base/copy.h"
 #include "base/error.h"
 
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 struct socket_stream {

@@ -3,8 +3,6 @@
 
 #include "nixl/model/metadata.h"
 
-#include <string.h>
-
 bool nixl_capi_is_stub(void)
 {
     return false;

@@ -1,8 +1,6 @@
 /* Descriptor lists. The two kinds differ only in name. */
 #include "nixl/capi/handles.h"
 
-#include <stdio.h>
-
 /* Either kind of handle, or NULL. */
 #define DLIST(handle) ((struct dlist *)(handle))
 

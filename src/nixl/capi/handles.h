@@ -7,8 +7,6 @@
 
 #include "nixl/model/transfer.h"
 
-#include <stdlib.h>
-
 #define INVALID NIXL_CAPI_ERROR_INVALID_PARAM
 
 struct nixl_capi_agent_s {

@@ -2,8 +2,6 @@
 
 #include "base/codec.h"
 
-#include <string.h>
-
 /* Bounds one call against senders that never pause. */
 enum {
     TAKEN_PER_CALL = 1 << 20

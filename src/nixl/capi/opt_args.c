@@ -1,7 +1,5 @@
 #include "nixl/capi/handles.h"
 
-#include <string.h>
-
 /* Empty bytes are copied as NULL. */
 static nixl_capi_status_t copy_out(const void *from, size_t size, void **data, size_t *len)
 {

@@ -4,10 +4,6 @@
 #include "nixl/model/rows.h"
 #include "nixl/model/telemetry.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 nx_status nx_agent_init(struct nx_agent *agent, const char *name, const struct nx_config *config)
 {
     *agent = (struct nx_agent){.telemetry = config->telemetry};

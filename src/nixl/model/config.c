@@ -4,11 +4,8 @@
 #include "base/log.h"
 #include "nixl/model/toml.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -3,8 +3,6 @@
 
 #include "base/parse.h"
 
-#include <stdio.h>
-
 enum {
     NUMBER_SIZE = 24
 };

@@ -2,9 +2,6 @@
 
 #include "nixl/model/rows.h"
 
-#include <stdio.h>
-#include <string.h>
-
 enum {
     ADDRESS_SIZE = 300
 };

@@ -1,7 +1,6 @@
 /* The "OBJ" plugin. */
 #include "nixl/model/plugins.h"
 
-#include "base/util.h"
 #include "nixl/model/config.h"
 
 static const char *const keys[] = {

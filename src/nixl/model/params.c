@@ -2,9 +2,6 @@
 
 #include "base/codec.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 static size_t place_of(const struct nx_params *params, const char *key, bool *found)
 {
     size_t at = 0;

@@ -1,7 +1,5 @@
 #include "nixl/model/plugins.h"
 
-#include <string.h>
-
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
     [NX_GDS] = &nx_gds_plugin,     [NX_GDS_MT] = &nx_gds_mt_plugin, [NX_OBJ] = &nx_obj_plugin,
     [NX_POSIX] = &nx_posix_plugin, [NX_UCX] = &nx_ucx_plugin,

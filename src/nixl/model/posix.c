@@ -1,8 +1,6 @@
 /* The "POSIX" plugin. */
 #include "nixl/model/plugins.h"
 
-#include <stdio.h>
-
 /* NIXL's keys are there for callers that look them up. They tune its own engines, and bind nothing.
  */
 static tow_setting defaults[] = {{"ios_pool_size", "65536"},

@@ -6,12 +6,8 @@
 #include "base/parse.h"
 #include "nixl/model/config.h"
 
-#include <errno.h>
 #include <locale.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define BLANKS " \t\n\v\f\r"
 #define BUCKETS "NIXL_TELEMETRY_HISTOGRAM_BUCKETS_US"

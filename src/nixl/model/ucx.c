@@ -4,8 +4,6 @@
 #include "base/settings.h"
 
 #include <ctype.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 /* NIXL's own keys are there for callers that look them up. An empty `routes` means TOW_ROUTES. */
 static tow_setting defaults[] = {
