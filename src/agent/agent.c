@@ -16,7 +16,7 @@ static void destroy(struct tow_ref *ref)
     tow_fences_destroy(&agent->fences);
     tow_peers_destroy(&agent->peers);
     tow_routes_destroy(&agent->routes);
-    tow_wakeup_destroy(&agent->lifetime.wakeup);
+    tow_close(&agent->lifetime.wakeup.fd);
     tow_close(&agent->requests.trace.fd);
     tow_agent_settings_free(&agent->settings);
     free((char *)agent->services.identity.name);

@@ -1,6 +1,5 @@
 /* An agent: its parts, wired together. Only this folder sees the struct. Its files check the
- * arguments of the public calls that take an agent, and pass each call to the part that serves it.
- */
+ * arguments of the public calls that take an agent, and pass each call to its part. */
 #pragma once
 
 #include "agent/settings.h"

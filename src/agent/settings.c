@@ -191,5 +191,5 @@ void tow_agent_settings_free(struct tow_agent_settings *settings)
     for (size_t id = 0; id < tow_backends_end; id++)
         free_backend(settings, id);
     free(settings->common.key_file);
-    tow_key_wipe(&settings->common.key, sizeof(settings->common.key));
+    explicit_bzero(&settings->common.key, sizeof(settings->common.key));
 }

@@ -17,8 +17,7 @@ struct tow_agent_settings {
 /* `settings` starts zeroed, and must be freed even if this fails. */
 tow_status tow_agent_settings_read(struct tow_agent_settings *settings, const tow_setting *given);
 
-/* Reads one backend's settings and the choice of NICs afresh, all or none. It refuses other keys.
- */
+/* Reads one backend's settings and the choice of NICs afresh, all or none. Other keys fail. */
 tow_status tow_agent_settings_change(struct tow_agent_settings *settings,
                                      const struct tow_backend *backend, const tow_setting *given);
 

@@ -27,8 +27,7 @@ void tow_put_quoted(struct tow_writer *writer, const char *text);
 /* Overwrites bytes that were put earlier, at `offset`. */
 void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size_t size);
 
-/* Hands the writer's bytes over, or frees them if it or `status` has failed. Returns the outcome.
- */
+/* Hands the bytes over. If the writer or `status` has failed, it frees them and fails. */
 TOW_PRIVATE tow_status tow_writer_finish(struct tow_writer *writer, tow_status status,
                                          tow_bytes *bytes);
 

@@ -4,7 +4,6 @@
 #include "base/os.h"
 #include "base/parse.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 
 enum {

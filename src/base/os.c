@@ -131,11 +131,6 @@ tow_status tow_random(void *bytes, size_t size)
     return TOW_OK;
 }
 
-tow_status tow_memfd_create(const char *name, uint64_t size, int *fd)
-{
-    return tow_memfd_create_with(name, size, 0, fd);
-}
-
 /* In steps, since a signal undoes the step that it interrupts. */
 static bool allocate_pages(int fd, uint64_t size)
 {
@@ -148,7 +143,7 @@ static bool allocate_pages(int fd, uint64_t size)
     return true;
 }
 
-tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd)
+tow_status tow_memfd_create(const char *name, uint64_t size, unsigned flags, int *fd)
 {
     struct rlimit limit; /* going past it would raise SIGXFSZ */
     if (size > INT64_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur))

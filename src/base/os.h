@@ -43,8 +43,7 @@ tow_status tow_status_of_errno(int error);
 /* A memfd that can neither shrink nor grow, and that never raises SIGBUS: pages that could be
  * refused later are allocated now. More seals may be added. A system call's failure is left in
  * errno. */
-tow_status tow_memfd_create(const char *name, uint64_t size, int *fd);
-tow_status tow_memfd_create_with(const char *name, uint64_t size, unsigned flags, int *fd);
+tow_status tow_memfd_create(const char *name, uint64_t size, unsigned flags, int *fd);
 
 /* Maps the start of a file shared, aligned so that the kernel can use huge pages. It reserves no
  * huge page. */
@@ -87,6 +86,23 @@ void tow_rwlock_init(pthread_rwlock_t *lock);
     __attribute__((constructor)) static void survive_fork(void)                                    \
     {                                                                                              \
         pthread_atfork(NULL, NULL, function);                                                      \
+    }
+
+/* Defines a lock that a fork waits for, with lock_NAME() and unlock_NAME(). A fork takes such locks
+ * in falling order of `rank`, which is above 101, and after those of handlers with no rank. */
+#define TOW_FORK_LOCK(name, rank)                                                                  \
+    static pthread_mutex_t name##_lock = PTHREAD_MUTEX_INITIALIZER;                                \
+    static void lock_##name(void)                                                                  \
+    {                                                                                              \
+        pthread_mutex_lock(&name##_lock);                                                          \
+    }                                                                                              \
+    static void unlock_##name(void)                                                                \
+    {                                                                                              \
+        pthread_mutex_unlock(&name##_lock);                                                        \
+    }                                                                                              \
+    __attribute__((constructor(rank))) static void survive_fork(void)                              \
+    {                                                                                              \
+        pthread_atfork(lock_##name, unlock_##name, unlock_##name);                                 \
     }
 
 /* Changes in the child of each fork. */

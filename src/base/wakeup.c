@@ -13,11 +13,6 @@ tow_status tow_wakeup_init(struct tow_wakeup *wakeup)
     return TOW_OK;
 }
 
-void tow_wakeup_destroy(struct tow_wakeup *wakeup)
-{
-    tow_close(&wakeup->fd);
-}
-
 void tow_wakeup_raise(struct tow_wakeup *wakeup)
 {
     if (wakeup->sleepers) {

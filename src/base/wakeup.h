@@ -9,8 +9,8 @@ struct tow_wakeup {
     int fd;
 };
 
+/* The owner closes `fd`. */
 tow_status tow_wakeup_init(struct tow_wakeup *wakeup);
-void tow_wakeup_destroy(struct tow_wakeup *wakeup);
 
 /* Wakes the sleepers. Call it after the change that they wait for is visible. */
 void tow_wakeup_raise(struct tow_wakeup *wakeup);

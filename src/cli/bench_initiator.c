@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/parse.h"
-#include "cli/pool_gpu.h"
+#include "cli/pool.h"
 
 static tow_status send_order(const struct initiator *initiator, struct order order)
 {

@@ -2,7 +2,7 @@
 #include "cli/control.h"
 
 #include "base/error.h"
-#include "cli/pool_gpu.h"
+#include "cli/pool.h"
 
 struct target {
     int fd;

@@ -14,7 +14,7 @@ struct pool {
     uint64_t size;
     enum pool_owner owner;
     bool shared;  /* from tow_alloc */
-    uint64_t gpu; /* see pool_gpu.h */
+    uint64_t gpu; /* the address of its twin on GPU 0 */
 };
 
 tow_status pool_create(struct pool *pool, uint64_t size, enum pool_owner owner, bool shared);
@@ -36,3 +36,12 @@ void picks_destroy(struct picks *picks);
 
 /* Whether the pool's picked blocks hold the other side's. Puts its own bytes back either way. */
 bool pool_check_and_restore(const struct pool *pool, const struct picks *picks);
+
+/* Makes a twin on GPU 0 and registers it. Close the domain, which frees it, after the agent. */
+tow_status pool_gpu_create(struct pool *pool, tow_domain *domain, tow_agent *agent);
+
+/* As pool_check_and_restore(). */
+bool pool_gpu_check_and_restore(const struct pool *pool, const struct picks *picks);
+
+/* One cuMemcpyAsync for each picked block, from one twin to the other, then a wait. */
+tow_status pool_gpu_copy(const struct pool *to, const struct pool *from, const struct picks *picks);

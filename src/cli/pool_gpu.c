@@ -1,4 +1,5 @@
-#include "cli/pool_gpu.h"
+/* A pool's twin on GPU 0, which is checked through the pool's own memory. */
+#include "cli/pool.h"
 
 #include "spi/device.h"
 

@@ -9,8 +9,7 @@ const struct tow_device *tow_device_of(tow_memory type)
 
 const struct tow_device *tow_allocator_of(tow_memory type, tow_alloc_method method)
 {
-    /* The GPU's driver pins host memory. The host refuses that method, as is right for GPU memory.
-     */
+    /* The GPU's driver pins host memory. The host refuses that method, which suits GPU memory. */
     return method != TOW_ALLOC_PINNED ? tow_device_of(type)
            : type == TOW_MEM_HOST     ? &tow_cuda_device
                                       : &tow_host_device;
@@ -28,7 +27,8 @@ tow_status tow_detect(tow_memory type, const tow_block *block, struct tow_facts 
         return tow_fail(TOW_ERR_UNSUPPORTED, "%s memory is not supported", tow_memory_name(type));
     void *scratch = NULL;
     tow_status status = device->detect(&scratch, block->address, block->length, facts);
-    device->detect_end(scratch);
+    if (scratch)
+        device->detect_end(scratch);
     return status;
 }
 

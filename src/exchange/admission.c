@@ -26,7 +26,7 @@ tow_status tow_admission_prepare(const tow_agent *agent, bool *keyed)
 {
     uint8_t key[TOW_KEY_SIZE];
     tow_status status = tow_agent_derive_key(agent, KEY_USE, key);
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     *keyed = status != TOW_ERR_NOT_FOUND;
     if (status != TOW_OK)
         return *keyed ? status : TOW_OK;
@@ -86,7 +86,7 @@ tow_status tow_admission_step(struct tow_admission *admission, const tow_agent *
         status = tow_agent_derive_key(agent, KEY_USE, key);
     if (status == TOW_OK)
         status = tow_tls_open(fd, key, admission->client, records);
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     return status;
 }
 

@@ -66,7 +66,7 @@ static tow_status run(const uint8_t *etcd_key, const struct job *job)
     status = run_cipher(cipher, key, job);
     EVP_CIPHER_CTX_free(cipher);
     tow_gate_leave();
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     return status;
 }
 
@@ -124,7 +124,7 @@ tow_status tow_value_encrypt(const tow_agent *agent, const char *name, tow_bytes
         return TOW_OK;
     if (status == TOW_OK)
         status = encrypt(key, name, value);
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     return status;
 }
 
@@ -139,6 +139,6 @@ tow_status tow_value_decrypt(const tow_agent *agent, const char *name, tow_bytes
         return TOW_OK;
     if (status == TOW_OK)
         status = decrypt(key, name, value);
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     return status;
 }

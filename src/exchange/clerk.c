@@ -5,41 +5,22 @@
 
 #include <sys/eventfd.h>
 
-enum verb {
-    PUBLISH,
-    LOOKUP,
-    UNPUBLISH
-};
-
-struct order {
-    struct tow_chain node;
-    enum verb verb;
-    struct tow_place place;
-    tow_bytes blob;
-    char name[];
-};
-
 static pthread_mutex_t running_lock = PTHREAD_MUTEX_INITIALIZER;
 static TOW_CHAIN(running);
 
-static struct order *next_order(struct tow_clerk *clerk)
+static struct tow_order *next_order(struct tow_clerk *clerk)
 {
     pthread_mutex_lock(&clerk->lock);
     struct tow_chain *node = tow_chain_pop(&clerk->orders);
     pthread_mutex_unlock(&clerk->lock);
-    return node ? TOW_CONTAINER(node, struct order, node) : NULL;
+    return node ? TOW_CONTAINER(node, struct tow_order, node) : NULL;
 }
 
 bool tow_clerk_take_orders(struct tow_clerk *clerk)
 {
     bool any = false;
-    for (struct order *order; (order = next_order(clerk)); any = true) {
-        if (order->verb == PUBLISH)
-            clerk->kind->publish(clerk->state, order->place, order->blob);
-        else if (order->verb == LOOKUP)
-            clerk->kind->look_up(clerk->state, order->name, order->place);
-        else
-            clerk->kind->unpublish(clerk->state);
+    for (struct tow_order *order; (order = next_order(clerk)); any = true) {
+        clerk->kind->take(clerk->state, order);
         free(order);
     }
     return any;
@@ -140,7 +121,7 @@ void tow_clerk_destroy(struct tow_clerk *clerk)
     free_clerk(clerk);
 }
 
-static tow_status enqueue(struct tow_clerk *clerk, struct order *order)
+static tow_status enqueue(struct tow_clerk *clerk, struct tow_order *order)
 {
     pthread_mutex_lock(&clerk->lock);
     bool open = !clerk->stopping;
@@ -153,11 +134,11 @@ static tow_status enqueue(struct tow_clerk *clerk, struct order *order)
     return open ? TOW_OK : tow_fail(TOW_ERR_CLOSED, "the process is exiting");
 }
 
-static tow_status submit(struct tow_clerk *clerk, enum verb verb, const char *name,
-                         const char *label, tow_bytes blob)
+tow_status tow_clerk_order(struct tow_clerk *clerk, enum tow_order_verb verb, const char *name,
+                           const char *label, tow_bytes blob)
 {
     size_t size = strlen(name) + 1;
-    struct order *order = calloc(1, sizeof(*order) + size);
+    struct tow_order *order = calloc(1, sizeof(*order) + size);
     if (!order) {
         free(blob.data);
         return tow_fail_memory();
@@ -167,7 +148,7 @@ static tow_status submit(struct tow_clerk *clerk, enum verb verb, const char *na
     memcpy(order->name, name, size);
     tow_status status =
         label ? clerk->kind->locate(&order->place, clerk->options, name, label) : TOW_OK;
-    if (status == TOW_OK && verb == PUBLISH)
+    if (status == TOW_OK && verb == TOW_PUBLISH)
         status = tow_value_encrypt(clerk->agent, order->place.key, &order->blob);
     if (status == TOW_OK)
         status = enqueue(clerk, order);
@@ -177,19 +158,4 @@ static tow_status submit(struct tow_clerk *clerk, enum verb verb, const char *na
         free(order);
     }
     return status;
-}
-
-tow_status tow_clerk_publish(struct tow_clerk *clerk, const char *label, tow_bytes blob)
-{
-    return submit(clerk, PUBLISH, tow_agent_name(clerk->agent), label, blob);
-}
-
-tow_status tow_clerk_look_up(struct tow_clerk *clerk, const char *peer, const char *label)
-{
-    return submit(clerk, LOOKUP, peer, label, (tow_bytes){0});
-}
-
-tow_status tow_clerk_unpublish(struct tow_clerk *clerk)
-{
-    return submit(clerk, UNPUBLISH, "", NULL, (tow_bytes){0});
 }

@@ -23,6 +23,18 @@ struct tow_clerk {
     struct tow_chain orders;
 };
 
+struct tow_order {
+    struct tow_chain node;
+    enum tow_order_verb {
+        TOW_PUBLISH,
+        TOW_LOOK_UP,
+        TOW_UNPUBLISH
+    } verb;
+    struct tow_place place;
+    tow_bytes blob; /* to publish; already encrypted */
+    char name[];    /* of the agent that it is about */
+};
+
 struct tow_store_kind {
     const char *thread_name;
 
@@ -37,11 +49,9 @@ struct tow_store_kind {
      * more, then removes the agent's keys and settles all that it was given. */
     void (*serve)(void *state);
 
-    /* The three orders. Each takes over its `place` and `blob`, and settles one piece of the
-     * ledger's work, now or later. The blob is already encrypted. */
-    void (*publish)(void *state, struct tow_place place, tow_bytes blob);
-    void (*look_up)(void *state, const char *peer, struct tow_place place);
-    void (*unpublish)(void *state);
+    /* Takes over an order's `place` and `blob`, and settles one piece of the ledger's work, now or
+     * later. */
+    void (*take)(void *state, const struct tow_order *order);
 
     /* Frees the state: on the thread after serve(), or at once if the thread cannot start. */
     void (*close)(void *state);
@@ -58,10 +68,9 @@ void tow_clerk_stop(struct tow_clerk *clerk);
 /* Stops the thread and waits for it. */
 void tow_clerk_destroy(struct tow_clerk *clerk);
 
-/* These queue an order. A publish takes over `blob`, even on failure. */
-tow_status tow_clerk_publish(struct tow_clerk *clerk, const char *label, tow_bytes blob);
-tow_status tow_clerk_look_up(struct tow_clerk *clerk, const char *peer, const char *label);
-tow_status tow_clerk_unpublish(struct tow_clerk *clerk);
+/* Queues an order, and takes over `blob` even on failure. TOW_UNPUBLISH has a NULL `label`. */
+tow_status tow_clerk_order(struct tow_clerk *clerk, enum tow_order_verb verb, const char *name,
+                           const char *label, tow_bytes blob);
 
 /* For serve(): passes on the queued orders, and says whether there were any. */
 bool tow_clerk_take_orders(struct tow_clerk *clerk);

@@ -188,7 +188,8 @@ tow_status tow_discovery_publish(tow_discovery *discovery, const char *label, co
         status = check_label(&label);
     if (status == TOW_OK)
         status = copy_or_export(discovery->agent, blob, &copy);
-    return status == TOW_OK ? tow_clerk_publish(discovery->clerk, label, copy) : status;
+    const char *name = status == TOW_OK ? tow_agent_name(discovery->agent) : NULL;
+    return name ? tow_clerk_order(discovery->clerk, TOW_PUBLISH, name, label, copy) : status;
 }
 
 tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer, const char *label)
@@ -198,13 +199,17 @@ tow_status tow_discovery_lookup(tow_discovery *discovery, const char *peer, cons
         return tow_fail(TOW_ERR_INVALID, "a peer's name has 1 to %d bytes", TOW_NAME_MAX);
     if (status == TOW_OK)
         status = check_label(&label);
-    return status == TOW_OK ? tow_clerk_look_up(discovery->clerk, peer, label) : status;
+    return status == TOW_OK
+               ? tow_clerk_order(discovery->clerk, TOW_LOOK_UP, peer, label, (tow_bytes){0})
+               : status;
 }
 
 tow_status tow_discovery_unpublish(tow_discovery *discovery)
 {
     tow_status status = discovery ? enter_store(discovery) : tow_fail_null();
-    return status == TOW_OK ? tow_clerk_unpublish(discovery->clerk) : status;
+    return status == TOW_OK
+               ? tow_clerk_order(discovery->clerk, TOW_UNPUBLISH, "", NULL, (tow_bytes){0})
+               : status;
 }
 
 tow_status tow_discovery_flush(tow_discovery *discovery, int timeout_ms)

@@ -32,22 +32,15 @@ static void on_event(void *arg, const json_t *event)
     free(change.key.data);
 }
 
-static void publish(void *state, struct tow_place place, tow_bytes blob)
+static void take(void *state, const struct tow_order *order)
 {
     struct tow_etcd *etcd = state;
-    tow_publisher_add(&etcd->publisher, place, blob);
-}
-
-static void look_up(void *state, const char *peer, struct tow_place place)
-{
-    struct tow_etcd *etcd = state;
-    tow_follower_add(&etcd->follower, peer, place);
-}
-
-static void unpublish(void *state)
-{
-    struct tow_etcd *etcd = state;
-    tow_publisher_clear(&etcd->publisher);
+    if (order->verb == TOW_PUBLISH)
+        tow_publisher_add(&etcd->publisher, order->place, order->blob);
+    else if (order->verb == TOW_LOOK_UP)
+        tow_follower_add(&etcd->follower, order->name, order->place);
+    else
+        tow_publisher_clear(&etcd->publisher);
 }
 
 static bool follows(const struct tow_etcd *etcd)
@@ -130,7 +123,7 @@ static void serve(void *state)
     }
     tow_clerk_take_orders(clerk);
     tow_gateway_wind_up(gateway, tow_now() + TOW_FAREWELL_NS);
-    tow_follower_close(&etcd->follower);
+    tow_leads_close(&etcd->follower.leads, clerk->ledger);
     tow_publisher_close(&etcd->publisher);
 }
 
@@ -180,7 +173,5 @@ const struct tow_store_kind tow_etcd_kind = {.thread_name = "tow-etcd",
                                              .locate = tow_store_locate,
                                              .open = open_etcd,
                                              .serve = serve,
-                                             .publish = publish,
-                                             .look_up = look_up,
-                                             .unpublish = unpublish,
+                                             .take = take,
                                              .close = close_etcd};

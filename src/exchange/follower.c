@@ -255,8 +255,3 @@ uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault
     }
     return tow_max(follower->tend_at, follower->tended_at + TEND_GAP_NS);
 }
-
-void tow_follower_close(struct tow_follower *follower)
-{
-    tow_leads_close(&follower->leads, follower->ledger);
-}

@@ -28,5 +28,3 @@ tow_status tow_follower_work(struct tow_follower *follower);
 /* Fails the lookups that have waited too long and pings the peers whose keys are missing. Returns
  * when to call again. */
 uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault *outage);
-
-void tow_follower_close(struct tow_follower *follower);

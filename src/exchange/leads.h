@@ -1,5 +1,4 @@
-/* A lead is a key in a store that an agent looks up or follows. Leads are found by key or by peer.
- */
+/* A lead is a key in a store that an agent looks up or follows. It is found by key or by peer. */
 #pragma once
 
 #include "base/chain.h"

@@ -17,8 +17,7 @@ void tow_ledger_add(struct tow_ledger *ledger);
 /* Ends `count` pieces of work. A failure is logged and kept, with this thread's last error. */
 void tow_ledger_settle(struct tow_ledger *ledger, unsigned count, tow_status status);
 
-/* Pieces of the ledger's work that end together, once the agent's keys in a store are up to date.
- */
+/* Pieces of the ledger's work that end together, once the agent's keys in a store are right. */
 struct tow_waiters {
     struct tow_ledger *ledger;
     uint64_t timeout_ns; /* after which they are told of an outage */

@@ -58,8 +58,7 @@ tow_status tow_split_write(struct tow_store *store, const struct tow_place *plac
     char *stale = part_key(store, (struct tow_edition){edition.series, 0}, 0);
     char *stale_end = part_key(store, edition, 0);
     tow_status status = stale && stale_end ? TOW_OK : tow_fail_memory();
-    /* A commit holds four keys. The slack allows for the parts' keys being longer than the label's.
-     */
+    /* A commit holds four keys. The slack is for the parts' keys, which are longer. */
     if (status == TOW_OK && blob.size + 4 * strlen(place->key) + REQUEST_SLACK > REQUEST_MAX) {
         status = write_parts(store, lease, blob, &manifest);
         blob = (tow_bytes){&manifest, sizeof(manifest)};

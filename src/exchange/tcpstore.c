@@ -27,22 +27,15 @@ static tow_status locate(struct tow_place *place, const struct tow_options *opti
     return TOW_OK;
 }
 
-static void publish(void *state, struct tow_place place, tow_bytes blob)
+static void take(void *state, const struct tow_order *order)
 {
     struct tcpstore *store = state;
-    tow_announcer_add(&store->announcer, place, blob);
-}
-
-static void look_up(void *state, const char *peer, struct tow_place place)
-{
-    struct tcpstore *store = state;
-    tow_seeker_add(&store->seeker, peer, place);
-}
-
-static void unpublish(void *state)
-{
-    struct tcpstore *store = state;
-    tow_announcer_clear(&store->announcer);
+    if (order->verb == TOW_PUBLISH)
+        tow_announcer_add(&store->announcer, order->place, order->blob);
+    else if (order->verb == TOW_LOOK_UP)
+        tow_seeker_add(&store->seeker, order->name, order->place);
+    else
+        tow_announcer_clear(&store->announcer);
 }
 
 static uint64_t next_work(const struct tcpstore *store)
@@ -79,7 +72,7 @@ static void serve(void *state)
     }
     tow_clerk_take_orders(clerk);
     store->line.end_by = tow_now() + TOW_FAREWELL_NS;
-    tow_seeker_close(&store->seeker);
+    tow_leads_close(&store->seeker.leads, clerk->ledger);
     tow_announcer_close(&store->announcer);
 }
 
@@ -108,7 +101,5 @@ const struct tow_store_kind tow_tcpstore_kind = {.thread_name = "tow-tcpstore",
                                                  .locate = locate,
                                                  .open = open_store,
                                                  .serve = serve,
-                                                 .publish = publish,
-                                                 .look_up = look_up,
-                                                 .unpublish = unpublish,
+                                                 .take = take,
                                                  .close = close_store};

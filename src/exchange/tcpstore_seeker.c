@@ -114,8 +114,3 @@ uint64_t tow_seeker_expire(struct tow_seeker *seeker, const struct tow_fault *ou
     }
     return next;
 }
-
-void tow_seeker_close(struct tow_seeker *seeker)
-{
-    tow_leads_close(&seeker->leads, seeker->line->clerk->ledger);
-}

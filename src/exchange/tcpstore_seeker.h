@@ -25,5 +25,3 @@ tow_status tow_seeker_work(struct tow_seeker *seeker);
 
 /* Fails the lookups that have waited too long. Returns when to call again. */
 uint64_t tow_seeker_expire(struct tow_seeker *seeker, const struct tow_fault *outage);
-
-void tow_seeker_close(struct tow_seeker *seeker);

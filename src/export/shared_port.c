@@ -59,8 +59,7 @@ static bool is_same_user(int connection)
            peer.uid == geteuid();
 }
 
-/* False if another process holds the lock. Where there is no usable one, the port itself decides.
- */
+/* False if another process holds the lock. Without a usable lock, the port itself decides. */
 static bool take_lock(struct tow_shared_port *port)
 {
     int *fd = &port->fds[LOCK];

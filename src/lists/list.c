@@ -3,13 +3,8 @@
 #include "base/codec.h"
 #include "base/error.h"
 
-static void no_destructor(struct tow_ref *ref)
-{
-}
-
-/* Never changed, since it always counts as shared. */
-static struct tow_runs no_runs = {
-    .ref = {1, no_destructor}, .low = UINT64_MAX, .shortest = UINT64_MAX};
+/* Never changed or freed, since it keeps a reference to itself. */
+static struct tow_runs no_runs = {.ref = {1}, .low = UINT64_MAX, .shortest = UINT64_MAX};
 
 static struct tow_runs *empty_runs(void)
 {

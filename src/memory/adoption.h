@@ -18,8 +18,7 @@ void tow_tenant_leave(struct tow_tenant *tenant);
  * other threads from adopting until tow_adoption_end(). */
 void tow_adoption_begin(tow_memory type, const struct tow_runs *wanted);
 
-/* Call once the regions are in their table. If they did not get there, pass `wanted` to disown it.
- */
+/* Call once the regions are in their table. If that failed, pass `wanted` to disown it. */
 void tow_adoption_end(tow_memory type, const struct tow_runs *unwanted);
 
 /* Disowns the adopted pages of regions that have left their table. It may reorder the array. */

@@ -9,8 +9,7 @@ struct tow_binding {
     uint32_t *region_of;
 };
 
-/* Ties each run to a region of the table, whose lock it takes. A failure leaves nothing to release.
- */
+/* Ties each run to a region of the table, whose lock it takes. On failure, release nothing. */
 tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *runs,
                     struct tow_binding *binding);
 

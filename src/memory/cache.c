@@ -4,8 +4,7 @@
 
 #include <unistd.h>
 
-/* The cache holds one reference, so a region with more is in use. Its range's space is its domain.
- */
+/* The cache holds one reference, so a region with more is in use. `range.space` is its domain. */
 struct entry {
     struct tow_chain node;
     bool monitored;

@@ -5,8 +5,7 @@
 /* If the memory cannot be examined, as when it has been freed, the region stays fragile. */
 static void examine(struct tow_region *region)
 {
-    const struct tow_range *range = &region->range;
-    tow_block block = {range->start, range->end - range->start, region->device};
+    tow_block block = tow_region_block(region);
     struct tow_facts facts;
     if (tow_detect(region->type, &block, &facts) != TOW_OK)
         return;

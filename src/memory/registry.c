@@ -80,7 +80,7 @@ static tow_status describe_all(struct tow_registry *registry, tow_memory type,
             tow_set_error("cannot register block %u (%#lx, %lu bytes): %s", i, block.address,
                           block.length, tow_last_error());
     }
-    if (device)
+    if (scratch)
         device->detect_end(scratch);
     return status;
 }

@@ -166,7 +166,8 @@ static bool visit_exact(struct tow_range *range, void *arg)
     const struct match *match = arg;
     tow_block block = tow_region_block(tow_region_of(range));
     return block.address == match->block->address && block.length == match->block->length &&
-           block.device == match->block->device && match->visit(tow_region_of(range), match->arg);
+           block.device == match->block->device &&
+           (!match->visit || match->visit(tow_region_of(range), match->arg));
 }
 
 struct tow_region *tow_table_match(const struct tow_table *table, tow_memory type,

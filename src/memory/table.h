@@ -42,12 +42,6 @@ static inline struct tow_region *tow_region_of(struct tow_range *range)
     return range ? TOW_CONTAINER(range, struct tow_region, range) : NULL;
 }
 
-static inline tow_block tow_region_block(const struct tow_region *region)
-{
-    return (tow_block){region->range.start, region->range.end - region->range.start,
-                       region->device};
-}
-
 void tow_table_init(struct tow_table *table, bool remote);
 void tow_table_clear(struct tow_table *table);
 void tow_table_destroy(struct tow_table *table);
@@ -62,7 +56,7 @@ void tow_table_remove(struct tow_table *table, struct tow_region *region);
 struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type,
                                   const tow_block *block);
 
-/* Visits the regions that are exactly `block`, and returns the one for which `visit` was true. */
+/* The first region that is exactly `block`, and that `visit` accepts unless that is NULL. */
 struct tow_region *tow_table_match(const struct tow_table *table, tow_memory type,
                                    const tow_block *block,
                                    bool (*visit)(struct tow_region *, void *), void *arg);

@@ -25,11 +25,6 @@ struct material {
     uint8_t bytes[FILE_MOST + 4]; /* with room to see a larger file, and to pad base64 */
 };
 
-void tow_key_wipe(void *bytes, size_t size)
-{
-    explicit_bzero(bytes, size);
-}
-
 static tow_status hkdf(const uint8_t *key, size_t key_size, const char *use, const void *salt,
                        size_t salt_size, uint8_t *derived)
 {
@@ -124,7 +119,7 @@ static tow_status decode(struct material *key)
     bool decoded = strspn((const char *)text.bytes, HEX_DIGITS) == text.size
                        ? decode_hex(&text, key)
                        : !spaced && decode_base64(&text, key);
-    tow_key_wipe(&text, sizeof(text));
+    explicit_bzero(&text, sizeof(text));
     return decoded ? TOW_OK
                    : tow_fail(TOW_ERR_INVALID,
                               "it is not whole bytes in hex or base64, saved as ASCII; " ADVICE);
@@ -158,7 +153,7 @@ tow_status tow_key_read(const char *path, struct tow_key *key)
                           material.size, KEY_LEAST);
     if (status == TOW_OK)
         status = hkdf(material.bytes, material.size, "towline cluster key", NULL, 0, key->bytes);
-    tow_key_wipe(&material, sizeof(material));
+    explicit_bzero(&material, sizeof(material));
     key->set = status == TOW_OK;
     return key->set ? TOW_OK : tow_fail(status, "\"%.200s\": %s", path, tow_last_error());
 }

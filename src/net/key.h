@@ -14,6 +14,3 @@ tow_status tow_key_read(const char *path, struct tow_key *key);
 /* HKDF-SHA256 of a key of TOW_KEY_SIZE bytes, to another. Each `use` and `salt` gives its own. */
 tow_status tow_key_derive(const uint8_t *key, const char *use, const void *salt, size_t salt_size,
                           uint8_t *derived);
-
-/* Zeroes memory in a way that the compiler keeps. */
-void tow_key_wipe(void *bytes, size_t size);

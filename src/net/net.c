@@ -71,11 +71,6 @@ bool tow_is_loopback(const struct sockaddr *address)
            IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
 }
 
-bool tow_address_is_loopback(const struct tow_address *address)
-{
-    return tow_is_loopback(&address->any);
-}
-
 bool tow_address_is_wildcard(const struct tow_address *address)
 {
     if (address->any.sa_family == AF_INET)
@@ -453,7 +448,7 @@ tow_status tow_dial_from(const struct tow_address *source, const struct tow_addr
 /* Towards one of its own addresses, a host sends from that address. */
 bool tow_socket_stays_on_host(int fd, const struct tow_address *remote)
 {
-    if (remote->any.sa_family == AF_UNIX || tow_address_is_loopback(remote))
+    if (remote->any.sa_family == AF_UNIX || tow_is_loopback(&remote->any))
         return true;
     union tow_ip ours = {.v6 = {0}};
     return getsockname(fd, &ours.any, &(socklen_t){sizeof(ours)}) == 0 &&

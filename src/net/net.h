@@ -107,9 +107,6 @@ TOW_PRIVATE uint16_t tow_address_port(const struct tow_address *address);
 /* Sets the port of an IP address. */
 void tow_address_set_port(struct tow_address *address, uint16_t port);
 
-/* Whether it is in 127.0.0.0/8, or is ::1. */
-bool tow_address_is_loopback(const struct tow_address *address);
-
 /* Whether it is 0.0.0.0 or ::, which stand for every interface. */
 bool tow_address_is_wildcard(const struct tow_address *address);
 

@@ -150,7 +150,7 @@ static int shake_hands(struct tow_records *records)
         result = -EBADMSG;
     tow_gate_leave();
     if (result != 0)
-        tow_key_wipe(tls->key, sizeof(tls->key));
+        explicit_bzero(tls->key, sizeof(tls->key));
     return result;
 }
 
@@ -190,7 +190,7 @@ static void destroy(struct tow_records *records)
     if (tow_gate_enter())
         SSL_free(tls->ssl);
     tow_gate_leave();
-    tow_key_wipe(tls->key, sizeof(tls->key));
+    explicit_bzero(tls->key, sizeof(tls->key));
     free(tls);
 }
 

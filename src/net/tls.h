@@ -1,5 +1,4 @@
-/* TLS 1.3 between holders of a pre-shared key, with an ephemeral key exchange and no certificate.
- */
+/* TLS 1.3 between holders of a pre-shared key, with ephemeral key exchange and no certificate. */
 #pragma once
 
 #include "net/records.h"

@@ -5,7 +5,7 @@
 
 struct tow_letter {
     tow_notification notification;
-    struct tow_letter *next;
+    struct tow_chain node;
     char bytes[]; /* the data, a zero, the sender */
 };
 
@@ -14,40 +14,37 @@ static size_t footprint(const char *sender, size_t size)
     return sizeof(struct tow_letter) + size + strlen(sender) + 2;
 }
 
-static void free_letters(struct tow_letter *letter)
+static void free_letters(struct tow_chain *letters)
 {
-    while (letter) {
-        struct tow_letter *next = letter->next;
-        free(letter);
-        letter = next;
-    }
+    tow_chain_each (node, letters)
+        free(TOW_CONTAINER(node, struct tow_letter, node));
 }
 
 void tow_inbox_init(struct tow_inbox *inbox)
 {
     pthread_mutex_init(&inbox->lock, NULL);
-    inbox->end = &inbox->first;
+    tow_chain_init(&inbox->letters);
 }
 
 void tow_inbox_destroy(struct tow_inbox *inbox)
 {
-    free_letters(inbox->first);
+    free_letters(&inbox->letters);
     pthread_mutex_destroy(&inbox->lock);
 }
 
-static struct tow_letter *write_letter(const char *sender, struct tow_reader data)
+static tow_status add_letter(struct tow_chain *letters, const char *sender, struct tow_reader data)
 {
     struct tow_letter *letter = malloc(footprint(sender, data.size));
     if (!letter)
-        return NULL;
+        return tow_fail_memory();
     size_t size = data.size;
     char *name = letter->bytes + size + 1;
     tow_get(&data, letter->bytes, size);
     letter->bytes[size] = '\0';
     memcpy(name, sender, strlen(sender) + 1);
     letter->notification = (tow_notification){name, letter->bytes, size};
-    letter->next = NULL;
-    return letter;
+    tow_chain_append(letters, &letter->node);
+    return TOW_OK;
 }
 
 static tow_status check_room(const struct tow_inbox *inbox, uint64_t bytes)
@@ -61,7 +58,7 @@ static tow_status check_room(const struct tow_inbox *inbox, uint64_t bytes)
 tow_status tow_inbox_put(struct tow_inbox *inbox, const char *sender, const void *batch,
                          size_t size, void (*acknowledge)(void *), void *arg)
 {
-    struct tow_letter *first = NULL, **end = &first;
+    TOW_CHAIN(fresh);
     uint64_t bytes = 0;
     tow_status status = TOW_OK;
     for (struct tow_reader reader = tow_reader_of(batch, size); status == TOW_OK && reader.size;) {
@@ -69,27 +66,21 @@ tow_status tow_inbox_put(struct tow_inbox *inbox, const char *sender, const void
         bytes += footprint(sender, data.size);
         if (data.failed)
             status = tow_fail(TOW_ERR_BAD_DATA, "a batch of notifications is malformed");
-        else if (!(*end = write_letter(sender, data)))
-            status = tow_fail_memory();
-        else {
-            end = &(*end)->next;
+        else if ((status = add_letter(&fresh, sender, data)) == TOW_OK)
             status = check_room(inbox, bytes);
-        }
     }
 
     pthread_mutex_lock(&inbox->lock);
     if (status == TOW_OK)
         status = check_room(inbox, bytes);
-    if (status == TOW_OK && first) {
-        *inbox->end = first;
-        inbox->end = end;
+    for (struct tow_chain *node; status == TOW_OK && (node = tow_chain_pop(&fresh));)
+        tow_chain_append(&inbox->letters, node);
+    if (status == TOW_OK)
         inbox->bytes += bytes;
-        first = NULL;
-    }
     if (status == TOW_OK && acknowledge)
         acknowledge(arg);
     pthread_mutex_unlock(&inbox->lock);
-    free_letters(first);
+    free_letters(&fresh);
     return status;
 }
 
@@ -98,13 +89,10 @@ tow_notification *tow_inbox_take(struct tow_inbox *inbox)
     if (!inbox->bytes)
         return NULL;
     pthread_mutex_lock(&inbox->lock);
-    struct tow_letter *letter = inbox->first;
-    if (letter) {
-        inbox->first = letter->next;
-        if (!inbox->first)
-            inbox->end = &inbox->first;
+    struct tow_chain *node = tow_chain_pop(&inbox->letters);
+    struct tow_letter *letter = node ? TOW_CONTAINER(node, struct tow_letter, node) : NULL;
+    if (letter)
         inbox->bytes -= footprint(letter->notification.sender, letter->notification.size);
-    }
     pthread_mutex_unlock(&inbox->lock);
     return letter ? &letter->notification : NULL;
 }

@@ -1,16 +1,15 @@
 /* Notifications that have arrived and not been taken. */
 #pragma once
 
+#include "base/chain.h"
 #include "base/util.h"
 #include "towline/agent.h"
 
 #include <pthread.h>
 
-struct tow_letter;
-
 struct tow_inbox {
     pthread_mutex_t lock;
-    struct tow_letter *first, **end;
+    struct tow_chain letters;
     _Atomic uint64_t bytes; /* with overhead, so 0 only when empty */
     uint64_t limit;
 };

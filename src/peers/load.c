@@ -27,11 +27,6 @@ static void merge_region(struct tow_peer *peer, struct tow_region *region)
         tow_table_remove(table, old);
 }
 
-static bool is_any(struct tow_region *region, void *unused)
-{
-    return true;
-}
-
 /* NIXL's blobs say neither how old they are nor whether they list everything. So each counts as the
  * newest, and only replaces regions whose key has changed. A serial here is the number of the last
  * load that listed the region, above the checksum of its key. */
@@ -43,7 +38,7 @@ static void merge_nixl(struct tow_peer *peer, const struct tow_metadata *metadat
     for (size_t i = 0; i < metadata->regions.count; i++) {
         struct tow_region *region = metadata->regions.at[i];
         tow_block block = tow_region_block(region);
-        struct tow_region *known = tow_table_match(table, region->type, &block, is_any, NULL);
+        struct tow_region *known = tow_table_match(table, region->type, &block, NULL, NULL);
         region->serial |= load;
         if (known && known->serial >= load)
             continue;

@@ -60,15 +60,12 @@ static size_t drop_first(struct tow_peer *peer)
     return count;
 }
 
-static void batch_done(struct tow_op *op);
-
 static void begin_first(struct tow_peer *peer)
 {
     struct tow_op *op = &peer->outbox.job.op;
     const struct batch *batch = batch_of(peer->outbox.batches.next);
     op->batch = batch->bytes.data;
     op->batch_size = batch->bytes.size;
-    op->complete = batch_done;
     tow_job_begin(&peer->schedule, &peer->outbox.job, tow_now());
 }
 
@@ -167,6 +164,7 @@ tow_status tow_outbox_add(struct tow_peer *peer, const void *data, size_t size)
     if (status == TOW_OK)
         status = append(peer, data, size);
     if (status == TOW_OK && idle) {
+        peer->outbox.job.op.complete = batch_done;
         peer->shared->busy_outboxes++;
         tow_unattended_begin(&peer->shared->unattended);
         begin_first(peer);

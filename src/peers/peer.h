@@ -1,5 +1,4 @@
-/* A peer: another agent's loaded metadata, and the ways to reach it. The agent is its own peer too.
- */
+/* A peer: another agent's metadata, and the ways to reach it. The agent is its own peer too. */
 #pragma once
 
 #include "base/lifetime.h"

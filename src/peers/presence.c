@@ -140,8 +140,7 @@ tow_status tow_presence_ping(struct tow_peer *peer, const uint64_t *incarnation,
     if (incarnation && *incarnation != peer->identity.incarnation)
         return tow_fail(TOW_ERR_NOT_FOUND, "another agent has taken the name \"%.100s\"",
                         peer->identity.name);
-    /* A number that is too high came from an earlier peer of this name, since each counts from 1.
-     */
+    /* A number that is too high is from an earlier peer of this name, as each counts from 1. */
     if (!*number || *number > presence->wanted) {
         *number = ++presence->wanted;
         tow_task_wake(&presence->task);
@@ -190,10 +189,4 @@ bool tow_departures_take(struct tow_peers_shared *shared, tow_departure *departu
     *departure = TOW_CONTAINER(node, struct tow_watch, node)->departure;
     free(TOW_CONTAINER(node, struct tow_watch, node));
     return true;
-}
-
-void tow_departures_destroy(struct tow_peers_shared *shared)
-{
-    tow_chain_each (node, &shared->departures)
-        free(TOW_CONTAINER(node, struct tow_watch, node));
 }

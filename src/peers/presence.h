@@ -19,4 +19,3 @@ void tow_presence_end(struct tow_peer *peer, bool report);
 
 /* Takes the oldest departure, or returns false if there is none. */
 bool tow_departures_take(struct tow_peers_shared *shared, tow_departure *departure);
-void tow_departures_destroy(struct tow_peers_shared *shared);

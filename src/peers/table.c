@@ -297,5 +297,6 @@ void tow_peers_init(struct tow_peers *peers)
 
 void tow_peers_destroy(struct tow_peers *peers)
 {
-    tow_departures_destroy(&peers->shared);
+    for (tow_departure untaken; tow_departures_take(&peers->shared, &untaken);)
+        continue;
 }

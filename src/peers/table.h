@@ -43,8 +43,7 @@ tow_status tow_peer_create(struct tow_peers *peers, const struct tow_identity *i
  * New connections could overtake the notifications and abandoned WRITEs on its old ones. */
 struct tow_peer *tow_peer_revive(struct tow_peers *peers, const struct tow_identity *identity);
 
-/* Gives a reference. NULL names the agent itself, and so does its own name unless a peer has that.
- */
+/* Gives a reference. NULL names the agent itself, as does its own name unless a peer has that. */
 tow_status tow_peer_find(struct tow_peers *peers, const char *name, struct tow_peer **peer);
 
 /* Gives `name` to `peer`, or to nobody if that is NULL. Retires the peer that had the name. */

@@ -6,8 +6,7 @@
  *
  * Unless it says otherwise, each function runs under the queue's lock, which a carrier may use for
  * its own state too. Ops that end are moved to `ended`, for tow_ops_complete() once no lock is
- * held.
- */
+ * held. */
 #pragma once
 
 #include "spi/op.h"
@@ -40,8 +39,7 @@ static inline void tow_queue_lock(struct tow_queue *queue)
 }
 
 /* The op whose turn it is, or NULL. Nothing starts while an abandoned WRITE could land on top of
- * it.
- */
+ * it. */
 static inline struct tow_op *tow_queue_next(const struct tow_queue *queue)
 {
     return queue->abandoned_writes || tow_chain_empty(&queue->ready) ? NULL
@@ -71,8 +69,7 @@ void tow_queue_return(struct tow_queue *queue, struct tow_op *op, struct tow_cha
 /* The op gives no more slices, and ends once those under way are back. */
 void tow_queue_withdraw(struct tow_queue *queue, struct tow_op *op, struct tow_chain *ended);
 
-/* Whether a carrier's stop() has anything to do: the op is in this queue, and has been told to end.
- */
+/* Whether a carrier's stop() has anything to do: the op is in this queue, and is told to end. */
 static inline bool tow_queue_must_stop(const struct tow_queue *queue, const struct tow_op *op)
 {
     const void *holder = op->holder;
@@ -110,8 +107,7 @@ void tow_queue_restart(struct tow_queue *queue);
  * If it `writes`, the queue stands still until tow_queue_heard() reports its answer. */
 void tow_queue_abandon(struct tow_queue *queue, struct tow_op *op, bool writes);
 
-/* The peer has answered a slice, which shows that it takes nothing more from earlier connections.
- */
+/* The peer has answered a slice, so it takes nothing more from earlier connections. */
 void tow_queue_heard(struct tow_queue *queue, bool was_abandoned_write);
 
 /* Fails an op with `fault`, unless it has failed already. */

@@ -77,7 +77,7 @@ struct tow_device {
     tow_status (*query)(char *detail, size_t size);
 
     /* Fills in `facts`, or fails if the range is not all this device's. `*scratch` starts as NULL
-     * and carries what one call learnt to the next, until it is given to detect_end(). */
+     * and carries what one call learnt to the next, until detect_end() frees it. */
     tow_status (*detect)(void **scratch, uint64_t address, uint64_t length,
                          struct tow_facts *facts);
     void (*detect_end)(void *scratch);

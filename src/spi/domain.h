@@ -48,6 +48,12 @@ struct tow_region {
     void *keys[]; /* each domain's own, by backend id; may be NULL */
 };
 
+static inline tow_block tow_region_block(const struct tow_region *region)
+{
+    return (tow_block){region->range.start, region->range.end - region->range.start,
+                       region->device};
+}
+
 /* The region's `denies`, with what its memory cannot do. */
 static inline unsigned tow_region_denies(const struct tow_region *region)
 {

@@ -138,8 +138,7 @@ struct tow_route {
      * route may learn that late, so it is asked again for each report. */
     tow_status (*available)(void);
 
-    /* Fills in the carriers of this route, or fails with the reason that it cannot reach the peer.
-     */
+    /* Fills in the carriers of this route, or fails and says why it cannot reach the peer. */
     tow_status (*attach)(struct tow_endpoint *endpoint, struct tow_path *path);
 
     /* Optional. Why the route cannot reach a peer's region, or NULL if it can. */

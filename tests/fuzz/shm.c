@@ -5,7 +5,6 @@
 #include "agent/agent.h"
 #include "backends/shm/grantee.h"
 #include "backends/shm/grants.h"
-#include "backends/shm/ring.h"
 #include "backends/shm/shm.h"
 
 #include <sys/mman.h>
@@ -52,9 +51,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     require(tow_loop_create(1, &idle_services.loop) == TOW_OK &&
             tow_grantor_init(&grantor, &agent->services, TOW_HOST_BIT, true) == TOW_OK &&
             tow_grant_add(&grantor, owned, &owned->keys[TOW_SHM_ID]) == TOW_OK &&
-            tow_memfd_create("grants", sizeof(*grants), &files[0]) == TOW_OK &&
-            tow_memfd_create("hazards", sizeof(*hazards), &files[1]) == TOW_OK &&
-            tow_memfd_create("data", 2 * FUZZ_PAGE, &files[2]) == TOW_OK &&
+            tow_memfd_create("grants", sizeof(*grants), 0, &files[0]) == TOW_OK &&
+            tow_memfd_create("hazards", sizeof(*hazards), 0, &files[1]) == TOW_OK &&
+            tow_memfd_create("data", 2 * FUZZ_PAGE, 0, &files[2]) == TOW_OK &&
             tow_map_shared(files[0], sizeof(*grants), true, (void **)&grants) == TOW_OK &&
             tow_map_shared(files[1], sizeof(*hazards), true, (void **)&hazards) == TOW_OK);
     tow_loop_stop(idle_services.loop);

@@ -165,7 +165,7 @@ static void a_cluster_key_encrypts_values(void **state)
     assert_fails(member_try_look_up(&stranger, "peer", NULL), TOW_ERR_DENIED,
                  "another cluster key");
     assert_fails(member_try_look_up(&plain, "peer", NULL), TOW_ERR_DENIED, "has no cluster key");
-    assert_fails(member_try_look_up(&seeker, "plain", NULL), TOW_ERR_DENIED, "is not sealed");
+    assert_fails(member_try_look_up(&seeker, "plain", NULL), TOW_ERR_DENIED, "is not encrypted");
     assert_fails(member_try_look_up(&seeker, "peer", "moved"), TOW_ERR_DENIED, "altered or moved");
     member_look_up(&seeker, "peer", NULL);
     member_read(&seeker, "peer", (uintptr_t)peer.page);

@@ -3,6 +3,7 @@
 
 #include "backends/cufile/api.h"
 #include "devices/cuda/driver.h"
+#include "engines/storage/open_file.h"
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TOW_CUFILE_POINTER(result, name, parameters) result(*name) parameters;
@@ -29,3 +30,6 @@ tow_status tow_cufile_check(struct tow_cufile_result result, const char *call);
 
 /* A few words for one of cuFile's error numbers. */
 const char *tow_cufile_error_text(unsigned error);
+
+/* Gives cuFile's handle. It registers the file on first use, and fails if cuFile refuses it. */
+tow_status tow_cufile_handle_find(struct tow_file *file, void **handle);

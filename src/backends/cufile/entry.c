@@ -1,7 +1,6 @@
 #include "backends/cufile/entry.h"
 
 #include "backends/cufile/driver.h"
-#include "backends/cufile/handle.h"
 
 #include <fcntl.h>
 

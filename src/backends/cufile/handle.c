@@ -1,6 +1,6 @@
-#include "backends/cufile/handle.h"
-
+/* cuFile's handle of a file, which lasts as long as the file's registration. */
 #include "backends/cufile/driver.h"
+
 #include "base/os.h"
 
 #include <fcntl.h>

@@ -1,7 +1,6 @@
 #include "backends/file/dispatcher.h"
 
 #include "backends/file/io.h"
-#include "backends/file/order.h"
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engines/storage/carrier.h"
+#include "engines/storage/open_file.h"
 
 #include <sys/uio.h>
 
@@ -63,3 +64,10 @@ tow_status tow_io_run(struct tow_io *io);
  * no I/O of the batch can be trusted. */
 tow_status tow_io_run_staged(struct tow_chain *batch, void (*run)(struct tow_io *io, void *arg),
                              void *arg);
+
+/* Whether file order is likely to save more than the sorting costs. It takes constant time. */
+bool tow_order_pays(const struct tow_op *op);
+
+/* Returns the pairs' indices in file order, from malloc. NULL if the pairs are in file order
+ * already, or if memory is short. */
+uint32_t *tow_order_make(const struct tow_plan *plan);

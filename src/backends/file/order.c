@@ -1,7 +1,7 @@
 /* For each write to a folio of the page cache, a filesystem walks the records of the whole folio.
  * Those records stay in the CPU's cache only if the writes to a folio come together. Sorting also
  * lets blocks that are adjacent in the file become one I/O. */
-#include "backends/file/order.h"
+#include "backends/file/io.h"
 
 #include <fcntl.h>
 

@@ -501,7 +501,7 @@ static void admit(struct guest *guest)
     int page = -1;
     if (!grantor->grants || !tow_process_of(guest->fd).same_user) {
         tell(guest, (struct tow_grant_message){.kind = TOW_REFUSED}, -1);
-    } else if (tow_memfd_create("towline-hazards", sizeof(*guest->hazards), &page) == TOW_OK &&
+    } else if (tow_memfd_create("towline-hazards", sizeof(*guest->hazards), 0, &page) == TOW_OK &&
                tow_map_shared(page, sizeof(*guest->hazards), true, (void **)&guest->hazards) ==
                    TOW_OK) {
         guest->process = tow_process_open(guest->fd);
@@ -547,7 +547,7 @@ tow_status tow_grantor_init(struct tow_grantor *grantor, struct tow_services *se
     if (!maps && !copies)
         return TOW_OK;
     tow_status status =
-        tow_memfd_create("towline-grants", sizeof(*grantor->grants), &grantor->grants_fd);
+        tow_memfd_create("towline-grants", sizeof(*grantor->grants), 0, &grantor->grants_fd);
     if (status == TOW_OK)
         status = tow_map_sparse(grantor->grants_fd, sizeof(*grantor->grants), true,
                                 (void **)&grantor->grants);

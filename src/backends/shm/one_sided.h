@@ -47,8 +47,7 @@ struct tow_hazards {
     _Atomic uint64_t fence, fenced_at;
     /* How many of the files sent to this grantee have gone, and a circular list of the latest
      * ones' slots. A slot is written before the count rises. While the count is 0, the grantee
-     * looks at all its files. The owner's memfd may end before the list, but not before its page.
-     */
+     * looks at all its files. The owner's memfd may end within the list's page. */
     _Atomic uint64_t gone_count;
     _Atomic uint32_t gone[TOW_GONE_KEPT];
 };

@@ -1,4 +1,7 @@
-#include "backends/shm/ring.h"
+/* A stream through two rings in shared memory, one for each direction. The initiator passes the
+ * memory over a Unix socket. That socket then serves as the doorbell, on which a byte wakes a
+ * sleeping end, and it shows when the other end has gone. */
+#include "backends/shm/shm.h"
 
 #include "base/contest.h"
 #include "base/copy.h"
@@ -70,7 +73,7 @@ static struct side *theirs(const struct ring *ring)
 static tow_status share(struct ring *ring)
 {
     int memory;
-    tow_status status = tow_memfd_create("towline-ring", sizeof(struct shared), &memory);
+    tow_status status = tow_memfd_create("towline-ring", sizeof(struct shared), 0, &memory);
     if (status != TOW_OK)
         return status;
     status = tow_map_shared(memory, sizeof(struct shared), true, (void **)&ring->shared);

@@ -6,7 +6,6 @@
 #include "backends/shm/grants.h"
 #include "backends/shm/meeting.h"
 #include "backends/shm/process.h"
-#include "backends/shm/ring.h"
 #include "base/os.h"
 #include "engines/wire/acceptor.h"
 #include "engines/wire/client.h"

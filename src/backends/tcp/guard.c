@@ -75,7 +75,7 @@ static tow_status open_tls(const struct tow_guard *guard, int fd, const struct t
         tow_key_derive(guard->key->bytes, "towline tcp tls", hello, sizeof(*hello), key);
     if (status == TOW_OK)
         status = tow_tls_open(fd, key, initiator, records);
-    tow_key_wipe(key, sizeof(key));
+    explicit_bzero(key, sizeof(key));
     return status;
 }
 

@@ -158,7 +158,7 @@ static enum reach best_reach(const struct tow_nics *nics, const struct ifaddrs *
 tow_status tow_nics_dial(const struct tow_nics *nics, struct tow_address_book *book,
                          struct tow_nics_memo *memo, const struct tow_address *address, int *fd)
 {
-    if (!nics->list || tow_address_is_loopback(address))
+    if (!nics->list || tow_is_loopback(&address->any))
         return tow_dial(address, SOCK_STREAM, fd);
     *fd = -1;
     struct ifaddrs *all;

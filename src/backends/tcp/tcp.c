@@ -198,7 +198,7 @@ static tow_status read_addresses(struct tow_reader in, bool loopback, struct tow
     tow_status status = TOW_OK;
     struct tow_address address;
     while (status == TOW_OK && in.size && read_address(&in, &address)) {
-        if (tow_address_is_loopback(&address) == loopback && list->count < ADDRESSES_MAX)
+        if (tow_is_loopback(&address.any) == loopback && list->count < ADDRESSES_MAX)
             status = tow_ips_add(list, &address.any, tow_address_port(&address));
     }
     return in.failed ? tow_fail(TOW_ERR_BAD_DATA, "the metadata's TCP addresses are malformed")

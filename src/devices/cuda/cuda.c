@@ -1,9 +1,8 @@
 #include "devices/cuda/cuda.h"
 
+#include "base/os.h"
 #include "base/ranges.h"
 #include "devices/cuda/operations.h"
-
-#include <pthread.h>
 
 /* All zero for an address that the driver does not know. */
 struct pointer {
@@ -23,23 +22,8 @@ struct allocation {
     char name[64];
 };
 
-static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tow_ranges allocations;
-
-static void lock_allocations(void)
-{
-    pthread_mutex_lock(&allocations_lock);
-}
-
-static void unlock_allocations(void)
-{
-    pthread_mutex_unlock(&allocations_lock);
-}
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
-}
+TOW_FORK_LOCK(allocations, 103)
 
 static struct pointer ask(uint64_t address)
 {
@@ -127,10 +111,6 @@ static tow_status cuda_detect(void **scratch, uint64_t address, uint64_t length,
                                 .id = reserved ? 0 : first.id};
     tow_cuda_owns(address, &facts->device);
     return reserved ? tow_cuda_primary(facts->device, (CUcontext *)&facts->context) : TOW_OK;
-}
-
-static void cuda_detect_end(void *scratch)
-{
 }
 
 static struct allocation *holding(uint64_t address)
@@ -224,13 +204,8 @@ static tow_status cuda_free(void *address)
     unlock_allocations();
     if (!found)
         return tow_fail(TOW_ERR_INVALID, "%p is no allocation of ours", address);
-    struct tow_visit visit;
-    tow_status status = tow_cuda_enter(found->context, &visit);
-    if (status == TOW_OK) {
-        status = found->host ? tow_cuda_call(cuMemHostUnregister, address)
-                             : tow_cuda_call(cuMemFree, found->address);
-        tow_cuda_leave(&visit);
-    }
+    tow_status status = found->host ? tow_cuda_call_in(found->context, cuMemHostUnregister, address)
+                                    : tow_cuda_call_in(found->context, cuMemFree, found->address);
     if (status == TOW_OK && found->host)
         status = found->host->free(address);
     free(found);
@@ -267,13 +242,8 @@ static tow_status cuda_advise(uint64_t address, uint64_t length, tow_advice advi
 
 static tow_status cuda_pin(void *context, void *pages, size_t size)
 {
-    struct tow_visit visit;
-    tow_status status = tow_cuda_enter(context, &visit);
-    if (status != TOW_OK)
-        return status;
-    status = tow_cuda_call(cuMemHostRegister, pages, size, TOW_CU_MEMHOSTREGISTER_PORTABLE);
-    tow_cuda_leave(&visit);
-    return status;
+    return tow_cuda_call_in(context, cuMemHostRegister, pages, size,
+                            TOW_CU_MEMHOSTREGISTER_PORTABLE);
 }
 
 const struct tow_device tow_cuda_device = {
@@ -281,7 +251,6 @@ const struct tow_device tow_cuda_device = {
     .usual_method = TOW_ALLOC_DEVICE,
     .query = cuda_query,
     .detect = cuda_detect,
-    .detect_end = cuda_detect_end,
     .identify = cuda_identify,
     .alloc = cuda_alloc,
     .free = cuda_free,

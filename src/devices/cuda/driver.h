@@ -36,3 +36,15 @@ tow_status tow_cuda_primary(uint64_t device, CUcontext *context);
 /* enter() and leave() of spi/device.h. Calls between them spare other threads' graph captures. */
 tow_status tow_cuda_enter(void *context, struct tow_visit *visit);
 void tow_cuda_leave(struct tow_visit *visit);
+
+/* Makes one call of the driver in a context, and gives its status. */
+#define tow_cuda_call_in(context, name, ...)                                                       \
+    ({                                                                                             \
+        struct tow_visit inside;                                                                   \
+        tow_status outcome = tow_cuda_enter(context, &inside);                                     \
+        if (outcome == TOW_OK) {                                                                   \
+            outcome = tow_cuda_call(name, __VA_ARGS__);                                            \
+            tow_cuda_leave(&inside);                                                               \
+        }                                                                                          \
+        outcome;                                                                                   \
+    })

@@ -1,8 +1,6 @@
 /* Points on a caller's stream, as events. spi/device.h describes each function. */
 #include "devices/cuda/operations.h"
 
-#include "devices/cuda/driver.h"
-
 tow_status tow_cuda_mark(void *stream, void *context, struct tow_mark *mark)
 {
     CUcontext own = tow_stream_is_default(stream) ? context : NULL;

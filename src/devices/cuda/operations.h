@@ -2,7 +2,6 @@
 #pragma once
 
 #include "devices/cuda/driver.h"
-#include "spi/device.h"
 
 tow_status tow_cuda_copy(struct tow_ticket **ticket, void *context,
                          const struct tow_device_move *moves, size_t count);

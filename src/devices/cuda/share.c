@@ -1,8 +1,6 @@
 /* Sharing allocations between processes, by IPC handles. spi/device.h describes each function. */
 #include "devices/cuda/operations.h"
 
-#include "devices/cuda/driver.h"
-
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,30 +14,21 @@ static uint64_t this_process(void)
 
 tow_status tow_cuda_share(const struct tow_facts *facts, struct tow_share *share)
 {
-    struct tow_visit visit;
-    tow_status status = tow_cuda_enter(facts->context, &visit);
-    if (status != TOW_OK)
-        return status;
     *share = (struct tow_share){.process = this_process(), .base = facts->base};
-    status = tow_cuda_call(cuIpcGetMemHandle, (struct tow_cu_handle *)share->handle, facts->base);
-    tow_cuda_leave(&visit);
-    return status;
+    return tow_cuda_call_in(facts->context, cuIpcGetMemHandle,
+                            (struct tow_cu_handle *)share->handle, facts->base);
 }
 
 /* A process cannot open its own handle, and need not. */
 tow_status tow_cuda_open(const struct tow_share *share, void *context, char **base, bool *opened)
 {
     CUdeviceptr address = share->base;
-    struct tow_visit visit;
-    tow_status status = TOW_OK;
-    *opened = false;
-    if (share->process != this_process() && (status = tow_cuda_enter(context, &visit)) == TOW_OK) {
-        status = tow_cuda_call(cuIpcOpenMemHandle, &address,
-                               *(const struct tow_cu_handle *)share->handle,
-                               TOW_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        *opened = status == TOW_OK;
-        tow_cuda_leave(&visit);
-    }
+    bool is_own = share->process == this_process();
+    tow_status status = is_own ? TOW_OK
+                               : tow_cuda_call_in(context, cuIpcOpenMemHandle, &address,
+                                                  *(const struct tow_cu_handle *)share->handle,
+                                                  TOW_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    *opened = !is_own && status == TOW_OK;
     *base = status == TOW_OK ? tow_pointer(address) : NULL;
     return status;
 }

@@ -131,8 +131,7 @@ __attribute__((constructor)) static void survive_fork(void)
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-/* Puts a copy in place of the pages in one step, so that a reader sees the same bytes throughout.
- */
+/* Puts a copy in place of the pages in one step, so a reader sees the same bytes throughout. */
 static bool put_in_place(char *copy, uint64_t at, uint64_t size)
 {
     return mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, tow_pointer(at)) != MAP_FAILED;

@@ -1,5 +1,4 @@
-/* Moves private pages into a memfd at the same address, and back. docs/adoption.md has the rules.
- */
+/* Moves private pages into a memfd at the same address, and back. See docs/adoption.md. */
 #pragma once
 
 #include "spi/device.h"

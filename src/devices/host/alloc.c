@@ -21,24 +21,9 @@ struct allocation {
     char name[64];
 };
 
-static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tow_ranges allocations;
 static uint64_t last_id;
-
-static void lock_allocations(void)
-{
-    pthread_mutex_lock(&allocations_lock);
-}
-
-static void unlock_allocations(void)
-{
-    pthread_mutex_unlock(&allocations_lock);
-}
-
-__attribute__((constructor)) static void survive_fork(void)
-{
-    pthread_atfork(lock_allocations, unlock_allocations, unlock_allocations);
-}
+TOW_FORK_LOCK(allocations, 103)
 
 static struct allocation *holding(uint64_t address, uint64_t length)
 {

@@ -5,30 +5,13 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tow_ranges files;
-
-static void lock_files(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_files(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-/* Adoption takes this lock while it holds its own. Registering the handler early makes a fork take
- * them in that order too. */
-__attribute__((constructor(102))) static void survive_fork(void)
-{
-    pthread_atfork(lock_files, unlock_files, unlock_files);
-}
+TOW_FORK_LOCK(files, 102) /* adoption takes it while it holds its own */
 
 tow_status tow_memfd_open(const char *name, uint64_t size, unsigned flags, struct tow_memfd **out)
 {
     int fd = -1;
-    tow_status status = tow_memfd_create_with(name, size, flags, &fd);
+    tow_status status = tow_memfd_create(name, size, flags, &fd);
     if (status != TOW_OK)
         return status;
     struct stat about;

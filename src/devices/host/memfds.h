@@ -11,7 +11,7 @@ struct tow_memfd {
     uint64_t edition;
 };
 
-/* Creates a file as tow_memfd_create_with() does. */
+/* Creates a file as tow_memfd_create() does. */
 tow_status tow_memfd_open(const char *name, uint64_t size, unsigned flags, struct tow_memfd **file);
 
 /* Closes the descriptor of a file that stays mapped. Peers can no longer map it. */

@@ -20,8 +20,7 @@ struct tow_stage {
     uint64_t size;    /* in use; the owner may raise it to leave a gap */
     uint64_t started; /* copies have been started for the bytes before this */
     struct tow_ticket *ticket;
-    struct tow_ticket
-        *lead; /* of the first copies, for an owner that wants to see them end early */
+    struct tow_ticket *lead; /* of the first copies, for an owner that wants their end early */
     size_t count, current;
     struct tow_stage_span {
         uint64_t offset, address, length;
@@ -53,9 +52,7 @@ tow_status tow_stage_fetch(struct tow_stage *stage, uint64_t end);
 /* The same, from the buffer to the GPU. */
 tow_status tow_stage_store(struct tow_stage *stage, uint64_t end);
 
-/* Blocks until its copies have ended. Returns `status` if that is a failure, and else their
- * outcome.
- */
+/* Blocks until its copies have ended. Gives `status` if that is a failure, else their outcome. */
 static inline tow_status tow_stage_wait(struct tow_stage *stage, tow_status status)
 {
     return tow_gpu()->wait(&stage->ticket, tow_gpu()->wait(&stage->lead, status));

@@ -181,8 +181,7 @@ nixl_capi_status_t nixl_capi_reg_dlist_add_desc(nixl_capi_reg_dlist_t dlist, uin
         return destroy(DLIST(dlist));                                                              \
     }
 
-/* Each defines nixl_capi_xfer_dlist_NAME() and nixl_capi_reg_dlist_NAME() as calls of `function`.
- */
+/* Each defines nixl_capi_xfer_dlist_NAME() and nixl_capi_reg_dlist_NAME() to call `function`. */
 #define DEFINE_CALL(name, function)                                                                \
     nixl_capi_status_t nixl_capi_xfer_dlist_##name(nixl_capi_xfer_dlist_t dlist)                   \
     {                                                                                              \

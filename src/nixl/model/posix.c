@@ -1,8 +1,7 @@
 /* The "POSIX" plugin. */
 #include "nixl/model/plugins.h"
 
-/* NIXL's keys are there for callers that look them up. They tune its own engines, and bind nothing.
- */
+/* NIXL's keys are there for callers that look them up. They tune only NIXL's own engines. */
 static tow_setting defaults[] = {{"ios_pool_size", "65536"},
                                  {"kernel_queue_size", "256"},
                                  {"use_aio", "false"},

@@ -52,8 +52,7 @@ static nx_status open_memory(tow_agent *agent, struct nx_params *params)
 const struct nx_plugin nx_ucx_plugin = {
     .name = "UCX",
     .remote = true,
-    /* Asking whether there is a GPU would start its driver. Registering says so if there is none.
-     */
+    /* Looking for a GPU would start its driver. Registering says so if there is none. */
     .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA,
     .defaults = {defaults, TOW_COUNT(defaults)},
     .open = open_memory,
