@@ -104,6 +104,8 @@ target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}
 tow_sources(cli_sources cli)
 add_executable(tow ${cli_sources})
 target_link_libraries(tow PRIVATE tow_front_end towline OpenSSL::Crypto)
+# The engine's own libraries may lie where the linker does not look.
+target_link_options(tow PRIVATE -Wl,--allow-shlib-undefined)
 file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(tow PROPERTIES INSTALL_RPATH $ORIGIN:$ORIGIN/${to_libraries}
                       BUILD_WITH_INSTALL_RPATH ON)

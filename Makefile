@@ -18,7 +18,8 @@ CTEST := ctest --output-on-failure --no-tests=error
 
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
-	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean
+	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
+	release test-release bench-release
 
 build:
 	@bash scripts/need.sh build
@@ -88,6 +89,13 @@ test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 # Source builds with GCC 8 on glibc 2.28: with the oldest libraries, and with OpenSSL 4 alone.
 test-old: nixl-venv wheels
 	$(LOCAL) $(VENV)/bin/pytest -q tests/old_systems
+
+release:
+	@bash scripts/release.sh $(BUILD)/release
+
+# The last release's agents, programs and names, with today's build.
+test-release: release build-tests ucx-tools wheels
+	$(LOCAL) $(VENV)/bin/pytest -q tests/release
 
 # The wheel on soft-RoCE, in a QEMU guest. ONLY takes patterns of case names.
 test-rdma: build-tests nixl-venv wheels
@@ -176,6 +184,10 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_cache
 	$(LOCAL) $(BUILD)/bench/bench_limits
 	$(LOCAL) $(BUILD)/bench/bench_exporter
+
+# The figures of bench and bench-engine, with the last release as the rival.
+bench-release: release build-tests nixl-venv wheels
+	bash tests/two_hosts.sh 4 python3 bench/release.py $(BUILD) $(ONLY)
 
 bench-tls: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_tls

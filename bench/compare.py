@@ -232,14 +232,15 @@ def compare_calls(
     print_table("", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows)
 
 
-def start(build: Path, group: str, contender: Contender) -> Runner:
+def start(build: Path, group: str, contender: Contender, engine: Path) -> Runner:
+    """`engine` is the build directory whose library or wheel stands for Towline."""
     ours = contender.name.startswith("Towline")
     bench = str(build / "bench/bench_nixl_api")
-    library = build if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
+    library = engine if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
     linked = {"LD_LIBRARY_PATH": str(library), **contender.env}
     launcher = [bench, "--old-kernel"] if group.endswith("old-kernel") else []
     if group.startswith("python"):
-        python = build / ("venv" if ours else "nixl-venv") / "bin/python"
+        python = (engine / "venv" if ours else build / "nixl-venv") / "bin/python"
         script = Path(__file__).with_name("python_api.py")
         command = [*launcher, str(python), str(script), *contender.args]
         return Runner(command, linked if launcher else contender.env)
@@ -275,7 +276,7 @@ def main() -> None:
         with ExitStack() as stack:
             runners = {}
             for contender in GROUPS[group]:
-                runner = runners[contender.name] = start(build, group, contender)
+                runner = runners[contender.name] = start(build, group, contender, build)
                 stack.callback(runner.close)
                 runner.sample("read 1 8 0")
             compare(build, group, runners)

@@ -17,7 +17,7 @@ struct tow_removal {
 tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns);
 
 /* Deregisters the region. TOW_PENDING means that a peer is still inside it, and that `completion`
- * will be called on the loop once it has left. After any other result it is not called. */
+ * will be called once it has left or the agent closes. After any other result it is not called. */
 tow_status tow_invalidate(struct tow_agent *agent, struct tow_region *region,
                           const tow_completion *completion);
 

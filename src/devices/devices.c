@@ -9,7 +9,7 @@ const struct tow_device *tow_device_of(tow_memory type)
 
 const struct tow_device *tow_allocator_of(tow_memory type, tow_alloc_method method)
 {
-    /* The GPU's driver pins host memory. The host refuses that method, which suits GPU memory. */
+    /* The GPU's driver pins host memory. Pinned GPU memory is left to the host, to refuse. */
     return method != TOW_ALLOC_PINNED ? tow_device_of(type)
            : type == TOW_MEM_HOST     ? &tow_cuda_device
                                       : &tow_host_device;

@@ -92,7 +92,7 @@ static void catch_up(struct tow_cache *cache, bool thorough)
         clean_up(cache, cache->settings->unreleased);
 }
 
-/* Memory with an id is asked, since it may not be monitored. */
+/* If the memory has an id, its device is asked for that again, since no monitor may cover it. */
 static bool has_changed(const struct tow_region *region)
 {
     const struct tow_device *device = tow_device_of(region->type);

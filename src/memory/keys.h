@@ -8,9 +8,10 @@
 struct tow_instances {
     _Atomic(void *) at[TOW_BACKENDS_MAX]; /* by id */
     _Atomic uint32_t open;                /* the ids, as bits */
+    atomic_bool prepares;                 /* one of their domains has a prepare() */
 };
 
-/* `ids` are bits: open backends. */
+/* `ids` is a bit mask of backends, all of them open. */
 tow_status tow_keys_prepare(struct tow_instances *instances, uint32_t ids,
                             struct tow_region *region);
 tow_status tow_keys_add(struct tow_instances *instances, uint32_t ids, struct tow_region *region);

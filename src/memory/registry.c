@@ -161,14 +161,19 @@ static struct tow_region *twin_of(const struct tow_registry *registry, struct to
 }
 
 /* Enters the fresh regions, all or none. One that repeats a registration only adds a use to that.
- * Slow work comes before and after the lock. */
+ * Keys are made before the write lock is taken, and freed after it. */
 static tow_status admit_all(struct tow_registry *registry, const struct tow_regions *fresh,
                             tow_status status, struct tow_regions *superseded)
 {
     uint32_t prepared = registry->instances.open;
     size_t admitted = 0;
-    for (size_t i = 0; status == TOW_OK && i < fresh->count; i++)
-        status = tow_keys_prepare(&registry->instances, prepared, fresh->at[i]);
+    for (size_t i = 0; status == TOW_OK && registry->instances.prepares && i < fresh->count; i++) {
+        pthread_rwlock_rdlock(&registry->table.lock);
+        fresh->at[i]->twin = twin_of(registry, fresh->at[i]); /* only a hint, once unlocked */
+        pthread_rwlock_unlock(&registry->table.lock);
+        if (!fresh->at[i]->twin)
+            status = tow_keys_prepare(&registry->instances, prepared, fresh->at[i]);
+    }
 
     pthread_rwlock_wrlock(&registry->table.lock);
     while (status == TOW_OK && admitted < fresh->count) {
@@ -181,11 +186,12 @@ static tow_status admit_all(struct tow_registry *registry, const struct tow_regi
         if (status != TOW_OK)
             break;
         admitted++;
+        uint32_t keyed = region->twin ? 0 : prepared;
         if ((region->twin = twin_of(registry, region))) {
             region->twin->uses++;
             region->twin->adopts |= region->adopts;
         } else {
-            status = publish(registry, region, prepared);
+            status = publish(registry, region, keyed);
         }
     }
     while (status != TOW_OK && admitted--) {
@@ -211,6 +217,7 @@ tow_status tow_registry_join(struct tow_registry *registry, uint8_t id, void *in
     struct tow_regions all = {0};
     pthread_rwlock_wrlock(&registry->table.lock);
     instances->at[id] = instance;
+    instances->prepares |= tow_backends[id]->domain.prepare != NULL;
     instances->open |= 1u << id;
     tow_status status = tow_table_list(&registry->table, &all) ? TOW_OK : tow_fail_memory();
     for (size_t i = 0; status == TOW_OK && i < all.count; i++) {

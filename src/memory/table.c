@@ -123,10 +123,11 @@ struct choice {
     struct tow_region *best;
 };
 
+/* Three flags, the weightiest first, above six bits that count domains or tell of a pin. */
 static int merit(const struct tow_region *region, bool remote)
 {
-    return !region->stale << 6 | !(remote && (region->denies & TOW_NO_READ)) << 5 |
-           region->facts.writable << 4 |
+    return !region->stale << 8 | !(remote && (region->denies & TOW_NO_READ)) << 7 |
+           region->facts.writable << 6 |
            (remote ? __builtin_popcount(region->domains) : !!region->pin);
 }
 

@@ -127,7 +127,8 @@ static bool objects(const struct tow_region *region, const void *route)
 static const struct tow_region *unsuitable_region(const struct tow_peer *peer, int route,
                                                   const struct tow_plan *plan)
 {
-    if (!plan || (!tow_routes[route]->objection && !peer->table->choosy))
+    bool choosy = tow_routes[route]->objection || tow_routes[route]->backend->storage.prefix;
+    if (!plan || (!choosy && !peer->table->choosy))
         return NULL;
     return tow_side_find(&plan->remote, plan->blocks, objects, tow_routes[route]);
 }

@@ -7,7 +7,7 @@ static const char cause[] = "one of its regions was deregistered";
 /* One request's use of one region. It belongs to the request, and holds no reference. */
 struct tow_use {
     struct tow_range range;
-    bool listed; /* in the index; under their lock */
+    bool listed; /* in the index; under `users->lock` */
     tow_request *request;
     struct tow_use *next_of_request;
 

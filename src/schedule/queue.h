@@ -76,7 +76,7 @@ static inline bool tow_queue_must_stop(const struct tow_queue *queue, const stru
     return (holder == queue || holder == &queue->parked) && op->abort;
 }
 
-/* Fails and withdraws an op for which tow_queue_must_stop() holds. */
+/* Fails and withdraws an op that has a `fault`, or for which tow_queue_must_stop() holds. */
 void tow_queue_stop(struct tow_queue *queue, struct tow_op *op, struct tow_chain *ended);
 
 /* Call before returning a slice that could not move yet, as for want of a connection. The op will

@@ -68,17 +68,19 @@ static inline void *tow_region_pin(const struct tow_region *region, uint8_t id)
 }
 
 /* Every function is optional. A region of the agent's own goes through prepare(), add(), revoke(),
- * drain(), remove() and dispose(), in that order; all but the first two only if it has a key.
+ * drain(), remove() and dispose(), in that order; the last four, but for drain(), need a key.
  *
  * add(), revoke() and remove() run under the write lock of the region table, and pack() under its
- * read lock, so they must be quick. The others hold no lock, may be slow, and may overlap. */
+ * read lock, so they must be quick. The others hold no lock, may be slow, and may overlap. The
+ * exception is prepare() for a region that is older than the backend, or races with another call.
+ */
 struct tow_domain_ops {
     const char *summary; /* NULL keeps the domain out of the public list */
     bool shares;         /* its allocations are memory that peers can map */
     bool sockets;        /* it connects by socket addresses */
     bool may_leak;       /* some peers may still reach a region after drain() */
 
-    /* Makes the key of a region that has no serial yet, and may never be added. */
+    /* Makes the key of a region, which may have no serial yet and may never be added. */
     tow_status (*prepare)(void *instance, const struct tow_region *region, void **key);
 
     /* Lets peers reach the region. `*key` is from prepare(), or NULL; it may set it. */

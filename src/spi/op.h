@@ -37,7 +37,7 @@ struct tow_op {
     void (*complete)(struct tow_op *op);
 
     /* Kept by the queue that has the op (schedule/queue.h), under that queue's lock. */
-    _Atomic(void *) holder; /* that queue, or NULL */
+    _Atomic(void *) holder; /* that queue, its `parked` list, or NULL */
     struct tow_chain node;
     struct tow_position cursor; /* where the next slice starts */
     unsigned pending;           /* slices that are under way */

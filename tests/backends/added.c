@@ -9,7 +9,7 @@
 
 static atomic_bool holds_up;
 static sem_t inside, released;
-static atomic_uint keys_alive, keys_added;
+static atomic_uint keys_alive, keys_added, keys_made;
 
 static tow_status vault_open(struct tow_services *services, const void *settings, void **instance)
 {
@@ -39,6 +39,7 @@ static tow_status prepare(void *instance, const struct tow_region *region, void 
 {
     pause_if_held_up();
     keys_alive++;
+    keys_made++;
     *key = &keys_alive;
     return TOW_OK;
 }
@@ -143,6 +144,32 @@ static void a_key_keeps_to_a_domain_whose_id_is_beyond_a_byte(void **state)
     assert_ok(tow_agent_destroy(owner));
 }
 
+static void a_region_of_one_domain_hides_no_region_of_all(void **state)
+{
+    tow_agent *owner = agent_on("owner", "ring,example"), *user = agent_on("user", "ring");
+    tow_domain *domain;
+    tow_registration *registration;
+    tow_bytes metadata;
+    tow_request *request;
+    assert_ok(tow_register(owner, memory[1], sizeof(*memory), 0));
+    assert_ok(tow_domain_open(owner, "example", &domain));
+    assert_ok(tow_domain_register(domain, memory[1], sizeof(*memory), 0, &registration));
+    assert_ok(tow_metadata_export(owner, &metadata));
+    assert_ok(tow_peer_load(user, metadata.data, metadata.size, NULL));
+    assert_ok(tow_register(user, memory[0], sizeof(*memory), 0));
+    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
+    tow_list *there = list_at(TOW_MEM_HOST, memory[1], 0);
+    assert_ok(tow_request_create(user, TOW_READ, here, "owner", there, 0, &request));
+    assert_string_equal(tow_request_route(request), "ring");
+    tow_request_release(request);
+    tow_list_destroy(here);
+    tow_list_destroy(there);
+    tow_bytes_free(&metadata);
+    assert_ok(tow_domain_close(domain));
+    assert_ok(tow_agent_destroy(user));
+    assert_ok(tow_agent_destroy(owner));
+}
+
 static void a_second_store_gets_the_names_with_its_prefix(void **state)
 {
     tow_agent *agent = agent_on("a", "self");
@@ -163,6 +190,32 @@ static void a_second_store_gets_the_names_with_its_prefix(void **state)
                      TOW_ERR_NO_ROUTE);
     assert_non_null(strstr(tow_last_error(), "s3: the region at 0 is kept by another backend"));
     tow_list_destroy(names);
+    tow_list_destroy(here);
+    tow_list_destroy(there);
+    assert_ok(tow_agent_destroy(agent));
+}
+
+static void a_second_store_is_not_offered_the_objects_of_the_first(void **state)
+{
+    tow_agent *agent = agent_on("a", "self");
+    uint64_t device;
+    tow_request *request;
+    tow_route_info info = {.name = ""};
+    tow_setting settings[] = {{"endpoint_override", "http://127.0.0.1:1"},
+                              {"bucket", "b"},
+                              {"access_key", "a"},
+                              {"secret_key", "s"},
+                              {0}};
+    assert_ok(tow_storage_configure(agent, "s3", settings));
+    assert_ok(tow_storage_open(agent, TOW_MEM_OBJECT, "plain", 0, &device));
+    assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
+    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
+    tow_list *there = list_at(TOW_MEM_OBJECT, NULL, device);
+    assert_ok(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request));
+    for (size_t i = 0; strcmp(info.name, "vault") != 0; i++)
+        assert_ok(tow_request_explain(request, i, &info));
+    assert_non_null(strstr(info.reason, "kept by another backend"));
+    tow_request_release(request);
     tow_list_destroy(here);
     tow_list_destroy(there);
     assert_ok(tow_agent_destroy(agent));
@@ -203,9 +256,10 @@ static void slow_work_in_a_domain_holds_up_no_other_call(void **state)
 static void a_repeated_registration_keeps_one_key(void **state)
 {
     tow_agent *agent = agent_on("a", "self");
-    keys_added = 0;
+    keys_added = keys_made = 0;
     for (int i = 0; i < 3; i++)
         assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
+    assert_int_equal(keys_made, 1);
     assert_int_equal(keys_added, 1);
     assert_int_equal(keys_alive, 1);
     assert_ok(tow_agent_destroy(agent));
@@ -217,7 +271,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_backend_declares_its_own_settings),
         cmocka_unit_test(a_key_keeps_to_a_domain_whose_id_is_beyond_a_byte),
+        cmocka_unit_test(a_region_of_one_domain_hides_no_region_of_all),
         cmocka_unit_test(a_second_store_gets_the_names_with_its_prefix),
+        cmocka_unit_test(a_second_store_is_not_offered_the_objects_of_the_first),
         cmocka_unit_test(slow_work_in_a_domain_holds_up_no_other_call),
         cmocka_unit_test(a_repeated_registration_keeps_one_key),
     };

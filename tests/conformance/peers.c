@@ -169,6 +169,14 @@ static void peers_get_only_the_rights_that_a_region_gives(void **state)
     }
 }
 
+static void a_newer_region_with_fewer_rights_hides_no_older_one(void **state)
+{
+    struct pair *pair = *state;
+    assert_ok(remote_call(&pair->target, REMOTE_REGISTER, pair->remote, MIB, denials[0]));
+    remote_introduce(&pair->target, pair->agent);
+    check_rights(pair, 0);
+}
+
 static void forged_metadata_gains_no_right(void **state)
 {
     struct pair *pair = *state;
@@ -272,6 +280,7 @@ const struct suite_case peer_cases[] = {
     CASE(a_fence_spares_other_peers, TWO_PROCESSES),
     IMPATIENT_CASE(a_fence_waits_for_a_peer_frozen_inside_a_copy, DIRECT | BOTH_WAYS),
     CASE(peers_get_only_the_rights_that_a_region_gives, MEMORY),
+    CASE(a_newer_region_with_fewer_rights_hides_no_older_one, MEMORY),
     CASE(forged_metadata_gains_no_right, TWO_PROCESSES),
     CASE(a_region_that_is_closed_to_peers_serves_its_owner, MEMORY),
     CASE(an_open_region_inside_a_closed_one_is_reached, TWO_PROCESSES),

@@ -16,7 +16,7 @@ enum {
     STAGED_THREADS = 16
 };
 
-/* Until the sync round, an op's `state` is its order (order.h), or points here if it is due to be
+/* Until the sync round, an op's `state` is its order (io.h), or points here if it is due to be
  * sorted. The sorting is then a round of one I/O, ahead of the data round. */
 static char unsorted;
 

@@ -39,19 +39,19 @@ struct tow_hazards {
         _Alignas(64) _Atomic uint64_t value;
     } at[TOW_HAZARDS];
     atomic_uint notice_sent; /* keeps TOW_FILES_CHANGED from piling up in the socket */
-    /* How many hazards have ever been used. It is raised before a new one is set. While it is 0,
-     * the owner looks at them all. */
+    /* How many hazards have ever been used. It is raised before a new one is set. An older
+     * grantee leaves it at 0, so the owner then looks at them all. */
     atomic_uint used;
     /* The owner's last fence on this grantee. Its time is on the owner's clock, and is written
      * first. */
     _Atomic uint64_t fence, fenced_at;
     /* How many of the files sent to this grantee have gone, and a circular list of the latest
-     * ones' slots. A slot is written before the count rises. While the count is 0, the grantee
-     * looks at all its files. The owner's memfd may end within the list's page. */
+     * ones' slots. A slot is written before the count rises. An older owner leaves the count at 0,
+     * so the grantee then looks at all its files. */
     _Atomic uint64_t gone_count;
     _Atomic uint32_t gone[TOW_GONE_KEPT];
 };
-_Static_assert(sizeof(struct tow_hazards) <= 8192, "the list must not begin another page");
+_Static_assert(sizeof(struct tow_hazards) <= 8192, "an older owner's memfd has only two pages");
 
 /* A hazard on the region slots from `lowest` to `highest`, in 24 bits each. Above them are 16 bits
  * of `serial`, which let the owner tell one chunk from the next. */

@@ -68,6 +68,7 @@ void tow_ucx_rail_receive(struct tow_ucx_rail *rail, const struct tow_ucx_messag
     case TOW_RMA_WELCOME:
         rail->phase = TOW_UCX_UP;
         rail->abandoned_session = 0;
+        rail->revision = message->header.number;
         break;
     case TOW_RMA_GRANT:
         tow_rma_grants_answer(&rail->grants, message->header.number, message->payload);
@@ -151,8 +152,10 @@ static void hang_up(struct tow_ucx_rail *rail, uint64_t now, bool force)
 
 void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now)
 {
-    if (rail->phase == TOW_UCX_UP)
+    if (rail->phase == TOW_UCX_UP) {
         rail->abandoned_session = rail->by_session.start;
+        rail->unsettled |= rail->backlog.transfer_count != 0;
+    }
     if (rail->phase == TOW_UCX_GREETING || rail->phase == TOW_UCX_UP)
         hang_up(rail, now, true);
 }

@@ -14,7 +14,7 @@ enum {
     TOW_UCX_AM_TOWLINE = 7 /* see engines/rma/protocol.h */
 };
 
-/* One worker's. */
+/* The messages that one worker has yet to send. */
 struct tow_ucx_parcels {
     ucp_datatype_t type;        /* makes UCX call back for the bytes */
     struct tow_chain under_way; /* parcels, and also endpoints that are closing */

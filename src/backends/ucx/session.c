@@ -39,8 +39,9 @@ static void report(struct tow_ucx_worker *worker, const struct tow_ucx_message *
                  strlen(tow_last_error()));
 }
 
-static tow_status store(struct tow_ucx_worker *worker, const struct tow_ucx_message *put,
-                        const struct stretches *memory, struct tow_reader in)
+static tow_status store(struct tow_ucx_worker *worker, const struct tow_ucx_session *session,
+                        const struct tow_ucx_message *put, const struct stretches *memory,
+                        struct tow_reader in)
 {
     const ucp_dt_iov_t *parts = memory->parts;
     struct tow_move moves[TOW_RMA_SPANS_MAX];
@@ -50,8 +51,10 @@ static tow_status store(struct tow_ucx_worker *worker, const struct tow_ucx_mess
                                      .size = parts[i].length};
     if (!tow_reader_done(&in))
         return malformed();
-    if (tow_copy_safely(moves, memory->count, put->header.status != 0, memory->fragile) != TOW_OK)
-        report(worker, put, TOW_RMA_PUT_FAILED, put->header.number);
+    tow_status status = tow_copy_safely(moves, memory->count, put->header.status, memory->fragile);
+    if (status == TOW_OK || !session->revision) /* an older initiator would take LANDED for done */
+        return status;
+    report(worker, put, TOW_RMA_PUT_FAILED, put->header.number);
     return TOW_OK;
 }
 
@@ -124,7 +127,7 @@ tow_status tow_ucx_session_serve(struct tow_ucx_worker *worker, struct tow_rma_l
     if (status == TOW_OK && verb == TOW_RMA_FETCH)
         return send_data(worker, session, message, &memory);
     if (status == TOW_OK && verb == TOW_RMA_PUT && tow_ucx_frame_stands(&in))
-        status = store(worker, message, &memory, in);
+        status = store(worker, session, message, &memory, in);
     if (status == TOW_OK)
         count_frame(worker, session, message);
     return status;

@@ -13,6 +13,7 @@ struct tow_ucx_session {
     bool paired;        /* it has been welcomed, and counts among the target's `endpoints` */
     bool over;          /* the initiator has said goodbye */
     bool counted;       /* among the agent's connections; if not, it lasts only to be turned away */
+    int32_t revision;   /* the initiator's */
     uint64_t initiator; /* that agent's incarnation */
     uint64_t replaces;  /* the id of the session that this one ends, or 0 */
     uintptr_t arrived_on; /* the greeting's endpoint. UCX may free it, so it is only compared */

@@ -49,7 +49,7 @@ static inline struct tow_ucx_slot *tow_ucx_slot_of(struct tow_chain *node)
 /* Allocates the slots for a new connection. */
 tow_status tow_ucx_slots_open(struct tow_ucx_rail *rail);
 
-/* The session is gone. Gives back as lost every slice but those whose memory UCX still has. */
+/* The session is gone. Gives back as lost every slice but those with a request of UCX's. */
 void tow_ucx_slots_give_up(struct tow_ucx_rail *rail);
 
 /* Frees the slots, once UCX has no request of the rail's or the worker has been destroyed. Slices

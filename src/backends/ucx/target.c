@@ -84,6 +84,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     tow_chain_init(&session->parcels);
     tow_get(&in, session->address, in.size);
     session->initiator = initiator;
+    session->revision = hello->header.status;
     session->replaces = hello->header.number;
     session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
@@ -248,7 +249,7 @@ static bool pair_up(struct tow_ucx_worker *worker, struct tow_ucx_session *sessi
 static bool tell(struct tow_ucx_target *target, struct tow_ucx_session *session,
                  enum tow_rma_verb verb)
 {
-    struct tow_rma_header header = {.verb = verb, .session = session->by_id.start};
+    struct tow_rma_header header = {verb, 0, session->by_id.start, TOW_RMA_REVISION};
     return tow_ucx_send(&target->worker.parcels, session->connection.ep, &header, NULL, 0) ==
            UCS_OK;
 }

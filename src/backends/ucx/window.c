@@ -300,7 +300,13 @@ static void notify_nixl(struct tow_ucx_rail *rail, struct tow_op *op)
 
 static void notify(struct tow_ucx_rail *rail, struct tow_op *op)
 {
-    enum tow_rma_verb verb = op->stamp ? TOW_RMA_NOTIFY_AGAIN : TOW_RMA_NOTIFY;
+    enum tow_rma_verb verb = op->stamp && rail->revision ? TOW_RMA_NOTIFY_AGAIN : TOW_RMA_NOTIFY;
+    if (op->stamp && !rail->revision && !op->is_probe && !rail->peer->is_nixl) {
+        tow_fault_keep(&op->fault,
+                       tow_fail(TOW_ERR_PEER_LOST, "it may have missed a notification"));
+        tow_ucx_slots_stop(rail, op);
+        return;
+    }
     if (!op->stamp)
         op->stamp = ++rail->last_note;
     if (op->is_probe)

@@ -11,16 +11,18 @@
 #include "spi/services.h"
 
 enum {
+    TOW_RMA_REVISION = 1, /* a peer of revision 0 knows no verb after DATA */
     TOW_RMA_PROOF_SIZE = 32,
     TOW_RMA_ASK_MAX = 1024, /* regions in one ASK */
     TOW_RMA_SPANS_MAX = 64  /* spans in one PUT or FETCH */
 };
 
 enum tow_rma_verb {
-    /* Opens a session. `number` is an earlier session to end first, or 0. The payload is the proof,
-     * the initiator's incarnation, the size of its name as a u32, its name, and its address. */
+    /* Opens a session. `number` is an earlier session to end first, or 0. `status` is the revision.
+     * The payload is the proof, the initiator's incarnation, the size of its name as a u32, its
+     * name, and its address. */
     TOW_RMA_HELLO = 1,
-    TOW_RMA_WELCOME,
+    TOW_RMA_WELCOME, /* `number` is the revision */
     /* Asks for leases. `number` counts the times that the initiator has given its leases back. The
      * payload is a u64 serial for each region. */
     TOW_RMA_ASK,

@@ -20,7 +20,7 @@ struct tow_stage {
     uint64_t size;    /* in use; the owner may raise it to leave a gap */
     uint64_t started; /* copies have been started for the bytes before this */
     struct tow_ticket *ticket;
-    struct tow_ticket *lead; /* of the first copies, for an owner that wants their end early */
+    struct tow_ticket *lead; /* the first copies' own, so that their bytes can be sent early */
     size_t count, current;
     struct tow_stage_span {
         uint64_t offset, address, length;

@@ -32,8 +32,8 @@ tow_status tow_file_carrier_attach(struct tow_endpoint *endpoint, struct tow_pat
     return TOW_OK;
 }
 
-/* An op that has given its last slice cannot end any sooner, so it keeps its outcome. A durable
- * WRITE whose sync outlasts the timeout therefore succeeds. */
+/* An op whose last I/O has started cannot end any sooner, so it keeps its outcome. A durable WRITE
+ * whose last sync outlasts the timeout therefore succeeds. */
 void tow_file_carrier_stop(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_file_carrier *self = TOW_CONTAINER(carrier, struct tow_file_carrier, carrier);
@@ -103,6 +103,8 @@ struct tow_file *tow_sync_round_next(struct tow_op *op)
         bool *had_turn = (bool *)op->state + plan->remote.region_of[walk.remote_run];
         if (!*had_turn) {
             *had_turn = true;
+            if (++op->cursor.offset == plan->remote.region_count) /* it counts the files */
+                op->cursor.block = (uint32_t)plan->blocks;
             return tow_file_of(piece.region);
         }
     }

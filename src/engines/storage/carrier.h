@@ -56,7 +56,7 @@ bool tow_file_carrier_add(struct tow_file_carrier *self, struct tow_op *op);
 void tow_file_carrier_complete(struct tow_file_carrier *self, struct tow_chain *ended);
 
 /* Ends a backend's another_round(). After the data round, it starts the sync round if that is
- * `needed` and some block has moved; the backend must have cleared `state`. After the sync round,
+ * `needed` and the op has not failed whole; `state` must then own no memory. After the sync round,
  * it frees the flags. Returns whether the op goes on. */
 bool tow_sync_round_follows(struct tow_op *op, bool needed);
 

@@ -13,8 +13,8 @@
 #define SILENCE_MOST_NS (1000 * TOW_MS)
 
 enum {
-    /* Without an answer in between. A path may carry handshakes and nothing larger, and ops must
-     * time out there too. */
+    /* The most reconnections with no answer in between. A path may carry handshakes and nothing
+     * larger, and ops must time out there too. */
     RECONNECTIONS_MAX = 2,
     LOCK_TRIES = 1000
 };
@@ -85,9 +85,11 @@ static void mend(struct tow_wire_client *client, uint64_t now, uint64_t silence)
     }
 }
 
+/* It never waits for the lock, whose holder may be waiting for a GPU. */
 static bool is_in_use(struct tow_wire_client *client)
 {
-    tow_queue_lock(&client->queue);
+    if (pthread_mutex_trylock(&client->queue.lock) != 0)
+        return true;
     bool has_ops = client->queue.op_count;
     tow_queue_unlock(&client->queue);
     return has_ops;

@@ -45,7 +45,7 @@ static void expect(struct session *session, enum phase phase, void *bytes, size_
 
 static void reply(struct session *session)
 {
-    if (session->closing.status == TOW_ERR_FENCED) /* a refused WRITE's bytes have come since */
+    if (session->closing.status == TOW_ERR_FENCED) /* reading the refused WRITE took time */
         session->closing.fence_age = tow_fence_age(session->fence);
     expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
 }
@@ -303,7 +303,7 @@ static bool park(struct tow_task *task)
 static void destroy(struct tow_ref *ref)
 {
     struct session *session = TOW_CONTAINER(ref, struct session, ref);
-    tow_flow_reset(&session->flow); /* first, since only a seat shows that copies are running */
+    tow_flow_reset(&session->flow); /* first: a successor learns of GPU copies only by the seat */
     tow_roster_leave(&session->seat);
     if (session->stream)
         session->stream->kind->close(session->stream, NULL);
