@@ -21,10 +21,28 @@ static void vault_close(void *instance)
 {
 }
 
+static void destroy(struct tow_ref *ref)
+{
+    free(TOW_CONTAINER(ref, struct tow_endpoint, ref));
+}
+
 static tow_status vault_connect(void *instance, const struct tow_identity *peer,
                                 struct tow_reader address, struct tow_endpoint **endpoint)
 {
-    return tow_fail(TOW_ERR_NO_ROUTE, "the vault is locked");
+    *endpoint = calloc(1, sizeof(**endpoint));
+    if (!*endpoint)
+        return tow_fail_memory();
+    tow_ref_init(&(*endpoint)->ref, destroy);
+    return TOW_OK;
+}
+
+/* No test posts to the vault. */
+static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
+{
+    static const struct tow_carrier_ops ops;
+    static struct tow_carrier carrier = {&ops};
+    path->data = &carrier;
+    return TOW_OK;
 }
 
 static void pause_if_held_up(void)
@@ -83,7 +101,14 @@ const struct tow_backend tow_vault_backend = {
     .storage = {1u << TOW_MEM_OBJECT, "vault://", .claim = claim, .query = query},
 };
 
-static const struct tow_route route = {.name = "vault", .backend = &tow_vault_backend, .rank = 30};
+static const struct tow_route route = {
+    .name = "vault",
+    .backend = &tow_vault_backend,
+    .local_types = TOW_HOST_BIT,
+    .remote_types = 1u << TOW_MEM_OBJECT,
+    .rank = 10, /* ahead of s3 */
+    .attach = attach,
+};
 
 static char memory[2][4096];
 
@@ -186,9 +211,9 @@ static void a_second_store_gets_the_names_with_its_prefix(void **state)
     assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
     tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
     tow_list *there = list_at(TOW_MEM_OBJECT, NULL, device);
-    assert_int_equal(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request),
-                     TOW_ERR_NO_ROUTE);
-    assert_non_null(strstr(tow_last_error(), "s3: the region at 0 is kept by another backend"));
+    assert_ok(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request));
+    assert_string_equal(tow_request_route(request), "vault");
+    tow_request_release(request);
     tow_list_destroy(names);
     tow_list_destroy(here);
     tow_list_destroy(there);
@@ -200,7 +225,6 @@ static void a_second_store_is_not_offered_the_objects_of_the_first(void **state)
     tow_agent *agent = agent_on("a", "self");
     uint64_t device;
     tow_request *request;
-    tow_route_info info = {.name = ""};
     tow_setting settings[] = {{"endpoint_override", "http://127.0.0.1:1"},
                               {"bucket", "b"},
                               {"access_key", "a"},
@@ -212,9 +236,7 @@ static void a_second_store_is_not_offered_the_objects_of_the_first(void **state)
     tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
     tow_list *there = list_at(TOW_MEM_OBJECT, NULL, device);
     assert_ok(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request));
-    for (size_t i = 0; strcmp(info.name, "vault") != 0; i++)
-        assert_ok(tow_request_explain(request, i, &info));
-    assert_non_null(strstr(info.reason, "kept by another backend"));
+    assert_string_equal(tow_request_route(request), "s3");
     tow_request_release(request);
     tow_list_destroy(here);
     tow_list_destroy(there);

@@ -104,6 +104,22 @@ def test_gpu_memory_passes(build, pythons, route, monkeypatch):
         assert owner("cache.bytes()") == b"zzzbbbyyyddd"
 
 
+def test_a_write_that_the_owner_cannot_store_is_not_done(build, release, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOW_ROUTES", "ucx")
+    monkeypatch.setenv("TOW_UCX_LIB", str(build / "ucx-tools"))
+    monkeypatch.setenv("TOW_UCX_METHOD", "messages")
+    with Other(release / "build/venv/bin/python") as user, Other() as owner:
+        owner(SIDE + "import mmap; agent = towline.Agent('owner')")
+        owner("file = open(path, 'w+b'); file.truncate(size)", path=tmp_path / "file", size=PAGE)
+        owner("region = agent.register(mmap.mmap(file.fileno(), size))")
+        user(SIDE + "start('user', False)")
+        meet(user, owner, 8)
+        user("_ = agent.write(ours[0], theirs[0]).wait(30)")
+        owner("file.truncate(0)")
+        with pytest.raises(AssertionError, match="Error"):
+            user("_ = agent.write(ours[0], theirs[0]).wait(30)")
+
+
 def test_a_file_passes(pythons, tmp_path):
     with Other(pythons[0]) as reader, Other(pythons[1]) as writer:
         for side, call in (writer, "write"), (reader, "read"):
@@ -132,7 +148,9 @@ def words(pattern, *folders):
 def test_the_names_in_its_headers_and_docs_remain(release):
     name = r"\b(?:tow|TOW|nixl_capi|NIXL)_\w+"
     assert not words(name, release / "include") - words(name, ROOT / "include")
-    assert not words(name, release / "docs") - words(name, ROOT / "docs", ROOT / "include")
+    code = ["include", "src", "python"]
+    shown = words(name, release / "docs") & words(name, *(release / folder for folder in code))
+    assert shown and not shown - words(name, *(ROOT / folder for folder in code))
 
 
 @pytest.mark.parametrize("module", ["towline", "nixl", "nixl._api", "nixl._bindings"])
