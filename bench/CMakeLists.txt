@@ -2,10 +2,11 @@ add_executable(bench_engine engine.c)
 target_link_libraries(bench_engine PRIVATE towline_static)
 
 # With no run path, LD_LIBRARY_PATH says whose library it measures. The archive gives it the pools
-# of `tow bench`.
+# of `tow bench`, and is hidden so that the library does not call into it.
 add_executable(bench_nixl_api nixl_api.c nixl_calls.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c
                ${PROJECT_SOURCE_DIR}/src/cli/pool_file.c)
 target_link_libraries(bench_nixl_api PRIVATE nixl_capi towline_static)
+target_link_options(bench_nixl_api PRIVATE -Wl,--exclude-libs,ALL)
 set_target_properties(bench_nixl_api PROPERTIES SKIP_BUILD_RPATH ON)
 
 add_executable(bench_cache cache.c)

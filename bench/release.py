@@ -73,8 +73,9 @@ def run_group(build: Path, engines: list[Path], group: str, costs: Costs) -> Non
                 stack.callback(runner.close)
                 runner.sample("read 1 8 0")
             for title, work in works(group).items():
-                samples = 5 if group.endswith("old-kernel") else compare.SAMPLES
-                found = compare.medians(runners, work, samples=samples)
+                # There a sample takes the release many seconds.
+                counts = (0, 1) if group.endswith("old-kernel") else ()
+                found = compare.medians(runners, work, *counts)
                 for name, ns in found.items():
                     costs[f"{contender.name}: {title}"][name == str(build)].append(ns / 1000)
 

@@ -40,10 +40,14 @@ tow_status tow_setting_timeout(const char *text, void *field)
     return tow_setting_span(text, 1, field);
 }
 
+static bool is_spelled(const char *key, const char *name)
+{
+    return name && (*key | ' ') == (*name | ' ') && strcasecmp(key, name) == 0;
+}
+
 static bool names(const char *key, const struct tow_known_setting *setting)
 {
-    return strcasecmp(key, setting->key) == 0 ||
-           (setting->variable && strcasecmp(key, setting->variable) == 0);
+    return is_spelled(key, setting->key) || is_spelled(key, setting->variable);
 }
 
 tow_status tow_settings_check_keys(const struct tow_setting_table *tables, size_t count,

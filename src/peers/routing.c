@@ -46,7 +46,8 @@ tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *add
 {
     if (peer->identity.is_nixl && check_reaches_nixl(peer) != TOW_OK)
         return TOW_ERR_NO_ROUTE;
-    struct tow_fault refusals[TOW_BACKENDS_MAX] = {0};
+    struct tow_fault refusals[tow_backends_end];
+    memset(refusals, 0, sizeof(refusals));
     for (size_t i = 0; tow_routes[i]; i++) {
         const struct tow_route *route = tow_routes[i];
         uint8_t id = route->backend->id;

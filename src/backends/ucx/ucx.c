@@ -53,7 +53,7 @@ static tow_status worthwhile(const struct tow_settings *settings)
     struct tow_rdma_port port = {0};
     if (tow_rdma_find_active(&port))
         return tow_rdma_check_access(NULL);
-    return tow_fail(TOW_ERR_NO_ROUTE, "%s; TOW_ROUTES=auto,ucx turns it on anyway",
+    return tow_fail(TOW_ERR_NOT_FOUND, "%s; TOW_ROUTES=auto,ucx turns it on anyway",
                     *port.name ? "no RDMA port is active" : "there is no RDMA device");
 }
 

@@ -6,7 +6,7 @@
 
 static bool begins(const char *text, const char *prefix)
 {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
+    return *text == *prefix && strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 static bool is_driver(const char *path)

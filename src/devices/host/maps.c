@@ -82,9 +82,12 @@ void tow_maps_prepare(void)
 tow_status tow_maps_open(struct tow_maps **maps)
 {
     tow_status status = tow_maps_file_keep();
-    if (status == TOW_OK && !(*maps = calloc(1, sizeof(**maps))))
+    if (status != TOW_OK)
+        return status;
+    if (!(*maps = malloc(sizeof(**maps)))) /* glibc's calloc() passes its quickest cache by */
         return tow_fail_memory();
-    return status;
+    **maps = (struct tow_maps){0};
+    return TOW_OK;
 }
 
 void tow_maps_close(struct tow_maps *maps)

@@ -127,10 +127,10 @@ nx_status nx_register(struct nx_agent *agent, const tow_list *list,
     unsigned backends;
     if (nx_backends_for(agent, options, tow_list_type(list), &backends) != NX_SUCCESS)
         return options && options->backends ? NX_BACKEND : NX_NOT_FOUND;
-    tow_list *filled;
-    tow_status status = nx_rows_without_empty(list, &filled);
-    if (status == TOW_OK)
-        status = tow_register_list(agent->agent, filled ? filled : list, 0);
+    tow_list *filled = NULL;
+    tow_status status = tow_register_list(agent->agent, list, 0);
+    if (status == TOW_ERR_INVALID && nx_rows_without_empty(list, &filled) == TOW_OK && filled)
+        status = tow_register_list(agent->agent, filled, 0);
     tow_list_destroy(filled);
     return status == TOW_OK ? NX_SUCCESS : NX_BACKEND;
 }
