@@ -134,7 +134,10 @@ def loop_among(uses: Iterable[Use]) -> list[str]:
 def faults(included: set[Use], called: set[Use]) -> list[str]:
     found = [
         f"{user} must not {verb} {used}: {why}"
-        for verb, uses, test in (("include", included, include_objection), ("call", called, objection))
+        for verb, uses, test in (
+            ("include", included, include_objection),
+            ("call", called, objection),
+        )
         for user, used in sorted(uses)
         if (why := test(user, used))
     ]

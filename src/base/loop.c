@@ -180,8 +180,7 @@ void tow_task_wake_at(struct tow_task *task, uint64_t when)
         tow_ref_put(task->owner);
 }
 
-/* Returns a task whose time has come, with the timer's reference, or else sets the clock for the
- * next. */
+/* Returns a task that is due, with the timer's reference, or else sets the clock for the next. */
 static struct tow_task *expire_timer(struct tow_loop *loop, uint64_t now)
 {
     struct tow_task *expired = NULL;

@@ -92,8 +92,7 @@ static bool take_next(struct destination *to)
     return true;
 }
 
-/* After a timeout the queued messages fail too, since each would otherwise wait out a timeout of
- * its own. */
+/* After a timeout the queued messages fail too, or each would wait out a timeout of its own. */
 static void fail(struct destination *to, tow_status status)
 {
     struct tow_fault cause = tow_fault_of(status);

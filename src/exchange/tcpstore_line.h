@@ -27,8 +27,7 @@ tow_status tow_line_dial(struct tow_line *line);
 tow_status tow_line_send(struct tow_line *line, const void *bytes, size_t size);
 tow_status tow_line_receive(struct tow_line *line, void *bytes, size_t size);
 
-/* Closes the connection, puts the store's name before this thread's last error and returns
- * `status`. */
+/* Closes the connection, puts the store's name before the last error and returns `status`. */
 tow_status tow_line_fail(struct tow_line *line, tow_status status);
 
 /* Returns at `deadline`, or earlier if the clerk is woken or the store hangs up. */

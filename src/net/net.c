@@ -414,8 +414,7 @@ tow_status tow_address_probe(struct tow_address *address, bool local)
                           tow_address_text(address, text), local ? "not local" : "out of reach");
 }
 
-/* The port is left for connect() to choose, which can use the same port for several
- * destinations. */
+/* The port is left for connect() to choose, which can use one port for several destinations. */
 static bool bind_source(int fd, const struct tow_address *source)
 {
     set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);

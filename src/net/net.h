@@ -156,8 +156,7 @@ tow_status tow_dial_from(const struct tow_address *source, const struct tow_addr
 /* Whether a socket that tow_dial() has made is connected to this network namespace itself. */
 bool tow_socket_stays_on_host(int fd, const struct tow_address *remote);
 
-/* Makes a TCP socket reset its connection when it is closed, rather than send what it still
- * holds. */
+/* Makes a TCP socket reset its connection when closed, rather than send what it still holds. */
 void tow_socket_discard_unsent(int fd);
 
 /* With `local`, fails unless the address is this host's. Otherwise it fails unless there is a route

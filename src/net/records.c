@@ -190,8 +190,7 @@ static int next_payload(struct tow_records *records)
     return 1;
 }
 
-/* After a failed send, looks for the other end's report of a bad record, which says why it hung
- * up. */
+/* After a failed send, looks for the other end's report of a bad record, which gives the cause. */
 static int explain(struct tow_records *records, int error)
 {
     return error < 0 && next_payload(records) == -EBADMSG ? -EBADMSG : error;

@@ -182,8 +182,7 @@ static int unwrap(struct tow_records *records, uint8_t *scratch)
     return result;
 }
 
-/* It sends no close_notify. Every message on the stream has a length, so a truncation shows
- * anyway. */
+/* It sends no close_notify. Every message has a length, so a truncation shows anyway. */
 static void destroy(struct tow_records *records)
 {
     struct tls *tls = tls_of(records);

@@ -69,8 +69,7 @@ static void begin_first(struct tow_peer *peer)
     tow_job_begin(&peer->schedule, &peer->outbox.job, tow_now());
 }
 
-/* The batches behind a lost one are dropped too, so that the receiver never sees a gap in one
- * burst. */
+/* The batches behind a lost one are dropped too, so the receiver never sees a gap in one burst. */
 static void report_loss(struct tow_peer *peer, const struct tow_fault *fault)
 {
     struct tow_peers_shared *shared = peer->shared;

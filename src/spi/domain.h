@@ -89,8 +89,7 @@ struct tow_domain_ops {
     /* Makes peers' new accesses fail. */
     void (*revoke)(void *instance, void *key);
 
-    /* Blocks until no peer is inside any of the revoked regions, or fails at `deadline` and names
-     * the peer. */
+    /* Blocks until no peer is inside the revoked regions. At `deadline` it fails, naming one. */
     tow_status (*drain)(void *instance, struct tow_region *const *regions, size_t count,
                         uint64_t deadline);
 

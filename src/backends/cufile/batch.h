@@ -14,8 +14,7 @@ struct tow_cufile_batch {
     unsigned capacity, count;
     int flags; /* for registering GPU memory, as in tow_cufile_place_find() */
 
-    /* Called once for each entry, when cuFile is done with its memory. It must set the entry's `op`
-     * to NULL. */
+    /* Called once for each entry, when cuFile is done with its memory. It must clear `op`. */
     void (*end)(void *owner, struct tow_cufile_entry *entry, enum tow_cufile_outcome outcome,
                 tow_status status);
     void *owner;

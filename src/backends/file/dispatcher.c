@@ -1,6 +1,5 @@
 #include "backends/file/dispatcher.h"
 
-#include "backends/file/io.h"
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>

@@ -137,8 +137,7 @@ static bool is_abandoned(const void *key)
     return tow_file_is_abandoned(key);
 }
 
-/* A name is tried as a path and then as a path mode, so the same list serves to query and to
- * register. */
+/* A name is tried as a path and then as a path mode, so one list can be queried and registered. */
 static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
 {
     for (size_t i = 0; i < count; i++) {

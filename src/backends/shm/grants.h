@@ -44,8 +44,7 @@ void tow_grantor_serve(struct tow_grantor *grantor, int fd, const struct tow_hel
 /* Shows the guests of this name their latest fence. It is fence() in struct tow_one_sided_ops. */
 void tow_grantor_fence(void *grantor, const char *name);
 
-/* Blocks until those guests have finished the chunks that they are copying, or `deadline`
- * passes. */
+/* Blocks until those guests have finished the chunks that they are copying, or until `deadline`. */
 tow_status tow_grantor_await_fence(void *grantor, const char *name, uint64_t deadline);
 
 /* Publishes a region's grant. This and the functions below make up struct tow_domain_ops. */

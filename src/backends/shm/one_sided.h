@@ -42,8 +42,7 @@ struct tow_hazards {
     /* How many hazards have ever been used. It is raised before a new one is set. An older
      * grantee leaves it at 0, so the owner then looks at them all. */
     atomic_uint used;
-    /* The owner's last fence on this grantee. Its time is on the owner's clock, and is written
-     * first. */
+    /* The owner's last fence on this grantee. Its time, by the owner's clock, is written first. */
     _Atomic uint64_t fence, fenced_at;
     /* How many of the files sent to this grantee have gone, and a circular list of the latest
      * ones' slots. A slot is written before the count rises. An older owner leaves the count at 0,

@@ -1,5 +1,4 @@
-/* What the files of the shm backend share: its id, which indexes a region's keys, and its
- * routes. */
+/* What the shm backend's files share: its id, which indexes a region's keys, and its routes. */
 #pragma once
 
 #include "engines/wire/stream.h"

@@ -2,7 +2,6 @@
 
 #include "backends/tcp/checksum.h"
 #include "base/log.h"
-#include "engines/wire/stream.h"
 #include "net/tls.h"
 
 _Static_assert(TOW_SECRET_SIZE == TOW_KEY_SIZE, "a derived key serves as the secret");

@@ -146,8 +146,7 @@ tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *l
         status = list_one(listeners, &wanted.at[i], list);
     if (status == TOW_OK)
         close_oldest_vanished(listeners);
-    /* An interface loses its IPv6 addresses while it is down. If none is left, list the old
-     * ones. */
+    /* An interface loses its IPv6 addresses while it is down. With none left, list the old ones. */
     for (size_t i = 0; status == TOW_OK && !wanted.count && i < listeners->count; i++)
         status = list_one(listeners, &listeners->at[i].asked, list);
     pthread_mutex_unlock(&listeners->lock);

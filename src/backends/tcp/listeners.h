@@ -19,13 +19,11 @@ struct tow_listeners {
 /* Makes an empty set, whose connections will go to `server`. */
 void tow_listeners_init(struct tow_listeners *listeners, struct tow_wire_server *server);
 
-/* Listens, and serves holders of `secret`. After a failure `count` sockets are still being
- * served. */
+/* Listens, and serves holders of `secret`. After a failure `count` sockets are still served. */
 tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);
 
 /* Frees the set. Unless `count` is 0, the loop must have stopped. */
 void tow_listeners_destroy(struct tow_listeners *listeners);
 
-/* Starts to listen on any new addresses of the interfaces, and appends all current ones to
- * `list`. */
+/* Listens on any new addresses of the interfaces, and appends all current ones to `list`. */
 tow_status tow_listeners_list(struct tow_listeners *listeners, struct tow_ips *list);

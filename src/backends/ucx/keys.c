@@ -86,8 +86,7 @@ tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *
     return tow_rma_key_unpack(bytes, out);
 }
 
-/* Later versions of UCX read on past the key, expecting a list of devices. The padding ends that
- * list. */
+/* Later versions of UCX read on past the key for a list of devices. The padding ends that list. */
 tow_status tow_ucx_key_open(const struct tow_region *region, ucp_ep_h ep, void **out)
 {
     const struct tow_rma_remote_key *key = region->keys[TOW_UCX_ID];

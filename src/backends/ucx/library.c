@@ -87,8 +87,7 @@ static void *open_found(const char *path)
     return open_with_manners(path);
 }
 
-/* Finds a UCX that the process has loaded. A wheel renames its copy, as in
- * libucp-1a2b3c4d.so.0.0.0. */
+/* Finds a UCX that the process has loaded. A wheel renames its copy, as in libucp-1a2b3c4d.so. */
 static int find_loaded(struct dl_phdr_info *info, size_t size, void *path)
 {
     const char *slash = strrchr(info->dlpi_name, '/');
@@ -116,8 +115,7 @@ static bool find_in(const char *directory, size_t length, const char *pattern, c
     return true;
 }
 
-/* If this code is part of the Python package, looks in the directory that the package is installed
- * in. */
+/* If this code is part of the Python package, looks in the directory that holds the package. */
 static bool find_in_site(const char *pattern, char *path)
 {
     Dl_info self;

@@ -105,8 +105,7 @@ static void in_parent(void)
     pthread_mutex_unlock(&lock);
 }
 
-/* After a fork, makes the child's adopted pages private, so that its writes do not reach the
- * parent. */
+/* After a fork, makes the child's adopted pages private, so the parent does not see its writes. */
 static void in_child(void)
 {
     struct tow_maps *maps = NULL;

@@ -169,8 +169,7 @@ static int open_by_descriptor(int found, struct identity file)
     return open_checked(path, file);
 }
 
-/* Tries what the last lookup of a mapping has found, since a file is usually opened just after
- * that. */
+/* Tries what the last lookup of a mapping found, since a file is usually opened just after that. */
 static int open_by_hints(struct identity file)
 {
     const char *path = tow_maps_recent_path();

@@ -184,8 +184,7 @@ static bool is_worth_repeating(const struct tow_dialer *dialer, const struct att
     return call->phase == TOW_SEND_HELLO || dialer->round % 4 == 0 || tow_socket_backlog(call->fd);
 }
 
-/* Frees a slot for an attempt at `address`. Returns NULL if an attempt that is under way will
- * do. */
+/* Frees a slot for an attempt at `address`. Returns NULL if an attempt under way will do. */
 static struct attempt *make_room(struct tow_dialer *dialer, struct tow_task *task,
                                  const struct tow_address *address)
 {

@@ -81,8 +81,7 @@ static struct tow_reply check_spans(struct session *session, bool stages)
     return (struct tow_reply){TOW_OK, 0};
 }
 
-/* Lets the rest of the frame pass without touching its memory, and makes `why` the closing
- * reply. */
+/* Lets the rest of the frame pass without touching its memory. `why` becomes the closing reply. */
 static void let_go(struct session *session, struct tow_reply why)
 {
     size_t first = session->frame.kind == TOW_FRAME_READ;

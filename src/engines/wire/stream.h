@@ -28,8 +28,7 @@ struct tow_stream_kind {
     tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
                        bool initiator, struct tow_stream **stream);
 
-    /* Closes the socket and frees the stream. `task` is NULL in the destructor of the task's
-     * owner. */
+    /* Closes the socket and frees the stream. The destructor of the task's owner passes NULL. */
     void (*close)(struct tow_stream *stream, struct tow_task *task);
 
     /* Returns the bytes sent, 0 if there is no room now, or a negative errno. */
