@@ -53,7 +53,7 @@ def compare(build: Path, direct: bool) -> None:
         runners: dict[str, Sampler] = {}
         for one in CONTENDERS:
             args = [*one.args, *places, *["--direct"] * direct]
-            runner = runners[one.name] = start(build, "c", Contender(one.name, args))
+            runner = runners[one.name] = start(build, "c", Contender(one.name, args), build)
             stack.callback(runner.close)
             runner.sample("read 1 4096 0")
         if direct:
