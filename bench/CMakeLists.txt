@@ -6,7 +6,7 @@ target_link_libraries(bench_engine PRIVATE towline_static)
 add_executable(bench_nixl_api nixl_api.c nixl_calls.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c
                ${PROJECT_SOURCE_DIR}/src/cli/pool_file.c)
 target_link_libraries(bench_nixl_api PRIVATE nixl_capi towline_static)
-target_link_options(bench_nixl_api PRIVATE -Wl,--exclude-libs,ALL)
+target_link_options(bench_nixl_api PRIVATE -Wl,--exclude-libs,libtowline_static.a)
 set_target_properties(bench_nixl_api PROPERTIES SKIP_BUILD_RPATH ON)
 
 add_executable(bench_cache cache.c)

@@ -121,7 +121,7 @@ foreach(name capi capi_v05)
   tow_test_program(test_${name} nixl/${name}.c)
   target_link_libraries(test_${name} PRIVATE nixl_capi)
   # The library is to call libtowline, and not the test's own copy of the engine.
-  target_link_options(test_${name} PRIVATE -Wl,--exclude-libs,ALL)
+  target_link_options(test_${name} PRIVATE -Wl,--exclude-libs,libtowline_static.a)
   tow_test(${name} COMMAND test_${name})
 endforeach()
 

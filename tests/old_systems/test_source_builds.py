@@ -73,7 +73,8 @@ def test_the_oldest_set_has_every_feature_and_passes_on_python_3_10(oldest):
 
 
 def test_it_needs_no_more_than_liburing_2_1_and_glibc_2_28(oldest):
-    symbols = subprocess.check_output(["nm", "-Du", oldest.site / "towline/lib/tow"], text=True)
+    files = ["lib/tow", "lib/libtowline.so.0", "lib/libnixl_capi.so", "_core.abi3.so"]
+    symbols = subprocess.check_output(["nm", "-Du", *files], cwd=oldest.site / "towline", text=True)
     assert max(map(int, re.findall(r"@LIBURING_2\.(\d+)", symbols))) == 1
     assert max(map(int, re.findall(r"@GLIBC_2\.(\d+)", symbols))) <= 28
 
