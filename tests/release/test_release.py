@@ -153,6 +153,18 @@ def test_the_names_in_its_headers_and_docs_remain(release):
     assert shown and not shown - words(name, *(ROOT / folder for folder in code))
 
 
+def prototypes(root, listing):
+    headers = [f"-include{path}" for path in (root / "include").rglob("*.h")]
+    command = ["gcc", f"-I{root}/include", *headers, "-aux-info", listing, "-fsyntax-only", "-xc"]
+    subprocess.run([*command, "/dev/null"], check=True)
+    return set(re.findall(r"extern .*\b(?:tow|nixl_capi)_\w+ \(.*", listing.read_text()))
+
+
+def test_its_functions_keep_their_prototypes(release, tmp_path):
+    old, new = prototypes(release, tmp_path / "old"), prototypes(ROOT, tmp_path / "new")
+    assert len(old) > 200 and not old - new
+
+
 @pytest.mark.parametrize("module", ["towline", "nixl", "nixl._api", "nixl._bindings"])
 def test_the_names_in_its_python_packages_remain(release, module):
     names = f"""
