@@ -25,8 +25,9 @@ engine=$(echo "$build"/venv/lib/python*/site-packages/towline/lib/libtowline.so.
 nm -D --defined-only --without-symbol-versions "$engine" | cut -d' ' -f3 >"$work/public"
 objcopy --localize-symbols="$work/public" "$build/libtowline_static.a" "$work/helpers.a"
 cc -o "$work/conformance" "$build"/tests/CMakeFiles/conformance_cases.dir/conformance/*.o \
-    "$build/tests/libtest_support.a" "$engine" "$work/helpers.a" -Wl,--gc-sections \
-    -Wl,-rpath,"${engine%/*}" -lcmocka -lcrypto
+    "$build/tests/libtest_support.a" "$engine" -Wl,--gc-sections \
+    -Wl,--start-group "$work/helpers.a" "$build"/packaging/aws/*/libaws-*.a -Wl,--end-group \
+    -Wl,-rpath,"${engine%/*}" -lcmocka -lcrypto -lm
 
 initrd=$work/initrd
 rm -rf "$initrd"
