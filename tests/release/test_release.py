@@ -108,7 +108,7 @@ def test_a_write_that_the_owner_cannot_store_is_not_done(build, release, tmp_pat
     monkeypatch.setenv("TOW_ROUTES", "ucx")
     monkeypatch.setenv("TOW_UCX_LIB", str(build / "ucx-tools"))
     monkeypatch.setenv("TOW_UCX_METHOD", "messages")
-    with Other(release / "build/venv/bin/python") as user, Other() as owner:
+    with Other() as owner, Other(release / "build/venv/bin/python") as user:
         owner(SIDE + "import mmap; agent = towline.Agent('owner')")
         owner("file = open(path, 'w+b'); file.truncate(size)", path=tmp_path / "file", size=PAGE)
         owner("region = agent.register(mmap.mmap(file.fileno(), size))")
@@ -116,7 +116,7 @@ def test_a_write_that_the_owner_cannot_store_is_not_done(build, release, tmp_pat
         meet(user, owner, 8)
         user("_ = agent.write(ours[0], theirs[0]).wait(30)")
         owner("file.truncate(0)")
-        with pytest.raises(AssertionError, match="Error"):
+        with pytest.raises(AssertionError, match="no pages behind it"):
             user("_ = agent.write(ours[0], theirs[0]).wait(30)")
 
 
@@ -154,7 +154,7 @@ def test_the_names_in_its_headers_and_docs_remain(release):
 
 
 def prototypes(root, listing):
-    headers = [f"-include{path}" for path in (root / "include").rglob("*.h")]
+    headers = [f"-include{name}.h" for name in ("towline/towline", "nixl_capi")]
     command = ["gcc", f"-I{root}/include", *headers, "-aux-info", listing, "-fsyntax-only", "-xc"]
     subprocess.run([*command, "/dev/null"], check=True)
     return set(re.findall(r"extern .*\b(?:tow|nixl_capi)_\w+ \(.*", listing.read_text()))
