@@ -389,11 +389,18 @@ static void the_cache_knows_an_allocation_by_its_id(void **state)
 static void memory_freed_while_registered_gives_way_to_its_successor(void **state)
 {
     struct pair *pair = open_pair(state, "self", DEVICE);
-    char *old = pair->local;
-    gpu_free((uintptr_t)old);
-    pair->local = tow_pointer(gpu_alloc(POOL, GPU_DEVICE, 0));
-    if (pair->local != old)
-        skip();
+    char *old;
+    for (int tries = 0;; tries++) { /* a starting worker's stack may take the freed address */
+        old = pair->local;
+        gpu_free((uintptr_t)old);
+        pair->local = tow_pointer(gpu_alloc(POOL, GPU_DEVICE, 0));
+        if (pair->local == old)
+            break;
+        assert_ok(place_deregister(pair->agent, old, POOL));
+        assert_ok(place_register(pair->agent, pair->local, POOL, 0));
+        if (tries == 20)
+            skip();
+    }
     assert_ok(place_register(pair->agent, pair->local, POOL / 2, 0));
     tow_request *request = pair_request(pair, TOW_READ, 0, 0, MIB);
     assert_ok(place_deregister(pair->agent, old, POOL));
