@@ -127,6 +127,20 @@ static tow_list *list_at(tow_memory type, const void *address, uint64_t device)
     return list;
 }
 
+/* Asserts the route of a READ of `there`, which it destroys. */
+static void assert_read_takes(const char *route_name, tow_agent *agent, const char *peer,
+                              tow_list *there)
+{
+    tow_request *request;
+    assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
+    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
+    assert_ok(tow_request_create(agent, TOW_READ, here, peer, there, 0, &request));
+    assert_string_equal(tow_request_route(request), route_name);
+    tow_request_release(request);
+    tow_list_destroy(here);
+    tow_list_destroy(there);
+}
+
 static void a_backend_declares_its_own_settings(void **state)
 {
     tow_agent *agent;
@@ -175,20 +189,12 @@ static void a_region_of_one_domain_hides_no_region_of_all(void **state)
     tow_domain *domain;
     tow_registration *registration;
     tow_bytes metadata;
-    tow_request *request;
     assert_ok(tow_register(owner, memory[1], sizeof(*memory), 0));
     assert_ok(tow_domain_open(owner, "example", &domain));
     assert_ok(tow_domain_register(domain, memory[1], sizeof(*memory), 0, &registration));
     assert_ok(tow_metadata_export(owner, &metadata));
     assert_ok(tow_peer_load(user, metadata.data, metadata.size, NULL));
-    assert_ok(tow_register(user, memory[0], sizeof(*memory), 0));
-    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
-    tow_list *there = list_at(TOW_MEM_HOST, memory[1], 0);
-    assert_ok(tow_request_create(user, TOW_READ, here, "owner", there, 0, &request));
-    assert_string_equal(tow_request_route(request), "ring");
-    tow_request_release(request);
-    tow_list_destroy(here);
-    tow_list_destroy(there);
+    assert_read_takes("ring", user, "owner", list_at(TOW_MEM_HOST, memory[1], 0));
     tow_bytes_free(&metadata);
     assert_ok(tow_domain_close(domain));
     assert_ok(tow_agent_destroy(user));
@@ -201,22 +207,14 @@ static void a_second_store_gets_the_names_with_its_prefix(void **state)
     tow_list *names;
     tow_stat stat;
     uint64_t device;
-    tow_request *request;
     assert_ok(tow_list_create(TOW_MEM_OBJECT, &names));
     assert_ok(tow_list_add_described(names, &(tow_block){0}, "vault://gold", 12));
     assert_ok(tow_storage_query(agent, names, &stat));
     assert_int_equal(stat.size, 12);
 
     assert_ok(tow_storage_open(agent, TOW_MEM_OBJECT, "vault://gold", 0, &device));
-    assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
-    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
-    tow_list *there = list_at(TOW_MEM_OBJECT, NULL, device);
-    assert_ok(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request));
-    assert_string_equal(tow_request_route(request), "vault");
-    tow_request_release(request);
+    assert_read_takes("vault", agent, NULL, list_at(TOW_MEM_OBJECT, NULL, device));
     tow_list_destroy(names);
-    tow_list_destroy(here);
-    tow_list_destroy(there);
     assert_ok(tow_agent_destroy(agent));
 }
 
@@ -224,7 +222,6 @@ static void a_second_store_is_not_offered_the_objects_of_the_first(void **state)
 {
     tow_agent *agent = agent_on("a", "self");
     uint64_t device;
-    tow_request *request;
     tow_setting settings[] = {{"endpoint_override", "http://127.0.0.1:1"},
                               {"bucket", "b"},
                               {"access_key", "a"},
@@ -232,14 +229,7 @@ static void a_second_store_is_not_offered_the_objects_of_the_first(void **state)
                               {0}};
     assert_ok(tow_storage_configure(agent, "s3", settings));
     assert_ok(tow_storage_open(agent, TOW_MEM_OBJECT, "plain", 0, &device));
-    assert_ok(tow_register(agent, memory[0], sizeof(*memory), 0));
-    tow_list *here = list_at(TOW_MEM_HOST, memory[0], 0);
-    tow_list *there = list_at(TOW_MEM_OBJECT, NULL, device);
-    assert_ok(tow_request_create(agent, TOW_READ, here, NULL, there, 0, &request));
-    assert_string_equal(tow_request_route(request), "s3");
-    tow_request_release(request);
-    tow_list_destroy(here);
-    tow_list_destroy(there);
+    assert_read_takes("s3", agent, NULL, list_at(TOW_MEM_OBJECT, NULL, device));
     assert_ok(tow_agent_destroy(agent));
 }
 

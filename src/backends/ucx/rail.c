@@ -45,9 +45,10 @@ void tow_ucx_rail_send(struct tow_ucx_rail *rail, enum tow_rma_verb verb, uint64
                        const void *payload, size_t size)
 {
     bool notifies = verb == TOW_RMA_NOTIFY || verb == TOW_RMA_NOTIFY_AGAIN;
-    int32_t status =
-        verb == TOW_RMA_HELLO ? TOW_RMA_REVISION : (int32_t)rail->notes_lost * notifies;
-    struct tow_rma_header header = {verb, status, rail->by_session.start, number};
+    struct tow_rma_header header = {verb, notifies ? (int32_t)rail->notes_lost : 0,
+                                    rail->by_session.start, number};
+    if (verb == TOW_RMA_HELLO)
+        header.status = TOW_RMA_REVISION;
     ucs_status_t result =
         tow_ucx_send(&rail->worker->parcels, rail->connection.ep, &header, payload, size);
     if (result != UCS_OK)
