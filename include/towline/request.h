@@ -39,6 +39,10 @@ TOW_API tow_status tow_request_select(tow_direction direction, tow_prepared *loc
 TOW_API tow_status tow_request_set_notification(tow_request *request, const void *data,
                                                 size_t size);
 
+/* Sets the priority of later posts. TOW_ERR_ACTIVE while the request runs. A request of up to 64 KiB
+ * counts as small. */
+TOW_API tow_status tow_request_set_priority(tow_request *request, tow_priority priority);
+
 /* Starts the request without blocking and returns its status, which for a small request may
  * already be TOW_OK or its failure. TOW_ERR_ACTIVE leaves the running transfer alone. */
 TOW_API tow_status tow_request_post(tow_request *request);
@@ -121,5 +125,10 @@ TOW_API const char *tow_request_route(tow_request *request);
 /* Describes route number `index` for this request. Every route but the one taken has a reason.
  * TOW_ERR_NOT_FOUND past the last one. */
 TOW_API tow_status tow_request_explain(tow_request *request, size_t index, tow_route_info *info);
+
+/* Describes link number `index` among those to the request's peer, on all routes. TOW_ERR_NOT_FOUND
+ * past the last one. Links are found once the peer has had a request; a peer in this network
+ * namespace has none. */
+TOW_API tow_status tow_request_link(tow_request *request, size_t index, tow_link_info *info);
 
 #endif

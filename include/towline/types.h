@@ -64,6 +64,30 @@ typedef enum tow_direction {
     TOW_WRITE = 1, /* local blocks into remote blocks */
 } tow_direction;
 
+/* Which of the requests to one peer, or to one agent's storage, go first. */
+typedef enum tow_priority {
+    TOW_NORMAL = 0,     /* first come, first served, except that small requests pass large ones */
+    TOW_URGENT = 1,     /* passes normal requests */
+    TOW_BACKGROUND = 2, /* yields to all others, but keeps about a ninth of the speed */
+} tow_priority;
+
+typedef enum tow_link_state {
+    TOW_LINK_UP = 0,    /* it carries transfers */
+    TOW_LINK_DOWN = 1,  /* it has failed or has never worked, and is tried now and then */
+    TOW_LINK_SPARE = 2, /* it is used only while no other link is up */
+} tow_link_state;
+
+/* One network path from this agent to a peer. The counts are of this agent's own requests. */
+typedef struct tow_link_info {
+    const char *route; /* static */
+    char name[96];     /* both ends, such as "eth1 to 10.0.1.7" */
+    tow_link_state state;
+    uint64_t rate;     /* bytes per second while it was last busy; 0 if it has not been measured */
+    uint64_t bytes;    /* moved in either direction */
+    uint64_t failures; /* how often it has gone down */
+    char reason[256];  /* why it is down; else empty */
+} tow_link_info;
+
 typedef struct tow_block {
     uint64_t address;
     uint64_t length;

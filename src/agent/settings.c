@@ -114,6 +114,7 @@ static const struct tow_known_setting known[] = {
     {"connections", "TOW_CONNECTIONS", read_connections, FIELD(common.connections)},
     {"threads", "TOW_THREADS", tow_setting_width, FIELD(common.threads)},
     {"streams", "TOW_STREAMS", tow_setting_width, FIELD(common.streams)},
+    {"links", "TOW_LINKS", tow_setting_width, FIELD(common.links)},
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout, FIELD(common.timeout_ns)},
     {"adopt", "TOW_ADOPT", tow_setting_switch, FIELD(adopt)},
     {"trace", "TOW_TRACE", tow_setting_text, FIELD(trace)},

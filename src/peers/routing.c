@@ -267,6 +267,21 @@ bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct to
     return !region;
 }
 
+bool tow_routes_describe_link(const struct tow_peer *peer, size_t index, tow_link_info *info)
+{
+    for (size_t i = 0; tow_routes[i]; i++) {
+        struct tow_carrier *carrier = peer->paths[i].data;
+        for (size_t link = 0; carrier && carrier->ops->describe_link &&
+                              carrier->ops->describe_link(carrier, link, info);
+             link++) {
+            info->route = tow_routes[i]->name;
+            if (index-- == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan)
 {
     char reasons[TOW_MESSAGE_SIZE] = "";

@@ -35,5 +35,8 @@ void tow_route_turn_on(struct tow_peer *peer, int route);
 /* Sets the last error to why `route` cannot carry the plan and returns false, or returns true. */
 bool tow_route_can_carry(const struct tow_peer *peer, int route, const struct tow_plan *plan);
 
+/* Describes link number `index` among those of all the peer's routes, or returns false. */
+bool tow_routes_describe_link(const struct tow_peer *peer, size_t index, tow_link_info *info);
+
 /* Fails with TOW_ERR_NO_ROUTE and each route's reason. `plan` may be NULL. */
 tow_status tow_routes_fail(const struct tow_peer *peer, const struct tow_plan *plan);

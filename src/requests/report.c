@@ -139,6 +139,18 @@ static void explain_preference(const tow_request *request, int route, int taken)
         tow_set_error("it is the turn of %s to be measured", winner);
 }
 
+tow_status tow_request_link(tow_request *request, size_t index, tow_link_info *info)
+{
+    if (!request || !info)
+        return tow_fail_null();
+    tow_status status = lock(request);
+    if (status != TOW_OK)
+        return status;
+    bool found = tow_routes_describe_link(request->peer, index, info);
+    unlock(request);
+    return found ? TOW_OK : tow_fail(TOW_ERR_NOT_FOUND, "the peer has no link number %zu", index);
+}
+
 tow_status tow_request_explain(tow_request *request, size_t index, tow_route_info *info)
 {
     if (!request || !info)

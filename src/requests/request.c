@@ -374,6 +374,20 @@ tow_status tow_request_set_notification(tow_request *request, const void *data, 
     return status;
 }
 
+tow_status tow_request_set_priority(tow_request *request, tow_priority priority)
+{
+    if (!request)
+        return tow_fail_null();
+    if (priority != TOW_NORMAL && priority != TOW_URGENT && priority != TOW_BACKGROUND)
+        return tow_fail(TOW_ERR_INVALID, "%d is no priority", (int)priority);
+    tow_status status = lock_if_idle(request);
+    if (status != TOW_OK)
+        return status;
+    request->job.op.priority = priority;
+    tow_peer_unlock(request->peer);
+    return TOW_OK;
+}
+
 tow_status tow_request_cancel(tow_request *request)
 {
     if (!request)

@@ -2,10 +2,17 @@
 
 #include "schedule/verdicts.h"
 
+/* Slices differ from carrier to carrier. So each counts as its op's size, within these bounds. */
+#define WORTH_LEAST (4 * TOW_KIB)
+#define WORTH_MOST TOW_MIB
+
+#define PASSED_MAX (8 * WORTH_MOST)
+
 void tow_queue_init(struct tow_queue *queue)
 {
     *queue = (struct tow_queue){.lock = PTHREAD_MUTEX_INITIALIZER};
-    tow_chain_init(&queue->ready);
+    for (unsigned rank = 0; rank < TOW_RANKS; rank++)
+        tow_chain_init(&queue->ready[rank]);
     tow_chain_init(&queue->parked);
 }
 
@@ -15,30 +22,68 @@ static void place(struct tow_op *op, void *holder, struct tow_chain *chain)
     tow_chain_move(chain, &op->node);
 }
 
+/* For an op that has had a turn already, and so is older than those that wait. */
+static void place_first(struct tow_queue *queue, struct tow_op *op)
+{
+    tow_chain_remove(&op->node);
+    place(op, queue, queue->ready[op->rank].next);
+}
+
+static uint64_t size_of(const struct tow_op *op)
+{
+    return op->plan ? op->plan->bytes : op->batch_size;
+}
+
+static enum tow_rank rank_of(const struct tow_op *op)
+{
+    bool is_small = size_of(op) <= TOW_SMALL_BYTES;
+    if (!op->plan || op->priority == TOW_URGENT)
+        return is_small ? TOW_RANK_SIGNAL : TOW_RANK_URGENT;
+    if (op->priority == TOW_BACKGROUND)
+        return TOW_RANK_BACKGROUND;
+    return is_small ? TOW_RANK_SMALL : TOW_RANK_BULK;
+}
+
 bool tow_queue_add(struct tow_queue *queue, struct tow_op *op)
 {
     if (tow_op_failed(op))
         return false;
-    place(op, queue, &queue->ready);
+    op->rank = rank_of(op);
+    place(op, queue, &queue->ready[op->rank]);
     queue->op_count++;
     return true;
 }
 
+struct tow_op *tow_queue_next_of(const struct tow_queue *queue, unsigned ranks)
+{
+    ranks &= tow_queue_ready_ranks(queue);
+    if (!ranks)
+        return NULL;
+    int turn = __builtin_ctz(ranks);
+    for (; (ranks &= ranks - 1) && queue->passed[turn] < PASSED_MAX;) {
+        if (queue->passed[__builtin_ctz(ranks)] >= PASSED_MAX)
+            turn = __builtin_ctz(ranks);
+    }
+    return tow_op_of(queue->ready[turn].next);
+}
+
 void tow_queue_issue(struct tow_queue *queue, struct tow_op *op, bool more)
 {
+    uint64_t worth = tow_min(tow_max(size_of(op), WORTH_LEAST), WORTH_MOST);
+    queue->passed[op->rank] = 0;
+    for (unsigned rank = op->rank + 1; rank < TOW_RANKS; rank++)
+        queue->passed[rank] = tow_chain_empty(&queue->ready[rank]) ? 0 : queue->passed[rank] + worth;
     op->pending++;
-    if (more)
-        tow_chain_move(&queue->ready, &op->node);
-    else
+    if (!more)
         tow_chain_remove(&op->node);
 }
 
 struct tow_slice tow_queue_cut(struct tow_queue *queue, struct tow_op *op, uint64_t most_bytes,
                                uint32_t most_blocks)
 {
-    struct tow_slice slice = op->plan ? tow_plan_cut(op->plan, &op->cursor, most_bytes, most_blocks)
+    struct tow_slice slice = op->plan ? tow_op_cut(op, &op->cursor, most_bytes, most_blocks)
                                       : (struct tow_slice){.bytes = op->batch_size};
-    tow_queue_issue(queue, op, op->plan && op->cursor.block < op->plan->blocks);
+    tow_queue_issue(queue, op, op->plan && tow_op_goes_on(op, op->cursor));
     return slice;
 }
 
@@ -54,11 +99,13 @@ static void settle(struct tow_queue *queue, struct tow_op *op, struct tow_chain 
         queue->op_count--;
         return;
     }
-    op->cursor = (struct tow_position){0};
-    if (restarts && op->resumes_seen == queue->resumes)
+    op->cursor = tow_op_start(op);
+    if (!restarts)
+        place_first(queue, op);
+    else if (op->resumes_seen == queue->resumes)
         place(op, &queue->parked, &queue->parked);
     else
-        place(op, queue, &queue->ready);
+        place(op, queue, &queue->ready[op->rank]);
 }
 
 void tow_queue_return(struct tow_queue *queue, struct tow_op *op, struct tow_chain *ended)
@@ -117,16 +164,18 @@ void tow_queue_resume(struct tow_queue *queue, const struct tow_fault *fault, en
     queue->resumes++;
     if (fault)
         fail_each(queue, &queue->parked, fault, retry, ended);
-    tow_chain_each (node, &queue->parked)
-        place(tow_op_of(node), queue, &queue->ready);
+    while (!tow_chain_empty(&queue->parked))
+        place_first(queue, tow_op_of(queue->parked.prev));
 }
 
 void tow_queue_restart(struct tow_queue *queue)
 {
-    tow_chain_each (node, &queue->ready)
-        tow_queue_park(queue, tow_op_of(node));
+    for (unsigned rank = 0; rank < TOW_RANKS; rank++) {
+        tow_chain_each (node, &queue->ready[rank])
+            tow_queue_park(queue, tow_op_of(node));
+    }
     tow_chain_each (node, &queue->parked)
-        tow_op_of(node)->cursor = (struct tow_position){0};
+        tow_op_of(node)->cursor = tow_op_start(tow_op_of(node));
     tow_queue_resume(queue, NULL, TOW_RETRY_NEVER, NULL);
 }
 
@@ -148,7 +197,8 @@ void tow_queue_heard(struct tow_queue *queue, bool was_abandoned_write)
 void tow_queue_fail(struct tow_queue *queue, const struct tow_fault *fault, enum tow_retry retry,
                     bool writes_lost, struct tow_chain *ended)
 {
-    fail_each(queue, &queue->ready, fault, retry, ended);
+    for (unsigned rank = 0; rank < TOW_RANKS; rank++)
+        fail_each(queue, &queue->ready[rank], fault, retry, ended);
     fail_each(queue, &queue->parked, fault, retry, ended);
     queue->abandoned_writes = 0;
     if (writes_lost)

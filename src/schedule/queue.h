@@ -1,8 +1,9 @@
 /* The ops of one carrier, and the order in which their slices go out.
  *
  * A rail, which is whatever moves slices, asks for the next one when it has room and returns each
- * when it is over. The queue decides whose turn it is, and when an op has ended. Ops take turns by
- * one slice each, so a small op never waits for the whole of a large one.
+ * when it is over. The queue decides whose turn it is, and when an op has ended. The turn is the
+ * oldest op's of the first rank that has any (enum tow_rank). But once a rank has been passed over
+ * by the worth of eight large slices, it gets one turn, so that none starves.
  *
  * Unless it says otherwise, each function runs under the queue's lock, which a carrier may use for
  * its own state too. Ops that end are moved to `ended`, for tow_ops_complete() once no lock is
@@ -13,11 +14,18 @@
 
 #include <pthread.h>
 
+/* Sets of ranks, as bits. */
+enum {
+    TOW_ALL_RANKS = (1 << TOW_RANKS) - 1,
+    TOW_SMALL_RANKS = 1 << TOW_RANK_SIGNAL | 1 << TOW_RANK_SMALL
+};
+
 struct tow_queue {
     pthread_mutex_t lock;
-    struct tow_chain ready;  /* ops that have more slices to give */
-    struct tow_chain parked; /* ops that wait for tow_queue_resume() */
-    size_t op_count;         /* those, and ops whose slices are all under way */
+    struct tow_chain ready[TOW_RANKS]; /* ops that have more slices to give */
+    uint64_t passed[TOW_RANKS];        /* bytes that have gone first since the rank's last turn */
+    struct tow_chain parked;           /* ops that wait for tow_queue_resume() */
+    size_t op_count;                   /* those, and ops whose slices are all under way */
     size_t abandoned_writes;
     uint64_t resumes;
 
@@ -26,7 +34,7 @@ struct tow_queue {
     bool (*another_round)(struct tow_queue *queue, struct tow_op *op);
 
     /* These may be read without the lock. */
-    atomic_bool has_work;  /* tow_queue_next() gave an op at the last tow_queue_unlock() */
+    atomic_uint has_work;  /* tow_queue_ready_ranks() at the last tow_queue_unlock() */
     atomic_bool unsettled; /* bytes of a WRITE that has ended may still land */
 };
 
@@ -38,21 +46,32 @@ static inline void tow_queue_lock(struct tow_queue *queue)
     pthread_mutex_lock(&queue->lock);
 }
 
-/* The op whose turn it is, or NULL. Nothing starts while an abandoned WRITE could land on top of
+/* The ranks that have an op to serve. Nothing starts while an abandoned WRITE could land on top of
  * it. */
+static inline unsigned tow_queue_ready_ranks(const struct tow_queue *queue)
+{
+    unsigned ranks = 0;
+    for (unsigned rank = 0; rank < TOW_RANKS; rank++)
+        ranks |= (unsigned)!tow_chain_empty(&queue->ready[rank]) << rank;
+    return queue->abandoned_writes ? 0 : ranks;
+}
+
+/* The op whose turn it is among these ranks, or NULL. */
+struct tow_op *tow_queue_next_of(const struct tow_queue *queue, unsigned ranks);
+
+/* The op whose turn it is, or NULL. */
 static inline struct tow_op *tow_queue_next(const struct tow_queue *queue)
 {
-    return queue->abandoned_writes || tow_chain_empty(&queue->ready) ? NULL
-                                                                     : tow_op_of(queue->ready.next);
+    return tow_queue_next_of(queue, TOW_ALL_RANKS);
 }
 
 static inline void tow_queue_unlock(struct tow_queue *queue)
 {
-    atomic_store_explicit(&queue->has_work, tow_queue_next(queue) != NULL, memory_order_release);
+    atomic_store_explicit(&queue->has_work, tow_queue_ready_ranks(queue), memory_order_release);
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* Takes an op. False if it has been stopped already; the caller then completes it. */
+/* Takes an op and sets its rank. False if it has been stopped already; the caller then completes it. */
 bool tow_queue_add(struct tow_queue *queue, struct tow_op *op);
 
 /* Cuts the op's next slice and issues it. A batch of notifications is one slice. */
@@ -94,7 +113,8 @@ static inline bool tow_queue_has_parked(const struct tow_queue *queue, const str
     return op->holder == &queue->parked;
 }
 
-/* Restarts the parked ops or, if `fault` is given, fails them with it. */
+/* Puts the parked ops ahead of the others of their ranks or, if `fault` is given, fails them
+ * with it. */
 void tow_queue_resume(struct tow_queue *queue, const struct tow_fault *fault, enum tow_retry retry,
                       struct tow_chain *ended);
 

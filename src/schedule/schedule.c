@@ -118,14 +118,8 @@ void tow_job_end(struct tow_schedule *schedule, struct tow_job *job)
 void tow_job_submit(struct tow_schedule *schedule, struct tow_job *job, struct tow_carrier *carrier)
 {
     struct tow_op *op = &job->op;
-    op->fault.status = TOW_OK;
-    op->retry = TOW_RETRY_NEVER;
+    tow_op_reset(op);
     op->left = schedule->left;
-    op->cursor = (struct tow_position){0};
-    op->state = NULL;
-    op->pending = 0;
-    op->waiting = op->restarts = false;
-    tow_chain_init(&op->node);
     job->carrier = carrier; /* whoever sets `abort` sees this, or the carrier sees `abort` */
     carrier->ops->submit(carrier, op);
 }

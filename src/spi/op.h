@@ -26,10 +26,24 @@ static inline bool tow_generation_is_left(unsigned generation, unsigned left)
     return (left - generation) % TOW_GENERATIONS < TOW_GENERATIONS / 2;
 }
 
+/* The order in which a queue serves ops. Ops of one rank are served first come, first served. */
+enum tow_rank {
+    TOW_RANK_SIGNAL, /* pings, small batches of notifications, and small urgent transfers */
+    TOW_RANK_URGENT,
+    TOW_RANK_SMALL,
+    TOW_RANK_BULK,
+    TOW_RANK_BACKGROUND,
+    TOW_RANKS
+};
+
+/* The most bytes in an op that counts as small. */
+#define TOW_SMALL_BYTES (64 * TOW_KIB)
+
 struct tow_op {
     /* What to do. These do not change while a carrier has the op. */
     const struct tow_plan *plan; /* NULL for notifications */
     tow_direction direction;
+    tow_priority priority;
     bool durable;
     bool is_probe;     /* an empty batch that the peer itself must answer; one at a time */
     const void *batch; /* notifications, each a u32 length and its bytes */
@@ -37,6 +51,10 @@ struct tow_op {
     struct tow_stream_point *after; /* what the op waits for; see schedule/stream_wait.h */
     uint64_t after_fence; /* the target's last fence that the request is known to come after */
     uint8_t left;         /* see TOW_GENERATIONS */
+
+    /* NULL if the op moves its whole plan. Only a striper makes ops that move one share of it, so
+     * only the carriers of links have to use tow_op_cut() and its kin. */
+    const struct tow_slice *share;
 
     /* The scheduler sets this to an error, and then calls the carrier's stop(). */
     atomic_int abort;
@@ -46,6 +64,7 @@ struct tow_op {
     struct tow_fault fault;
     int8_t *verdicts; /* NULL, or a status for each pair of blocks, from malloc */
     enum tow_retry retry;
+    bool lost_link;         /* the connection is at fault, so another link may serve the op */
     struct tow_fence fence; /* with TOW_ERR_FENCED */
     void (*complete)(struct tow_op *op);
 
@@ -53,6 +72,7 @@ struct tow_op {
     _Atomic(void *) holder; /* that queue, its `parked` list, or NULL */
     struct tow_chain node;
     struct tow_position cursor; /* where the next slice starts */
+    enum tow_rank rank;
     unsigned pending;           /* slices that are under way */
     bool restarts;              /* it has been deferred, and starts again from its first block */
     uint64_t resumes_seen;
@@ -94,6 +114,10 @@ struct tow_carrier_ops {
      * sound. */
     bool (*is_connecting)(struct tow_carrier *carrier);
 
+    /* Optional. Describes link number `index` to the peer, or returns false past the last. It takes
+     * only locks that come after the peer's. */
+    bool (*describe_link)(struct tow_carrier *carrier, size_t index, tow_link_info *info);
+
     /* Its ops wait for storage and need no caller, so a caller that only spins may nap. */
     bool naps;
 };
@@ -112,10 +136,50 @@ static inline struct tow_op *tow_op_of(struct tow_chain *node)
     return TOW_CONTAINER(node, struct tow_op, node);
 }
 
+/* Where a transfer's first slice starts. */
+static inline struct tow_position tow_op_start(const struct tow_op *op)
+{
+    return op->share ? op->share->begin : (struct tow_position){0};
+}
+
+/* Readies an op for a carrier's submit(). */
+static inline void tow_op_reset(struct tow_op *op)
+{
+    op->fault.status = TOW_OK;
+    op->retry = TOW_RETRY_NEVER;
+    op->cursor = tow_op_start(op);
+    op->state = NULL;
+    op->pending = 0;
+    op->waiting = op->restarts = op->lost_link = false;
+    tow_chain_init(&op->node);
+}
+
 /* Whether any slice of a transfer has been cut since it last started. */
 static inline bool tow_op_has_begun(const struct tow_op *op)
 {
-    return op->cursor.block || op->cursor.offset;
+    struct tow_position start = tow_op_start(op);
+    return op->cursor.block != start.block || op->cursor.offset != start.offset;
+}
+
+/* Whether a transfer has more to move from `cursor` on. */
+static inline bool tow_op_goes_on(const struct tow_op *op, struct tow_position cursor)
+{
+    struct tow_position end = op->share ? op->share->end : (struct tow_position){op->plan->blocks};
+    return cursor.block < end.block || (cursor.block == end.block && cursor.offset < end.offset);
+}
+
+/* As tow_plan_cut(), but it stops where the op does. */
+static inline struct tow_slice tow_op_cut(const struct tow_op *op, struct tow_position *cursor,
+                                          uint64_t most_bytes, uint32_t most_blocks)
+{
+    const struct tow_slice *share = op->share;
+    if (share && cursor->block < share->end.block) {
+        most_blocks = (uint32_t)tow_min(most_blocks, share->end.block - cursor->block);
+    } else if (share) {
+        most_bytes = tow_min(most_bytes, share->end.offset - cursor->offset);
+        most_blocks = 1;
+    }
+    return tow_plan_cut(op->plan, cursor, most_bytes, most_blocks);
 }
 
 /* Completes the ops that a carrier gathered in `ended` while it held its locks. */

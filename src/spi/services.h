@@ -25,6 +25,7 @@ struct tow_settings {
     struct tow_key key; /* from `key_file` */
     unsigned threads, connections;
     unsigned streams; /* 0 lets each route choose */
+    unsigned links;   /* the most that one route uses to one peer; 0 for as many as it can */
     uint64_t timeout_ns;
     uint64_t import_linger_ns; /* how long a peer's virtual GPU memory stays imported without use */
     struct tow_nic_settings {
