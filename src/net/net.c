@@ -24,7 +24,7 @@ static socklen_t size_of(const struct sockaddr *ip)
     return ip->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
 }
 
-static bool is_same_host(const union tow_ip *a, const union tow_ip *b)
+bool tow_ip_is_same_host(const union tow_ip *a, const union tow_ip *b)
 {
     if (a->any.sa_family != b->any.sa_family)
         return false;
@@ -34,7 +34,7 @@ static bool is_same_host(const union tow_ip *a, const union tow_ip *b)
 
 bool tow_ip_equal(const union tow_ip *a, const union tow_ip *b)
 {
-    return is_same_host(a, b) && tow_ip_port(a) == tow_ip_port(b);
+    return tow_ip_is_same_host(a, b) && tow_ip_port(a) == tow_ip_port(b);
 }
 
 struct tow_address tow_address_of_ip(const union tow_ip *ip)
@@ -458,7 +458,7 @@ bool tow_socket_stays_on_host(int fd, const struct tow_address *remote)
         return true;
     union tow_ip ours = {.v6 = {0}};
     return getsockname(fd, &ours.any, &(socklen_t){sizeof(ours)}) == 0 &&
-           is_same_host(&ours, &remote->ip);
+           tow_ip_is_same_host(&ours, &remote->ip);
 }
 
 void tow_socket_discard_unsent(int fd)

@@ -49,6 +49,10 @@ struct tow_addresses {
 /* The port, in the CPU's byte order. */
 uint16_t tow_ip_port(const union tow_ip *ip);
 
+/* Whether the family and the address are the same. Only `a` may be of another family than IPv4 and
+ * IPv6. */
+bool tow_ip_is_same_host(const union tow_ip *a, const union tow_ip *b);
+
 /* Whether the family, the address and the port are all the same. */
 bool tow_ip_equal(const union tow_ip *a, const union tow_ip *b);
 

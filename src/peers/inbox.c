@@ -24,11 +24,13 @@ void tow_inbox_init(struct tow_inbox *inbox)
 {
     pthread_mutex_init(&inbox->lock, NULL);
     tow_chain_init(&inbox->letters);
+    tow_receipts_init(&inbox->receipts);
 }
 
 void tow_inbox_destroy(struct tow_inbox *inbox)
 {
     free_letters(&inbox->letters);
+    tow_receipts_destroy(&inbox->receipts);
     pthread_mutex_destroy(&inbox->lock);
 }
 
@@ -55,28 +57,45 @@ static tow_status check_room(const struct tow_inbox *inbox, uint64_t bytes)
                     inbox->limit);
 }
 
+/* Makes a letter of each notification, and adds their footprints to `*bytes`. */
+static tow_status open_batch(const struct tow_inbox *inbox, const char *sender,
+                             struct tow_reader batch, struct tow_chain *letters, uint64_t *bytes)
+{
+    tow_status status = TOW_OK;
+    while (status == TOW_OK && (batch.size || batch.failed)) {
+        struct tow_reader data = tow_get_part(&batch, tow_get_u32(&batch));
+        *bytes += footprint(sender, data.size);
+        if (batch.failed)
+            status = tow_fail(TOW_ERR_BAD_DATA, "a batch of notifications is malformed");
+        else if ((status = add_letter(letters, sender, data)) == TOW_OK)
+            status = check_room(inbox, *bytes);
+    }
+    return status;
+}
+
 tow_status tow_inbox_put(struct tow_inbox *inbox, const char *sender, const void *batch,
                          size_t size, void (*acknowledge)(void *), void *arg)
 {
     TOW_CHAIN(fresh);
-    uint64_t bytes = 0;
-    tow_status status = TOW_OK;
-    for (struct tow_reader reader = tow_reader_of(batch, size); status == TOW_OK && reader.size;) {
-        struct tow_reader data = tow_get_part(&reader, tow_get_u32(&reader));
-        bytes += footprint(sender, data.size);
-        if (data.failed)
-            status = tow_fail(TOW_ERR_BAD_DATA, "a batch of notifications is malformed");
-        else if ((status = add_letter(&fresh, sender, data)) == TOW_OK)
-            status = check_room(inbox, bytes);
-    }
+    uint64_t bytes = 0, *last = NULL;
+    struct tow_reader in = tow_reader_of(batch, size), dismissals;
+    struct tow_preamble preamble;
+    bool is_numbered = tow_preamble_take(&in, &preamble, &dismissals) && !in.failed;
+    tow_status opened = open_batch(inbox, sender, in, &fresh, &bytes);
 
     pthread_mutex_lock(&inbox->lock);
-    if (status == TOW_OK)
-        status = check_room(inbox, bytes);
-    for (struct tow_chain *node; status == TOW_OK && (node = tow_chain_pop(&fresh));)
-        tow_chain_append(&inbox->letters, node);
-    if (status == TOW_OK)
+    tow_status status =
+        is_numbered ? tow_receipts_look_up(&inbox->receipts, &preamble, in.size, &last) : TOW_OK;
+    bool is_new = status == TOW_OK && (!is_numbered || last);
+    if (is_new)
+        status = opened == TOW_OK ? check_room(inbox, bytes) : opened;
+    if (is_new && status == TOW_OK) {
+        for (struct tow_chain *node; (node = tow_chain_pop(&fresh));)
+            tow_chain_append(&inbox->letters, node);
         inbox->bytes += bytes;
+        if (last)
+            *last = preamble.number;
+    }
     if (status == TOW_OK && acknowledge)
         acknowledge(arg);
     pthread_mutex_unlock(&inbox->lock);

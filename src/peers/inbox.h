@@ -3,6 +3,7 @@
 
 #include "base/chain.h"
 #include "base/util.h"
+#include "peers/receipts.h"
 #include "towline/agent.h"
 
 #include <pthread.h>
@@ -12,6 +13,7 @@ struct tow_inbox {
     struct tow_chain letters;
     _Atomic uint64_t bytes; /* with overhead, so 0 only when empty */
     uint64_t limit;
+    struct tow_receipts receipts;
 };
 
 void tow_inbox_init(struct tow_inbox *inbox);

@@ -4,12 +4,18 @@
 
 #include "base/util.h"
 
+/* The most bytes in a share that times a round trip, and the least in any share of a large op. */
+#define TOW_TIMING_BYTES (16 * TOW_KIB)
+
 struct tow_pace {
     double rate;         /* bytes per nanosecond; 0 until it has been measured */
-    uint64_t round_trip; /* the shortest that has been seen; 0 until then */
+    uint64_t round_trip; /* the shortest of `trips`; 0 until there is one */
     uint64_t window;     /* the most bytes to have under way */
 
-    /* The current sample counts only the time in which the link has work. */
+    uint64_t trips[4], trip_count;
+    uint64_t timed_at; /* when it last had the chance to time a round trip */
+
+    /* The current sample of the rate counts only the time in which the link has work. */
     uint64_t sampled_bytes, sampled_ns, counted_at;
     bool is_strained; /* the link has had more work than it could take at once */
 };
@@ -20,14 +26,18 @@ void tow_pace_init(struct tow_pace *pace);
 /* The link has been idle, and has work again. */
 static inline void tow_pace_resume(struct tow_pace *pace, uint64_t now)
 {
-    pace->counted_at = now;
+    pace->counted_at = now + pace->round_trip;
 }
 
-/* The link has moved `bytes`, which it was given at `started_at`. */
-void tow_pace_count(struct tow_pace *pace, uint64_t bytes, uint64_t started_at, uint64_t now);
+/* The link has moved `bytes`, which are of a small op or not. */
+void tow_pace_count(struct tow_pace *pace, uint64_t bytes, bool is_small, uint64_t now);
+
+/* A round trip can only be timed on an idle link. Returns whether the link is now to run empty for
+ * that, so that a path which has become longer gets a larger window. */
+bool tow_pace_wants_timing(const struct tow_pace *pace, uint64_t now);
+
+/* An idle link has moved at most TOW_TIMING_BYTES in this time. */
+void tow_pace_time_trip(struct tow_pace *pace, uint64_t took);
 
 /* The most bytes to give the link at once. */
 uint64_t tow_pace_share(const struct tow_pace *pace);
-
-/* In nanoseconds: how long the link should take for `bytes`, with one round trip. */
-double tow_pace_time(const struct tow_pace *pace, uint64_t bytes);

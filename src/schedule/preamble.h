@@ -41,6 +41,9 @@ struct tow_dismissal {
 bool tow_preamble_take(struct tow_reader *batch, struct tow_preamble *preamble,
                        struct tow_reader *dismissals);
 
+/* Sets `is_repeat` in the preamble of a batch, if it has one. */
+void tow_preamble_mark_repeat(void *batch, size_t size);
+
 /* What a target does for the striper at the other end of a connection. */
 struct tow_preamble_hooks {
     /* Once it returns, nothing lands from those connections. `link` is at most TOW_LINKS_MAX. */

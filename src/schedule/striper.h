@@ -2,22 +2,28 @@
  * share, as an op of its own, to the carrier of one link. When a link fails, its shares go to the
  * others.
  *
- * Link 0 is the backend's own choice of path. It serves while no other link is up, and so it has the
- * last word: if it fails too, the ops fail as it says. The backend adds further links, each of which
- * keeps to one NIC at either end. Such a link starts down, and comes up when it has answered.
+ * Link 0 is the backend's own choice of path. It serves while no other link is up, and so it has
+ * the last word: if it fails too, the ops fail as it says. The backend adds further links, each of
+ * which keeps to one NIC at either end. Such a link starts down, and comes up when it has answered.
  *
  * A link's carrier must:
  * - move only an op's `share`, by tow_op_cut() and its kin;
  * - set `lost_link` in an op that fails by the connection's fault;
  * - carry batches to a target that passes them to tow_preamble_obey() before it delivers them.
  *
- * striper.c takes and stops ops, dealer.c deals out their shares, and warden.c looks after the
- * links. */
+ * Each of its files calls only those after it:
+ *
+ *     striper.c  takes and stops ops
+ *     warden.c   finds out which links work
+ *     errand.c   sends the striper's own messages
+ *     dealer.c   makes shares, and takes them back
+ *     choice.c   chooses a share's link and size
+ *     link.c     brings a link up, or gives it up */
 #pragma once
 
-#include "spi/services.h"
 #include "schedule/link.h"
 #include "schedule/queue.h"
+#include "spi/services.h"
 
 struct tow_striper;
 
@@ -33,7 +39,8 @@ struct tow_striper_ops {
      * connection which the link has had, and no higher than that of any later one. */
     uint64_t (*cut)(struct tow_striper *striper, struct tow_link *link);
 
-    /* Whether the link's NIC on this host has lost its carrier or is gone. Never asked of link 0. */
+    /* Whether the link's NIC on this host has lost its carrier or is gone. Never asked of link 0.
+     */
     bool (*is_down)(struct tow_striper *striper, struct tow_link *link);
 
     /* Optional, and called under the striper's lock. How badly a link other than link 0 suits the
@@ -47,8 +54,7 @@ struct tow_striper {
     const struct tow_striper_ops *ops;
     struct tow_task warden;
     unsigned links_max; /* besides link 0 */
-    uint64_t timeout_ns;
-    char *peer; /* its name, for the log */
+    char *peer;         /* its name, for the log */
 
     struct tow_link *links[TOW_LINKS_MAX + 1];
     atomic_uint link_count;
@@ -57,10 +63,19 @@ struct tow_striper {
     /* The queue's lock is the striper's lock. No carrier is called under it, except for moved_at(),
      * unsettled() and is_connecting(). */
     struct tow_queue queue;
-    uint64_t uncut_bytes;    /* of the transfers in the queue */
-    struct tow_chain lost;   /* shares that wait for another link */
-    struct tow_chain spares; /* shares that are not in use */
-    uint64_t used_at;        /* when it last took an op */
+    uint64_t uncut_bytes[TOW_RANKS]; /* of the transfers in the queue */
+    struct tow_chain lost;           /* shares that wait for another link */
+    struct tow_chain spares;         /* shares that are not in use */
+
+    /* Sets of links, as bits by number. The atomic ones may be read without the lock. */
+    uint64_t working;
+    _Atomic uint64_t undismissed; /* the target may still take bytes from their old connections */
+    _Atomic uint64_t unsettled;   /* bytes of an op that has ended may still land from them */
+    uint64_t events;              /* counts the times that a link has joined either of those two */
+
+    uint64_t breaks;  /* counts the times that link 0 has failed the ops that waited */
+    bool has_taken;   /* it has taken an op since the warden last ran */
+    uint64_t used_at; /* when the warden last saw it in use */
     uint64_t survey_at;
     uint64_t look_at; /* by when the warden will run; TOW_NEVER while it sleeps */
     bool is_closed;
@@ -68,6 +83,12 @@ struct tow_striper {
     /* For the preambles of its batches. */
     uint64_t id, last_serial, busy_slots;
 };
+
+/* Under the lock. Whether a link other than link 0 is up. */
+static inline bool tow_striper_has_links_up(const struct tow_striper *striper)
+{
+    return striper->working >> 1;
+}
 
 /* Sets up a zeroed striper, which lives inside `owner`, as do its links. `first` is link 0, and up
  * to `links_max` may be added. It must be destroyed even if this fails. */
@@ -80,6 +101,9 @@ unsigned tow_striper_next_number(const struct tow_striper *striper);
 
 /* From survey(): adds a link, for which there must be room. */
 void tow_striper_add(struct tow_striper *striper, struct tow_link *link);
+
+/* Whether the link has been tried, and has never worked. Another pairing of its NICs may. */
+bool tow_striper_tried_in_vain(struct tow_link *link);
 
 /* Changes a link's name. */
 void tow_striper_rename(struct tow_link *link, const char *name);

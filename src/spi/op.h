@@ -73,8 +73,8 @@ struct tow_op {
     struct tow_chain node;
     struct tow_position cursor; /* where the next slice starts */
     enum tow_rank rank;
-    unsigned pending;           /* slices that are under way */
-    bool restarts;              /* it has been deferred, and starts again from its first block */
+    unsigned pending; /* slices that are under way */
+    bool restarts;    /* it has been deferred, and starts again from its first block */
     uint64_t resumes_seen;
 
     /* For the carrier's own use. `state` and `waiting` are cleared before each submit(). */
@@ -134,6 +134,12 @@ static inline bool tow_carrier_unsettled(struct tow_carrier *carrier)
 static inline struct tow_op *tow_op_of(struct tow_chain *node)
 {
     return TOW_CONTAINER(node, struct tow_op, node);
+}
+
+/* Only for an op that a queue has taken. */
+static inline bool tow_op_is_small(const struct tow_op *op)
+{
+    return op->rank == TOW_RANK_SIGNAL || op->rank == TOW_RANK_SMALL;
 }
 
 /* Where a transfer's first slice starts. */

@@ -16,13 +16,16 @@ struct tow_listener {
     bool is_current;
 };
 
-/* Reads TOW_BIND, and lists its addresses. */
-static tow_status parse(struct tow_listeners *listeners, struct tow_ips *wanted)
+tow_status tow_listeners_parse(struct tow_listeners *listeners)
 {
     const char *text = listeners->services->settings->bind;
     tow_status status = tow_bind_items_parse(&listeners->items, text ? text : "all", 0);
-    if (status == TOW_OK)
-        status = tow_bind_items_list(&listeners->items, true, wanted);
+    return status == TOW_OK ? TOW_OK : tow_fail(status, "TOW_BIND: %s", tow_last_error());
+}
+
+static tow_status list_wanted(struct tow_listeners *listeners, struct tow_ips *wanted)
+{
+    tow_status status = tow_bind_items_list(&listeners->items, true, wanted);
     if (status != TOW_OK)
         return tow_fail(status, "TOW_BIND: %s", tow_last_error());
     return wanted->count ? TOW_OK : tow_fail(TOW_ERR_INVALID, "TOW_BIND names no address");
@@ -74,7 +77,7 @@ tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *se
 {
     memcpy(listeners->secret, secret, sizeof(listeners->secret));
     struct tow_ips wanted = {0};
-    tow_status status = parse(listeners, &wanted);
+    tow_status status = list_wanted(listeners, &wanted);
     for (size_t i = 0; status == TOW_OK && i < wanted.count; i++)
         status = find(listeners, &wanted.at[i]) ? TOW_OK : add(listeners, &wanted.at[i]);
     free(wanted.at);

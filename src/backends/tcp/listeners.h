@@ -21,6 +21,9 @@ struct tow_listeners {
 void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *services,
                         tow_welcome welcome, void *arg);
 
+/* Reads TOW_BIND into `items`. */
+tow_status tow_listeners_parse(struct tow_listeners *listeners);
+
 /* Listens, and serves holders of `secret`. After a failure `count` sockets are still served. */
 tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);
 

@@ -63,9 +63,64 @@ static bool is_usable(const struct tow_nics *nics, const struct ifaddrs *one)
     return is_outward(one) && (one->ifa_flags & IFF_UP) && is_named(nics, one->ifa_name);
 }
 
-tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings)
+bool tow_nics_allow(const struct tow_nics *nics, const struct ifaddrs *one)
 {
-    tow_status status = settings->bind ? TOW_OK : read_list(nics, &settings->nics);
+    return is_outward(one) && (!nics->list || is_named(nics, one->ifa_name));
+}
+
+static void add_name(struct tow_writer *list, const char *interface)
+{
+    tow_put(list, interface, strcspn(interface, ":"));
+    tow_put_u8(list, ',');
+}
+
+/* Lists the interfaces that have the address, and returns false if it is a wildcard. */
+static bool add_holders(struct tow_writer *list, const struct ifaddrs *all, const union tow_ip *ip)
+{
+    struct tow_address address = tow_address_of_ip(ip);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        if (is_outward(one) && tow_ip_is_same_host((const union tow_ip *)one->ifa_addr, ip))
+            add_name(list, one->ifa_name);
+    }
+    return !tow_address_is_wildcard(&address);
+}
+
+/* TOW_BIND limits nothing if it has a wildcard, or only loopback. */
+static tow_status list_bound(struct tow_nics *nics, const struct tow_bind_items *bound)
+{
+    struct ifaddrs *all = NULL;
+    struct tow_writer list = {0};
+    tow_status status = TOW_OK;
+    bool limits = true;
+    for (const struct tow_bind_item *item = bound->at; item < bound->at + bound->count; item++) {
+        if (*item->interface && strcmp(item->interface, "lo") != 0)
+            add_name(&list, item->interface);
+        for (size_t i = 0; status == TOW_OK && i < item->fixed.count; i++) {
+            if (!tow_is_loopback(&item->fixed.at[i].any) &&
+                (all || (status = tow_interfaces_list(&all)) == TOW_OK))
+                limits &= add_holders(&list, all, &item->fixed.at[i]);
+        }
+    }
+    if (all)
+        freeifaddrs(all);
+    status = list.failed ? tow_fail_memory() : status;
+    if (status != TOW_OK || !limits || !list.size) {
+        free(list.data);
+        return status;
+    }
+    list.data[list.size - 1] = '\0';
+    nics->list = (char *)list.data;
+    nics->setting = "TOW_BIND";
+    nics->has_warned = true; /* it is usual to listen on one NIC and call out by another */
+    return TOW_OK;
+}
+
+tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings,
+                         const struct tow_bind_items *bound)
+{
+    if (settings->bind)
+        return list_bound(nics, bound);
+    tow_status status = read_list(nics, &settings->nics);
     if (!nics->list)
         return status;
     /* As for UCX's own TCP, excluding an RDMA port does not exclude its interface. */

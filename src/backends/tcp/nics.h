@@ -1,4 +1,5 @@
-/* Keeps tcp's bytes to the NICs that the user has named for UCX, unless TOW_BIND is set.
+/* Keeps tcp's bytes to the NICs that the user has named: in TOW_BIND if that is set, and else for
+ * UCX.
  *
  * A target lists only the addresses of those NICs in its metadata, and an initiator dials only the
  * addresses that it reaches through them. Traffic within the host is never limited. If bytes do
@@ -16,7 +17,8 @@ struct tow_nics {
 
     /* No other NIC may stand in. That is so if the list names an interface that has an address, and
      * so was written with IP traffic in mind. A list of RDMA ports says less, since those work
-     * without IP, so it is ignored where it would leave a peer out of reach. */
+     * without IP, and so does TOW_BIND, which is about listening. Either is ignored where it would
+     * leave a peer out of reach. */
     bool is_strict;
     atomic_bool has_warned;
 };
@@ -26,9 +28,13 @@ struct tow_nics_memo {
     _Atomic uint64_t edition_and_reach;
 };
 
-/* Reads the list of NICs from the settings. `nics` starts zeroed, and must be destroyed even if
- * this fails. */
-tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings);
+/* Reads the list of NICs from the settings, whose TOW_BIND has the items `bound`. `nics` starts
+ * zeroed, and must be destroyed even if this fails. */
+tow_status tow_nics_init(struct tow_nics *nics, const struct tow_settings *settings,
+                         const struct tow_bind_items *bound);
+
+/* Whether an entry from getifaddrs(3) is an address to send from to other hosts. */
+bool tow_nics_allow(const struct tow_nics *nics, const struct ifaddrs *one);
 
 /* Frees the list. */
 void tow_nics_destroy(struct tow_nics *nics);

@@ -1,6 +1,7 @@
 /* The tcp backend: the wire over TCP sockets, which docs/tcp.md describes. The nvlink route has
  * its connections here too. */
 #include "backends/tcp/guard.h"
+#include "backends/tcp/links.h"
 #include "backends/tcp/listeners.h"
 #include "backends/tcp/nics.h"
 #include "backends/tcp/nvlink.h"
@@ -9,14 +10,11 @@
 #include "engines/loan/borrower.h"
 #include "engines/wire/client.h"
 #include "engines/wire/server.h"
+#include "engines/wire/wire.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum {
-    ADDRESSES_MAX = 16384 /* that are taken from a peer's metadata */
-};
 
 static const struct tow_route tcp_route, nvlink_route;
 
@@ -60,6 +58,7 @@ struct tcp_endpoint {
     struct tow_address_book book;
     struct tow_target target;
     struct tow_wire_client client;
+    struct tow_tcp_links *links; /* NULL for a peer in this network namespace, or an old release */
     struct tow_borrower borrower;
 };
 
@@ -122,6 +121,7 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
         return tow_fail_memory();
     tcp->kind.open = open_stream;
     tow_wire_server_init(&tcp->server, services, &tcp->kind, TOW_TCP_ID);
+    tcp->server.is_down = tow_nic_is_down;
     tow_lender_init(&tcp->lender, services, &tcp->kind, TOW_TCP_ID,
                     services->permits(services, &nvlink_route) ? TOW_BY_FABRIC : 0);
     tow_listeners_init(&tcp->listeners, services, welcome, tcp);
@@ -129,7 +129,9 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
     uint8_t secret[TOW_SECRET_SIZE];
     tow_status status = parse_advertised(tcp, options->advertise);
     if (status == TOW_OK)
-        status = tow_nics_init(&tcp->nics, services->settings);
+        status = tow_listeners_parse(&tcp->listeners);
+    if (status == TOW_OK)
+        status = tow_nics_init(&tcp->nics, services->settings, &tcp->listeners.items);
     if (status == TOW_OK)
         status = tow_guard_init(&tcp->guard, services->settings, options->checksum);
     if (status == TOW_OK)
@@ -169,8 +171,7 @@ static tow_status list_addresses(struct tcp *tcp, struct tow_ips *list)
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK; /* other routes may still serve */
 }
 
-/* Writes the demanded protection as a u8 and network_id() as a u64. Then for each IP address: its
- * size (4 or 16) as a u8, its bytes, and its port as a u32. */
+/* Writes the demanded protection as a u8, network_id() as a u64, and the addresses. */
 static tow_status tcp_address(void *instance, struct tow_writer *out)
 {
     struct tcp *tcp = instance;
@@ -178,30 +179,9 @@ static tow_status tcp_address(void *instance, struct tow_writer *out)
     tow_status status = list_addresses(tcp, &list);
     tow_put_u8(out, (uint8_t)tcp->guard.demanded);
     tow_put_u64(out, tcp->advertised.count ? 0 : tcp->network);
-    for (size_t i = 0; i < list.count; i++) {
-        const union tow_ip *address = &list.at[i];
-        bool v4 = address->any.sa_family == AF_INET;
-        tow_put_u8(out, v4 ? 4 : 16);
-        tow_put(out, v4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr,
-                v4 ? 4 : 16);
-        tow_put_u32(out, tow_ip_port(address));
-    }
+    status = status == TOW_OK ? tow_addresses_put(&list, out) : status;
     free(list.at);
     return status;
-}
-
-static bool read_address(struct tow_reader *in, struct tow_address *address)
-{
-    uint8_t size = tow_get_u8(in);
-    memset(address, 0, sizeof(*address));
-    address->any.sa_family = size == 4 ? AF_INET : AF_INET6;
-    in->failed |= size != 4 && size != 16;
-    if (size == 4)
-        tow_get(in, &address->v4.sin_addr, 4);
-    else
-        tow_get(in, &address->v6.sin6_addr, 16);
-    tow_address_set_port(address, (uint16_t)tow_get_u32(in));
-    return !in->failed;
 }
 
 /* Whether the peer is in another network namespace for certain. `in` starts at its network_id(). */
@@ -211,36 +191,40 @@ static bool is_elsewhere(const struct tcp *tcp, struct tow_reader in)
     return network && tcp->network && network != tcp->network;
 }
 
-static tow_status read_addresses(struct tow_reader in, bool loopback, struct tow_ips *list)
+/* Reads the peer's addresses. Its loopback addresses go first, unless the peer is in another
+ * network namespace: then they are left out. */
+static tow_status read_addresses(const struct tcp *tcp, struct tow_reader in,
+                                 struct tow_far_addresses *list)
 {
-    tow_status status = TOW_OK;
-    struct tow_address address;
-    while (status == TOW_OK && in.size && read_address(&in, &address)) {
-        if (tow_is_loopback(&address.any) == loopback && list->count < ADDRESSES_MAX)
-            status = tow_ips_add(list, &address.any, tow_address_port(&address));
-    }
-    return in.failed ? tow_fail(TOW_ERR_BAD_DATA, "the metadata's TCP addresses are malformed")
-                     : status;
-}
-
-/* Puts the peer's addresses in `book`. Its loopback addresses go first, unless the peer is in
- * another network namespace: then they are left out. */
-static tow_status note_addresses(const struct tcp *tcp, struct tow_reader in,
-                                 struct tow_address_book *book)
-{
-    struct tow_ips list = {0};
     bool elsewhere = is_elsewhere(tcp, in);
     tow_get_u64(&in);
-    tow_status status = elsewhere ? TOW_OK : read_addresses(in, true, &list);
+    tow_status status = elsewhere ? TOW_OK : tow_far_addresses_read(list, in, true);
     if (status == TOW_OK)
-        status = read_addresses(in, false, &list);
-    if (status == TOW_OK && list.count == 0)
+        status = tow_far_addresses_read(list, in, false);
+    if (status == TOW_OK && list->ips.count == 0)
         status = tow_fail(TOW_ERR_NO_ROUTE, "the peer offers no address beyond its own loopback; "
                                             "see its TOW_BIND or UCX_NET_DEVICES");
-    if (status == TOW_OK)
-        status = tow_address_book_update(book, &list);
-    free(list.at);
     return status;
+}
+
+/* Hands the addresses to the endpoint. The caller still frees `list`. */
+static tow_status note_addresses(struct tcp_endpoint *endpoint, struct tow_far_addresses *list)
+{
+    tow_status status = tow_address_book_update(&endpoint->book, &list->ips);
+    if (status == TOW_OK && endpoint->links)
+        tow_tcp_links_readdress(endpoint->links, list);
+    return status;
+}
+
+/* Whether the peer takes a striper's connections, and is not known to be in this network namespace.
+ * `in` starts at its network_id(). */
+static bool has_links(const struct tcp *tcp, struct tow_reader in,
+                      const struct tow_far_addresses *list)
+{
+    bool names_nics = false;
+    for (size_t i = 0; i < list->ips.count; i++)
+        names_nics |= list->nics[i] != 0;
+    return names_nics && (!tcp->network || tow_get_u64(&in) != tcp->network);
 }
 
 static struct tcp_endpoint *endpoint_of(struct tow_endpoint *base)
@@ -251,6 +235,9 @@ static struct tcp_endpoint *endpoint_of(struct tow_endpoint *base)
 static void destroy(struct tow_ref *ref)
 {
     struct tcp_endpoint *endpoint = TOW_CONTAINER(ref, struct tcp_endpoint, base.ref);
+    if (endpoint->links)
+        tow_tcp_links_destroy(endpoint->links);
+    free(endpoint->links);
     tow_wire_client_destroy(&endpoint->client);
     tow_borrower_destroy(&endpoint->borrower);
     tow_address_book_destroy(&endpoint->book);
@@ -267,6 +254,24 @@ static tow_status confine(struct tow_ref *owner, struct tow_address *address)
 {
     return tow_listeners_confine(TOW_CONTAINER(owner, struct tcp_endpoint, base.ref)->listeners,
                                  address);
+}
+
+/* With links, the client has an express lane besides its streams. */
+static tow_status open_client(const struct tcp *tcp, struct tcp_endpoint *endpoint,
+                              const char *peer, bool with_links)
+{
+    const struct tow_services *services = tcp->server.services;
+    unsigned lanes = services->settings->streams;
+    lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(services->settings->threads / 2, 4));
+    tow_status status = tow_wire_client_init(&endpoint->client, services, &endpoint->base.ref,
+                                             &tcp->kind, &endpoint->target,
+                                             (unsigned)tow_min(lanes + with_links, TOW_LANES_MAX));
+    if (status != TOW_OK || !with_links)
+        return status;
+    if (!(endpoint->links = calloc(1, sizeof(*endpoint->links))))
+        return tow_fail_memory();
+    return tow_tcp_links_init(endpoint->links, &endpoint->client, &endpoint->base.ref, &tcp->nics,
+                              peer);
 }
 
 static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
@@ -290,15 +295,16 @@ static tow_status tcp_connect(void *instance, const struct tow_identity *peer,
                                      tow_nvlink_origin, .is_whole_route = true,
                                      .is_optional = services->permits(services, &tcp_route),
                                      .confine = confine});
-    unsigned lanes = services->settings->streams;
-    lanes = lanes ? lanes : (unsigned)tow_max(2, tow_min(services->settings->threads / 2, 4));
-    tow_status status = tow_wire_client_init(&endpoint->client, services, &endpoint->base.ref,
-                                             &tcp->kind, &endpoint->target, lanes);
-    if (status == TOW_OK)
-        status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
+    struct tow_far_addresses list = {0};
+    tow_status status = tow_guard_agree(&tcp->guard, peer, tow_get_u8(&address), &endpoint->target);
     endpoint->target.is_elsewhere = is_elsewhere(tcp, address);
     if (status == TOW_OK)
-        status = note_addresses(tcp, address, &endpoint->book);
+        status = read_addresses(tcp, address, &list);
+    if (status == TOW_OK)
+        status = open_client(tcp, endpoint, peer->name, has_links(tcp, address, &list));
+    if (status == TOW_OK)
+        status = note_addresses(endpoint, &list);
+    tow_far_addresses_free(&list);
     return tow_endpoint_finish(&endpoint->base, status, out);
 }
 
@@ -308,28 +314,40 @@ static tow_status tcp_readdress(void *instance, struct tow_endpoint *base,
     struct tcp_endpoint *endpoint = endpoint_of(base);
     unsigned edition = endpoint->book.edition;
     tow_get_u8(&address); /* an agent's protection never changes */
-    tow_status status = note_addresses(instance, address, &endpoint->book);
+    struct tow_far_addresses list = {0};
+    tow_status status = read_addresses(instance, address, &list);
+    status = status == TOW_OK ? note_addresses(endpoint, &list) : status;
+    tow_far_addresses_free(&list);
     if (endpoint->book.edition != edition)
         tow_wire_client_nudge(&endpoint->client);
     return status == TOW_ERR_NO_ROUTE ? TOW_OK : status;
 }
 
-static void tcp_disconnect(struct tow_endpoint *endpoint)
+static void tcp_disconnect(struct tow_endpoint *base)
 {
-    tow_wire_client_disconnect(&endpoint_of(endpoint)->client);
-    tow_borrower_disconnect(&endpoint_of(endpoint)->borrower);
+    struct tcp_endpoint *endpoint = endpoint_of(base);
+    if (endpoint->links)
+        tow_tcp_links_disconnect(endpoint->links);
+    else
+        tow_wire_client_disconnect(&endpoint->client);
+    tow_borrower_disconnect(&endpoint->borrower);
+}
+
+static struct tow_carrier *carrier_of(struct tcp_endpoint *endpoint)
+{
+    return endpoint->links ? &endpoint->links->striper.carrier : &endpoint->client.carrier;
 }
 
 static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)
 {
-    path->data = path->messenger = &endpoint_of(endpoint)->client.carrier;
+    path->data = path->messenger = carrier_of(endpoint_of(endpoint));
     return TOW_OK;
 }
 
 static tow_status attach_nvlink(struct tow_endpoint *endpoint, struct tow_path *path)
 {
     path->data = &endpoint_of(endpoint)->borrower.carrier;
-    path->messenger = &endpoint_of(endpoint)->client.carrier;
+    path->messenger = carrier_of(endpoint_of(endpoint));
     return TOW_OK;
 }
 
@@ -389,7 +407,7 @@ static const struct tow_route nvlink_route = {
 
 static const struct tow_route tcp_route = {
     .name = "tcp",
-    .summary = "any host: a few streams per peer",
+    .summary = "any host: a few streams on each link",
     .backend = &tow_tcp_backend,
     .local_types = TOW_HOST_BIT | TOW_CUDA_BIT,
     .remote_types = TOW_HOST_BIT | TOW_CUDA_BIT,

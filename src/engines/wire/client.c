@@ -43,6 +43,8 @@ static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kin
                                            "whether the notification had arrived");
     case TOW_ERR_LIMIT:
         return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
+    case TOW_ERR_NO_ROUTE:
+        return tow_fail(TOW_ERR_NO_ROUTE, "the peer's NIC has no carrier");
     case TOW_ERR_NO_MEMORY:
         return tow_fail(TOW_ERR_NO_MEMORY, "the peer is out of memory");
     default:
@@ -61,6 +63,8 @@ static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
     if (!flight.kind)
         return moved;
     driver->in_flight = tow_lane_count(driver->lane) > 0;
+    if (flight.is_bulk && client->express)
+        driver->has_bulk = tow_lane_has_bulk(driver->lane);
     tow_minder_reassure(&client->minder);
     tow_queue_lock(&client->queue);
     if (flight.op) {
@@ -83,15 +87,49 @@ static bool is_fetchable(const struct tow_wire_client *client, const struct tow_
            op->plan->bytes >= TOW_STREAMING_BYTES;
 }
 
+/* The ranks of the waiting ops that this lane is to serve. If it leaves some to the express lane,
+ * it wakes that. */
+static unsigned work_for(struct tow_driver *driver)
+{
+    struct tow_wire_client *client = driver->client;
+    unsigned ranks = client->queue.has_work;
+    if (driver == client->express)
+        return ranks & TOW_SMALL_RANKS;
+    if (!(ranks & TOW_SMALL_RANKS) || !client->has_express || !driver->has_bulk)
+        return ranks;
+    tow_task_wake(&client->express->task);
+    return ranks & ~(unsigned)TOW_SMALL_RANKS;
+}
+
+/* Whether a driver that has no lane is to dial one. The express lane is dialled ahead of need,
+ * since its handshake would wait behind the bytes that it is meant to pass. */
+static bool is_needed(struct tow_driver *driver)
+{
+    return driver == driver->client->express ? driver->client->wants_express : work_for(driver);
+}
+
+/* A lane has started a slice of a large op. */
+static void note_bulk(struct tow_driver *driver, bool more)
+{
+    struct tow_wire_client *client = driver->client;
+    if (more && driver + 1 < client->drivers + client->driver_count &&
+        driver + 1 != client->express)
+        tow_task_wake(&driver[1].task);
+    if (client->express && atomic_exchange(&driver->has_bulk, true) && !client->wants_express) {
+        client->wants_express = true;
+        tow_task_wake(&client->express->task);
+    }
+}
+
 /* Starts the queue's next slice on the lane, or fetches it. Gathering cold blocks takes the target
  * twice as long as scattering them takes the initiator. So when the target has FLIGHTS_AHEAD slices
  * to work on and nothing has arrived, the initiator reads a slice of a large READ by itself, with
  * the client's fetch(). */
-static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
+static void start_slice(struct tow_driver *driver, unsigned ranks, struct tow_chain *ended)
 {
     struct tow_wire_client *client = driver->client;
     tow_queue_lock(&client->queue);
-    struct tow_op *op = tow_queue_next(&client->queue);
+    struct tow_op *op = tow_queue_next_of(&client->queue, ranks);
     bool fetches = op && tow_lane_count(driver->lane) >= FLIGHTS_AHEAD && is_fetchable(client, op);
     if (!op || (fetches && !(driver->starved && ended))) {
         tow_queue_unlock(&client->queue);
@@ -100,7 +138,7 @@ static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
     struct tow_slice slice =
         tow_queue_cut(&client->queue, op, fetches ? FETCH_BYTES : TOW_SLICE_BYTES,
                       fetches ? FETCH_BLOCKS : TOW_SLICE_SPANS);
-    bool more = op->plan && op->cursor.block < op->plan->blocks;
+    bool more = tow_queue_ready_ranks(&client->queue) & ~(unsigned)TOW_SMALL_RANKS;
     tow_queue_unlock(&client->queue);
 
     driver->starved = false;
@@ -116,16 +154,17 @@ static void start_slice(struct tow_driver *driver, struct tow_chain *ended)
     uint64_t lane_number = (uint64_t)(driver - client->drivers);
     tow_lane_start(driver->lane, op, &slice,
                    op->plan ? 0 : ++last_serial * TOW_LANES_MAX + lane_number);
-    if (more && driver + 1 < client->drivers + client->driver_count)
-        tow_task_wake(&driver[1].task);
+    if (!tow_op_is_small(op))
+        note_bulk(driver, more);
 }
 
 /* Starts a slice if the lane has room, and sends. If `ended` is NULL it fetches none, so no op
  * ends. */
 static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
 {
-    if (driver->client->queue.has_work && tow_lane_has_room(driver->lane))
-        start_slice(driver, ended);
+    unsigned ranks = work_for(driver);
+    if (ranks && tow_lane_has_room(driver->lane))
+        start_slice(driver, ranks, ended);
     ssize_t moved = tow_lane_send(driver->lane);
     /* Later slices only fill buffers, which says nothing about the peer. */
     if (moved > 0 && tow_lane_count(driver->lane) == 1)
@@ -144,6 +183,8 @@ static tow_status open_lane(struct tow_driver *driver, int fd)
         tow_lane_resume(driver->lane, stream);
     else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
         stream->kind->close(stream, &driver->task);
+    if (driver == driver->client->express)
+        driver->client->has_express = status == TOW_OK;
     return status;
 }
 
@@ -152,12 +193,13 @@ static tow_status dial(struct tow_driver *driver)
     struct tow_wire_client *client = driver->client;
     tow_status status = TOW_OK;
     if (!driver->dialer) {
-        if (!driver->lane && (!client->queue.has_work || driver->given_up))
+        if (!driver->lane && (driver->given_up || !is_needed(driver)))
             return TOW_PENDING;
         status = tow_dialer_create(client->services, client->target, TOW_FOR_WIRE,
                                    client->generation, &driver->dialer);
         if (status == TOW_OK)
-            tow_dialer_set_lane(driver->dialer, (size_t)(driver - client->drivers));
+            tow_dialer_set_lane(driver->dialer, (size_t)(driver - client->drivers), client->link,
+                                client->link_generation);
     }
     int fd = -1;
     if (status == TOW_OK)
@@ -208,6 +250,23 @@ static enum tow_retry retry_after(const struct tow_fault *fault)
     return fault->status == TOW_ERR_NO_MEMORY ? TOW_RETRY_ELSEWHERE : TOW_RETRY_NEVER;
 }
 
+/* A GPU that cannot copy would fail the op on any link. */
+static void blame_link(struct tow_wire_client *client, struct tow_chain *ops)
+{
+    tow_chain_each (node, ops)
+        tow_op_of(node)->lost_link = client->broken.status != TOW_ERR_IO;
+}
+
+/* With every driver locked. Later connections tell the target to take nothing more from these. */
+static void begin_generation(struct tow_wire_client *client)
+{
+    client->has_express = client->wants_express = false;
+    if (client->link)
+        client->link_generation++;
+    else
+        client->generation = ++last_serial;
+}
+
 /* Closes the lane and fails its slices. Returns whether any of them was a WRITE. */
 static bool close_driver(struct tow_driver *driver, struct tow_chain *ended)
 {
@@ -221,12 +280,14 @@ static bool close_driver(struct tow_driver *driver, struct tow_chain *ended)
             tow_queue_return(&client->queue, flight->op, ended);
         }
     }
+    if (client->link && driver->in_flight)
+        tow_lane_suspend(driver->lane, &driver->task); /* which sends nothing more */
     if (driver->lane)
         tow_lane_destroy(driver->lane, &driver->task);
     tow_dialer_destroy(&driver->dialer, &driver->task);
     driver->lane = NULL;
     driver->given_up = false;
-    driver->in_flight = false;
+    driver->in_flight = driver->has_bulk = false;
     return writes;
 }
 
@@ -253,13 +314,17 @@ static void reset(struct tow_wire_client *client, struct tow_chain *ended)
         take_last_answers(&client->drivers[i], ended);
     tow_queue_lock(&client->queue);
     bool writes_lost = false;
+    TOW_CHAIN(failed);
     for (unsigned i = 0; i < client->driver_count; i++)
-        writes_lost |= close_driver(&client->drivers[i], ended);
+        writes_lost |= close_driver(&client->drivers[i], &failed);
     tow_queue_fail(&client->queue, &client->broken, retry_after(&client->broken), writes_lost,
-                   ended);
+                   &failed);
+    blame_link(client, &failed);
+    tow_chain_each (node, &failed)
+        tow_chain_move(ended, node);
     client->broken.status = TOW_OK;
     tow_minder_reassure(&client->minder);
-    client->generation = ++last_serial;
+    begin_generation(client);
     tow_queue_unlock(&client->queue);
 }
 
@@ -277,7 +342,7 @@ static void reset_now(struct tow_wire_client *client)
 static void reconnect(struct tow_wire_client *client)
 {
     lock_drivers(client);
-    client->generation = ++last_serial;
+    begin_generation(client);
     for (unsigned i = 0; i < client->driver_count; i++) {
         struct tow_driver *driver = &client->drivers[i];
         tow_dialer_destroy(&driver->dialer, &driver->task);
@@ -349,12 +414,12 @@ static bool park_driver(struct tow_task *task)
     struct tow_driver *driver = TOW_CONTAINER(task, struct tow_driver, task);
     if (!try_lock(driver))
         return false;
-    bool wanted = driver->client->queue.has_work;
     tow_status status = TOW_PENDING;
     if (tow_driver_is_connected(driver))
-        status =
-            wanted && tow_lane_has_room(driver->lane) ? TOW_OK : tow_lane_park(driver->lane, task);
-    else if (!driver->given_up && (wanted || driver->dialer || driver->lane))
+        status = work_for(driver) && tow_lane_has_room(driver->lane)
+                     ? TOW_OK
+                     : tow_lane_park(driver->lane, task);
+    else if (!driver->given_up && (driver->dialer || driver->lane || is_needed(driver)))
         status = dial(driver);
     if (status < 0)
         mark_broken(driver->client, status);
@@ -367,22 +432,23 @@ static bool park_driver(struct tow_task *task)
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);
-    struct tow_driver *first = client->drivers;
     bool small = op->plan ? op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS
                           : op->batch_size <= INLINE_BYTES;
     tow_queue_lock(&client->queue);
     bool added = tow_queue_add(&client->queue, op), alone = tow_queue_next(&client->queue) == op;
+    bool passes = added && client->has_express && tow_op_is_small(op) && client->drivers->has_bulk;
+    struct tow_driver *driver = passes ? client->express : client->drivers;
     tow_queue_unlock(&client->queue);
     if (!added) {
         op->complete(op);
         return;
     }
-    if (small && alone && try_lock(first)) {
-        if (tow_driver_is_connected(first) && tow_lane_has_room(first->lane))
-            send_some(first, NULL); /* a failure shows again on the next step */
-        pthread_mutex_unlock(&first->lock);
+    if (small && alone && try_lock(driver)) {
+        if (tow_driver_is_connected(driver) && tow_lane_has_room(driver->lane))
+            send_some(driver, NULL); /* a failure shows again on the next step */
+        pthread_mutex_unlock(&driver->lock);
     }
-    tow_task_wake(&first->task);
+    tow_task_wake(&driver->task);
     if (client->target->book)
         tow_minder_rouse(&client->minder);
 }
@@ -506,6 +572,21 @@ tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow
         driver->client = client;
     }
     return TOW_OK;
+}
+
+void tow_wire_client_serve_link(struct tow_wire_client *client, unsigned number,
+                                const struct tow_wire_client *first)
+{
+    client->generation = first->generation;
+    client->link = (uint16_t)(number + 1);
+    client->express = &client->drivers[client->driver_count - 1];
+}
+
+uint64_t tow_wire_client_cut(struct tow_wire_client *client)
+{
+    mark_broken(client, tow_fail(TOW_ERR_PEER_LOST, "the link has been given up"));
+    reset_now(client);
+    return client->link_generation;
 }
 
 void tow_wire_client_disconnect(struct tow_wire_client *client)

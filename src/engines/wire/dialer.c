@@ -101,15 +101,18 @@ tow_status tow_dialer_create(const struct tow_services *services, struct tow_tar
                                        .target = target->incarnation,
                                        .initiator = services->identity.incarnation,
                                        .generation = generation,
-                                       .purpose = purpose};
+                                       .purpose = (uint16_t)purpose};
     tow_text_copy(dialer->hello.name, sizeof(dialer->hello.name), services->identity.name);
     *out = dialer;
     return tow_random(dialer->hello.nonce, sizeof(dialer->hello.nonce));
 }
 
-void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number)
+void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number, uint16_t link,
+                         uint32_t link_generation)
 {
     dialer->hello.lane = (uint8_t)(number + 1);
+    dialer->hello.link = link;
+    dialer->hello.link_generation = link_generation;
 }
 
 /* EAGAIN is a Unix socket's full backlog, and EINVAL a route into a black hole. */

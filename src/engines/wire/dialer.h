@@ -34,8 +34,10 @@ tow_status tow_dialer_create(const struct tow_services *services, struct tow_tar
                              enum tow_purpose purpose, uint64_t generation,
                              struct tow_dialer **dialer);
 
-/* Says which lane of a wire client the connection is for. Call it before the first step. */
-void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number);
+/* Says which lane of a wire client the connection is for. `link` and `link_generation` are as in
+ * the hello. Call it before the first step. */
+void tow_dialer_set_lane(struct tow_dialer *dialer, size_t number, uint16_t link,
+                         uint32_t link_generation);
 
 /* Advances the dialling. TOW_OK hands over a socket in `*fd`. After TOW_PENDING the task will be
  * woken, for which the dialer uses the task's timer. TOW_ERR_NO_MEMORY means that this process or

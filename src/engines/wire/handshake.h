@@ -24,7 +24,14 @@ struct tow_hello {
     uint64_t magic;
     uint64_t target, initiator; /* incarnations */
     uint64_t generation;        /* rises each time the initiator connects anew */
-    uint64_t purpose;
+    uint16_t purpose;
+
+    /* For a connection of a striper: its link's number plus 1, and else 0. All such connections of
+     * one striper have the same `generation`, and each link has generations of its own. A target
+     * whose metadata does not name its NICs takes only zeros here. */
+    uint16_t link;
+    uint32_t link_generation;
+
     uint64_t protection; /* how the backend guards the bytes that follow */
     uint8_t nonce[TOW_NONCE_SIZE - 1];
     uint8_t lane; /* the lane's number plus 1, or 0 if this is not a lane */

@@ -14,6 +14,7 @@ struct tow_lane {
     size_t oldest, count;
     size_t begun; /* the flights whose frames have begun to go out on this stream */
     uint64_t bytes;
+    size_t bulk;                     /* flights for which `is_bulk` holds */
     uint64_t acknowledged, received; /* at the last tow_lane_has_crept() */
 
     struct {
@@ -102,6 +103,11 @@ bool tow_lane_has_crept(struct tow_lane *lane)
 size_t tow_lane_count(const struct tow_lane *lane)
 {
     return lane->count;
+}
+
+bool tow_lane_has_bulk(const struct tow_lane *lane)
+{
+    return lane->bulk;
 }
 
 struct tow_flight *tow_lane_flight(struct tow_lane *lane, size_t number)
@@ -208,7 +214,9 @@ void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_s
     enum tow_frame_kind kind = TOW_FRAME_NOTIFY;
     if (op->plan)
         kind = op->direction == TOW_READ ? TOW_FRAME_READ : TOW_FRAME_WRITE;
-    *tow_lane_flight(lane, lane->count++) = (struct tow_flight){op, *slice, kind, batch_id};
+    *tow_lane_flight(lane, lane->count++) =
+        (struct tow_flight){op, *slice, kind, batch_id, .is_bulk = !tow_op_is_small(op)};
+    lane->bulk += !tow_op_is_small(op);
     lane->bytes += slice->bytes;
     begin_next(lane);
 }
@@ -289,6 +297,7 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
         reply->status = TOW_PENDING;
     }
     lane->bytes -= flight->slice.bytes;
+    lane->bulk -= flight->is_bulk;
     lane->oldest++;
     lane->count--;
     lane->begun--;

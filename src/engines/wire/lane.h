@@ -14,6 +14,7 @@ struct tow_flight {
     enum tow_frame_kind kind;
     uint64_t batch_id; /* as in its frame */
     uint64_t ends_at;  /* the stream's total of sent bytes at the end of this frame */
+    bool is_bulk;      /* its op is not small */
     bool is_repeat;    /* it has gone out on an earlier stream */
     tow_status unread; /* why its fragile source could not be read; its frame was empty */
 };
@@ -41,6 +42,9 @@ bool tow_lane_has_crept(struct tow_lane *lane);
 
 /* How many flights the lane has. */
 size_t tow_lane_count(const struct tow_lane *lane);
+
+/* Whether a small op would have to wait behind a slice of a large one. */
+bool tow_lane_has_bulk(const struct tow_lane *lane);
 
 /* The flight with this number. The oldest is number 0. */
 struct tow_flight *tow_lane_flight(struct tow_lane *lane, size_t number);

@@ -2,6 +2,7 @@
 
 #include "base/patience.h"
 #include "engines/wire/wire.h"
+#include "schedule/link.h"
 
 /* Each of its seats holds a reference. After the last has left, the timer of linger() holds one. */
 struct tow_initiator {
@@ -13,6 +14,7 @@ struct tow_initiator {
     struct tow_range entry;
     bool is_listed;
     uint64_t generation;
+    uint64_t link_generations[TOW_LINKS_MAX + 1]; /* within `generation`, by link number */
     struct tow_chain seats;
     struct tow_patience lingering;
 
@@ -83,14 +85,27 @@ static struct tow_initiator *find_or_add(struct tow_roster *roster, const struct
     return initiator;
 }
 
-/* Copies to GPU memory that the old connections have started must land before a new one writes. */
-static void supersede_all(struct tow_initiator *initiator)
+static bool is_outdated(const struct tow_seat *seat)
+{
+    const struct tow_initiator *initiator = seat->initiator;
+    return seat->generation < initiator->generation ||
+           (seat->link && seat->link_generation < initiator->link_generations[seat->link - 1]);
+}
+
+/* Under the roster's lock. A dead link does not carry the initiator's reset, so a striper's old
+ * connections are shut here. Copies to GPU memory that the old connections have started must land
+ * before a new one writes. */
+static void supersede_outdated(struct tow_initiator *initiator)
 {
     bool stores_to_gpu = false;
     tow_chain_each (node, &initiator->seats) {
         struct tow_seat *seat = TOW_CONTAINER(node, struct tow_seat, node);
+        if (!is_outdated(seat))
+            continue;
         pthread_mutex_lock(&seat->write_lock);
         seat->superseded = true;
+        if (seat->fd >= 0 && seat->generation == initiator->generation)
+            shutdown(seat->fd, SHUT_RDWR);
         pthread_mutex_unlock(&seat->write_lock);
         stores_to_gpu |= seat->stores_to_gpu;
     }
@@ -98,24 +113,52 @@ static void supersede_all(struct tow_initiator *initiator)
         tow_gpu()->settle();
 }
 
-tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *hello,
+/* Under the roster's lock. */
+static void raise_link(const struct tow_seat *seat, unsigned link, uint64_t generation)
+{
+    struct tow_initiator *initiator = seat->initiator;
+    if (seat->generation != initiator->generation ||
+        generation <= initiator->link_generations[link])
+        return;
+    initiator->link_generations[link] = generation;
+    supersede_outdated(initiator);
+}
+
+tow_status tow_roster_join(struct tow_roster *roster, const struct tow_hello *hello, int fd,
                            struct tow_seat *seat)
 {
+    if (hello->link > TOW_LINKS_MAX + 1)
+        return tow_fail(TOW_ERR_BAD_DATA, "the hello names no link");
+    seat->generation = hello->generation;
+    seat->link = hello->link;
+    seat->link_generation = hello->link_generation;
+    seat->fd = fd;
     pthread_mutex_lock(&roster->lock);
     struct tow_initiator *initiator = seat->initiator = find_or_add(roster, hello);
     if (initiator) {
         if (hello->generation > initiator->generation) {
             initiator->generation = hello->generation;
-            supersede_all(initiator);
+            memset(initiator->link_generations, 0, sizeof(initiator->link_generations));
+            supersede_outdated(initiator);
         }
+        if (seat->link)
+            raise_link(seat, seat->link - 1u, seat->link_generation);
         if (hello->lane && hello->lane <= TOW_LANES_MAX && !initiator->known_since[hello->lane - 1])
             initiator->known_since[hello->lane - 1] = hello->generation;
         pthread_mutex_init(&seat->write_lock, NULL);
-        seat->superseded = hello->generation < initiator->generation;
+        seat->superseded = is_outdated(seat);
         tow_chain_append(&initiator->seats, &seat->node);
     }
     pthread_mutex_unlock(&roster->lock);
     return initiator ? TOW_OK : tow_fail_memory();
+}
+
+void tow_roster_dismiss(struct tow_seat *seat, unsigned link, uint64_t generation)
+{
+    struct tow_roster *roster = seat->initiator->roster;
+    pthread_mutex_lock(&roster->lock);
+    raise_link(seat, link, generation);
+    pthread_mutex_unlock(&roster->lock);
 }
 
 void tow_roster_leave(struct tow_seat *seat)

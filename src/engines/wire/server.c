@@ -181,7 +181,11 @@ static tow_status deliver_once(struct session *session)
     const struct tow_frame *frame = &session->frame;
     if (session->seat.superseded)
         return TOW_ERR_CANCELED;
-    tow_status status = frame->kind == TOW_FRAME_NOTIFY_AGAIN
+    /* A striper numbers its batches itself, and the inbox knows which have arrived. */
+    bool is_repeat = frame->kind == TOW_FRAME_NOTIFY_AGAIN;
+    if (is_repeat && session->seat.link && session->batch)
+        tow_preamble_mark_repeat(session->batch, frame->bytes);
+    tow_status status = is_repeat && !session->seat.link
                             ? tow_roster_recall(&session->seat, frame->batch_id)
                             : TOW_PENDING;
     if (status != TOW_PENDING)
@@ -193,12 +197,27 @@ static tow_status deliver_once(struct session *session)
     return status;
 }
 
+static void dismiss_link(void *arg, unsigned link, uint64_t generation)
+{
+    tow_roster_dismiss(&((struct session *)arg)->seat, link, generation);
+}
+
+static bool is_down(void *arg, uint16_t nic)
+{
+    const struct tow_wire_server *server = ((struct session *)arg)->server;
+    return server->is_down && server->is_down(nic);
+}
+
 static void deliver(struct session *session)
 {
+    static const struct tow_preamble_hooks hooks = {dismiss_link, is_down};
     session->closing = (struct tow_reply){TOW_OK, 0};
     reply(session);
+    tow_status status =
+        session->batch ? tow_preamble_obey(session->batch, session->frame.bytes, &hooks, session)
+                       : TOW_OK;
     pthread_mutex_lock(&session->seat.write_lock);
-    tow_status status = deliver_once(session);
+    status = status == TOW_OK ? deliver_once(session) : status;
     pthread_mutex_unlock(&session->seat.write_lock);
     session->closing.status = status;
     free(session->batch);
@@ -264,6 +283,9 @@ static void hang_up(struct session *session, int error)
         tow_set_errno(error, "closed the connection from \"%.100s\"", session->name);
         tow_log(TOW_LOG_WARN, "%s", tow_last_error());
     }
+    pthread_mutex_lock(&session->seat.write_lock);
+    session->seat.fd = -1;
+    pthread_mutex_unlock(&session->seat.write_lock);
     session->stream->kind->close(session->stream, &session->task);
     session->stream = NULL;
     session->server->services->connections--;
@@ -316,7 +338,7 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
 {
     struct tow_wire_server *server = arg;
     struct session *session = hello->purpose == TOW_FOR_WIRE ? calloc(1, sizeof(*session)) : NULL;
-    bool joined = session && tow_roster_join(&server->roster, hello, &session->seat) == TOW_OK;
+    bool joined = session && tow_roster_join(&server->roster, hello, fd, &session->seat) == TOW_OK;
     if (!joined || server->kind->open(server->kind, fd, hello, false, &session->stream) != TOW_OK) {
         if (joined)
             tow_roster_leave(&session->seat);

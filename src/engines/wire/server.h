@@ -10,6 +10,9 @@ struct tow_wire_server {
     const struct tow_stream_kind *kind;
     uint8_t domain;
     struct tow_roster roster;
+
+    /* Optional. Whether the NIC that has this number in the agent's metadata has no carrier. */
+    bool (*is_down)(uint16_t nic);
 };
 
 /* Sets up a server whose streams are of `kind`. `domain` is the backend's id: peers reach only the

@@ -7,9 +7,10 @@
 #pragma once
 
 #include "engines/wire/flow.h"
+#include "schedule/preamble.h"
 
 #define TOW_SLICE_BYTES TOW_MIB
-#define TOW_BATCH_BYTES (TOW_NOTIFICATION_MAX + sizeof(uint32_t))
+#define TOW_BATCH_BYTES (TOW_PREAMBLE_BYTES + sizeof(uint32_t) + TOW_NOTIFICATION_MAX)
 
 enum {
     TOW_SLICE_SPANS = TOW_FLOW_ENTRIES - 2,

@@ -1,0 +1,87 @@
+#include "support/links.h"
+
+#include "support/check.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const char *const ends[] = {[NEAR] = "near", [FAR] = "far"};
+static unsigned link_count, rates[LINKS_MAX];
+static enum link_fault faults[LINKS_MAX];
+
+static void TOW_PRINTF(2, 3) run_on(enum host host, const char *format, ...)
+{
+    char command[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(command, sizeof(command), format, arguments);
+    va_end(arguments);
+    host_run(host, command);
+}
+
+/* The bucket holds a millisecond, or at least a few packets. The queue holds 50 ms, like a switch with
+ * deep buffers. Changing a bucket keeps the packets that it has queued. */
+static void shape(unsigned link, enum host host)
+{
+    unsigned megabits = rates[link] ? rates[link] : 100000;
+    run_on(host, "tc qdisc replace dev %s%u root handle 1: tbf rate %umbit burst %lu latency 50ms",
+           ends[host], link, megabits, tow_max(megabits * UINT64_C(125), 16384));
+}
+
+void links_make(unsigned count, const unsigned *megabits)
+{
+    assert_in_range(count, 1, LINKS_MAX);
+    host_run(NEAR, "for name in $(ip -brief link show type veth | cut -d@ -f1); do "
+                   "ip link delete $name 2>/dev/null || true; done");
+    for (link_count = 0; link_count < count; link_count++) {
+        unsigned i = link_count;
+        run_on(NEAR, "ip link add near%u type veth peer name far%u netns $TOW_TEST_NETNS", i, i);
+        rates[i] = megabits[i];
+        for (enum host host = NEAR; host <= FAR; host++) {
+            run_on(host, "ip address add 10.204.%u.%d/24 dev %s%u; ip link set %s%u up", i, host + 1,
+                   ends[host], i, ends[host], i);
+            if (rates[i])
+                shape(i, host);
+        }
+    }
+}
+
+void link_break(unsigned link, enum link_fault fault)
+{
+    assert_true(link < link_count);
+    faults[link] = fault;
+    if (fault == LINK_NO_CARRIER)
+        run_on(FAR, "ip link set far%u down", link);
+    for (enum host host = NEAR; fault != LINK_NO_CARRIER && host <= FAR; host++)
+        run_on(host, "tc qdisc replace dev %s%u root %s", ends[host], link,
+               fault == LINK_SILENT ? "handle 2: blackhole"
+                                    : "handle 1: tbf rate 8bit burst 1600 limit 64m");
+}
+
+void link_mend(unsigned link)
+{
+    if (faults[link] == LINK_NO_CARRIER)
+        run_on(FAR, "ip link set far%u up", link);
+    for (enum host host = NEAR; faults[link] != LINK_NO_CARRIER && host <= FAR; host++)
+        shape(link, host);
+}
+
+uint64_t link_bytes(unsigned link)
+{
+    char name[16], line[512];
+    snprintf(name, sizeof(name), "near%u:", link);
+    FILE *counters = fopen("/proc/thread-self/net/dev", "r");
+    assert_non_null(counters);
+    char *field = NULL;
+    while (!field && fgets(line, sizeof(line), counters))
+        field = strstr(line, name);
+    fclose(counters);
+    assert_non_null(field);
+    field += strlen(name);
+    uint64_t bytes = 0;
+    for (int column = 0; column <= 8; column++) {
+        uint64_t value = strtoull(field, &field, 10);
+        bytes += column % 8 ? 0 : value;
+    }
+    return bytes;
+}
