@@ -6,6 +6,7 @@
 #include "towline/agent.h"
 
 #define TOW_BOUNDS_MAX 32
+#define TOW_LINK_METRICS_MAX 4096
 #define TOW_STATUS_COUNT 32 /* every error, negated, is below this */
 
 typedef struct tow_histogram {
@@ -28,6 +29,11 @@ typedef struct tow_route_metrics {
     tow_traffic traffic[2]; /* by tow_direction */
 } tow_route_metrics;
 
+typedef struct tow_link_metrics {
+    char peer[TOW_NAME_MAX + 1];
+    tow_link_info link;
+} tow_link_metrics;
+
 /* Totals since the agent was created. Later versions add to the end. */
 typedef struct tow_metrics {
     size_t route_count;
@@ -38,6 +44,8 @@ typedef struct tow_metrics {
     uint64_t registered_bytes, deregistered_bytes;           /* of memory, not storage */
     uint64_t last_registered_bytes, last_deregistered_bytes; /* in one call */
     uint64_t peers;                                          /* connected now */
+    size_t link_count; /* to the peers that are loaded now, up to TOW_LINK_METRICS_MAX */
+    const tow_link_metrics *links;
 } tow_metrics;
 
 /* Takes a snapshot, which the caller frees. It works on a closed agent too. */

@@ -109,6 +109,8 @@ PyObject *text_object(const char *text);
 /* (name, usable, reason) */
 PyObject *route_object(const tow_route_info *route);
 
+PyObject *link_object(const tow_link_info *link);
+
 /* A list of (sender, data). `*status` is a failure only if the list is empty. */
 PyObject *take_notifications(tow_agent *agent, Py_ssize_t most, int timeout_ms, tow_status *status);
 

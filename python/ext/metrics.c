@@ -14,6 +14,21 @@ static PyObject *histogram_object(const tow_metrics *metrics, const tow_histogra
                          histogram->sum_ns);
 }
 
+PyObject *link_object(const tow_link_info *link)
+{
+    return Py_BuildValue("sNikkkN", link->route, text_object(link->name), (int)link->state,
+                         link->rate, link->bytes, link->failures, text_object(link->reason));
+}
+
+static PyObject *links_object(const tow_metrics *metrics)
+{
+    PyObject *links = PyList_New(0);
+    for (size_t i = 0; links && i < metrics->link_count; i++)
+        append_new(&links, Py_BuildValue("NN", text_object(metrics->links[i].peer),
+                                         link_object(&metrics->links[i].link)));
+    return links;
+}
+
 static PyObject *metrics_object(const tow_metrics *metrics)
 {
     PyObject *rows = PyList_New(0);
@@ -26,9 +41,9 @@ static PyObject *metrics_object(const tow_metrics *metrics)
                                      traffic->blocks, histogram_object(metrics, &traffic->post),
                                      histogram_object(metrics, &traffic->transfer)));
     }
-    return Py_BuildValue("NNNkkk", rows, numbers(metrics->bounds_ns, metrics->bound_count),
+    return Py_BuildValue("NNNkkkN", rows, numbers(metrics->bounds_ns, metrics->bound_count),
                          numbers(metrics->errors, TOW_STATUS_COUNT), metrics->registered_bytes,
-                         metrics->deregistered_bytes, metrics->peers);
+                         metrics->deregistered_bytes, metrics->peers, links_object(metrics));
 }
 
 TAKES_OBJECT(metrics_take)

@@ -103,6 +103,15 @@ TAKES_TUPLE(request_notify)
     return native_result(status, NULL);
 }
 
+TAKES_TUPLE(request_prioritise)
+{
+    tow_request *request;
+    int priority;
+    if (!PyArg_ParseTuple(args, "O&i", to_request, &request, &priority))
+        return NULL;
+    return native_result(tow_request_set_priority(request, (tow_priority)priority), NULL);
+}
+
 static PyObject *with_request(PyObject *object, tow_status (*call)(tow_request *))
 {
     tow_request *request;
@@ -196,4 +205,14 @@ TAKES_OBJECT(request_explain)
     for (size_t i = 0; routes && tow_request_explain(request, i, &route) == TOW_OK; i++)
         append_new(&routes, route_object(&route));
     return routes;
+}
+
+TAKES_OBJECT(request_links)
+{
+    tow_request *request;
+    PyObject *links = to_request(object, &request) ? PyList_New(0) : NULL;
+    tow_link_info link;
+    for (size_t i = 0; links && tow_request_link(request, i, &link) == TOW_OK; i++)
+        append_new(&links, link_object(&link));
+    return links;
 }

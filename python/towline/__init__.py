@@ -22,6 +22,7 @@ from towline.errors import (
     PeerLostError,
     StalledError,
 )
+from towline.links import Link
 from towline.memory import alloc, zeros
 from towline.metrics import Exporter, Histogram, Metrics, Traffic
 from towline.storage import Stat, Storage, pages_of
@@ -54,6 +55,7 @@ __all__ = [
     "Histogram",
     "InvalidError",
     "LimitError",
+    "Link",
     "Metrics",
     "NoRouteError",
     "NotFoundError",

@@ -23,7 +23,7 @@ from towline.errors import (
 from towline.memory import CUDA, HOST, Extent, Loan, extent_of
 from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
-from towline.transfer import READ, WRITE, Route, Transfer
+from towline.transfer import READ, WRITE, Priority, Route, Transfer
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -257,6 +257,7 @@ class Agent:
         post: bool,
         after: Any,
         direct: bool,
+        priority: Priority,
         durable: bool = False,
     ) -> Transfer:
         if isinstance(local, Region) or not isinstance(remote, Blocks):
@@ -269,6 +270,8 @@ class Agent:
             raise InvalidError("the local blocks belong to another agent")
         transfer = Transfer(direction, local, remote, merge, durable, direct)
         transfer._loan = loan
+        if priority != "normal":
+            transfer._prioritise(priority)
         if notify is not None:
             _core.request_notify(transfer._handle, notify)
         return transfer.post(after=after) if post else transfer
@@ -283,13 +286,15 @@ class Agent:
         post: bool = True,
         after: Any = None,
         direct: bool = False,
+        priority: Priority = "normal",
     ) -> Transfer:
         """Starts to copy `remote` into `local`. The peer gets `notify` when that is done.
 
         `local` may also be an unregistered buffer, array or tensor, which is cut evenly. `after`
         is as in Transfer.post(). With `direct`, GPU memory meets a file through cuFile or fails.
+        An "urgent" transfer passes the others to its peer, and a "background" one yields to them.
         """
-        return self._transfer(READ, local, remote, notify, merge, post, after, direct)
+        return self._transfer(READ, local, remote, notify, merge, post, after, direct, priority)
 
     def write(
         self,
@@ -302,12 +307,13 @@ class Agent:
         after: Any = None,
         direct: bool = False,
         durable: bool = False,
+        priority: Priority = "normal",
     ) -> Transfer:
         """Starts to copy `local` into `remote`. The peer gets `notify` after all the bytes.
 
         A `durable` write to storage is done only once it would survive a crash.
         """
-        return self._transfer(WRITE, local, remote, notify, merge, post, after, direct, durable)
+        return self._transfer(WRITE, local, remote, notify, merge, post, after, direct, priority, durable)
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from towline import _core
 from towline.discovery import as_text
 from towline.errors import Error, class_of
+from towline.links import Link, link_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -41,10 +42,12 @@ class Metrics(NamedTuple):
     registered_bytes: int
     deregistered_bytes: int
     peers: int
+    links: dict[str, list[Link]]
+    """By the name of the peer."""
 
 
 def take(handle: _core.Handle) -> Metrics:
-    rows, bounds_ns, by_status, *totals = _core.metrics_take(handle)
+    rows, bounds_ns, by_status, registered, deregistered, peers, listed = _core.metrics_take(handle)
     bounds = [*(ns / 1e9 for ns in bounds_ns), math.inf]
 
     def histogram(counts: list[int], sum_ns: int) -> Histogram:
@@ -60,7 +63,10 @@ def take(handle: _core.Handle) -> Metrics:
     for status, count in enumerate(by_status):
         if count:
             errors[class_of(-status)] += count
-    return Metrics(traffic, errors, *totals)
+    links: dict[str, list[Link]] = {}
+    for peer, link in listed:
+        links.setdefault(peer, []).append(link_of(link))
+    return Metrics(traffic, errors, registered, deregistered, peers, links)
 
 
 class Exporter:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from towline import _core
 from towline._waiting import Deadline
 from towline.blocks import Blocks
 from towline.errors import Error, InvalidError, class_of
+from towline.links import Link, link_of
 from towline.memory import Loan
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 READ, WRITE = 0, 1
+
+Priority = Literal["normal", "urgent", "background"]
+_PRIORITIES = ("normal", "urgent", "background")
 
 
 class Telemetry(NamedTuple):
@@ -38,6 +42,8 @@ class Route(NamedTuple):
     usable: bool
     reason: str
     """Why it is off or was passed over; empty otherwise."""
+    links: tuple[Link, ...] = ()
+    """Its paths to the transfer's peer, if that is on another host."""
 
 
 def _start(request: _core.Handle, after: Any) -> None:
@@ -86,14 +92,27 @@ class Transfer:
         self._loan: Loan | None = None
         self._posts = 0
 
-    def post(self, notify: bytes | str | None = None, *, after: Any = None) -> Self:
-        """Starts it, for the first time or again. `notify` replaces its notification.
+    def _prioritise(self, priority: Priority) -> None:
+        if priority not in _PRIORITIES:
+            raise InvalidError(f"the priority {priority!r} is none of {', '.join(_PRIORITIES)}")
+        _core.request_prioritise(self._handle, _PRIORITIES.index(priority))
+
+    def post(
+        self,
+        notify: bytes | str | None = None,
+        *,
+        after: Any = None,
+        priority: Priority | None = None,
+    ) -> Self:
+        """Starts it, for the first time or again. `notify` and `priority` replace its own.
 
         It raises only if it cannot start. A failure after that is raised by wait() and done().
 
         Nothing moves until the work now on the CUDA stream `after` has ended. That is a stream of
         torch's or CuPy's, or its handle.
         """
+        if priority is not None:
+            self._prioritise(priority)
         if notify is not None:
             _core.request_notify(self._handle, notify)
         if self._loan is None:
@@ -157,8 +176,12 @@ class Transfer:
         return _core.request_route(self._handle)
 
     def explain(self) -> list[Route]:
-        """Every route, with why it was passed over."""
-        return [Route(*route) for route in _core.request_explain(self._handle)]
+        """Every route, with why it was passed over and with its links to the peer."""
+        links = [link_of(link) for link in _core.request_links(self._handle)]
+        return [
+            Route(name, usable, reason, tuple(link for link in links if link.route == name))
+            for name, usable, reason in _core.request_explain(self._handle)
+        ]
 
     def __enter__(self) -> Self:
         return self

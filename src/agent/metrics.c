@@ -4,6 +4,7 @@ struct snapshot {
     tow_metrics metrics;
     tow_route_metrics routes[TOW_ROUTES_MAX];
     struct tow_counts counts;
+    tow_link_metrics links[];
 };
 
 tow_status tow_metrics_take(tow_agent *agent, tow_metrics **out)
@@ -12,10 +13,17 @@ tow_status tow_metrics_take(tow_agent *agent, tow_metrics **out)
         return tow_fail_null();
     if (tow_agent_inherited(agent))
         return tow_lifetime_fail(&agent->lifetime);
-    struct snapshot *snapshot = calloc(1, sizeof(*snapshot));
+    struct tow_writer links = {0};
+    size_t link_count = tow_peers_put_links(&agent->peers, &links);
+    struct snapshot *snapshot = links.failed ? NULL : calloc(1, sizeof(*snapshot) + links.size);
+    if (snapshot && links.size)
+        memcpy(snapshot->links, links.data, links.size);
+    free(links.data);
     if (!snapshot)
         return tow_fail_memory();
     tow_metrics *metrics = *out = &snapshot->metrics;
+    metrics->link_count = link_count;
+    metrics->links = snapshot->links;
     metrics->peers = tow_peers_count(&agent->peers, &snapshot->counts);
 
     metrics->routes = snapshot->routes;

@@ -18,12 +18,23 @@ static const struct family {
         {"towline_transfer_seconds", "histogram", "Time from post to done.",
          offsetof(tow_traffic, transfer)},
 },
-  by_agent[] = {
-      {"towline_registered_bytes_total", "counter", "Memory that was registered.",
-       offsetof(tow_metrics, registered_bytes)},
-      {"towline_deregistered_bytes_total", "counter", "Memory that was deregistered.",
-       offsetof(tow_metrics, deregistered_bytes)},
-      {"towline_peers", "gauge", "Peers that are loaded.", offsetof(tow_metrics, peers)},
+  by_agent[] =
+      {
+          {"towline_registered_bytes_total", "counter", "Memory that was registered.",
+           offsetof(tow_metrics, registered_bytes)},
+          {"towline_deregistered_bytes_total", "counter", "Memory that was deregistered.",
+           offsetof(tow_metrics, deregistered_bytes)},
+          {"towline_peers", "gauge", "Peers that are loaded.", offsetof(tow_metrics, peers)},
+},
+  by_link[] = {
+      {"towline_link_up", "gauge", "Whether the link carries transfers.",
+       offsetof(tow_link_info, state)},
+      {"towline_link_bytes_per_second", "gauge", "The link's rate while it was last busy.",
+       offsetof(tow_link_info, rate)},
+      {"towline_link_bytes_total", "counter", "Bytes that the link has moved.",
+       offsetof(tow_link_info, bytes)},
+      {"towline_link_failures_total", "counter", "Times that the link has gone down.",
+       offsetof(tow_link_info, failures)},
 };
 
 static void write_routes(struct tow_page *page, const struct tow_subject *subject,
@@ -54,6 +65,31 @@ static void write_total(struct tow_page *page, const struct tow_subject *subject
     if (subject->metrics)
         tow_page_sample(page, subject, family->name, "",
                         *(const uint64_t *)((const char *)subject->metrics + family->offset));
+}
+
+/* A spare is left out, as it would look like a link that is down. */
+static void write_links(struct tow_page *page, const struct tow_subject *subject,
+                        const struct family *family)
+{
+    struct tow_writer more = {0};
+    for (size_t i = 0; subject->metrics && i < subject->metrics->link_count; i++) {
+        const tow_link_metrics *one = &subject->metrics->links[i];
+        if (one->link.state == TOW_LINK_SPARE)
+            continue;
+        more.size = 0;
+        tow_put_format(&more, ",route=\"%s\",peer=", one->link.route);
+        tow_put_quoted(&more, one->peer);
+        tow_put_format(&more, ",link=");
+        tow_put_quoted(&more, one->link.name);
+        tow_put_u8(&more, 0);
+        if ((page->text.failed |= more.failed))
+            break;
+        tow_page_sample(page, subject, family->name, (const char *)more.data,
+                        family->offset == offsetof(tow_link_info, state)
+                            ? one->link.state == TOW_LINK_UP
+                            : *(const uint64_t *)((const char *)&one->link + family->offset));
+    }
+    free(more.data);
 }
 
 static void write_error(struct tow_page *page, const struct tow_subject *subject, const char *name,
@@ -96,6 +132,11 @@ void tow_page_write_native(struct tow_page *page)
         tow_page_family(page, family->name, family->type, family->help);
         for (size_t i = 0; i < page->count; i++)
             write_total(page, &page->subjects[i], family);
+    }
+    for (const struct family *family = by_link; family < by_link + TOW_COUNT(by_link); family++) {
+        tow_page_family(page, family->name, family->type, family->help);
+        for (size_t i = 0; i < page->count; i++)
+            write_links(page, &page->subjects[i], family);
     }
     tow_page_family(page, "towline_errors_total", "counter", "Requests that failed, by cause.");
     for (size_t i = 0; i < page->count; i++)

@@ -4,6 +4,7 @@
 
 #define HEAD_MAGIC "NIXLMPS1"
 #define TAIL_MAGIC "TOWMETR1"
+#define LINKS_MAGIC "TOWLINK1"
 #define LONGEST_US 1e15 /* 31 years; it keeps a bound within 64 bits of nanoseconds */
 
 enum {
@@ -124,12 +125,51 @@ static bool was_used(const tow_route_metrics *route)
     return both[0].done || both[0].failed || both[1].done || both[1].failed;
 }
 
+/* Returns where the section's body starts. */
+static size_t begin_section(struct tow_writer *tail, const char *magic)
+{
+    tow_put(tail, magic, strlen(magic));
+    tow_put_u64(tail, 0);
+    return tail->size;
+}
+
+static void end_section(struct tow_writer *tail, size_t start)
+{
+    if (tail->failed)
+        return;
+    const uint32_t size_and_checksum[] = {(uint32_t)(tail->size - start),
+                                          tow_crc32c(0, tail->data + start, tail->size - start)};
+    tow_patch(tail, start - sizeof(size_and_checksum), size_and_checksum,
+              sizeof(size_and_checksum));
+}
+
+static void put_text(struct tow_writer *tail, const char *text)
+{
+    tow_put(tail, text, strlen(text) + 1);
+}
+
+/* It has as many links as fit. */
+static void put_links(struct tow_writer *tail, const tow_metrics *metrics)
+{
+    size_t start = begin_section(tail, LINKS_MAGIC);
+    for (size_t i = 0, before; i < metrics->link_count; i++) {
+        const tow_link_info *link = &metrics->links[i].link;
+        before = tail->size;
+        put_text(tail, metrics->links[i].peer);
+        put_text(tail, link->route);
+        put_text(tail, link->name);
+        tow_put_u8(tail, (uint8_t)link->state);
+        tow_put_u64(tail, link->rate);
+        tow_put_u64(tail, link->bytes);
+        tow_put_u64(tail, link->failures);
+        tail->size = tail->size > TOW_TAIL_MAX ? before : tail->size;
+    }
+    end_section(tail, start);
+}
+
 void tow_tail_encode(const tow_metrics *metrics, uint32_t events, struct tow_writer *tail)
 {
-    uint32_t size_and_checksum[2] = {0};
-    tow_put(tail, TAIL_MAGIC, strlen(TAIL_MAGIC));
-    tow_put(tail, size_and_checksum, sizeof(size_and_checksum));
-    size_t start = tail->size;
+    size_t start = begin_section(tail, TAIL_MAGIC);
     tow_put_u32(tail, events);
     tow_put_u64(tail, metrics->registered_bytes);
     tow_put_u64(tail, metrics->deregistered_bytes);
@@ -141,12 +181,8 @@ void tow_tail_encode(const tow_metrics *metrics, uint32_t events, struct tow_wri
         if (was_used(&metrics->routes[i]))
             put_route(tail, &metrics->routes[i], metrics->bound_count);
     }
-    if (tail->failed)
-        return;
-    size_and_checksum[0] = (uint32_t)(tail->size - start);
-    size_and_checksum[1] = tow_crc32c(0, tail->data + start, tail->size - start);
-    tow_patch(tail, start - sizeof(size_and_checksum), size_and_checksum,
-              sizeof(size_and_checksum));
+    end_section(tail, start);
+    put_links(tail, metrics);
 }
 
 /* What a decoded tail's metrics point into. */
@@ -154,6 +190,7 @@ struct decoded {
     tow_metrics metrics;
     tow_route_metrics routes[ROUTES_MAX];
     char names[ROUTES_MAX][ROUTE_NAME_SIZE];
+    tow_link_metrics links[]; /* followed by the bytes that they were read from */
 };
 
 static void get_histogram(struct tow_reader *body, tow_histogram *to, size_t bound_count)
@@ -162,7 +199,13 @@ static void get_histogram(struct tow_reader *body, tow_histogram *to, size_t bou
     tow_get(body, to->counts, (bound_count + 1) * sizeof(*to->counts));
 }
 
-/* The name goes into a label as it is, and must not repeat. */
+/* A route's name goes into a label as it is. */
+static bool is_route_name(const char *name, size_t length)
+{
+    return strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") == length;
+}
+
+/* The name must not repeat. */
 static bool get_route_name(struct tow_reader *body, struct decoded *decoded, size_t index)
 {
     char *name = decoded->names[index];
@@ -175,7 +218,7 @@ static bool get_route_name(struct tow_reader *body, struct decoded *decoded, siz
             return false;
     }
     decoded->routes[index].name = name;
-    return strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") == length;
+    return is_route_name(name, length);
 }
 
 static bool get_route(struct tow_reader *body, struct decoded *decoded)
@@ -214,16 +257,63 @@ static bool get_metrics(struct tow_reader *body, struct decoded *decoded)
     return good && tow_reader_done(body);
 }
 
+/* Takes a section off the tail, and returns its body, which has failed unless it is whole. */
+static struct tow_reader get_section(struct tow_reader *tail, const char *magic)
+{
+    struct tow_reader start = tow_get_part(tail, strlen(magic));
+    uint32_t size = tow_get_u32(tail), checksum = tow_get_u32(tail);
+    struct tow_reader body = tow_get_part(tail, size);
+    body.failed |= tail->failed || !tow_reader_is(&start, magic) ||
+                   tow_crc32c(0, body.data, body.size) != checksum;
+    return body;
+}
+
+static void get_text(struct tow_reader *body, char *text, size_t size)
+{
+    size_t length = body->size ? strnlen((const char *)body->data, body->size) : 0;
+    body->failed |= length >= size;
+    tow_get(body, text, tow_min(length + 1, size));
+    text[size - 1] = '\0';
+}
+
+/* Returns false at the end. The route's name points into `body`. */
+static bool get_link(struct tow_reader *body, tow_link_metrics *one)
+{
+    char route[ROUTE_NAME_SIZE];
+    *one = (tow_link_metrics){.peer = ""};
+    get_text(body, one->peer, sizeof(one->peer));
+    one->link.route = (const char *)body->data;
+    get_text(body, route, sizeof(route));
+    get_text(body, one->link.name, sizeof(one->link.name));
+    one->link.state = (tow_link_state)tow_min(tow_get_u8(body), TOW_LINK_SPARE);
+    one->link.rate = tow_get_u64(body);
+    one->link.bytes = tow_get_u64(body);
+    one->link.failures = tow_get_u64(body);
+    return !body->failed && is_route_name(route, strlen(route));
+}
+
+/* Returns how many there are. `links` may be NULL, to count them. */
+static size_t get_links(struct tow_reader body, tow_link_metrics *links)
+{
+    size_t count = 0;
+    for (tow_link_metrics one; get_link(&body, &one); count++) {
+        if (links)
+            links[count] = one;
+    }
+    return count;
+}
+
+/* The tail of a release that has no links ends after its first section. */
 tow_status tow_tail_decode(const void *bytes, size_t size, tow_metrics **metrics, uint32_t *events)
 {
     struct tow_reader tail = tow_reader_of(bytes, size);
-    struct tow_reader magic = tow_get_part(&tail, strlen(TAIL_MAGIC));
-    uint32_t body_size = tow_get_u32(&tail), checksum = tow_get_u32(&tail);
-    struct tow_reader body = tow_get_part(&tail, body_size);
-    if (tail.failed || !tow_reader_is(&magic, TAIL_MAGIC) ||
-        tow_crc32c(0, body.data, body.size) != checksum)
+    struct tow_reader body = get_section(&tail, TAIL_MAGIC),
+                      links = get_section(&tail, LINKS_MAGIC);
+    if (body.failed)
         return tow_fail(TOW_ERR_BAD_DATA, "a file of metrics is torn or of an unknown version");
-    struct decoded *decoded = calloc(1, sizeof(*decoded));
+    size_t link_count = get_links(links, NULL);
+    struct decoded *decoded =
+        calloc(1, sizeof(*decoded) + link_count * sizeof(tow_link_metrics) + links.size);
     if (!decoded)
         return tow_fail_memory();
     uint32_t shown = tow_get_u32(&body);
@@ -231,6 +321,10 @@ tow_status tow_tail_decode(const void *bytes, size_t size, tow_metrics **metrics
         free(decoded);
         return tow_fail(TOW_ERR_BAD_DATA, "a file of metrics is malformed");
     }
+    decoded->metrics.links = decoded->links;
+    if (link_count)
+        links.data = memcpy(decoded->links + link_count, links.data, links.size);
+    decoded->metrics.link_count = get_links(links, decoded->links);
     *metrics = &decoded->metrics;
     *events = shown;
     return TOW_OK;

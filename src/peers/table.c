@@ -276,6 +276,26 @@ uint64_t tow_peers_count(struct tow_peers *peers, struct tow_counts *sum)
     return loaded;
 }
 
+size_t tow_peers_put_links(struct tow_peers *peers, struct tow_writer *out)
+{
+    size_t count = 0;
+    tow_link_metrics one = {.peer = ""};
+    pthread_mutex_lock(&peers->lock);
+    tow_chain_each (node, &peers->all) {
+        struct tow_peer *peer = TOW_CONTAINER(node, struct tow_peer, node);
+        tow_peer_lock(peer);
+        for (size_t i = 0; !peer->schedule.retired && count < TOW_LINK_METRICS_MAX &&
+                           tow_routes_describe_link(peer, i, &one.link);
+             i++, count++) {
+            tow_text_copy(one.peer, sizeof(one.peer), peer->identity.name);
+            tow_put(out, &one, sizeof(one));
+        }
+        tow_peer_unlock(peer);
+    }
+    pthread_mutex_unlock(&peers->lock);
+    return count;
+}
+
 static void wake_watchdog(struct tow_peer *peer, void *unused)
 {
     tow_task_wake(&peer->schedule.watchdog);

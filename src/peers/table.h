@@ -59,6 +59,10 @@ void tow_peers_each(struct tow_peers *peers, void (*visit)(struct tow_peer *, vo
 /* Sums the counts of all peers so far, and returns how many other agents are loaded. */
 uint64_t tow_peers_count(struct tow_peers *peers, struct tow_counts *sum);
 
+/* Appends a tow_link_metrics for each link to a loaded peer, up to TOW_LINK_METRICS_MAX. Returns
+ * their number. */
+size_t tow_peers_put_links(struct tow_peers *peers, struct tow_writer *out);
+
 /* From now on, a silent peer gets at most TOW_FAREWELL_SILENCE_NS. */
 void tow_peers_wind_down(struct tow_peers *peers);
 

@@ -15,6 +15,7 @@
 tow_request *start_endless(struct pair *pair, tow_direction direction)
 {
     tow_request *request = pair_endless(pair, direction, 3 * MIB);
+    assert_ok(tow_request_set_priority(request, TOW_BACKGROUND));
     assert_ok(tow_peer_connect(pair->agent, pair->peer));
     assert_pending(tow_request_post(request));
     assert_pending(tow_request_wait(request, 2));

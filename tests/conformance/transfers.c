@@ -104,7 +104,7 @@ static void a_small_request_is_not_stuck_behind_a_large_one(void **state)
 {
     struct pair *pair = *state;
     tow_request *both[] = {pair_endless(pair, TOW_READ, MIB),
-                           pair_request(pair, TOW_WRITE, 2 * MIB, 2 * MIB, MIB)};
+                           pair_request(pair, TOW_WRITE, 2 * MIB, 2 * MIB, 64 * KIB)};
     size_t index = 9;
     assert_pending(tow_request_post(both[0]));
     tow_request_post(both[1]);
@@ -116,6 +116,28 @@ static void a_small_request_is_not_stuck_behind_a_large_one(void **state)
     assert_int_equal(index, 0);
     tow_request_release(both[0]);
     tow_request_release(both[1]);
+}
+
+/* Posts a request of 1 MiB behind an endless one, and waits for it. */
+static void assert_gets_past(struct pair *pair, tow_priority endless, tow_priority other)
+{
+    tow_request *both[] = {pair_endless(pair, TOW_READ, MIB),
+                           pair_request(pair, TOW_WRITE, 2 * MIB, 2 * MIB, MIB)};
+    assert_ok(tow_request_set_priority(both[0], endless));
+    assert_ok(tow_request_set_priority(both[1], other));
+    assert_pending(tow_request_post(both[0]));
+    assert_fails(tow_request_set_priority(both[0], other), TOW_ERR_ACTIVE, "active");
+    assert_ok(run(both[1]));
+    assert_fails(tow_request_set_priority(both[1], (tow_priority)3), TOW_ERR_INVALID, "priority");
+    assert_ok(tow_request_cancel(both[0]));
+    tow_request_release(both[0]);
+    tow_request_release(both[1]);
+}
+
+static void an_urgent_request_passes_and_a_background_one_never_starves(void **state)
+{
+    assert_gets_past(*state, TOW_NORMAL, TOW_URGENT);
+    assert_gets_past(*state, TOW_NORMAL, TOW_BACKGROUND);
 }
 
 static void many_requests_can_be_active_at_once(void **state)
@@ -343,6 +365,7 @@ const struct suite_case transfer_cases[] = {
     CASE(an_empty_request_carries_its_notification, ANY),
     CASE(a_repost_while_active_is_refused_and_changes_nothing, ANY),
     CASE(a_small_request_is_not_stuck_behind_a_large_one, IN_PLACE),
+    CASE(an_urgent_request_passes_and_a_background_one_never_starves, IN_PLACE),
     CASE(many_requests_can_be_active_at_once, IN_PLACE),
     CASE(a_transfer_finishes_when_nobody_polls, ANY),
     CASE(a_detached_request_finishes, ANY),

@@ -1,5 +1,5 @@
-/* A file in a metrics directory. Each input is tried as the start of a head, and as the body of a
- * tail whose checksum is right. Whatever is read must make a page. */
+/* A file in a metrics directory. Each input is tried as the start of a head, and as the body of
+ * either section of a tail whose checksum is right. Whatever is read must make a page. */
 #include "support/fuzz.h"
 
 #include "export/page.h"
@@ -10,18 +10,23 @@ enum {
 };
 
 static struct tow_writer seed_tail;
+static size_t links_at; /* in `seed_tail` */
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     tow_route_metrics routes[] = {{"map", {{.done = 1}}}, {"tcp", {{.failed = 1}}}};
-    tow_metrics metrics = {2, routes, 2, {1000, 2500}, .errors[3] = 1};
+    tow_link_metrics link = {"peer", {"tcp", "eth0 to 10.0.0.2", TOW_LINK_DOWN, 1, 2, 3}};
+    tow_metrics metrics = {2, routes, 2, {1000, 2500}, .errors[3] = 1, .link_count = 1, &link};
     struct tow_head head = {{7, 0, "agent", "host", "3"}};
     uint8_t bytes[TOW_HEAD_SIZE];
     tow_nixl_view_fill(&head.view, &metrics, TOW_ALL_EVENTS);
     tow_head_encode(&head, bytes);
     fuzz_seed(bytes, 1024);
     tow_tail_encode(&metrics, TOW_ALL_EVENTS, &seed_tail);
-    fuzz_seed(seed_tail.data + BODY_OFFSET, seed_tail.size - BODY_OFFSET);
+    links_at =
+        (size_t)((uint8_t *)memmem(seed_tail.data, seed_tail.size, "TOWLINK1", 8) - seed_tail.data);
+    fuzz_seed(seed_tail.data + BODY_OFFSET, links_at - BODY_OFFSET);
+    fuzz_seed(seed_tail.data + links_at + BODY_OFFSET, seed_tail.size - links_at - BODY_OFFSET);
     return 0;
 }
 
@@ -40,10 +45,11 @@ static void read_head(const uint8_t *data, size_t size, struct tow_subject *subj
     tow_put_quoted(&subject->labels, head.identity.rank);
 }
 
-static void read_tail(const uint8_t *data, size_t size, struct tow_subject *subject)
+/* The input is the body of the section that starts at `section`. */
+static void read_tail(const uint8_t *data, size_t size, size_t section, struct tow_subject *subject)
 {
     struct tow_writer tail = {0};
-    tow_put(&tail, seed_tail.data, 8);
+    tow_put(&tail, seed_tail.data, section + 8);
     tow_put_u32(&tail, (uint32_t)size);
     tow_put_u32(&tail, tow_crc32c(0, data, size));
     tow_put(&tail, data, size);
@@ -58,7 +64,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct tow_subject *subject = tow_page_add(&page);
     tow_put_format(&subject->labels, "name=");
     read_head(data, size, subject);
-    read_tail(data, size, subject);
+    read_tail(data, size, 0, subject);
+    if (!subject->metrics)
+        read_tail(data, size, links_at, subject);
     require(tow_page_finish(&page, TOW_OK, &text) == TOW_OK);
     require(!memchr(text.data, 0, text.size));
     free(text.data);

@@ -89,6 +89,22 @@ static void assert_takes(const char *ours, const char *theirs, const char *link,
     assert_int_equal(warnings, warned);
 }
 
+static bool has_used(void *arg)
+{
+    struct pair *pair = arg;
+    uint64_t before[] = {bytes_on("near"), bytes_on("data0")};
+    assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, POOL));
+    return bytes_on("near") > before[0] + MIB && bytes_on("data0") > before[1] + MIB;
+}
+
+static void assert_takes_both(const char *ours, const char *theirs)
+{
+    struct pair *pair = open_with(ours, theirs, (tow_setting){0});
+    wait_until(has_used, pair);
+    pair_teardown((void **)&pair);
+    assert_int_equal(warnings, 0);
+}
+
 static void on_both_hosts(const char *command)
 {
     char line[512];
@@ -109,7 +125,7 @@ static int reset(void **state)
 
 static void either_end_keeps_the_bytes_to_the_named_link(void **state)
 {
-    assert_takes(NULL, NULL, "near", 0);
+    assert_takes_both(NULL, NULL);
     assert_takes("data0", "data0", "data0", 0);
     assert_takes("data0", NULL, "data0", 0);
     assert_takes(NULL, "data0", "data0", 0);
@@ -120,7 +136,7 @@ static void every_spelling_of_the_list_counts(void **state)
     const char *const lists[] = {"^near,far", "mlx5_9:1, absent0 ,data0", "data[0-3]", "lo,data0"};
     for (size_t i = 0; i < TOW_COUNT(lists); i++)
         assert_takes(lists[i], lists[i], "data0", 0);
-    assert_takes("all", "", "near", 0);
+    assert_takes_both("all", "");
 }
 
 static void the_settings_rank_as_they_do_for_ucx(void **state)
@@ -134,7 +150,13 @@ static void the_settings_rank_as_they_do_for_ucx(void **state)
 static void tow_bind_overrules_the_list(void **state)
 {
     setenv("TOW_BIND", "all", 1);
-    assert_takes("data0", "data0", "near", 0);
+    assert_takes_both("data0", "data0");
+}
+
+static void tow_bind_keeps_an_initiator_to_its_nics_too(void **state)
+{
+    assert_crosses(open_with(NULL, NULL, (tow_setting){"bind", "data0"}), "data0");
+    assert_crosses(open_with("near", NULL, (tow_setting){"bind", "lo,10.204.0.1"}), "data0");
 }
 
 static void an_rdma_port_stands_for_its_interfaces(void **state)
@@ -259,6 +281,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_setup(every_spelling_of_the_list_counts, reset),
         cmocka_unit_test_setup(the_settings_rank_as_they_do_for_ucx, reset),
         cmocka_unit_test_setup(tow_bind_overrules_the_list, reset),
+        cmocka_unit_test_setup(tow_bind_keeps_an_initiator_to_its_nics_too, reset),
         cmocka_unit_test_setup(an_rdma_port_stands_for_its_interfaces, reset),
         cmocka_unit_test_setup(it_also_stands_for_the_interfaces_on_top_of_those, reset),
         cmocka_unit_test_setup(nics_without_an_ip_address_leave_the_others_with_one_warning, reset),

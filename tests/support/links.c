@@ -1,6 +1,6 @@
 #include "support/links.h"
 
-#include "support/check.h"
+#include "base/util.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,8 +19,8 @@ static void TOW_PRINTF(2, 3) run_on(enum host host, const char *format, ...)
     host_run(host, command);
 }
 
-/* The bucket holds a millisecond, or at least a few packets. The queue holds 50 ms, like a switch with
- * deep buffers. Changing a bucket keeps the packets that it has queued. */
+/* The bucket holds a millisecond, or at least a few packets. The queue holds 50 ms, like a switch
+ * with deep buffers. Changing a bucket keeps the packets that it has queued. */
 static void shape(unsigned link, enum host host)
 {
     unsigned megabits = rates[link] ? rates[link] : 100000;
@@ -38,8 +38,8 @@ void links_make(unsigned count, const unsigned *megabits)
         run_on(NEAR, "ip link add near%u type veth peer name far%u netns $TOW_TEST_NETNS", i, i);
         rates[i] = megabits[i];
         for (enum host host = NEAR; host <= FAR; host++) {
-            run_on(host, "ip address add 10.204.%u.%d/24 dev %s%u; ip link set %s%u up", i, host + 1,
-                   ends[host], i, ends[host], i);
+            run_on(host, "ip address add 10.204.%u.%d/24 dev %s%u; ip link set %s%u up", i,
+                   host + 1, ends[host], i, ends[host], i);
             if (rates[i])
                 shape(i, host);
         }
@@ -84,4 +84,42 @@ uint64_t link_bytes(unsigned link)
         bytes += column % 8 ? 0 : value;
     }
     return bytes;
+}
+
+tow_link_info link_info(struct pair *pair, unsigned link)
+{
+    char start[16];
+    snprintf(start, sizeof(start), "near%u to ", link);
+    tow_request *request = pair_request(pair, TOW_READ, 0, 0, 1);
+    tow_link_info found = {.state = TOW_LINK_DOWN}, one;
+    for (size_t i = 0; tow_request_link(request, i, &one) == TOW_OK; i++) {
+        if (strncmp(one.name, start, strlen(start)) == 0 && found.state != TOW_LINK_UP)
+            found = one;
+    }
+    tow_request_release(request);
+    return found;
+}
+
+struct wish {
+    struct pair *pair;
+    unsigned links;
+};
+
+/* The request is large enough to take every link, since only a link that has work is found down. */
+static bool has_links(void *arg)
+{
+    const struct wish *wish = arg;
+    struct pair *pair = wish->pair;
+    size_t size = 256 * KIB;
+    assert_ok(
+        pair_move(pair, TOW_READ, pair->local + POOL - size, pair->remote + POOL - size, size));
+    unsigned up = 0;
+    for (unsigned i = 0; i < link_count; i++)
+        up |= (unsigned)(link_info(pair, i).state == TOW_LINK_UP) << i;
+    return up == wish->links;
+}
+
+void links_await(struct pair *pair, unsigned links)
+{
+    wait_until(has_links, &(struct wish){pair, links});
 }

@@ -4,7 +4,7 @@
 
 #include "support/hosts.h"
 
-#include <stdint.h>
+#include "support/pair.h"
 
 enum {
     LINKS_MAX = 8
@@ -27,3 +27,9 @@ void link_mend(unsigned link);
 
 /* The bytes that have crossed the link either way. The calling thread is on the near host. */
 uint64_t link_bytes(unsigned link);
+
+/* What the initiator says of the link that leaves by near<link>. It is down if there is none. */
+tow_link_info link_info(struct pair *pair, unsigned link);
+
+/* Makes transfers until the initiator has exactly these links up, as bits by number. */
+void links_await(struct pair *pair, unsigned links);
