@@ -19,7 +19,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
-	release test-release bench-release test-gpu-kit
+	release test-release bench-release test-gpu-kit bench-links
 
 build:
 	@bash scripts/need.sh build
@@ -157,7 +157,10 @@ fuzz:
 SOAK_SECONDS ?= 600
 SEED ?= 1
 soak: build-tests ucx-tools
-	TOW_UCX_LIB=$(UCX_TOOLS) bash tests/two_hosts.sh 4 $(BUILD)/tests/test_soak $(SOAK_SECONDS) $(SEED)
+	@# Side by side, each between two hosts of its own.
+	bash tests/two_hosts.sh 4 $(BUILD)/tests/test_flapping $(SOAK_SECONDS) $(SEED) & flapping=$$!; \
+		TOW_UCX_LIB=$(UCX_TOOLS) bash tests/two_hosts.sh 4 $(BUILD)/tests/test_soak $(SOAK_SECONDS) $(SEED); \
+		soak=$$?; wait $$flapping && [ $$soak = 0 ]
 
 lint: build-tests
 	@bash scripts/need.sh lint
@@ -190,6 +193,12 @@ bench-engine: build-tests
 # The figures of bench and bench-engine, with the last release as the rival.
 bench-release: release build-tests nixl-venv wheels
 	bash tests/two_hosts.sh 4 python3 bench/release.py $(BUILD) $(ONLY)
+
+# ONLY may be rates or delays.
+bench-links: build-tests nixl-venv
+	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
+	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
+	bash tests/two_hosts.sh 4 python3 bench/links.py $(BUILD) $(ONLY)
 
 bench-tls: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_tls

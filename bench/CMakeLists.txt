@@ -23,3 +23,6 @@ target_link_libraries(bench_limits PRIVATE towline_static)
 
 add_executable(bench_exporter exporter.c)
 target_link_libraries(bench_exporter PRIVATE towline_static)
+
+add_executable(bench_links links.c)
+target_link_libraries(bench_links PRIVATE test_support)

@@ -64,7 +64,6 @@ TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
 TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
 MOONCAKE = {
     "MC_FORCE_TCP": "1",
-    "MC_TCP_BIND_ADDRESS": "127.0.0.1",
     "GLOG_minloglevel": "2",
     "MC_TCP_ENABLE_CONNECTION_POOL": "1",
     "MC_TCP_LANES_PER_PEER": "16",

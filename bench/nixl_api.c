@@ -4,7 +4,8 @@
  *
  * "read" and "write" are timed from post to done. With "post-" in front only the post is, and with
  * "repeat-" it is the median of many posts. nixl_calls.c has the rest, and compare.py drives it.
- * With "--gpu plain" or "--gpu virtual" the pools are on GPU 0, for tests/gpu/kit/compare.sh. */
+ * With "--gpu plain" or "--gpu virtual" the pools are on GPU 0, for tests/gpu/kit/compare.sh.
+ * With "--far" the target is on the far host of tests/two_hosts.sh, for links.py. */
 #include "nixl_side.h"
 
 #include <dirent.h>
@@ -267,6 +268,7 @@ static struct options read_options(int argc, char **argv)
                                           {"sealed", no_argument, NULL, 'e'},
                                           {"pool", required_argument, NULL, 'l'},
                                           {"pool-size", required_argument, NULL, 'z'},
+                                          {"far", no_argument, NULL, 'a'},
                                           {"gpu", required_argument, NULL, 'g'},
                                           {NULL, 0, NULL, 0}};
     struct options options = {.pool_size = 1024 * TOW_MIB};
@@ -284,6 +286,7 @@ static struct options read_options(int argc, char **argv)
             options.gpu = gpu_kind_named(optarg);
             require(options.gpu, "make that kind of GPU memory");
         }
+        options.far |= letter == 'a';
         options.spin |= letter == 's';
         options.pinned |= letter == 'n';
         options.shared |= letter == 'm' || letter == 'e';
@@ -308,6 +311,9 @@ int main(int argc, char **argv)
     struct side side = {&options, .channel = channel[is_target]};
     require(clock_getcpuclockid(target, &side.remote_clock) == 0, "find the target's clock");
     close(channel[!is_target]);
+    const char *far = is_target && options.far ? getenv("TOW_TEST_NETNS") : NULL;
+    require(!far || setns(open(far, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0,
+            "enter the far host");
     start(&side, is_target ? TARGET : INITIATOR, &options);
     if (is_target)
         serve(&side, options.spin);

@@ -19,6 +19,7 @@ struct options {
     enum gpu_kind gpu; /* the pools that are registered are twins on the GPU */
     bool spin;         /* no progress thread; each process is pinned and polls */
     bool pinned;       /* each process, with all its threads, keeps to one core */
+    bool far;          /* the target is in another network namespace */
     bool shared;       /* the pools are shared mappings */
     bool sealed;       /* and cannot shrink */
     const char *pool;  /* a file that holds the initiator's pool */

@@ -1,9 +1,11 @@
-"""usage: python_api.py nixl|nixl-spin|mooncake
+"""usage: python_api.py nixl|nixl-spin|mooncake|mooncake-far
 
 Times work through whichever `nixl` is installed, or through the Mooncake Transfer Engine. Like
 bench_nixl_api it starts a target, then answers each line of standard input with nanoseconds.
+With mooncake-far the target is on the far host, at the other end of link 0 of links.py.
 """
 
+import ctypes
 import mmap
 import multiprocessing
 import os
@@ -20,6 +22,7 @@ import numpy as np
 POOL = 1 << 30
 MANY = 100_000
 BUFFER = 64 << 10
+CLONE_NEWNET = 0x40000000
 
 
 class Pool:
@@ -189,18 +192,19 @@ class Nixl:
 
 
 class Mooncake:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, host: str) -> None:
+        os.environ["MC_TCP_BIND_ADDRESS"] = self.host = host
         from mooncake.engine import TransferEngine
 
         self.engine = TransferEngine()
         if self.engine.initialize(
-            "127.0.0.1", "P2PHANDSHAKE", "tcp", ""
+            host, "P2PHANDSHAKE", "tcp", ""
         ) or self.engine.register_memory(pool.base, POOL):
             raise SystemExit("Mooncake did not start")
         self.bases = [pool.base]
 
     def introduce(self) -> Any:
-        return f"127.0.0.1:{self.engine.get_rpc_port()}"
+        return f"{self.host}:{self.engine.get_rpc_port()}"
 
     def meet(self, introduction: Any, base: int) -> None:
         self.peer = introduction
@@ -219,7 +223,13 @@ def start(kind: str, side: int) -> tuple[Pool, Any]:
     if kind == "nixl-spin":
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[side]})
     pool = Pool(side)
-    return pool, Mooncake(pool) if kind == "mooncake" else Nixl(pool, kind == "nixl-spin")
+    if kind.startswith("nixl"):
+        return pool, Nixl(pool, kind == "nixl-spin")
+    if kind == "mooncake-far" and side:
+        with open(os.environ["TOW_TEST_NETNS"], "rb") as namespace:
+            if ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET):
+                raise SystemExit("cannot enter the far host")
+    return pool, Mooncake(pool, "127.0.0.1" if kind == "mooncake" else f"10.204.0.{1 + side}")
 
 
 def serve(kind: str, pipe: Connection) -> None:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: two_hosts.sh 4|6 COMMAND...
 # Runs COMMAND in a new network namespace that is joined to a second one, TOW_TEST_NETNS, by a
-# veth pair with only IPv4 or only IPv6. Both vanish with it.
+# veth pair with only IPv4 or only IPv6. Both vanish with it. TOW_TEST_LINKS=N makes N such pairs.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -21,20 +21,23 @@ coproc unshare --net bash -c 'echo ready; read -r'
 read -r <&"${COPROC[0]}"
 far=/proc/$COPROC_PID/ns/net
 
-ip link add near type veth peer name far netns "$COPROC_PID"
-configure() { # device, host number, then the command that enters its namespace
-    local device=$1 number=$2
-    shift 2
+configure() { # device, link number, host number, then the command that enters its namespace
+    local device=$1 link=$2 number=$3
+    shift 3
     if [ "$family" = 4 ]; then
-        "$@" ip address add "10.203.0.$number/24" dev "$device"
+        "$@" ip address add "10.203.$link.$number/24" dev "$device"
     else
-        "$@" ip address add "fd00:70:77::$number/64" dev "$device" nodad
+        "$@" ip address add "fd00:70:77:$link::$number/64" dev "$device" nodad
     fi
     "$@" ip link set lo up
     "$@" ip link set "$device" up
 }
-configure near 1 env
-configure far 2 nsenter --net="$far"
+for link in $(seq 0 $((${TOW_TEST_LINKS:-1} - 1))); do
+    suffix=${link#0}
+    ip link add "near$suffix" type veth peer name "far$suffix" netns "$COPROC_PID"
+    configure "near$suffix" "$link" 1 env
+    configure "far$suffix" "$link" 2 nsenter --net="$far"
+done
 for _ in $(seq 200); do
     ip link show near | grep -q 'state UP' && nsenter --net="$far" ip link show far | grep -q 'state UP' && break
     sleep 0.05

@@ -509,6 +509,13 @@ size_t tow_socket_backlog(int fd)
     return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0 ? (size_t)bytes : 0;
 }
 
+uint64_t tow_socket_silence(int fd)
+{
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return tow_min(info.tcpi_last_data_recv, info.tcpi_last_ack_recv) * TOW_MS;
+}
+
 union one_descriptor {
     struct cmsghdr header;
     char space[CMSG_SPACE(sizeof(int))];

@@ -196,6 +196,10 @@ ssize_t tow_socket_note_received(struct tow_socket_use *use, ssize_t moved);
 /* The bytes that a TCP socket has taken and the other host has not acknowledged. */
 size_t tow_socket_backlog(int fd);
 
+/* The nanoseconds since a TCP socket last had bytes or an acknowledgement from the other host, to
+ * within a tick of the kernel's clock. */
+uint64_t tow_socket_silence(int fd);
+
 /* As tow_socket_send(), for one message on a Unix socket. It passes the descriptor `passed` along,
  * unless that is -1. */
 ssize_t tow_message_send(int fd, const void *bytes, size_t size, int passed);

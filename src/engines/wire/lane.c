@@ -15,7 +15,7 @@ struct tow_lane {
     size_t begun; /* the flights whose frames have begun to go out on this stream */
     uint64_t bytes;
     size_t bulk;                     /* flights for which `is_bulk` holds */
-    uint64_t acknowledged, received; /* at the last tow_lane_has_crept() */
+    uint64_t acknowledged, received; /* at the last tow_lane_crept_at() */
 
     struct {
         struct tow_frame header;
@@ -88,7 +88,7 @@ bool tow_lane_is_connected(const struct tow_lane *lane)
 
 /* The host of a frozen peer acknowledges later flights too. That is no progress, so only
  * acknowledgements up to the end of the oldest flight count. */
-bool tow_lane_has_crept(struct tow_lane *lane)
+uint64_t tow_lane_crept_at(struct tow_lane *lane, uint64_t now)
 {
     const struct tow_socket_use *use = lane->stream->use;
     uint64_t acknowledged = use->sent - tow_min(use->sent, tow_socket_backlog(lane->stream->fd));
@@ -97,7 +97,7 @@ bool tow_lane_has_crept(struct tow_lane *lane)
                                             lane->acknowledged < tow_lane_flight(lane, 0)->ends_at);
     lane->acknowledged = acknowledged;
     lane->received = use->received;
-    return crept;
+    return crept ? now - tow_min(now, tow_socket_silence(lane->stream->fd)) : 0;
 }
 
 size_t tow_lane_count(const struct tow_lane *lane)

@@ -36,9 +36,10 @@ void tow_lane_resume(struct tow_lane *lane, struct tow_stream *stream);
 /* False while the lane is suspended. */
 bool tow_lane_is_connected(const struct tow_lane *lane);
 
-/* Whether, since the last call, bytes have come in or the other host has acknowledged more of the
- * oldest flight. Only for a connected lane over TCP. */
-bool tow_lane_has_crept(struct tow_lane *lane);
+/* If, since the last call, bytes have come in or the other host has acknowledged more of the oldest
+ * flight, returns when that host was last heard. Else it returns 0. Only for a connected lane over
+ * TCP. */
+uint64_t tow_lane_crept_at(struct tow_lane *lane, uint64_t now);
 
 /* How many flights the lane has. */
 size_t tow_lane_count(const struct tow_lane *lane);

@@ -39,8 +39,9 @@ static uint64_t silence_of(struct tow_driver *driver, uint64_t now, uint64_t loo
     if (!driver->in_flight || tow_peek(&driver->moved_at) + look > now || !lock_soon(driver))
         return 0;
     bool connected = tow_driver_is_connected(driver);
-    if (connected && tow_lane_has_crept(driver->lane))
-        tow_driver_hear(driver, now);
+    uint64_t crept_at = connected ? tow_lane_crept_at(driver->lane, now) : 0;
+    if (crept_at > tow_peek(&driver->moved_at))
+        tow_driver_hear(driver, crept_at);
     bool is_silent = connected && !tow_lane_needs_gpu(driver->lane);
     pthread_mutex_unlock(&driver->lock);
     return is_silent ? now - tow_min(now, tow_peek(&driver->moved_at)) : 0;
