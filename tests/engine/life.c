@@ -246,6 +246,7 @@ static void a_forked_child_that_exits_or_drops_the_agent_leaves_the_parent_worki
         struct family family;
         assert_true(open_family(&family, "serve", memory_routes[i], 0));
         tow_request *request = pair_endless(&family.pair, TOW_READ, MIB);
+        assert_ok(tow_request_set_priority(request, TOW_BACKGROUND));
         assert_pending(tow_request_post(request));
         wait_until(starts_with_one, family.pair.local);
         for (int drops = 0; drops < 2; drops++) {

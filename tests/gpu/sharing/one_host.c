@@ -136,6 +136,7 @@ static void unused_imports_are_dropped_even_while_others_are_busy(void **state)
     setenv("TOW_IMPORT_LINGER_MS", "50", 1);
     struct pair *pair = sharing_open(state, VIRTUAL, NULL);
     tow_request *busy = pair_endless(pair, TOW_READ, 4 * KIB);
+    assert_ok(tow_request_set_priority(busy, TOW_BACKGROUND));
     assert_pending(tow_request_post(busy));
     assert_ok(
         pair_move(pair, TOW_READ, pair->local + MAPPING, pair->remote + MAPPING, POOL - MAPPING));
