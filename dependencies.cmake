@@ -68,9 +68,10 @@ function(tow_feature name)
   set(features_left_out ${features_left_out} PARENT_SCOPE)
 endfunction()
 
-# These three are loaded at run time, so only their headers are needed.
+# These four are loaded at run time, so only their headers are needed.
 tow_use_header(CURL_HEADERS curl/curl.h)
 tow_use_header(EXPAT_HEADERS expat.h)
+tow_use_header(HWLOC_HEADERS hwloc.h)
 tow_use_header(UCX_HEADERS ucp/api/ucp.h)
 if(NOT CURL_HEADERS)
   list(APPEND sources_left_out ${PROJECT_SOURCE_DIR}/src/net/libcurl.c)
@@ -87,6 +88,13 @@ endif()
 tow_feature(ucx STAND_IN backends/ucx/ucx_absent.c SOURCES backends/ucx/*.c
             NEEDS ucx "the headers of UCX 1.12 or later")
 list(REMOVE_ITEM sources_left_out ${PROJECT_SOURCE_DIR}/src/backends/ucx/settings.c)
+
+if(HWLOC_HEADERS)
+  file(STRINGS ${HWLOC_HEADERS}/hwloc.h hwloc REGEX "int hwloc_topology_set_components")
+  string(COMPARE NOTEQUAL "${hwloc}" "" hwloc)
+endif()
+tow_feature(hwloc STAND_IN net/topology_absent.c SOURCES net/topology.c
+            NEEDS hwloc "the headers of hwloc 2.1 or later")
 
 tow_find_library(uring uring liburing.h)
 if(uring)

@@ -7,9 +7,10 @@ source=$(realpath "$(dirname "$0")/..")
 mkdir -p "$1" && cd "$1"
 export TOW_SYSROOT=$PWD/sysroot
 
-if [ ! -d sysroot ]; then
-    packages=(libssl-dev libssl3 libcurl4-openssl-dev libjansson-dev libjansson4 liburing-dev
-        liburing2 libexpat1-dev libucx-dev libcmocka-dev libcmocka0)
+packages=(libssl-dev libssl3 libcurl4-openssl-dev libjansson-dev libjansson4 liburing-dev
+    liburing2 libexpat1-dev libucx-dev libhwloc-dev libcmocka-dev libcmocka0)
+if [ "$(cat sysroot/installed 2>/dev/null)" != "${packages[*]}" ]; then
+    rm -rf sysroot apt/*.deb
     echo "Unpacking into $TOW_SYSROOT, for arm64: ${packages[*]}"
     mkdir -p apt/lists/partial && touch apt/status
     apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o "Dir::Cache=$PWD/apt"
@@ -18,6 +19,7 @@ if [ ! -d sysroot ]; then
     "${apt[@]}" update
     (cd apt && "${apt[@]}" download "${packages[@]}")
     for package in apt/*.deb; do dpkg-deb -x "$package" unpacked; done
+    echo "${packages[*]}" >unpacked/installed
     mv unpacked sysroot
 fi
 

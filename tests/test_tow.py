@@ -34,6 +34,13 @@ def test_info_says_why_a_route_is_off():
     assert "TOW_ROUTES" in lines["tcp"]
 
 
+def test_info_shows_the_topology_or_why_it_is_unknown():
+    known = tow("info", HWLOC_XMLFILE=str(ROOT / "tests/samples/two_sockets.xml"))
+    assert re.search(r"hwloc +on +2 NUMA nodes", known.stdout)
+    unknown = tow("info", TOW_HWLOC_LIB="/nowhere")
+    assert unknown.returncode == 0 and re.search(r"hwloc +off .*/nowhere", unknown.stdout)
+
+
 @pytest.mark.parametrize(
     "route", ["self", "map", "ring", "cma", "tcp", "auto", "file", "file-direct"]
 )

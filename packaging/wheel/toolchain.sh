@@ -3,9 +3,11 @@
 # sets `bundled` to the packages whose files go into the wheel, and `pip` to that Python's pip.
 source scripts/toolchain.sh
 
-# The UCX for CUDA 12 also works with the drivers of later versions. libcurl and expat give headers.
+# The UCX for CUDA 12 also works with the drivers of later versions.
+# libcurl, expat and hwloc give only their headers.
 bundled=(ucx=1.22.0 openssl=3.5.9 liburing=2.14 jansson=2.15.0 tomlplusplus=3.3.0)
-use_toolchain "$1" 14.4 wheel "${bundled[@]}" cuda-version=12 libcurl=8.23.0 expat=2.8.5
+use_toolchain "$1" 14.4 wheel "${bundled[@]}" cuda-version=12 libcurl=8.23.0 expat=2.8.5 \
+    'libhwloc=2.15.0=default*'
 export PATH=$tools/bin:$PATH
 pip=(python -m pip --quiet --disable-pip-version-check)
 "${pip[@]}" install --root-user-action ignore -r packaging/wheel/requirements.txt

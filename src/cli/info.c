@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include "base/util.h"
+#include "net/topology.h"
 #include "spi/device.h"
 #include "towline/towline.h"
 
@@ -35,6 +36,14 @@ static void print_domains(tow_agent *agent, unsigned usable_types)
         printf("\nRegistration cache\n  keeps memory from tow_alloc and GPUs%s\n",
                cache.watching ? ", and any private memory, which userfaultfd watches"
                               : " only, since userfaultfd is refused");
+}
+
+static void print_topology(void)
+{
+    char summary[128];
+    bool is_known = tow_topology_describe(summary, sizeof(summary)) == TOW_OK;
+    printf("\nWhich NICs, GPUs and memory are close\n  %-9s %-4s %s\n", "hwloc",
+           is_known ? "on" : "off", is_known ? summary : tow_last_error());
 }
 
 /* Whether cuFile works shows only once it is opened, which takes a context. An allocation brings
@@ -80,6 +89,7 @@ int command_info(int argc, char **argv)
                kind.detail);
     }
     print_domains(agent, usable_types);
+    print_topology();
     if (*TOW_LEFT_OUT)
         printf("\nLeft out of this build\n%s", TOW_LEFT_OUT);
     tow_agent_destroy(agent);

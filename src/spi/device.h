@@ -154,6 +154,11 @@ struct tow_device {
     /* Finds the driver without starting it, which leaves the process free to fork. */
     tow_status (*load)(void);
 
+    /* The PCI address of a GPU, as in "0000:3B:00.0", or NULL if the driver does not give it.
+     * `device` is that of detected memory. Only the first call for a GPU asks the driver, and the
+     * text lasts as long as the process. */
+    const char *(*bus_id)(uint64_t device);
+
     /* Readies a range for transfers: from now on the driver's calls that are named as synchronous,
      * such as cudaMemset, do not return before their bytes have landed there. */
     tow_status (*sync_memops)(uint64_t address, const struct tow_facts *facts);

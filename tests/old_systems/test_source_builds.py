@@ -13,6 +13,7 @@ from environment import MOVE_OVER_UCX, MOVE_WITH_NIXL, Venv
 ROOT = Path(__file__).parents[2]
 # conda-forge's oldest liburing; a test below checks that nothing later than 2.1 is used.
 OLDEST = "ucx=1.12.1 openssl=1.1.1 liburing=2.5 jansson=2.7 expat=2.2.5 tomlplusplus=3.3.0"
+OLDEST += " libhwloc=2.4.1"
 
 
 def conda(prefix, *packages):
@@ -91,7 +92,7 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
     assert "CANNOT USE RDMA" in bare.told
     info = bare.run("tow", "info")
     lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "jansson", "s3": "expat"}
-    for feature, library in {**lacking, "nixl.cfg": "toml"}.items():
+    for feature, library in {**lacking, "nixl.cfg": "toml", "hwloc": "hwloc"}.items():
         assert re.search(rf"\n  {feature}: this build was made without .*{library}", info)
     attempts = {
         "ucx": "towline.Agent('a', routes='ucx')",

@@ -109,6 +109,7 @@ struct tow_cu_copy_2d {
     X(cuDeviceGetCount, cuDeviceGetCount, (int *))                                                 \
     X(cuDeviceGet, cuDeviceGet, (int *, int))                                                      \
     X(cuDeviceGetName, cuDeviceGetName, (char *, int, int))                                        \
+    X(cuDeviceGetPCIBusId, cuDeviceGetPCIBusId, (char *, int, int))                                \
     X(cuDeviceGetAttribute, cuDeviceGetAttribute, (int *, unsigned, int))                          \
     X(cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxGetState, (int, unsigned *, int *))            \
     X(cuDeviceGetUuid_v2, cuDeviceGetUuid_v2, (TOW_CU_STRUCT(tow_cu_uuid, CUuuid) *, int))         \

@@ -314,6 +314,7 @@ const struct tow_device tow_cuda_device = {
     .free = cuda_free,
     .advise = cuda_advise,
     .load = tow_cuda_load,
+    .bus_id = tow_cuda_bus_id,
     .sync_memops = cuda_sync_memops,
     .is_remapped = cuda_is_remapped,
     .forbid_batches = tow_cuda_forbid_batches,

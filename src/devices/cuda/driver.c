@@ -68,6 +68,27 @@ tow_status tow_cuda_primary(uint64_t device, CUcontext *context)
     return status;
 }
 
+/* Threads that ask at once each make a copy, and the first copy is kept. That needs no lock, which
+ * a fork could leave held. */
+const char *tow_cuda_bus_id(uint64_t device)
+{
+    static _Atomic(char *) kept[DEVICES_MAX];
+    if (device >= DEVICES_MAX)
+        return NULL;
+    if (!kept[device]) {
+        char text[32] = "";
+        int handle;
+        if (tow_cu.cuDeviceGet(&handle, (int)device) != TOW_CUDA_SUCCESS ||
+            tow_cu.cuDeviceGetPCIBusId(text, sizeof(text), handle) != TOW_CUDA_SUCCESS)
+            text[0] = '\0';
+        char *copy = strdup(text), *none = NULL;
+        if (!atomic_compare_exchange_strong(&kept[device], &none, copy))
+            free(copy);
+    }
+    const char *found = kept[device];
+    return found && *found ? found : NULL;
+}
+
 tow_status tow_cuda_enter(void *context, struct tow_visit *visit)
 {
     tow_status status = tow_cuda_call(cuCtxPushCurrent, context);

@@ -34,6 +34,9 @@ tow_status tow_cuda_check(unsigned result, const char *call);
 /* A device's primary context, which is kept from then on. */
 tow_status tow_cuda_primary(uint64_t device, CUcontext *context);
 
+/* bus_id() of spi/device.h. */
+const char *tow_cuda_bus_id(uint64_t device);
+
 /* enter() and leave() of spi/device.h. Calls between them spare other threads' graph captures. */
 tow_status tow_cuda_enter(void *context, struct tow_visit *visit);
 void tow_cuda_leave(struct tow_visit *visit);

@@ -46,6 +46,14 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
     return result;
 }
 
+CUresult cuDeviceGetPCIBusId(char *text, int size, CUdevice device)
+{
+    CUresult result = check_device(device) ?: size > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    if (!result)
+        snprintf(text, size, "0000:%02X:00.0", BUS_FIRST + gpu_of(device));
+    return result;
+}
+
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     memset(uuid, 0xd0 + gpu_of(device), sizeof *uuid);
