@@ -1,4 +1,5 @@
 #include "base/os.h"
+#include "schedule/nearness.h"
 #include "schedule/preamble.h"
 #include "schedule/share.h"
 
@@ -33,7 +34,9 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     struct tow_striper *striper = striper_of(carrier);
     TOW_CHAIN(ended);
     op->stamp = op->plan ? op->plan->bytes : op->batch_size;
-    if (!op->plan && op->batch_size)
+    if (op->plan && striper->link_count > 1)
+        op->state = (void *)tow_spot_of_plan(op->plan);
+    else if (!op->plan && op->batch_size)
         copy_batch(op);
     tow_queue_lock(&striper->queue);
     if (tow_queue_add(&striper->queue, op)) {

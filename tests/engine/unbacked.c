@@ -144,6 +144,7 @@ static void a_file_that_is_truncated_in_mid_transfer_fails_only_its_own_request(
             tow_request *request, *other = pair_endless(pair, direction, MIB);
             assert_ok(
                 tow_request_create(pair->agent, direction, local, pair->peer, remote, 0, &request));
+            assert_ok(tow_request_set_priority(other, TOW_BACKGROUND)); /* so that both move */
             assert_pending(tow_request_post(request));
             assert_pending(tow_request_post(other));
             wait_until(has_pages, &subject.fd);

@@ -1,9 +1,11 @@
 /* usage: faults ROUTES [FILE_ENGINE]
  * Runs a whole transfer, from creating two agents to destroying them, once for each allocation and
  * system call in it, with that one failing. The step that meets the fault may fail. It must then
- * succeed when tried again, and in the end nothing may be left. */
+ * succeed when tried again, and in the end nothing may be left. Under two_hosts.sh the target is on
+ * the far host. */
 #include "faults/inject.h"
 #include "support/check.h"
+#include "support/hosts.h"
 
 #include "base/util.h"
 #include "devices/host/maps_probe.h"
@@ -27,6 +29,7 @@ enum {
 static const char *routes, *engine;
 static char description[64];
 static char *adoptable; /* the target's pool, with TOW_ADOPT */
+static bool has_two_hosts;
 static struct fault current;
 
 struct trial {
@@ -201,19 +204,37 @@ static void check_and_drop_adoptable(struct trial *trial)
     assert_ok(tow_agent_destroy(trial->agents[1]));
 }
 
+/* Links are found and tried beside the first requests, and nothing waits for that. */
+static tow_status find_links(struct trial *trial, int side)
+{
+    usleep(has_two_hosts ? 1500 : 0);
+    return has_two_hosts ? read_blocks(trial) : TOW_OK;
+}
+
+static tow_status take_step(tow_status (*step)(struct trial *, int), struct trial *trial, int side)
+{
+    bool is_far = has_two_hosts && side && (step == create || step == meet);
+    if (is_far)
+        host_enter(FAR);
+    tow_status status = step(trial, side);
+    if (is_far)
+        host_enter(NEAR);
+    return status;
+}
+
 static bool run_trial(const struct fault *fault)
 {
     static tow_status (*const steps[])(struct trial *, int) = {
-        create, allocate, enrol, meet, list, make, move, converse, withdraw};
+        create, allocate, enrol, meet, list, make, move, find_links, converse, withdraw};
     struct trial trial = {0};
     inject_begin(fault);
     for (size_t i = 0; i < 2 * TOW_COUNT(steps); i++) {
-        tow_status status = steps[i / 2](&trial, (int)(i % 2));
+        tow_status status = take_step(steps[i / 2], &trial, (int)(i % 2));
         for (int tries = 0; status != TOW_OK && tries < TRIES; tries++) {
             assert_true(status < 0 && *tow_last_error());
             if (status != TOW_ERR_TIMEOUT || tries) /* a busy machine can cause a timeout too */
                 assert_true(inject_end());
-            status = steps[i / 2](&trial, (int)(i % 2));
+            status = take_step(steps[i / 2], &trial, (int)(i % 2));
         }
         assert_ok(status);
     }
@@ -256,9 +277,10 @@ static void each_call_fails_in_turn(void **state)
             faults += struck;
             struct holdings after = inject_holdings();
             assert_int_equal(after.allocations, before.allocations);
-            /* The process keeps up to 16 buffers for TLS. */
+            /* The process keeps up to 16 buffers for records. */
             assert_in_range(after.large_allocations, 0,
-                            getenv("TOW_KEY_FILE") ? 16 : before.large_allocations);
+                            getenv("TOW_KEY_FILE") || has_two_hosts ? 16
+                                                                    : before.large_allocations);
             assert_int_equal(after.mapped_pages, before.mapped_pages);
             assert_int_equal(after.threads, before.threads);
             assert_int_equal(open_descriptors(), descriptors);
@@ -271,6 +293,10 @@ static void each_call_fails_in_turn(void **state)
 
 int main(int argc, char **argv)
 {
+    if ((has_two_hosts = getenv("TOW_TEST_NETNS"))) {
+        hosts_main(1, argv);
+        unsetenv("UCX_NET_DEVICES");
+    }
     routes = argv[1];
     engine = argc > 2 ? argv[2] : NULL;
     if (engine)

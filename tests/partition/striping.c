@@ -152,6 +152,26 @@ static void a_link_that_is_down_at_first_joins_later(void **state)
     pair_teardown((void **)&pair);
 }
 
+/* In two_sockets.xml, near0 and near1 are on the NUMA node that has all memory here. The other two
+ * are faster, and take their part of a large request. */
+static void small_requests_prefer_the_nics_near_their_memory(void **state)
+{
+    links_make(4, (unsigned[]){40, 40, 50, 50});
+    struct pair *pair = pair_open(NULL);
+    uint64_t before[4], carried[4] = {0}, by_far = 0;
+    links_await(pair, 15);
+    move(pair, TOW_READ, 4 * MIB, 4, carried);
+    assert_true(carried[2] > MIB / 4 && carried[3] > MIB / 4);
+    for (unsigned i = 0; i < 4; i++)
+        before[i] = link_info(pair, i).bytes;
+    for (int i = 0; i < 20; i++)
+        assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, 64 * KIB));
+    for (unsigned i = 2; i < 4; i++)
+        by_far += link_info(pair, i).bytes - before[i];
+    assert_int_equal(by_far, 0);
+    pair_teardown((void **)&pair);
+}
+
 /* They are so far apart that a loaded machine does not reorder them. */
 static void equal_requests_end_in_their_order_and_an_urgent_one_passes_them(void **state)
 {
@@ -185,6 +205,7 @@ int main(int argc, char **argv)
 {
     hosts_main(argc, argv);
     unsetenv("UCX_NET_DEVICES");
+    setenv("HWLOC_XMLFILE", SAMPLES "/two_sockets.xml", 1);
     pair_routes = "tcp";
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_request_fills_every_link),
@@ -194,6 +215,7 @@ int main(int argc, char **argv)
                                   forget_rules),
         cmocka_unit_test(tow_links_limits_how_many_are_used),
         cmocka_unit_test(a_link_that_is_down_at_first_joins_later),
+        cmocka_unit_test(small_requests_prefer_the_nics_near_their_memory),
         cmocka_unit_test(equal_requests_end_in_their_order_and_an_urgent_one_passes_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
