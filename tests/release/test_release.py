@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from other_process import Other
 from test_gpu import TENSORS
+from two_hosts import two_hosts
 
 ROOT = Path(__file__).parents[2]
 PAGE, PAGES = 32768, 512
@@ -84,6 +85,18 @@ def test_data_and_notifications_pass_until_the_region_is_gone(route, pythons):
         with pytest.raises(AssertionError, match="NotRegistered"):
             user("agent.write(ours, theirs).wait(30)")
         assert owner("bytes(cache)") == before
+
+
+def test_data_and_notifications_pass_between_hosts_that_have_two_links(pythons):
+    with two_hosts(2, *pythons) as (user, owner):
+        owner(SIDE + "start('owner', False)")
+        user(SIDE + "start('user', False)")
+        meet(user, owner)
+        for seed, (call, source) in enumerate([("read", owner), ("write", user)] * 2):
+            source(f"fill({seed})")
+            assert user(f"agent.{call}(ours, theirs, notify=b'{seed}').wait(30).route") == "tcp"
+            assert owner("tuple(agent.receive(30))") == ("user", str(seed).encode())
+            assert user("bytes(cache)") == owner("bytes(cache)")
 
 
 @pytest.mark.parametrize("route", ["cuda_ipc", "tcp"])
