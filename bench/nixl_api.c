@@ -19,6 +19,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -256,6 +257,16 @@ static void run_as_on_old_kernel(char **command)
     require(false, "run the command");
 }
 
+/* UCX finds NICs in /sys, which shows those of whoever mounted it. */
+static void enter_host(const char *network)
+{
+    require(network && setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0 &&
+                unshare(CLONE_NEWNS) == 0 &&
+                mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0 &&
+                mount("sysfs", "/sys", "sysfs", 0, NULL) == 0,
+            "enter the host");
+}
+
 static struct options read_options(int argc, char **argv)
 {
     static const struct option known[] = {{"delay-us", required_argument, NULL, 'd'},
@@ -311,9 +322,8 @@ int main(int argc, char **argv)
     struct side side = {&options, .channel = channel[is_target]};
     require(clock_getcpuclockid(target, &side.remote_clock) == 0, "find the target's clock");
     close(channel[!is_target]);
-    const char *far = is_target && options.far ? getenv("TOW_TEST_NETNS") : NULL;
-    require(!far || setns(open(far, O_RDONLY | O_CLOEXEC), CLONE_NEWNET) == 0,
-            "enter the far host");
+    if (options.far)
+        enter_host(is_target ? getenv("TOW_TEST_NETNS") : "/proc/self/ns/net");
     start(&side, is_target ? TARGET : INITIATOR, &options);
     if (is_target)
         serve(&side, options.spin);
