@@ -89,6 +89,7 @@ static void give(struct tow_link_share *share, struct tow_link *link, uint64_t n
         link->pace.timed_at = now;
     tow_link_engage(link, now);
     share->link = link;
+    share->is_stopped = false;
     share->started_at = link->used_at = now;
     share->breaks = share->striper->breaks;
     link->load[is_small] += share->slice.bytes;
@@ -237,8 +238,9 @@ static void note_failure(struct tow_link_share *share, struct tow_chain *ended)
         return;
     }
     pass_up(share, is_lost && !share->whole->abort ? &link->fault : &op->fault);
-    /* A batch that has timed out must not arrive after the next one. */
-    bool lingers = tow_carrier_unsettled(link->carrier) || (!op->plan && op->abort);
+    /* A batch that has had no answer must not arrive after the next one. */
+    bool lingers =
+        tow_carrier_unsettled(link->carrier) || (!op->plan && (op->abort || op->lost_link));
     if (writes(op) && (is_lost ? may_still_land(share) : lingers))
         tow_link_unsettle(link);
     /* One break fails many shares, and an op that was posted since is not to fail with them. */

@@ -99,7 +99,9 @@ void tow_link_dismissed(struct tow_link *link)
 {
     struct tow_striper *striper = link->striper;
     striper->undismissed &= ~tow_link_bit(link);
-    striper->unsettled &= ~tow_link_bit(link);
+    /* Link 0 works again before its dismissal, which does not cover what it has sent since. */
+    if (link->phase != TOW_LINK_WORKING || !link->used_at)
+        striper->unsettled &= ~tow_link_bit(link);
     if (link->is_untold)
         tow_log(TOW_LOG_WARN, "the link %s to \"%s\" is off until it works again: %s", link->name,
                 striper->peer, link->fault.message);

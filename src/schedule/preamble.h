@@ -49,7 +49,7 @@ struct tow_preamble_hooks {
     /* Once it returns, nothing lands from those connections. `link` is at most TOW_LINKS_MAX. */
     void (*dismiss)(void *arg, unsigned link, uint64_t generation);
 
-    /* Whether the NIC with this number has lost its carrier or is gone. */
+    /* Whether the NIC with this number is known to have lost its carrier. */
     bool (*is_down)(void *arg, uint16_t nic);
 };
 

@@ -21,7 +21,8 @@ struct tow_link_share {
     uint64_t breaks;   /* the striper's count at that time */
     unsigned losses;   /* how many links have failed under it, */
     unsigned silences; /* and how many of those by silence alone */
-    bool times_trip;
+    bool times_trip;   /* it is small, and found its link idle */
+    bool is_stopped;   /* its carrier's stop() has been called, or is about to be */
 };
 
 static inline struct tow_link_share *tow_share_of(struct tow_chain *node)

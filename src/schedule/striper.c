@@ -63,8 +63,9 @@ static size_t flag_shares(struct tow_striper *striper, const struct tow_op *whol
     for (unsigned i = 0; whole->pending && i < striper->link_count; i++) {
         tow_chain_each (node, &striper->links[i]->shares) {
             struct tow_link_share *share = tow_share_of(node);
-            if (share->whole != whole || share->op.abort || count == STOPS_AT_ONCE)
+            if (share->whole != whole || share->is_stopped || count == STOPS_AT_ONCE)
                 continue;
+            share->is_stopped = true;
             share->op.abort = whole->abort;
             flagged[count++] = (struct stopping){share->link->carrier, &share->op};
         }
@@ -91,8 +92,8 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     }
 }
 
-/* A link that stands still holds up its ops however well the others do. Until a link has moved, it
- * is vouched for by the progress that came before its work. */
+/* A link that stands still counts against every op, however well the others do. Until a link has
+ * moved, it is vouched for by the progress that came before its work. */
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
     struct tow_striper *striper = striper_of(carrier);

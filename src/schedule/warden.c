@@ -16,7 +16,8 @@
 /* A peer that has only been paused catches up on all its links within this time. */
 #define GRACE_NS (100 * TOW_MS)
 
-/* How long a link may take to connect, and how long errands go on after the last op. */
+/* How long a trial may take, or a carrier that says that it is connecting; and how long errands go
+ * on after the last op. */
 #define PATIENCE_NS (5000 * TOW_MS)
 
 /* What one step has decided, as sets of links, and when it wants the next. */
@@ -68,19 +69,32 @@ static void judge(struct tow_link *link, uint64_t quiet_at, struct look *look)
     give_up(link, "it is silent, while the peer answers on another");
 }
 
+static bool is_trusted(const struct tow_link *link)
+{
+    return link->phase == TOW_LINK_WORKING && !link->is_suspect;
+}
+
+/* Whether a link other than link 0 seems sound, so that link 0 is not needed. */
+static bool has_trusted_link(const struct tow_striper *striper)
+{
+    bool any = false;
+    for (unsigned i = 1; i < striper->link_count; i++)
+        any |= is_trusted(striper->links[i]);
+    return any;
+}
+
 /* For a link that is working and busy. */
 static void mind_silence(struct tow_link *link, struct look *look)
 {
     uint64_t moved_at = link->carrier->ops->moved_at(link->carrier, &link->errand.op);
     uint64_t quiet_at = tow_max(moved_at, tow_max(link->busy_at, link->answered_at));
     uint64_t silence = look->now - tow_min(look->now, quiet_at);
+    look_again_at(look, look->now + TICK_NS);
     if (silence < SUSPICION_NS + 2 * link->pace.round_trip) {
         link->is_suspect = false;
-        look_again_at(look, look->now + TICK_NS);
         return;
     }
-    if (link->number == 0 && tow_striper_has_links_up(link->striper) &&
-        !tow_link_is_connecting(link)) {
+    if (link->number == 0 && has_trusted_link(link->striper) && !tow_link_is_connecting(link)) {
         give_up(link, "other links are up");
         return;
     }
@@ -92,13 +106,12 @@ static void mind_silence(struct tow_link *link, struct look *look)
         link->wants_witness = link->number;
         look->checks |= link->number ? tow_link_bit(link) : 0;
     }
-    look_again_at(look, look->now + tow_min(tow_max(silence / 16, TICK_NS), GRACE_NS / 2));
     judge(link, quiet_at, look);
 }
 
 static void mind(struct tow_link *link, struct look *look)
 {
-    bool is_spare = link->number == 0 && tow_striper_has_links_up(link->striper);
+    bool is_spare = link->number == 0 && has_trusted_link(link->striper);
     bool is_on_trial = link->phase == TOW_LINK_RESTING && link->errand.is_out;
     if (link->errand.is_out &&
         (look->is_idle || (is_on_trial && look->now >= link->errand.sent_at + PATIENCE_NS)))
@@ -116,11 +129,6 @@ static void mind(struct tow_link *link, struct look *look)
         look->cuts |= tow_link_bit(link);
     else if (link->phase == TOW_LINK_FAILING && !tow_link_is_busy(link))
         tow_link_rest(link, look->now);
-}
-
-static bool is_trusted(const struct tow_link *link)
-{
-    return link->phase == TOW_LINK_WORKING && !link->is_suspect;
 }
 
 /* The suspect that has waited longest to be asked about, or NULL. */
@@ -148,9 +156,6 @@ static bool is_due_for_trial(const struct tow_link *link, struct look *look)
 static void plan_errands(struct tow_striper *striper, struct look *look)
 {
     struct tow_link *suspect = next_suspect(striper);
-    bool any_trusted = false;
-    for (unsigned i = 1; i < striper->link_count; i++)
-        any_trusted |= is_trusted(striper->links[i]);
     for (unsigned i = 0; i < striper->link_count; i++) {
         struct tow_link *link = striper->links[i];
         bool is_due = striper->undismissed || (striper->unsettled & tow_link_bit(link));
@@ -159,7 +164,8 @@ static void plan_errands(struct tow_striper *striper, struct look *look)
         else if (i)
             is_due = link->phase == TOW_LINK_WORKING && (is_due || (suspect && is_trusted(link)));
         else if (tow_striper_has_links_up(striper))
-            is_due = !any_trusted && suspect && look->now > suspect->answered_at + SILENCE_NS / 2;
+            is_due = !has_trusted_link(striper) && suspect &&
+                     look->now > suspect->answered_at + SILENCE_NS / 2;
         else
             is_due &=
                 striper->undismissed && (striper->queue.op_count || look->now >= link->trial_at);

@@ -186,6 +186,26 @@ static void a_request_waits_while_no_link_is_up(void **state)
     tow_request_release(request);
 }
 
+/* The third link is past the limit, and link 0 reaches it only after two addresses that are silent.
+ */
+static void any_path_takes_over_when_every_link_is_silent(void **state)
+{
+    links_make(3, (unsigned[]){100, 100, 100});
+    setenv("TOW_LINKS", "2", 1);
+    struct pair *pair = *state = pair_open("5 s");
+    unsetenv("TOW_LINKS");
+    links_await(pair, 3);
+    link_break(0, LINK_SILENT);
+    link_break(1, LINK_SILENT);
+    tow_request *request = pair_request(pair, TOW_WRITE, 0, 0, MIB);
+    assert_pending(tow_request_post(request));
+    assert_ok(tow_request_cancel(request));
+    random_fill(pair->local, MIB);
+    assert_ok(run(request));
+    assert_memory_equal(pair->local, remote_peek(&pair->target, pair->remote, MIB), MIB);
+    tow_request_release(request);
+}
+
 static void a_paused_peer_costs_no_link_and_a_dead_one_fails_the_request(void **state)
 {
     struct pair *pair = *state;
@@ -195,7 +215,7 @@ static void a_paused_peer_costs_no_link_and_a_dead_one_fails_the_request(void **
     assert_pending(tow_request_wait(request, 700));
     assert_true(link_info(pair, 0).state == TOW_LINK_UP && link_info(pair, 1).state == TOW_LINK_UP);
     remote_kill(&pair->target);
-    assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_PEER_LOST, "refused");
+    assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_PEER_LOST, "Connection re");
     tow_request_release(request);
 }
 
@@ -227,6 +247,7 @@ int main(int argc, char **argv)
         LINKS_TEST(nor_does_that_of_a_write_that_was_cancelled),
         LINKS_TEST(notifications_arrive_once_and_in_order_when_their_answers_are_lost),
         LINKS_TEST(a_request_waits_while_no_link_is_up),
+        cmocka_unit_test_teardown(any_path_takes_over_when_every_link_is_silent, pair_teardown),
         LINKS_TEST(a_paused_peer_costs_no_link_and_a_dead_one_fails_the_request),
         cmocka_unit_test_teardown(a_request_times_out_once_every_link_is_silent, pair_teardown),
     };

@@ -216,6 +216,8 @@ static tow_status dial(struct tow_driver *driver)
     if (driver->lane) /* it may have slices to repeat, so it cannot be given up */
         return status;
     if (status == TOW_ERR_TIMEOUT) { /* the ops that wait have their own deadlines, so dial again */
+        if (driver == client->express)
+            client->wants_express = false;
         tow_task_wake(&driver->task);
         return TOW_PENDING;
     }
