@@ -110,15 +110,17 @@ static void a_link_that_is_lost_while_idle_fails_no_small_request_or_ping(void *
     }
 }
 
-/* Lets the packets that link 0 has held back arrive, and checks that they change nothing. The link
- * is in order, so they have arrived once it is up again. */
+/* Overwrites the bytes, lets the packets that link 0 has held back arrive, and checks that they
+ * change nothing. The link keeps its packets in order, so they have arrived once it carries bytes
+ * again. */
 static void assert_nothing_lands_late(struct pair *pair, size_t size)
 {
     memset(pair->local, 2, size);
-    assert_ok(pair_move(pair, TOW_WRITE, pair->local, pair->remote, size));
-    assert_int_equal(link_info(pair, 0).state, TOW_LINK_DOWN);
+    for (size_t at = 0; at < size; at += 64 * KIB)
+        assert_ok(pair_move(pair, TOW_WRITE, pair->local + at, pair->remote + at, 64 * KIB));
     link_mend(0);
-    links_await(pair, 3);
+    for (uint64_t before = link_info(pair, 0).bytes; link_info(pair, 0).bytes == before;)
+        assert_ok(pair_move(pair, TOW_READ, pair->local + MIB, pair->remote + MIB, 2 * MIB));
     assert_true(all_bytes_are(remote_peek(&pair->target, pair->remote, size), size, 2));
 }
 
@@ -131,9 +133,13 @@ static void a_late_frame_never_lands_on_a_later_write(void **state)
     assert_nothing_lands_late(pair, MIB);
 }
 
+/* Link 0 is the slower, so the small WRITEs that follow would never meet it by themselves. */
 static void nor_does_that_of_a_write_that_was_cancelled(void **state)
 {
-    struct pair *pair = *state;
+    links_make(2, (unsigned[]){30, 200});
+    struct pair *pair = *state = pair_open(NULL);
+    links_await(pair, 3);
+    assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, POOL));
     tow_request *request = pair_request(pair, TOW_WRITE, 0, 0, MIB);
     memset(pair->local, 1, MIB);
     link_break(0, LINK_STUCK);
@@ -244,7 +250,7 @@ int main(int argc, char **argv)
                                   pair_teardown),
         LINKS_TEST(a_link_that_is_lost_while_idle_fails_no_small_request_or_ping),
         LINKS_TEST(a_late_frame_never_lands_on_a_later_write),
-        LINKS_TEST(nor_does_that_of_a_write_that_was_cancelled),
+        cmocka_unit_test_teardown(nor_does_that_of_a_write_that_was_cancelled, pair_teardown),
         LINKS_TEST(notifications_arrive_once_and_in_order_when_their_answers_are_lost),
         LINKS_TEST(a_request_waits_while_no_link_is_up),
         cmocka_unit_test_teardown(any_path_takes_over_when_every_link_is_silent, pair_teardown),
