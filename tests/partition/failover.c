@@ -144,6 +144,7 @@ static void nor_does_that_of_a_write_that_was_cancelled(void **state)
     memset(pair->local, 1, MIB);
     link_break(0, LINK_STUCK);
     assert_pending(tow_request_post(request));
+    assert_true(tow_request_wait(request, 100) >= 0);
     assert_ok(tow_request_cancel(request));
     tow_request_release(request);
     assert_nothing_lands_late(pair, MIB);
