@@ -1,5 +1,8 @@
 #include "base/crew.h"
 
+#include "base/codec.h"
+#include "base/error.h"
+
 static void *serve(void *arg)
 {
     struct tow_crew *crew = arg;
@@ -27,6 +30,8 @@ void tow_crew_init(struct tow_crew *crew, const char *name, pthread_mutex_t *loc
 
 static tow_status hire(struct tow_crew *crew)
 {
+    if (!tow_grow(&crew->threads, &crew->capacity, crew->count + 1, sizeof(*crew->threads)))
+        return tow_fail_memory();
     tow_status status = tow_thread_start(&crew->threads[crew->count], crew->name, serve, crew);
     crew->called = status == TOW_OK;
     crew->count += status == TOW_OK;
@@ -35,7 +40,7 @@ static tow_status hire(struct tow_crew *crew)
 
 tow_status tow_crew_start(struct tow_crew *crew, unsigned most)
 {
-    crew->most = (unsigned)tow_min(most, TOW_CREW_MAX);
+    crew->most = most;
     return crew->count ? TOW_OK : hire(crew);
 }
 
@@ -59,4 +64,5 @@ void tow_crew_stop(struct tow_crew *crew)
     pthread_mutex_unlock(crew->lock);
     for (unsigned i = 0; i < crew->count; i++)
         pthread_join(crew->threads[i], NULL);
+    free(crew->threads);
 }

@@ -3,10 +3,6 @@
 
 #include "base/os.h"
 
-enum {
-    TOW_CREW_MAX = 128
-};
-
 struct tow_crew {
     const char *name; /* of its threads */
     pthread_mutex_t *lock;
@@ -19,7 +15,8 @@ struct tow_crew {
     bool called;                /* a thread is on its way to look for work */
     bool stopping;
     pthread_cond_t wake;
-    pthread_t threads[TOW_CREW_MAX];
+    pthread_t *threads;
+    size_t capacity; /* of `threads` */
 };
 
 /* Starts no thread, and needs no lock. */

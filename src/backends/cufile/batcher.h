@@ -1,4 +1,4 @@
-/* The carrier of the route `cufile`. Each of its threads cuts a batch from the ops of the queue,
+/* The carrier of the route `cufile`. Each of its threads cuts a batch from the parts on one volume,
  * and takes that batch through cuFile. No caller's thread enters cuFile, which may block in any
  * call. */
 #pragma once
@@ -23,7 +23,8 @@ struct tow_batcher {
 };
 
 /* Starts no thread. NULL without memory. */
-struct tow_batcher *tow_batcher_create(const struct tow_cufile_options *options);
+struct tow_batcher *tow_batcher_create(const struct tow_cufile_options *options,
+                                       struct tow_services *services);
 
 /* Serves as close() in struct tow_backend. */
 void tow_batcher_close(void *instance);

@@ -5,6 +5,10 @@
 #include "backends/cufile/driver.h"
 #include "base/parse.h"
 
+enum {
+    THREADS_MAX = 128
+};
+
 static tow_status read_depth(const char *text, void *field)
 {
     return tow_parse_count(text, 1, 4096, field);
@@ -17,7 +21,7 @@ static tow_status read_batch(const char *text, void *field)
 
 static tow_status read_threads(const char *text, void *field)
 {
-    return tow_parse_count(text, 1, TOW_CREW_MAX, field);
+    return tow_parse_count(text, 1, THREADS_MAX, field);
 }
 
 static tow_status read_entry_size(const char *text, void *field)
@@ -64,7 +68,8 @@ static tow_status read_options(const tow_setting *settings, struct tow_cufile_op
     *options = (struct tow_cufile_options){.depth = 64, .batch = 16, .entry_size = TOW_MIB};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, options);
     if (status == TOW_OK && !options->threads)
-        options->threads = (options->depth + options->batch - 1) / options->batch;
+        options->threads =
+            tow_min((options->depth + options->batch - 1) / options->batch, THREADS_MAX);
     return status;
 }
 
@@ -94,7 +99,7 @@ static tow_status cufile_open(struct tow_services *services, const void *setting
         return status;
     if (!wanted)
         return tow_fail(TOW_ERR_UNSUPPORTED, "TOW_CUFILE turns it off");
-    return (*out = tow_batcher_create(&options)) ? TOW_OK : tow_fail_memory();
+    return (*out = tow_batcher_create(&options, services)) ? TOW_OK : tow_fail_memory();
 }
 
 /* Most GPU memory never meets a file, so a region is registered with cuFile only on first use. */

@@ -10,19 +10,21 @@ enum {
 
 static bool continues(const struct tow_piece *so_far, const struct tow_piece *pair)
 {
-    return pair->region == so_far->region && pair->local_region == so_far->local_region &&
+    return pair->local_region == so_far->local_region &&
            pair->local == so_far->local + so_far->length &&
            pair->remote == so_far->remote + so_far->length;
 }
 
-void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op, uint64_t most)
+void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_file_part *part, uint64_t most)
 {
+    struct tow_op *op = part->admission->op;
     const struct tow_plan *plan = op->plan;
     struct tow_piece *whole = &entry->rest;
     struct tow_walk walk = {0};
-    *entry = (struct tow_cufile_entry){op, {op->cursor, op->cursor}};
+    *entry = (struct tow_cufile_entry){op, part, {part->cut.cursor, part->cut.cursor}};
     struct tow_position *cursor = &entry->slice.end;
-    for (uint64_t stop = tow_min(plan->blocks, (uint64_t)cursor->block + TOW_CUT_PAIRS_MAX);
+    for (uint64_t stop =
+             tow_min(part->cut.stretch->end, (uint64_t)cursor->block + TOW_CUT_PAIRS_MAX);
          cursor->block < stop; *cursor = (struct tow_position){cursor->block + 1, 0}) {
         struct tow_piece pair = tow_plan_pair(plan, &walk, cursor->block);
         uint64_t left = pair.length - cursor->offset;

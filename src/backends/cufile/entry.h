@@ -15,14 +15,16 @@ enum tow_cufile_outcome {
 
 struct tow_cufile_entry {
     struct tow_op *op; /* NULL once it has ended */
+    struct tow_file_part *part;
     struct tow_slice slice;
     struct tow_piece rest; /* what is left to move; of length 0 if the slice is empty */
     struct tow_cufile_place place;
     uint64_t flying; /* the bytes that cuFile has been asked for */
 };
 
-/* Cuts at most `most` bytes from the op's cursor on. It leaves the cursor where it is. */
-void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_op *op, uint64_t most);
+/* Cuts at most `most` bytes from the part's cursor on. It leaves the cursor where it is. */
+void tow_cufile_entry_cut(struct tow_cufile_entry *entry, struct tow_file_part *part,
+                          uint64_t most);
 
 /* Registers what the entry needs, which may block. If the outcome is TOW_ENTRY_UNFINISHED, `params`
  * are ready to submit. A failure or a refusal sets `*status` and the last error. */

@@ -1,14 +1,15 @@
-/* Cuts an op's blocks into I/Os. */
+/* Cuts a part's blocks into I/Os. */
 #include "backends/file/io.h"
 
-static void begin(struct tow_io *io, struct tow_op *op, bool syncs)
+static void begin(struct tow_io *io, struct tow_file_part *part)
 {
-    io->op = op;
-    io->file = NULL;
-    io->writes = op->direction == TOW_WRITE;
-    io->syncs = syncs;
-    io->sorts = io->fragile = false;
-    io->slice = (struct tow_slice){op->cursor, op->cursor, 0};
+    io->part = part;
+    io->op = part->admission->op;
+    io->file = tow_part_file(part);
+    io->writes = io->op->direction == TOW_WRITE;
+    io->syncs = !part->cut.stretch;
+    io->fragile = false;
+    io->slice = (struct tow_slice){part->cut.cursor, part->cut.cursor, 0};
     io->size = io->failed_bytes = io->count = 0;
     io->next = io->vectors;
 }
@@ -26,26 +27,28 @@ static bool add(struct tow_io *io, uint64_t address, uint64_t length)
     return true;
 }
 
-void tow_io_cut(struct tow_io *io, struct tow_op *op)
+void tow_io_cut(struct tow_io *io, struct tow_file_part *part)
 {
+    begin(io, part);
+    if (io->syncs)
+        return;
+    const struct tow_op *op = io->op;
     struct tow_walk walk = {0};
-    struct tow_position *at = &op->cursor;
-    const uint32_t *order = op->state;
-    uint64_t room = 0, stop = tow_min(op->plan->blocks, (uint64_t)at->block + TOW_CUT_PAIRS_MAX);
-    begin(io, op, false);
+    struct tow_position *at = &part->cut.cursor;
+    const uint32_t *order = part->admission->split.order;
+    uint64_t room = 0,
+             stop = tow_min(part->cut.stretch->end, (uint64_t)at->block + TOW_CUT_PAIRS_MAX);
     while (at->block < stop) {
         struct tow_piece piece =
             tow_plan_pair(op->plan, &walk, order ? order[at->block] : at->block);
         uint64_t offset = piece.remote + at->offset, rest = piece.length - at->offset;
-        if (rest && !io->file) {
-            io->file = tow_file_of(piece.region);
+        if (rest && !io->size) {
             io->memory = piece.local_region;
             io->offset = offset;
             /* A long stretch is cut on a boundary, so that only its ends can be unaligned. */
             room = TOW_IO_BYTES - offset % io->file->write_unit;
         } else if (rest &&
-                   (!op->plan->merge || tow_file_of(piece.region) != io->file ||
-                    offset != io->offset + io->size ||
+                   (!op->plan->merge || offset != io->offset + io->size ||
                     (op->plan->local.type == TOW_MEM_CUDA && piece.local_region != io->memory))) {
             break;
         }
@@ -62,18 +65,4 @@ void tow_io_cut(struct tow_io *io, struct tow_op *op)
     }
     io->slice.end = *at;
     io->slice.bytes = io->size;
-}
-
-void tow_io_cut_sort(struct tow_io *io, struct tow_op *op)
-{
-    struct tow_piece first = tow_plan_pair(op->plan, &(struct tow_walk){0}, 0);
-    begin(io, op, false);
-    io->file = tow_file_of(first.region);
-    io->sorts = true;
-}
-
-void tow_io_cut_sync(struct tow_io *io, struct tow_op *op)
-{
-    begin(io, op, true);
-    io->file = tow_sync_round_next(op);
 }

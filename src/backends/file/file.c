@@ -6,6 +6,10 @@
 
 #include <sys/stat.h>
 
+enum {
+    DEPTH_MAX = 128
+};
+
 enum engine {
     AUTO,
     URING,
@@ -19,7 +23,6 @@ struct options {
 
 struct instance {
     struct tow_dispatcher dispatcher;
-    unsigned cache_threads;
     struct options options; /* under the queue's lock, and fixed once `started` is set */
     bool started;           /* under the queue's lock */
 };
@@ -37,7 +40,7 @@ static tow_status read_engine(const char *text, void *field)
 
 static tow_status read_depth(const char *text, void *field)
 {
-    return tow_parse_count(text, 1, TOW_CREW_MAX, field);
+    return tow_parse_count(text, 1, DEPTH_MAX, field);
 }
 
 static tow_status configure(void *arg, const tow_setting *settings)
@@ -47,7 +50,7 @@ static tow_status configure(void *arg, const tow_setting *settings)
         {"depth", "TOW_FILE_DEPTH", read_depth, offsetof(struct options, depth)},
     };
     struct instance *instance = arg;
-    struct options options = {.depth = TOW_CREW_MAX};
+    struct options options = {.depth = DEPTH_MAX};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), settings, &options);
     tow_queue_lock(&instance->dispatcher.base.queue);
     if (status == TOW_OK && instance->started)
@@ -60,10 +63,9 @@ static tow_status configure(void *arg, const tow_setting *settings)
 
 static tow_status file_open(struct tow_services *services, const void *settings, void **out)
 {
-    struct instance *instance = tow_dispatcher_create(sizeof(*instance));
+    struct instance *instance = tow_dispatcher_create(sizeof(*instance), services);
     if (!instance)
         return tow_fail_memory();
-    instance->cache_threads = services->settings->threads;
     tow_status status = configure(instance, NULL);
     if (status == TOW_OK)
         *out = instance;
@@ -86,7 +88,7 @@ static tow_status start(struct instance *instance)
 {
     const struct options *options = &instance->options;
     unsigned depth = (unsigned)options->depth;
-    tow_status status = tow_dispatcher_start(&instance->dispatcher, instance->cache_threads, depth);
+    tow_status status = tow_dispatcher_start(&instance->dispatcher, depth);
     if (status != TOW_OK || options->engine == THREADS)
         return status;
     status = tow_uring_start(&instance->dispatcher, depth);

@@ -14,12 +14,13 @@ enum {
 
 struct tow_io {
     struct tow_chain node;
+    struct tow_detour detour;
+    struct tow_file_part *part;
     struct tow_op *op;
-    struct tow_file *file;           /* NULL if there is nothing to do */
+    struct tow_file *file;
     const struct tow_region *memory; /* NULL if it spans several regions, as only host memory may */
     bool writes;
     bool syncs;             /* it moves nothing, and makes the file durable */
-    bool sorts;             /* it moves nothing, and makes the op's order */
     bool fragile;           /* some of its memory may raise SIGBUS; see struct tow_facts */
     struct tow_slice slice; /* counts positions in the op's order, if the op has an order */
 
@@ -36,15 +37,9 @@ static inline struct tow_io *tow_io_of(struct tow_chain *node)
     return TOW_CONTAINER(node, struct tow_io, node);
 }
 
-/* Fills `io` with the op's next blocks that are adjacent in one file, and advances the cursor. */
-void tow_io_cut(struct tow_io *io, struct tow_op *op);
-
-/* Makes `io` the I/O that sorts the op. It counts as a write to the op's first file, so it waits
- * for nothing that the op's data would not wait for. */
-void tow_io_cut_sort(struct tow_io *io, struct tow_op *op);
-
-/* Makes `io` sync the next file of the op's sync round. */
-void tow_io_cut_sync(struct tow_io *io, struct tow_op *op);
+/* Fills `io` with the part's next blocks that are adjacent in its file, and advances the cursor.
+ * The I/O is empty if those blocks are. For a part with no more blocks, `io` becomes its sync. */
+void tow_io_cut(struct tow_io *io, struct tow_file_part *part);
 
 /* Whether what is left is aligned as O_DIRECT needs. */
 bool tow_io_aligned(const struct tow_io *io);

@@ -5,9 +5,6 @@
 
 #include <fcntl.h>
 
-/* The largest folio. Files take turns by this much, since each file has one writing thread. */
-#define STRETCH (2 * TOW_MIB)
-
 enum {
     PAIRS_MIN = 128,
     PAIRS_MAX = 1 << 18 /* bounds how long a cancel waits for the sorting */
@@ -15,7 +12,7 @@ enum {
 
 struct place {
     uint64_t offset;
-    int fd;
+    uint32_t region; /* its index among the plan's remote regions */
     uint32_t pair;
 };
 
@@ -34,9 +31,7 @@ bool tow_order_pays(const struct tow_op *op)
 static int compare(const void *first, const void *second)
 {
     const struct place *a = first, *b = second;
-    if (a->offset / STRETCH == b->offset / STRETCH && a->fd != b->fd)
-        return a->fd < b->fd ? -1 : 1;
-    return tow_compare({a->offset, b->offset}, {a->pair, b->pair});
+    return tow_compare({a->region, b->region}, {a->offset, b->offset}, {a->pair, b->pair});
 }
 
 uint32_t *tow_order_make(const struct tow_plan *plan)
@@ -46,7 +41,8 @@ uint32_t *tow_order_make(const struct tow_plan *plan)
     bool in_order = true;
     for (uint32_t i = 0; places && i < plan->blocks; i++) {
         struct tow_piece piece = tow_plan_pair(plan, &walk, i);
-        places[i] = (struct place){piece.remote, tow_file_of(piece.region)->fd, i};
+        const uint32_t *region_of = plan->remote.region_of;
+        places[i] = (struct place){piece.remote, region_of ? region_of[walk.remote_run] : 0, i};
         in_order &= i == 0 || compare(&places[i - 1], &places[i]) < 0;
     }
     uint32_t *order = in_order ? NULL : malloc(plan->blocks * sizeof(*order));

@@ -9,34 +9,44 @@
 
 enum {
     SUBMIT_EVERY = 8, /* the device starts on this many I/Os while the next are being prepared */
-    BUFFERS = 8192    /* the ranges that can be pinned */
+    BUFFERS = 8192,   /* the ranges that can be pinned */
+    RINGS_MAX = 16
+};
+
+struct ring {
+    struct tow_uring *uring;
+    struct io_uring queues;
+    pthread_t thread;
+    int bell; /* an eventfd that wakes the thread */
+
+    /* The I/Os that the kernel has, by whether it has been asked to give them back. */
+    struct tow_chain flying, recalled;
+
+    /* Under the queue's lock. */
+    bool asleep, stopping;
+    bool has_volume;
+    uint64_t volume_id;
 };
 
 struct tow_uring {
     struct tow_dispatcher *dispatcher;
-    struct io_uring ring;
-    pthread_t thread;
-    int bell;               /* an eventfd that wakes the thread */
-    unsigned depth, flying; /* the I/Os that the kernel may have, and has */
-    bool asleep, stopping;  /* under the queue's lock */
+    unsigned depth;
+    struct ring rings[RINGS_MAX];
+    unsigned ring_count, rings_most; /* under the queue's lock */
 
-    /* A pin points to its buffer's place in `taken`. */
+    /* Only the first ring has the pins, so that they count once against RLIMIT_MEMLOCK. A pin
+     * points to its buffer's place in `taken`. */
     pthread_mutex_t buffers_lock;
     bool has_buffers, taken[BUFFERS];
     unsigned last_taken;
 };
 
-static void call(struct tow_uring *uring)
+static void prepare(struct ring *ring, struct tow_io *io)
 {
-    if (uring->asleep)
-        eventfd_write(uring->bell, 1);
-    uring->asleep = false;
-}
-
-static void prepare(struct tow_uring *uring, struct tow_io *io)
-{
-    struct io_uring_sqe *entry = io_uring_get_sqe(&uring->ring);
-    bool *pin = io->memory && io->count == 1 ? tow_region_pin(io->memory, TOW_FILE_ID) : NULL;
+    struct tow_uring *uring = ring->uring;
+    struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queues);
+    bool may_be_pinned = ring == uring->rings && io->memory && io->count == 1;
+    bool *pin = may_be_pinned ? tow_region_pin(io->memory, TOW_FILE_ID) : NULL;
     if (pin) {
         io_uring_prep_rw(io->writes ? IORING_OP_WRITE_FIXED : IORING_OP_READ_FIXED, entry,
                          io->file->fd, io->next->iov_base, (unsigned)io->size, io->offset);
@@ -50,7 +60,7 @@ static void prepare(struct tow_uring *uring, struct tow_io *io)
 
 /* Submits the first few I/Os of `batch`, and moves to `done` any that the kernel does not take.
  * Returns false if the kernel refuses io_uring outright; all of `batch` is then in `done`. */
-static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_chain *done)
+static bool submit(struct ring *ring, struct tow_chain *batch, struct tow_chain *done)
 {
     TOW_CHAIN(prepared);
     for (unsigned count = 0; count < SUBMIT_EVERY && !tow_chain_empty(batch); count++) {
@@ -58,12 +68,12 @@ static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_
         bool open = tow_file_check(io->file, io->op->stamp) == TOW_OK;
         tow_chain_move(open ? &prepared : done, &io->node);
         if (open)
-            prepare(uring, io);
+            prepare(ring, io);
     }
     int taken = 1;
-    while (!tow_chain_empty(&prepared) && (taken = io_uring_submit(&uring->ring)) > 0) {
-        for (int i = 0; i < taken; i++, uring->flying++)
-            tow_chain_pop(&prepared);
+    while (!tow_chain_empty(&prepared) && (taken = io_uring_submit(&ring->queues)) > 0) {
+        for (int i = 0; i < taken; i++)
+            tow_chain_move(&ring->flying, prepared.next);
     }
     if (taken > 0)
         return true;
@@ -75,64 +85,153 @@ static bool submit(struct tow_uring *uring, struct tow_chain *batch, struct tow_
     return false;
 }
 
-static void reap(struct tow_uring *uring, struct tow_chain *done)
+static void reap(struct ring *ring, struct tow_chain *done)
 {
     struct io_uring_cqe *entry;
     unsigned head, count = 0;
-    io_uring_for_each_cqe(&uring->ring, head, entry)
+    io_uring_for_each_cqe(&ring->queues, head, entry)
     {
         struct tow_io *io = io_uring_cqe_get_data(entry);
-        if (entry->res > 0)
+        if (io && entry->res > 0)
             tow_io_advance(io, (uint64_t)entry->res);
-        tow_chain_append(done, &io->node);
+        if (io)
+            tow_chain_move(done, &io->node);
         count++;
     }
-    io_uring_cq_advance(&uring->ring, count);
-    uring->flying -= count;
+    io_uring_cq_advance(&ring->queues, count);
+}
+
+/* Asks the kernel to give back each I/O that it has not begun, so that threads can do it. Such an
+ * I/O waits for one of the kernel's workers, and a stalled file may keep those for ever. Returns
+ * false if the kernel refuses io_uring. */
+static bool recall(struct ring *ring, struct tow_chain *done)
+{
+    while (!tow_chain_empty(&ring->flying)) {
+        struct tow_io *io = tow_io_of(ring->flying.next);
+        tow_chain_move(&ring->recalled, &io->node);
+        struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queues);
+        io_uring_prep_cancel(entry, io, 0);
+        io_uring_sqe_set_data(entry, NULL);
+        if (io_uring_submit(&ring->queues) <= 0)
+            return false;
+        reap(ring, done);
+    }
+    return true;
 }
 
 /* poll() still works when a seccomp filter has come to refuse io_uring's own calls. */
-static void doze(struct tow_uring *uring)
+static void doze(struct ring *ring)
 {
-    struct pollfd both[] = {{uring->ring.ring_fd, POLLIN, 0}, {uring->bell, POLLIN, 0}};
+    struct pollfd both[] = {{ring->queues.ring_fd, POLLIN, 0}, {ring->bell, POLLIN, 0}};
     eventfd_t rings;
     if (poll(both, TOW_COUNT(both), -1) > 0 && both[1].revents)
-        eventfd_read(uring->bell, &rings);
+        eventfd_read(ring->bell, &rings);
+}
+
+/* Under the lock: hands back `done`, and fills `batch`. A ring with nothing to do lets go of its
+ * volume. Returns whether a file of the volume has stalled. */
+static bool exchange(struct ring *ring, struct tow_chain *done, struct tow_chain *batch,
+                     struct tow_chain *ended)
+{
+    struct tow_dispatcher *dispatcher = ring->uring->dispatcher;
+    tow_dispatcher_return_from_uring(dispatcher, done, ended);
+    bool has_stall =
+        ring->has_volume && tow_dispatcher_feed_uring(dispatcher, ring->volume_id, batch, ended);
+    if (tow_chain_empty(batch) && tow_chain_empty(&ring->flying) &&
+        tow_chain_empty(&ring->recalled))
+        ring->has_volume = false;
+    ring->asleep = true;
+    tow_dispatcher_call_threads(dispatcher);
+    return has_stall;
 }
 
 static void *serve(void *arg)
 {
-    struct tow_uring *uring = arg;
-    struct tow_dispatcher *dispatcher = uring->dispatcher;
-    struct tow_chain batch, done, ended, *waiting = &dispatcher->classes[TOW_IO_URING];
-    tow_chain_init(&batch);
-    tow_chain_init(&done);
-    tow_chain_init(&ended);
+    struct ring *ring = arg;
+    struct tow_dispatcher *dispatcher = ring->uring->dispatcher;
+    TOW_CHAIN(batch);
+    TOW_CHAIN(done);
+    TOW_CHAIN(ended);
     for (bool works = true, stopping = false; !stopping;) {
         tow_queue_lock(&dispatcher->base.queue);
-        uring->asleep = false;
-        if (!works) {
+        if (!works)
             dispatcher->call_uring = NULL;
-            tow_chain_each (node, waiting)
-                tow_chain_move(&done, node);
-        }
-        tow_dispatcher_return(dispatcher, TOW_IO_URING, &done, &ended);
-        for (unsigned room = uring->depth - uring->flying; room-- && !tow_chain_empty(waiting);)
-            tow_chain_move(&batch, waiting->next);
-        uring->asleep = tow_chain_empty(waiting);
-        stopping = uring->stopping;
+        bool has_stall = exchange(ring, &done, &batch, &ended);
+        stopping = ring->stopping;
         tow_queue_unlock(&dispatcher->base.queue);
 
         tow_ops_complete(&ended);
+        if (has_stall && works)
+            works = recall(ring, &done);
         while (!tow_chain_empty(&batch))
-            works = submit(uring, &batch, &done);
-        reap(uring, &done);
+            works = submit(ring, &batch, &done);
+        reap(ring, &done);
         if (tow_chain_empty(&done) && !stopping) {
-            doze(uring);
-            reap(uring, &done);
+            doze(ring);
+            reap(ring, &done);
         }
     }
     return NULL;
+}
+
+/* The first ring is needed. The others only keep volumes apart, which threads can do too. */
+static tow_status add_ring(struct tow_uring *uring)
+{
+    struct ring *ring = &uring->rings[uring->ring_count];
+    bool is_needed = !uring->ring_count;
+    *ring = (struct ring){.uring = uring};
+    tow_chain_init(&ring->flying);
+    tow_chain_init(&ring->recalled);
+    int error = -io_uring_queue_init(uring->depth, &ring->queues, 0);
+    if (error)
+        return tow_fail_errno(TOW_ERR_UNSUPPORTED, error, "the kernel refuses io_uring");
+    ring->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    tow_status status;
+    if (ring->bell < 0)
+        status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
+    else if (tow_fd_is_reserved(ring->bell) || !(is_needed || tow_fd_is_spare(ring->bell)))
+        status = tow_fail(TOW_ERR_NO_MEMORY,
+                          "the process has too few file descriptors left for io_uring");
+    else
+        status = tow_thread_start(&ring->thread, "tow-file-ring", serve, ring);
+    if (status != TOW_OK) {
+        tow_close(&ring->bell);
+        io_uring_queue_exit(&ring->queues);
+    }
+    uring->ring_count += status == TOW_OK;
+    return status;
+}
+
+/* The ring that has the volume, or else the first that has none. NULL if there can be none. */
+static struct ring *ring_for(struct tow_uring *uring, uint64_t volume_id)
+{
+    struct ring *idle = NULL;
+    for (unsigned i = uring->ring_count; i--;) {
+        struct ring *ring = &uring->rings[i];
+        if (!ring->has_volume)
+            idle = ring;
+        else if (ring->volume_id == volume_id)
+            return ring;
+    }
+    if (idle || uring->ring_count == uring->rings_most)
+        return idle;
+    if (add_ring(uring) == TOW_OK)
+        return &uring->rings[uring->ring_count - 1];
+    uring->rings_most = uring->ring_count;
+    return NULL;
+}
+
+static bool call(struct tow_uring *uring, uint64_t volume_id)
+{
+    struct ring *ring = ring_for(uring, volume_id);
+    if (!ring)
+        return false;
+    ring->has_volume = true;
+    ring->volume_id = volume_id;
+    if (ring->asleep)
+        eventfd_write(ring->bell, 1);
+    ring->asleep = false;
+    return true;
 }
 
 tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)
@@ -143,23 +242,9 @@ tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)
     pthread_mutex_init(&uring->buffers_lock, NULL);
     uring->dispatcher = dispatcher;
     uring->depth = depth;
-    int error = -io_uring_queue_init(depth, &uring->ring, 0);
-    if (error) {
-        free(uring);
-        return tow_fail_errno(TOW_ERR_UNSUPPORTED, error, "the kernel refuses io_uring");
-    }
-    uring->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    tow_status status;
-    if (uring->bell < 0)
-        status = tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "cannot make an eventfd");
-    else if (tow_fd_is_reserved(uring->bell))
-        status = tow_fail(TOW_ERR_NO_MEMORY,
-                          "the process has too few file descriptors left for io_uring");
-    else
-        status = tow_thread_start(&uring->thread, "tow-file-ring", serve, uring);
+    uring->rings_most = RINGS_MAX;
+    tow_status status = add_ring(uring);
     if (status != TOW_OK) {
-        tow_close(&uring->bell);
-        io_uring_queue_exit(&uring->ring);
         free(uring);
         return status;
     }
@@ -170,14 +255,15 @@ tow_status tow_uring_start(struct tow_dispatcher *dispatcher, unsigned depth)
 
 static int set_buffer(struct tow_uring *uring, size_t index, struct iovec buffer)
 {
-    return io_uring_register_buffers_update_tag(&uring->ring, (unsigned)index, &buffer, NULL, 1);
+    return io_uring_register_buffers_update_tag(&uring->rings[0].queues, (unsigned)index, &buffer,
+                                                NULL, 1);
 }
 
 /* Registers a table of empty buffers. The flag for that needs liburing 2.2 and Linux 5.19. */
 static int make_buffers(struct tow_uring *uring)
 {
     static struct iovec empty[BUFFERS];
-    return io_uring_register_buffers(&uring->ring, empty, BUFFERS);
+    return io_uring_register_buffers(&uring->rings[0].queues, empty, BUFFERS);
 }
 
 static tow_status pin_locked(struct tow_uring *uring, const struct tow_region *region, void **pin)
@@ -223,11 +309,16 @@ void tow_uring_unpin(struct tow_uring *uring, void *pin)
 void tow_uring_stop(struct tow_uring *uring)
 {
     tow_queue_lock(&uring->dispatcher->base.queue);
-    uring->stopping = true;
+    uring->dispatcher->call_uring = NULL;
+    for (unsigned i = 0; i < uring->ring_count; i++)
+        uring->rings[i].stopping = true;
     tow_queue_unlock(&uring->dispatcher->base.queue);
-    eventfd_write(uring->bell, 1);
-    pthread_join(uring->thread, NULL);
-    close(uring->bell);
-    io_uring_queue_exit(&uring->ring);
+    for (unsigned i = 0; i < uring->ring_count; i++) {
+        struct ring *ring = &uring->rings[i];
+        eventfd_write(ring->bell, 1);
+        pthread_join(ring->thread, NULL);
+        close(ring->bell);
+        io_uring_queue_exit(&ring->queues);
+    }
     free(uring);
 }

@@ -129,6 +129,7 @@ static tow_status examine(struct tow_file *file, struct tow_facts *facts)
     facts->writable = (file->flags & O_ACCMODE) != O_RDONLY;
     facts->file_device = file->device = about.st_dev;
     facts->file_inode = file->inode = about.st_ino;
+    file->volume = S_ISBLK(about.st_mode) ? about.st_rdev : about.st_dev;
     file->generation = file->owned ? 0 : generation_of(file->fd, &about);
     /* Keeps the region from counting as a repeat of one whose file had the same inode number
      * earlier, or was opened with other flags. */
@@ -233,10 +234,23 @@ bool tow_file_is_abandoned(const struct tow_file *file)
            makedev(about.stx_dev_major, about.stx_dev_minor) != file->device;
 }
 
+/* Fills in only the device, the inode and the type. fstat() would ask a file server, or write the
+ * file's pages out first, on a thread that other files need. */
+static int peek_identity(int fd, struct stat *about)
+{
+    struct statx known;
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_TYPE, &known) != 0)
+        return tow_fd_peek(fd, about);
+    about->st_dev = makedev(known.stx_dev_major, known.stx_dev_minor);
+    about->st_ino = known.stx_ino;
+    about->st_mode = known.stx_mode;
+    return 0;
+}
+
 static tow_status check_identity(const struct tow_file *file, int fd)
 {
     struct stat about;
-    if (tow_fd_peek(fd, &about) != 0)
+    if (peek_identity(fd, &about) != 0)
         return tow_fail_errno(TOW_ERR_IO, errno, "descriptor %d of %s %s", file->fd, file->path,
                               errno == EBADF ? "has been closed" : "cannot be examined");
     if (about.st_dev != file->device || about.st_ino != file->inode ||

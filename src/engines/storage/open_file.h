@@ -20,6 +20,7 @@ struct tow_file {
     int fd, flags;
     bool owned; /* Towline opened `fd` from a path; otherwise `fd` is the caller's */
     uint64_t device, inode;
+    uint64_t volume;     /* its filesystem's device number or, for a block device, its own */
     uint32_t generation; /* tells apart files that had the same inode number; 0 if unknown */
 
     /* The alignment that O_DIRECT needs of addresses, reads and writes. All 1 without O_DIRECT. */
@@ -32,7 +33,6 @@ struct tow_file {
     _Atomic uint64_t checked_at; /* the `began` of the last tow_file_check() that passed */
     pthread_rwlock_t flushes;    /* held for reading during each sync and flush */
     _Atomic uint64_t lost_at;    /* when a sync or flush last failed */
-    bool being_dirtied;          /* a thread of the route `file` is writing to its page cache */
     _Atomic(struct tow_file_guest *) guest;
     struct tow_chain node; /* among the retained files (retained.h) */
 
@@ -62,7 +62,8 @@ tow_status tow_file_check_room(const struct tow_file *file);
 bool tow_file_is_abandoned(const struct tow_file *file);
 
 /* Fails if the caller has closed the descriptor, or if it has another file or other flags by now.
- * One check that passes also serves every op that began earlier. */
+ * One check that passes also serves every op that began earlier. It does not wait for a file
+ * server. */
 tow_status tow_file_check(struct tow_file *file, uint64_t began);
 
 /* Gives the file's `cached_fd`, which the first call opens. */
