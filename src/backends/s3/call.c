@@ -49,6 +49,7 @@ static void advance(struct exchange *exchange)
     uint64_t now = tow_now();
     tow_patience_renew(&exchange->patience, now);
     exchange->redialled = false;
+    tow_poke(&exchange->connection->moved_at, now);
     tow_poke(&exchange->connection->client->moved_at, now);
 }
 

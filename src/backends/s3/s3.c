@@ -54,6 +54,7 @@ static const struct tow_object_store store = {.name = "S3",
 static void destroy(struct tow_ref *ref)
 {
     struct s3 *s3 = TOW_CONTAINER(ref, struct s3, service.pool.endpoint.ref);
+    tow_object_pool_destroy(&s3->service.pool);
     tow_s3_config_free(&s3->service.config);
     pthread_mutex_destroy(&s3->lock);
     free(s3);

@@ -19,6 +19,7 @@ struct receipt {
 /* The writing of one object. */
 struct upload {
     struct tow_chain node;
+    struct tow_strand strand;
     struct tow_chore *chore;
     struct tow_object_shape shape;
     uint64_t drop_until; /* when to stop asking the server to drop it */
@@ -34,7 +35,8 @@ struct upload {
 struct writing {
     struct tow_chore chore;
     struct tow_object_layout layout;
-    bool begun, laid_out;
+    bool laid_out;
+    size_t working;           /* uploads that have not failed */
     struct tow_chain uploads; /* valid once laid out */
 };
 
@@ -50,6 +52,8 @@ static void fail(struct upload *upload, tow_status status, bool general)
     if (is_lost(upload))
         return;
     upload->failed = true;
+    ((struct writing *)chore)->working--;
+    tow_strand_rest(&upload->strand);
     if (general) {
         tow_chore_fail(chore, status);
         return;
@@ -251,45 +255,66 @@ static void drop(struct tow_object_thread *thread, struct upload *upload)
 
 static void discard(struct upload *upload)
 {
+    ((struct writing *)upload->chore)->working -= !upload->failed;
+    tow_strand_close(&upload->strand);
     tow_chain_remove(&upload->node);
     free(upload->receipts);
     free(upload->id);
     free(upload);
 }
 
-static bool take_step(struct tow_object_thread *thread, struct upload *upload)
+static bool has_part_to_send(const struct upload *upload)
+{
+    return !is_lost(upload) && upload->id && upload->next_part < upload->shape.parts;
+}
+
+/* Offers the upload's next step, or frees it if it is over. Only parts go side by side; any other
+ * step waits until those have ended. */
+static void review(struct upload *upload)
+{
+    if (!upload->threads && (upload->done || (is_lost(upload) && !upload->id)))
+        discard(upload);
+    else if (!upload->threads || has_part_to_send(upload))
+        tow_strand_offer(&upload->strand);
+}
+
+static void take_step(struct tow_object_thread *thread, struct upload *upload)
 {
     void (*action)(struct tow_object_thread *, struct upload *);
-    if (!is_lost(upload) && upload->id && upload->next_part < upload->shape.parts)
+    if (has_part_to_send(upload))
         action = put_part;
-    else if (upload->threads)
-        return false;
     else if (upload->id)
         action = is_lost(upload) ? drop : complete;
     else
         action = upload->shape.parts > 1 ? open_upload : put_whole;
+    if (action != put_part || upload->next_part + 1 == upload->shape.parts)
+        tow_strand_rest(&upload->strand);
     upload->threads++;
     action(thread, upload);
-    if (--upload->threads == 0 && (upload->done || (is_lost(upload) && !upload->id)))
-        discard(upload);
-    else if (action == drop) /* an upload that the server will not drop must not block the rest */
-        tow_chain_move(&((struct writing *)upload->chore)->uploads, &upload->node);
-    return true;
+    upload->threads--;
+    review(upload);
 }
 
-static struct upload *next_upload(struct writing *writing)
+static void add_upload(struct writing *writing)
 {
+    struct tow_chore *chore = &writing->chore;
     struct tow_object_shape shape =
-        tow_object_layout_take(&writing->layout, writing->chore.pool->part_size);
+        tow_object_layout_take(&writing->layout, chore->pool->part_size);
     size_t key_size = strlen(shape.tiles->key) + 1;
     struct upload *upload = calloc(1, sizeof(*upload) + key_size);
-    if (!upload)
-        return NULL;
+    if (!upload) {
+        tow_chore_fail(chore, tow_fail_memory());
+        return;
+    }
     memcpy(upload->key, shape.tiles->key, key_size);
-    upload->chore = &writing->chore;
+    upload->chore = chore;
     upload->shape = shape;
+    if (!tow_strand_open(&upload->strand, chore, upload->key)) {
+        free(upload);
+        return;
+    }
     tow_chain_append(&writing->uploads, &upload->node);
-    return upload;
+    writing->working++;
 }
 
 static void lay_out(struct writing *writing, struct tow_object_thread *thread)
@@ -297,7 +322,6 @@ static void lay_out(struct writing *writing, struct tow_object_thread *thread)
     struct tow_chore *chore = &writing->chore;
     struct tow_object_layout layout = {0};
     tow_status status = TOW_OK;
-    writing->begun = true;
     tow_chore_step_unlock(thread);
     if (tow_chore_enter(chore)) {
         status = tow_object_layout_make(chore->op->plan, &limits, &layout);
@@ -311,40 +335,42 @@ static void lay_out(struct writing *writing, struct tow_object_thread *thread)
         tow_chore_fail(chore, status);
 }
 
-/* Uploads that have begun come first, so there are about as many of them as there are threads. */
-static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
+/* The chore's own steps lay the op out, and then add one upload each. Uploads that have begun come
+ * first, so there are about as many of them as there are threads. */
+static void step(struct tow_strand *strand, struct tow_object_thread *thread)
 {
+    struct tow_chore *chore = strand->chore;
     struct writing *writing = (struct writing *)chore;
-    if (!writing->begun) {
+    if (strand != &chore->own) {
+        take_step(thread, TOW_CONTAINER(strand, struct upload, strand));
+        return;
+    }
+    tow_strand_rest(strand);
+    if (writing->laid_out)
+        add_upload(writing);
+    else
         lay_out(writing, thread);
-        return true;
-    }
-    if (!writing->laid_out)
-        return false;
-    tow_chain_each (node, &writing->uploads) {
-        if (take_step(thread, TOW_CONTAINER(node, struct upload, node)))
-            return true;
-    }
-    if (chore->halted || writing->layout.taken == writing->layout.count)
-        return false;
-    struct upload *upload = next_upload(writing);
-    if (!upload)
-        tow_chore_fail(chore, tow_fail_memory());
-    return !upload || take_step(thread, upload);
+    if (!chore->halted && writing->layout.taken < writing->layout.count)
+        tow_strand_offer(strand);
 }
 
 static enum tow_chore_phase phase(struct tow_chore *chore)
 {
     struct writing *writing = (struct writing *)chore;
-    if (!chore->halted && (!writing->laid_out || writing->layout.taken < writing->layout.count))
+    if (!chore->halted &&
+        (!writing->laid_out || writing->working || writing->layout.taken < writing->layout.count))
         return TOW_CHORE_WORKING;
-    if (!writing->laid_out || tow_chain_empty(&writing->uploads))
-        return TOW_CHORE_FINISHED;
-    tow_chain_each (node, &writing->uploads) {
-        if (!is_lost(TOW_CONTAINER(node, struct upload, node)))
-            return TOW_CHORE_WORKING;
-    }
-    return TOW_CHORE_TIDYING;
+    return writing->laid_out && !tow_chain_empty(&writing->uploads) ? TOW_CHORE_TIDYING
+                                                                    : TOW_CHORE_FINISHED;
+}
+
+static void tidy(struct tow_chore *chore)
+{
+    struct writing *writing = (struct writing *)chore;
+    if (!writing->laid_out)
+        return;
+    tow_chain_each (node, &writing->uploads)
+        review(TOW_CONTAINER(node, struct upload, node));
 }
 
 static void destroy(struct tow_chore *chore)
@@ -352,7 +378,7 @@ static void destroy(struct tow_chore *chore)
     free(((struct writing *)chore)->layout.tiles);
 }
 
-const struct tow_chore_kind tow_s3_writing = {sizeof(struct writing), step, phase, destroy};
+const struct tow_chore_kind tow_s3_writing = {sizeof(struct writing), step, phase, destroy, tidy};
 
 tow_status tow_s3_vet(const struct tow_plan *plan, tow_direction direction)
 {

@@ -16,6 +16,7 @@ struct tow_http_client {
 /* Belongs to one thread. Other threads may only wake it. */
 struct tow_http_connection {
     struct tow_http_client *client;
+    _Atomic uint64_t moved_at; /* when the current step's calls last made progress, or 0 */
     int wake_fd;
     struct tow_http_sockets sockets;
     CURLM *multi;

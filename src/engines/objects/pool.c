@@ -1,11 +1,18 @@
 #include "engines/objects/pool.h"
 
+#include "base/crc.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "schedule/verdicts.h"
 
+#define STALL_NS (500 * TOW_MS) /* well above the time to the first byte of a healthy store */
 #define TIDY_NS (1000 * TOW_MS)
 #define CLOSE_NS (2000 * TOW_MS)
+
+enum {
+    CONNECTIONS, /* the only kind of slot */
+    PROBES = 2   /* calls for an object that is in doubt */
+};
 
 /* An op's `state` is the kind of chore that it needs and, once it is `pending`, that chore. */
 
@@ -33,16 +40,63 @@ void tow_chore_interrupt(struct tow_chore *chore)
     }
 }
 
-/* Gives the chore a turn. A halted chore goes first if its op is waiting for it to tidy up. */
-static void offer(struct tow_chore *chore)
+static uint64_t next_stamp(struct tow_object_pool *pool)
 {
-    struct tow_chain *ready = &chore->pool->ready;
-    if (chore->halted && chore->op) {
-        tow_chain_remove(&chore->turn);
-        tow_chain_append(ready->next, &chore->turn);
-    } else if (tow_chain_empty(&chore->turn)) {
-        tow_chain_append(ready, &chore->turn);
+    return ++pool->last_stamp;
+}
+
+/* A transfer has its op's rank and age. Tidying goes first while the op is waiting for it. After
+ * that it takes turns with the small transfers, and so do queries, since neither has a size. */
+void tow_strand_offer(struct tow_strand *strand)
+{
+    struct tow_chore *chore = strand->chore;
+    const struct tow_op *op = chore->op;
+    struct tow_turn *turn = &strand->turn;
+    if (turn->account)
+        return;
+    bool transfers = !chore->halted && op->plan;
+    turn->rank = transfers ? op->rank : chore->halted && op ? TOW_RANK_SIGNAL : TOW_RANK_SMALL;
+    turn->stamp = transfers ? chore->stamp : next_stamp(chore->pool);
+    /* A call costs so much whatever its bytes that even a small one counts as a large slice. */
+    turn->size = TOW_MIB;
+    tow_turn_offer(turn, &strand->tenant->accounts[CONNECTIONS]);
+}
+
+static bool open_strand(struct tow_strand *strand, struct tow_chore *chore, uint64_t id,
+                        uint64_t order)
+{
+    if (!(strand->tenant = tow_tenant_get(&chore->pool->arbiter, 0, id))) {
+        tow_chore_fail(chore, tow_fail_memory());
+        return false;
     }
+    strand->chore = chore;
+    strand->turn.order = order;
+    tow_chain_append(&chore->strands, &strand->node);
+    tow_strand_offer(strand);
+    return true;
+}
+
+/* Two keys with one CRC only share an account. The ids of objects are odd, which leaves 0 to the
+ * chores' own strands. */
+bool tow_strand_open(struct tow_strand *strand, struct tow_chore *chore, const char *key)
+{
+    uint64_t id = (uint64_t)tow_crc32c(0, key, strlen(key)) << 1 | 1;
+    return open_strand(strand, chore, id, chore->opened++);
+}
+
+void tow_strand_close(struct tow_strand *strand)
+{
+    if (!strand->tenant)
+        return;
+    tow_strand_rest(strand);
+    tow_chain_remove(&strand->node);
+    tow_tenant_put(&strand->chore->pool->arbiter, strand->tenant);
+    strand->tenant = NULL;
+}
+
+static struct tow_strand *strand_of(struct tow_chain *node)
+{
+    return TOW_CONTAINER(node, struct tow_strand, node);
 }
 
 static enum tow_chore_phase phase_of(struct tow_chore *chore)
@@ -56,8 +110,10 @@ static enum tow_chore_phase phase_of(struct tow_chore *chore)
 static void halt(struct tow_chore *chore)
 {
     chore->halted = true;
-    if (phase_of(chore) != TOW_CHORE_FINISHED) {
-        offer(chore);
+    tow_chain_each (node, &chore->strands)
+        tow_strand_rest(strand_of(node));
+    if (chore->kind->tidy) {
+        chore->kind->tidy(chore);
         pthread_cond_signal(&chore->pool->work);
     }
     tow_chore_interrupt(chore);
@@ -91,9 +147,10 @@ static void settle(struct tow_chore *chore)
             chore->op = NULL;
         }
     }
-    if (chore->op || chore->threads || phase != TOW_CHORE_FINISHED)
+    if (chore->op || chore->threads || phase_of(chore) != TOW_CHORE_FINISHED)
         return;
-    tow_chain_remove(&chore->turn);
+    tow_chain_each (node, &chore->strands)
+        tow_strand_close(strand_of(node));
     if (chore->kind->destroy)
         chore->kind->destroy(chore);
     free(chore);
@@ -145,21 +202,36 @@ static void adopt(struct tow_object_pool *pool, struct tow_op *op)
     op->state = chore;
     tow_queue_issue(&pool->queue, op, false);
     tow_chain_init(&chore->wait);
-    tow_chain_append(&pool->ready, &chore->turn);
+    tow_chain_init(&chore->strands);
+    chore->stamp = next_stamp(pool);
+    /* Its own steps go after those on its objects, so that it opens no more than can be served. */
+    if (!open_strand(&chore->own, chore, 0, UINT64_MAX))
+        settle(chore);
 }
 
-/* A chore goes to the back before its step, so a small op never waits for a whole large op. */
-static void take_turn(struct tow_object_thread *thread, struct tow_chore *chore)
+/* The thread has its own use of the tenant, since the step may close the strand. A step that was
+ * given up says nothing about its object. */
+static void take_turn(struct tow_object_thread *thread, struct tow_strand *strand)
 {
-    tow_chain_move(&thread->pool->ready, &chore->turn);
+    struct tow_chore *chore = strand->chore;
+    struct tow_tenant *tenant = strand->tenant;
+    tenant->uses++;
     thread->chore = chore;
+    thread->account = strand->turn.account;
+    tow_poke(&thread->connection.moved_at, 0);
+    tow_turn_serve(&strand->turn);
+    tow_account_take(thread->account, 0);
     chore->threads++;
-    if (chore->kind->step(chore, thread))
-        offer(chore);
-    else
-        tow_chain_remove(&chore->turn);
+    chore->moved_at = tow_now();
+    chore->kind->step(strand, thread);
+    chore->moved_at = tow_now();
     chore->threads--;
+    if (!chore->halted)
+        tow_account_advance(thread->account, chore->moved_at);
+    tow_account_give(thread->account, 0);
+    tow_tenant_put(&thread->pool->arbiter, tenant);
     thread->chore = NULL;
+    thread->account = NULL;
     settle(chore);
 }
 
@@ -168,14 +240,14 @@ static void *work(void *arg)
     struct tow_object_thread *thread = arg;
     struct tow_object_pool *pool = thread->pool;
     tow_queue_lock(&pool->queue);
-    for (;;) {
+    for (struct tow_turn *turn;;) {
         if (!tow_chain_empty(&pool->ended)) {
             unlock(pool);
             tow_queue_lock(&pool->queue);
         } else if (tow_queue_next(&pool->queue)) {
             adopt(pool, tow_queue_next(&pool->queue));
-        } else if (!tow_chain_empty(&pool->ready)) {
-            take_turn(thread, TOW_CONTAINER(pool->ready.next, struct tow_chore, turn));
+        } else if ((turn = tow_arbiter_next(&pool->arbiter, CONNECTIONS))) {
+            take_turn(thread, TOW_CONTAINER(turn, struct tow_strand, turn));
         } else if (pool->closing) {
             break;
         } else {
@@ -204,16 +276,44 @@ static tow_status add_thread(struct tow_object_pool *pool)
     return status;
 }
 
-/* One thread is kept spare, so that a post never has to start a thread. */
-void tow_chore_step_unlock(struct tow_object_thread *thread)
+/* As many as the arbiter would give slots to, with those that have stalled. */
+static unsigned threads_allowed(const struct tow_object_pool *pool)
 {
-    struct tow_object_pool *pool = thread->pool;
-    if (++pool->busy < pool->count)
+    const struct tow_volume *bucket = tow_arbiter_volume(&pool->arbiter, 0);
+    const struct tow_budget *budget = bucket ? &bucket->budgets[CONNECTIONS] : NULL;
+    unsigned more = budget ? budget->held - budget->active + budget->stalled : 0;
+    return (unsigned)tow_min(pool->connections + more,
+                             (uint64_t)TOW_OBJECT_GROWTH * pool->connections);
+}
+
+/* One thread is kept spare, so that a post never has to start a thread. */
+static void call_thread(struct tow_object_pool *pool)
+{
+    if (pool->busy < pool->count)
         pthread_cond_signal(&pool->work);
-    else if (pool->count < pool->connections && !pool->closing && add_thread(pool) != TOW_OK)
+    else if (pool->count < threads_allowed(pool) && !pool->closing && add_thread(pool) != TOW_OK)
         tow_log(TOW_LOG_DEBUG, "%s stays at %u connections: %s", pool->store->name, pool->count,
                 tow_last_error());
-    unlock(pool);
+}
+
+/* Calls report their progress without the lock, so the arbiter learns of it here. */
+static void tick(struct tow_arbiter *arbiter)
+{
+    struct tow_object_pool *pool = TOW_CONTAINER(arbiter, struct tow_object_pool, arbiter);
+    for (unsigned i = 0; i < pool->count; i++) {
+        struct tow_object_thread *thread = pool->threads[i];
+        if (thread->account)
+            tow_account_advance(thread->account, tow_peek(&thread->connection.moved_at));
+    }
+    if (tow_arbiter_find_stalls(arbiter) || tow_arbiter_next(arbiter, CONNECTIONS))
+        call_thread(pool);
+}
+
+void tow_chore_step_unlock(struct tow_object_thread *thread)
+{
+    thread->pool->busy++;
+    call_thread(thread->pool);
+    unlock(thread->pool);
 }
 
 void tow_chore_step_lock(struct tow_object_thread *thread)
@@ -245,7 +345,8 @@ static void stop(struct tow_carrier *carrier, struct tow_op *op)
     } else if (stops) {
         struct tow_chore *chore = op->state;
         tow_chore_fail(chore, TOW_OK);
-        if (!chore->threads && pool->busy == pool->count)
+        if (!chore->threads &&
+            (pool->busy == pool->count || !tow_arbiter_next(&pool->arbiter, CONNECTIONS)))
             chore->ends_at = tow_now(); /* its tidying would wait for other chores' calls */
         settle(chore);
     }
@@ -273,11 +374,24 @@ static enum tow_step expire(struct tow_task *task)
     return TOW_STEP_IDLE;
 }
 
-/* The progress of any call counts. Each call also has its own timeout, so other traffic cannot hide
- * a call that has stalled. */
+/* While the op has a call under way, the progress of any call counts. Each call has its own
+ * timeout, so other traffic cannot hide one that has stalled. Otherwise only the calls that the op
+ * waits behind count. An op whose holder is the queue cannot end while the lock is held. */
 static uint64_t moved_at(struct tow_carrier *carrier, const struct tow_op *op)
 {
-    return tow_peek(&pool_of(carrier)->client.moved_at);
+    struct tow_object_pool *pool = pool_of(carrier);
+    tow_queue_lock(&pool->queue);
+    struct tow_chore *chore = op->holder == &pool->queue && op->pending ? op->state : NULL;
+    uint64_t latest = !chore || chore->threads ? tow_peek(&pool->client.moved_at) : 0;
+    if (chore) {
+        latest = tow_max(latest, chore->moved_at);
+        tow_chain_each (node, &chore->strands) {
+            const struct tow_account *account = strand_of(node)->turn.account;
+            latest = tow_max(latest, account ? tow_account_moved_at(account) : 0);
+        }
+    }
+    tow_queue_unlock(&pool->queue);
+    return latest;
 }
 
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
@@ -304,12 +418,20 @@ void tow_object_pool_init(struct tow_object_pool *pool, const struct tow_object_
     pool->work = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     tow_chain_init(&pool->ended);
     tow_chain_init(&pool->tidying);
-    tow_chain_init(&pool->ready);
+    tow_arbiter_init(&pool->arbiter, tow_min(STALL_NS, pool->client.timeout_ns / 4),
+                     &pool->queue.lock, tick, services->loop, &pool->endpoint.ref);
+}
+
+void tow_object_pool_destroy(struct tow_object_pool *pool)
+{
+    tow_arbiter_destroy(&pool->arbiter);
 }
 
 tow_status tow_object_pool_start(struct tow_object_pool *pool)
 {
     tow_queue_lock(&pool->queue);
+    pool->arbiter.rules[CONNECTIONS] = (struct tow_slot_rules){
+        pool->connections, (TOW_OBJECT_GROWTH - 1) * pool->connections, PROBES};
     tow_status status = add_thread(pool);
     tow_queue_unlock(&pool->queue);
     return status;

@@ -13,17 +13,24 @@ struct query {
 
 struct asking {
     struct tow_chore chore;
-    size_t next; /* the index of the next key */
+    struct tow_strand strand; /* for the next key */
+    size_t next;              /* the index of that key */
 };
 
-static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
+static void step(struct tow_strand *strand, struct tow_object_thread *thread)
 {
+    struct tow_chore *chore = strand->chore;
     struct asking *asking = (struct asking *)chore;
-    if (chore->halted || chore->all_begun)
-        return false;
     struct query *query = TOW_CONTAINER(chore->op, struct query, op);
-    size_t index = asking->next++;
+    bool asks = strand != &chore->own;
+    size_t index = asking->next;
+    asking->next += asks;
     chore->all_begun = asking->next == query->count;
+    tow_strand_close(strand);
+    if (!chore->all_begun && !tow_strand_open(&asking->strand, chore, query->keys[asking->next]))
+        return;
+    if (!asks)
+        return;
     char *key = strdup(query->keys[index]); /* the caller returns as soon as another key fails */
 
     tow_chore_step_unlock(thread);
@@ -38,7 +45,6 @@ static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
         tow_chore_fail(chore, status);
     else if (!chore->halted)
         query->stats[index] = stat;
-    return true;
 }
 
 static const struct tow_chore_kind asking_kind = {sizeof(struct asking), step};

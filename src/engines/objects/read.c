@@ -1,6 +1,7 @@
 #include "engines/objects/read.h"
 #include "base/copy.h"
 #include "engines/staging/stage.h"
+#include "engines/storage/split.h"
 #include "schedule/verdicts.h"
 
 #include <search.h>
@@ -16,9 +17,16 @@ struct object {
     char etag[TOW_ETAG_SIZE];
 };
 
+/* The pairs of one remote region. */
+struct part {
+    struct tow_part cut;
+    struct tow_strand strand;
+};
+
 struct reading {
     struct tow_chore chore;
-    struct tow_position cursor;
+    struct tow_split split; /* its parts are from malloc */
+    uint32_t parts_left;    /* that have more to cut */
     struct tow_walk walk;
     void *objects; /* a tree, by key */
 };
@@ -140,22 +148,22 @@ static struct object *find_object(struct reading *reading, const char *key)
     return NULL;
 }
 
-/* Fills `range` from the cursor on. Returns the key, or NULL if it met only empty pairs. */
-static const char *cut(struct reading *reading, struct range *range)
+/* Fills `range` from the part's cursor on. Returns the key, or NULL if it met only empty pairs. */
+static const char *cut(struct reading *reading, struct part *part, struct range *range)
 {
     const struct tow_plan *plan = reading->chore.op->plan;
     uint64_t most = reading->chore.pool->part_size;
-    struct tow_position *at = &reading->cursor;
+    struct tow_position *at = &part->cut.cursor;
+    uint32_t end = part->cut.stretch->end;
     struct tow_object_range *get = &range->get;
     const struct tow_region *region = NULL;
-    for (unsigned i = 0; i < RANGE_PAIRS && at->block < plan->blocks && get->size < most; i++) {
+    for (unsigned i = 0; i < RANGE_PAIRS && at->block < end && get->size < most; i++) {
         struct tow_piece pair = tow_plan_pair(plan, &reading->walk, at->block);
         if (pair.length && !region) {
             region = pair.region;
             range->first = range->next = *at;
             get->offset = pair.remote + at->offset;
-        } else if (region && (!plan->merge || pair.region != region ||
-                              pair.remote != get->offset + get->size)) {
+        } else if (region && (!plan->merge || pair.remote != get->offset + get->size)) {
             break;
         }
         uint64_t length = tow_min(pair.length - at->offset, most - get->size);
@@ -165,7 +173,10 @@ static const char *cut(struct reading *reading, struct range *range)
         if (at->offset == pair.length)
             *at = (struct tow_position){at->block + 1, 0};
     }
-    reading->chore.all_begun = at->block == plan->blocks;
+    if (!tow_part_goes_on(&part->cut, &reading->split)) {
+        tow_strand_close(&part->strand);
+        reading->chore.all_begun = --reading->parts_left == 0;
+    }
     return region ? region->name : NULL;
 }
 
@@ -188,34 +199,77 @@ static tow_status fetch(struct tow_object_thread *thread, struct range *range, b
                     get->key, get->offset + get->received);
 }
 
-static bool step(struct tow_chore *chore, struct tow_object_thread *thread)
+/* Returns the memory of the parts, or NULL. */
+static void *split_op(struct tow_split *split, struct tow_op *op)
 {
-    struct reading *reading = (struct reading *)chore;
-    if (chore->halted || chore->all_begun)
-        return false;
+    *split = (struct tow_split){op->plan, NULL, &op->abort, sizeof(struct part)};
+    void *memory = malloc(tow_split_measure(split));
+    if (memory)
+        tow_split_make(split, memory);
+    return memory;
+}
+
+/* The first step gives each object a strand. */
+static void open_parts(struct reading *reading, struct tow_object_thread *thread)
+{
+    struct tow_chore *chore = &reading->chore;
+    struct tow_split *split = &reading->split;
+    void *memory = NULL;
+    tow_strand_close(&chore->own);
+    if (tow_split_is_quick(chore->op->plan)) {
+        memory = split_op(split, chore->op);
+    } else {
+        tow_chore_step_unlock(thread);
+        if (tow_chore_enter(chore)) {
+            memory = split_op(split, chore->op);
+            tow_chore_leave(chore);
+        }
+        tow_chore_step_lock(thread);
+    }
+    if (!chore->halted && (!memory || chore->op->abort))
+        tow_chore_fail(chore, memory ? TOW_OK : tow_fail_memory());
+    for (uint32_t i = 0; !chore->halted && i < split->part_count; i++) {
+        struct part *part = tow_split_part(split, i);
+        reading->parts_left += tow_strand_open(&part->strand, chore, part->cut.region->name);
+    }
+}
+
+static void get_range(struct reading *reading, struct part *part, struct tow_object_thread *thread)
+{
+    struct tow_chore *chore = &reading->chore;
     struct range range = {.chore = chore};
-    const char *key = cut(reading, &range);
+    const char *key = cut(reading, part, &range);
     if (key && !(range.object = find_object(reading, key))) {
         tow_chore_fail(chore, tow_fail_memory());
-        return false;
+        return;
     }
     bool missing = key && range.object->missing;
     tow_chore_step_unlock(thread);
     tow_status status = key ? fetch(thread, &range, missing) : TOW_OK;
     tow_chore_step_lock(thread);
     if (status == TOW_OK || chore->halted)
-        return true;
+        return;
     range.object->missing |= status == TOW_ERR_NOT_FOUND;
     if (range.get.general)
         tow_chore_fail(chore, status);
     else
         tow_op_fail_blocks(chore->op, range.next.block, range.last + 1 - range.next.block, status);
-    return true;
+}
+
+static void step(struct tow_strand *strand, struct tow_object_thread *thread)
+{
+    struct reading *reading = (struct reading *)strand->chore;
+    if (strand == &strand->chore->own)
+        open_parts(reading, thread);
+    else
+        get_range(reading, TOW_CONTAINER(strand, struct part, strand), thread);
 }
 
 static void destroy(struct tow_chore *chore)
 {
-    tdestroy(((struct reading *)chore)->objects, free);
+    struct reading *reading = (struct reading *)chore;
+    tdestroy(reading->objects, free);
+    free(reading->split.parts);
 }
 
 const struct tow_chore_kind tow_object_reading = {sizeof(struct reading), step, NULL, destroy};
