@@ -36,6 +36,11 @@ struct cufile_counts cufile_double_counts(void);
 
 /* Spoils `times` entries or calls, from the nth on. 1 is the next. */
 void cufile_double_spoil(enum cufile_fault fault, size_t nth, size_t times);
+
+/* Holds every entry for the file that `fd` has. */
+void cufile_double_stall(int fd);
+
+/* Lets the held entries go, and ends the stalls. */
 void cufile_double_release(void);
 
 /* Drops the faults, and zeroes the counts that only grow. More than `window` entries in flight are

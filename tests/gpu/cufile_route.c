@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -405,6 +406,63 @@ static void a_late_entry_holds_up_no_other_request(void **state)
     tow_request_release(late);
 }
 
+static bool has_all_blocks(void *count)
+{
+    return lseek(fd, 0, SEEK_END) == (off_t)(*(size_t *)count * BLOCK);
+}
+
+/* One request has `count` stalled files and then the healthy one, and a second request follows. */
+static void assert_gets_past(const int *stalled, size_t count)
+{
+    size_t blocks = 100;
+    tow_list *local = list_of(gpu, BLOCK, BLOCK, 0), *remote = list_of(disk, BLOCK, BLOCK, 0);
+    for (size_t i = 0; i <= count; i++) {
+        uint64_t place = i < count ? place_of(TOW_MEM_FILE, (uint64_t)stalled[i], 0) : disk;
+        if (i < count) {
+            enrol(agent, place, 0);
+            cufile_double_stall(stalled[i]);
+        }
+        list_add_stride(local, gpu, i < count ? 8 : BLOCK, BLOCK, blocks);
+        list_add_stride(remote, place, i < count ? 8 : BLOCK, BLOCK, blocks);
+    }
+    tow_request *mixed =
+        of_lists(agent, TOW_WRITE, local, remote, TOW_REQUEST_NO_MERGE | TOW_REQUEST_DIRECT);
+    assert_pending(tow_request_post(mixed));
+    wait_until(has_all_blocks, &blocks);
+    tow_request *later = of_lists(agent, TOW_WRITE, list_of(gpu, BLOCK, 0, 1),
+                                  list_of(disk + POOL, BLOCK, 0, 1), TOW_REQUEST_DIRECT);
+    assert_ok(run(later));
+    assert_pending(tow_request_status(mixed));
+    cufile_double_release();
+    assert_ok(tow_request_wait(mixed, PATIENCE_MS));
+    assert_on_disk(gpu, blocks * BLOCK);
+    tow_request_release(later);
+    tow_request_release(mixed);
+    for (size_t i = 0; i < count; i++) {
+        withdraw(agent, place_of(TOW_MEM_FILE, (uint64_t)stalled[i], 0), 0);
+        close(stalled[i]);
+    }
+}
+
+static void stalled_files_spare_their_filesystem(void **state)
+{
+    int stalled[4];
+    for (size_t i = 0; i < TOW_COUNT(stalled); i++) {
+        char name[] = "cufile-stalled-XXXXXX";
+        assert_true((stalled[i] = mkstemp(name)) >= 0);
+        unlink(name);
+    }
+    assert_gets_past(stalled, TOW_COUNT(stalled));
+}
+
+static void a_filesystem_with_many_stalled_files_spares_another(void **state)
+{
+    int stalled[40];
+    for (size_t i = 0; i < TOW_COUNT(stalled); i++)
+        assert_true((stalled[i] = memfd_create("stalled", MFD_CLOEXEC)) >= 0);
+    assert_gets_past(stalled, TOW_COUNT(stalled));
+}
+
 static void *cancel(void *request)
 {
     tow_request_cancel(request);
@@ -720,6 +778,8 @@ int main(int argc, char **argv)
         TEST(only_the_blocks_past_the_end_fail),
         TEST(agents_share_one_window),
         TEST(a_late_entry_holds_up_no_other_request),
+        TEST(stalled_files_spare_their_filesystem),
+        TEST(a_filesystem_with_many_stalled_files_spares_another),
         TEST(cancel_waits_for_what_cufile_has),
         TEST(failing_polls_are_repeated_and_then_given_up),
         TEST(a_refused_file_is_staged),

@@ -59,6 +59,14 @@ static void drop_detour(struct tow_file_carrier *base, struct tow_detour *detour
                    TOW_CONTAINER(detour, struct tow_io, detour));
 }
 
+/* Threads do this before they may block, so that posts find memory however much has stalled. One
+ * batch is for the thread itself. */
+static void restock(struct tow_dispatcher *self)
+{
+    tow_file_carrier_restock(&self->base);
+    tow_stock_fill(&self->spare_ios, 2 * (size_t)BATCH_IOS);
+}
+
 /* A caller that works adds a core, so it also adds a slot. */
 static void count_callers(struct tow_dispatcher *self, int more)
 {
@@ -195,6 +203,7 @@ bool tow_dispatcher_feed_uring(struct tow_dispatcher *self, uint64_t volume_id,
         if (!turn)
             return budget->stalled;
         struct tow_account *account = turn->account;
+        restock(self);
         struct tow_io *io = serve_turn(self, turn, ended);
         if (io) {
             tow_account_take(account, io->slice.bytes);
@@ -307,6 +316,7 @@ static bool crew_work(struct tow_crew *crew)
     struct tow_dispatcher *self = TOW_CONTAINER(crew->lock, struct tow_dispatcher, base.queue.lock);
     enum tow_io_class io_class = (enum tow_io_class)(crew - self->crews);
     TOW_CHAIN(ended);
+    restock(self);
     struct tow_op *op =
         io_class == TOW_IO_CACHED ? tow_file_carrier_next_to_admit(&self->base) : NULL;
     struct tow_turn *turn = op ? NULL : tow_arbiter_next(&self->base.arbiter, io_class);
@@ -318,7 +328,6 @@ static bool crew_work(struct tow_crew *crew)
         work(self, turn, true, &ended);
     else
         return false;
-    tow_stock_fill(&self->spare_ios, BATCH_IOS);
     call_threads(self, io_class);
     tow_file_carrier_complete(&self->base, &ended);
     return true;
@@ -410,8 +419,7 @@ tow_status tow_dispatcher_start(struct tow_dispatcher *self, unsigned depth)
     /* The kernel locks a file for each write to its page cache, so a second thread would spin. */
     rules[TOW_IO_DIRTYING].exclusive = true;
     rules[TOW_IO_URING].bytes = URING_BYTES;
-    tow_file_carrier_restock(&self->base);
-    tow_stock_fill(&self->spare_ios, BATCH_IOS);
+    restock(self);
     tow_status status = TOW_OK;
     for (size_t io_class = 0; status == TOW_OK && io_class < TOW_COUNT(self->crews); io_class++)
         status = tow_crew_start(&self->crews[io_class], CREW_THREADS);

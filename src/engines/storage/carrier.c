@@ -281,9 +281,9 @@ void tow_file_carrier_admit(struct tow_file_carrier *self, struct tow_op *op,
 
 void tow_file_carrier_restock(struct tow_file_carrier *self)
 {
-    tow_stock_fill(&self->spare_admissions, 2);
-    tow_stock_fill(&self->arbiter.spare_tenants, TOW_POST_PARTS_MAX);
-    tow_stock_fill(&self->arbiter.spare_volumes, TOW_POST_PARTS_MAX);
+    tow_stock_fill(&self->spare_admissions, 4);
+    tow_stock_fill(&self->arbiter.spare_tenants, 2 * (size_t)TOW_POST_PARTS_MAX);
+    tow_stock_fill(&self->arbiter.spare_volumes, 2 * (size_t)TOW_POST_PARTS_MAX);
 }
 
 static bool post_admits(const struct tow_file_carrier *self, const struct tow_op *op)

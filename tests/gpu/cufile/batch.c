@@ -3,10 +3,12 @@
 #include "gpu/unwatched.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    BATCH_MAX = 128
+    BATCH_MAX = 128,
+    STALLS_MAX = 64
 };
 
 enum stage {
@@ -34,6 +36,8 @@ struct batch {
 };
 
 static struct batch *batches;
+static ino_t stalls[STALLS_MAX];
+static size_t stall_count;
 static bool serving;
 static pthread_cond_t called = PTHREAD_COND_INITIALIZER;
 
@@ -109,9 +113,28 @@ static void call_server(void)
     serving = true;
 }
 
+void cufile_double_stall(int fd)
+{
+    LOCKED;
+    struct stat about;
+    if (stall_count == STALLS_MAX || fstat(fd, &about) != 0)
+        abort();
+    stalls[stall_count++] = about.st_ino;
+}
+
+static bool has_stalled(const struct file *file)
+{
+    for (size_t i = 0; i < stall_count; i++) {
+        if (stalls[i] == file->inode)
+            return true;
+    }
+    return false;
+}
+
 void cufile_double_release(void)
 {
     LOCKED;
+    stall_count = 0;
     for (struct batch *batch = batches; batch; batch = batch->next)
         for (struct entry *entry = batch->entries; entry < end_of(batch); entry++)
             entry->stage = entry->stage == HELD ? QUEUED : entry->stage;
@@ -196,7 +219,7 @@ static void take(struct entry *entry, const CUfileIOParams_t *params)
         finish(entry, CUFILE_COMPLETE, (ssize_t)size + 1);
     else if (has[CUFILE_FAULT_SHORT])
         entry->params.u.batch.size = size / 2;
-    else if (has[CUFILE_FAULT_HOLD])
+    else if (has[CUFILE_FAULT_HOLD] || has_stalled(entry->file))
         entry->stage = HELD;
     counts.held += entry->stage == HELD;
 }
