@@ -1,4 +1,5 @@
-/* A stalled object delays only the blocks that are on it, and requests go in order of their ranks. */
+/* A stalled object delays only the blocks that are on it, and requests go in order of their ranks.
+ */
 #include "support/s3_client.h"
 
 #include "base/util.h"

@@ -42,7 +42,7 @@ static unsigned class_of(struct tow_file_carrier *base, const struct tow_file_pa
     if (op->plan->local.type == TOW_MEM_CUDA)
         return TOW_IO_STAGED;
     if (file->flags & O_DIRECT)
-        return deep_class(dispatcher_of(&base->carrier));
+        return part->is_unaligned ? TOW_IO_BLOCKING : deep_class(dispatcher_of(&base->carrier));
     if (op->direction == TOW_WRITE)
         return file->flags & O_DSYNC ? TOW_IO_BLOCKING : TOW_IO_DIRTYING;
     return file->reads_block ? TOW_IO_BLOCKING : TOW_IO_CACHED;
@@ -142,7 +142,7 @@ static void answer_carrier(struct tow_file_carrier *base, bool has_new_stalls)
 static bool suits(const struct tow_io *io, enum tow_io_class io_class)
 {
     if (io_class == TOW_IO_URING)
-        return io->size && tow_io_aligned(io);
+        return io->size && !io->part->is_unaligned;
     return io_class != TOW_IO_STAGED || io->size;
 }
 
@@ -165,6 +165,7 @@ static struct tow_io *serve_turn(struct tow_dispatcher *self, struct tow_turn *t
         return NULL;
     }
     tow_io_cut(io, part);
+    part->is_unaligned = (io->file->flags & O_DIRECT) && io->size && !tow_io_aligned(io);
     tow_part_issue(&self->base, part);
     if (suits(io, io_class))
         return io;
@@ -267,15 +268,15 @@ static void run(struct tow_dispatcher *self, enum tow_io_class io_class, struct 
 }
 
 /* A batch is from one op and one file, so that it never ties their fate to another's. A file that
- * is not known to be cached gets one try, since each miss leaves an I/O waiting. */
+ * is not known to be cached gets one try at first, since each miss leaves an I/O waiting. */
 static void take_batch(struct tow_dispatcher *self, struct tow_turn *turn, struct tow_chain *batch,
                        struct tow_chain *ended)
 {
     struct tow_account *account = turn->account;
     enum tow_io_class io_class = account->budget->kind;
-    const struct tow_tenant *tenant = tow_file_turn_of(turn)->part->tenant;
+    const struct tow_file_part *part = tow_file_turn_of(turn)->part;
     bool takes_many = io_class == TOW_IO_DIRTYING || io_class == TOW_IO_STAGED ||
-                      (io_class == TOW_IO_CACHED && tenant->is_cached);
+                      (io_class == TOW_IO_CACHED && (part->tenant->is_cached || part->lead));
     uint64_t stamp = turn->stamp, room = takes_many ? BATCH_IOS : 1, bytes = 0;
     for (struct tow_io *io; (io = serve_turn(self, turn, ended));) {
         tow_chain_append(batch, &io->node);

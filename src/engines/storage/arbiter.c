@@ -37,9 +37,13 @@ static bool account_has_room(const struct tow_account *account)
            (!account->stalled && tow_now() - account->proven_at < arbiter->stall_ns);
 }
 
+/* The tree is not empty. This runs several times for each I/O, so it skips the general search. */
 static struct tow_turn *first_of(const struct tow_ranges *tree)
 {
-    return TOW_CONTAINER(tow_ranges_first(tree), struct tow_turn, key);
+    struct tow_range *key = tree->root;
+    while (key->left)
+        key = key->left;
+    return TOW_CONTAINER(key, struct tow_turn, key);
 }
 
 static void move(struct tow_turn *turn, struct tow_ranges *tree)
@@ -75,7 +79,7 @@ static unsigned due_rank(const struct tow_budget *budget)
 
 struct tow_turn *tow_budget_next(struct tow_budget *budget)
 {
-    for (unsigned rank; budget_has_room(budget) && (rank = due_rank(budget)) < TOW_RANKS;) {
+    for (unsigned rank; (rank = due_rank(budget)) < TOW_RANKS && budget_has_room(budget);) {
         struct tow_turn *turn = first_of(&budget->ready[rank]);
         if (account_has_room(turn->account))
             return turn;
@@ -263,6 +267,11 @@ static struct tow_volume *add_volume(struct tow_arbiter *arbiter, uint64_t id)
     return volume;
 }
 
+static struct tow_ranges *tree_of(struct tow_arbiter *arbiter, uint64_t id)
+{
+    return &arbiter->tenants[(id * UINT64_C(0x9e3779b97f4a7c15) >> 32) % TOW_TENANT_TREES];
+}
+
 static struct tow_tenant *add_tenant(struct tow_arbiter *arbiter, uint64_t volume_id, uint64_t id)
 {
     struct tow_tenant *tenant = tow_stock_take(&arbiter->spare_tenants);
@@ -277,13 +286,13 @@ static struct tow_tenant *add_tenant(struct tow_arbiter *arbiter, uint64_t volum
     for (unsigned kind = 0; kind < TOW_SLOT_KINDS; kind++)
         tenant->accounts[kind].budget = &volume->budgets[kind];
     volume->tenants++;
-    tow_ranges_insert(&arbiter->tenants, &tenant->key);
+    tow_ranges_insert(tree_of(arbiter, id), &tenant->key);
     return tenant;
 }
 
 struct tow_tenant *tow_tenant_get(struct tow_arbiter *arbiter, uint64_t volume_id, uint64_t id)
 {
-    struct tow_range *key = tow_ranges_first_covering(&arbiter->tenants, volume_id, id, id);
+    struct tow_range *key = tow_ranges_first_covering(tree_of(arbiter, id), volume_id, id, id);
     struct tow_tenant *tenant =
         key ? TOW_CONTAINER(key, struct tow_tenant, key) : add_tenant(arbiter, volume_id, id);
     if (tenant)
@@ -299,7 +308,7 @@ void tow_tenant_put(struct tow_arbiter *arbiter, struct tow_tenant *tenant)
         tow_chain_remove(&tenant->volume->node);
         tow_stock_give(&arbiter->spare_volumes, tenant->volume);
     }
-    tow_ranges_remove(&arbiter->tenants, &tenant->key);
+    tow_ranges_remove(tree_of(arbiter, tenant->key.start), &tenant->key);
     tow_stock_give(&arbiter->spare_tenants, tenant);
 }
 

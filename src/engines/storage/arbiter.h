@@ -22,7 +22,8 @@
 #include <pthread.h>
 
 enum {
-    TOW_SLOT_KINDS = 5
+    TOW_SLOT_KINDS = 5,
+    TOW_TENANT_TREES = 2048
 };
 
 /* The size of each volume's budget of one kind. */
@@ -91,8 +92,8 @@ struct tow_arbiter {
     struct tow_slot_rules rules[TOW_SLOT_KINDS]; /* the owner may change them at any time */
     uint64_t stall_ns;
 
-    struct tow_chain volumes; /* that have tenants */
-    struct tow_ranges tenants;
+    struct tow_chain volumes;                    /* that have tenants */
+    struct tow_ranges tenants[TOW_TENANT_TREES]; /* by a hash, which keeps each tree shallow */
     unsigned held[TOW_SLOT_KINDS];
     uint64_t moved_at;
     struct tow_stock spare_volumes, spare_tenants;

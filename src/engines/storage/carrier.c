@@ -10,7 +10,9 @@
 #define STOCKED_BYTES (TOW_POST_PARTS_MAX * (sizeof(struct tow_file_part) + 32))
 
 enum {
-    SPARE_ADMISSIONS = 64
+    SPARE_ADMISSIONS = 64,
+    PARTS_AT_ONCE = 256, /* that are opened before others get a chance at the lock */
+    LEAD_MAX = 128       /* keeps a disk's whole depth supplied */
 };
 
 static struct tow_file_carrier *self_of(struct tow_carrier *carrier)
@@ -67,18 +69,18 @@ tow_status tow_file_carrier_attach(struct tow_endpoint *endpoint, struct tow_pat
     return TOW_OK;
 }
 
-/* Offers or withdraws the part's own turn, and ends the part once it has nothing left to do. A part
- * is not cut further while it has more detours than slices under way. So the slices that wait stay
- * few, although a fast kind of slot may feed a slow one. */
+/* Offers or withdraws the part's own turn, and ends the part once it has nothing left to do. */
 static void review(struct tow_file_carrier *self, struct tow_file_part *part)
 {
     bool is_idle = !part->under_way && !part->detour_count;
     bool wants_turn =
-        part->cut.stretch ? part->detour_count <= part->under_way : part->owes_sync && is_idle;
-    if (!wants_turn)
+        part->cut.stretch ? part->detour_count <= part->lead : part->owes_sync && is_idle;
+    struct tow_account *account =
+        wants_turn ? &part->tenant->accounts[self->ops->kind_of(self, part)] : NULL;
+    if (part->own.turn.account != account)
         tow_turn_withdraw(&part->own.turn);
-    else if (!part->own.turn.account)
-        tow_turn_offer(&part->own.turn, &part->tenant->accounts[self->ops->kind_of(self, part)]);
+    if (account)
+        tow_turn_offer(&part->own.turn, account);
     if (wants_turn || !is_idle || !part->tenant)
         return;
     tow_tenant_put(&self->arbiter, part->tenant);
@@ -131,6 +133,15 @@ void tow_admission_halt(struct tow_file_carrier *self, struct tow_admission *adm
     }
     admission->halted = true;
     end_if_over(self, admission, ended);
+}
+
+static void settle(struct tow_file_carrier *self, struct tow_admission *admission,
+                   struct tow_chain *ended)
+{
+    if (tow_op_failed_whole(admission->op))
+        tow_admission_halt(self, admission, ended);
+    else
+        end_if_over(self, admission, ended);
 }
 
 static bool has_more_to_start(const struct tow_admission *admission)
@@ -196,7 +207,8 @@ static bool open_part(struct tow_file_carrier *self, struct tow_admission *admis
     const struct tow_file *file = tow_part_file(part);
     if (!(part->tenant = tow_tenant_get(&self->arbiter, file->volume, file->inode)))
         return false;
-    part->own = (struct tow_file_turn){{op->rank, op->stamp, index, op->plan->bytes}, part};
+    part->own =
+        (struct tow_file_turn){{op->rank, op->stamp, (uint64_t)index << 32, op->plan->bytes}, part};
     part->admission = admission;
     part->owes_sync = self->ops->needs_sync(op, file);
     part->moved_at = self->admitted_at;
@@ -206,7 +218,8 @@ static bool open_part(struct tow_file_carrier *self, struct tow_admission *admis
     return true;
 }
 
-/* Ends the admitting of an op that has been issued. `admission` is NULL if memory was short. */
+/* Ends the admitting of an op that has been issued. `admission` is NULL if memory was short. An op
+ * with many parts gets under way meanwhile, so it counts as one more part until all are open. */
 static void open_parts(struct tow_file_carrier *self, struct tow_op *op,
                        struct tow_admission *admission, struct tow_chain *ended)
 {
@@ -217,13 +230,20 @@ static void open_parts(struct tow_file_carrier *self, struct tow_op *op,
     }
     op->state = admission;
     tow_chain_append(&self->admissions, &admission->node);
-    bool goes_on = !tow_op_failed(op);
-    for (uint32_t i = 0; goes_on && i < admission->split.part_count; i++) {
-        if (!(goes_on = open_part(self, admission, i)))
+    admission->parts_left = 1;
+    if (op->abort)
+        tow_op_fail_whole(op, TOW_OK);
+    for (uint32_t i = 0; !tow_op_failed_whole(op) && i < admission->split.part_count; i++) {
+        if (!open_part(self, admission, i))
             tow_op_fail_whole(op, tow_fail_memory());
+        if ((i + 1) % PARTS_AT_ONCE == 0) {
+            self->ops->call_threads(self, false);
+            tow_queue_unlock(&self->queue);
+            tow_queue_lock(&self->queue);
+        }
     }
-    if (!goes_on)
-        tow_admission_halt(self, admission, ended);
+    admission->parts_left--;
+    settle(self, admission, ended);
 }
 
 /* Needs no lock, unless `stock` is given. It takes `order` over. NULL without memory. */
@@ -338,17 +358,15 @@ void tow_part_return(struct tow_file_carrier *self, struct tow_file_part *part,
     part->moved_at = tow_now();
     part->under_way--;
     review(self, part);
-    if (tow_op_failed_whole(admission->op))
-        tow_admission_halt(self, admission, ended);
-    else
-        end_if_over(self, admission, ended);
+    settle(self, admission, ended);
 }
 
 void tow_detour_begin(struct tow_file_carrier *self, struct tow_file_part *part,
                       struct tow_detour *detour, unsigned kind)
 {
     const struct tow_turn *own = &part->own.turn;
-    detour->turn = (struct tow_file_turn){{own->rank, own->stamp, tow_now(), own->size}, part};
+    uint64_t order = own->order | ++part->detours_begun;
+    detour->turn = (struct tow_file_turn){{own->rank, own->stamp, order, own->size}, part};
     tow_turn_offer(&detour->turn.turn, &part->tenant->accounts[kind]);
     tow_chain_append(&part->detours, &detour->node);
     part->detour_count++;
@@ -358,9 +376,11 @@ void tow_detour_begin(struct tow_file_carrier *self, struct tow_file_part *part,
 
 void tow_detour_end(struct tow_file_carrier *self, struct tow_detour *detour)
 {
-    start(detour->turn.part, &detour->turn.turn);
+    struct tow_file_part *part = detour->turn.part;
+    start(part, &detour->turn.turn);
     unlink_detour(detour);
-    review(self, detour->turn.part);
+    part->lead = (unsigned)tow_min(2 * part->lead + 1, LEAD_MAX);
+    review(self, part);
 }
 
 void tow_part_fail_rest(const struct tow_file_part *part, const struct tow_slice *slice,

@@ -43,8 +43,16 @@ struct tow_file_part {
     struct tow_tenant *tenant; /* NULL once it has ended */
     struct tow_chain detours;
     unsigned detour_count;
+    uint32_t detours_begun;
+
+    /* It is not cut further while it has more detours than this. That starts at 0 and grows as they
+     * are served, so the many parts that wait for a slow kind of slot hold one slice each. */
+    unsigned lead;
+
     unsigned under_way; /* slices and syncs */
     bool owes_sync;
+    bool
+        is_unaligned; /* for the route `file`: so was its last slice, and the next is taken to be */
     uint64_t moved_at;
 };
 
@@ -133,7 +141,7 @@ void tow_file_carrier_add(struct tow_file_carrier *self, struct tow_op *op,
 /* The op that a thread should admit now, or NULL. */
 struct tow_op *tow_file_carrier_next_to_admit(const struct tow_file_carrier *self);
 
-/* Admits that op. It releases the lock meanwhile, unless the splitting is quick. */
+/* Admits that op. It releases the lock meanwhile, unless the op is small or has one file. */
 void tow_file_carrier_admit(struct tow_file_carrier *self, struct tow_op *op,
                             struct tow_chain *ended);
 

@@ -25,7 +25,7 @@ struct disk {
     int root; /* a descriptor of its directory, which is mounted nowhere */
     pid_t server;
     _Atomic enum disk_stall stalls[DISK_FILES];
-    atomic_size_t holding; /* requests that are unanswered */
+    atomic_size_t holding;                              /* requests that are unanswered */
     atomic_size_t bytes[DISK_FILES], syncs[DISK_FILES]; /* that have been answered */
     atomic_size_t logged;
     _Atomic uint64_t log[DISK_LOG]; /* the offsets of the reads and writes, as they were answered */

@@ -1,5 +1,5 @@
-/* On the route `file`, a stalled file or disk delays only the blocks that are on it, and requests go
- * in the order of their ranks. */
+/* On the route `file`, a stalled file or disk delays only the blocks that are on it, and requests
+ * go in the order of their ranks. */
 #include "gpu/stalls/disk.h"
 #include "support/gpu.h"
 #include "support/payload.h"
@@ -168,10 +168,10 @@ static bool has_come(void *arg)
     return due->disk->bytes[due->file] >= due->bytes && due->disk->syncs[due->file] >= due->syncs;
 }
 
-/* One request has `count` stalled files and then a healthy one. Its first stalled file has DEEP
+/* One request has `count` stalled files and then a healthy one. Its first stalled file has `first`
  * blocks, and the others `blocks` each. Another request, for the healthy file alone, follows. */
-static void assert_healthy_file_moves(const struct way *way, unsigned count, size_t blocks,
-                                      struct disk *disk)
+static void assert_healthy_file_moves(const struct way *way, unsigned count, size_t first,
+                                      size_t blocks, struct disk *disk)
 {
     print_message("%s\n", way->name);
     open_agent(NULL, SETTINGS({"engine", way->engine}));
@@ -181,7 +181,7 @@ static void assert_healthy_file_moves(const struct way *way, unsigned count, siz
     uint64_t healthy = enrol(disk_open(disk, due.file, way->flags));
     place_fill(tow_pointer(memory), 0, POOL);
     for (unsigned file = 0; file < count; file++)
-        add_blocks(&lists, memory, stalled_file(way, file), way->length, file ? blocks : DEEP);
+        add_blocks(&lists, memory, stalled_file(way, file), way->length, file ? blocks : first);
     add_blocks(&lists, spared, healthy, way->length, DEEP);
     tow_request *mixed = post_way(&lists, way);
     wait_until(has_come, &due);
@@ -202,13 +202,20 @@ static void assert_healthy_file_moves(const struct way *way, unsigned count, siz
 static void stalled_files_spare_their_filesystem(void **state)
 {
     for (size_t i = 0; i < TOW_COUNT(ways); i++)
-        assert_healthy_file_moves(&ways[i], 1 + FURTHER_FILES, 20, disks[0]);
+        assert_healthy_file_moves(&ways[i], 1 + FURTHER_FILES, DEEP, 20, disks[0]);
+}
+
+/* The stalled file leaves room in the ring, so the healthy file's I/Os enter it. There they wait
+ * for the kernel's workers, of which there are four for each core. */
+static void ios_that_are_stuck_inside_io_uring_are_taken_back(void **state)
+{
+    assert_healthy_file_moves(&ways[2], 1, 100, 100, disks[0]);
 }
 
 static void a_disk_with_any_number_of_stalled_files_spares_another(void **state)
 {
     for (size_t i = 0; i < TOW_COUNT(ways); i++)
-        assert_healthy_file_moves(&ways[i], DEEP, 1, disks[1]);
+        assert_healthy_file_moves(&ways[i], DEEP, DEEP, 1, disks[1]);
 }
 
 /* The healthy request never ends by itself, so it is traffic for as long as the test needs. */
@@ -233,15 +240,17 @@ static void only_requests_for_a_stalled_file_time_out(void **state)
     finish(endless, TOW_ERR_CANCELED);
 }
 
-/* Request number N has the offsets from N * 64 MiB on, and the disk's log shows their order. One I/O
- * is under way at a time, and the first is held until all requests have been posted. */
+/* Request number N has the offsets from N * 64 MiB on, and the disk's log shows their order. One
+ * I/O is under way at a time, and the first is held until all requests have been posted. */
 static void assert_order(const struct way *way)
 {
     static const struct {
         tow_priority priority;
         size_t length, count;
-    } posts[] = {{TOW_NORMAL, 128 * KIB, 8}, {TOW_BACKGROUND, 128 * KIB, 8},
-                 {TOW_NORMAL, 128 * KIB, 8}, {TOW_NORMAL, PAGE, 2},
+    } posts[] = {{TOW_NORMAL, 128 * KIB, 8},
+                 {TOW_BACKGROUND, 128 * KIB, 8},
+                 {TOW_NORMAL, 128 * KIB, 8},
+                 {TOW_NORMAL, PAGE, 2},
                  {TOW_URGENT, 128 * KIB, 2}};
     tow_request *requests[TOW_COUNT(posts)];
     struct lists lists = {0};
@@ -290,6 +299,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         STALL_TEST(a_cached_read_ends_in_its_post_behind_a_stalled_write),
         STALL_TEST(stalled_files_spare_their_filesystem),
+        STALL_TEST(ios_that_are_stuck_inside_io_uring_are_taken_back),
         STALL_TEST(a_disk_with_any_number_of_stalled_files_spares_another),
         STALL_TEST(only_requests_for_a_stalled_file_time_out),
         STALL_TEST(requests_go_by_rank_and_age_and_none_starves),
