@@ -55,6 +55,8 @@ static void prepare(struct ring *ring, struct tow_io *io)
         io_uring_prep_writev(entry, io->file->fd, io->next, io->count, io->offset);
     else
         io_uring_prep_readv(entry, io->file->fd, io->next, io->count, io->offset);
+    if (io->file->blocks_submitter)
+        io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
     io_uring_sqe_set_data(entry, io);
 }
 

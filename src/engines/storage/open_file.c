@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #define UNIT_MAX (64 * TOW_KIB)
+#define FUSE_MAGIC 0x65735546 /* older kernels' headers lack it */
 
 const char *tow_path_mode_parse(const char *text, int *flags)
 {
@@ -83,7 +84,9 @@ static void find_units(struct tow_file *file, const struct stat *about)
     }
     struct statfs filesystem;
     file->write_unit = (uint32_t)tow_max(file->read_unit, (uint64_t)getpagesize());
-    if (fstatfs(file->fd, &filesystem) == 0 && (uint64_t)filesystem.f_bsize <= UNIT_MAX &&
+    bool is_known = fstatfs(file->fd, &filesystem) == 0;
+    file->blocks_submitter = !is_known || filesystem.f_type == FUSE_MAGIC;
+    if (is_known && (uint64_t)filesystem.f_bsize <= UNIT_MAX &&
         __builtin_popcountl((unsigned long)filesystem.f_bsize) == 1)
         file->write_unit = (uint32_t)tow_max(file->write_unit, (uint64_t)filesystem.f_bsize);
 }

@@ -26,6 +26,9 @@ struct tow_file {
     /* The alignment that O_DIRECT needs of addresses, reads and writes. All 1 without O_DIRECT. */
     uint32_t memory_unit, read_unit, write_unit;
 
+    /* Its filesystem may block io_uring's submitter on an O_DIRECT I/O, as FUSE does. */
+    bool blocks_submitter;
+
     atomic_int cached_fd;        /* the same file without O_DIRECT, or -1 */
     pthread_mutex_t reopening;   /* held while `cached_fd` is opened */
     atomic_bool reads_block;     /* its filesystem lacks RWF_NOWAIT */

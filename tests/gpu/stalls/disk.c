@@ -84,6 +84,10 @@ static void answer(struct disk *disk, int device, const struct request *request)
         reply(device, request, 0, &about, sizeof(about));
         break;
     }
+    case FUSE_STATFS:
+        reply(device, request, 0, &(struct fuse_statfs_out){.st.bsize = 4096},
+              sizeof(struct fuse_statfs_out));
+        break;
     case FUSE_OPEN:
         reply(device, request, 0, &(struct fuse_open_out){0}, sizeof(struct fuse_open_out));
         break;
