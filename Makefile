@@ -83,7 +83,7 @@ test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
 	@# Side by side, since both spend much of their time waiting.
 	$(LOCAL) $(VENV)/bin/pytest -q >$(BUILD)/pytest.log 2>&1 & python=$$!; \
-		(cd $(BUILD) && $(CTEST) --parallel 2); c=$$?; \
+		(cd $(BUILD) && $(CTEST) --parallel 8); c=$$?; \
 		wait $$python; python=$$?; cat $(BUILD)/pytest.log; [ $$c$$python = 00 ]
 
 # Source builds with GCC 8 on glibc 2.28: with the oldest libraries, and with OpenSSL 4 alone.
@@ -136,7 +136,7 @@ test-asan test-tsan: s3-tools ucx-tools torch-tools
 		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS) \
 		-DTOW_TORCH_TOOLS=$(TORCH_TOOLS)
 	@cmake --build $(BUILD)/$@
-	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 3
+	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 11
 
 test-cross:
 	@bash scripts/need.sh build cross

@@ -33,6 +33,11 @@ string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file
 # The same for ThreadSanitizer alone: other tests have the threads of these.
 set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener")
 
+# These spend most of their time waiting. Each takes one of ctest's places, and any other test three,
+# so that they run beside the others.
+string(CONCAT waiters "takeover|outage|link|addresses|failover|striping|ucx_links|ucx_hosts|faults-links|"
+              "etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|tcpstore_faults|sharing-beacon|farewell")
+
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
   if(TOW_SANITIZE AND name MATCHES "^conformance-(${near_duplicates})$")
@@ -44,6 +49,9 @@ function(tow_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;${test_ENV}")
+  if(NOT name MATCHES "^(${waiters})$")
+    set_tests_properties(${name} PROPERTIES PROCESSORS 3)
+  endif()
   if(NOT DEFINED ENV{CI})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
   endif()
@@ -101,6 +109,8 @@ foreach(pairing ${pairings})
 endforeach()
 tow_test(conformance-no-batch ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda12_double> CUDA_DOUBLE_NO_BATCH=1
          COMMAND conformance ring:gpu:gpu random_*)
+tow_test_program(test_stalls stalls/stalls.c stalls/disk.c)
+tow_test(stalls ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> COMMAND test_stalls)
 tow_test_program(test_gpu gpu/engine.c)
 tow_test(gpu ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> COMMAND test_gpu)
 tow_test(gpu-no-ipc ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> CUDA_DOUBLE_NO_IPC=1 COMMAND test_gpu)

@@ -2,12 +2,6 @@
 
 #include "schedule/verdicts.h"
 
-/* Slices differ from carrier to carrier. So each counts as its op's size, within these bounds. */
-#define WORTH_LEAST (4 * TOW_KIB)
-#define WORTH_MOST TOW_MIB
-
-#define PASSED_MAX (8 * WORTH_MOST)
-
 void tow_queue_init(struct tow_queue *queue)
 {
     *queue = (struct tow_queue){.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -60,8 +54,8 @@ struct tow_op *tow_queue_next_of(const struct tow_queue *queue, unsigned ranks)
     if (!ranks)
         return NULL;
     int turn = __builtin_ctz(ranks);
-    for (; (ranks &= ranks - 1) && queue->passed[turn] < PASSED_MAX;) {
-        if (queue->passed[__builtin_ctz(ranks)] >= PASSED_MAX)
+    for (; (ranks &= ranks - 1) && queue->passed[turn] < TOW_PASSED_MAX;) {
+        if (queue->passed[__builtin_ctz(ranks)] >= TOW_PASSED_MAX)
             turn = __builtin_ctz(ranks);
     }
     return tow_op_of(queue->ready[turn].next);
@@ -69,10 +63,11 @@ struct tow_op *tow_queue_next_of(const struct tow_queue *queue, unsigned ranks)
 
 void tow_queue_issue(struct tow_queue *queue, struct tow_op *op, bool more)
 {
-    uint64_t worth = tow_min(tow_max(size_of(op), WORTH_LEAST), WORTH_MOST);
+    uint64_t worth = tow_worth_of_turn(size_of(op));
     queue->passed[op->rank] = 0;
     for (unsigned rank = op->rank + 1; rank < TOW_RANKS; rank++)
-        queue->passed[rank] = tow_chain_empty(&queue->ready[rank]) ? 0 : queue->passed[rank] + worth;
+        queue->passed[rank] =
+            tow_chain_empty(&queue->ready[rank]) ? 0 : queue->passed[rank] + worth;
     op->pending++;
     if (!more)
         tow_chain_remove(&op->node);

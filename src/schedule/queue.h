@@ -20,6 +20,15 @@ enum {
     TOW_SMALL_RANKS = 1 << TOW_RANK_SIGNAL | 1 << TOW_RANK_SMALL
 };
 
+/* A rank gets a turn once it has been passed over by this much worth. */
+#define TOW_PASSED_MAX (8 * TOW_MIB)
+
+/* Slices differ from carrier to carrier. So each is worth its op's size, within bounds. */
+static inline uint64_t tow_worth_of_turn(uint64_t op_size)
+{
+    return tow_min(tow_max(op_size, 4 * TOW_KIB), TOW_MIB);
+}
+
 struct tow_queue {
     pthread_mutex_t lock;
     struct tow_chain ready[TOW_RANKS]; /* ops that have more slices to give */
@@ -71,7 +80,8 @@ static inline void tow_queue_unlock(struct tow_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* Takes an op and sets its rank. False if it has been stopped already; the caller then completes it. */
+/* Takes an op and sets its rank. False if it has been stopped already; the caller then completes
+ * it. */
 bool tow_queue_add(struct tow_queue *queue, struct tow_op *op);
 
 /* Cuts the op's next slice and issues it. A batch of notifications is one slice. */

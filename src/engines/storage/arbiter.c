@@ -1,10 +1,6 @@
 #include "engines/storage/arbiter.h"
 
-/* As in schedule/queue.c, a turn counts as its op's size within these bounds, and a rank that has
- * been passed over by the worth of eight large turns gets one. */
-#define WORTH_LEAST (4 * TOW_KIB)
-#define WORTH_MOST TOW_MIB
-#define PASSED_MAX (8 * WORTH_MOST)
+#include "schedule/queue.h"
 
 enum {
     SPARES_MAX = 64
@@ -69,7 +65,7 @@ static unsigned due_rank(const struct tow_budget *budget)
 {
     unsigned first = TOW_RANKS;
     for (unsigned rank = 0; rank < TOW_RANKS; rank++) {
-        if (budget->ready[rank].root && budget->passed[rank] >= PASSED_MAX)
+        if (budget->ready[rank].root && budget->passed[rank] >= TOW_PASSED_MAX)
             return rank;
         if (budget->ready[rank].root && first == TOW_RANKS)
             first = rank;
@@ -122,7 +118,7 @@ void tow_turn_withdraw(struct tow_turn *turn)
 void tow_turn_serve(struct tow_turn *turn)
 {
     struct tow_budget *budget = turn->account->budget;
-    uint64_t worth = tow_min(tow_max(turn->size, WORTH_LEAST), WORTH_MOST);
+    uint64_t worth = tow_worth_of_turn(turn->size);
     budget->passed[turn->rank] = 0;
     for (unsigned rank = turn->rank + 1; rank < TOW_RANKS; rank++)
         budget->passed[rank] = budget->waiting[rank] ? budget->passed[rank] + worth : 0;

@@ -1,6 +1,6 @@
 /* On the route `file`, a stalled file or disk delays only the blocks that are on it, and requests
  * go in the order of their ranks. */
-#include "gpu/stalls/disk.h"
+#include "stalls/disk.h"
 #include "support/gpu.h"
 #include "support/payload.h"
 #include "support/place.h"

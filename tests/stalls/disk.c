@@ -1,4 +1,4 @@
-#include "gpu/stalls/disk.h"
+#include "stalls/disk.h"
 
 #include "base/util.h"
 
