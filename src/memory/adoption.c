@@ -6,30 +6,30 @@
 
 /* Held for writing while pages move, and for reading by other registrations of host memory. */
 static pthread_rwlock_t moving = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static pthread_mutex_t tenants_lock = PTHREAD_MUTEX_INITIALIZER;
-static TOW_CHAIN(tenants);
+static pthread_mutex_t residents_lock = PTHREAD_MUTEX_INITIALIZER;
+static TOW_CHAIN(residents);
 
 static void start_afresh(void)
 {
     tow_rwlock_init(&moving);
-    pthread_mutex_init(&tenants_lock, NULL);
-    tow_chain_init(&tenants);
+    pthread_mutex_init(&residents_lock, NULL);
+    tow_chain_init(&residents);
 }
 TOW_AFTER_FORK(start_afresh)
 
-void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table)
+void tow_resident_join(struct tow_resident *resident, struct tow_table *table)
 {
-    tenant->table = table;
-    pthread_mutex_lock(&tenants_lock);
-    tow_chain_append(&tenants, &tenant->node);
-    pthread_mutex_unlock(&tenants_lock);
+    resident->table = table;
+    pthread_mutex_lock(&residents_lock);
+    tow_chain_append(&residents, &resident->node);
+    pthread_mutex_unlock(&residents_lock);
 }
 
-void tow_tenant_leave(struct tow_tenant *tenant)
+void tow_resident_leave(struct tow_resident *resident)
 {
-    pthread_mutex_lock(&tenants_lock);
-    tow_chain_remove(&tenant->node);
-    pthread_mutex_unlock(&tenants_lock);
+    pthread_mutex_lock(&residents_lock);
+    tow_chain_remove(&resident->node);
+    pthread_mutex_unlock(&residents_lock);
 }
 
 struct span {
@@ -40,9 +40,9 @@ struct span {
 static struct span first_region_in(struct span span)
 {
     struct span first = {span.end, span.end};
-    pthread_mutex_lock(&tenants_lock);
-    tow_chain_each (node, &tenants) {
-        struct tow_table *table = TOW_CONTAINER(node, struct tow_tenant, node)->table;
+    pthread_mutex_lock(&residents_lock);
+    tow_chain_each (node, &residents) {
+        struct tow_table *table = TOW_CONTAINER(node, struct tow_resident, node)->table;
         pthread_rwlock_rdlock(&table->lock);
         const struct tow_range *range =
             tow_ranges_first_overlapping(&table->ranges[TOW_MEM_HOST], 0, span.start, span.end);
@@ -50,7 +50,7 @@ static struct span first_region_in(struct span span)
             first = (struct span){range->start, range->end};
         pthread_rwlock_unlock(&table->lock);
     }
-    pthread_mutex_unlock(&tenants_lock);
+    pthread_mutex_unlock(&residents_lock);
     return first;
 }
 

@@ -5,14 +5,14 @@
 #include "memory/table.h"
 
 /* An agent's regions, as the other agents of the process see them. */
-struct tow_tenant {
+struct tow_resident {
     struct tow_chain node;
     struct tow_table *table;
 };
 
 /* No function here may be called under a table's lock. */
-void tow_tenant_join(struct tow_tenant *tenant, struct tow_table *table);
-void tow_tenant_leave(struct tow_tenant *tenant);
+void tow_resident_join(struct tow_resident *resident, struct tow_table *table);
+void tow_resident_leave(struct tow_resident *resident);
 
 /* Call before a registration examines its memory. It adopts `wanted`, which may be NULL, and keeps
  * other threads from adopting until tow_adoption_end(). */

@@ -10,7 +10,7 @@ void tow_registry_init(struct tow_registry *registry)
             tow_device_of(type)->prepare();
     }
     tow_table_init(&registry->table, false);
-    tow_tenant_join(&registry->tenant, &registry->table);
+    tow_resident_join(&registry->resident, &registry->table);
 }
 
 /* Storage of length 0 reaches as far as an offset can. */
@@ -433,7 +433,7 @@ tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdra
 
 void tow_registry_destroy(struct tow_registry *registry)
 {
-    tow_tenant_leave(&registry->tenant);
+    tow_resident_leave(&registry->resident);
     for (size_t type = 0; type < TOW_MEMORY_TYPES; type++) {
         for (struct tow_region *region;
              (region = tow_region_of(registry->table.ranges[type].root));) {

@@ -13,7 +13,7 @@ struct tow_registry {
     struct tow_instances instances;
     uint64_t last_serial;
     struct tow_round rounds[TOW_MEMORY_TYPES];
-    struct tow_tenant tenant;
+    struct tow_resident resident;
 };
 
 void tow_registry_init(struct tow_registry *registry);
