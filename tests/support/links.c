@@ -19,13 +19,15 @@ static void TOW_PRINTF(2, 3) run_on(enum host host, const char *format, ...)
     host_run(host, command);
 }
 
-/* The bucket holds a millisecond, or at least a few packets. The queue holds 50 ms, like a switch
- * with deep buffers. Changing a bucket keeps the packets that it has queued. */
+/* The bucket holds 4 ms, which is a tick of the kernel's clock. With much less, tbf takes apart
+ * each large packet and needs a timer for every few, so that even plain TCP cannot fill the link.
+ * The queue holds 50 ms, like a switch with deep buffers. Changing a bucket keeps the packets that
+ * it has queued. */
 static void shape(unsigned link, enum host host)
 {
     unsigned megabits = rates[link] ? rates[link] : 100000;
     run_on(host, "tc qdisc replace dev %s%u root handle 1: tbf rate %umbit burst %lu latency 50ms",
-           ends[host], link, megabits, tow_max(megabits * UINT64_C(125), 16384));
+           ends[host], link, megabits, tow_max(megabits * UINT64_C(500), 16384));
 }
 
 void links_make(unsigned count, const unsigned *megabits)
