@@ -24,11 +24,11 @@ static void a_transfer_that_waits_for_a_lease_keeps_its_place_and_holds_up_no_ot
     tow_rma_backlog_park(&backlog, &waiting);
     tow_rma_backlog_return(&backlog, &waiting, false);
     assert_null(tow_rma_backlog_pop(&backlog));
-    assert_ptr_equal(tow_rma_backlog_next(&backlog.transfers), &other);
+    assert_ptr_equal(tow_rma_backlog_next(&backlog.transfers, TOW_ALL_RANKS), &other);
     tow_rma_backlog_issue(&backlog, &other, false);
-    assert_null(tow_rma_backlog_next(&backlog.transfers));
+    assert_null(tow_rma_backlog_next(&backlog.transfers, TOW_ALL_RANKS));
     tow_rma_backlog_resume(&backlog);
-    assert_ptr_equal(tow_rma_backlog_next(&backlog.transfers), &waiting);
+    assert_ptr_equal(tow_rma_backlog_next(&backlog.transfers, TOW_ALL_RANKS), &waiting);
     assert_int_equal(waiting.cursor.block, 4);
 }
 
@@ -48,7 +48,7 @@ static void on_a_new_connection_notifications_keep_their_order_and_transfers_rew
     assert_null(tow_rma_backlog_pop(&backlog));
     assert_int_equal(transfer.cursor.block, 0);
     for (size_t i = 0; i < 3; i++) {
-        assert_ptr_equal(tow_rma_backlog_next(&backlog.notes), &notes[i]);
+        assert_ptr_equal(tow_rma_backlog_next(&backlog.notes, TOW_ALL_RANKS), &notes[i]);
         tow_rma_backlog_issue(&backlog, &notes[i], false);
     }
 }

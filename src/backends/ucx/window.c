@@ -7,6 +7,7 @@
 
 #define WINDOW_BYTES (8 * TOW_MIB)
 #define SLICE_MAX TOW_MIB
+#define ROUND_BYTES (2 * SLICE_MAX)
 #define SLICE_FIRST (64 * TOW_KIB)
 #define SLICE_MIN (16 * TOW_KIB)
 #define BRISK_NS (10 * TOW_MS)
@@ -57,7 +58,7 @@ static void issue(struct tow_ucx_rail *rail, const struct tow_slice *slice,
     struct tow_op *op = turn->op;
     op->cursor = slice->end;
     rail->doomed = NULL;
-    bool more = op->cursor.block < op->plan->blocks, writes = op->direction == TOW_WRITE;
+    bool more = tow_op_goes_on(op, op->cursor), writes = op->direction == TOW_WRITE;
     enum tow_ucx_slot_kind kind = haul                               ? TOW_UCX_HAUL
                                   : !turn->in_frames || !turn->count ? TOW_UCX_ACCESSES
                                   : writes                           ? TOW_UCX_PUT_FRAMES
@@ -99,14 +100,13 @@ static void give_up(struct tow_ucx_rail *rail, struct tow_op *op, tow_status sta
     tow_ucx_slots_stop(rail, op);
 }
 
-/* `ask` is NULL while an earlier ASK has no answer. Returns whether the op has given a slice and
- * has more to give. */
-static bool take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_rma_ask *ask)
+/* `ask` is NULL while an earlier ASK has no answer. Returns the bytes that the op has issued. */
+static uint64_t take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_rma_ask *ask)
 {
     struct tow_ucx_turn turn;
     struct tow_ucx_haul *haul = NULL;
     struct tow_position cursor = op->cursor;
-    struct tow_slice slice = tow_plan_cut(op->plan, &cursor, rail->slice_bytes, TOW_RMA_SPANS_MAX);
+    struct tow_slice slice = tow_op_cut(op, &cursor, rail->slice_bytes, TOW_RMA_SPANS_MAX);
     turn.op = op;
     turn.count = tow_plan_pieces(op->plan, &slice, turn.pieces);
     tow_status status = tow_ucx_turn_plan(rail, &turn);
@@ -125,9 +125,9 @@ static bool take_turn(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_r
         rail->unsettled |= tow_op_has_begun(op);
     } else {
         issue(rail, &slice, &turn, haul);
-        return cursor.block < op->plan->blocks;
+        return slice.bytes;
     }
-    return false;
+    return 0;
 }
 
 /* NIXL takes one notification in each message, and answers none. */
@@ -191,31 +191,39 @@ static bool has_room(const struct tow_ucx_rail *rail, unsigned count)
 static bool send_notes(struct tow_ucx_rail *rail)
 {
     unsigned sent = 0;
-    for (struct tow_op *op; sent < TOW_UCX_NOTES_MAX && rail->notes < TOW_UCX_NOTES_MAX &&
-                            has_room(rail, 1) && (op = tow_rma_backlog_next(&rail->backlog.notes));
+    for (struct tow_op *op;
+         sent < TOW_UCX_NOTES_MAX && rail->notes < TOW_UCX_NOTES_MAX && has_room(rail, 1) &&
+         (op = tow_rma_backlog_next(&rail->backlog.notes, TOW_ALL_RANKS));
          sent++)
         notify(rail, op);
     return sent;
 }
 
-/* It stops when an op's turn comes again. Slices that end at once would otherwise let one large op
+/* Small ops have some room beyond the window, so that they do not wait for large ones to end. */
+static unsigned ranks_with_room(const struct tow_ucx_rail *rail)
+{
+    if (rail->bytes < WINDOW_BYTES)
+        return TOW_ALL_RANKS;
+    return rail->bytes < WINDOW_BYTES + ROUND_BYTES ? TOW_SMALL_RANKS : 0;
+}
+
+/* It stops after ROUND_BYTES. Slices that end at once never fill the window, and would otherwise
  * keep the worker's lock for long. */
 static bool send_slices(struct tow_ucx_rail *rail)
 {
     struct tow_rma_ask ask;
     ask.count = 0;
     bool may_ask = tow_chain_empty(&rail->grants.asked);
-    const struct tow_op *comes_again = NULL;
+    uint64_t issued = 0;
     unsigned turns = 0;
     /* A slice is up to TOW_RMA_SPANS_MAX puts or gets, and up to two flushes follow it. */
-    for (; turns < TOW_UCX_REQUESTS_MAX && !rail->unsettled && rail->bytes < WINDOW_BYTES &&
+    for (; turns < TOW_UCX_REQUESTS_MAX && !rail->unsettled && issued < ROUND_BYTES &&
            has_room(rail, TOW_RMA_SPANS_MAX + 2) && tow_ucx_hauls_have_room(rail);
          turns++) {
-        struct tow_op *op = tow_rma_backlog_next(&rail->backlog.transfers);
-        if (!op || op == comes_again)
+        struct tow_op *op = tow_rma_backlog_next(&rail->backlog.transfers, ranks_with_room(rail));
+        if (!op)
             break;
-        if (take_turn(rail, op, may_ask ? &ask : NULL) && !comes_again)
-            comes_again = op;
+        issued += take_turn(rail, op, may_ask ? &ask : NULL);
     }
     if (ask.count) {
         rail->grants.asks++;

@@ -41,12 +41,12 @@ bool tow_rma_backlog_must_stop(struct tow_rma_backlog *backlog, const struct tow
     return must;
 }
 
-struct tow_op *tow_rma_backlog_next(struct tow_queue *queue)
+struct tow_op *tow_rma_backlog_next(struct tow_queue *queue, unsigned ranks)
 {
-    if (!queue->has_work)
+    if (!(queue->has_work & ranks))
         return NULL;
     tow_queue_lock(queue);
-    struct tow_op *op = tow_queue_next(queue);
+    struct tow_op *op = tow_queue_next_of(queue, ranks);
     tow_queue_unlock(queue);
     return op;
 }

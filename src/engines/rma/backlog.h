@@ -25,8 +25,8 @@ bool tow_rma_backlog_add(struct tow_rma_backlog *backlog, struct tow_op *op);
 /* With or without the worker's lock: as tow_queue_must_stop(). */
 bool tow_rma_backlog_must_stop(struct tow_rma_backlog *backlog, const struct tow_op *op);
 
-/* The op whose turn it is in one of the two queues, or NULL. */
-struct tow_op *tow_rma_backlog_next(struct tow_queue *queue);
+/* The op whose turn it is among these ranks of one of the two queues, or NULL. */
+struct tow_op *tow_rma_backlog_next(struct tow_queue *queue, unsigned ranks);
 
 /* As tow_queue_issue(). */
 void tow_rma_backlog_issue(struct tow_rma_backlog *backlog, struct tow_op *op, bool more);
