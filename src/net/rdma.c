@@ -84,6 +84,15 @@ bool tow_rdma_find_active(struct tow_rdma_port *port)
     return tow_rdma_find(is_active, NULL, port);
 }
 
+bool tow_rdma_is_active(const char *name)
+{
+    char path[NAME_MAX], state[LINE_SIZE];
+    int length = (int)strcspn(name, ":");
+    snprintf(path, sizeof(path), DEVICES "%.*s/ports/%s", length, name,
+             name[length] ? name + length + 1 : "1");
+    return *read_line(path, "/state", state) == STATE_ACTIVE;
+}
+
 /* Writes the name of the device's node, such as uverbs0. If sysfs lacks it, `node` stays. */
 static void find_node(const char *device, char *node, size_t size)
 {

@@ -70,22 +70,23 @@ _Static_assert(FIELD_MEMORY_HANDLE == UCP_OP_ATTR_FIELD_MEMH &&
                "the memory handle is where UCX has it");
 #endif
 
-struct tow_ucx_access tow_ucx_access_of(const struct tow_piece *piece, ucp_rkey_h rkey)
+struct tow_ucx_access tow_ucx_access_of(const struct tow_ucx_rail *rail,
+                                        const struct tow_piece *piece, ucp_rkey_h rkey)
 {
-    const struct tow_ucx_key *key = tow_ucx_key_of(piece->local_region);
-    return (struct tow_ucx_access){.local = piece->local,
-                                   .remote = piece->remote,
-                                   .length = piece->length,
-                                   .memory = key ? key->mapping.memory : NULL,
-                                   .is_on_gpu = piece->local_region->type == TOW_MEM_CUDA,
-                                   .rkey = rkey};
+    return (struct tow_ucx_access){
+        .local = piece->local,
+        .remote = piece->remote,
+        .length = piece->length,
+        .memory = tow_ucx_memory_of(rail->worker->context, piece->local_region),
+        .is_on_gpu = piece->local_region->type == TOW_MEM_CUDA,
+        .rkey = rkey};
 }
 
 /* If it is told that more will follow, UCX copies a put of any size wherever it reckons that the
  * CPU keeps up with the NIC. */
 static bool is_one_of_many(const struct tow_ucx_rail *rail, const struct tow_ucx_access *access)
 {
-    return !rail->peer->by_rdma || access->length < ZERO_COPY_BYTES;
+    return !rail->far->by_rdma || access->length < ZERO_COPY_BYTES;
 }
 
 /* UCX knows the type of GPU memory from its registration. */
@@ -110,7 +111,7 @@ void tow_ucx_access_issue(struct tow_ucx_slot *slot, const struct tow_ucx_access
 
 bool tow_ucx_is_pinned(const struct tow_ucx_rail *rail, const struct tow_piece *piece)
 {
-    return rail->peer->by_rdma && tow_ucx_key_of(piece->local_region);
+    return rail->far->by_rdma && tow_ucx_memory_of(rail->worker->context, piece->local_region);
 }
 
 /* UCX copies small pieces with the CPU even over RDMA, and NIXL takes no frames. So this first

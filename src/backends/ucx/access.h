@@ -12,7 +12,8 @@ struct tow_ucx_access {
 };
 
 /* The access that moves a piece with no stop on either side. */
-struct tow_ucx_access tow_ucx_access_of(const struct tow_piece *piece, ucp_rkey_h rkey);
+struct tow_ucx_access tow_ucx_access_of(const struct tow_ucx_rail *rail,
+                                        const struct tow_piece *piece, ucp_rkey_h rkey);
 
 /* Issues an access in the direction of the slot's op. */
 void tow_ucx_access_issue(struct tow_ucx_slot *slot, const struct tow_ucx_access *access);

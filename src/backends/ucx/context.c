@@ -69,9 +69,12 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
                                  .features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                  .mt_workers_shared = 1};
-    tow_status status = tow_ucx_tune(config, settings);
+    tow_status status = tow_ucx_tune(config, settings, context->device);
     if (status == TOW_OK)
         status = tow_ucx_exposure_limit(&context->exposure, context->services, config);
+    if (status == TOW_OK && context->device &&
+        tow_ucp.config_modify(config, "NET_DEVICES", context->device) != UCS_OK)
+        status = tow_fail(TOW_ERR_UNSUPPORTED, "UCX refuses NET_DEVICES=%s", context->device);
     if (status == TOW_OK)
         result = start(&params, config, &context->handle);
     tow_ucp.config_release(config);

@@ -143,7 +143,7 @@ static void move(struct tow_ucx_haul *haul)
     note(haul, tow_ucx_try_pages(rail, turn->pieces, turn->count));
     for (uint64_t i = 0, offset = 0;
          offset < haul->slot->bytes && !has_failed(haul) && rail->fault.status == TOW_OK; i++) {
-        struct tow_ucx_access access = tow_ucx_access_of(&turn->pieces[i], turn->rkeys[i]);
+        struct tow_ucx_access access = tow_ucx_access_of(rail, &turn->pieces[i], turn->rkeys[i]);
         if (is_whole)
             access.length = haul->slot->bytes;
         if (stage) {

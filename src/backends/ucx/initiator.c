@@ -15,9 +15,9 @@ static struct tow_ucx_rail *rail_of(struct tow_chain *at)
 }
 
 void tow_ucx_initiator_add(struct tow_ucx_initiator *initiator, struct tow_ucx_rail *rail,
-                           const struct tow_ucx_peer *peer, struct tow_ref *owner)
+                           const struct tow_ucx_far_end *far, struct tow_ref *owner)
 {
-    tow_ucx_rail_init(rail, &initiator->worker, &initiator->sessions, peer);
+    tow_ucx_rail_init(rail, &initiator->worker, &initiator->sessions, far);
     tow_rma_entry_init(&rail->entry, &initiator->agenda, owner);
 }
 
@@ -35,6 +35,15 @@ void tow_ucx_initiator_stop(struct tow_ucx_rail *rail, struct tow_op *op)
     tow_ucx_worker_enter(rail->worker);
     if (tow_rma_backlog_must_stop(&rail->backlog, op))
         tow_ucx_rail_stop(rail, op, &ended);
+    tow_ucx_worker_leave(rail->worker);
+    tow_ops_complete(&ended);
+}
+
+void tow_ucx_initiator_cut(struct tow_ucx_rail *rail, uint64_t generation)
+{
+    TOW_CHAIN(ended);
+    tow_ucx_worker_enter(rail->worker);
+    tow_ucx_rail_cut(rail, generation, &ended);
     tow_ucx_worker_leave(rail->worker);
     tow_ops_complete(&ended);
 }
@@ -114,12 +123,13 @@ void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator)
 {
     struct tow_ucx_worker *worker = &initiator->worker;
-    TOW_CHAIN(none);
+    TOW_CHAIN(errands);
     tow_rma_agenda_close(&initiator->agenda);
     tow_ucx_worker_lock(worker);
-    tow_ucx_worker_linger(worker);
+    tow_ucx_worker_linger(worker, &errands);
     reset(initiator, tow_now());
     while (initiator->agenda.has_mail || !tow_chain_empty(&initiator->agenda.active))
-        tend(worker, &none, &worker->due);
+        tend(worker, &errands, &worker->due);
     tow_ucx_worker_unlock(worker);
+    tow_ops_complete(&errands);
 }

@@ -14,15 +14,19 @@ struct tow_ucx_initiator {
 
 void tow_ucx_initiator_init(struct tow_ucx_initiator *initiator, struct tow_ucx_context *context);
 
-/* Call after the loop has stopped and every peer has been disconnected, so that no op is left. */
+/* Call after the loop has stopped and every peer has been disconnected, so that only errands are
+ * left. */
 void tow_ucx_initiator_close(struct tow_ucx_initiator *initiator);
 
-/* Sets up a rail of this initiator. `owner` keeps the rail and `peer` allocated. */
+/* Sets up a rail of this initiator. `owner` keeps the rail and `far` allocated. */
 void tow_ucx_initiator_add(struct tow_ucx_initiator *initiator, struct tow_ucx_rail *rail,
-                           const struct tow_ucx_peer *peer, struct tow_ref *owner);
+                           const struct tow_ucx_far_end *far, struct tow_ref *owner);
 
 /* Has the rail tended soon. It does not take the worker's lock. */
 void tow_ucx_initiator_post(struct tow_ucx_rail *rail);
 
 /* The carrier's stop() for one rail. It takes the worker's lock only if the rail has the op. */
 void tow_ucx_initiator_stop(struct tow_ucx_rail *rail, struct tow_op *op);
+
+/* Takes the worker's lock for tow_ucx_rail_cut(), and completes the ops that end at once. */
+void tow_ucx_initiator_cut(struct tow_ucx_rail *rail, uint64_t generation);

@@ -3,8 +3,12 @@
 #include "backends/ucx/packed.h"
 #include "base/error.h"
 #include "base/os.h"
+#include "net/rdma.h"
 
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
 
 struct tow_ucx_ip tow_ucx_ip_of(const struct sockaddr *address)
 {
@@ -98,13 +102,29 @@ tow_status tow_ucx_homes_find(struct tow_ucx_homes *homes, struct tow_reader add
     return TOW_OK;
 }
 
-static bool host_has(const struct ifaddrs *all, struct tow_ucx_ip ip)
+const struct ifaddrs *tow_ucx_interface_with(const struct ifaddrs *all, struct tow_ucx_ip ip)
 {
-    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
-        if (are_equal(tow_ucx_ip_of(one->ifa_addr), ip))
-            return true;
-    }
-    return false;
+    while (all && !are_equal(tow_ucx_ip_of(all->ifa_addr), ip))
+        all = all->ifa_next;
+    return all;
+}
+
+/* An interface's flag IFF_RUNNING can lag a second behind its carrier, so this asks the driver. */
+static bool has_lost_carrier(const char *interface)
+{
+    struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
+    struct ifreq request = {.ifr_data = (char *)&carrier};
+    tow_text_copy(request.ifr_name, sizeof(request.ifr_name), interface);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool has_lost =
+        fd >= 0 && (ioctl(fd, SIOCETHTOOL, &request) == 0 ? !carrier.data : errno == ENODEV);
+    tow_close(&fd);
+    return has_lost;
+}
+
+bool tow_ucx_device_is_down(const char *name)
+{
+    return strchr(name, ':') ? !tow_rdma_is_active(name) : has_lost_carrier(name);
 }
 
 void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_reader address,
@@ -118,7 +138,7 @@ void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_rea
     tow_put(out, address.data, address.size - devices.rest.size);
     for (size_t i = 0; tow_ucx_devices_next(&devices, &device); i++) {
         bool has_home = can_tell && home < end && home->device == i;
-        bool is_lost = has_home && !host_has(all, home->ip);
+        bool is_lost = has_home && !tow_ucx_interface_with(all, home->ip);
         tow_ucx_device_put(&device, !is_lost && !device.serves_kernels, out);
         home += has_home;
     }

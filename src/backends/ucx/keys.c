@@ -2,6 +2,7 @@
 
 #include "backends/ucx/packed.h"
 #include "backends/ucx/resources.h"
+#include "base/log.h"
 
 enum {
     CLOSED = TOW_NO_READ | TOW_NO_WRITE
@@ -86,27 +87,53 @@ void tow_ucx_unmap(struct tow_ucx_context *context, struct tow_ucx_mapping *mapp
 /* UCX is left to find the type, since it must treat managed and stream-ordered memory in other ways
  * than plain memory. It gives the NIC a dmabuf where both drivers can, and passes over a NIC that
  * has no GPUDirect. Only the packed key tells what it has done. */
-static void map_gpu(struct tow_ucx_context *context, ucp_mem_map_params_t *params,
-                    struct tow_ucx_key *key)
+static tow_status map_gpu(struct tow_ucx_context *context, ucp_mem_map_params_t *params,
+                          struct tow_ucx_key *key)
 {
+    struct tow_ucx_mapping *mapping = &key->mappings[context->number];
     struct tow_visit visit;
-    if (!context->takes_cuda) {
-        tow_set_error("this UCX has no CUDA support");
-        return;
-    }
-    if (tow_gpu()->enter(key->gpu, &visit) != TOW_OK)
-        return;
+    if (!context->takes_cuda)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX has no CUDA support");
+    tow_status status = tow_gpu()->enter(key->gpu, &visit);
+    if (status != TOW_OK)
+        return status;
     params->field_mask &= ~(uint64_t)UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-    tow_status status = map(context, params, true, &key->mapping);
+    status = map(context, params, true, mapping);
     tow_gpu()->leave(&visit);
     if (status != TOW_OK)
-        return;
-    if (tow_ucx_rkey_is_host(key->mapping.packed)) {
-        tow_ucx_unmap(context, &key->mapping);
-        tow_set_error("UCX takes it for host memory");
-    } else if (!(key->is_on_nic = tow_ucx_rkey_domains(key->mapping.packed) & context->nics)) {
-        tow_set_error("no NIC reaches it, which takes memory that is neither managed nor "
-                      "stream-ordered, and drivers with dmabuf or the module nvidia-peermem");
+        return status;
+    if (tow_ucx_rkey_is_host(mapping->packed)) {
+        tow_ucx_unmap(context, mapping);
+        return tow_fail(TOW_ERR_UNSUPPORTED, "UCX takes it for host memory");
+    }
+    if (!(tow_ucx_rkey_domains(mapping->packed) & context->nics))
+        return tow_fail(TOW_ERR_UNSUPPORTED,
+                        "no NIC reaches it, which takes memory that is neither managed nor "
+                        "stream-ordered, and drivers with dmabuf or the module nvidia-peermem");
+    key->on_nics |= UINT64_C(1) << context->number;
+    return TOW_OK;
+}
+
+/* The main context gives GPU memory only to the NICs that are nearest to it, and the NICs' own
+ * contexts follow that choice. The other links stage the memory, which is faster than letting their
+ * NICs reach across the host. */
+static bool suits(const struct tow_ucx_context *nic, const struct tow_ucx_key *key)
+{
+    return !key->gpu ||
+           (key->on_nics && (tow_ucx_rkey_domains(key->mappings->packed) >> nic->domain & 1));
+}
+
+static void map_for_nics(struct tow_ucx_context *main, ucp_mem_map_params_t *params, bool shared,
+                         struct tow_ucx_key *key)
+{
+    static atomic_bool warned;
+    for (unsigned i = 1; i < main->count; i++) {
+        struct tow_ucx_context *nic = main->by_number[i];
+        if (suits(nic, key) && (key->gpu ? map_gpu(nic, params, key)
+                                         : map(nic, params, shared, &key->mappings[i])) != TOW_OK)
+            tow_log(atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+                    "the links of %s will copy the region at %p: %s", nic->device, params->address,
+                    tow_last_error());
     }
 }
 
@@ -131,7 +158,7 @@ static void enlist(struct tow_ucx_context *context, struct tow_ucx_key *key, boo
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
                               bool shared, void **out)
 {
-    struct tow_ucx_key *key = calloc(1, sizeof(*key));
+    struct tow_ucx_key *key = calloc(1, sizeof(*key) + context->count * sizeof(*key->mappings));
     if (!key)
         return tow_fail_memory();
     shared &= tow_region_denies(region) != CLOSED;
@@ -142,19 +169,21 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         key->gpu = region->facts.context;
         map_gpu(context, &params, key);
         enlist(context, key, true, tow_gpu()->keep_context(&region->facts));
-    } else if (map(context, &params, shared, &key->mapping) != TOW_OK) {
+    } else if (map(context, &params, shared, key->mappings) != TOW_OK) {
         free(key);
         return TOW_ERR_IO;
     }
-    if (!shared)
-        drop_packed(&key->mapping);
+    map_for_nics(context, &params, shared, key);
+    for (unsigned i = 0; !shared && i < context->count; i++)
+        drop_packed(&key->mappings[i]);
     *out = key;
     return TOW_OK;
 }
 
 void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *key)
 {
-    tow_ucx_unmap(context, &key->mapping);
+    for (unsigned i = 0; i < context->count; i++)
+        tow_ucx_unmap(context->by_number[i], &key->mappings[i]);
     if (key->gpu)
         enlist(context, key, false, false);
     free(key);
@@ -165,15 +194,21 @@ const struct tow_ucx_key *tow_ucx_key_of(const struct tow_region *local)
     return local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
 }
 
+ucp_mem_h tow_ucx_memory_of(const struct tow_ucx_context *context, const struct tow_region *local)
+{
+    const struct tow_ucx_key *key = tow_ucx_key_of(local);
+    return key ? key->mappings[context->number].memory : NULL;
+}
+
 void tow_ucx_key_pack(const void *arg, struct tow_writer *out)
 {
     const struct tow_ucx_key *key = arg;
-    tow_put(out, key->mapping.packed, key->mapping.packed_size);
+    tow_put(out, key->mappings->packed, key->mappings->packed_size);
 }
 
 bool tow_ucx_key_is_blank(const void *key)
 {
-    return !((const struct tow_ucx_key *)key)->mapping.packed;
+    return !((const struct tow_ucx_key *)key)->mappings->packed;
 }
 
 tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **out)

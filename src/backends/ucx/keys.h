@@ -15,14 +15,14 @@ struct tow_ucx_mapping {
 struct tow_ucx_key {
     struct tow_rma_offer offer; /* must come first; a pin does not use it */
 
-    /* It is not packed in a pin, nor for a region that is closed to peers. It is all zero for GPU
-     * memory that UCX has not taken, which is then staged. */
-    struct tow_ucx_mapping mapping;
-
     /* For GPU memory. */
-    bool is_on_nic; /* an RDMA device reaches it, by GPUDirect */
-    void *gpu;      /* its CUDA context */
+    uint64_t on_nics; /* bits by number: the contexts whose RDMA devices reach it, by GPUDirect */
+    void *gpu;        /* its CUDA context */
     struct tow_chain in_gpu_keys;
+
+    /* By the number of their context. They are not packed in a pin, nor for a region that is closed
+     * to peers. One is all zero if its context has not taken the memory. */
+    struct tow_ucx_mapping mappings[];
 };
 
 /* The key of a peer's region, as its metadata gave it. */
@@ -36,8 +36,9 @@ tow_status tow_ucx_map(struct tow_ucx_context *context, void *address, size_t si
                        struct tow_ucx_mapping *mapping);
 void tow_ucx_unmap(struct tow_ucx_context *context, struct tow_ucx_mapping *mapping);
 
-/* Makes a struct tow_ucx_key. With `shared` it is for peers too, as far as the region allows. If
- * the key of GPU memory is not on a NIC, this thread's last error says why. */
+/* Makes a struct tow_ucx_key, given the main context. With `shared` it is for peers too, as far as
+ * the region allows. If the key of GPU memory is not on a NIC, this thread's last error says why.
+ */
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
                               bool shared, void **key);
 
@@ -47,7 +48,11 @@ void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *ke
 /* The key or the pin of a local region, or NULL if it has neither. */
 const struct tow_ucx_key *tow_ucx_key_of(const struct tow_region *local);
 
-/* The domain's pack() and is_blank(). */
+/* A context's registration of a local region, or NULL. */
+ucp_mem_h tow_ucx_memory_of(const struct tow_ucx_context *context, const struct tow_region *local);
+
+/* The domain's pack() and is_blank(). Metadata has only the main context's key. Those of the NICs
+ * come with the leases. */
 void tow_ucx_key_pack(const void *key, struct tow_writer *out);
 bool tow_ucx_key_is_blank(const void *key);
 

@@ -2,6 +2,7 @@
 
 #include "backends/ucx/frames.h"
 #include "backends/ucx/hauls.h"
+#include "backends/ucx/relay.h"
 #include "backends/ucx/window.h"
 #include "base/os.h"
 #include "engines/rma/index.h"
@@ -20,6 +21,7 @@ static void collect(struct tow_ucx_rail *rail, struct tow_chain *ended)
     for (struct tow_op *op; (op = tow_rma_backlog_pop(&rail->backlog));) {
         bool failed = op->fault.status != TOW_OK;
         rail->draining -= op->state != NULL;
+        op->lost_link |= failed && op->retry == TOW_RETRY_ROUTE_OFF;
         if (failed && op->abort == TOW_ERR_TIMEOUT) {
             rail->timed_out = true;
             rail->notes_lost += !op->plan && op->batch_size;
@@ -27,7 +29,7 @@ static void collect(struct tow_ucx_rail *rail, struct tow_chain *ended)
                 op->retry = TOW_RETRY_ROUTE_OFF;
         }
         /* A notification that has been sent may have arrived, so no other route may send it. */
-        if (!op->plan && op->stamp)
+        if (!op->plan && op->stamp && !tow_rma_is_errand(op->batch, op->batch_size))
             op->retry = TOW_RETRY_NEVER;
         if (failed && op->plan && op->direction == TOW_WRITE && tow_op_has_begun(op))
             rail->unsettled = true;
@@ -108,6 +110,9 @@ static tow_status greet(struct tow_ucx_rail *rail)
     tow_put_u64(&out, worker->context->services->identity.incarnation);
     tow_put_u32(&out, (uint32_t)strlen(name));
     tow_put(&out, name, strlen(name));
+    if (rail->peer->relay)
+        tow_put(&out, &(struct tow_rma_origin){rail->peer->striper, rail->link, rail->generation},
+                sizeof(struct tow_rma_origin));
     tow_put(&out, worker->address.data, worker->address.size);
     if (!out.failed)
         tow_ucx_rail_send(rail, TOW_RMA_HELLO, rail->abandoned_session, out.data, out.size);
@@ -125,7 +130,7 @@ static tow_status dial(struct tow_ucx_rail *rail, uint64_t now)
         status = tow_ucx_worker_open(worker);
     if (status == TOW_OK)
         status = tow_ucx_worker_check_room(worker);
-    rail->dialled = rail->peer->address;
+    rail->dialled = rail->far->address;
     if (status == TOW_OK)
         status = tow_ucx_connect(worker, rail->dialled->bytes, &rail->connection);
     rail->is_short = status == TOW_ERR_NO_MEMORY;
@@ -168,9 +173,33 @@ void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now)
         rail->redials = rail->fault.status == TOW_OK;
         rail->abandoned_session = rail->by_session.start;
         rail->unsettled |= rail->backlog.transfer_count != 0;
+        tow_ucx_relay_post(rail, TOW_RMA_ABANDONED, 0);
     }
     if (rail->phase == TOW_UCX_GREETING || rail->phase == TOW_UCX_UP)
         hang_up(rail, now, true);
+}
+
+/* Each op ends once UCX has let go of its memory. The rail itself gets no fault, since that would
+ * also fail the ops that come before it has gone down. */
+static void fail_ops(struct tow_ucx_rail *rail, const char *reason)
+{
+    struct tow_fault fault = {0};
+    tow_fault_keep(&fault, tow_fail(TOW_ERR_PEER_LOST, "%s", reason));
+    tow_chain_each (at, &rail->busy_slots) {
+        if (tow_ucx_slot_of(at)->op)
+            tow_op_fail_with(tow_ucx_slot_of(at)->op, &fault, TOW_RETRY_ROUTE_OFF);
+    }
+    tow_rma_backlog_fail(&rail->backlog, &fault, TOW_RETRY_ROUTE_OFF);
+}
+
+void tow_ucx_rail_cut(struct tow_ucx_rail *rail, uint64_t generation, struct tow_chain *ended)
+{
+    rail->generation = generation;
+    tow_ucx_rail_abandon(rail, tow_now());
+    rail->redials = false;
+    fail_ops(rail, "its link has been given up");
+    collect(rail, ended);
+    tow_rma_entry_rouse(&rail->entry);
 }
 
 /* Where the ops go that fail with the rail's `fault`. */
@@ -184,6 +213,13 @@ static enum tow_retry retry_after_fault(const struct tow_ucx_rail *rail)
     return refused ? TOW_RETRY_NEVER : TOW_RETRY_ROUTE_OFF;
 }
 
+/* Whether the rail has a fault that another link need not have. */
+static bool blames_link(const struct tow_ucx_rail *rail)
+{
+    tow_status status = rail->fault.status;
+    return status != TOW_OK && status != TOW_ERR_DENIED && status != TOW_ERR_NOT_REGISTERED;
+}
+
 /* UCX has nothing of the rail's any more. Its ops fail if it has a fault, and else start again. */
 static void go_down(struct tow_ucx_rail *rail, struct tow_chain *ended)
 {
@@ -194,8 +230,11 @@ static void go_down(struct tow_ucx_rail *rail, struct tow_chain *ended)
     /* Once the route is off, other routes have the target end this session first. Until then,
      * requests must keep to this rail, whose next greeting does that. */
     bool turns_off = rail->peer->left;
-    tow_chain_each (at, &rail->backlog.ended)
-        turns_off |= tow_op_of(at)->retry == TOW_RETRY_ROUTE_OFF;
+    tow_chain_each (at, &rail->backlog.ended) {
+        struct tow_op *op = tow_op_of(at);
+        turns_off |= op->retry == TOW_RETRY_ROUTE_OFF;
+        op->lost_link = blames_link(rail) && op->fault.status == rail->fault.status;
+    }
     collect(rail, ended);
     if (turns_off)
         rail->unsettled = false;
@@ -213,8 +252,10 @@ static void give_back(struct tow_ucx_rail *rail)
 {
     tow_rma_grants_clear(&rail->grants);
     rail->recalled = false;
-    if (!rail->peer->is_nixl)
-        tow_ucx_rail_send(rail, TOW_RMA_RETURN, ++rail->returns, NULL, 0);
+    if (rail->peer->is_nixl)
+        return;
+    tow_ucx_rail_send(rail, TOW_RMA_RETURN, ++rail->returns, NULL, 0);
+    tow_ucx_relay_post(rail, TOW_RMA_RETURN, rail->returns);
 }
 
 /* Issues slices, unless those under way have to land first. Pings and notifications do not renew
@@ -291,11 +332,13 @@ static bool tend_open(struct tow_ucx_rail *rail, uint64_t now)
         rail->phase = TOW_UCX_UP;
     if (rail->probe_slot)
         check_probe(rail);
+    if (rail->phase == TOW_UCX_UP)
+        tow_ucx_relay_repeat(rail);
     bool busy = rail->phase == TOW_UCX_UP && rail->fault.status == TOW_OK && work(rail, now);
     note_progress(rail, now);
     bool stuck = rail->draining || rail->timeouts >= TIMEOUTS_MAX;
     bool stalled = (stuck || rail->peer->retired) && has_waited(rail, now);
-    if (rail->fault.status != TOW_OK || (stuck && stalled) || rail->dialled != rail->peer->address)
+    if (rail->fault.status != TOW_OK || (stuck && stalled) || rail->dialled != rail->far->address)
         tow_ucx_rail_abandon(rail, now);
     else if (rail->peer->retired)
         retire(rail, now, stalled);
@@ -310,6 +353,8 @@ enum tow_ucx_outcome tow_ucx_rail_tend(struct tow_ucx_rail *rail, uint64_t now,
         rail->used_at = now;
     if (tow_ucx_hauls_tend(rail))
         wake_by(rail, now + TOW_UCX_GPU_POLL_NS);
+    if (rail->peer->retired && rail->backlog.op_count) /* which can only be an errand */
+        fail_ops(rail, "the peer has been invalidated");
     collect(rail, ended);
     rail->redials &= !rail->peer->left && !rail->peer->retired;
     bool busy = false;

@@ -20,5 +20,9 @@ void tow_ucx_rail_receive(struct tow_ucx_rail *rail, const struct tow_ucx_messag
 /* Stops an op for which tow_rma_backlog_must_stop() holds. Ops that have ended go to `ended`. */
 void tow_ucx_rail_stop(struct tow_ucx_rail *rail, struct tow_op *op, struct tow_chain *ended);
 
+/* Serves a striper's cut(): fails the rail's ops and closes its endpoint. Later sessions are of
+ * this generation. Ops that end at once go to `ended`. */
+void tow_ucx_rail_cut(struct tow_ucx_rail *rail, uint64_t generation, struct tow_chain *ended);
+
 /* Closes the endpoint, with no goodbye. Without a `fault`, its ops start again on the next one. */
 void tow_ucx_rail_abandon(struct tow_ucx_rail *rail, uint64_t now);

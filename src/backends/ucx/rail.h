@@ -3,6 +3,7 @@
  *
  *     initiator.c  tends the rails of one worker
  *     lifecycle.c  connects a rail, takes its messages, completes its ops and closes it
+ *     relay.c      repeats its last words on the peer's other links
  *     window.c     takes slices from the queues and issues them
  *     hauls.c      moves a slice of GPU memory through stages
  *     turn.c       decides which way a slice goes
@@ -31,14 +32,23 @@ struct tow_ucx_address {
 /* What all the rails to one peer know of it. */
 struct tow_ucx_peer {
     bool is_nixl;
-    bool takes_frames; /* host memory goes to it in frames, not by put and get */
-    bool by_rdma;      /* hardware carries out its puts and gets */
-    uint64_t nics;     /* bits: its memory domains in UCX whose devices do that */
     uint8_t proof[TOW_RMA_PROOF_SIZE];
-    _Atomic(const struct tow_ucx_address *) address;
     atomic_bool retired;    /* it will get no more ops */
     atomic_bool left;       /* the route is off for it */
     atomic_uint generation; /* of new sessions; see TOW_GENERATIONS */
+
+    struct tow_ucx_relay *relay; /* NULL unless it has links */
+    uint64_t striper;            /* the id of the striper of those links */
+};
+
+/* One of the workers that a peer serves initiators with. */
+struct tow_ucx_far_end {
+    const struct tow_ucx_peer *peer;
+    unsigned number;   /* of its context at the peer, so 0 unless it keeps to one NIC */
+    bool takes_frames; /* host memory goes to it in frames, not by put and get */
+    bool by_rdma;      /* hardware carries out its puts and gets */
+    uint64_t nics;     /* bits: its memory domains in UCX whose devices do that */
+    _Atomic(const struct tow_ucx_address *) address;
 };
 
 enum tow_ucx_phase {
@@ -54,7 +64,10 @@ struct tow_ucx_haul;
 struct tow_ucx_rail {
     struct tow_ucx_worker *worker;
     struct tow_ranges *sessions; /* the worker's connected rails, by their session's id */
-    const struct tow_ucx_peer *peer;
+    const struct tow_ucx_far_end *far;
+    const struct tow_ucx_peer *peer; /* that of `far` */
+    unsigned link;                   /* its number in the peer's striper */
+    struct tow_chain in_relay;       /* under the relay's lock */
     struct tow_rma_entry entry;
     struct tow_rma_backlog backlog;
     _Atomic uint64_t probe_moved_at; /* when the bytes ahead of the last probe last advanced */
@@ -68,6 +81,8 @@ struct tow_ucx_rail {
     struct tow_range by_session;  /* in `sessions`; its `start` is the session's id */
     uint64_t abandoned_session;   /* for the next greeting to end, or 0 */
     bool redials;                 /* it is to send that greeting even if it has no op */
+    uint64_t generation;          /* of its link */
+    uint64_t relayed;             /* how many of the relay's notices it has seen */
     uint64_t revision;            /* the target's */
     struct tow_patience patience; /* with a silent peer, or with UCX while the rail closes */
     struct tow_fault fault;       /* why the connection is lost, until its ops have ended */
@@ -108,7 +123,11 @@ struct tow_ucx_rail {
 
 /* Sets up a rail that is down, except for its `entry`. */
 void tow_ucx_rail_init(struct tow_ucx_rail *rail, struct tow_ucx_worker *worker,
-                       struct tow_ranges *sessions, const struct tow_ucx_peer *peer);
+                       struct tow_ranges *sessions, const struct tow_ucx_far_end *far);
+
+/* The packed key by which the rail reaches a grant's region. It is whole, or else empty. */
+struct tow_reader tow_ucx_rail_key(const struct tow_ucx_rail *rail,
+                                   const struct tow_rma_grant *grant);
 
 /* Sends a message of the rail's session. If that fails, so does the rail. */
 void tow_ucx_rail_send(struct tow_ucx_rail *rail, enum tow_rma_verb verb, uint64_t number,

@@ -5,6 +5,7 @@
 #include "backends/ucx/worker.h"
 #include "engines/rma/history.h"
 #include "engines/rma/leases.h"
+#include "schedule/link.h"
 
 /* See docks.h. */
 struct tow_ucx_dock {
@@ -18,9 +19,11 @@ struct tow_ucx_session {
     struct tow_range by_id, by_initiator; /* in the target's two indexes */
     struct tow_chain *needy;              /* the target's list of sessions to welcome or to end */
     struct tow_chain in_needy;
+    struct tow_ucx_worker *worker; /* that its greeting came to */
     struct tow_ucx_connection connection;
-    bool paired;  /* it has been welcomed, and counts among the target's `endpoints` */
-    bool over;    /* the initiator has said goodbye */
+    bool paired; /* it has been welcomed, and has an endpoint of its own */
+    bool over;   /* it is about to be ended, and takes no more messages */
+    bool has_said_goodbye;
     bool counted; /* among the agent's connections; if not, it lasts only to be turned away */
 
     uint64_t initiator;   /* that agent's incarnation */
@@ -30,6 +33,12 @@ struct tow_ucx_session {
     uint32_t notes_lost;  /* the highest count of timed-out batches that a NOTIFY has carried */
     struct tow_rma_history history;
     struct tow_rma_borrower borrower;
+
+    /* If it serves a striper. */
+    bool is_striped;
+    struct tow_rma_origin origin;
+    uint64_t
+        floors[TOW_LINKS_MAX + 1]; /* by link: the generations that its errands have dismissed */
 
     uint64_t frames;          /* how many PUTs and FLUSHes have arrived */
     uint64_t highest_frame;   /* the highest number among them */

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engines/rma/index.h"
 #include "lists/envelope.h"
+#include "schedule/preamble.h"
 #include "spi/op.h"
 
 #include <openssl/crypto.h>
@@ -15,9 +16,17 @@ enum {
     SETTLING_ROUNDS = 64
 };
 
+/* An errand that has been put aside. */
+struct errand {
+    struct tow_chain node;
+    struct tow_rma_header header;
+    size_t size;
+    uint8_t batch[];
+};
+
 static struct tow_ucx_target *target_of(struct tow_ucx_worker *worker)
 {
-    return TOW_CONTAINER(worker, struct tow_ucx_target, worker);
+    return TOW_CONTAINER(worker->leader, struct tow_ucx_target, worker);
 }
 
 static struct tow_ucx_session *find_session(struct tow_ucx_target *target, uint64_t id)
@@ -27,12 +36,12 @@ static struct tow_ucx_session *find_session(struct tow_ucx_target *target, uint6
 }
 
 /* If `status` is a failure, the answer carries this thread's last error. */
-static void answer(struct tow_ucx_target *target, const struct tow_ucx_message *message,
+static void answer(struct tow_ucx_worker *worker, const struct tow_ucx_message *message,
                    enum tow_rma_verb verb, tow_status status)
 {
     struct tow_rma_header header = {verb, status, message->header.session, message->header.number};
     const char *cause = status == TOW_OK ? "" : tow_last_error();
-    tow_ucx_send(&target->worker.parcels, message->reply, &header, cause, strlen(cause));
+    tow_ucx_send(&worker->parcels, message->reply, &header, cause, strlen(cause));
 }
 
 static bool take_name(struct tow_reader name, char *into)
@@ -64,8 +73,38 @@ static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx
     return true;
 }
 
-static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_message *hello)
+/* A search among the sessions of one striper. */
+struct search {
+    uint64_t initiator;
+    struct tow_rma_origin origin;
+    bool (*test)(struct tow_ucx_session *session, const struct tow_rma_origin *origin);
+};
+
+static bool visit_striped(struct tow_range *node, void *arg)
 {
+    const struct search *search = arg;
+    struct tow_ucx_session *session = TOW_CONTAINER(node, struct tow_ucx_session, by_initiator);
+    return session->is_striped && session->initiator == search->initiator &&
+           session->origin.striper == search->origin.striper &&
+           search->test(session, &search->origin);
+}
+
+static bool search_striper(struct tow_ucx_target *target, struct search search)
+{
+    uint64_t number = search.initiator / 2;
+    return tow_ranges_covering(&target->initiators, 0, number, number + 1, visit_striped, &search);
+}
+
+static bool has_dismissed(struct tow_ucx_session *session, const struct tow_rma_origin *origin)
+{
+    return origin->generation < session->floors[origin->link];
+}
+
+/* A dismissal is forgotten with the session that brought it. A greeting that comes later still is
+ * harmless: its rail has been cut, and so never sends the messages that follow a WELCOME. */
+static tow_status admit(struct tow_ucx_worker *worker, const struct tow_ucx_message *hello)
+{
+    struct tow_ucx_target *target = target_of(worker);
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_RMA_PROOF_SIZE);
     if (proof.failed || CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0)
         return tow_fail(TOW_ERR_DENIED, "the metadata's secret is not its own");
@@ -74,13 +113,22 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     uint64_t initiator = tow_get_u64(&in);
     struct tow_reader name = tow_get_part(&in, tow_get_u32(&in));
     char text[TOW_NAME_MAX + 1];
-    if (!take_name(name, text) || !tow_ucx_address_is_whole(in) ||
+    bool is_striped = hello->header.status & TOW_RMA_STRIPED;
+    struct tow_rma_origin origin = {0};
+    if (is_striped)
+        tow_get(&in, &origin, sizeof(origin));
+    if (!take_name(name, text) || origin.link > TOW_LINKS_MAX || !tow_ucx_address_is_whole(in) ||
         hello->header.session == UINT64_MAX || find_session(target, hello->header.session))
         return tow_fail(TOW_ERR_BAD_DATA, "the greeting is malformed");
+    if (is_striped && search_striper(target, (struct search){initiator, origin, has_dismissed}))
+        return tow_fail(TOW_ERR_PEER_LOST, "the link has been dismissed");
     struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size + TOW_UCX_ADDRESS_SLACK);
     if (!session)
         return tow_fail_memory();
     session->needy = &target->needy;
+    session->worker = worker;
+    session->is_striped = is_striped;
+    session->origin = origin;
     tow_rma_borrower_init(&target->leases, &session->borrower, text);
     tow_chain_init(&session->in_needy);
     tow_chain_init(&session->parcels);
@@ -88,7 +136,7 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     tow_get(&in, session->address, in.size);
     session->initiator = initiator;
     session->borrower.revision = hello->header.status & UINT8_MAX;
-    session->generation = (uint32_t)hello->header.status >> 8;
+    session->generation = (uint32_t)hello->header.status >> 8 & UINT8_MAX;
     session->replaces = hello->header.number;
     session->counted = count_connection(target, session);
     session->arrived_on = (uintptr_t)hello->reply;
@@ -99,6 +147,21 @@ static tow_status admit(struct tow_ucx_target *target, const struct tow_ucx_mess
     return TOW_OK;
 }
 
+/* Adds the keys that the session's NIC has for the regions with these serials. */
+static void put_keys(struct tow_rma_leases *leases, const struct tow_ucx_session *session,
+                     struct tow_reader serials, size_t count, struct tow_writer *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct tow_region *region =
+            tow_rma_leases_region(leases, &session->borrower, tow_get_u64(&serials));
+        const struct tow_ucx_key *key = region ? region->keys[TOW_UCX_ID] : NULL;
+        struct tow_ucx_mapping mapping =
+            key ? key->mappings[session->worker->context->number] : (struct tow_ucx_mapping){0};
+        tow_put_u32(out, (uint32_t)mapping.packed_size);
+        tow_put(out, mapping.packed, mapping.packed_size);
+    }
+}
+
 static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session,
                   const struct tow_ucx_message *ask)
 {
@@ -106,18 +169,27 @@ static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session
     struct tow_rma_verdicts verdicts;
     size_t size =
         tow_rma_leases_grant(&target->leases, &session->borrower, &header, ask->payload, &verdicts);
-    tow_ucx_send(&target->worker.parcels, ask->reply, &header, &verdicts, size);
+    struct tow_writer out = {0};
+    if (session->worker->context->number) {
+        tow_put(&out, &verdicts, size);
+        put_keys(&target->leases, session, ask->payload, size - sizeof(verdicts.fence_age), &out);
+    }
+    /* The initiator can do without the keys. */
+    bool has_keys = out.size && !out.failed;
+    tow_ucx_send(&session->worker->parcels, ask->reply, &header,
+                 has_keys ? (void *)out.data : &verdicts, has_keys ? out.size : size);
+    free(out.data);
 }
 
 struct delivery {
-    struct tow_ucx_target *target;
+    struct tow_ucx_worker *worker;
     const struct tow_ucx_message *message;
 };
 
 static void acknowledge(void *arg)
 {
     const struct delivery *delivery = arg;
-    answer(delivery->target, delivery->message, TOW_RMA_RECEIPT, TOW_OK);
+    answer(delivery->worker, delivery->message, TOW_RMA_RECEIPT, TOW_OK);
 }
 
 static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *session,
@@ -125,15 +197,16 @@ static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *sessi
 {
     struct tow_services *services = target->worker.context->services;
     uint32_t lost = (uint32_t)message->header.status;
-    tow_status status = lost < session->notes_lost
-                            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
-                            : services->deliver(services, session->borrower.name,
-                                                message->payload.data, message->payload.size,
-                                                acknowledge, &(struct delivery){target, message});
+    tow_status status =
+        lost < session->notes_lost
+            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
+            : services->deliver(services, session->borrower.name, message->payload.data,
+                                message->payload.size, acknowledge,
+                                &(struct delivery){session->worker, message});
     session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
     tow_rma_history_note(&session->history, message->header.number, status == TOW_OK);
     if (status != TOW_OK)
-        answer(target, message, TOW_RMA_RECEIPT, status);
+        answer(session->worker, message, TOW_RMA_RECEIPT, status);
 }
 
 static void deliver_again(struct tow_ucx_target *target, struct tow_ucx_session *session,
@@ -143,11 +216,69 @@ static void deliver_again(struct tow_ucx_target *target, struct tow_ucx_session 
     if (past == TOW_RMA_NEW)
         deliver(target, session, message);
     else if (past == TOW_RMA_DELIVERED || !message->payload.size)
-        answer(target, message, TOW_RMA_RECEIPT, TOW_OK);
+        answer(session->worker, message, TOW_RMA_RECEIPT, TOW_OK);
     else
-        answer(target, message, TOW_RMA_RECEIPT,
+        answer(session->worker, message, TOW_RMA_RECEIPT,
                tow_fail(TOW_ERR_PEER_LOST, "it cannot tell whether these notifications arrived "
                                            "before a stalled connection was closed"));
+}
+
+static void end_soon(struct tow_ucx_session *session)
+{
+    session->over = true;
+    call_attention(session);
+}
+
+static bool end_if_older(struct tow_ucx_session *session, const struct tow_rma_origin *origin)
+{
+    if (session->origin.link == origin->link && session->origin.generation < origin->generation)
+        end_soon(session);
+    return false;
+}
+
+static void dismiss_link(void *arg, unsigned link, uint64_t generation)
+{
+    struct tow_ucx_session *bearer = arg;
+    bearer->floors[link] = tow_max(bearer->floors[link], generation);
+    search_striper(target_of(bearer->worker),
+                   (struct search){bearer->initiator,
+                                   {bearer->origin.striper, link, generation},
+                                   end_if_older});
+}
+
+static bool is_nic_down(void *arg, uint16_t nic)
+{
+    const struct tow_ucx_context *main = ((struct tow_ucx_session *)arg)->worker->context->main;
+    return nic < main->count && tow_ucx_device_is_down(main->by_number[nic]->device);
+}
+
+/* No endpoint can be closed from within UCX's callback. So this only marks the dismissed sessions,
+ * and tend() delivers the batch once it has ended them. An errand may be repeated freely. */
+static tow_status take_batch(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                             const struct tow_ucx_message *message)
+{
+    static const struct tow_preamble_hooks hooks = {dismiss_link, is_nic_down};
+    struct tow_reader batch = message->payload;
+    bool is_errand = tow_rma_is_errand(batch.data, batch.size);
+    tow_status status = tow_preamble_obey(batch.data, batch.size, &hooks, session);
+    if (is_errand)
+        tow_rma_history_note(&session->history, message->header.number, true);
+    if (is_errand && session->paired) {
+        struct errand *errand = malloc(sizeof(*errand) + batch.size);
+        if (!errand)
+            return tow_fail_memory();
+        *errand = (struct errand){.header = message->header, .size = batch.size};
+        errand->header.status = status;
+        memcpy(errand->batch, batch.data, batch.size);
+        tow_chain_append(&target->errands, &errand->node);
+    } else if (status != TOW_OK || is_errand) {
+        return tow_fail(TOW_ERR_BAD_DATA, "a batch has a preamble that is out of place");
+    } else if (message->header.verb == TOW_RMA_NOTIFY) {
+        deliver(target, session, message);
+    } else {
+        deliver_again(target, session, message);
+    }
+    return TOW_OK;
 }
 
 static tow_status lend(struct tow_ucx_target *target, struct tow_ucx_session *session,
@@ -156,13 +287,23 @@ static tow_status lend(struct tow_ucx_target *target, struct tow_ucx_session *se
     if (!session->paired)
         return tow_fail(TOW_ERR_BAD_DATA, "the session has not been welcomed");
     tow_chain_move(&target->owing, &session->in_owing);
-    return tow_ucx_docks_serve(&target->worker, &target->leases, session, message);
+    return tow_ucx_docks_serve(session->worker, &target->leases, session, message);
 }
 
 static void take_goodbye(struct tow_ucx_session *session)
 {
-    session->over = true;
-    call_attention(session);
+    session->has_said_goodbye = true;
+    end_soon(session);
+}
+
+/* These may come on any of the initiator's connections, and after their session has ended. */
+static void take_notice(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                        const struct tow_rma_header *notice)
+{
+    if (session && notice->verb == TOW_RMA_ABANDONED)
+        end_soon(session);
+    else if (session)
+        tow_rma_leases_take_back(&target->leases, &session->borrower, notice->number);
 }
 
 /* NIXL expects no answer, so a loss can only be logged. */
@@ -196,17 +337,15 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     if (!message->reply)
         deliver_from_nixl(worker->context->services, message->payload);
     else if (verb == TOW_RMA_HELLO)
-        status = admit(target, message);
-    else if (!session || session->over || !session->counted)
+        status = admit(worker, message);
+    else if (verb == TOW_RMA_RETURN || verb == TOW_RMA_ABANDONED)
+        take_notice(target, session, &message->header);
+    else if (!session || session->over || !session->counted || session->worker != worker)
         status = tow_fail(TOW_ERR_PEER_LOST, "it has ended the session");
     else if (verb == TOW_RMA_ASK)
         grant(target, session, message);
-    else if (verb == TOW_RMA_RETURN)
-        tow_rma_leases_take_back(&target->leases, &session->borrower, message->header.number);
-    else if (verb == TOW_RMA_NOTIFY)
-        deliver(target, session, message);
-    else if (verb == TOW_RMA_NOTIFY_AGAIN)
-        deliver_again(target, session, message);
+    else if (verb == TOW_RMA_NOTIFY || verb == TOW_RMA_NOTIFY_AGAIN)
+        status = take_batch(target, session, message);
     else if (verb == TOW_RMA_GOODBYE)
         take_goodbye(session);
     else if (verb == TOW_RMA_PUT || verb == TOW_RMA_FLUSH || verb == TOW_RMA_FETCH)
@@ -214,7 +353,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     else if (verb == TOW_RMA_STAGE || verb == TOW_RMA_UNSTAGE || verb == TOW_RMA_STORE)
         status = lend(target, session, message);
     if (status != TOW_OK && verb != TOW_RMA_GOODBYE)
-        answer(target, message, TOW_RMA_REFUSAL, status);
+        answer(worker, message, TOW_RMA_REFUSAL, status);
 }
 
 /* Lets UCX deal with what has arrived already. */
@@ -227,12 +366,12 @@ static void settle(struct tow_ucx_worker *worker)
 /* UCX drops what still arrives for a closed endpoint, so the leases end only after that. */
 static void end_session(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
-    struct tow_ucx_worker *worker = &target->worker;
+    struct tow_ucx_worker *worker = session->worker;
     tow_ranges_remove(&target->sessions, &session->by_id);
     tow_ranges_remove(&target->initiators, &session->by_initiator);
     tow_ucx_void(&session->parcels);
-    target->endpoints -= session->paired;
-    if (!session->over && session->paired)
+    target->endpoints -= session->paired && worker == &target->worker;
+    if (!session->has_said_goodbye && session->paired)
         tow_rma_archive_keep(&target->archive, session->by_id.start, session->history);
     if (session->connection.ep)
         tow_ucx_disconnect(worker, &session->connection, worker->context->handles_errors);
@@ -265,41 +404,40 @@ static bool pair_up(struct tow_ucx_worker *worker, struct tow_ucx_session *sessi
     return false;
 }
 
-static bool tell(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                 enum tow_rma_verb verb)
+static bool tell(struct tow_ucx_session *session, enum tow_rma_verb verb)
 {
     struct tow_rma_header header = {verb, 0, session->by_id.start, TOW_RMA_REVISION};
-    return tow_ucx_send(&target->worker.parcels, session->connection.ep, &header, NULL, 0) ==
+    return tow_ucx_send(&session->worker->parcels, session->connection.ep, &header, NULL, 0) ==
            UCS_OK;
 }
 
 /* Refuses a session. This follows pair_up(), or each refusal would put the initiator's count of
  * endpoints further ahead. */
-static void turn_away(struct tow_ucx_target *target, struct tow_ucx_session *session)
+static void turn_away(struct tow_ucx_session *session)
 {
     static const char cause[] = "it has all the connections that it may (TOW_CONNECTIONS)";
     struct tow_rma_header header = {TOW_RMA_REFUSAL, TOW_ERR_LIMIT, session->by_id.start};
-    tow_ucx_send(&target->worker.parcels, session->connection.ep, &header, cause,
+    tow_ucx_send(&session->worker->parcels, session->connection.ep, &header, cause,
                  sizeof(cause) - 1);
-    tow_ucx_disconnect(&target->worker, &session->connection, false);
+    tow_ucx_disconnect(session->worker, &session->connection, false);
 }
 
 static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *session)
 {
-    if (!pair_up(&target->worker, session))
+    if (!pair_up(session->worker, session))
         return false;
     if (!session->counted) {
-        turn_away(target, session);
+        turn_away(session);
         return false;
     }
     session->paired = true;
-    target->endpoints++;
+    target->endpoints += session->worker == &target->worker;
     struct tow_ucx_session *old = find_session(target, session->replaces);
     if (old && old != session)
         end_session(target, old);
     if (session->replaces)
         session->history = tow_rma_archive_find(&target->archive, session->replaces);
-    return tell(target, session, TOW_RMA_WELCOME);
+    return tell(session, TOW_RMA_WELCOME);
 }
 
 /* Returns whether it has sent any. */
@@ -307,13 +445,29 @@ static bool send_owed_answers(struct tow_ucx_target *target, uint64_t *due)
 {
     bool busy = false;
     tow_chain_each (at, &target->owing) {
-        if (tow_ucx_docks_answer(&target->worker,
-                                 TOW_CONTAINER(at, struct tow_ucx_session, in_owing), &busy))
+        struct tow_ucx_session *session = TOW_CONTAINER(at, struct tow_ucx_session, in_owing);
+        if (tow_ucx_docks_answer(session->worker, session, &busy))
             *due = tow_min(*due, tow_now() + TOW_UCX_GPU_POLL_NS);
         else
             tow_chain_remove(at);
     }
     return busy;
+}
+
+/* The errand's `status` is its preamble's outcome. It has no notification, but its number tells the
+ * inbox which earlier batches have been given up. */
+static void finish_errand(struct tow_ucx_target *target, struct errand *errand)
+{
+    struct tow_services *services = target->worker.context->services;
+    struct tow_ucx_session *session = find_session(target, errand->header.session);
+    struct tow_rma_header *receipt = &errand->header;
+    receipt->verb = TOW_RMA_RECEIPT;
+    if (session && receipt->status == TOW_OK)
+        receipt->status = services->deliver(services, session->borrower.name, errand->batch,
+                                            errand->size, NULL, NULL);
+    if (session && session->paired)
+        tow_ucx_send(&session->worker->parcels, session->connection.ep, receipt, NULL, 0);
+    free(errand);
 }
 
 static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due)
@@ -326,37 +480,53 @@ static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_
             !(session->connection.ep || welcome(target, session)))
             end_session(target, session);
     }
+    for (struct tow_chain *at; (at = tow_chain_pop(&target->errands)); busy = true)
+        finish_errand(target, TOW_CONTAINER(at, struct errand, node));
     for (struct tow_rma_borrower *borrower;
          tow_chain_empty(&target->needy) &&
          (borrower = tow_rma_leases_next_recall(&target->leases));
          busy = true) {
         struct tow_ucx_session *session = TOW_CONTAINER(borrower, struct tow_ucx_session, borrower);
-        if (!tell(target, session, TOW_RMA_RECALL))
+        if (!tell(session, TOW_RMA_RECALL))
             end_session(target, session);
     }
     return busy;
 }
 
-tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_context *context)
+tow_status tow_ucx_target_open_worker(struct tow_ucx_worker *worker,
+                                      struct tow_ucx_context *context)
 {
     static const struct tow_ucx_role role = {receive, tend};
+    tow_ucx_worker_init(worker, context, &role);
+    tow_status status = tow_ucx_worker_open(worker);
+    if (status == TOW_OK)
+        context->nics = tow_ucx_address_domains(tow_ucx_worker_address(worker), TOW_UCX_RDMA);
+    return status;
+}
+
+tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_context *context)
+{
     tow_rma_leases_init(&target->leases, context->services, "ucx", TOW_UCX_ID,
                         &target->worker.task);
     tow_chain_init(&target->needy);
     tow_chain_init(&target->owing);
+    tow_chain_init(&target->errands);
     tow_rma_archive_init(&target->archive);
     tow_rma_prove(&context->services->identity, target->proof);
-    tow_ucx_worker_init(&target->worker, context, &role);
-    tow_status status = tow_ucx_worker_open(&target->worker);
+    tow_status status = tow_ucx_target_open_worker(&target->worker, context);
     if (status != TOW_OK)
         return status;
     /* If the interfaces cannot be listed, the address is given out as it is. */
-    const struct tow_writer *address = &target->worker.address;
-    tow_ucx_homes_find(&target->homes, tow_reader_of(address->data, address->size));
-    context->nics =
-        tow_ucx_address_domains(tow_reader_of(address->data, address->size), TOW_UCX_RDMA);
+    tow_ucx_homes_find(&target->homes, tow_ucx_worker_address(&target->worker));
     tow_task_wake(&target->worker.task);
     return TOW_OK;
+}
+
+void tow_ucx_target_add(struct tow_ucx_target *target, struct tow_ucx_worker *worker)
+{
+    tow_ucx_worker_enter(&target->worker);
+    tow_ucx_worker_follow(worker, &target->worker);
+    tow_ucx_worker_leave(&target->worker);
 }
 
 static struct tow_ucx_session *any_session(const struct tow_ucx_target *target)
@@ -368,11 +538,14 @@ static struct tow_ucx_session *any_session(const struct tow_ucx_target *target)
 void tow_ucx_target_close(struct tow_ucx_target *target)
 {
     tow_ucx_worker_lock(&target->worker);
-    tow_ucx_worker_linger(&target->worker);
+    tow_ucx_worker_linger(&target->worker, NULL);
     target->is_closing = true;
     for (struct tow_ucx_session *session; (session = any_session(target));)
         end_session(target, session);
-    tow_ucx_worker_close(&target->worker);
+    for (struct tow_chain *at; (at = tow_chain_pop(&target->errands));)
+        free(TOW_CONTAINER(at, struct errand, node));
+    for (struct tow_ucx_worker *worker = &target->worker; worker; worker = worker->next)
+        tow_ucx_worker_close(worker);
     tow_rma_archive_clear(&target->archive);
     tow_ucx_worker_unlock(&target->worker);
 }

@@ -1,5 +1,8 @@
 /* The worker that peers connect to, with their sessions, leases and notifications. It starts no
- * transfer, so that closing one of its endpoints never breaks a transfer of the agent's own. */
+ * transfer, so that closing one of its endpoints never breaks a transfer of the agent's own.
+ *
+ * The NICs' workers follow the main one. So one lock covers all sessions, and a message on one link
+ * can end those of another. */
 #pragma once
 
 #include "backends/ucx/interfaces.h"
@@ -19,15 +22,23 @@ struct tow_ucx_target {
     struct tow_ranges initiators; /* the same, by half their initiator's incarnation */
     struct tow_chain needy;       /* sessions to welcome or to end */
     struct tow_chain owing;       /* sessions whose answers wait for the GPU */
+    struct tow_chain errands;     /* that wait for the sessions which they dismiss to end */
     struct tow_rma_archive archive;
-    uint64_t endpoints; /* how many of the worker's belong to a session */
+    uint64_t endpoints; /* how many of the main worker's belong to a session */
     bool is_closing;
 };
 
 /* Makes the worker. If that fails, nothing is left to close. */
 tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_context *context);
 
-/* Ends every session and destroys the worker. The loop has stopped. */
+/* Opens a worker with a NIC's context, for tow_ucx_target_add(). */
+tow_status tow_ucx_target_open_worker(struct tow_ucx_worker *worker,
+                                      struct tow_ucx_context *context);
+
+/* Serves peers on that worker too, and closes it in the end. */
+void tow_ucx_target_add(struct tow_ucx_target *target, struct tow_ucx_worker *worker);
+
+/* Ends every session and destroys the workers. The loop has stopped. */
 void tow_ucx_target_close(struct tow_ucx_target *target);
 
 /* The hooks of these names in spi/transport.h. The backend's instance starts with its target. */

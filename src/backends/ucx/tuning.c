@@ -12,7 +12,8 @@
 enum hardware {
     ANY,
     RDMA, /* before 1.21, UCX warns of a setting that no device has taken */
-    EFA
+    EFA,
+    RDMA_NIC /* a context that keeps to one RDMA port */
 };
 
 static const struct choice {
@@ -39,6 +40,10 @@ static const struct choice {
      * cost that UCX reckons with when the cache is on. */
     {"IB_MEM_REG_OVERHEAD", "360ns", 16, RDMA},
     {"IB_MEM_REG_GROWTH", "0", 16, RDMA},
+
+    /* UCX 1.22 crashes if a peer connects to a device that is not the best route back to it. The
+     * links' own trials show which NICs reach each other. */
+    {"IB_ROCE_REACHABILITY_MODE", "all", 19, RDMA_NIC},
 };
 
 static bool has_efa(void)
@@ -98,10 +103,14 @@ static tow_status set_pairs(ucp_config_t *config, const char *text)
     return TOW_OK;
 }
 
-static void apply_choices(ucp_config_t *config)
+static void apply_choices(ucp_config_t *config, bool for_nic)
 {
     struct tow_rdma_port port = {0};
-    const bool has[] = {[ANY] = true, [RDMA] = tow_rdma_find_active(&port), [EFA] = has_efa()};
+    bool has_rdma = tow_rdma_find_active(&port), is_efa = has_efa();
+    const bool has[] = {[ANY] = true,
+                        [RDMA] = has_rdma,
+                        [EFA] = is_efa,
+                        [RDMA_NIC] = has_rdma && !is_efa && for_nic};
     for (const struct choice *one = choices; one < choices + TOW_COUNT(choices); one++) {
         if (tow_ucp.minor_version < one->since || !has[one->needs] || is_in_environment(one->key))
             continue;
@@ -111,11 +120,11 @@ static void apply_choices(ucp_config_t *config)
     }
 }
 
-tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings)
+tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings, bool for_nic)
 {
     /* A registration cache could only be right with hooks on the allocator. */
     tow_ucp.config_modify(config, "RCACHE_ENABLE", "no");
-    apply_choices(config);
+    apply_choices(config, for_nic);
     tow_status status = settings->config ? set_pairs(config, settings->config) : TOW_OK;
     return status == TOW_OK && settings->devices ? set_devices(config, settings->devices) : status;
 }

@@ -4,5 +4,7 @@
 #include "backends/ucx/library.h"
 #include "spi/services.h"
 
-/* Applies Towline's choices, and then the user's. */
-tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings);
+/* Applies Towline's choices, and then the user's. `for_nic` says that the context keeps to one NIC.
+ */
+tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings,
+                        bool for_nic);

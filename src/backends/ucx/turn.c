@@ -19,9 +19,9 @@ static bool trusts_ucx(const struct tow_ucx_rail *rail)
 
 static bool must_stage_remote(const struct tow_ucx_rail *rail, const struct tow_rma_grant *grant)
 {
-    const struct tow_ucx_remote_key *key = grant->region->keys[TOW_UCX_ID];
-    return !key || (grant->verdict & TOW_RMA_STALE) ||
-           !(trusts_ucx(rail) || (tow_ucx_rkey_domains(key->packed) & rail->peer->nics));
+    struct tow_reader key = tow_ucx_rail_key(rail, grant);
+    return !key.size || (grant->verdict & TOW_RMA_STALE) ||
+           !(trusts_ucx(rail) || (tow_ucx_rkey_domains(key.data) & rail->far->nics));
 }
 
 /* A NIXL agent lends no stage. If no NIC reaches its GPU memory, CUDA's IPC may, and that needs GPU
@@ -31,9 +31,11 @@ static bool must_stage_local(const struct tow_ucx_rail *rail, const struct tow_p
     const struct tow_ucx_key *key = tow_ucx_key_of(piece->local_region);
     const struct tow_ucx_remote_key *theirs = piece->region->keys[TOW_UCX_ID];
     bool hopes_for_ipc = rail->peer->is_nixl && piece->region->type == TOW_MEM_CUDA &&
-                         !(tow_ucx_rkey_domains(theirs->packed) & rail->peer->nics);
-    return !key || !key->mapping.memory ||
-           !(trusts_ucx(rail) || hopes_for_ipc || (key->is_on_nic && rail->peer->by_rdma)) ||
+                         !(tow_ucx_rkey_domains(theirs->packed) & rail->far->nics);
+    unsigned context = rail->worker->context->number;
+    return !key || !key->mappings[context].memory ||
+           !(trusts_ucx(rail) || hopes_for_ipc ||
+             ((key->on_nics >> context & 1) && rail->far->by_rdma)) ||
            tow_region_is_remapped(piece->local_region);
 }
 
@@ -62,6 +64,7 @@ static tow_status check_remote(struct tow_ucx_rail *rail, struct tow_ucx_turn *t
                                           "is too old to stage that for UCX"));
     tow_status status = tow_rma_grants_check(&rail->grants, grant, region, turn->op);
     turn->remote_is_fragile |= (grant->verdict & TOW_RMA_FRAGILE) != 0;
+    turn->lacks_key |= rail->far->number && !turn->in_frames && !tow_ucx_rail_key(rail, grant).size;
     /* The target checks the rights of frames and stages, but it never sees a put or a get. */
     if (status != TOW_OK || turn->in_frames || turn->stages_remote)
         return status;
@@ -88,13 +91,14 @@ static tow_status open_keys(struct tow_ucx_rail *rail, struct tow_ucx_turn *turn
 }
 
 /* Where hardware does not move a piece, UCX copies it with the CPU, and a fragile page that has
- * lost its backing would kill the process. Frames are copied with a check. */
+ * lost its backing would kill the process. Frames are copied with a check, and they need no key. */
 static tow_status mind_fragile_pages(const struct tow_ucx_rail *rail, struct tow_ucx_turn *turn)
 {
-    bool risks_remote = turn->remote_is_fragile && !rail->peer->by_rdma, risks_local = false;
+    bool risks_remote = turn->remote_is_fragile && !rail->far->by_rdma, risks_local = false;
     for (const struct tow_piece *piece = turn->pieces; piece < turn->pieces + turn->count; piece++)
         risks_local |= piece->local_region->facts.fragile && !tow_ucx_is_pinned(rail, piece);
-    turn->needs_frames = (risks_remote || risks_local) && fits_frames(rail, turn->op->plan);
+    turn->needs_frames =
+        (risks_remote || risks_local || turn->lacks_key) && fits_frames(rail, turn->op->plan);
     if (risks_remote && !turn->needs_frames)
         return pass_on(turn->op, tow_fail(TOW_ERR_UNSUPPORTED,
                                           "without RDMA, UCX cannot safely pair GPU memory with "
@@ -102,12 +106,20 @@ static tow_status mind_fragile_pages(const struct tow_ucx_rail *rail, struct tow
     return TOW_OK;
 }
 
+/* Without RDMA, UCX carries out a put that arrives after its endpoint was closed. A dismissal could
+ * not stop it from landing on a later WRITE. */
+static bool shuns_puts(const struct tow_ucx_rail *rail, const struct tow_op *op)
+{
+    return op->share && op->direction == TOW_WRITE && !rail->far->by_rdma;
+}
+
 tow_status tow_ucx_turn_plan(struct tow_ucx_rail *rail, struct tow_ucx_turn *turn)
 {
     struct tow_op *op = turn->op;
     struct tow_rma_grant *grants[TOW_RMA_SPANS_MAX];
-    turn->in_frames = (rail->peer->takes_frames || op->waiting) && fits_frames(rail, op->plan);
-    turn->remote_is_fragile = turn->needs_frames = false;
+    turn->in_frames = (rail->far->takes_frames || op->waiting || shuns_puts(rail, op)) &&
+                      fits_frames(rail, op->plan);
+    turn->remote_is_fragile = turn->lacks_key = turn->needs_frames = false;
     turn->stages_local = turn->stages_remote = false;
     op->retry = TOW_RETRY_NEVER;
     for (size_t i = 0; i < turn->count; i++) {

@@ -10,6 +10,7 @@ struct tow_ucx_turn {
     ucp_rkey_h rkeys[TOW_RMA_SPANS_MAX]; /* unless it goes in frames, or `stages_remote` */
     bool in_frames;
     bool remote_is_fragile;
+    bool lacks_key;    /* the far end has not registered some of the remote memory */
     bool needs_frames; /* it is not `in_frames`, but only frames can move it safely */
     bool stages_local, stages_remote; /* that side is GPU memory, which the NIC cannot reach */
 };

@@ -45,7 +45,8 @@ static void access_directly(struct tow_ucx_slot *slot, const struct tow_ucx_turn
 {
     tow_fault_keep(&turn->op->fault, tow_ucx_try_pages(slot->rail, turn->pieces, turn->count));
     for (size_t i = 0; i < turn->count && is_sound(slot->rail, turn->op); i++) {
-        struct tow_ucx_access access = tow_ucx_access_of(&turn->pieces[i], turn->rkeys[i]);
+        struct tow_ucx_access access =
+            tow_ucx_access_of(slot->rail, &turn->pieces[i], turn->rkeys[i]);
         tow_ucx_access_issue(slot, &access);
     }
 }

@@ -18,7 +18,7 @@ enum {
 /* The lock has just been taken. */
 static void enter_gpu(struct tow_ucx_worker *worker)
 {
-    void *gpu = worker->context->gpu;
+    void *gpu = worker->context->main->gpu;
     worker->is_on_gpu = gpu && tow_gpu()->enter(gpu, &worker->visit) == TOW_OK;
 }
 
@@ -43,10 +43,18 @@ void tow_ucx_worker_unlock(struct tow_ucx_worker *worker)
     pthread_mutex_unlock(&worker->lock);
 }
 
+static bool make_progress(struct tow_ucx_worker *leader)
+{
+    bool any = false;
+    for (struct tow_ucx_worker *one = leader; one; one = one->next)
+        any |= one->handle && tow_ucp.worker_progress(one->handle);
+    return any;
+}
+
 static bool run_round(struct tow_ucx_worker *worker, struct tow_chain *ended)
 {
     unsigned rounds = 0;
-    while (worker->handle && rounds < PROGRESS_ROUNDS && tow_ucp.worker_progress(worker->handle))
+    while (rounds < PROGRESS_ROUNDS && make_progress(worker))
         rounds++;
     worker->due = TOW_NEVER;
     return worker->role->tend(worker, ended, &worker->due) || rounds;
@@ -77,22 +85,41 @@ static ucs_status_t arm(struct tow_ucx_worker *worker)
     return result == UCS_OK && tow_ucp.worker_progress(worker->handle) ? UCS_ERR_BUSY : result;
 }
 
+/* Has the leader's task woken when the worker has work, if need be by lowering `*due`. Returns
+ * false if it has work already. */
+static bool await_work(struct tow_ucx_worker *worker, uint64_t now, uint64_t *due)
+{
+    ucs_status_t armed = worker->handle ? arm(worker) : UCS_OK;
+    if (armed == UCS_ERR_BUSY)
+        return false;
+    if (worker->handle && (armed != UCS_OK ||
+                           tow_task_await_fd(&worker->leader->task, worker->fd, EPOLLIN) != TOW_OK))
+        *due = tow_min(*due, now + TOW_MS);
+    return true;
+}
+
+static bool is_sending(const struct tow_ucx_worker *leader)
+{
+    while (leader && tow_chain_empty(&leader->parcels.under_way))
+        leader = leader->next;
+    return leader;
+}
+
 static bool park(struct tow_task *task)
 {
     struct tow_ucx_worker *worker = TOW_CONTAINER(task, struct tow_ucx_worker, task);
     tow_ucx_worker_lock(worker);
     uint64_t now = tow_now(), due = worker->due;
-    ucs_status_t armed = worker->handle ? arm(worker) : UCS_OK;
+    bool is_quiet = true;
+    for (struct tow_ucx_worker *one = worker; one && is_quiet; one = one->next)
+        is_quiet = await_work(one, now, &due);
     /* Not every transport signals that there is room to send again. */
-    if (!tow_chain_empty(&worker->parcels.under_way))
+    if (is_sending(worker))
         due = tow_min(due, now + TOW_MS);
-    if (worker->handle && armed != UCS_ERR_BUSY &&
-        (armed != UCS_OK || tow_task_await_fd(task, worker->fd, EPOLLIN) != TOW_OK))
-        due = tow_min(due, now + TOW_MS);
-    if (armed != UCS_ERR_BUSY && due != worker->timer)
+    if (is_quiet && due != worker->timer)
         tow_task_wake_at(task, worker->timer = due);
     tow_ucx_worker_unlock(worker);
-    return armed != UCS_ERR_BUSY && due > now;
+    return is_quiet && due > now;
 }
 
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
@@ -121,11 +148,15 @@ void tow_ucx_worker_leave(struct tow_ucx_worker *worker)
 void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *context,
                          const struct tow_ucx_role *role)
 {
-    *worker = (struct tow_ucx_worker){
-        .context = context, .role = role, .fd = -1, .due = TOW_NEVER, .timer = TOW_NEVER};
+    *worker = (struct tow_ucx_worker){.context = context,
+                                      .role = role,
+                                      .leader = worker,
+                                      .fd = -1,
+                                      .due = TOW_NEVER,
+                                      .timer = TOW_NEVER};
     pthread_mutex_init(&worker->lock, NULL);
     tow_chain_init(&worker->parcels.under_way);
-    tow_task_init(&worker->task, context->services->loop, &context->ref, step, park);
+    tow_task_init(&worker->task, context->services->loop, &context->main->ref, step, park);
 }
 
 static ucs_status_t receive(void *arg, const void *header, size_t header_size, void *data,
@@ -173,7 +204,7 @@ static ucs_status_t learn_address(struct tow_ucx_worker *worker)
 /* Checks a new worker, which with many devices may have taken more descriptors than expected. */
 static tow_status vet(struct tow_ucx_worker *worker)
 {
-    struct tow_reader address = tow_reader_of(worker->address.data, worker->address.size);
+    struct tow_reader address = tow_ucx_worker_address(worker);
     if (!tow_ucx_address_is_whole(address))
         return tow_fail(
             TOW_ERR_UNSUPPORTED,
@@ -222,14 +253,20 @@ tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker)
     return status;
 }
 
-void tow_ucx_worker_linger(struct tow_ucx_worker *worker)
+void tow_ucx_worker_follow(struct tow_ucx_worker *worker, struct tow_ucx_worker *leader)
 {
-    TOW_CHAIN(none);
+    worker->leader = leader;
+    worker->next = leader->next;
+    leader->next = worker;
+}
+
+void tow_ucx_worker_linger(struct tow_ucx_worker *worker, struct tow_chain *ended)
+{
     struct tow_patience patience = tow_patience_start(LINGER_NS, tow_now());
     for (unsigned rounds = 0; !tow_patience_spent(&patience, tow_now());) {
-        if (run_round(worker, &none))
+        if (run_round(worker, ended))
             continue;
-        if (tow_chain_empty(&worker->parcels.under_way) && worker->due == TOW_NEVER)
+        if (!is_sending(worker) && worker->due == TOW_NEVER)
             break;
         tow_backoff(&rounds);
     }

@@ -1,6 +1,8 @@
 /* A UCP worker as a task of the event loop. Each round of the task lets UCX make progress and then
  * tends the worker's role. Unless a call says otherwise, it is made under the worker's lock, and so
- * is every callback. */
+ * is every callback.
+ *
+ * A worker may follow another. It then has no task or lock in use: its leader's serve for both. */
 #pragma once
 
 #include "backends/ucx/context.h"
@@ -33,7 +35,9 @@ struct tow_ucx_worker {
     struct tow_ucx_context *context;
     const struct tow_ucx_role *role;
     struct tow_task task;
-    _Atomic uint64_t opened_at; /* when `handle` was made; TOW_NEVER while that goes on */
+    struct tow_ucx_worker *leader; /* itself, unless it follows another */
+    struct tow_ucx_worker *next;   /* among the leader and its followers; under the lock */
+    _Atomic uint64_t opened_at;    /* when `handle` was made; TOW_NEVER while that goes on */
 
     pthread_mutex_t lock;
     atomic_uint wanted; /* threads that wait in tow_ucx_worker_enter() */
@@ -49,6 +53,12 @@ struct tow_ucx_worker {
     uint64_t timer; /* when the task's timer is set for */
 };
 
+/* The address of an open worker. */
+static inline struct tow_reader tow_ucx_worker_address(const struct tow_ucx_worker *worker)
+{
+    return tow_reader_of(worker->address.data, worker->address.size);
+}
+
 /* Without the lock. The worker starts closed. */
 void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *context,
                          const struct tow_ucx_role *role);
@@ -56,8 +66,12 @@ void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *
 /* Makes the UCP worker, which can take seconds. */
 tow_status tow_ucx_worker_open(struct tow_ucx_worker *worker);
 
-/* Once no op is left: runs rounds for a moment, so that messages leave and the role can finish. */
-void tow_ucx_worker_linger(struct tow_ucx_worker *worker);
+/* Under the leader's lock: makes an open worker its follower, for as long as both exist. */
+void tow_ucx_worker_follow(struct tow_ucx_worker *worker, struct tow_ucx_worker *leader);
+
+/* Once only errands are left: runs rounds for a moment, so that messages leave and the role can
+ * finish. Ops that end go to `ended`. */
+void tow_ucx_worker_linger(struct tow_ucx_worker *worker, struct tow_chain *ended);
 
 /* Destroys the UCP worker with its endpoints and their requests. It may be opened again. */
 void tow_ucx_worker_close(struct tow_ucx_worker *worker);

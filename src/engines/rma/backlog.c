@@ -88,16 +88,28 @@ void tow_rma_backlog_resume(struct tow_rma_backlog *backlog)
     tow_queue_unlock(&backlog->transfers);
 }
 
-void tow_rma_backlog_restart(struct tow_rma_backlog *backlog, const struct tow_fault *fault,
-                             enum tow_retry retry)
+void tow_rma_backlog_fail(struct tow_rma_backlog *backlog, const struct tow_fault *fault,
+                          enum tow_retry retry)
 {
     struct tow_queue *queues[] = {&backlog->notes, &backlog->transfers};
     for (size_t i = 0; i < TOW_COUNT(queues); i++) {
         tow_queue_lock(queues[i]);
-        if (fault->status != TOW_OK)
-            tow_queue_fail(queues[i], fault, retry, false, &backlog->ended);
-        else
-            tow_queue_restart(queues[i]);
+        tow_queue_fail(queues[i], fault, retry, false, &backlog->ended);
+        tow_queue_unlock(queues[i]);
+    }
+}
+
+void tow_rma_backlog_restart(struct tow_rma_backlog *backlog, const struct tow_fault *fault,
+                             enum tow_retry retry)
+{
+    if (fault->status != TOW_OK) {
+        tow_rma_backlog_fail(backlog, fault, retry);
+        return;
+    }
+    struct tow_queue *queues[] = {&backlog->notes, &backlog->transfers};
+    for (size_t i = 0; i < TOW_COUNT(queues); i++) {
+        tow_queue_lock(queues[i]);
+        tow_queue_restart(queues[i]);
         tow_queue_unlock(queues[i]);
     }
 }

@@ -49,5 +49,9 @@ void tow_rma_backlog_resume(struct tow_rma_backlog *backlog);
 void tow_rma_backlog_restart(struct tow_rma_backlog *backlog, const struct tow_fault *fault,
                              enum tow_retry retry);
 
+/* Fails the ops that have more slices to give. Each ends once its slices under way are back. */
+void tow_rma_backlog_fail(struct tow_rma_backlog *backlog, const struct tow_fault *fault,
+                          enum tow_retry retry);
+
 /* An op that has ended, for the caller to complete, or NULL. */
 struct tow_op *tow_rma_backlog_pop(struct tow_rma_backlog *backlog);

@@ -25,6 +25,7 @@ static void drop(struct tow_rma_grants *grants, struct tow_rma_grant *grant)
     if (grant->is_open)
         grants->opener->close(grant->handle);
     tow_ref_put(&grant->region->ref);
+    free(grant->key);
     free(grant);
     grants->last = NULL;
     grants->count--;
@@ -74,7 +75,7 @@ tow_status tow_rma_grants_find(struct tow_rma_grants *grants, const struct tow_r
 tow_status tow_rma_grants_open(struct tow_rma_grants *grants, struct tow_rma_grant *grant)
 {
     tow_status status =
-        grant->is_open ? TOW_OK : grants->opener->open(grants, grant->region, &grant->handle);
+        grant->is_open ? TOW_OK : grants->opener->open(grants, grant, &grant->handle);
     grant->is_open = status == TOW_OK;
     return status;
 }
@@ -125,6 +126,15 @@ void tow_rma_grants_ask(struct tow_rma_grants *grants, const struct tow_op *op,
     }
 }
 
+/* A region's key never changes. If there is no memory to keep it, the grant has none. */
+static void keep_key(struct tow_rma_grant *grant, struct tow_reader key)
+{
+    if (grant->key || !key.size || !(grant->key = malloc(key.size)))
+        return;
+    grant->key_size = key.size;
+    memcpy(grant->key, key.data, key.size);
+}
+
 void tow_rma_grants_answer(struct tow_rma_grants *grants, uint64_t fence_number,
                            struct tow_reader payload)
 {
@@ -133,9 +143,11 @@ void tow_rma_grants_answer(struct tow_rma_grants *grants, uint64_t fence_number,
         tow_fence_heard(fence_number, tow_get_u64(&payload));
     if (is_held)
         grants->refused_ask = grants->asks;
+    tow_chain_each (at, &grants->asked)
+        grant_of(at)->verdict = tow_get_u8(&payload);
     tow_chain_each (at, &grants->asked) {
         struct tow_rma_grant *grant = grant_of(at);
-        grant->verdict = tow_get_u8(&payload);
+        keep_key(grant, tow_get_part(&payload, tow_get_u32(&payload)));
         grant->ask = grants->asks;
         grant->is_asked = false;
         grant->lease = is_held                         ? TOW_RMA_UNASKED

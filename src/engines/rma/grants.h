@@ -21,13 +21,15 @@ struct tow_rma_grant {
     uint8_t verdict; /* that came with the lease */
     bool is_asked;   /* it is in the unanswered ASK */
     uint64_t ask;    /* the number of the ASK that `verdict` has answered */
+    uint8_t *key;    /* from malloc: the one that came with the lease, or NULL */
+    size_t key_size;
 };
 
 struct tow_rma_grants;
 
 /* How a backend opens keys. */
 struct tow_rma_opener {
-    tow_status (*open)(struct tow_rma_grants *grants, const struct tow_region *region,
+    tow_status (*open)(struct tow_rma_grants *grants, const struct tow_rma_grant *grant,
                        void **handle);
     void (*close)(void *handle);
 };

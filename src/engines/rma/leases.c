@@ -93,6 +93,16 @@ static const struct tow_region *leased_region(const struct tow_rma_borrower *bor
     return node ? TOW_CONTAINER(node, struct lease, by_serial)->region : NULL;
 }
 
+const struct tow_region *tow_rma_leases_region(struct tow_rma_leases *leases,
+                                               const struct tow_rma_borrower *borrower,
+                                               uint64_t serial)
+{
+    pthread_mutex_lock(&leases->lock);
+    const struct tow_region *region = leased_region(borrower, serial);
+    pthread_mutex_unlock(&leases->lock);
+    return region;
+}
+
 static tow_status check_span(const struct tow_region *region, const struct tow_rma_span *span,
                              tow_memory type, bool write)
 {

@@ -71,6 +71,11 @@ tow_status tow_rma_leases_check(struct tow_rma_leases *leases,
                                 const struct tow_rma_spans *spans, tow_memory type, bool write,
                                 const struct tow_region **regions);
 
+/* The region with this serial, or NULL unless the borrower has a lease on it. */
+const struct tow_region *tow_rma_leases_region(struct tow_rma_leases *leases,
+                                               const struct tow_rma_borrower *borrower,
+                                               uint64_t serial);
+
 /* A borrower that must now be sent a RECALL, or NULL. */
 struct tow_rma_borrower *tow_rma_leases_next_recall(struct tow_rma_leases *leases);
 

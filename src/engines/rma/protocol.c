@@ -1,5 +1,7 @@
 #include "engines/rma/protocol.h"
 
+#include "schedule/preamble.h"
+
 #include <openssl/hmac.h>
 
 void tow_rma_spans_list(struct tow_rma_spans *spans, const struct tow_piece *pieces, size_t count)
@@ -25,6 +27,12 @@ tow_status tow_rma_check_rights(unsigned denies, bool write, uint64_t address)
         return TOW_OK;
     return tow_fail(TOW_ERR_DENIED, "the peer's region at %#lx is %s", address,
                     write ? "read-only" : "not readable");
+}
+
+bool tow_rma_is_errand(const void *batch, size_t size)
+{
+    struct tow_reader in = tow_reader_of(batch, size), dismissals;
+    return tow_preamble_take(&in, &(struct tow_preamble){0}, &dismissals) && tow_reader_done(&in);
 }
 
 void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof)

@@ -5,7 +5,10 @@
  * the target, which owns the memory. It asks for a lease on each region before it first touches the
  * region. When the target recalls the leases, or the session has been idle, the initiator waits for
  * its accesses to land and gives all its leases back. Leases come with the target's last fence on
- * that initiator, and a new fence recalls them. A NIXL agent knows none of this. */
+ * that initiator, and a new fence recalls them. A NIXL agent knows none of this.
+ *
+ * A target that lists NICs in its metadata also serves stripers (schedule/striper.h). Only such a
+ * target is sent TOW_RMA_STRIPED, preambles, or messages about another link's session. */
 #pragma once
 
 #include "lists/plan.h"
@@ -21,6 +24,15 @@ enum {
     TOW_RMA_SPANS_MAX = 64  /* spans in one PUT or FETCH */
 };
 
+/* A bit in the `status` of a HELLO: a struct tow_rma_origin comes before the address. */
+#define TOW_RMA_STRIPED (1 << 16)
+
+/* Which link of which striper a session serves. */
+struct tow_rma_origin {
+    uint64_t striper, link;
+    uint64_t generation; /* how often the link had been cut when the session began */
+};
+
 enum tow_rma_verb {
     /* Opens a session. `number` is an earlier session to end first, or 0. `status` is the revision,
      * plus 256 times the generation (see spi/op.h). The payload is the proof, the initiator's
@@ -31,7 +43,8 @@ enum tow_rma_verb {
      * payload is a u64 serial for each region. */
     TOW_RMA_ASK,
     /* Answers an ASK. `number` is that of the last fence. The payload is the fence's age as a u64,
-     * and a verdict for each region. */
+     * and a verdict for each region. A worker that keeps to one NIC adds that NIC's key for each
+     * region: a u32 size, which may be 0, and the bytes. */
     TOW_RMA_GRANT,
     TOW_RMA_RECALL, /* tells the initiator to give all its leases back */
     TOW_RMA_RETURN, /* gives them back; `number` is as in ASK */
@@ -70,6 +83,9 @@ enum tow_rma_verb {
     TOW_RMA_UNSTAGE, /* gives the stage back */
     TOW_RMA_STORE,   /* lists the spans again, for the target to copy the stage there */
     TOW_RMA_STORED,  /* that copy has ended, and the target has taken its stage back */
+
+    /* The initiator has closed the session's connection, and says so on another link. */
+    TOW_RMA_ABANDONED,
 };
 
 /* A verdict is a byte. It is 0 for a refusal, or else these bits and the region's `denies`. */
@@ -110,6 +126,9 @@ tow_status tow_rma_spans_read(struct tow_rma_spans *spans, struct tow_reader *in
 
 /* Fails with TOW_ERR_DENIED if the region at `address` denies the access. */
 tow_status tow_rma_check_rights(unsigned denies, bool write, uint64_t address);
+
+/* Whether a batch is a striper's errand: a preamble with no notification after it. */
+bool tow_rma_is_errand(const void *batch, size_t size);
 
 /* Writes the proof that one has this agent's metadata. It does not give the agent's secret away. */
 void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof);

@@ -1,0 +1,22 @@
+/* The carrier of ops to one far end. It has a rail for each initiator that may serve them. */
+#pragma once
+
+#include "backends/ucx/initiator.h"
+#include "schedule/link.h"
+
+struct tow_ucx_carrier {
+    struct tow_carrier base;
+    struct tow_link link; /* if a striper has it */
+    uint64_t cuts;        /* how often that striper has cut it */
+    unsigned rail_count;
+    struct tow_ucx_rail rails[];
+};
+
+/* Gives a carrier from malloc, or NULL. The caller adds each rail to an initiator. */
+struct tow_ucx_carrier *tow_ucx_carrier_create(unsigned rail_count);
+
+/* Has every rail look at what has changed in its peer or its far end. */
+void tow_ucx_carrier_tell(struct tow_ucx_carrier *carrier);
+
+/* Serves a striper's cut(). */
+uint64_t tow_ucx_carrier_cut(struct tow_ucx_carrier *carrier);
