@@ -1,8 +1,31 @@
 #include "backends/ucx/carrier.h"
 
+#include "schedule/striper.h"
+
+/* How long link 0 may take to connect, if another link is connected. It is not cut sooner, because
+ * UCX 1.13 can abort a target whose initiator vanishes while the two wire up. */
+#define LATE_NS (500 * TOW_MS)
+
 static struct tow_ucx_carrier *carrier_of(struct tow_carrier *base)
 {
     return TOW_CONTAINER(base, struct tow_ucx_carrier, base);
+}
+
+static void complete_errand(struct tow_op *op)
+{
+    struct tow_ucx_carrier *carrier = TOW_CONTAINER(op, struct tow_ucx_carrier, link.errand.op);
+    struct tow_ref *owner = carrier->rails->entry.owner;
+    carrier->complete_errand(op);
+    tow_ref_put(owner);
+}
+
+/* Any other op keeps its peer allocated. An errand does not, and a rail that has gone down lets go
+ * of the peer before its ops are completed. */
+static void hold_for_errand(struct tow_ucx_carrier *carrier, struct tow_op *op)
+{
+    tow_ref_get(carrier->rails->entry.owner);
+    carrier->complete_errand = op->complete;
+    op->complete = complete_errand;
 }
 
 /* WRITEs and notifications keep to the first rail, so that none overtakes an abandoned WRITE. A
@@ -11,6 +34,8 @@ static void submit(struct tow_carrier *base, struct tow_op *op)
 {
     struct tow_ucx_carrier *carrier = carrier_of(base);
     struct tow_ucx_rail *best = carrier->rails;
+    if (op == &carrier->link.errand.op)
+        hold_for_errand(carrier, op);
     bool spreads = op->plan && op->direction == TOW_READ && !best->unsettled;
     for (unsigned i = 1; spreads && i < carrier->rail_count; i++) {
         if (carrier->rails[i].backlog.op_count < best->backlog.op_count)
@@ -67,13 +92,23 @@ static bool unsettled(struct tow_carrier *base)
     return carrier_of(base)->rails[0].unsettled;
 }
 
+/* UCX may have chosen a NIC that is dead, and the ops on link 0 are not to wait for that. */
+static bool is_overtaken(struct tow_ucx_carrier *carrier)
+{
+    const struct tow_striper *striper = carrier->link.striper;
+    bool any = false;
+    for (unsigned i = 1; striper && !carrier->link.number && i < striper->link_count; i++)
+        any |= carrier_of(striper->links[i]->carrier)->rails->phase == TOW_UCX_UP;
+    return any && tow_now() > moved_at(&carrier->base, &carrier->link.errand.op) + LATE_NS;
+}
+
 static bool is_connecting(struct tow_carrier *base)
 {
     struct tow_ucx_carrier *carrier = carrier_of(base);
     bool any = false;
     for (unsigned i = 0; i < carrier->rail_count; i++)
         any |= carrier->rails[i].backlog.op_count && carrier->rails[i].phase != TOW_UCX_UP;
-    return any;
+    return any && !is_overtaken(carrier);
 }
 
 static void stop(struct tow_carrier *base, struct tow_op *op)

@@ -6,8 +6,9 @@
 
 struct tow_ucx_carrier {
     struct tow_carrier base;
-    struct tow_link link; /* if a striper has it */
-    uint64_t cuts;        /* how often that striper has cut it */
+    struct tow_link link;                       /* if a striper has it */
+    uint64_t cuts;                              /* how often that striper has cut it */
+    void (*complete_errand)(struct tow_op *op); /* that striper's, while the errand is out */
     unsigned rail_count;
     struct tow_ucx_rail rails[];
 };

@@ -79,7 +79,8 @@ static bool judge_pairs(struct tow_ucx_links *links)
     for (unsigned i = 1; i < striper->link_count; i++) {
         const struct tow_link *link = striper->links[i];
         struct tow_rma_pair *pair = &links->pairing.pairs[i - 1];
-        pair->is_in_vain = !link->returned_at && (pair->is_in_vain || (link->rest && peer_answers));
+        pair->is_in_vain =
+            !link->returned_at && (pair->is_in_vain || (link->is_cut && peer_answers));
         any_unproven |= !link->returned_at;
     }
     return any_unproven;
