@@ -131,6 +131,7 @@ foreach(source ${between_hosts})
   tow_test(${name} ENV ${current_ucx} COMMAND ${two_hosts} 4 $<TARGET_FILE:test_${name}>)
 endforeach()
 target_compile_definitions(test_striping PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
+tow_test_program(test_rdma_links rdma/links.c)
 target_link_libraries(test_strangers PRIVATE nixl_model towline_static)
 
 tow_test(example COMMAND two_processes)

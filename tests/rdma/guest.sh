@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # usage: guest.sh BUILD_DIRECTORY [PATTERN...]
+#        guest.sh BUILD_DIRECTORY links [PATTERN]
 # Inside the guest: makes a soft-RoCE device and runs conformance cases over it. The two agents are
 # in different network namespaces, so that they have only ucx and tcp to choose from.
 set -euo pipefail
@@ -40,6 +41,11 @@ mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
 ulimit -l unlimited
 ip link set lo up
+if [ "$1" = links ]; then
+    bash "$(dirname "$0")/links.sh" "$build" "${2:-}"
+    echo "test-rdma: passed"
+    exit
+fi
 ip link add roce mtu 9000 type dummy
 ip address add 10.204.0.1/24 dev roce
 ip link set roce up
@@ -81,4 +87,7 @@ grep -q 'registered a dmabuf' /dev/shm/log
 
 # Frames would take a send for every few packets.
 [ "$(cat "$counters/sent_pkts")" -gt $((10 * $(cat "$counters/rdma_sends"))) ]
+
+echo "Two devices on each side"
+bash "$(dirname "$0")/links.sh" "$build"
 echo "test-rdma: passed"

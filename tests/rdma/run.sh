@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: run.sh BUILD_DIRECTORY [PATTERN...]
 # Boots Debian's kernel in QEMU, with no network card and this system's files read-only, and runs
-# guest.sh there.
+# guest.sh there. The pattern `links` runs only links.sh, to which it passes the next one.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -34,7 +34,7 @@ rm -rf "$initrd"
 mkdir -p "$initrd"/{bin,host}
 cp "$(command -v busybox)" "$initrd/bin/"
 modules=$(modprobe -d "$work/kernel" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p \
-    crc32_generic dummy veth ib_uverbs rdma_rxe | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
+    crc32_generic dummy veth bridge sch_tbf ib_uverbs rdma_rxe | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
 {
     echo '#!/bin/busybox sh'
     for module in $modules; do

@@ -1,5 +1,6 @@
 #include "backends/ucx/carrier.h"
 
+#include "base/log.h"
 #include "schedule/striper.h"
 
 /* How long link 0 may take to connect, if another link is connected. It is not cut sooner, because
@@ -15,6 +16,9 @@ static void complete_errand(struct tow_op *op)
 {
     struct tow_ucx_carrier *carrier = TOW_CONTAINER(op, struct tow_ucx_carrier, link.errand.op);
     struct tow_ref *owner = carrier->rails->entry.owner;
+    if (op->fault.status != TOW_OK)
+        tow_log(TOW_LOG_DEBUG, "an errand on the link %s has failed: %s", carrier->link.name,
+                op->fault.message);
     carrier->complete_errand(op);
     tow_ref_put(owner);
 }

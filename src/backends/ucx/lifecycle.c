@@ -2,6 +2,7 @@
 
 #include "backends/ucx/frames.h"
 #include "backends/ucx/hauls.h"
+#include "backends/ucx/interfaces.h"
 #include "backends/ucx/relay.h"
 #include "backends/ucx/window.h"
 #include "base/os.h"
@@ -125,6 +126,9 @@ static tow_status dial(struct tow_ucx_rail *rail, uint64_t now)
     struct tow_ucx_worker *worker = rail->worker;
     uint64_t session;
     rail->redials = false;
+    /* On RoCE, UCX could block for seconds while the kernel looks for the peer's MAC address. */
+    if (worker->context->device && tow_ucx_device_is_down(worker->context->device))
+        return tow_fail(TOW_ERR_PEER_LOST, "its NIC has no carrier");
     tow_status status = tow_random(&session, sizeof(session));
     if (status == TOW_OK && !worker->handle)
         status = tow_ucx_worker_open(worker);

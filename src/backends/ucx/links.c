@@ -67,8 +67,9 @@ static void cover(struct tow_ucx_links *links, struct tow_ucx_wish wish, bool us
         continue;
 }
 
-/* Under the striper's lock. A pair is in vain only if the peer has answered on another link since,
- * or a peer that is down would have every pairing tried. Returns whether any link has yet to
+/* Under the striper's lock. A pair is in vain after two trials, since the first may have waited
+ * for workers to be made. The peer must be answering on another link, or one that is down would
+ * have every pairing tried. Returns whether any link has yet to
  * answer. */
 static bool judge_pairs(struct tow_ucx_links *links)
 {
@@ -77,10 +78,10 @@ static bool judge_pairs(struct tow_ucx_links *links)
     for (unsigned i = 0; i < striper->link_count; i++)
         peer_answers |= striper->links[i]->answered_at + SURVEY_NS > tow_now();
     for (unsigned i = 1; i < striper->link_count; i++) {
-        const struct tow_link *link = striper->links[i];
+        struct tow_link *link = striper->links[i];
         struct tow_rma_pair *pair = &links->pairing.pairs[i - 1];
-        pair->is_in_vain =
-            !link->returned_at && (pair->is_in_vain || (link->is_cut && peer_answers));
+        pair->is_in_vain = !link->returned_at &&
+                           (pair->is_in_vain || (carrier_of(link)->cuts > 1 && peer_answers));
         any_unproven |= !link->returned_at;
     }
     return any_unproven;
