@@ -2,7 +2,9 @@
  * damages, drops and forges the messages between the two ends, and offers addresses and keys. */
 #include "backends/ucx/ucx.h"
 #include "backends/ucx/packed.h"
+#include "backends/ucx/roster.h"
 #include "backends/ucx/worker.h"
+#include "schedule/preamble.h"
 #include "towline/log.h"
 
 #include <stdlib.h>
@@ -385,6 +387,10 @@ static void complete(struct tow_op *op)
 
 static void post(uint8_t choice)
 {
+    static const struct {
+        struct tow_preamble preamble;
+        struct tow_dismissal dismissal;
+    } errand = {{TOW_PREAMBLE_MARK, sizeof(errand), .suspect = 1, .dismissals = 1}, {1, 1}};
     struct tow_op *op = &world.ops[choice % OPS];
     if (op->complete) {
         cancel(op);
@@ -396,6 +402,10 @@ static void post(uint8_t choice)
                           .batch_size = choice & 8 ? 0 : 5,
                           .after_fence = choice >> 6,
                           .complete = complete};
+    if (!op->plan && (choice & 16)) {
+        op->batch = &errand;
+        op->batch_size = sizeof(errand);
+    }
     memset(tow_pointer(world.own[0]->range.start), 1, REGION_SIZE);
     tow_chain_init(&op->node);
     world.path.data->ops->submit(world.path.data, op);
@@ -429,14 +439,38 @@ enum fate {
     CUT,
     REPEAT,
     DROP,
+    STRIPE,
     FATES
 };
+
+/* Makes a greeting that of a striper's link. Its address is at its end. */
+static void stripe(struct message *message, uint8_t choice)
+{
+    struct tow_rma_header header;
+    memcpy(&header, message->bytes, sizeof(header));
+    if (header.verb != TOW_RMA_HELLO)
+        return;
+    header.status |= TOW_RMA_STRIPED;
+    struct tow_writer out = {0};
+    tow_put(&out, &header, sizeof(header));
+    tow_put(&out, message->bytes + sizeof(header),
+            message->size - sizeof(header) - sizeof(least_address));
+    tow_put(&out, &(struct tow_rma_origin){.link = choice >> 2, .generation = choice & 3},
+            sizeof(struct tow_rma_origin));
+    tow_put(&out, least_address, sizeof(least_address));
+    require(!out.failed);
+    free(message->bytes);
+    message->bytes = out.data;
+    message->size = out.size;
+}
 
 static void carry(enum fate fate, struct tow_reader *in)
 {
     if (world.first == world.last)
         return;
     struct message message = world.queue[world.first++ % QUEUE];
+    if (fate == STRIPE)
+        stripe(&message, tow_get_u8(in));
     struct tow_reader payload =
         tow_reader_of(message.bytes + message.header_size, message.size - message.header_size);
     if (fate == ALTER) {
@@ -479,6 +513,25 @@ static void parse(struct tow_reader given)
     free(bytes);
 }
 
+/* Offers the bytes as the entries of a roster, after a sound address. */
+static void parse_roster(struct tow_reader entries)
+{
+    struct tow_writer out = {0};
+    tow_put_u8(&out, true);
+    tow_put(&out, least_address, sizeof(least_address));
+    size_t start = out.size;
+    tow_put(&out, entries.data, entries.size);
+    tow_ucx_roster_end(&out, start);
+    struct tow_reader whole = tow_reader_of(out.data, out.size);
+    uint8_t *bytes = copy_of(whole);
+    struct tow_endpoint *endpoint;
+    if (tow_ucx_backend.connect(world.instance, &agent.identity, tow_reader_of(bytes, whole.size),
+                                &endpoint) == TOW_OK)
+        tow_ref_put(&endpoint->ref);
+    free(bytes);
+    free(out.data);
+}
+
 static void take_step(struct tow_reader *in)
 {
     uint8_t step = tow_get_u8(in) % 8, choice = tow_get_u8(in);
@@ -487,7 +540,7 @@ static void take_step(struct tow_reader *in)
     } else if (step == 1) {
         forge(choice, in);
     } else if (step == 2) {
-        parse(get_bytes(in));
+        (choice & 1 ? parse_roster : parse)(get_bytes(in));
     } else if (step == 3) {
         world.fence.number = choice & 1 ? TOW_FENCE_HELD : choice >> 6;
         tow_ucx_backend.one_sided.fence(world.instance, agent.identity.name);

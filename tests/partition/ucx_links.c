@@ -121,6 +121,7 @@ static void one_request_takes_every_link_that_the_user_allows(void **state)
 {
     assert_stripes_over(*state, 3);
     pair_teardown(state);
+    *state = NULL;
     use_devices("all", "all");
     assert_stripes_over(*state = open_with("rma", 7), 7);
 }
@@ -338,7 +339,7 @@ static bool is_back_on_ucx(void *request)
 static void tcp_takes_over_when_every_link_fails_until_one_returns(void **state)
 {
     pair_routes = "ucx,tcp";
-    struct pair *pair = *state = pair_open("6 s");
+    struct pair *pair = *state = pair_open("3 s");
     tow_request *request = pair_request(pair, TOW_READ, 0, 0, 4 * KIB);
     links_await(pair, 3);
     link_break(0, LINK_SILENT);
@@ -349,6 +350,25 @@ static void tcp_takes_over_when_every_link_fails_until_one_returns(void **state)
     link_mend(0);
     tow_request_release(request);
     assert_moves(pair, TOW_WRITE, MIB, "ucx");
+}
+
+/* The batch has arrived, but no answer does. tcp could not tell that it is a repeat. */
+static void a_notification_that_may_have_arrived_does_not_move_to_tcp(void **state)
+{
+    pair_routes = "ucx,tcp";
+    struct pair *pair = *state = pair_open("2 s");
+    links_await(pair, 3);
+    host_run(FAR,
+             "for name in far0 far1; do tc qdisc replace dev $name root handle 2: blackhole; done");
+    assert_ok(tow_notify(pair->agent, pair->peer, &(uint64_t){7}, sizeof(uint64_t)));
+    tow_status status = tow_notify_flush(pair->agent, PATIENCE_MS);
+    for (unsigned link = 0; link < 2; link++) {
+        link_break(link, LINK_SILENT);
+        link_mend(link);
+    }
+    assert_takes(pair, 7);
+    assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    assert_int_not_equal(status, TOW_OK);
 }
 
 #define CASE(name, set_up)                                                                         \
@@ -385,6 +405,7 @@ int main(int argc, char **argv)
         OWN_PAIR(nor_do_those_of_a_link_whose_loss_nobody_has_noticed),
         OWN_PAIR(a_link_that_is_silent_from_the_start_costs_no_request),
         OWN_PAIR(tcp_takes_over_when_every_link_fails_until_one_returns),
+        OWN_PAIR(a_notification_that_may_have_arrived_does_not_move_to_tcp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

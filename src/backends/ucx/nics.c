@@ -195,7 +195,8 @@ void tow_ucx_nics_open(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
     const struct tow_ucx_context *main = target->worker.context;
     struct ifaddrs *interfaces;
     nics->target = target;
-    if (main->services->settings->links == 1)
+    bool may_have_nics = main->nics || target->homes.count;
+    if (main->services->settings->links == 1 || !may_have_nics)
         return;
     if (tow_interfaces_list(&interfaces) != TOW_OK) {
         warn_of_unfitness();

@@ -13,7 +13,8 @@ enum hardware {
     ANY,
     RDMA, /* before 1.21, UCX warns of a setting that no device has taken */
     EFA,
-    RDMA_NIC /* a context that keeps to one RDMA port */
+    RDMA_NIC, /* a context that keeps to one RDMA port */
+    TCP_NIC   /* one that keeps to an interface */
 };
 
 static const struct choice {
@@ -34,6 +35,7 @@ static const struct choice {
     /* Or a silent link would hold a worker in connect(), and the other routes' work with it. An
      * older UCX would warn of the setting wherever TCP is not among its transports. */
     {"TCP_CONN_NB", "y", 21},
+    {"TCP_CONN_NB", "y", 0, TCP_NIC},
 
     /* Without its registration cache, UCX reckons that each zero-copy transfer has to register its
      * buffer first, and so it copies instead. Towline's buffers are registered already. This is the
@@ -103,28 +105,31 @@ static tow_status set_pairs(ucp_config_t *config, const char *text)
     return TOW_OK;
 }
 
-static void apply_choices(ucp_config_t *config, bool for_nic)
+static void apply_choices(ucp_config_t *config, const char *device)
 {
     struct tow_rdma_port port = {0};
     bool has_rdma = tow_rdma_find_active(&port), is_efa = has_efa();
+    bool is_port = device && strchr(device, ':');
     const bool has[] = {[ANY] = true,
                         [RDMA] = has_rdma,
                         [EFA] = is_efa,
-                        [RDMA_NIC] = has_rdma && !is_efa && for_nic};
+                        [RDMA_NIC] = is_port && !is_efa,
+                        [TCP_NIC] = device && !is_port};
     for (const struct choice *one = choices; one < choices + TOW_COUNT(choices); one++) {
         if (tow_ucp.minor_version < one->since || !has[one->needs] || is_in_environment(one->key))
             continue;
         /* Before 1.17, a transport's setting is changed by its name without the prefix. */
-        bool is_bare = one->needs == RDMA && tow_ucp.minor_version < 17;
+        bool is_bare = (one->needs == RDMA || one->needs == TCP_NIC) && tow_ucp.minor_version < 17;
         tow_ucp.config_modify(config, is_bare ? strchr(one->key, '_') + 1 : one->key, one->value);
     }
 }
 
-tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings, bool for_nic)
+tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings,
+                        const char *device)
 {
     /* A registration cache could only be right with hooks on the allocator. */
     tow_ucp.config_modify(config, "RCACHE_ENABLE", "no");
-    apply_choices(config, for_nic);
+    apply_choices(config, device);
     tow_status status = settings->config ? set_pairs(config, settings->config) : TOW_OK;
     return status == TOW_OK && settings->devices ? set_devices(config, settings->devices) : status;
 }

@@ -4,7 +4,7 @@
 #include "backends/ucx/library.h"
 #include "spi/services.h"
 
-/* Applies Towline's choices, and then the user's. `for_nic` says that the context keeps to one NIC.
- */
+/* Applies Towline's choices, and then the user's. `device` is the NIC that the context keeps to, or
+ * NULL. */
 tow_status tow_ucx_tune(ucp_config_t *config, const struct tow_nic_settings *settings,
-                        bool for_nic);
+                        const char *device);
