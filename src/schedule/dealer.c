@@ -112,8 +112,6 @@ static void deal_lost(struct tow_striper *striper, uint64_t now, struct tow_chai
             continue;
         }
         struct tow_link *link = tow_link_choose_again(striper, share);
-        if (link && is_batch(share->whole))
-            ((struct tow_preamble *)share->whole->state)->is_repeat = true;
         if (link)
             give(share, link, now, starting);
     }
@@ -233,6 +231,8 @@ static void note_failure(struct tow_link_share *share, struct tow_chain *ended)
     if (op->lost_link && !is_last_word)
         tow_link_give_up(link, &op->fault);
     bool is_lost = link->phase == TOW_LINK_FAILING;
+    if (is_lost && is_batch(share->whole))
+        ((struct tow_preamble *)share->whole->state)->is_repeat = true;
     if (is_lost && !share->whole->abort && ++share->losses <= LOSSES_MAX) {
         tow_chain_append(&striper->lost, &share->node);
         return;
@@ -243,8 +243,9 @@ static void note_failure(struct tow_link_share *share, struct tow_chain *ended)
         tow_carrier_unsettled(link->carrier) || (!op->plan && (op->abort || op->lost_link));
     if (writes(op) && (is_lost ? may_still_land(share) : lingers))
         tow_link_unsettle(link);
-    /* One break fails many shares, and an op that was posted since is not to fail with them. */
-    if (op->lost_link && !is_lost && share->breaks == striper->breaks)
+    /* One break fails many shares, and an op that was posted since is not to fail with them. A
+     * batch may be barred from other routes, which the ops that wait are not. */
+    if (op->lost_link && op->plan && !is_lost && share->breaks == striper->breaks)
         tow_striper_fail_waiting(striper, op, ended);
     retire(share, ended);
 }

@@ -16,6 +16,9 @@ static struct tow_striper *striper_of(struct tow_carrier *carrier)
 static bool tidy_up(struct tow_queue *queue, struct tow_op *op)
 {
     TOW_CONTAINER(queue, struct tow_striper, queue)->uncut_bytes[op->rank] -= op->stamp;
+    /* A link has lost the batch, which may have arrived. Another route would deliver it again. */
+    if (!op->plan && op->state && ((struct tow_preamble *)op->state)->is_repeat)
+        op->retry = TOW_RETRY_NEVER;
     if (!op->plan)
         free(op->state);
     return false;
@@ -23,7 +26,7 @@ static bool tidy_up(struct tow_queue *queue, struct tow_op *op)
 
 static void copy_batch(struct tow_op *op)
 {
-    if ((op->state = malloc(TOW_PREAMBLE_BYTES + op->batch_size)))
+    if ((op->state = calloc(1, TOW_PREAMBLE_BYTES + op->batch_size)))
         memcpy((char *)op->state + TOW_PREAMBLE_BYTES, op->batch, op->batch_size);
     else
         tow_fault_keep(&op->fault, tow_fail_memory());
