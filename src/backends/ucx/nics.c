@@ -181,10 +181,10 @@ static void add_only_nic(struct tow_ucx_nics *nics, const struct devices *device
     nics->at[nics->count++] = nic;
 }
 
-static void warn_of_unfitness(void)
+static void warn_of_unfitness(const struct tow_ucx_context *main)
 {
     static atomic_bool warned;
-    tow_log(atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+    tow_log(!main->nics || atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
             "route ucx leaves the choice of NICs to UCX, and will not stripe or fail over: %s",
             tow_last_error());
 }
@@ -199,14 +199,14 @@ void tow_ucx_nics_open(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
     if (main->services->settings->links == 1 || !may_have_nics)
         return;
     if (tow_interfaces_list(&interfaces) != TOW_OK) {
-        warn_of_unfitness();
+        warn_of_unfitness(main);
         return;
     }
     struct devices devices = {target, interfaces};
     list_devices(&devices);
     bool is_fit = check_fitness(main) == TOW_OK;
     if (!is_fit && devices.count > 1)
-        warn_of_unfitness();
+        warn_of_unfitness(main);
     if (is_fit && devices.count == 1)
         add_only_nic(nics, &devices, initiator);
     for (unsigned i = 0; is_fit && devices.count > 1 && i < devices.count; i++) {

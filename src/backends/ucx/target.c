@@ -252,32 +252,39 @@ static bool is_nic_down(void *arg, uint16_t nic)
     return nic < main->count && tow_ucx_device_is_down(main->by_number[nic]->device);
 }
 
-/* No endpoint can be closed from within UCX's callback. So this only marks the dismissed sessions,
- * and tend() delivers the batch once it has ended them. An errand may be repeated freely. */
+/* No endpoint can be closed from within UCX's callback. So an errand only marks the sessions that
+ * it dismisses, and tend() answers it once it has ended them. `status` is its preamble's outcome.
+ */
+static tow_status put_aside(struct tow_ucx_target *target, struct tow_ucx_session *session,
+                            const struct tow_ucx_message *message, tow_status status)
+{
+    struct errand *errand = malloc(sizeof(*errand) + message->payload.size);
+    if (!errand)
+        return tow_fail_memory();
+    *errand = (struct errand){.header = message->header, .size = message->payload.size};
+    errand->header.status = status;
+    memcpy(errand->batch, message->payload.data, errand->size);
+    tow_chain_append(&target->errands, &errand->node);
+    session->notes_lost = (uint32_t)tow_max(session->notes_lost, (uint32_t)message->header.status);
+    tow_rma_history_note(&session->history, message->header.number, true);
+    return TOW_OK;
+}
+
+/* Only errands carry dismissals, and they may be repeated freely. */
 static tow_status take_batch(struct tow_ucx_target *target, struct tow_ucx_session *session,
                              const struct tow_ucx_message *message)
 {
     static const struct tow_preamble_hooks hooks = {dismiss_link, is_nic_down};
     struct tow_reader batch = message->payload;
-    bool is_errand = tow_rma_is_errand(batch.data, batch.size);
     tow_status status = tow_preamble_obey(batch.data, batch.size, &hooks, session);
-    if (is_errand)
-        tow_rma_history_note(&session->history, message->header.number, true);
-    if (is_errand && session->paired) {
-        struct errand *errand = malloc(sizeof(*errand) + batch.size);
-        if (!errand)
-            return tow_fail_memory();
-        *errand = (struct errand){.header = message->header, .size = batch.size};
-        errand->header.status = status;
-        memcpy(errand->batch, batch.data, batch.size);
-        tow_chain_append(&target->errands, &errand->node);
-    } else if (status != TOW_OK || is_errand) {
-        return tow_fail(TOW_ERR_BAD_DATA, "a batch has a preamble that is out of place");
-    } else if (message->header.verb == TOW_RMA_NOTIFY) {
+    if (tow_rma_is_errand(batch.data, batch.size))
+        return put_aside(target, session, message, status);
+    if (status != TOW_OK)
+        answer(session->worker, message, TOW_RMA_RECEIPT, status);
+    else if (message->header.verb == TOW_RMA_NOTIFY)
         deliver(target, session, message);
-    } else {
+    else
         deliver_again(target, session, message);
-    }
     return TOW_OK;
 }
 
@@ -454,8 +461,7 @@ static bool send_owed_answers(struct tow_ucx_target *target, uint64_t *due)
     return busy;
 }
 
-/* The errand's `status` is its preamble's outcome. It has no notification, but its number tells the
- * inbox which earlier batches have been given up. */
+/* An errand has no notification, but it tells the inbox how far its sender has counted. */
 static void finish_errand(struct tow_ucx_target *target, struct errand *errand)
 {
     struct tow_services *services = target->worker.context->services;
