@@ -99,6 +99,30 @@ def test_data_and_notifications_pass_between_hosts_that_have_two_links(pythons):
             assert user("bytes(cache)") == owner("bytes(cache)")
 
 
+# UCX finds its devices in /sys, which shows those of whoever mounted it.
+OWN_SYSFS = """
+import ctypes
+libc, NEW_MOUNTS, ALL_PRIVATE = ctypes.CDLL(None), 0x20000, 0x44000
+assert libc.unshare(NEW_MOUNTS) == libc.mount(None, b"/", None, ALL_PRIVATE, None) == 0
+assert libc.mount(b"sysfs", b"/sys", b"sysfs", 0, None) == 0
+"""
+
+
+@pytest.mark.parametrize("route", ["ucx", "ucx with put"], indirect=True)
+def test_ucx_passes_between_hosts_that_have_two_links(route, pythons, monkeypatch):
+    monkeypatch.setenv("UCX_TLS", "tcp")
+    with two_hosts(2, *pythons) as (user, owner):
+        owner(OWN_SYSFS + SIDE + "start('owner', False)")
+        user(OWN_SYSFS + SIDE + "start('user', False)")
+        assert sum(side("b'TOWNICS1' in agent.metadata()") for side in (user, owner)) == 1
+        meet(user, owner)
+        for seed, (call, source) in enumerate([("read", owner), ("write", user)]):
+            source(f"fill({seed})")
+            assert user(f"agent.{call}(ours, theirs, notify=b'{seed}').wait(30).route") == route
+            assert owner("tuple(agent.receive(30))") == ("user", str(seed).encode())
+            assert user("bytes(cache)") == owner("bytes(cache)")
+
+
 @pytest.mark.parametrize("route", ["cuda_ipc", "tcp"])
 def test_gpu_memory_passes(build, pythons, route, monkeypatch):
     monkeypatch.setenv("TOW_CUDA_LIB", str(build / "tests/gpu/cuda13/libcuda.so.1"))
