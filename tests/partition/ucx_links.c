@@ -21,6 +21,9 @@ static void use_devices(const char *near, const char *far)
 
 static struct pair *open_with(const char *method, unsigned links)
 {
+#ifdef __SANITIZE_THREAD__ /* It sees no order between a get and the target's own accesses. */
+    method = "messages";
+#endif
     setenv("TOW_UCX_METHOD", method, 1);
     struct pair *pair = pair_open(NULL);
     links_await(pair, links);
@@ -186,16 +189,22 @@ static void a_link_serves_a_region_that_its_nic_could_not_register(void **state)
     assert_stripes_over(*state = open_with("rma", 3), 3);
 }
 
+/* Posts the request, and freezes the target once the link has carried some of it. */
+static void pause_under_request(struct pair *pair, tow_request *request, unsigned link)
+{
+    struct traffic traffic = {link, link_bytes(link) + 64 * KIB};
+    assert_pending(tow_request_post(request));
+    wait_until(has_carried, &traffic);
+    remote_freeze(&pair->target);
+}
+
 /* The target is paused while the link breaks, so that the request cannot end first. */
 static void break_under_request(struct pair *pair, tow_direction direction, unsigned link,
                                 enum link_fault fault, const char *reason)
 {
     uint64_t failures = link_info(pair, link).failures;
     tow_request *request = fresh_request(pair, direction, 3 * MIB);
-    struct traffic traffic = {link, link_bytes(link) + 64 * KIB};
-    assert_pending(tow_request_post(request));
-    wait_until(has_carried, &traffic);
-    remote_freeze(&pair->target);
+    pause_under_request(pair, request, link);
     link_break(link, fault);
     remote_thaw(&pair->target);
     uint64_t broken_at = tow_now();
@@ -216,6 +225,16 @@ static void a_request_survives_the_loss_of_a_link_and_the_link_returns(void **st
     break_under_request(*state, TOW_READ, 1, LINK_SILENT, "it is silent");
     break_under_request(*state, TOW_WRITE, 0, LINK_SILENT, "it is silent");
     assert_stripes_over(*state, 3);
+}
+
+static void a_peer_that_pauses_costs_no_request(void **state)
+{
+    struct pair *pair = *state;
+    tow_request *request = fresh_request(pair, TOW_READ, 3 * MIB);
+    pause_under_request(pair, request, 0);
+    tow_request_wait(request, 600);
+    remote_thaw(&pair->target);
+    assert_ends_well(pair, request, 3 * MIB, "ucx");
 }
 
 static void a_link_that_is_lost_while_idle_fails_no_request_or_ping(void **state)
@@ -292,7 +311,6 @@ static void notifications_arrive_once_and_in_order_when_their_answers_are_lost(v
 /* UCX takes longer than the target's timeout to notice the loss by itself. */
 static void deregister_after_loss(void **state, bool is_noticed)
 {
-    setenv("TOW_UCX_METHOD", "rma", 1);
     struct pair *pair = *state = pair_open("5 s");
     links_await(pair, 3);
     assert_stripes_over(pair, 3);
@@ -396,6 +414,7 @@ int main(int argc, char **argv)
         OWN_PAIR(a_link_serves_a_region_that_its_nic_could_not_register),
         CASE(a_request_survives_the_loss_of_a_link_and_the_link_returns, by_messages),
         CASE(a_request_survives_the_loss_of_a_link_and_the_link_returns, by_rma),
+        CASE(a_peer_that_pauses_costs_no_request, by_rma),
         CASE(a_link_that_is_lost_while_idle_fails_no_request_or_ping, by_rma),
         CASE(no_late_frame_lands_on_a_later_write, by_messages),
         CASE(no_late_frame_lands_on_a_later_write, by_rma),

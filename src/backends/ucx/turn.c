@@ -106,18 +106,18 @@ static tow_status mind_fragile_pages(const struct tow_ucx_rail *rail, struct tow
     return TOW_OK;
 }
 
-/* Without RDMA, UCX carries out a put that arrives after its endpoint was closed. A dismissal could
- * not stop it from landing on a later WRITE. */
-static bool shuns_puts(const struct tow_ucx_rail *rail, const struct tow_op *op)
+/* Without RDMA, UCX carries out a put that arrives after its link's dismissal. It also aborts a
+ * target that cannot answer a get, and link 0 is cut while it still works. */
+static bool prefers_frames(const struct tow_ucx_rail *rail, const struct tow_op *op)
 {
-    return op->share && op->direction == TOW_WRITE && !rail->far->by_rdma;
+    return op->share && !rail->far->by_rdma && (op->direction == TOW_WRITE || !rail->link);
 }
 
 tow_status tow_ucx_turn_plan(struct tow_ucx_rail *rail, struct tow_ucx_turn *turn)
 {
     struct tow_op *op = turn->op;
     struct tow_rma_grant *grants[TOW_RMA_SPANS_MAX];
-    turn->in_frames = (rail->far->takes_frames || op->waiting || shuns_puts(rail, op)) &&
+    turn->in_frames = (rail->far->takes_frames || op->waiting || prefers_frames(rail, op)) &&
                       fits_frames(rail, op->plan);
     turn->remote_is_fragile = turn->lacks_key = turn->needs_frames = false;
     turn->stages_local = turn->stages_remote = false;
