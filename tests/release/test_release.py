@@ -99,12 +99,16 @@ def test_data_and_notifications_pass_between_hosts_that_have_two_links(pythons):
             assert user("bytes(cache)") == owner("bytes(cache)")
 
 
-# UCX finds its devices in /sys, which shows those of whoever mounted it.
+# UCX takes the interfaces that are up in /sys, which shows those of whoever mounted it.
 OWN_SYSFS = """
-import ctypes
+import ctypes, pathlib, time
 libc, NEW_MOUNTS, ALL_PRIVATE = ctypes.CDLL(None), 0x20000, 0x44000
 assert libc.unshare(NEW_MOUNTS) == libc.mount(None, b"/", None, ALL_PRIVATE, None) == 0
 assert libc.mount(b"sysfs", b"/sys", b"sysfs", 0, None) == 0
+states, deadline = list(pathlib.Path("/sys/class/net").glob("*ar*/operstate")), time.time() + 30
+while any(state.read_text().strip() != "up" for state in states):
+    assert time.time() < deadline
+    time.sleep(0.01)
 """
 
 
