@@ -1,6 +1,7 @@
 #include "backends/ucx/session.h"
 
 #include "base/copy.h"
+#include "engines/rma/index.h"
 
 #define SILENCE_NS (20 * TOW_MS) /* the least time between two LANDEDs that answer no FLUSH */
 
@@ -10,6 +11,26 @@ struct stretches {
     size_t count;
     bool fragile;
 };
+
+struct tow_ucx_session *tow_ucx_session_find(const struct tow_ranges *sessions, uint64_t id)
+{
+    struct tow_range *node = tow_index_find(sessions, id);
+    return node ? TOW_CONTAINER(node, struct tow_ucx_session, by_id) : NULL;
+}
+
+void tow_ucx_session_end_soon(struct tow_ucx_session *session)
+{
+    session->over = true;
+    tow_chain_move(session->needy, &session->in_needy);
+}
+
+void tow_ucx_answer(struct tow_ucx_worker *worker, const struct tow_ucx_message *message,
+                    enum tow_rma_verb verb, tow_status status)
+{
+    struct tow_rma_header header = {verb, status, message->header.session, message->header.number};
+    const char *cause = status == TOW_OK ? "" : tow_last_error();
+    tow_ucx_send(&worker->parcels, message->reply, &header, cause, strlen(cause));
+}
 
 static tow_status malformed(void)
 {

@@ -52,6 +52,16 @@ struct tow_ucx_session {
     uint8_t address[]; /* of the initiator's worker */
 };
 
+/* The session with this id in a target's index, or NULL. */
+struct tow_ucx_session *tow_ucx_session_find(const struct tow_ranges *sessions, uint64_t id);
+
+/* The session takes no more messages, and the target ends it in this round. */
+void tow_ucx_session_end_soon(struct tow_ucx_session *session);
+
+/* Answers a message. If `status` is a failure, the answer carries this thread's last error. */
+void tow_ucx_answer(struct tow_ucx_worker *worker, const struct tow_ucx_message *message,
+                    enum tow_rma_verb verb, tow_status status);
+
 /* Carries out a PUT, FLUSH or FETCH. The caller answers a failure with a REFUSAL. */
 tow_status tow_ucx_session_serve(struct tow_ucx_worker *worker, struct tow_rma_leases *leases,
                                  struct tow_ucx_session *session,

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "engines/rma/index.h"
 #include "lists/envelope.h"
-#include "schedule/preamble.h"
 #include "spi/op.h"
 
 #include <openssl/crypto.h>
@@ -16,32 +15,9 @@ enum {
     SETTLING_ROUNDS = 64
 };
 
-/* An errand that has been put aside. */
-struct errand {
-    struct tow_chain node;
-    struct tow_rma_header header;
-    size_t size;
-    uint8_t batch[];
-};
-
 static struct tow_ucx_target *target_of(struct tow_ucx_worker *worker)
 {
     return TOW_CONTAINER(worker->leader, struct tow_ucx_target, worker);
-}
-
-static struct tow_ucx_session *find_session(struct tow_ucx_target *target, uint64_t id)
-{
-    struct tow_range *node = tow_index_find(&target->sessions, id);
-    return node ? TOW_CONTAINER(node, struct tow_ucx_session, by_id) : NULL;
-}
-
-/* If `status` is a failure, the answer carries this thread's last error. */
-static void answer(struct tow_ucx_worker *worker, const struct tow_ucx_message *message,
-                   enum tow_rma_verb verb, tow_status status)
-{
-    struct tow_rma_header header = {verb, status, message->header.session, message->header.number};
-    const char *cause = status == TOW_OK ? "" : tow_last_error();
-    tow_ucx_send(&worker->parcels, message->reply, &header, cause, strlen(cause));
 }
 
 static bool take_name(struct tow_reader name, char *into)
@@ -66,38 +42,11 @@ static void connection_failed(struct tow_ucx_connection *connection)
 /* Counts a new session against TOW_CONNECTIONS. One that replaces another takes over its place. */
 static bool count_connection(struct tow_ucx_target *target, const struct tow_ucx_session *session)
 {
-    struct tow_ucx_session *old = find_session(target, session->replaces);
+    struct tow_ucx_session *old = tow_ucx_session_find(&target->sessions, session->replaces);
     if (!old || !old->counted)
         return tow_services_admit(target->worker.context->services);
     old->counted = false;
     return true;
-}
-
-/* A search among the sessions of one striper. */
-struct search {
-    uint64_t initiator;
-    struct tow_rma_origin origin;
-    bool (*test)(struct tow_ucx_session *session, const struct tow_rma_origin *origin);
-};
-
-static bool visit_striped(struct tow_range *node, void *arg)
-{
-    const struct search *search = arg;
-    struct tow_ucx_session *session = TOW_CONTAINER(node, struct tow_ucx_session, by_initiator);
-    return session->is_striped && session->initiator == search->initiator &&
-           session->origin.striper == search->origin.striper &&
-           search->test(session, &search->origin);
-}
-
-static bool search_striper(struct tow_ucx_target *target, struct search search)
-{
-    uint64_t number = search.initiator / 2;
-    return tow_ranges_covering(&target->initiators, 0, number, number + 1, visit_striped, &search);
-}
-
-static bool has_dismissed(struct tow_ucx_session *session, const struct tow_rma_origin *origin)
-{
-    return origin->generation < session->floors[origin->link];
 }
 
 /* A dismissal is forgotten with the session that brought it. A greeting that comes later still is
@@ -118,9 +67,10 @@ static tow_status admit(struct tow_ucx_worker *worker, const struct tow_ucx_mess
     if (is_striped)
         tow_get(&in, &origin, sizeof(origin));
     if (!take_name(name, text) || origin.link > TOW_LINKS_MAX || !tow_ucx_address_is_whole(in) ||
-        hello->header.session == UINT64_MAX || find_session(target, hello->header.session))
+        hello->header.session == UINT64_MAX ||
+        tow_ucx_session_find(&target->sessions, hello->header.session))
         return tow_fail(TOW_ERR_BAD_DATA, "the greeting is malformed");
-    if (is_striped && search_striper(target, (struct search){initiator, origin, has_dismissed}))
+    if (is_striped && tow_ucx_batches_have_dismissed(&target->batches, initiator, &origin))
         return tow_fail(TOW_ERR_PEER_LOST, "the link has been dismissed");
     struct tow_ucx_session *session = calloc(1, sizeof(*session) + in.size + TOW_UCX_ADDRESS_SLACK);
     if (!session)
@@ -181,113 +131,6 @@ static void grant(struct tow_ucx_target *target, struct tow_ucx_session *session
     free(out.data);
 }
 
-struct delivery {
-    struct tow_ucx_worker *worker;
-    const struct tow_ucx_message *message;
-};
-
-static void acknowledge(void *arg)
-{
-    const struct delivery *delivery = arg;
-    answer(delivery->worker, delivery->message, TOW_RMA_RECEIPT, TOW_OK);
-}
-
-static void deliver(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                    const struct tow_ucx_message *message)
-{
-    struct tow_services *services = target->worker.context->services;
-    uint32_t lost = (uint32_t)message->header.status;
-    tow_status status =
-        lost < session->notes_lost
-            ? tow_fail(TOW_ERR_CANCELED, "later notifications have overtaken these")
-            : services->deliver(services, session->borrower.name, message->payload.data,
-                                message->payload.size, acknowledge,
-                                &(struct delivery){session->worker, message});
-    session->notes_lost = (uint32_t)tow_max(session->notes_lost, lost);
-    tow_rma_history_note(&session->history, message->header.number, status == TOW_OK);
-    if (status != TOW_OK)
-        answer(session->worker, message, TOW_RMA_RECEIPT, status);
-}
-
-static void deliver_again(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                          const struct tow_ucx_message *message)
-{
-    enum tow_rma_past past = tow_rma_history_look_up(&session->history, message->header.number);
-    if (past == TOW_RMA_NEW)
-        deliver(target, session, message);
-    else if (past == TOW_RMA_DELIVERED || !message->payload.size)
-        answer(session->worker, message, TOW_RMA_RECEIPT, TOW_OK);
-    else
-        answer(session->worker, message, TOW_RMA_RECEIPT,
-               tow_fail(TOW_ERR_PEER_LOST, "it cannot tell whether these notifications arrived "
-                                           "before a stalled connection was closed"));
-}
-
-static void end_soon(struct tow_ucx_session *session)
-{
-    session->over = true;
-    call_attention(session);
-}
-
-static bool end_if_older(struct tow_ucx_session *session, const struct tow_rma_origin *origin)
-{
-    if (session->origin.link == origin->link && session->origin.generation < origin->generation)
-        end_soon(session);
-    return false;
-}
-
-static void dismiss_link(void *arg, unsigned link, uint64_t generation)
-{
-    struct tow_ucx_session *bearer = arg;
-    bearer->floors[link] = tow_max(bearer->floors[link], generation);
-    search_striper(target_of(bearer->worker),
-                   (struct search){bearer->initiator,
-                                   {bearer->origin.striper, link, generation},
-                                   end_if_older});
-}
-
-static bool is_nic_down(void *arg, uint16_t nic)
-{
-    const struct tow_ucx_context *main = ((struct tow_ucx_session *)arg)->worker->context->main;
-    return nic < main->count && tow_ucx_device_is_down(main->by_number[nic]->device);
-}
-
-/* No endpoint can be closed from within UCX's callback. So an errand only marks the sessions that
- * it dismisses, and tend() answers it once it has ended them. `status` is its preamble's outcome.
- */
-static tow_status put_aside(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                            const struct tow_ucx_message *message, tow_status status)
-{
-    struct errand *errand = malloc(sizeof(*errand) + message->payload.size);
-    if (!errand)
-        return tow_fail_memory();
-    *errand = (struct errand){.header = message->header, .size = message->payload.size};
-    errand->header.status = status;
-    memcpy(errand->batch, message->payload.data, errand->size);
-    tow_chain_append(&target->errands, &errand->node);
-    session->notes_lost = (uint32_t)tow_max(session->notes_lost, (uint32_t)message->header.status);
-    tow_rma_history_note(&session->history, message->header.number, true);
-    return TOW_OK;
-}
-
-/* Only errands carry dismissals, and they may be repeated freely. */
-static tow_status take_batch(struct tow_ucx_target *target, struct tow_ucx_session *session,
-                             const struct tow_ucx_message *message)
-{
-    static const struct tow_preamble_hooks hooks = {dismiss_link, is_nic_down};
-    struct tow_reader batch = message->payload;
-    tow_status status = tow_preamble_obey(batch.data, batch.size, &hooks, session);
-    if (tow_rma_is_errand(batch.data, batch.size))
-        return put_aside(target, session, message, status);
-    if (status != TOW_OK)
-        answer(session->worker, message, TOW_RMA_RECEIPT, status);
-    else if (message->header.verb == TOW_RMA_NOTIFY)
-        deliver(target, session, message);
-    else
-        deliver_again(target, session, message);
-    return TOW_OK;
-}
-
 static tow_status lend(struct tow_ucx_target *target, struct tow_ucx_session *session,
                        const struct tow_ucx_message *message)
 {
@@ -300,7 +143,7 @@ static tow_status lend(struct tow_ucx_target *target, struct tow_ucx_session *se
 static void take_goodbye(struct tow_ucx_session *session)
 {
     session->has_said_goodbye = true;
-    end_soon(session);
+    tow_ucx_session_end_soon(session);
 }
 
 /* These may come on any of the initiator's connections, and after their session has ended. */
@@ -308,7 +151,7 @@ static void take_notice(struct tow_ucx_target *target, struct tow_ucx_session *s
                         const struct tow_rma_header *notice)
 {
     if (session && notice->verb == TOW_RMA_ABANDONED)
-        end_soon(session);
+        tow_ucx_session_end_soon(session);
     else if (session)
         tow_rma_leases_take_back(&target->leases, &session->borrower, notice->number);
 }
@@ -338,7 +181,8 @@ static void deliver_from_nixl(struct tow_services *services, struct tow_reader i
 static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message *message)
 {
     struct tow_ucx_target *target = target_of(worker);
-    struct tow_ucx_session *session = find_session(target, message->header.session);
+    struct tow_ucx_session *session =
+        tow_ucx_session_find(&target->sessions, message->header.session);
     uint32_t verb = message->header.verb;
     tow_status status = TOW_OK;
     if (!message->reply)
@@ -352,7 +196,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     else if (verb == TOW_RMA_ASK)
         grant(target, session, message);
     else if (verb == TOW_RMA_NOTIFY || verb == TOW_RMA_NOTIFY_AGAIN)
-        status = take_batch(target, session, message);
+        status = tow_ucx_batches_take(&target->batches, session, message);
     else if (verb == TOW_RMA_GOODBYE)
         take_goodbye(session);
     else if (verb == TOW_RMA_PUT || verb == TOW_RMA_FLUSH || verb == TOW_RMA_FETCH)
@@ -360,7 +204,7 @@ static void receive(struct tow_ucx_worker *worker, const struct tow_ucx_message 
     else if (verb == TOW_RMA_STAGE || verb == TOW_RMA_UNSTAGE || verb == TOW_RMA_STORE)
         status = lend(target, session, message);
     if (status != TOW_OK && verb != TOW_RMA_GOODBYE)
-        answer(worker, message, TOW_RMA_REFUSAL, status);
+        tow_ucx_answer(worker, message, TOW_RMA_REFUSAL, status);
 }
 
 /* Lets UCX deal with what has arrived already. */
@@ -439,7 +283,7 @@ static bool welcome(struct tow_ucx_target *target, struct tow_ucx_session *sessi
     }
     session->paired = true;
     target->endpoints += session->worker == &target->worker;
-    struct tow_ucx_session *old = find_session(target, session->replaces);
+    struct tow_ucx_session *old = tow_ucx_session_find(&target->sessions, session->replaces);
     if (old && old != session)
         end_session(target, old);
     if (session->replaces)
@@ -461,21 +305,6 @@ static bool send_owed_answers(struct tow_ucx_target *target, uint64_t *due)
     return busy;
 }
 
-/* An errand has no notification, but it tells the inbox how far its sender has counted. */
-static void finish_errand(struct tow_ucx_target *target, struct errand *errand)
-{
-    struct tow_services *services = target->worker.context->services;
-    struct tow_ucx_session *session = find_session(target, errand->header.session);
-    struct tow_rma_header *receipt = &errand->header;
-    receipt->verb = TOW_RMA_RECEIPT;
-    if (session && receipt->status == TOW_OK)
-        receipt->status = services->deliver(services, session->borrower.name, errand->batch,
-                                            errand->size, NULL, NULL);
-    if (session && session->paired)
-        tow_ucx_send(&session->worker->parcels, session->connection.ep, receipt, NULL, 0);
-    free(errand);
-}
-
 static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_t *due)
 {
     struct tow_ucx_target *target = target_of(worker);
@@ -486,8 +315,7 @@ static bool tend(struct tow_ucx_worker *worker, struct tow_chain *ended, uint64_
             !(session->connection.ep || welcome(target, session)))
             end_session(target, session);
     }
-    for (struct tow_chain *at; (at = tow_chain_pop(&target->errands)); busy = true)
-        finish_errand(target, TOW_CONTAINER(at, struct errand, node));
+    busy |= tow_ucx_batches_answer_errands(&target->batches);
     for (struct tow_rma_borrower *borrower;
          tow_chain_empty(&target->needy) &&
          (borrower = tow_rma_leases_next_recall(&target->leases));
@@ -516,7 +344,7 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
                         &target->worker.task);
     tow_chain_init(&target->needy);
     tow_chain_init(&target->owing);
-    tow_chain_init(&target->errands);
+    tow_ucx_batches_init(&target->batches, &target->sessions, &target->initiators);
     tow_rma_archive_init(&target->archive);
     tow_rma_prove(&context->services->identity, target->proof);
     tow_status status = tow_ucx_target_open_worker(&target->worker, context);
@@ -548,8 +376,7 @@ void tow_ucx_target_close(struct tow_ucx_target *target)
     target->is_closing = true;
     for (struct tow_ucx_session *session; (session = any_session(target));)
         end_session(target, session);
-    for (struct tow_chain *at; (at = tow_chain_pop(&target->errands));)
-        free(TOW_CONTAINER(at, struct errand, node));
+    tow_ucx_batches_answer_errands(&target->batches); /* which frees them */
     for (struct tow_ucx_worker *worker = &target->worker; worker; worker = worker->next)
         tow_ucx_worker_close(worker);
     tow_rma_archive_clear(&target->archive);

@@ -5,6 +5,7 @@
  * can end those of another. */
 #pragma once
 
+#include "backends/ucx/batches.h"
 #include "backends/ucx/interfaces.h"
 #include "backends/ucx/worker.h"
 #include "engines/rma/history.h"
@@ -22,7 +23,7 @@ struct tow_ucx_target {
     struct tow_ranges initiators; /* the same, by half their initiator's incarnation */
     struct tow_chain needy;       /* sessions to welcome or to end */
     struct tow_chain owing;       /* sessions whose answers wait for the GPU */
-    struct tow_chain errands;     /* that wait for the sessions which they dismiss to end */
+    struct tow_ucx_batches batches;
     struct tow_rma_archive archive;
     uint64_t endpoints; /* how many of the main worker's belong to a session */
     bool is_closing;
