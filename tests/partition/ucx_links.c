@@ -1,7 +1,6 @@
 /* usage: two_hosts.sh 4 test_ucx_links [PATTERN]
  * The links of the ucx route, over UCX's TCP transport. UCX reads the routing table once in a
- * process, so all cases share the same three links. UCX gets two of them, unless a case says more.
- */
+ * process, so all cases share the same three links. UCX gets the first two in most cases. */
 #include "support/links.h"
 #include "support/process.h"
 

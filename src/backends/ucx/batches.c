@@ -115,8 +115,7 @@ static bool is_nic_down(void *arg, uint16_t nic)
 }
 
 /* No endpoint can be closed from within UCX's callback. So an errand only marks the sessions that
- * it dismisses, and is answered once the target has ended them. `status` is its preamble's outcome.
- */
+ * it dismisses, and is answered once the target has ended them. `status` is the answer. */
 static tow_status put_aside(struct tow_ucx_batches *batches, struct tow_ucx_session *session,
                             const struct tow_ucx_message *message, tow_status status)
 {

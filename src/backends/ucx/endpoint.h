@@ -1,5 +1,4 @@
-/* The ucx backend's state for one peer. These are the hooks of the same names in spi/transport.h.
- */
+/* The ucx backend's state for one peer. These are the hooks of spi/transport.h. */
 #pragma once
 
 #include "spi/transport.h"

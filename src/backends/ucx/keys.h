@@ -37,8 +37,7 @@ tow_status tow_ucx_map(struct tow_ucx_context *context, void *address, size_t si
 void tow_ucx_unmap(struct tow_ucx_context *context, struct tow_ucx_mapping *mapping);
 
 /* Makes a struct tow_ucx_key, given the main context. With `shared` it is for peers too, as far as
- * the region allows. If the key of GPU memory is not on a NIC, this thread's last error says why.
- */
+ * the region allows. If no NIC reaches GPU memory, this thread's last error says why. */
 tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
                               bool shared, void **key);
 

@@ -69,8 +69,7 @@ static void cover(struct tow_ucx_links *links, struct tow_ucx_wish wish, bool us
 
 /* Under the striper's lock. A pair is in vain after two trials, since the first may have waited
  * for workers to be made. The peer must be answering on another link, or one that is down would
- * have every pairing tried. Returns whether any link has yet to
- * answer. */
+ * have every pairing tried. Returns whether any link has yet to answer. */
 static bool judge_pairs(struct tow_ucx_links *links)
 {
     struct tow_striper *striper = &links->striper;

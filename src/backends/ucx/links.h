@@ -1,6 +1,5 @@
 /* The links to a peer that lists NICs in its metadata. Link 0 is the carrier between the two main
- * contexts. Each further link is one rail, from a local NIC's initiator to a remote NIC's worker.
- */
+ * contexts. Each further link is one rail, from a local NIC's initiator to a remote NIC. */
 #pragma once
 
 #include "backends/ucx/carrier.h"

@@ -1,6 +1,5 @@
 /* The NICs that an agent's links keep to. They are its RDMA ports or, if it has none, the
- * interfaces of UCX's TCP transport. Each has a context, a worker for the target and an initiator.
- */
+ * interfaces of UCX's TCP transport. Each has a context, a target's worker and an initiator. */
 #pragma once
 
 #include "backends/ucx/initiator.h"

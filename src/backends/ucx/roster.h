@@ -25,8 +25,7 @@ struct tow_ucx_roster {
 /* Ends a roster, whose entries begin at `start`. */
 void tow_ucx_roster_end(struct tow_writer *out, size_t start);
 
-/* Begins a NIC's entry. The caller puts the address, and then passes the result to the next call.
- */
+/* Begins a NIC's entry. Put the address, and then pass the result to the next function. */
 size_t tow_ucx_roster_begin_entry(struct tow_writer *out, const struct tow_ucx_card *card);
 void tow_ucx_roster_end_entry(struct tow_writer *out, size_t start);
 
