@@ -1,8 +1,8 @@
 /* The ucx backend talks to itself over a stand-in for UCX. The input is a script that posts ops,
  * damages, drops and forges the messages between the two ends, and offers addresses and keys. */
 #include "backends/ucx/ucx.h"
+#include "backends/ucx/lineup.h"
 #include "backends/ucx/packed.h"
-#include "backends/ucx/roster.h"
 #include "backends/ucx/worker.h"
 #include "schedule/preamble.h"
 #include "towline/log.h"
@@ -513,15 +513,15 @@ static void parse(struct tow_reader given)
     free(bytes);
 }
 
-/* Offers the bytes as the entries of a roster, after a sound address. */
-static void parse_roster(struct tow_reader entries)
+/* Offers the bytes as the entries of a lineup, after a sound address. */
+static void parse_lineup(struct tow_reader entries)
 {
     struct tow_writer out = {0};
     tow_put_u8(&out, true);
     tow_put(&out, least_address, sizeof(least_address));
     size_t start = out.size;
     tow_put(&out, entries.data, entries.size);
-    tow_ucx_roster_end(&out, start);
+    tow_ucx_lineup_end(&out, start);
     struct tow_reader whole = tow_reader_of(out.data, out.size);
     uint8_t *bytes = copy_of(whole);
     struct tow_endpoint *endpoint;
@@ -540,7 +540,7 @@ static void take_step(struct tow_reader *in)
     } else if (step == 1) {
         forge(choice, in);
     } else if (step == 2) {
-        (choice & 1 ? parse_roster : parse)(get_bytes(in));
+        (choice & 1 ? parse_lineup : parse)(get_bytes(in));
     } else if (step == 3) {
         world.fence.number = choice & 1 ? TOW_FENCE_HELD : choice >> 6;
         tow_ucx_backend.one_sided.fence(world.instance, agent.identity.name);

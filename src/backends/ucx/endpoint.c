@@ -49,12 +49,12 @@ static void init_far_end(const struct endpoint *endpoint, struct tow_ucx_far_end
         (method == TOW_UCX_BY_TRANSPORT ? !far->by_rdma : method == TOW_UCX_BY_MESSAGES);
 }
 
-/* Splits what follows the error mode into the main worker's address and the roster. */
+/* Splits what follows the error mode into the main worker's address and the lineup. */
 static tow_status read_address(struct tow_reader *address, bool is_nixl,
-                               struct tow_ucx_roster *roster)
+                               struct tow_ucx_lineup *lineup)
 {
-    roster->count = 0;
-    if ((is_nixl || tow_ucx_roster_take(address, roster)) && tow_ucx_address_is_whole(*address))
+    lineup->count = 0;
+    if ((is_nixl || tow_ucx_lineup_take(address, lineup)) && tow_ucx_address_is_whole(*address))
         return TOW_OK;
     return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: its UCX address is malformed");
 }
@@ -80,13 +80,13 @@ static tow_status set_address(struct endpoint *endpoint, struct tow_ucx_far_end 
 
 /* An agent's NICs never change, though their addresses may. */
 static tow_status set_addresses(struct endpoint *endpoint, struct tow_reader address,
-                                const struct tow_ucx_roster *roster, bool *has_changed)
+                                const struct tow_ucx_lineup *lineup, bool *has_changed)
 {
     struct tow_ucx_links *links = endpoint->links;
     tow_status status = set_address(endpoint, &endpoint->far, address, has_changed);
-    for (unsigned i = 0; links && status == TOW_OK && i < tow_min(links->far_count, roster->count);
+    for (unsigned i = 0; links && status == TOW_OK && i < tow_min(links->far_count, lineup->count);
          i++)
-        status = set_address(endpoint, &links->far_ends[i], roster->addresses[i], has_changed);
+        status = set_address(endpoint, &links->far_ends[i], lineup->addresses[i], has_changed);
     return status;
 }
 
@@ -113,18 +113,18 @@ static tow_status add_carrier(struct endpoint *endpoint)
 }
 
 /* A peer on this host is left to UCX, which may have a better way there than any NIC. */
-static tow_status add_links(struct endpoint *endpoint, const struct tow_ucx_roster *roster,
+static tow_status add_links(struct endpoint *endpoint, const struct tow_ucx_lineup *lineup,
                             const char *name)
 {
     const struct tow_ucx_nics *nics = &endpoint->ucx->nics;
-    if (!nics->count || !roster->count || tow_ucx_nics_are_in(nics, roster))
+    if (!nics->count || !lineup->count || tow_ucx_nics_are_in(nics, lineup))
         return TOW_OK;
     struct tow_ucx_links *links = endpoint->links = calloc(1, sizeof(*links));
     if (!links)
         return tow_fail_memory();
-    for (unsigned i = 0; i < roster->count; i++)
-        init_far_end(endpoint, &links->far_ends[i], i + 1, roster->addresses[i]);
-    return tow_ucx_links_init(links, &endpoint->base.ref, nics, roster, endpoint->carrier,
+    for (unsigned i = 0; i < lineup->count; i++)
+        init_far_end(endpoint, &links->far_ends[i], i + 1, lineup->addresses[i]);
+    return tow_ucx_links_init(links, &endpoint->base.ref, nics, lineup, endpoint->carrier,
                               &endpoint->peer, name);
 }
 
@@ -132,10 +132,10 @@ tow_status tow_ucx_endpoint_connect(void *instance, const struct tow_identity *p
                                     struct tow_reader address, struct tow_endpoint **out)
 {
     struct tow_ucx *ucx = instance;
-    struct tow_ucx_roster roster;
+    struct tow_ucx_lineup lineup;
     if (!peer->is_nixl && tow_get_u8(&address) != ucx->context.handles_errors)
         return refuse_other_mode(ucx, peer);
-    tow_status status = read_address(&address, peer->is_nixl, &roster);
+    tow_status status = read_address(&address, peer->is_nixl, &lineup);
     if (status != TOW_OK)
         return status;
     struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
@@ -151,9 +151,9 @@ tow_status tow_ucx_endpoint_connect(void *instance, const struct tow_identity *p
             endpoint->far.takes_frames ? "messages" : "put and get");
     status = add_carrier(endpoint);
     if (status == TOW_OK)
-        status = add_links(endpoint, &roster, peer->name);
+        status = add_links(endpoint, &lineup, peer->name);
     if (status == TOW_OK)
-        status = set_addresses(endpoint, address, &roster, &(bool){false});
+        status = set_addresses(endpoint, address, &lineup, &(bool){false});
     return tow_endpoint_finish(&endpoint->base, status, out);
 }
 
@@ -169,12 +169,12 @@ tow_status tow_ucx_endpoint_readdress(void *instance, struct tow_endpoint *base,
                                       struct tow_reader address)
 {
     struct endpoint *endpoint = endpoint_of(base);
-    struct tow_ucx_roster roster;
+    struct tow_ucx_lineup lineup;
     bool has_changed = false;
     tow_get_u8(&address);
-    tow_status status = read_address(&address, endpoint->peer.is_nixl, &roster);
+    tow_status status = read_address(&address, endpoint->peer.is_nixl, &lineup);
     if (status == TOW_OK)
-        status = set_addresses(endpoint, address, &roster, &has_changed);
+        status = set_addresses(endpoint, address, &lineup, &has_changed);
     if (has_changed)
         tell_rails(endpoint);
     if (has_changed && endpoint->links)

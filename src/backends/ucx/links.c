@@ -164,7 +164,7 @@ static unsigned misfit(struct tow_striper *striper, struct tow_link *link, const
 }
 
 tow_status tow_ucx_links_init(struct tow_ucx_links *links, struct tow_ref *owner,
-                              const struct tow_ucx_nics *nics, const struct tow_ucx_roster *roster,
+                              const struct tow_ucx_nics *nics, const struct tow_ucx_lineup *lineup,
                               struct tow_ucx_carrier *first, struct tow_ucx_peer *peer,
                               const char *name)
 {
@@ -173,12 +173,12 @@ tow_status tow_ucx_links_init(struct tow_ucx_links *links, struct tow_ref *owner
     links->owner = owner;
     links->nics = nics;
     pairing->counts[TOW_RMA_LOCAL] = nics->count;
-    pairing->counts[TOW_RMA_REMOTE] = links->far_count = roster->count;
+    pairing->counts[TOW_RMA_REMOTE] = links->far_count = lineup->count;
     for (unsigned i = 0; i < nics->count; i++)
         pairing->places[TOW_RMA_LOCAL][i] = nics->at[i]->card.place;
-    for (unsigned i = 0; i < roster->count; i++) {
-        links->cards[i] = roster->cards[i];
-        pairing->places[TOW_RMA_REMOTE][i] = roster->cards[i].place;
+    for (unsigned i = 0; i < lineup->count; i++) {
+        links->cards[i] = lineup->cards[i];
+        pairing->places[TOW_RMA_REMOTE][i] = lineup->cards[i].place;
     }
     tow_ucx_relay_init(&links->relay);
     tow_ucx_relay_add(&links->relay, first->rails);

@@ -33,7 +33,7 @@ struct tow_ucx_links {
 /* Sets up zeroed links, except for their `far_ends`, and tells `peer` of them. They live inside
  * `owner`, as does `first`, which becomes link 0. They must be destroyed even if this fails. */
 tow_status tow_ucx_links_init(struct tow_ucx_links *links, struct tow_ref *owner,
-                              const struct tow_ucx_nics *nics, const struct tow_ucx_roster *roster,
+                              const struct tow_ucx_nics *nics, const struct tow_ucx_lineup *lineup,
                               struct tow_ucx_carrier *first, struct tow_ucx_peer *peer,
                               const char *name);
 

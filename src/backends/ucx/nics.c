@@ -222,26 +222,26 @@ static bool have_contexts(const struct tow_ucx_nics *nics)
     return nics->count && nics->at[0]->context.number;
 }
 
-void tow_ucx_nics_put_roster(const struct tow_ucx_nics *nics, struct tow_writer *out)
+void tow_ucx_nics_put_lineup(const struct tow_ucx_nics *nics, struct tow_writer *out)
 {
     if (!have_contexts(nics))
         return;
     size_t start = out->size;
     for (unsigned i = 0; i < nics->count; i++) {
         const struct tow_ucx_nic *nic = nics->at[i];
-        size_t entry = tow_ucx_roster_begin_entry(out, &nic->card);
+        size_t entry = tow_ucx_lineup_begin_entry(out, &nic->card);
         tow_ucx_homes_put_address(&nic->homes, tow_ucx_worker_address(&nic->target), out);
-        tow_ucx_roster_end_entry(out, entry);
+        tow_ucx_lineup_end_entry(out, entry);
     }
-    tow_ucx_roster_end(out, start);
+    tow_ucx_lineup_end(out, start);
 }
 
-bool tow_ucx_nics_are_in(const struct tow_ucx_nics *nics, const struct tow_ucx_roster *roster)
+bool tow_ucx_nics_are_in(const struct tow_ucx_nics *nics, const struct tow_ucx_lineup *lineup)
 {
     bool any = false;
-    for (unsigned i = 0; i < roster->count; i++)
-        any |= find_in_main(nics->target, roster->addresses[i],
-                            roster->cards[i].place.is_rdma ? TOW_UCX_RDMA : TOW_UCX_TCP,
+    for (unsigned i = 0; i < lineup->count; i++)
+        any |= find_in_main(nics->target, lineup->addresses[i],
+                            lineup->cards[i].place.is_rdma ? TOW_UCX_RDMA : TOW_UCX_TCP,
                             &(struct tow_ucx_device){0});
     return any;
 }

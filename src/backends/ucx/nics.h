@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backends/ucx/initiator.h"
-#include "backends/ucx/roster.h"
+#include "backends/ucx/lineup.h"
 #include "backends/ucx/target.h"
 
 struct tow_ucx_nic {
@@ -29,11 +29,11 @@ struct tow_ucx_nics {
 void tow_ucx_nics_open(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
                        struct tow_ucx_initiator *initiator);
 
-/* Writes the roster, if there are several NICs. */
-void tow_ucx_nics_put_roster(const struct tow_ucx_nics *nics, struct tow_writer *out);
+/* Writes the lineup, if there are several NICs. */
+void tow_ucx_nics_put_lineup(const struct tow_ucx_nics *nics, struct tow_writer *out);
 
-/* Whether a peer with this roster has any of the agent's own devices, and so is on this host. */
-bool tow_ucx_nics_are_in(const struct tow_ucx_nics *nics, const struct tow_ucx_roster *roster);
+/* Whether a peer with this lineup has any of the agent's own devices, and so is on this host. */
+bool tow_ucx_nics_are_in(const struct tow_ucx_nics *nics, const struct tow_ucx_lineup *lineup);
 
 /* Closes the NICs' own initiators, as tow_ucx_initiator_close() does. */
 void tow_ucx_nics_close_initiators(struct tow_ucx_nics *nics);

@@ -136,7 +136,7 @@ static tow_status ucx_address(void *instance, struct tow_writer *out)
     const struct tow_ucx *ucx = instance;
     tow_put_u8(out, ucx->context.handles_errors);
     put_address(&ucx->target, out);
-    tow_ucx_nics_put_roster(&ucx->nics, out);
+    tow_ucx_nics_put_lineup(&ucx->nics, out);
     return TOW_OK;
 }
 

@@ -1,4 +1,4 @@
-#include "backends/ucx/roster.h"
+#include "backends/ucx/lineup.h"
 
 #include "backends/ucx/packed.h"
 
@@ -11,20 +11,20 @@ enum {
 
 _Static_assert(sizeof(struct tow_ucx_card) == 68, "a card is stored as it is");
 
-size_t tow_ucx_roster_begin_entry(struct tow_writer *out, const struct tow_ucx_card *card)
+size_t tow_ucx_lineup_begin_entry(struct tow_writer *out, const struct tow_ucx_card *card)
 {
     tow_put(out, card, sizeof(*card));
     tow_put_u32(out, 0);
     return out->size;
 }
 
-void tow_ucx_roster_end_entry(struct tow_writer *out, size_t start)
+void tow_ucx_lineup_end_entry(struct tow_writer *out, size_t start)
 {
     uint32_t size = (uint32_t)(out->size - start);
     tow_patch(out, start - sizeof(size), &size, sizeof(size));
 }
 
-void tow_ucx_roster_end(struct tow_writer *out, size_t start)
+void tow_ucx_lineup_end(struct tow_writer *out, size_t start)
 {
     tow_put_u32(out, (uint32_t)(out->size - start));
     tow_put(out, MARK, MARK_SIZE);
@@ -37,9 +37,9 @@ static bool is_sound(const struct tow_ucx_card *card)
            (ip_size == 0 || ip_size == 4 || ip_size == 16);
 }
 
-bool tow_ucx_roster_take(struct tow_reader *address, struct tow_ucx_roster *roster)
+bool tow_ucx_lineup_take(struct tow_reader *address, struct tow_ucx_lineup *lineup)
 {
-    roster->count = 0;
+    lineup->count = 0;
     if (address->size < TAIL_SIZE ||
         memcmp(address->data + address->size - MARK_SIZE, MARK, MARK_SIZE) != 0)
         return true;
@@ -50,11 +50,11 @@ bool tow_ucx_roster_take(struct tow_reader *address, struct tow_ucx_roster *rost
         return false;
     address->size -= size;
     struct tow_reader in = tow_reader_of(address->data + address->size, size);
-    for (; in.size && roster->count < TOW_RMA_NICS_MAX; roster->count++) {
-        tow_get(&in, &roster->cards[roster->count], sizeof(*roster->cards));
-        roster->addresses[roster->count] = tow_get_part(&in, tow_get_u32(&in));
-        if (in.failed || !is_sound(&roster->cards[roster->count]) ||
-            !tow_ucx_address_is_whole(roster->addresses[roster->count]))
+    for (; in.size && lineup->count < TOW_RMA_NICS_MAX; lineup->count++) {
+        tow_get(&in, &lineup->cards[lineup->count], sizeof(*lineup->cards));
+        lineup->addresses[lineup->count] = tow_get_part(&in, tow_get_u32(&in));
+        if (in.failed || !is_sound(&lineup->cards[lineup->count]) ||
+            !tow_ucx_address_is_whole(lineup->addresses[lineup->count]))
             return false;
     }
     return true;

@@ -1,4 +1,4 @@
-/* A roster lists an agent's NICs in its metadata. It follows the main worker's address, where older
+/* A lineup lists an agent's NICs in its metadata. It follows the main worker's address, where older
  * releases and UCX do not look. docs/formats.md has the layout. */
 #pragma once
 
@@ -16,19 +16,19 @@ struct tow_ucx_card {
     struct tow_rma_place place;
 };
 
-struct tow_ucx_roster {
+struct tow_ucx_lineup {
     unsigned count;
     struct tow_ucx_card cards[TOW_RMA_NICS_MAX];
     struct tow_reader addresses[TOW_RMA_NICS_MAX]; /* each is whole */
 };
 
-/* Ends a roster, whose entries begin at `start`. */
-void tow_ucx_roster_end(struct tow_writer *out, size_t start);
+/* Ends a lineup, whose entries begin at `start`. */
+void tow_ucx_lineup_end(struct tow_writer *out, size_t start);
 
 /* Begins a NIC's entry. Put the address, and then pass the result to the next function. */
-size_t tow_ucx_roster_begin_entry(struct tow_writer *out, const struct tow_ucx_card *card);
-void tow_ucx_roster_end_entry(struct tow_writer *out, size_t start);
+size_t tow_ucx_lineup_begin_entry(struct tow_writer *out, const struct tow_ucx_card *card);
+void tow_ucx_lineup_end_entry(struct tow_writer *out, size_t start);
 
-/* Takes the roster off the end of `address`. If there is none, its count is 0. Returns false if it
+/* Takes the lineup off the end of `address`. If there is none, its count is 0. Returns false if it
  * is malformed. */
-bool tow_ucx_roster_take(struct tow_reader *address, struct tow_ucx_roster *roster);
+bool tow_ucx_lineup_take(struct tow_reader *address, struct tow_ucx_lineup *lineup);
