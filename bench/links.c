@@ -11,7 +11,7 @@
 #define PIECE (128 * KIB)
 
 enum {
-    ROUNDS = 7,
+    ROUNDS = 15,
     PIECES = POOL / PIECE,
     SMALL_READS = 300
 };

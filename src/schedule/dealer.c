@@ -166,12 +166,14 @@ static bool deal_next(struct tow_striper *striper, struct tow_op *op, uint64_t n
     return true;
 }
 
-/* An op that has to wait holds up those that share its window, and no others. */
+/* An op that has to wait holds up those that share its window, and no others. While lost shares
+ * wait for a dismissal, large ops wait too, or those shares would go behind a full window of later
+ * ones. */
 static void deal(struct tow_striper *striper, struct tow_chain *starting, struct tow_chain *ended)
 {
     uint64_t now = tow_now();
     deal_lost(striper, now, starting, ended);
-    unsigned ranks = TOW_ALL_RANKS;
+    unsigned ranks = tow_chain_empty(&striper->lost) ? TOW_ALL_RANKS : TOW_SMALL_RANKS;
     for (struct tow_op *op; (op = tow_queue_next_of(&striper->queue, ranks));) {
         if (deal_next(striper, op, now, starting, ended))
             continue;

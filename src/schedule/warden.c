@@ -88,10 +88,11 @@ static void mind_silence(struct tow_link *link, struct look *look)
 {
     uint64_t moved_at = link->carrier->ops->moved_at(link->carrier, &link->errand.op);
     uint64_t quiet_at = tow_max(moved_at, tow_max(link->busy_at, link->answered_at));
-    uint64_t silence = look->now - tow_min(look->now, quiet_at);
     look_again_at(look, look->now + TICK_NS);
-    if (silence < SUSPICION_NS + 2 * link->pace.round_trip) {
+    uint64_t suspect_at = quiet_at + SUSPICION_NS + 2 * link->pace.round_trip;
+    if (look->now < suspect_at) {
         link->is_suspect = false;
+        look_again_at(look, suspect_at);
         return;
     }
     if (link->number == 0 && has_trusted_link(link->striper) && !tow_link_is_connecting(link)) {
@@ -102,7 +103,7 @@ static void mind_silence(struct tow_link *link, struct look *look)
         link->ask_at = link->witness_at = 0;
     link->is_suspect = true;
     if (look->now >= link->ask_at) {
-        link->ask_at = look->now + tow_min(silence, SILENCE_NS / 4);
+        link->ask_at = look->now + tow_min(look->now - quiet_at, SILENCE_NS / 4);
         link->wants_witness = link->number;
         look->checks |= link->number ? tow_link_bit(link) : 0;
     }
