@@ -197,9 +197,9 @@ class Mooncake:
         from mooncake.engine import TransferEngine
 
         self.engine = TransferEngine()
-        if self.engine.initialize(
-            host, "P2PHANDSHAKE", "tcp", ""
-        ) or self.engine.register_memory(pool.base, POOL):
+        if self.engine.initialize(host, "P2PHANDSHAKE", "tcp", "") or self.engine.register_memory(
+            pool.base, POOL
+        ):
             raise SystemExit("Mooncake did not start")
         self.bases = [pool.base]
 

@@ -39,8 +39,8 @@ TOW_API tow_status tow_request_select(tow_direction direction, tow_prepared *loc
 TOW_API tow_status tow_request_set_notification(tow_request *request, const void *data,
                                                 size_t size);
 
-/* Sets the priority of later posts. TOW_ERR_ACTIVE while the request runs. A request of up to 64 KiB
- * counts as small. */
+/* Sets the priority of later posts. TOW_ERR_ACTIVE while the request runs. A request of up to 64
+ * KiB counts as small. */
 TOW_API tow_status tow_request_set_priority(tow_request *request, tow_priority priority);
 
 /* Starts the request without blocking and returns its status, which for a small request may

@@ -313,7 +313,9 @@ class Agent:
 
         A `durable` write to storage is done only once it would survive a crash.
         """
-        return self._transfer(WRITE, local, remote, notify, merge, post, after, direct, priority, durable)
+        return self._transfer(
+            WRITE, local, remote, notify, merge, post, after, direct, priority, durable
+        )
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order.

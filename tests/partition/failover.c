@@ -12,25 +12,6 @@ static int two_links(void **state)
     return 0;
 }
 
-struct traffic {
-    unsigned link;
-    uint64_t bytes;
-};
-
-static bool has_carried(void *arg)
-{
-    const struct traffic *traffic = arg;
-    return link_bytes(traffic->link) > traffic->bytes;
-}
-
-/* Posts a request, and waits until the link has some of it. */
-static void get_going(tow_request *request, unsigned link)
-{
-    struct traffic traffic = {link, link_bytes(link) + 64 * KIB};
-    assert_pending(tow_request_post(request));
-    wait_until(has_carried, &traffic);
-}
-
 static void assert_takes_only(struct pair *pair, uint64_t number)
 {
     assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
@@ -53,7 +34,7 @@ static void break_under_request(struct pair *pair, tow_direction direction, unsi
         memcpy(pair->local, pair->local + size, size);
     tow_request *request = pair_request(pair, direction, 0, 0, size);
     assert_ok(tow_request_set_notification(request, &number, sizeof(number)));
-    get_going(request, link);
+    link_post_onto(request, link);
     remote_freeze(&pair->target);
     link_break(link, fault);
     remote_thaw(&pair->target);
@@ -63,11 +44,7 @@ static void break_under_request(struct pair *pair, tow_direction direction, unsi
     assert_memory_equal(pair->local, remote_peek(&pair->target, pair->remote, size), size);
     assert_takes_only(pair, number);
 
-    links_await(pair, 1u << !link);
-    assert_true(link_info(pair, link).failures > failures);
-    assert_non_null(strstr(link_info(pair, link).reason, reason));
-    link_mend(link);
-    links_await(pair, 3);
+    link_assert_returns(pair, link, failures, reason);
 }
 
 static void a_request_survives_the_loss_of_a_carrier_and_the_link_returns(void **state)
@@ -217,7 +194,7 @@ static void a_paused_peer_costs_no_link_and_a_dead_one_fails_the_request(void **
 {
     struct pair *pair = *state;
     tow_request *request = pair_endless(pair, TOW_WRITE, MIB);
-    get_going(request, 1);
+    link_post_onto(request, 1);
     remote_freeze(&pair->target);
     assert_pending(tow_request_wait(request, 700));
     assert_true(link_info(pair, 0).state == TOW_LINK_UP && link_info(pair, 1).state == TOW_LINK_UP);

@@ -54,17 +54,6 @@ static int restore_settings(void **state)
     return state && *state ? pair_teardown(state) : 0;
 }
 
-struct traffic {
-    unsigned link;
-    uint64_t bytes;
-};
-
-static bool has_carried(void *arg)
-{
-    const struct traffic *traffic = arg;
-    return link_bytes(traffic->link) > traffic->bytes;
-}
-
 static void assert_takes(struct pair *pair, uint64_t number)
 {
     assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
@@ -191,9 +180,7 @@ static void a_link_serves_a_region_that_its_nic_could_not_register(void **state)
 /* Posts the request, and freezes the target once the link has carried some of it. */
 static void pause_under_request(struct pair *pair, tow_request *request, unsigned link)
 {
-    struct traffic traffic = {link, link_bytes(link) + 64 * KIB};
-    assert_pending(tow_request_post(request));
-    wait_until(has_carried, &traffic);
+    link_post_onto(request, link);
     remote_freeze(&pair->target);
 }
 
@@ -210,11 +197,7 @@ static void break_under_request(struct pair *pair, tow_direction direction, unsi
     assert_ok(tow_request_wait(request, PATIENCE_MS));
     print_message("The request ended %lu ms after the break.\n", (tow_now() - broken_at) / TOW_MS);
     assert_ends_well(pair, request, 3 * MIB, "ucx");
-    links_await(pair, 1u << !link);
-    assert_true(link_info(pair, link).failures > failures);
-    assert_non_null(strstr(link_info(pair, link).reason, reason));
-    link_mend(link);
-    links_await(pair, 3);
+    link_assert_returns(pair, link, failures, reason);
 }
 
 static void a_request_survives_the_loss_of_a_link_and_the_link_returns(void **state)

@@ -49,7 +49,10 @@ def test_explain_and_the_metrics_show_each_link(build, tmp_path):
                 for key, value in samples(page).items()
                 if ("peer", r"far \"one\"") in key
             }
-            assert (shown["towline_link_up", up.name], shown["towline_link_up", down.name]) == (1, 0)
+            assert (shown["towline_link_up", up.name], shown["towline_link_up", down.name]) == (
+                1,
+                0,
+            )
             assert shown["towline_link_bytes_total", up.name] == up.bytes > 0
             assert shown["towline_link_bytes_per_second", up.name] == up.rate
             assert shown["towline_link_failures_total", down.name] == 1

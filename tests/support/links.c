@@ -79,10 +79,9 @@ uint64_t link_bytes(unsigned link)
         field = strstr(line, name);
     fclose(counters);
     assert_non_null(field);
-    field += strlen(name);
     uint64_t bytes = 0;
-    for (int column = 0; column <= 8; column++) {
-        uint64_t value = strtoull(field, &field, 10);
+    for (int column = 0; field && column <= 8; column++) {
+        uint64_t value = strtoull(field + (column ? 0 : strlen(name)), &field, 10);
         bytes += column % 8 ? 0 : value;
     }
     return bytes;
@@ -124,4 +123,31 @@ static bool has_links(void *arg)
 void links_await(struct pair *pair, unsigned links)
 {
     wait_until(has_links, &(struct wish){pair, links});
+}
+
+struct traffic {
+    unsigned link;
+    uint64_t bytes;
+};
+
+static bool has_carried(void *arg)
+{
+    const struct traffic *traffic = arg;
+    return link_bytes(traffic->link) > traffic->bytes;
+}
+
+void link_post_onto(tow_request *request, unsigned link)
+{
+    struct traffic traffic = {link, link_bytes(link) + 64 * KIB};
+    assert_pending(tow_request_post(request));
+    wait_until(has_carried, &traffic);
+}
+
+void link_assert_returns(struct pair *pair, unsigned link, uint64_t failures, const char *reason)
+{
+    links_await(pair, 1u << !link);
+    assert_true(link_info(pair, link).failures > failures);
+    assert_non_null(strstr(link_info(pair, link).reason, reason));
+    link_mend(link);
+    links_await(pair, 3);
 }

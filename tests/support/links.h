@@ -33,3 +33,10 @@ tow_link_info link_info(struct pair *pair, unsigned link);
 
 /* Makes transfers until the initiator has exactly these links up, as bits by number. */
 void links_await(struct pair *pair, unsigned links);
+
+/* Posts a request, and waits until the link has carried some of it. */
+void link_post_onto(tow_request *request, unsigned link);
+
+/* For one of two links, which is broken. Checks that it has failed more than `failures` times, for
+ * a reason with these words, and that it is used again once it is mended. */
+void link_assert_returns(struct pair *pair, unsigned link, uint64_t failures, const char *reason);

@@ -1,228 +1,13 @@
 #include "engines/wire/client.h"
 
-#include "base/copy.h"
-#include "base/os.h"
 #include "engines/wire/driver.h"
 
 #define INLINE_BYTES (32 * TOW_KIB)
 #define INLINE_BLOCKS 64
-#define FETCH_BYTES (256 * TOW_KIB) /* fetching this much is quicker than filling half a ring */
-#define FETCH_BLOCKS 32
-#define FLIGHTS_AHEAD 4
-
-/* The one counter for generations and for batches of notifications. */
-static _Atomic uint64_t last_serial;
 
 static struct tow_wire_client *client_of(struct tow_carrier *carrier)
 {
     return TOW_CONTAINER(carrier, struct tow_wire_client, carrier);
-}
-
-static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kind)
-{
-    switch (reply->status) {
-    case TOW_OK:
-        return TOW_OK;
-    case TOW_ERR_NOT_REGISTERED:
-        return tow_fail(TOW_ERR_NOT_REGISTERED,
-                        "the peer no longer has the region of the block at %#lx", reply->address);
-    case TOW_ERR_DENIED:
-        return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is %s", reply->address,
-                        kind == TOW_FRAME_READ ? "not readable" : "read-only");
-    case TOW_ERR_FENCED:
-        return tow_fail_fenced();
-    case TOW_PENDING:
-        return TOW_ERR_IO;
-    case TOW_ERR_IO:
-        if (reply->address)
-            return tow_fail(TOW_ERR_IO, "in the peer's blocks from %#lx on, " TOW_UNBACKED,
-                            reply->address);
-        return tow_fail(TOW_ERR_IO, "the peer cannot copy its GPU memory; its log says why");
-    case TOW_ERR_PEER_LOST:
-        return tow_fail(TOW_ERR_PEER_LOST, "the connection was lost, and the peer cannot tell "
-                                           "whether the notification had arrived");
-    case TOW_ERR_LIMIT:
-        return tow_fail(TOW_ERR_LIMIT, "the peer holds too many untaken notifications");
-    case TOW_ERR_NO_ROUTE:
-        return tow_fail(TOW_ERR_NO_ROUTE, "the peer's NIC has no carrier");
-    case TOW_ERR_NO_MEMORY:
-        return tow_fail(TOW_ERR_NO_MEMORY, "the peer is out of memory");
-    default:
-        return tow_fail(TOW_ERR_BAD_DATA, "the peer answered with status %ld", reply->status);
-    }
-}
-
-static ssize_t receive(struct tow_driver *driver, struct tow_chain *ended)
-{
-    struct tow_wire_client *client = driver->client;
-    struct tow_flight flight;
-    struct tow_reply reply;
-    ssize_t moved = tow_lane_receive(driver->lane, &flight, &reply);
-    if (moved > 0)
-        tow_driver_hear(driver, tow_now());
-    if (!flight.kind)
-        return moved;
-    driver->in_flight = tow_lane_count(driver->lane) > 0;
-    if (flight.is_bulk && client->express)
-        driver->has_bulk = tow_lane_has_bulk(driver->lane);
-    tow_minder_reassure(&client->minder);
-    tow_queue_lock(&client->queue);
-    if (flight.op) {
-        if (reply.status == TOW_ERR_FENCED && flight.op->fault.status == TOW_OK)
-            flight.op->fence = tow_fence_heard(reply.fence, reply.fence_age);
-        tow_fault_keep(&flight.op->fault, refusal(&reply, flight.kind));
-        tow_queue_return(&client->queue, flight.op, ended);
-    }
-    bool frees_queue = !flight.op && flight.kind == TOW_FRAME_WRITE;
-    tow_queue_heard(&client->queue, frees_queue);
-    tow_queue_unlock(&client->queue);
-    if (frees_queue)
-        tow_task_wake(&client->drivers[0].task);
-    return moved;
-}
-
-static bool is_fetchable(const struct tow_wire_client *client, const struct tow_op *op)
-{
-    return client->fetch && !client->queue.unsettled && op->plan && op->direction == TOW_READ &&
-           op->plan->bytes >= TOW_STREAMING_BYTES;
-}
-
-/* The ranks of the waiting ops that this lane is to serve. If it leaves some to the express lane,
- * it wakes that. */
-static unsigned work_for(struct tow_driver *driver)
-{
-    struct tow_wire_client *client = driver->client;
-    unsigned ranks = client->queue.has_work;
-    if (driver == client->express)
-        return ranks & TOW_SMALL_RANKS;
-    if (!(ranks & TOW_SMALL_RANKS) || !client->has_express || !driver->has_bulk)
-        return ranks;
-    tow_task_wake(&client->express->task);
-    return ranks & ~(unsigned)TOW_SMALL_RANKS;
-}
-
-/* Whether a driver that has no lane is to dial one. The express lane is dialled ahead of need,
- * since its handshake would wait behind the bytes that it is meant to pass. */
-static bool is_needed(struct tow_driver *driver)
-{
-    return driver == driver->client->express ? driver->client->wants_express : work_for(driver);
-}
-
-/* A lane has started a slice of a large op. */
-static void note_bulk(struct tow_driver *driver, bool more)
-{
-    struct tow_wire_client *client = driver->client;
-    if (more && driver + 1 < client->drivers + client->driver_count &&
-        driver + 1 != client->express)
-        tow_task_wake(&driver[1].task);
-    if (client->express && atomic_exchange(&driver->has_bulk, true) && !client->wants_express) {
-        client->wants_express = true;
-        tow_task_wake(&client->express->task);
-    }
-}
-
-/* Starts the queue's next slice on the lane, or fetches it. Gathering cold blocks takes the target
- * twice as long as scattering them takes the initiator. So when the target has FLIGHTS_AHEAD slices
- * to work on and nothing has arrived, the initiator reads a slice of a large READ by itself, with
- * the client's fetch(). */
-static void start_slice(struct tow_driver *driver, unsigned ranks, struct tow_chain *ended)
-{
-    struct tow_wire_client *client = driver->client;
-    tow_queue_lock(&client->queue);
-    struct tow_op *op = tow_queue_next_of(&client->queue, ranks);
-    bool fetches = op && tow_lane_count(driver->lane) >= FLIGHTS_AHEAD && is_fetchable(client, op);
-    if (!op || (fetches && !(driver->starved && ended))) {
-        tow_queue_unlock(&client->queue);
-        return;
-    }
-    struct tow_slice slice =
-        tow_queue_cut(&client->queue, op, fetches ? FETCH_BYTES : TOW_SLICE_BYTES,
-                      fetches ? FETCH_BLOCKS : TOW_SLICE_SPANS);
-    bool more = tow_queue_ready_ranks(&client->queue) & ~(unsigned)TOW_SMALL_RANKS;
-    tow_queue_unlock(&client->queue);
-
-    driver->starved = false;
-    if (fetches && client->fetch(client, op, &slice)) {
-        tow_queue_lock(&client->queue);
-        tow_queue_return(&client->queue, op, ended);
-        tow_queue_unlock(&client->queue);
-        return;
-    }
-    if (tow_lane_count(driver->lane) == 0)
-        tow_poke(&driver->moved_at, tow_now());
-    driver->in_flight = true;
-    uint64_t lane_number = (uint64_t)(driver - client->drivers);
-    tow_lane_start(driver->lane, op, &slice,
-                   op->plan ? 0 : ++last_serial * TOW_LANES_MAX + lane_number);
-    if (!tow_op_is_small(op))
-        note_bulk(driver, more);
-}
-
-/* Starts a slice if the lane has room, and sends. If `ended` is NULL it fetches none, so no op
- * ends. */
-static ssize_t send_some(struct tow_driver *driver, struct tow_chain *ended)
-{
-    unsigned ranks = work_for(driver);
-    if (ranks && tow_lane_has_room(driver->lane))
-        start_slice(driver, ranks, ended);
-    ssize_t moved = tow_lane_send(driver->lane);
-    /* Later slices only fill buffers, which says nothing about the peer. */
-    if (moved > 0 && tow_lane_count(driver->lane) == 1)
-        tow_poke(&driver->moved_at, tow_now());
-    return moved;
-}
-
-static tow_status open_lane(struct tow_driver *driver, int fd)
-{
-    struct tow_stream *stream;
-    const struct tow_stream_kind *kind = driver->client->kind;
-    tow_status status = kind->open(kind, fd, tow_dialer_hello(driver->dialer), true, &stream);
-    if (status != TOW_OK)
-        tow_task_close_fd(&driver->task, &fd);
-    else if (driver->lane)
-        tow_lane_resume(driver->lane, stream);
-    else if ((status = tow_lane_create(stream, &driver->lane)) != TOW_OK)
-        stream->kind->close(stream, &driver->task);
-    if (driver == driver->client->express)
-        driver->client->has_express = status == TOW_OK;
-    return status;
-}
-
-static tow_status dial(struct tow_driver *driver)
-{
-    struct tow_wire_client *client = driver->client;
-    tow_status status = TOW_OK;
-    if (!driver->dialer) {
-        if (!driver->lane && (driver->given_up || !is_needed(driver)))
-            return TOW_PENDING;
-        status = tow_dialer_create(client->services, client->target, TOW_FOR_WIRE,
-                                   client->generation, &driver->dialer);
-        if (status == TOW_OK)
-            tow_dialer_set_lane(driver->dialer, (size_t)(driver - client->drivers), client->link,
-                                client->link_generation);
-    }
-    int fd = -1;
-    if (status == TOW_OK)
-        status = tow_dialer_step(driver->dialer, &driver->task, &fd);
-    if (status == TOW_PENDING)
-        return status;
-    /* Lanes other than lane 0 only add speed, so they do not take scarce descriptors. */
-    if (status == TOW_OK && driver != client->drivers && !driver->lane && !tow_fd_is_spare(fd)) {
-        tow_task_close_fd(&driver->task, &fd);
-        status = TOW_ERR_NO_MEMORY;
-    }
-    status = status == TOW_OK ? open_lane(driver, fd) : status;
-    tow_dialer_destroy(&driver->dialer, &driver->task);
-    if (driver->lane) /* it may have slices to repeat, so it cannot be given up */
-        return status;
-    if (status == TOW_ERR_TIMEOUT) { /* the ops that wait have their own deadlines, so dial again */
-        if (driver == client->express)
-            client->wants_express = false;
-        tow_task_wake(&driver->task);
-        return TOW_PENDING;
-    }
-    driver->given_up = status != TOW_OK && driver != client->drivers;
-    return driver->given_up ? TOW_PENDING : status;
 }
 
 static void lock_drivers(struct tow_wire_client *client)
@@ -266,7 +51,7 @@ static void begin_generation(struct tow_wire_client *client)
     if (client->link)
         client->link_generation++;
     else
-        client->generation = ++last_serial;
+        client->generation = tow_wire_next_serial();
 }
 
 /* Closes the lane and fails its slices. Returns whether any of them was a WRITE. */
@@ -300,7 +85,7 @@ static void take_last_answers(struct tow_driver *driver, struct tow_chain *ended
     for (bool advanced = tow_driver_is_connected(driver); advanced && driver->in_flight;) {
         size_t before = tow_lane_count(driver->lane);
         tow_lane_await_stores(driver->lane); /* closing the lane would wait for them anyway */
-        advanced = receive(driver, ended) > 0 || tow_lane_count(driver->lane) < before;
+        advanced = tow_driver_receive(driver, ended) > 0 || tow_lane_count(driver->lane) < before;
     }
 }
 
@@ -377,10 +162,10 @@ static enum tow_step drive(struct tow_driver *driver)
         return TOW_STEP_POLL;
     TOW_CHAIN(ended);
     enum tow_step step = TOW_STEP_IDLE;
-    tow_status status = tow_driver_is_connected(driver) ? TOW_OK : dial(driver);
+    tow_status status = tow_driver_is_connected(driver) ? TOW_OK : tow_driver_dial(driver);
     if (status == TOW_OK) {
-        ssize_t sent = send_some(driver, &ended);
-        ssize_t received = sent < 0 ? sent : receive(driver, &ended);
+        ssize_t sent = tow_driver_send(driver, &ended);
+        ssize_t received = sent < 0 ? sent : tow_driver_receive(driver, &ended);
         driver->starved = received == 0;
         if (received == -ENODEV)
             status = TOW_ERR_IO;
@@ -418,11 +203,11 @@ static bool park_driver(struct tow_task *task)
         return false;
     tow_status status = TOW_PENDING;
     if (tow_driver_is_connected(driver))
-        status = work_for(driver) && tow_lane_has_room(driver->lane)
+        status = tow_driver_work(driver) && tow_lane_has_room(driver->lane)
                      ? TOW_OK
                      : tow_lane_park(driver->lane, task);
-    else if (!driver->given_up && (driver->dialer || driver->lane || is_needed(driver)))
-        status = dial(driver);
+    else if (!driver->given_up && (driver->dialer || driver->lane || tow_driver_is_needed(driver)))
+        status = tow_driver_dial(driver);
     if (status < 0)
         mark_broken(driver->client, status);
     pthread_mutex_unlock(&driver->lock);
@@ -447,7 +232,7 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
     }
     if (small && alone && try_lock(driver)) {
         if (tow_driver_is_connected(driver) && tow_lane_has_room(driver->lane))
-            send_some(driver, NULL); /* a failure shows again on the next step */
+            tow_driver_send(driver, NULL); /* a failure shows again on the next step */
         pthread_mutex_unlock(&driver->lock);
     }
     tow_task_wake(&driver->task);
@@ -562,7 +347,7 @@ tow_status tow_wire_client_init(struct tow_wire_client *client, const struct tow
         .carrier.ops = &ops, .services = services, .kind = kind, .target = target};
     tow_queue_init(&client->queue);
     tow_minder_init(&client->minder, services->loop, owner, reconnect);
-    client->generation = ++last_serial;
+    client->generation = tow_wire_next_serial();
     client->drivers = calloc(lanes, sizeof(*client->drivers));
     if (!client->drivers)
         return tow_fail_memory();
