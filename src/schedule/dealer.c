@@ -56,13 +56,13 @@ void tow_striper_drop_lost(struct tow_striper *striper, const struct tow_op *who
 void tow_striper_fail_waiting(struct tow_striper *striper, const struct tow_op *failed,
                               struct tow_chain *ended)
 {
-    striper->links[0]->fault = failed->fault;
+    const struct tow_fault fault = striper->links[0]->fault = tow_fault_of_link(failed);
     striper->breaks++;
     tow_chain_each (node, &striper->lost) {
-        tow_op_fail_with(tow_share_of(node)->whole, &failed->fault, failed->retry);
+        tow_op_fail_with(tow_share_of(node)->whole, &fault, failed->retry);
         drop(tow_share_of(node), ended);
     }
-    tow_queue_fail(&striper->queue, &failed->fault, failed->retry, false, ended);
+    tow_queue_fail(&striper->queue, &fault, failed->retry, false, ended);
 }
 
 static void give(struct tow_link_share *share, struct tow_link *link, uint64_t now,
@@ -230,8 +230,10 @@ static void note_failure(struct tow_link_share *share, struct tow_chain *ended)
     struct tow_link *link = share->link;
     struct tow_op *op = &share->op;
     bool is_last_word = link->number == 0 && !tow_striper_has_links_up(striper);
-    if (op->lost_link && !is_last_word)
-        tow_link_give_up(link, &op->fault);
+    if (op->lost_link && !is_last_word) {
+        const struct tow_fault fault = tow_fault_of_link(op);
+        tow_link_give_up(link, &fault);
+    }
     bool is_lost = link->phase == TOW_LINK_FAILING;
     if (is_lost && is_batch(share->whole))
         ((struct tow_preamble *)share->whole->state)->is_repeat = true;

@@ -44,7 +44,8 @@ static void errand_done(struct tow_op *op)
     if (op->fault.status == TOW_OK || tells_of_suspect) {
         note_answer(link, tow_now());
     } else if (link->number || tow_striper_has_links_up(striper)) {
-        tow_link_give_up(link, &op->fault);
+        const struct tow_fault fault = tow_fault_of_link(op);
+        tow_link_give_up(link, &fault);
     } else if (link->phase == TOW_LINK_WORKING) {
         link->trial_at = tow_now() + TOW_ERRAND_PAUSE_NS;
         tow_striper_fail_waiting(striper, op, &ended);

@@ -13,6 +13,15 @@
 #define REST_MISSED_NS (500 * TOW_MS)
 #define REST_UNPROVEN_NS (60000 * TOW_MS)
 
+struct tow_fault tow_fault_of_link(const struct tow_op *failed)
+{
+    if (failed->fault.message[0])
+        return failed->fault;
+    if (failed->fault.status == TOW_ERR_TIMEOUT)
+        return (struct tow_fault){TOW_ERR_TIMEOUT, "the connection has stalled"};
+    return (struct tow_fault){TOW_ERR_PEER_LOST, "the connection broke"};
+}
+
 void tow_striper_alert(struct tow_striper *striper)
 {
     if (striper->look_at && !striper->is_closed)

@@ -32,6 +32,10 @@ static inline struct tow_link_share *tow_share_of(struct tow_chain *node)
 
 /* link.c */
 
+/* The fault of an op that has failed with its link, for passing on to others. An op that was being
+ * stopped has only a status, since its own job supplies the words. */
+struct tow_fault tow_fault_of_link(const struct tow_op *failed);
+
 /* The striper's warden is to run at once. */
 void tow_striper_alert(struct tow_striper *striper);
 

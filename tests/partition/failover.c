@@ -1,7 +1,7 @@
 /* tcp loses one of two links, in each way and at each moment. */
 #include "support/links.h"
 
-#include <stdio.h>
+#include "base/util.h"
 
 static const unsigned rates[] = {100, 100};
 
@@ -214,6 +214,26 @@ static void a_request_times_out_once_every_link_is_silent(void **state)
                  "no progress");
 }
 
+/* The first two requests fill the window, so the last has no share when the connection is given up. */
+static void a_request_that_waits_behind_one_that_times_out_is_told_why_it_fails(void **state)
+{
+    links_make(1, rates);
+    struct pair *pair = *state = pair_open("400 ms");
+    tow_request *requests[3];
+    assert_ok(tow_peer_connect(pair->agent, pair->peer));
+    remote_freeze(&pair->target);
+    for (size_t i = 0; i < TOW_COUNT(requests); i++) {
+        requests[i] = pair_request(pair, TOW_READ, 2 * i * MIB, 2 * i * MIB, 2 * MIB);
+        assert_pending(tow_request_post(requests[i]));
+        tow_request_wait(requests[0], i ? 0 : 200);
+    }
+    for (size_t i = 0; i < TOW_COUNT(requests); i++) {
+        assert_fails(tow_request_wait(requests[i], PATIENCE_MS), TOW_ERR_TIMEOUT, "over tcp: ");
+        assert_true(strstr(tow_last_error(), "stalled") || strstr(tow_last_error(), "no progress"));
+        tow_request_release(requests[i]);
+    }
+}
+
 #define LINKS_TEST(name) cmocka_unit_test_setup_teardown(name, two_links, pair_teardown)
 
 int main(int argc, char **argv)
@@ -232,6 +252,8 @@ int main(int argc, char **argv)
         LINKS_TEST(notifications_arrive_once_and_in_order_when_their_answers_are_lost),
         LINKS_TEST(a_request_waits_while_no_link_is_up),
         cmocka_unit_test_teardown(any_path_takes_over_when_every_link_is_silent, pair_teardown),
+        cmocka_unit_test_teardown(
+            a_request_that_waits_behind_one_that_times_out_is_told_why_it_fails, pair_teardown),
         LINKS_TEST(a_paused_peer_costs_no_link_and_a_dead_one_fails_the_request),
         cmocka_unit_test_teardown(a_request_times_out_once_every_link_is_silent, pair_teardown),
     };

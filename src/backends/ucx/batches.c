@@ -110,8 +110,8 @@ static void dismiss_link(void *arg, unsigned link, uint64_t generation)
 
 static bool is_nic_down(void *arg, uint16_t nic)
 {
-    const struct tow_ucx_context *main = ((struct arrival *)arg)->session->worker->context->main;
-    return nic < main->count && tow_ucx_device_is_down(main->by_number[nic]->device);
+    const struct tow_ucx_context *whole = ((struct arrival *)arg)->session->worker->context->main;
+    return nic < whole->count && tow_ucx_device_is_down(whole->by_number[nic]->device);
 }
 
 /* No endpoint can be closed from within UCX's callback. So an errand only marks the sessions that

@@ -123,12 +123,12 @@ static bool suits(const struct tow_ucx_context *nic, const struct tow_ucx_key *k
            (key->on_nics && (tow_ucx_rkey_domains(key->mappings->packed) >> nic->domain & 1));
 }
 
-static void map_for_nics(struct tow_ucx_context *main, ucp_mem_map_params_t *params, bool shared,
+static void map_for_nics(struct tow_ucx_context *whole, ucp_mem_map_params_t *params, bool shared,
                          struct tow_ucx_key *key)
 {
     static atomic_bool warned;
-    for (unsigned i = 1; i < main->count; i++) {
-        struct tow_ucx_context *nic = main->by_number[i];
+    for (unsigned i = 1; i < whole->count; i++) {
+        struct tow_ucx_context *nic = whole->by_number[i];
         if (suits(nic, key) && (key->gpu ? map_gpu(nic, params, key)
                                          : map(nic, params, shared, &key->mappings[i])) != TOW_OK)
             tow_log(atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,

@@ -47,15 +47,15 @@ static void list_devices(struct devices *devices)
 }
 
 /* Fails with the reason if links would be unsafe, or could make things worse. */
-static tow_status check_fitness(const struct tow_ucx_context *main)
+static tow_status check_fitness(const struct tow_ucx_context *whole)
 {
-    if (!main->handles_errors)
+    if (!whole->handles_errors)
         return tow_fail(TOW_ERR_UNSUPPORTED, "in the error mode none, UCX cannot cut off a link");
-    if (main->nics && main->takes_cuda && tow_ucp.minor_version < 21)
+    if (whole->nics && whole->takes_cuda && tow_ucp.minor_version < 21)
         return tow_fail(TOW_ERR_UNSUPPORTED,
                         "UCX before 1.21 does not tell which NICs are nearest to a GPU");
     /* Links lock each region a second time, which could use up the room for later regions. */
-    return main->nics && tow_ucx_lockable_bytes() != UINT64_MAX ? tow_ucx_fail_lockable() : TOW_OK;
+    return whole->nics && tow_ucx_lockable_bytes() != UINT64_MAX ? tow_ucx_fail_lockable() : TOW_OK;
 }
 
 /* Finds the first device in a worker's address that has any of the transports. */
@@ -143,17 +143,17 @@ static tow_status open_workers(struct tow_ucx_nic *nic, const struct devices *de
 static tow_status add_nic(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
                           const struct devices *devices, const char *name)
 {
-    struct tow_ucx_context *main = target->worker.context;
+    struct tow_ucx_context *whole = target->worker.context;
     struct tow_ucx_nic *nic = calloc(1, sizeof(*nic));
     if (!nic)
         return tow_fail_memory();
     tow_text_copy(nic->card.name, sizeof(nic->card.name), name);
-    nic->context = (struct tow_ucx_context){main,
-                                            main->count,
+    nic->context = (struct tow_ucx_context){whole,
+                                            whole->count,
                                             nic->card.name,
-                                            .services = main->services,
+                                            .services = whole->services,
                                             .handles_errors = true,
-                                            .method = main->method};
+                                            .method = whole->method};
     tow_status status = open_workers(nic, devices);
     if (status != TOW_OK) {
         if (nic->target.handle)
@@ -164,7 +164,7 @@ static tow_status add_nic(struct tow_ucx_nics *nics, struct tow_ucx_target *targ
     }
     nic->card.place = place_of(devices, &nic->homes);
     nics->at[nics->count++] = nic;
-    main->by_number[main->count++] = &nic->context;
+    whole->by_number[whole->count++] = &nic->context;
     tow_ucx_target_add(target, &nic->target);
     return TOW_OK;
 }
@@ -181,10 +181,10 @@ static void add_only_nic(struct tow_ucx_nics *nics, const struct devices *device
     nics->at[nics->count++] = nic;
 }
 
-static void warn_of_unfitness(const struct tow_ucx_context *main)
+static void warn_of_unfitness(const struct tow_ucx_context *whole)
 {
     static atomic_bool warned;
-    tow_log(!main->nics || atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+    tow_log(!whole->nics || atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
             "route ucx leaves the choice of NICs to UCX, and will not stripe or fail over: %s",
             tow_last_error());
 }
@@ -192,21 +192,21 @@ static void warn_of_unfitness(const struct tow_ucx_context *main)
 void tow_ucx_nics_open(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
                        struct tow_ucx_initiator *initiator)
 {
-    const struct tow_ucx_context *main = target->worker.context;
+    const struct tow_ucx_context *whole = target->worker.context;
     struct ifaddrs *interfaces;
     nics->target = target;
-    bool may_have_nics = main->nics || target->homes.count;
-    if (main->services->settings->links == 1 || !may_have_nics)
+    bool may_have_nics = whole->nics || target->homes.count;
+    if (whole->services->settings->links == 1 || !may_have_nics)
         return;
     if (tow_interfaces_list(&interfaces) != TOW_OK) {
-        warn_of_unfitness(main);
+        warn_of_unfitness(whole);
         return;
     }
     struct devices devices = {target, interfaces};
     list_devices(&devices);
-    bool is_fit = check_fitness(main) == TOW_OK;
+    bool is_fit = check_fitness(whole) == TOW_OK;
     if (!is_fit && devices.count > 1)
-        warn_of_unfitness(main);
+        warn_of_unfitness(whole);
     if (is_fit && devices.count == 1)
         add_only_nic(nics, &devices, initiator);
     for (unsigned i = 0; is_fit && devices.count > 1 && i < devices.count; i++) {
