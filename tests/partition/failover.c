@@ -214,7 +214,8 @@ static void a_request_times_out_once_every_link_is_silent(void **state)
                  "no progress");
 }
 
-/* The first two requests fill the window, so the last has no share when the connection is given up. */
+/* The first two requests fill the window, so the last has no share when the connection is given up.
+ */
 static void a_request_that_waits_behind_one_that_times_out_is_told_why_it_fails(void **state)
 {
     links_make(1, rates);
