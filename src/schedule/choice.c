@@ -18,11 +18,6 @@ struct field {
     double horizon;    /* the nanoseconds that they need together, for their load and the queue's */
 };
 
-static struct tow_link *first_of(const struct tow_striper *striper, uint64_t links)
-{
-    return striper->links[__builtin_ctzll(links)];
-}
-
 static uint64_t load_of(const struct tow_link *link)
 {
     return link->load[0] + link->load[1];
@@ -52,7 +47,7 @@ static uint64_t best_fitting(struct tow_striper *striper, const struct tow_op *o
 {
     uint64_t best = 0;
     for (unsigned lowest = UINT32_MAX; links; links &= links - 1) {
-        struct tow_link *link = first_of(striper, links);
+        struct tow_link *link = tow_links_first(striper, links);
         unsigned misfit = striper->ops->misfit(striper, link, op);
         best = misfit < lowest ? 0 : best;
         best |= misfit <= lowest ? tow_link_bit(link) : 0;
@@ -72,7 +67,9 @@ static uint64_t links_for(struct tow_striper *striper, const struct tow_op *op)
     if (unsettled)
         return unsettled & (unsettled - 1) ? 0 : links & unsettled;
     for (uint64_t rest = links; rest; rest &= rest - 1)
-        trusted |= first_of(striper, rest)->is_suspect ? 0 : tow_link_bit(first_of(striper, rest));
+        trusted |= tow_links_first(striper, rest)->is_suspect
+                       ? 0
+                       : tow_link_bit(tow_links_first(striper, rest));
     return trusted ? trusted : links;
 }
 
@@ -81,14 +78,14 @@ static struct field field_for(struct tow_striper *striper, const struct tow_op *
     struct field field = {links_for(striper, op)};
     uint64_t bytes = striper->uncut_bytes[op->rank], round_trip = TOW_NEVER;
     for (uint64_t rest = field.links; rest; rest &= rest - 1) {
-        const struct tow_link *link = first_of(striper, rest);
+        const struct tow_link *link = tow_links_first(striper, rest);
         field.best_rate = link->pace.rate > field.best_rate ? link->pace.rate : field.best_rate;
         round_trip = tow_min(round_trip, link->pace.round_trip);
         bytes += load_of(link);
     }
     field.best_rate = field.best_rate > 0 ? field.best_rate : 1;
     for (uint64_t rest = field.links; rest; rest &= rest - 1)
-        field.total_rate += rate_of(&field, first_of(striper, rest));
+        field.total_rate += rate_of(&field, tow_links_first(striper, rest));
     field.horizon = field.links ? (double)round_trip + (double)bytes / field.total_rate : 0;
     return field;
 }
@@ -117,8 +114,8 @@ static struct tow_link *cheapest(const struct tow_striper *striper, const struct
     struct tow_link *best = NULL;
     double lowest = INFINITY;
     for (uint64_t rest = field->links; rest; rest &= rest - 1) {
-        double cost = cost_of(field, first_of(striper, rest), op, bytes);
-        best = cost < lowest ? first_of(striper, rest) : best;
+        double cost = cost_of(field, tow_links_first(striper, rest), op, bytes);
+        best = cost < lowest ? tow_links_first(striper, rest) : best;
         lowest = cost < lowest ? cost : lowest;
     }
     return best;
@@ -130,7 +127,7 @@ static uint64_t helpful_links(const struct tow_striper *striper, const struct fi
 {
     uint64_t helpful = 0;
     for (uint64_t rest = field->links; rest; rest &= rest - 1) {
-        struct tow_link *link = first_of(striper, rest);
+        struct tow_link *link = tow_links_first(striper, rest);
         bool is_stale = link->used_at + STALE_NS < now && !link->share_count && link->pace.rate > 0;
         if (is_stale && rate_of(field, link) < field->best_rate / 2)
             tow_pace_init(&link->pace);

@@ -83,9 +83,9 @@ static void give(struct tow_link_share *share, struct tow_link *link, uint64_t n
     tow_op_reset(op);
 
     bool is_small = tow_op_is_small(whole);
-    share->times_trip = !link->share_count && share->slice.bytes <= TOW_TIMING_BYTES;
-    if (share->times_trip ||
-        (!is_small && !link->load[0] && share->slice.bytes <= TOW_TIMING_BYTES))
+    bool is_short = share->slice.bytes <= TOW_TIMING_BYTES;
+    share->times_trip = is_short && !link->share_count;
+    if (share->times_trip || (is_short && !is_small && !link->load[0]))
         link->pace.timed_at = now;
     tow_link_engage(link, now);
     share->link = link;

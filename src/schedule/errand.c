@@ -13,7 +13,7 @@ static void note_answer(struct tow_link *link, uint64_t now)
     struct tow_errand *errand = &link->errand;
     tow_link_hear(link, errand->sent_at, now);
     for (uint64_t rest = errand->dismisses & striper->undismissed; rest; rest &= rest - 1) {
-        struct tow_link *dismissed = striper->links[__builtin_ctzll(rest)];
+        struct tow_link *dismissed = tow_links_first(striper, rest);
         if (dismissed->event <= errand->events)
             tow_link_dismissed(dismissed);
     }
@@ -61,7 +61,7 @@ static void put_dismissals(struct tow_link *link, struct tow_preamble *preamble)
     struct tow_dismissal *dismissals = (struct tow_dismissal *)(preamble + 1);
     link->errand.dismisses = 0;
     for (uint64_t rest = striper->undismissed; rest; rest &= rest - 1) {
-        const struct tow_link *one = striper->links[__builtin_ctzll(rest)];
+        const struct tow_link *one = tow_links_first(striper, rest);
         if (!one->is_cut)
             continue;
         dismissals[preamble->dismissals++] = (struct tow_dismissal){one->number, one->generation};

@@ -138,7 +138,7 @@ static bool unsettled(struct tow_carrier *carrier)
     uint64_t rest = striper->unsettled;
     bool any = rest & striper->undismissed;
     for (; rest; rest &= rest - 1)
-        any |= tow_carrier_unsettled(striper->links[__builtin_ctzll(rest)]->carrier);
+        any |= tow_carrier_unsettled(tow_links_first(striper, rest)->carrier);
     return any;
 }
 

@@ -186,7 +186,7 @@ static void plan_errands(struct tow_striper *striper, struct look *look)
 static void act(struct tow_striper *striper, const struct look *look)
 {
     for (uint64_t rest = look->checks | look->cuts | look->errands; rest; rest &= rest - 1) {
-        struct tow_link *link = striper->links[__builtin_ctzll(rest)];
+        struct tow_link *link = tow_links_first(striper, rest);
         if (look->errands & tow_link_bit(link))
             link->carrier->ops->submit(link->carrier, &link->errand.op);
         bool cuts = look->cuts & tow_link_bit(link);
