@@ -14,10 +14,7 @@ static int two_links(void **state)
 
 static void assert_takes_only(struct pair *pair, uint64_t number)
 {
-    assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
-    assert_int_equal(pair->target.bytes.size, sizeof("initiator") + sizeof(number));
-    assert_memory_equal((char *)pair->target.bytes.data + sizeof("initiator"), &number,
-                        sizeof(number));
+    pair_assert_notified(pair, number);
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
 }
 

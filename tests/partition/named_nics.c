@@ -27,24 +27,6 @@ static bool has_warned(void *arg)
     return warnings;
 }
 
-static uint64_t bytes_on(const char *link)
-{
-    char line[512], start[32];
-    uint64_t bytes = 0;
-    snprintf(start, sizeof(start), " %s:", link);
-    FILE *counters = fopen("/proc/thread-self/net/dev", "re");
-    while (fgets(line, sizeof(line), counters)) {
-        char *field = strstr(line, start);
-        field = field ? field + strlen(start) : NULL;
-        for (int column = 0; field && column <= 8; column++) {
-            uint64_t value = strtoull(field, &field, 10);
-            bytes += column == 0 || column == 8 ? value : 0;
-        }
-    }
-    fclose(counters);
-    return bytes;
-}
-
 static void name_nics(const char *devices)
 {
     assert_int_equal(devices ? setenv("UCX_NET_DEVICES", devices, 1) : unsetenv("UCX_NET_DEVICES"),
@@ -72,14 +54,14 @@ static struct pair *open_with(const char *ours, const char *theirs, tow_setting 
 /* Moves a megabyte each way, and closes the pair. The other links carry a few stray packets. */
 static void assert_crosses(struct pair *pair, const char *link)
 {
-    uint64_t before = bytes_on(link), management = bytes_on("near");
+    uint64_t before = interface_bytes(link), management = interface_bytes("near");
     random_fill(pair->local, MIB);
     assert_ok(pair_move(pair, TOW_WRITE, pair->local, pair->remote, MIB));
     assert_ok(pair_move(pair, TOW_READ, pair->local + MIB, pair->remote, MIB));
     assert_memory_equal(pair->local, pair->local + MIB, MIB);
-    assert_in_range(bytes_on(link) - before, 2 * MIB, UINT64_MAX);
+    assert_in_range(interface_bytes(link) - before, 2 * MIB, UINT64_MAX);
     if (strcmp(link, "near") != 0)
-        assert_in_range(bytes_on("near") - management, 0, 4 * KIB);
+        assert_in_range(interface_bytes("near") - management, 0, 4 * KIB);
     pair_teardown((void **)&pair);
 }
 
@@ -92,9 +74,9 @@ static void assert_takes(const char *ours, const char *theirs, const char *link,
 static bool has_used(void *arg)
 {
     struct pair *pair = arg;
-    uint64_t before[] = {bytes_on("near"), bytes_on("data0")};
+    uint64_t before[] = {interface_bytes("near"), interface_bytes("data0")};
     assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, POOL));
-    return bytes_on("near") > before[0] + MIB && bytes_on("data0") > before[1] + MIB;
+    return interface_bytes("near") > before[0] + MIB && interface_bytes("data0") > before[1] + MIB;
 }
 
 static void assert_takes_both(const char *ours, const char *theirs)
@@ -103,15 +85,6 @@ static void assert_takes_both(const char *ours, const char *theirs)
     wait_until(has_used, pair);
     pair_teardown((void **)&pair);
     assert_int_equal(warnings, 0);
-}
-
-static void on_both_hosts(const char *command)
-{
-    char line[512];
-    for (int host = NEAR; host <= FAR; host++) {
-        snprintf(line, sizeof(line), "me=%d; peer=%d; %s", 1 + host, 2 - host, command);
-        host_run((enum host)host, line);
-    }
 }
 
 static int reset(void **state)

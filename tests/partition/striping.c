@@ -71,16 +71,6 @@ static void links_carry_bytes_in_proportion_to_their_rates_and_say_so(void **sta
     pair_teardown((void **)&pair);
 }
 
-static void on_both_hosts(const char *command)
-{
-    char line[1024];
-    for (enum host host = NEAR; host <= FAR; host++) {
-        snprintf(line, sizeof(line), "me=%d; peer=%d; end=%s; %s", 1 + host, 2 - host,
-                 host == NEAR ? "near" : "far", command);
-        host_run(host, line);
-    }
-}
-
 static void the_addresses_and_macvlans_of_one_nic_are_one_link(void **state)
 {
     links_make(2, equal);

@@ -54,14 +54,6 @@ static int restore_settings(void **state)
     return state && *state ? pair_teardown(state) : 0;
 }
 
-static void assert_takes(struct pair *pair, uint64_t number)
-{
-    assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
-    assert_int_equal(pair->target.bytes.size, sizeof("initiator") + sizeof(number));
-    assert_memory_equal((char *)pair->target.bytes.data + sizeof("initiator"), &number,
-                        sizeof(number));
-}
-
 /* Moves the first `size` bytes with a notification. The bytes after them keep what is expected. */
 static tow_request *fresh_request(struct pair *pair, tow_direction direction, size_t size)
 {
@@ -84,7 +76,7 @@ static void assert_ends_well(struct pair *pair, tow_request *request, size_t siz
     tow_request_release(request);
     assert_memory_equal(pair->local, pair->local + size, size);
     assert_memory_equal(pair->local, remote_peek(&pair->target, pair->remote, size), size);
-    assert_takes(pair, size);
+    pair_assert_notified(pair, size);
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
 }
 
@@ -286,7 +278,7 @@ static void notifications_arrive_once_and_in_order_when_their_answers_are_lost(v
     link_break(0, LINK_SILENT);
     link_mend(0);
     for (uint64_t i = 0; i < 3; i++)
-        assert_takes(pair, i);
+        pair_assert_notified(pair, i);
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
 }
 
@@ -366,7 +358,7 @@ static void a_notification_that_may_have_arrived_does_not_move_to_tcp(void **sta
         link_break(link, LINK_SILENT);
         link_mend(link);
     }
-    assert_takes(pair, 7);
+    pair_assert_notified(pair, 7);
     assert_pending(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
     assert_int_not_equal(status, TOW_OK);
 }

@@ -39,3 +39,32 @@ void host_run(enum host host, const char *command)
     }
     assert_exits_cleanly(pid);
 }
+
+void on_both_hosts(const char *command)
+{
+    char line[1024];
+    for (enum host host = NEAR; host <= FAR; host++) {
+        snprintf(line, sizeof(line), "me=%d; peer=%d; end=%s; %s", 1 + host, 2 - host,
+                 host == NEAR ? "near" : "far", command);
+        host_run(host, line);
+    }
+}
+
+uint64_t interface_bytes(const char *interface)
+{
+    char name[32], line[512];
+    snprintf(name, sizeof(name), " %s:", interface);
+    FILE *counters = fopen("/proc/thread-self/net/dev", "r");
+    assert_non_null(counters);
+    char *field = NULL;
+    while (!field && fgets(line, sizeof(line), counters))
+        field = strstr(line, name);
+    fclose(counters);
+    assert_non_null(field);
+    uint64_t bytes = 0;
+    for (int column = 0; field && column <= 8; column++) {
+        uint64_t value = strtoull(field + (column ? 0 : strlen(name)), &field, 10);
+        bytes += column % 8 ? 0 : value;
+    }
+    return bytes;
+}

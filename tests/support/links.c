@@ -70,21 +70,9 @@ void link_mend(unsigned link)
 
 uint64_t link_bytes(unsigned link)
 {
-    char name[16], line[512];
-    snprintf(name, sizeof(name), "near%u:", link);
-    FILE *counters = fopen("/proc/thread-self/net/dev", "r");
-    assert_non_null(counters);
-    char *field = NULL;
-    while (!field && fgets(line, sizeof(line), counters))
-        field = strstr(line, name);
-    fclose(counters);
-    assert_non_null(field);
-    uint64_t bytes = 0;
-    for (int column = 0; field && column <= 8; column++) {
-        uint64_t value = strtoull(field + (column ? 0 : strlen(name)), &field, 10);
-        bytes += column % 8 ? 0 : value;
-    }
-    return bytes;
+    char name[16];
+    snprintf(name, sizeof(name), "near%u", link);
+    return interface_bytes(name);
 }
 
 tow_link_info link_info(struct pair *pair, unsigned link)

@@ -122,3 +122,11 @@ tow_status pair_move(struct pair *pair, tow_direction direction, const void *loc
     tow_request_release(request);
     return status;
 }
+
+void pair_assert_notified(struct pair *pair, uint64_t number)
+{
+    assert_ok(remote_call(&pair->target, REMOTE_TAKE, 0, 0, 0));
+    assert_int_equal(pair->target.bytes.size, sizeof("initiator") + sizeof(number));
+    assert_memory_equal((char *)pair->target.bytes.data + sizeof("initiator"), &number,
+                        sizeof(number));
+}

@@ -45,3 +45,6 @@ tow_status run(tow_request *request);
 /* Makes a request for one block, runs it and releases it. */
 tow_status pair_move(struct pair *pair, tow_direction direction, const void *local, uint64_t remote,
                      size_t size);
+
+/* Takes the target's oldest notification, which must be there and hold this number. */
+void pair_assert_notified(struct pair *pair, uint64_t number);
