@@ -31,6 +31,7 @@ LAYERS = (
     "src/agent",
     "src/exchange",
     "src/export",
+    "src/tensors",
     "src/nixl/model",
     "src/nixl/capi",
     "src/cli",

@@ -58,7 +58,7 @@ static tow_status example_open(struct tow_services *services, const void *settin
     int fd = -1;
     tow_status status = tow_listen(&address, SOCK_STREAM, &fd);
     if (status == TOW_OK)
-        status = tow_acceptor_start(services, services->identity.secret, &fd, false, tow_wire_serve,
+        status = tow_acceptor_start(services, tow_secrets_of(services), &fd, false, tow_wire_serve,
                                     &example->server);
     tow_close(&fd);
     if (status == TOW_OK)

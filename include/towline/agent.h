@@ -50,6 +50,9 @@ TOW_API tow_status tow_agent_derive_key(const tow_agent *agent, const char *use,
 TOW_API int tow_agent_fd(tow_agent *agent);
 TOW_API void tow_agent_clear_fd(tow_agent *agent);
 
+/* Turns that descriptor readable, for code above the agent that has news of its own. */
+TOW_API void tow_agent_wake(tow_agent *agent);
+
 typedef struct tow_route_info {
     const char *name;    /* static */
     const char *summary; /* static */

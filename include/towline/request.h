@@ -43,6 +43,12 @@ TOW_API tow_status tow_request_set_notification(tow_request *request, const void
  * KiB counts as small. */
 TOW_API tow_status tow_request_set_priority(tow_request *request, tow_priority priority);
 
+/* Has `ended` called with the outcome of each later post that is not refused; NULL removes it. That
+ * may be on any thread, also inside the post, and it must not block. Nothing touches the request's
+ * memory by then. TOW_ERR_ACTIVE while the request runs. */
+TOW_API tow_status tow_request_on_end(tow_request *request,
+                                      void (*ended)(void *arg, tow_status status), void *arg);
+
 /* Starts the request without blocking and returns its status, which for a small request may
  * already be TOW_OK or its failure. TOW_ERR_ACTIVE leaves the running transfer alone. */
 TOW_API tow_status tow_request_post(tow_request *request);

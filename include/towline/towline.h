@@ -11,7 +11,9 @@
 #include "towline/metrics.h"
 #include "towline/peer.h"
 #include "towline/request.h"
+#include "towline/scope.h"
 #include "towline/storage.h"
+#include "towline/tensors.h"
 #include "towline/types.h"
 
 #endif

@@ -14,6 +14,8 @@ enum handle_kind {
     EXPORTER,
     PREPARED,
     REQUEST,
+    TENSORS,
+    TRANSFER,
     VIEW,
     FOREIGN /* it holds only its `extra` */
 };
@@ -30,6 +32,8 @@ struct handle {
         tow_exporter *exporter;
         tow_prepared *prepared;
         tow_request *request;
+        tow_tensors *tensors;
+        tow_transfer *transfer;
         Py_buffer view;
     };
 

@@ -61,6 +61,13 @@ static void handle_dealloc(PyObject *object)
         else if (tow_request_detach_then(handle->request, note_end, handle))
             return;
         break;
+    case TENSORS:
+        if (WITHOUT_GIL(tow_tensors_destroy(handle->tensors)) != TOW_OK)
+            handle->owner = NULL; /* a frozen peer may still use the memory, so it is never freed */
+        break;
+    case TRANSFER:
+        (void)WITHOUT_GIL((tow_transfer_release(handle->transfer), 0));
+        break;
     case VIEW:
         PyBuffer_Release(&handle->view);
         break;

@@ -56,3 +56,14 @@ TAKES_OBJECT(hold_buffer)
     return Py_BuildValue("NKnnN", handle, (unsigned long long)(uintptr_t)view->buf, view->len,
                          view->ndim > 1 ? view->shape[0] : 1, PyBool_FromLong(view->readonly));
 }
+
+/* Where the element with all indices 0 is, in a buffer with any strides. */
+TAKES_OBJECT(buffer_address)
+{
+    Py_buffer view;
+    if (PyObject_GetBuffer(object, &view, PyBUF_RECORDS_RO) != 0)
+        return NULL;
+    PyObject *address = PyLong_FromVoidPtr(view.buf);
+    PyBuffer_Release(&view);
+    return address;
+}

@@ -26,6 +26,8 @@ from towline.links import Link
 from towline.memory import alloc, zeros
 from towline.metrics import Exporter, Histogram, Metrics, PeerMetrics, PeerTraffic, Traffic
 from towline.storage import Stat, Storage, pages_of
+from towline.tensor_transfer import Arrival, Pages, Part, TensorProgress, TensorTransfer
+from towline.tensors import PeerTensors, Shard, TensorInfo, Tensors
 from towline.transfer import (
     Estimate,
     Progress,
@@ -49,6 +51,7 @@ __all__ = [
     "LIBRARY_DIR",
     "ActiveError",
     "Agent",
+    "Arrival",
     "BadDataError",
     "Blocks",
     "CacheStats",
@@ -70,16 +73,24 @@ __all__ = [
     "NotFoundError",
     "NotRegisteredError",
     "Notification",
+    "Pages",
+    "Part",
     "PeerLostError",
     "PeerMetrics",
+    "PeerTensors",
     "PeerTraffic",
     "Progress",
     "Region",
     "Route",
+    "Shard",
     "StalledError",
     "Stat",
     "Storage",
     "Telemetry",
+    "TensorInfo",
+    "TensorProgress",
+    "TensorTransfer",
+    "Tensors",
     "Times",
     "Traffic",
     "Transfer",

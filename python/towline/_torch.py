@@ -4,6 +4,7 @@ freed while a tensor still refers to it."""
 import contextlib
 import ctypes
 import functools
+import operator
 import os
 import sys
 import threading
@@ -23,20 +24,24 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _flaw_of(tensor: Any) -> str | None:
+def flaw_of(tensor: Any, *, any_strides: bool = False) -> str | None:
+    """Why the tensor's values are not the bytes at its data_ptr(), as the end of a sentence."""
     if tensor.is_nested or tensor.layout != sys.modules["torch"].strided:
         return "is not dense; use to_dense(), or its parts"
     if tensor.is_quantized:
         return "is quantized, and its scale is not in its bytes; use int_repr()"
     if tensor.is_conj() or tensor.is_neg():
         return "is a lazy conjugate or negation; use resolve_conj().resolve_neg()"
-    if not tensor.is_contiguous():
+    if not any_strides and not tensor.is_contiguous():
         return "is not contiguous"
     if tensor.device.type not in ("cpu", "cuda"):
         return f"is on {tensor.device}"
     if not tensor.numel():
         return None
-    end = (tensor.storage_offset() + tensor.numel()) * tensor.element_size()
+    last = tensor.numel() - 1
+    if not tensor.is_contiguous():
+        last = sum(map(operator.mul, tensor.shape, tensor.stride())) - sum(tensor.stride())
+    end = (tensor.storage_offset() + last + 1) * tensor.element_size()
     with contextlib.suppress(RuntimeError):  # that of a wrapper, such as a DTensor
         storage = tensor.untyped_storage()
         if storage.data_ptr() and storage.nbytes() >= end:
@@ -46,7 +51,7 @@ def _flaw_of(tensor: Any) -> str | None:
 
 def check_tensor(tensor: Any) -> None:
     """Raises unless the tensor's values are exactly the bytes that start at its data_ptr()."""
-    if flaw := _flaw_of(tensor):
+    if flaw := flaw_of(tensor):
         raise InvalidError(f"the tensor {flaw}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline import _core, _farewell, _log, _waiting, storage
@@ -23,6 +23,8 @@ from towline.errors import (
 from towline.memory import CUDA, HOST, Extent, Loan, extent_of
 from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
+from towline.tensor_transfer import Pages, TensorTransfer
+from towline.tensors import BLOB_MAGIC, Keeper, PeerTensors, Shard, Tensors
 from towline.transfer import READ, WRITE, Priority, Route, Transfer
 
 if TYPE_CHECKING:
@@ -53,9 +55,13 @@ class CacheStats(NamedTuple):
 
 
 def _close(
-    handle: _core.Handle, kept: dict[_core.Handle, Extent], descriptors: dict[int, object]
+    handle: _core.Handle,
+    kept: dict[_core.Handle, Extent],
+    descriptors: dict[int, object],
+    keeper: Keeper,
 ) -> None:
     try:
+        keeper.finish_dropped()
         _farewell.wind_down(handle)
     finally:  # Ctrl-C cancels what is left
         try:
@@ -63,6 +69,8 @@ def _close(
         except BaseException:
             _haunted.extend(kept.values())
             raise
+        finally:
+            keeper.close_all()
         kept.clear()
         descriptors.clear()
 
@@ -79,9 +87,10 @@ class Agent:
         self._ranges: Counter[tuple[int, int, int]] = Counter()
         self._descriptors: dict[int, object] = {}  # keeps registered file objects open
         self._registering = _waiting.ProcessLock()
-        self._held = self._handle, self._kept, self._descriptors
+        self._keeper = Keeper(self._handle)
+        self._held = self._handle, self._kept, self._descriptors, self._keeper
         self._finalizer = weakref.finalize(self, _close, *self._held)
-        _farewell.wind_down_at_exit(self, self._handle)
+        _farewell.wind_down_at_exit(self, self._handle, self._keeper.finish_dropped)
 
     def close(self) -> None:
         """Finishes notifications and dropped transfers, cancels the others and deregisters all."""
@@ -139,6 +148,20 @@ class Agent:
         extent = Extent(None, address, size, 1, read_only, HOST if gpu is None else CUDA, gpu or 0)
         return Region(self, extent, denials_of(peers), adopt)
 
+    def tensors(
+        self,
+        tensors: Mapping[str, Any] | Iterable[tuple[str, Any]],
+        shards: Mapping[str, Shard] | None = None,
+        *,
+        adopt: bool = False,
+    ) -> Tensors:
+        """Registers named tensors, such as a state_dict(), for pull(), push() and their share().
+
+        Each is anything with DLPack or the buffer protocol, with any strides. One that `shards`
+        does not name is whole, unless it is a DTensor. `adopt` is as in register().
+        """
+        return Tensors(self, dict(tensors), shards or {}, adopt)
+
     def configure(self, route: str, **settings: object) -> None:
         """Changes the settings of the route "file", "cufile" or "s3", before its first use."""
         _core.storage_configure(self._handle, route, as_text(settings))
@@ -188,8 +211,10 @@ class Agent:
         """Loads a peer, or adds to it, and returns its name."""
         return _core.peer_load(self._handle, metadata)
 
-    def attach(self, shared: bytes) -> Blocks:
-        """Loads a peer from its Blocks.share(), and returns those blocks."""
+    def attach(self, shared: bytes) -> Any:
+        """Loads a peer from a share(). That of Blocks gives Blocks, and of Tensors PeerTensors."""
+        if bytes(shared[: len(BLOB_MAGIC)]) == BLOB_MAGIC:
+            return PeerTensors(self, shared)
         metadata, blocks = split_shared(shared)
         return Blocks(self, self.load(metadata), blocks)
 
@@ -316,6 +341,50 @@ class Agent:
         return self._transfer(
             WRITE, local, remote, notify, merge, post, after, direct, priority, durable
         )
+
+    def pull(
+        self,
+        ours: Tensors,
+        sources: PeerTensors | Iterable[PeerTensors],
+        *,
+        names: str | Iterable[str] | None = None,
+        pages: Pages | None = None,
+        cast: bool = False,
+        notify: bytes | str | None = None,
+        post: bool = True,
+        after: Any = None,
+        priority: Priority = "normal",
+    ) -> TensorTransfer:
+        """Starts to fill our tensors from whichever sources hold their elements.
+
+        `names` limits it to some tensors or layers, and `pages` to some indices of one dimension.
+        With `cast`, float32, bfloat16 and float16 are converted to each other. The owner of each
+        source gets `notify` when all is done. `after` and `priority` are as in read().
+        """
+        transfer = TensorTransfer(self, READ, ours, sources, names, pages, cast)
+        transfer._set(notify, priority)
+        return transfer.post(after=after) if post else transfer
+
+    def push(
+        self,
+        ours: Tensors,
+        targets: PeerTensors | Iterable[PeerTensors],
+        *,
+        names: str | Iterable[str] | None = None,
+        pages: Pages | None = None,
+        cast: bool = False,
+        notify: bytes | str | None = None,
+        post: bool = True,
+        after: Any = None,
+        priority: Priority = "normal",
+    ) -> TensorTransfer:
+        """Starts to write our tensors to every target that holds their elements, as pull() reads.
+
+        The targets must come from share(writable=True).
+        """
+        transfer = TensorTransfer(self, WRITE, ours, targets, names, pages, cast)
+        transfer._set(notify, priority)
+        return transfer.post(after=after) if post else transfer
 
     def notify(self, peer: str | None, data: bytes | str) -> None:
         """Queues a notification. Those for one peer arrive in order.

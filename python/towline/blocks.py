@@ -52,7 +52,7 @@ def split_shared(shared: bytes) -> tuple[bytes, _core.Handle]:
     """The metadata and the list that Blocks.share() joined."""
     form = _LIST_FORMS.get(bytes(shared[: len(_MAGIC)]))
     if len(shared) < _SHARED.size or form is None:
-        raise BadDataError("these bytes did not come from Blocks.share()")
+        raise BadDataError("these bytes did not come from Blocks.share() or Tensors.share()")
     end = _SHARED.size + _SHARED.unpack_from(shared)[1]
     return shared[_SHARED.size : end], _core.list_load(bytes(shared[end:]), form)
 

@@ -47,7 +47,7 @@ class Extent(NamedTuple):
     device: int = 0
 
 
-def _hold_owners(buffer: Any) -> list[object]:
+def hold_owners(buffer: Any) -> list[object]:
     """Checks a buffer and each object whose memory it borrows, and keeps those from freeing it."""
     numpy, masked = sys.modules.get("numpy"), sys.modules.get("numpy.ma")
     if masked and isinstance(buffer, masked.MaskedArray):
@@ -87,7 +87,7 @@ def extent_of(buffer: Any) -> Extent:
             memory_type=CUDA if buffer.is_cuda else HOST,
             device=max(buffer.get_device(), 0),
         )
-    holds = _hold_owners(buffer)
+    holds = hold_owners(buffer)
     try:
         view, address, size, rows, read_only = _core.hold_buffer(buffer)
     except (BufferError, ValueError) as error:

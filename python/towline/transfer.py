@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 from towline import _core
 from towline._waiting import Deadline
@@ -14,6 +14,8 @@ from towline.memory import Loan
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from towline.agent import Agent
 
 READ, WRITE = 0, 1
 
@@ -66,13 +68,22 @@ class Route(NamedTuple):
     """Its paths to the transfer's peer, if that is on another host."""
 
 
+def number_of(priority: Priority) -> int:
+    if priority not in _PRIORITIES:
+        raise InvalidError(f"the priority {priority!r} is none of {', '.join(_PRIORITIES)}")
+    return _PRIORITIES.index(priority)
+
+
+def handle_of_stream(stream: Any) -> int:
+    handle: int = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    return handle
+
+
 def _start(request: _core.Handle, after: Any) -> None:
     if after is None:
         _core.request_post(request)
     else:
-        _core.request_post_after(
-            request, getattr(after, "cuda_stream", getattr(after, "ptr", after))
-        )
+        _core.request_post_after(request, handle_of_stream(after))
 
 
 class Transfer:
@@ -113,9 +124,7 @@ class Transfer:
         self._posts = 0
 
     def _prioritise(self, priority: Priority) -> None:
-        if priority not in _PRIORITIES:
-            raise InvalidError(f"the priority {priority!r} is none of {', '.join(_PRIORITIES)}")
-        _core.request_prioritise(self._handle, _PRIORITIES.index(priority))
+        _core.request_prioritise(self._handle, number_of(priority))
 
     def post(
         self,
@@ -162,6 +171,9 @@ class Transfer:
             raise
         self._end_loan(posts)
         return True
+
+    def _has_ended(self) -> bool:
+        return _core.request_wait_any((self._handle,), 0) == 0
 
     def wait(self, timeout: float | None = None) -> Self:
         """Raises TimeoutError after `timeout` seconds, and the transfer goes on."""
@@ -215,21 +227,38 @@ class Transfer:
         self.cancel()
 
 
-def wait_any(transfers: Iterable[Transfer], timeout: float | None = None) -> Transfer:
+class Waitable(Protocol):
+    """A Transfer, a TensorTransfer or an Arrival."""
+
+    _agent: Agent
+
+    def _has_ended(self) -> bool: ...
+
+    def done(self) -> bool: ...
+
+
+W = TypeVar("W", bound=Waitable)
+
+
+def wait_any(transfers: Iterable[W], timeout: float | None = None) -> W:
     """One of an agent's transfers that has ended. Its done() raises if it failed."""
     listed = list(transfers)
     if not listed:
         raise InvalidError("there is no transfer to wait for")
-    handles = tuple(transfer._handle for transfer in listed)
+    handles = tuple(transfer._handle for transfer in listed if isinstance(transfer, Transfer))
 
-    def attempt(milliseconds: int) -> Transfer | None:
+    def attempt(milliseconds: int) -> W | None:
+        if len(handles) < len(listed):
+            return next((transfer for transfer in listed if transfer._has_ended()), None)
         index = _core.request_wait_any(handles, milliseconds)
         return listed[index] if index >= 0 else None
 
+    if len(handles) < len(listed) and any(one._agent is not listed[0]._agent for one in listed):
+        raise InvalidError("the transfers belong to several agents")
     return listed[0]._agent._bell.wait(attempt, timeout, "the transfer did not end")
 
 
-def wait_all(transfers: Iterable[Transfer], timeout: float | None = None) -> None:
+def wait_all(transfers: Iterable[Waitable], timeout: float | None = None) -> None:
     """Waits until all have ended, then raises the first failure."""
     listed, deadline = list(transfers), Deadline(timeout)
     for transfer in listed:

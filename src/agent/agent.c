@@ -81,6 +81,8 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
     if (status == TOW_OK)
         status = tow_random(identity->secret, sizeof(identity->secret));
     if (status == TOW_OK)
+        status = tow_random(agent->services.scope_secret, sizeof(agent->services.scope_secret));
+    if (status == TOW_OK)
         status = tow_trace_open(&agent->requests.trace, agent->settings.trace);
     if (status == TOW_OK)
         status = tow_wakeup_init(&agent->lifetime.wakeup);
@@ -247,6 +249,12 @@ tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t
 int tow_agent_fd(tow_agent *agent)
 {
     return agent ? agent->lifetime.wakeup.fd : -1;
+}
+
+void tow_agent_wake(tow_agent *agent)
+{
+    if (agent && !tow_agent_inherited(agent))
+        tow_wakeup_raise(&agent->lifetime.wakeup);
 }
 
 void tow_agent_clear_fd(tow_agent *agent)

@@ -12,6 +12,12 @@ struct tow_volume {
     _Atomic uint64_t total, last;
 };
 
+static inline void tow_volume_add(struct tow_volume *volume, uint64_t bytes)
+{
+    volume->total += bytes;
+    volume->last = bytes;
+}
+
 /* Deregistrations that wait on the loop for a peer to leave a region. */
 struct tow_invalidations {
     pthread_mutex_t lock;
@@ -50,6 +56,20 @@ static inline bool tow_agent_inherited(const struct tow_agent *agent)
 static inline tow_status tow_agent_enter(struct tow_agent *agent)
 {
     return tow_lifetime_enter(&agent->lifetime);
+}
+
+/* Fails unless the agent can export and load metadata. */
+static inline tow_status tow_agent_check_routes(const struct tow_agent *agent)
+{
+    if (agent->routes.open)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_NO_ROUTE, "agent \"%s\" has opened no routes", agent->lifetime.name);
+}
+
+static inline tow_status tow_agent_enter_with_routes(struct tow_agent *agent)
+{
+    tow_status status = tow_agent_check_routes(agent);
+    return status == TOW_OK ? tow_agent_enter(agent) : status;
 }
 
 /* Ends a call that has entered the agent, and returns `status`. */

@@ -32,7 +32,7 @@ static enum tow_step retry(struct tow_task *task)
     struct tow_agent *agent = invalidation->agent;
     if (!invalidation->pause || tow_agent_enter(agent) != TOW_OK)
         return TOW_STEP_IDLE;
-    bool done = tow_remove(&(struct tow_removal){agent, invalidation->region}, 0) == TOW_OK;
+    bool done = tow_remove(&(struct tow_removal){agent, {&invalidation->region, 1}}, 0) == TOW_OK;
     invalidation->pause = done ? 0 : tow_min(2 * invalidation->pause, 50 * TOW_MS);
     tow_task_wake_at(task, done ? TOW_NEVER : tow_now() + invalidation->pause);
     if (done) {
@@ -56,8 +56,8 @@ tow_status tow_invalidate(struct tow_agent *agent, struct tow_region *region,
                           const tow_completion *completion)
 {
     struct invalidation *invalidation = malloc(sizeof(*invalidation));
-    tow_status status =
-        invalidation ? tow_remove(&(struct tow_removal){agent, region}, 0) : tow_fail_memory();
+    tow_status status = invalidation ? tow_remove(&(struct tow_removal){agent, {&region, 1}}, 0)
+                                     : tow_fail_memory();
     if (status != TOW_ERR_TIMEOUT) {
         free(invalidation);
         return status;

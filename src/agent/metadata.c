@@ -6,11 +6,9 @@
 #include "peers/table.h"
 #include "towline/peer.h"
 
-static tow_status enter_with_routes(tow_agent *agent)
+static bool is_for_peers(const struct tow_region *region)
 {
-    if (agent->routes.open)
-        return tow_agent_enter(agent);
-    return tow_fail(TOW_ERR_NO_ROUTE, "agent \"%s\" has opened no routes", agent->lifetime.name);
+    return !region->dead && region->domains && !region->scope;
 }
 
 static tow_status list_all(const struct tow_table *table, struct tow_regions *regions)
@@ -20,7 +18,7 @@ static tow_status list_all(const struct tow_table *table, struct tow_regions *re
     size_t kept = 0;
     for (size_t i = 0; i < regions->count; i++) {
         const struct tow_region *region = regions->at[i];
-        if (!region->dead && region->domains && !tow_is_storage(region->type))
+        if (is_for_peers(region) && !tow_is_storage(region->type))
             regions->at[kept++] = regions->at[i];
     }
     regions->count = kept;
@@ -29,7 +27,7 @@ static tow_status list_all(const struct tow_table *table, struct tow_regions *re
 
 static bool push_live_fails(struct tow_region *region, void *regions)
 {
-    return !region->dead && region->domains && !tow_regions_push(regions, region);
+    return is_for_peers(region) && !tow_regions_push(regions, region);
 }
 
 static tow_status list_some(const struct tow_table *table, const tow_list *list,
@@ -58,7 +56,7 @@ static tow_status list_some(const struct tow_table *table, const tow_list *list,
 static tow_status export(tow_agent *agent, const tow_list *list, enum tow_coverage coverage,
                          tow_bytes *blob)
 {
-    tow_status status = enter_with_routes(agent);
+    tow_status status = tow_agent_enter_with_routes(agent);
     if (status != TOW_OK)
         return status;
     struct tow_table *table = &agent->registry.table;
@@ -97,7 +95,7 @@ tow_status tow_metadata_export_partial(tow_agent *agent, const tow_list *regions
 
 tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size, char *name)
 {
-    tow_status status = agent && blob ? enter_with_routes(agent) : tow_fail_null();
+    tow_status status = agent && blob ? tow_agent_enter_with_routes(agent) : tow_fail_null();
     return status == TOW_OK
                ? tow_agent_leave(agent, tow_peers_load(&agent->peers, blob, size, name))
                : status;

@@ -42,8 +42,7 @@ static void count_bytes(struct tow_volume *volume, tow_memory type, const struct
     uint64_t bytes = 0;
     for (size_t i = 0; i < blocks->count; i++)
         bytes += blocks->at[i].length * blocks->at[i].count;
-    volume->total += bytes;
-    volume->last = bytes;
+    tow_volume_add(volume, bytes);
 }
 
 /* Closes the files that a registration has superseded, and leaves its last error as it is. */
@@ -84,11 +83,11 @@ static tow_status add(tow_agent *agent, tow_memory type, const struct tow_runs *
 tow_status tow_remove(const struct tow_removal *removal, uint64_t timeout_ns)
 {
     struct tow_registry *registry = &removal->agent->registry;
-    bool is_repeat = removal->region && removal->region->dead;
+    bool is_repeat = removal->regions.count && removal->regions.at[0]->dead;
     struct tow_withdrawal withdrawal;
     tow_status status =
-        removal->region
-            ? tow_registry_withdraw_one(registry, removal->region, &withdrawal)
+        removal->regions.count
+            ? tow_registry_withdraw_these(registry, &removal->regions, &withdrawal)
             : tow_registry_withdraw(registry, removal->type, removal->blocks, &withdrawal);
     if (status != TOW_OK)
         return status;

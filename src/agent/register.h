@@ -3,11 +3,11 @@
 #include "agent/agent.h"
 #include "towline/domain.h"
 
-/* What to deregister: `region`, or if that is NULL the `blocks` of a `type`, or if those are NULL
- * too everything. */
+/* What to deregister: `regions`, or if there are none the `blocks` of a `type`, or if those are
+ * NULL everything. */
 struct tow_removal {
     struct tow_agent *agent;
-    struct tow_region *region;
+    struct tow_regions regions;
     tow_memory type;
     const struct tow_runs *blocks;
 };

@@ -165,7 +165,7 @@ tow_status tow_registration_end(tow_registration *registration)
     if (!registration->cached && tow_agent_enter(agent) != TOW_OK) {
         status = tow_agent_close(agent); /* which has deregistered it, or failed to */
     } else if (!registration->cached) {
-        status = tow_remove(&(struct tow_removal){agent, registration->region},
+        status = tow_remove(&(struct tow_removal){agent, {&registration->region, 1}},
                             agent->settings.common.timeout_ns);
         tow_lifetime_leave(&agent->lifetime);
     }

@@ -1,6 +1,8 @@
 /* Serves the calls that backends make, from the agent's parts. */
 #include "agent/agent.h"
 
+#include "schedule/preamble.h"
+
 static struct tow_agent *agent_of(const struct tow_services *services)
 {
     return TOW_CONTAINER(services, struct tow_agent, services);
@@ -36,15 +38,42 @@ static tow_status check(struct tow_services *services, struct tow_access *access
     return tow_table_check(&agent_of(services)->registry.table, access);
 }
 
+static tow_status check_key(struct tow_services *services, const struct tow_scope_key *key,
+                            bool write)
+{
+    return tow_scopes_check(&agent_of(services)->registry.scopes, key, write);
+}
+
 static struct tow_fence fence_of(struct tow_services *services, const char *name)
 {
     return tow_fences_find(&agent_of(services)->fences, name);
+}
+
+/* Whether a batch is a question for a scope. If so, it leaves `batch` at what follows the mark. */
+static bool is_question(struct tow_reader *batch)
+{
+    tow_preamble_take(batch, &(struct tow_preamble){0}, &(struct tow_reader){0});
+    return tow_get_u32(batch) == TOW_QUESTION_MARK;
+}
+
+static tow_status answer(struct tow_services *services, struct tow_reader question,
+                         void (*acknowledge)(void *), void *arg)
+{
+    hold_regions(services);
+    tow_status status = tow_scopes_answer(&agent_of(services)->registry.scopes, question);
+    release_regions(services);
+    if (status == TOW_OK && acknowledge)
+        acknowledge(arg);
+    return status;
 }
 
 static tow_status deliver(struct tow_services *services, const char *sender, const void *batch,
                           size_t size, void (*acknowledge)(void *), void *arg)
 {
     struct tow_agent *agent = agent_of(services);
+    struct tow_reader question = tow_reader_of(batch, size);
+    if (is_question(&question))
+        return answer(services, question, acknowledge, arg);
     tow_status status = tow_inbox_put(&agent->inbox, sender, batch, size, acknowledge, arg);
     if (status == TOW_OK && size)
         tow_wakeup_raise(&agent->lifetime.wakeup);
@@ -93,6 +122,7 @@ void tow_services_init(struct tow_agent *agent)
                                             .hold_regions = hold_regions,
                                             .release_regions = release_regions,
                                             .check = check,
+                                            .check_key = check_key,
                                             .fence_of = fence_of,
                                             .deliver = deliver,
                                             .dismiss = dismiss,

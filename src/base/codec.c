@@ -111,3 +111,29 @@ bool tow_reader_is(const struct tow_reader *reader, const char *text)
     return !reader->failed && reader->size == strlen(text) &&
            (reader->size == 0 || memcmp(reader->data, text, reader->size) == 0);
 }
+
+size_t tow_part_open(struct tow_writer *writer)
+{
+    tow_put_u32(writer, 0);
+    return writer->size;
+}
+
+void tow_part_close(struct tow_writer *writer, size_t start)
+{
+    uint32_t size = (uint32_t)(writer->size - start);
+    tow_patch(writer, start - sizeof(size), &size, sizeof(size));
+}
+
+void tow_put_checksum(struct tow_writer *writer, size_t start, uint32_t seed)
+{
+    if (!writer->failed)
+        tow_put_u32(writer, tow_crc32c(seed, writer->data + start, writer->size - start));
+}
+
+bool tow_take_checksum(struct tow_reader *reader, uint32_t seed)
+{
+    struct tow_reader body = tow_get_part(reader, reader->size - sizeof(uint32_t));
+    uint32_t checksum = tow_get_u32(reader);
+    *reader = body;
+    return !body.failed && checksum == tow_crc32c(seed, body.data, body.size);
+}

@@ -27,6 +27,15 @@ TOW_PRIVATE void tow_put_quoted(struct tow_writer *writer, const char *text);
 /* Overwrites bytes that were put earlier, at `offset`. */
 void tow_patch(struct tow_writer *writer, size_t offset, const void *bytes, size_t size);
 
+/* Begins a part that has a u32 length in front. The result is for tow_part_close(). */
+size_t tow_part_open(struct tow_writer *writer);
+
+/* Ends that part, and fills its length in. */
+void tow_part_close(struct tow_writer *writer, size_t start);
+
+/* Puts the CRC32C of all from offset `start` on, as a u32. */
+void tow_put_checksum(struct tow_writer *writer, size_t start, uint32_t seed);
+
 /* Hands the bytes over. If the writer or `status` has failed, it frees them and fails. */
 TOW_PRIVATE tow_status tow_writer_finish(struct tow_writer *writer, tow_status status,
                                          tow_bytes *bytes);
@@ -60,6 +69,9 @@ bool tow_reader_is(const struct tow_reader *reader, const char *text);
 
 /* CRC32C. Start with 0 and pass each result on. */
 uint32_t tow_crc32c(uint32_t crc, const void *bytes, size_t size);
+
+/* Takes a u32 off the reader's end, and says whether that is the CRC32C of the rest. */
+bool tow_take_checksum(struct tow_reader *reader, uint32_t seed);
 
 /* Makes room for `need` items in a malloc'd array, which on failure is left as it was. */
 TOW_PRIVATE bool tow_grow(void *array_pointer, size_t *capacity, size_t need, size_t item_size);

@@ -15,17 +15,20 @@ static struct tow_position cut_uniform(const struct tow_plan *plan, struct tow_p
 static struct tow_position cut_varied(const struct tow_plan *plan, struct tow_position at,
                                       uint64_t most_bytes, uint32_t most_blocks, uint64_t *bytes)
 {
-    uint64_t stop = tow_min((uint64_t)at.block + most_blocks, plan->blocks);
-    size_t hint = 0;
-    for (*bytes = 0; at.block < stop; at = (struct tow_position){at.block + 1, 0}) {
+    uint32_t stop = (uint32_t)tow_min((uint64_t)at.block + most_blocks, plan->blocks);
+    size_t run = 0;
+    for (*bytes = 0; at.block < stop;) {
         uint32_t index = tow_side_index(&plan->local, at.block);
-        uint64_t rest = tow_runs_block(plan->local.runs, index, &hint).length - at.offset;
-        if (rest > most_bytes - *bytes) {
-            at.offset += most_bytes - *bytes;
+        uint64_t length = tow_runs_block(plan->local.runs, index, &run).length;
+        uint32_t count = tow_side_stay(&plan->local, run, at.block, stop);
+        uint64_t rest = count * length - at.offset, room = most_bytes - *bytes;
+        if (rest > room) {
             *bytes = most_bytes;
-            break;
+            return (struct tow_position){at.block + (uint32_t)((at.offset + room) / length),
+                                         (at.offset + room) % length};
         }
         *bytes += rest;
+        at = (struct tow_position){at.block + count, 0};
     }
     return at;
 }
@@ -103,7 +106,8 @@ struct tow_region *tow_side_find(const struct tow_side *side, uint32_t blocks,
     for (uint32_t i = 0; !suspect && i < side->region_count; i++)
         suspect = test(side->regions[i], arg);
     size_t run = 0;
-    for (uint32_t pair = 0; suspect && pair < blocks; pair++) {
+    for (uint32_t pair = 0; suspect && pair < blocks;
+         pair += tow_side_stay(side, run, pair, blocks)) {
         run = tow_runs_find(side->runs, tow_side_index(side, pair), run);
         if (tow_side_needs_region(side, run) && test(tow_side_region(side, run), arg))
             return tow_side_region(side, run);

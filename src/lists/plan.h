@@ -5,10 +5,11 @@
 #include "lists/runs.h"
 
 struct tow_region;
+struct tow_scope_key;
 
 struct tow_side {
     const struct tow_runs *runs;
-    struct tow_region **regions; /* each once */
+    struct tow_region **regions; /* each once, unless they are a scope's */
     uint32_t region_count;
     const uint32_t *region_of; /* an index into `regions` for each run; NULL if there is only one */
     const uint32_t *picks;     /* a block index for each pair; NULL for 0, 1, 2... */
@@ -21,6 +22,7 @@ struct tow_plan {
     uint64_t bytes;
     uint64_t block_length; /* 0 if the lengths vary */
     bool merge;
+    const struct tow_scope_key *key; /* that the target must be shown, or NULL */
 };
 
 struct tow_position {
@@ -51,6 +53,14 @@ static inline struct tow_region *tow_side_region(const struct tow_side *side, si
     return side->regions[side->region_of ? side->region_of[run] : 0];
 }
 
+/* How many of the `pairs` from number `pair` on are known to lie in `run`, which holds that one. */
+static inline uint32_t tow_side_stay(const struct tow_side *side, size_t run, uint32_t pair,
+                                     uint32_t pairs)
+{
+    const struct tow_run *at = &side->runs->at[run];
+    return side->picks ? 1 : (uint32_t)tow_min(at->first + at->count, pairs) - pair;
+}
+
 /* Empty blocks of memory may lie anywhere, so the region that they are counted with has no say. */
 static inline bool tow_side_needs_region(const struct tow_side *side, size_t run)
 {
@@ -75,6 +85,14 @@ struct tow_walk {
 
 /* One pair, which may be empty. */
 struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *walk, uint32_t pair);
+
+/* After tow_plan_pair(): how many pairs, from that one on, lie in the same run on both sides. */
+static inline uint32_t tow_plan_alike(const struct tow_plan *plan, const struct tow_walk *walk,
+                                      uint32_t pair)
+{
+    return (uint32_t)tow_min(tow_side_stay(&plan->local, walk->local_run, pair, plan->blocks),
+                             tow_side_stay(&plan->remote, walk->remote_run, pair, plan->blocks));
+}
 
 uint64_t tow_plan_merged_blocks(const struct tow_plan *plan);
 

@@ -235,9 +235,65 @@ tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory t
     return bind_with((struct binder){&cache->registry->table, cache, domain, type}, runs, binding);
 }
 
+static bool lie_in(const struct tow_region *region, const tow_rows *rows)
+{
+    uint64_t end;
+    return rows->count && rows->length &&
+           !__builtin_mul_overflow(rows->stride, rows->count - 1, &end) &&
+           !__builtin_add_overflow(end, rows->offset, &end) &&
+           !__builtin_add_overflow(end, rows->length, &end) &&
+           end <= region->range.end - region->range.start;
+}
+
+/* The binding has room for `count` runs and regions. */
+static tow_status add_rows(struct tow_binding *binding, const struct tow_regions *areas,
+                           tow_memory type, const tow_rows *rows, size_t count)
+{
+    struct tow_regions *regions = &binding->regions;
+    for (size_t i = 0; i < count; i++) {
+        const tow_rows *one = &rows[i];
+        struct tow_region *region = one->area < areas->count ? areas->at[one->area] : NULL;
+        if (!region || region->type != type || !lie_in(region, one))
+            return tow_fail(TOW_ERR_INVALID,
+                            "the rows at index %zu are empty, or not in an area of %s memory", i,
+                            tow_memory_name(type));
+        if (one->count > TOW_BLOCKS_MAX - binding->runs->blocks)
+            return tow_fail(TOW_ERR_LIMIT, "a list holds at most %u blocks", TOW_BLOCKS_MAX);
+        if (!i || one->area != one[-1].area)
+            regions->at[regions->count++] = region;
+        binding->region_of[i] = (uint32_t)regions->count - 1;
+        tow_runs_append(binding->runs,
+                        (struct tow_run){region->range.start + one->offset, one->length,
+                                         one->stride, region->device, 0, one->count});
+    }
+    return TOW_OK;
+}
+
+tow_status tow_bind_rows(const struct tow_regions *areas, tow_memory type, const tow_rows *rows,
+                         size_t count, struct tow_binding *binding)
+{
+    struct tow_runs *runs = tow_runs_create();
+    if (!runs)
+        return tow_fail_memory();
+    *binding = (struct tow_binding){runs,
+                                    {reallocarray(NULL, count + 1, sizeof(struct tow_region *))},
+                                    reallocarray(NULL, count + 1, sizeof(uint32_t)),
+                                    .borrows = true};
+    tow_status status = binding->regions.at && binding->region_of
+                            ? tow_runs_reserve(runs, count, count)
+                            : tow_fail_memory();
+    if (status == TOW_OK)
+        status = add_rows(binding, areas, type, rows, count);
+    if (status != TOW_OK)
+        tow_binding_release(binding);
+    return status;
+}
+
 void tow_binding_release(struct tow_binding *binding)
 {
     tow_ref_put(&binding->runs->ref);
+    if (binding->borrows)
+        binding->regions.count = 0;
     tow_regions_release(&binding->regions);
     free(binding->region_of);
 }

@@ -7,6 +7,7 @@ struct tow_binding {
     struct tow_runs *runs;      /* the list's own, unless a run had to be split between regions */
     struct tow_regions regions; /* may be none, if every block is empty */
     uint32_t *region_of;
+    bool borrows; /* it holds no reference to its regions */
 };
 
 /* Ties each run to a region of the table, whose lock it takes. On failure, release nothing. */
@@ -16,6 +17,10 @@ tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *r
 /* The same for the agent's own memory. What is in no region comes from the cache, for `domain`. */
 tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory type,
                            struct tow_runs *runs, struct tow_binding *binding);
+
+/* Ties rows to the regions of their areas, which the caller keeps for as long as the binding. */
+tow_status tow_bind_rows(const struct tow_regions *areas, tow_memory type, const tow_rows *rows,
+                         size_t count, struct tow_binding *binding);
 
 void tow_binding_release(struct tow_binding *binding);
 

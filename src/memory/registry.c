@@ -1,6 +1,7 @@
 #include "memory/registry.h"
 
 #include "base/patience.h"
+#include "memory/areas.h"
 #include "memory/confirm.h"
 
 void tow_registry_init(struct tow_registry *registry)
@@ -136,7 +137,7 @@ static tow_status publish(struct tow_registry *registry, struct tow_region *regi
         tow_ranges_overlapping(&registry->table.ranges[region->type], region->range.space,
                                region->range.start, region->range.end, outdate, &region->facts.id);
     region->uses = 1;
-    region->serial = ++registry->last_serial;
+    region->serial = ++registry->last_serial | (region->scope ? TOW_SCOPED_SERIAL : 0);
     tow_table_insert(&registry->table, region);
     if (registry->table.count > TOW_REGIONS_MAX)
         return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
@@ -282,6 +283,56 @@ tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bo
     return status;
 }
 
+/* `scratch` is that of each type's detect(). */
+static tow_status describe_area(const tow_area *area, void **scratch, struct tow_regions *fresh)
+{
+    tow_block bounds;
+    tow_status status = tow_area_measure(area, &bounds);
+    if (status == TOW_OK)
+        status = make_region(area->type, &bounds, fresh);
+    if (status != TOW_OK)
+        return status;
+    struct tow_region *region = fresh->at[fresh->count - 1];
+    status = detect(tow_device_of(area->type), &scratch[area->type], region);
+    if (status != TOW_OK)
+        return status;
+    tow_region_confirm(region);
+    region->by_handle = true;
+    region->facts.writable &= !area->read_only;
+    return tow_area_pattern(area, &region->pattern);
+}
+
+tow_status tow_registry_add_scope(struct tow_registry *registry, uint64_t scope,
+                                  const tow_area *areas, size_t count, bool adopts, size_t *culprit,
+                                  struct tow_regions *regions)
+{
+    if (count > TOW_REGIONS_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "an agent holds at most %u regions", TOW_REGIONS_MAX);
+    struct tow_runs *adopted = NULL;
+    tow_status status = adopts ? tow_areas_adoptable(areas, count, &adopted) : TOW_OK;
+    if (status != TOW_OK)
+        return status;
+    void *scratch[TOW_MEMORY_TYPES] = {0};
+    tow_adoption_begin(TOW_MEM_HOST, adopted);
+    for (size_t i = 0; status == TOW_OK && i < count; i++) {
+        if ((status = describe_area(&areas[i], scratch, regions)) != TOW_OK) {
+            *culprit = i;
+            break;
+        }
+        regions->at[i]->scope = scope;
+        regions->at[i]->adopts = adopts && tow_area_is_adoptable(&areas[i]);
+    }
+    for (tow_memory type = 0; (int)type < TOW_MEMORY_TYPES; type++) {
+        if (scratch[type])
+            tow_device_of(type)->detect_end(scratch[type]);
+    }
+    status = admit_all(registry, regions, status, NULL);
+    tow_adoption_end(TOW_MEM_HOST, status != TOW_OK ? adopted : NULL);
+    if (adopted)
+        tow_ref_put(&adopted->ref);
+    return status;
+}
+
 /* Among equal regions, a deregistration takes a dead one first, and else the newest. A dead one is
  * left from a deregistration that failed, or is the stub of a superseded file. */
 static bool prefer_for_removal(struct tow_region *region, void *arg)
@@ -381,12 +432,16 @@ tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
                              : match_everything(table, withdrawal));
 }
 
-tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_region *region,
-                                     struct tow_withdrawal *withdrawal)
+tow_status tow_registry_withdraw_these(struct tow_registry *registry,
+                                       const struct tow_regions *regions,
+                                       struct tow_withdrawal *withdrawal)
 {
     *withdrawal = (struct tow_withdrawal){0};
     pthread_rwlock_wrlock(&registry->table.lock);
-    return kill_dying(registry, withdrawal, take_uses(withdrawal, region, 1));
+    tow_status status = TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < regions->count; i++)
+        status = take_uses(withdrawal, regions->at[i], 1);
+    return kill_dying(registry, withdrawal, status);
 }
 
 static tow_status drain(struct tow_registry *registry, size_t id, const struct tow_regions *dying,

@@ -6,6 +6,7 @@
 
 #include "memory/adoption.h"
 #include "memory/keys.h"
+#include "memory/scopes.h"
 #include "memory/supersede.h"
 
 struct tow_registry {
@@ -14,6 +15,7 @@ struct tow_registry {
     uint64_t last_serial;
     struct tow_round rounds[TOW_MEMORY_TYPES];
     struct tow_resident resident;
+    struct tow_scopes scopes;
 };
 
 void tow_registry_init(struct tow_registry *registry);
@@ -32,10 +34,16 @@ tow_status tow_registry_add(struct tow_registry *registry, tow_memory type,
 void tow_registry_retire(struct tow_registry *registry, struct tow_regions *superseded);
 
 /* Registers one block in one domain: for peers if `remote`, and otherwise by pinning it. The caller
- * gets a reference, and only tow_registry_withdraw_one() deregisters the region. */
+ * gets a reference, and only tow_registry_withdraw_these() deregisters the region. */
 tow_status tow_registry_add_to(struct tow_registry *registry, uint8_t domain, bool remote,
                                tow_memory type, const tow_block *block, bool read_only,
                                struct tow_region **region);
+
+/* Registers a scope's areas, all or none. The caller releases `regions` whatever the outcome, and
+ * only tow_registry_withdraw_these() deregisters them. `culprit` is as in tow_scope_create(). */
+tow_status tow_registry_add_scope(struct tow_registry *registry, uint64_t scope,
+                                  const tow_area *areas, size_t count, bool adopts, size_t *culprit,
+                                  struct tow_regions *regions);
 
 struct tow_withdrawal {
     struct tow_regions matched; /* one for each block */
@@ -46,8 +54,9 @@ struct tow_withdrawal {
 tow_status tow_registry_withdraw(struct tow_registry *registry, tow_memory type,
                                  const struct tow_runs *blocks, struct tow_withdrawal *withdrawal);
 
-tow_status tow_registry_withdraw_one(struct tow_registry *registry, struct tow_region *region,
-                                     struct tow_withdrawal *withdrawal);
+tow_status tow_registry_withdraw_these(struct tow_registry *registry,
+                                       const struct tow_regions *regions,
+                                       struct tow_withdrawal *withdrawal);
 
 /* On failure the regions stay dead, but can be withdrawn again. */
 tow_status tow_registry_settle(struct tow_registry *registry, struct tow_withdrawal *withdrawal,

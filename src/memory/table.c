@@ -28,6 +28,7 @@ static void destroy_region(struct tow_ref *ref)
             tow_backends[id]->domain.release(region->keys[id]);
     }
     free(region->name);
+    free(region->pattern);
     free(region);
 }
 
@@ -138,7 +139,7 @@ static bool choose(struct tow_range *range, void *arg)
 {
     struct choice *choice = arg;
     struct tow_region *region = tow_region_of(range), *best = choice->best;
-    if (region->dead || region->device != choice->device)
+    if (region->dead || region->scope || region->device != choice->device)
         return false;
     int lead = best ? merit(region, choice->remote) - merit(best, choice->remote) : 1;
     if (lead ? lead > 0 : (region->serial > best->serial) == choice->newest)
@@ -221,11 +222,19 @@ struct claim {
 
 /* A region no newer than the one that the peer names has been registered ever since that one was,
  * so the bytes are still the ones that the peer was told about. */
+static bool stands_for(const struct tow_region *region, const struct tow_access *access)
+{
+    if (access->scope != TOW_ANY_SCOPE && access->scope != region->scope)
+        return false;
+    return (region->serial | access->serial) & TOW_SCOPED_SERIAL ? region->serial == access->serial
+                                                                 : region->serial <= access->serial;
+}
+
 static bool allows(struct tow_range *range, void *arg)
 {
     struct claim *claim = arg;
     const struct tow_region *region = tow_region_of(range);
-    if (region->dead || region->serial > claim->access->serial ||
+    if (region->dead || !stands_for(region, claim->access) ||
         !(region->domains >> claim->access->domain & 1))
         return false;
     unsigned denial = claim->access->write ? TOW_NO_WRITE : TOW_NO_READ;

@@ -52,7 +52,7 @@ void tow_table_kill(struct tow_table *table, struct tow_region *region);
 /* Marks the region dead, and drops it from the table. */
 void tow_table_remove(struct tow_table *table, struct tow_region *region);
 
-/* The best live region that holds the block, or NULL. */
+/* The best live region that holds the block and is in no scope, or NULL. */
 struct tow_region *tow_table_find(const struct tow_table *table, tow_memory type,
                                   const tow_block *block);
 

@@ -29,8 +29,7 @@ static uint32_t region_checksum(uint32_t of_name, uint32_t type)
 /* Ends a field with the checksum of its bytes. */
 static void end_with_checksum(struct tow_writer *out, size_t start, uint32_t seed)
 {
-    if (!out->failed)
-        tow_put_u32(out, tow_crc32c(seed, out->data + start, out->size - start));
+    tow_put_checksum(out, start, seed);
     tow_field_close(out, start);
 }
 
@@ -38,14 +37,18 @@ static void end_with_checksum(struct tow_writer *out, size_t start, uint32_t see
 static size_t open_part(struct tow_writer *out, size_t id)
 {
     tow_put_u8(out, (uint8_t)id);
-    tow_put_u32(out, 0);
-    return out->size;
+    return tow_part_open(out);
 }
 
-static void close_part(struct tow_writer *out, size_t start)
+void tow_metadata_write_keys(const struct tow_region *region, struct tow_writer *out)
 {
-    uint32_t size = (uint32_t)(out->size - start);
-    tow_patch(out, start - sizeof(size), &size, sizeof(size));
+    for (size_t id = 0; id < tow_backends_end; id++) {
+        if (!tow_backends[id] || !tow_domain_packs(&tow_backends[id]->domain, region->keys[id]))
+            continue;
+        size_t part = open_part(out, id);
+        tow_backends[id]->domain.pack(region->keys[id], out);
+        tow_part_close(out, part);
+    }
 }
 
 static tow_status write_connection(const struct tow_identity *identity,
@@ -68,7 +71,7 @@ static tow_status write_connection(const struct tow_identity *identity,
         tow_status status = tow_backends[id]->address(registry->instances.at[id], out);
         if (status != TOW_OK)
             return status;
-        close_part(out, part);
+        tow_part_close(out, part);
     }
     end_with_checksum(out, start, name_checksum(identity->name));
     return TOW_OK;
@@ -80,7 +83,7 @@ static void write_region(const struct tow_registry *registry, struct tow_region 
     tow_region_confirm(region);
     size_t start = tow_field_open(out, "");
     tow_block block = tow_region_block(region);
-    bool alone = !tow_table_overlap(&registry->table, region, UINT64_MAX);
+    bool alone = !tow_table_overlap(&registry->table, region, TOW_SCOPED_SERIAL);
     tow_put(out, &block, sizeof(block));
     tow_put_u8(out, FORMAT_VERSION);
     tow_put_u64(out, incarnation);
@@ -92,15 +95,10 @@ static void write_region(const struct tow_registry *registry, struct tow_region 
     if (region->domains != TOW_ALL_DOMAINS && region->domains > UINT8_MAX) {
         size_t part = open_part(out, HIGH_DOMAINS_ID);
         tow_put_u32(out, region->domains);
-        close_part(out, part);
+        tow_part_close(out, part);
     }
-    for (size_t id = 0; denies != (TOW_NO_READ | TOW_NO_WRITE) && id < tow_backends_end; id++) {
-        if (!tow_backends[id] || !tow_domain_packs(&tow_backends[id]->domain, region->keys[id]))
-            continue;
-        size_t part = open_part(out, id);
-        tow_backends[id]->domain.pack(region->keys[id], out);
-        close_part(out, part);
-    }
+    if (denies != (TOW_NO_READ | TOW_NO_WRITE))
+        tow_metadata_write_keys(region, out);
     end_with_checksum(out, start, seed);
 }
 
@@ -136,7 +134,7 @@ tow_status tow_metadata_write(const struct tow_identity *identity,
 {
     tow_envelope_begin(out);
     tow_field_put_text(out, "Agent", identity->name);
-    const struct tow_backend *for_nixl = tow_nixl_backend_of(registry);
+    const struct tow_backend *for_nixl = identity->is_scoped ? NULL : tow_nixl_backend_of(registry);
     tow_field_put_u64(out, "Conns", coverage == TOW_REGIONS_ONLY ? 0 : 1 + !!for_nixl);
     if (coverage != TOW_REGIONS_ONLY) {
         tow_status status = write_connection(identity, registry, regions->count, coverage, out);
@@ -153,15 +151,6 @@ tow_status tow_metadata_write(const struct tow_identity *identity,
 static tow_status damaged(const char *what)
 {
     return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: %s", what);
-}
-
-/* Checks the checksum at the end of a field and takes it off. */
-static bool take_checksum(struct tow_reader *field, uint32_t seed)
-{
-    struct tow_reader body = tow_get_part(field, field->size - sizeof(uint32_t));
-    uint32_t checksum = tow_get_u32(field);
-    *field = body;
-    return !body.failed && checksum == tow_crc32c(seed, body.data, body.size);
 }
 
 static tow_status check_version(struct tow_reader *field)
@@ -188,10 +177,28 @@ static bool read_parts(struct tow_reader *field, struct tow_reader *parts, uint3
     return !field->failed;
 }
 
+static tow_status unpack_keys(const struct tow_reader *parts, struct tow_region *region)
+{
+    tow_status status = TOW_OK;
+    for (size_t id = 0; status == TOW_OK && id < tow_backends_end; id++) {
+        if (parts[id].data && tow_backends[id]->domain.unpack)
+            status = tow_backends[id]->domain.unpack(parts[id], region, &region->keys[id]);
+    }
+    return status;
+}
+
+tow_status tow_metadata_read_keys(struct tow_reader keys, struct tow_region *region)
+{
+    struct tow_reader parts[TOW_BACKENDS_MAX];
+    memset(parts, 0, tow_backends_end * sizeof(*parts));
+    return read_parts(&keys, parts, NULL) ? unpack_keys(parts, region)
+                                          : damaged("a region's keys are cut short");
+}
+
 static tow_status read_connection(struct tow_reader field, struct tow_metadata *metadata,
                                   uint64_t *region_count)
 {
-    if (!take_checksum(&field, name_checksum(metadata->name)))
+    if (!tow_take_checksum(&field, name_checksum(metadata->name)))
         return damaged("the checksum of its name and connection is wrong");
     tow_status status = check_version(&field);
     if (status != TOW_OK)
@@ -209,7 +216,7 @@ static tow_status read_connection(struct tow_reader field, struct tow_metadata *
 static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t seed,
                               struct tow_metadata *metadata)
 {
-    if (!take_checksum(&field, seed))
+    if (!tow_take_checksum(&field, seed))
         return damaged("the checksum of a region is wrong");
     tow_block block;
     tow_get(&field, &block, sizeof(block));
@@ -240,11 +247,7 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
     region->facts.writable = !(flags & READ_ONLY);
     region->denies = flags & UNREADABLE ? TOW_NO_READ : 0;
     region->uses = (flags & ALONE) != 0;
-    for (size_t id = 0; status == TOW_OK && id < tow_backends_end; id++) {
-        if (parts[id].data && tow_backends[id]->domain.unpack)
-            status = tow_backends[id]->domain.unpack(parts[id], region, &region->keys[id]);
-    }
-    return status;
+    return unpack_keys(parts, region);
 }
 
 static tow_status read_section(struct tow_reader *blob, struct tow_metadata *metadata)

@@ -15,6 +15,12 @@ tow_status tow_metadata_write(const struct tow_identity *identity,
                               const struct tow_regions *regions, enum tow_coverage coverage,
                               struct tow_writer *out);
 
+/* Under the registry's lock. Writes the part of each domain that has a key for the region. */
+void tow_metadata_write_keys(const struct tow_region *region, struct tow_writer *out);
+
+/* Gives a peer's region the keys that tow_metadata_write_keys() wrote. */
+tow_status tow_metadata_read_keys(struct tow_reader keys, struct tow_region *region);
+
 struct tow_metadata {
     char name[TOW_NAME_MAX + 1];
     struct tow_identity identity;

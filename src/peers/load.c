@@ -90,6 +90,46 @@ static tow_status merge(struct tow_peer *peer, const struct tow_metadata *metada
     return TOW_OK;
 }
 
+static tow_status fail_unreachable(const struct tow_identity *identity)
+{
+    return tow_fail(TOW_ERR_NOT_FOUND,
+                    "this partial metadata does not say how to reach \"%s\"; load a blob with "
+                    "its connection first",
+                    identity->name);
+}
+
+/* A peer that was first loaded from a scope's blob keeps the connections of that. So from its other
+ * metadata it needs a key to show on them. Requests read the key only once `has_whole_key` is
+ * set. */
+static tow_status take_whole_key(struct tow_peer *peer, const struct tow_metadata *metadata)
+{
+    if (!peer->identity.is_scoped || metadata->identity.is_scoped || peer->has_whole_key)
+        return TOW_OK;
+    if (metadata->coverage == TOW_REGIONS_ONLY)
+        return fail_unreachable(&metadata->identity);
+    tow_status status = tow_whole_key_make(metadata->identity.secret, &peer->whole_key);
+    peer->has_whole_key = status == TOW_OK;
+    return status;
+}
+
+static bool is_about(const struct tow_metadata *metadata, const struct tow_peer *peer)
+{
+    const struct tow_identity *identity = &metadata->identity;
+    return peer->identity.is_nixl == identity->is_nixl &&
+           (peer->identity.incarnation == identity->incarnation ||
+            (identity->is_nixl && metadata->coverage == TOW_REGIONS_ONLY));
+}
+
+static tow_status update(struct tow_peer *peer, const struct tow_metadata *metadata)
+{
+    tow_status status = take_whole_key(peer, metadata);
+    if (status == TOW_OK)
+        status = merge(peer, metadata);
+    if (status == TOW_OK && !metadata->identity.is_nixl)
+        status = tow_routes_readdress(peer, metadata->addresses);
+    return status;
+}
+
 static tow_status commit(struct tow_peers *peers, const struct tow_metadata *metadata)
 {
     const struct tow_identity *identity = &metadata->identity;
@@ -99,41 +139,41 @@ static tow_status commit(struct tow_peers *peers, const struct tow_metadata *met
     }
     struct tow_peer *peer;
     if (tow_peer_find(peers, identity->name, &peer) == TOW_OK) {
-        bool same = peer->identity.is_nixl == identity->is_nixl &&
-                    (peer->identity.incarnation == identity->incarnation ||
-                     (identity->is_nixl && metadata->coverage == TOW_REGIONS_ONLY));
-        tow_status status = same ? merge(peer, metadata) : TOW_OK;
-        if (same && status == TOW_OK && !identity->is_nixl)
-            status = tow_routes_readdress(peer, metadata->addresses);
+        bool same = is_about(metadata, peer);
+        tow_status status = same ? update(peer, metadata) : TOW_OK;
         tow_ref_put(&peer->ref);
         if (same)
             return status;
     }
     if (metadata->coverage == TOW_REGIONS_ONLY)
-        return tow_fail(TOW_ERR_NOT_FOUND,
-                        "this partial metadata does not say how to reach \"%s\"; load a blob with "
-                        "its connection first",
-                        identity->name);
-    peer = tow_peer_revive(peers, identity);
-    bool revived = peer;
-    tow_status status =
-        peer ? TOW_OK : tow_peer_create(peers, identity, metadata->addresses, &peer);
-    if (status != TOW_OK)
-        return status;
-    merge(peer, metadata); /* into an empty table, which cannot fail */
-    tow_peer_rename(peers, identity->name, peer);
-    return revived && !identity->is_nixl ? tow_routes_readdress(peer, metadata->addresses) : TOW_OK;
+        return fail_unreachable(identity);
+    tow_status status = TOW_OK;
+    if ((peer = tow_peer_revive(peers, identity)))
+        status = update(peer, metadata);
+    else if ((status = tow_peer_create(peers, identity, metadata->addresses, &peer)) == TOW_OK)
+        merge(peer, metadata); /* into an empty table, which cannot fail */
+    if (peer)
+        tow_peer_rename(peers, identity->name, peer);
+    return status;
+}
+
+tow_status tow_peers_commit(struct tow_peers *peers, const struct tow_metadata *metadata,
+                            struct tow_peer **peer)
+{
+    pthread_mutex_lock(&peers->load_lock);
+    tow_status status = commit(peers, metadata);
+    if (status == TOW_OK && peer)
+        status = tow_peer_find(peers, metadata->name, peer);
+    pthread_mutex_unlock(&peers->load_lock);
+    return status;
 }
 
 tow_status tow_peers_load(struct tow_peers *peers, const void *blob, size_t size, char *name)
 {
     struct tow_metadata metadata;
     tow_status status = tow_metadata_read(blob, size, &metadata);
-    if (status == TOW_OK) {
-        pthread_mutex_lock(&peers->load_lock);
-        status = commit(peers, &metadata);
-        pthread_mutex_unlock(&peers->load_lock);
-    }
+    if (status == TOW_OK)
+        status = tow_peers_commit(peers, &metadata, NULL);
     if (status == TOW_OK && name)
         tow_text_copy(name, TOW_NAME_MAX + 1, metadata.name);
     tow_regions_release(&metadata.regions);

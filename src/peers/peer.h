@@ -77,6 +77,8 @@ struct tow_peer {
     const struct tow_routes *routes;
     struct tow_peers_shared *shared;
     struct tow_identity identity;
+    struct tow_scope_key whole_key; /* if the identity is scoped; see peers/load.c */
+    atomic_bool has_whole_key;
     struct tow_endpoint *endpoints[TOW_BACKENDS_MAX];
     struct tow_path paths[TOW_ROUTES_MAX];
     struct tow_stream_wait stream_wait;

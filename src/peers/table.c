@@ -128,7 +128,8 @@ static bool can_revive(struct tow_range *range, void *arg)
     const struct tow_peer *peer = TOW_CONTAINER(range, struct tow_peer, by_incarnation);
     const struct tow_identity *identity = arg;
     return has_path(peer) && strcmp(peer->identity.name, identity->name) == 0 &&
-           memcmp(peer->identity.secret, identity->secret, sizeof(identity->secret)) == 0;
+           (peer->identity.is_scoped != identity->is_scoped ||
+            memcmp(peer->identity.secret, identity->secret, sizeof(identity->secret)) == 0);
 }
 
 struct tow_peer *tow_peer_revive(struct tow_peers *peers, const struct tow_identity *identity)

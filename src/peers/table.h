@@ -80,5 +80,11 @@ void tow_peers_retire_all(struct tow_peers *peers);
 /* Disconnects every peer, after the loop has stopped. */
 void tow_peers_drop_all(struct tow_peers *peers);
 
+struct tow_metadata;
+
+/* Loads metadata that has been read. Unless `peer` is NULL, that gets a reference. */
+tow_status tow_peers_commit(struct tow_peers *peers, const struct tow_metadata *metadata,
+                            struct tow_peer **peer);
+
 /* Serves tow_peer_load(). */
 tow_status tow_peers_load(struct tow_peers *peers, const void *blob, size_t size, char *name);

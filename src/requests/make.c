@@ -42,16 +42,18 @@ static tow_status measure(struct tow_plan *plan)
         plan->block_length = local->longest;
         overflow = __builtin_mul_overflow(plan->block_length, plan->blocks, &plan->bytes);
     } else {
-        size_t local_hint = 0, remote_hint = 0;
-        for (uint32_t i = 0; i < plan->blocks; i++) {
-            tow_block here = tow_runs_block(local, tow_side_index(&plan->local, i), &local_hint);
-            tow_block there =
-                tow_runs_block(remote, tow_side_index(&plan->remote, i), &remote_hint);
+        size_t local_run = 0, remote_run = 0;
+        for (uint32_t i = 0, alike; i < plan->blocks; i += alike) {
+            tow_block here = tow_runs_block(local, tow_side_index(&plan->local, i), &local_run);
+            tow_block there = tow_runs_block(remote, tow_side_index(&plan->remote, i), &remote_run);
             if (here.length != there.length)
                 return tow_fail(TOW_ERR_MISMATCH,
                                 "pair %u has %lu bytes locally and %lu bytes remotely", i,
                                 here.length, there.length);
-            overflow |= __builtin_add_overflow(plan->bytes, here.length, &plan->bytes);
+            alike = tow_plan_alike(plan, &(struct tow_walk){local_run, remote_run}, i);
+            uint64_t bytes;
+            overflow |= __builtin_mul_overflow(here.length, alike, &bytes);
+            overflow |= __builtin_add_overflow(plan->bytes, bytes, &plan->bytes);
         }
     }
     if (overflow || plan->bytes > INT64_MAX)
@@ -89,6 +91,10 @@ static tow_status check(tow_request *request)
         plan->blocks = 0;
 
     bool writes = request->job.op.direction == TOW_WRITE;
+    const struct tow_scope_view *written = (writes ? request->remote : request->local)->scope;
+    if (written && !written->writable && plan->blocks)
+        return tow_fail(TOW_ERR_DENIED, "\"%.100s\" has shared this memory only to be read",
+                        written->peer->identity.name);
     const struct tow_region *region =
         tow_side_find(writes ? &plan->remote : &plan->local, plan->blocks, is_read_only, NULL);
     if (region && tow_is_storage(region->type))
@@ -191,7 +197,8 @@ tow_status tow_request_select(tow_direction direction, tow_prepared *local,
         .local = make_side(local, local_indices, count, request->indices),
         .remote = make_side(remote, remote_indices, count, request->indices + local_count),
         .blocks = (uint32_t)count,
-        .merge = !(flags & TOW_REQUEST_NO_MERGE)};
+        .merge = !(flags & TOW_REQUEST_NO_MERGE),
+        .key = tow_prepared_key(remote)};
     request->direct = local->type == TOW_MEM_CUDA && is_on_disk(remote->type) &&
                       ((flags & TOW_REQUEST_DIRECT) || remote->requests->settings->direct_storage);
     request->pairs = (uint32_t)count;

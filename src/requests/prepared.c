@@ -9,6 +9,8 @@ static void destroy_prepared(struct tow_ref *ref)
     tow_binding_release(&prepared->binding);
     if (prepared->cached)
         tow_cache_released(prepared->requests->cache);
+    if (prepared->scope)
+        tow_ref_put(&prepared->scope->ref);
     tow_ref_put(&prepared->peer->ref);
     free(prepared);
 }
@@ -59,6 +61,32 @@ tow_status tow_prepared_create(struct tow_requests *requests, struct tow_peer *p
     prepared->requests = requests;
     prepared->peer = peer;
     prepared->type = list->type;
+    *out = prepared;
+    return TOW_OK;
+}
+
+tow_status tow_prepared_of_rows(struct tow_requests *requests, struct tow_scope_view *scope,
+                                tow_memory type, const tow_rows *rows, size_t count,
+                                tow_prepared **out)
+{
+    if (type != TOW_MEM_HOST && type != TOW_MEM_CUDA)
+        return tow_fail(TOW_ERR_INVALID, "a scope has only host and GPU memory");
+    tow_prepared *prepared = malloc(sizeof(*prepared));
+    if (!prepared)
+        return tow_fail_memory();
+    *prepared = (tow_prepared){.requests = requests,
+                               .peer = scope->peer,
+                               .revivals = scope->revivals,
+                               .type = type,
+                               .scope = scope};
+    tow_status status = tow_bind_rows(&scope->regions, type, rows, count, &prepared->binding);
+    if (status != TOW_OK) {
+        free(prepared);
+        return status;
+    }
+    tow_ref_init(&prepared->ref, destroy_prepared);
+    tow_ref_get(&scope->peer->ref);
+    tow_ref_get(&scope->ref);
     *out = prepared;
     return TOW_OK;
 }
@@ -144,9 +172,12 @@ tow_status tow_prepared_slice(const tow_prepared *prepared, size_t first, size_t
                             .revivals = prepared->revivals,
                             .type = prepared->type,
                             .cached = prepared->cached,
-                            .binding.runs = runs};
+                            .binding.runs = runs,
+                            .scope = prepared->scope};
     tow_ref_init(&slice->ref, destroy_prepared);
     tow_ref_get(&slice->peer->ref);
+    if (slice->scope)
+        tow_ref_get(&slice->scope->ref);
     if (!cut(&slice->binding, &prepared->binding, (uint32_t)first, (uint32_t)count,
              (uint32_t)tow_min(step, blocks))) {
         tow_ref_put(&slice->ref);

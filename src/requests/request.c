@@ -172,7 +172,12 @@ void tow_request_op_done(struct tow_op *op)
     else
         end(request, op->fault.status, now);
     bool detached = request->detached;
+    void (*on_end)(void *, tow_status) = next ? NULL : request->on_end;
+    void *on_end_arg = request->on_end_arg;
+    tow_status status = op->fault.status;
     tow_peer_unlock(peer);
+    if (on_end)
+        on_end(on_end_arg, status);
     if (next)
         tow_job_submit(&peer->schedule, &request->job, next);
     else
@@ -348,6 +353,43 @@ tow_status tow_request_set_notification(tow_request *request, const void *data, 
         request->notification.size = before;
     tow_peer_unlock(request->peer);
     return status;
+}
+
+tow_status tow_request_set_question(tow_request *request, const void *question, size_t size)
+{
+    if (!request || (size && !question))
+        return tow_fail_null();
+    const struct tow_scope_view *scope = request->remote->scope;
+    if (!scope)
+        return tow_fail(TOW_ERR_INVALID, "the request's remote blocks are in no scope");
+    if (size > TOW_QUESTION_MAX)
+        return tow_fail(TOW_ERR_LIMIT, "a question has at most %u bytes", TOW_QUESTION_MAX);
+    struct tow_writer batch = {0};
+    tow_put_u32(&batch, TOW_QUESTION_MARK);
+    tow_put(&batch, &scope->key, sizeof(scope->key));
+    tow_put(&batch, question, size);
+    tow_status status = batch.failed ? tow_fail_memory() : lock_if_idle(request);
+    if (status != TOW_OK) {
+        free(batch.data);
+        return status;
+    }
+    free(request->notification.data);
+    request->notification = batch;
+    request->notifies = true;
+    tow_peer_unlock(request->peer);
+    return TOW_OK;
+}
+
+tow_status tow_request_on_end(tow_request *request, void (*ended)(void *arg, tow_status status),
+                              void *arg)
+{
+    tow_status status = request ? lock_if_idle(request) : tow_fail_null();
+    if (status != TOW_OK)
+        return status;
+    request->on_end = ended;
+    request->on_end_arg = arg;
+    tow_peer_unlock(request->peer);
+    return TOW_OK;
 }
 
 tow_status tow_request_set_priority(tow_request *request, tow_priority priority)

@@ -27,6 +27,8 @@ struct tow_request {
     struct tow_writer notification;
     bool notifies;
     struct tow_stream_point after;
+    void (*on_end)(void *arg, tow_status status); /* optional */
+    void *on_end_arg;
 
     void (*ended)(void *arg); /* optional; set before it is detached */
     void *ended_arg;

@@ -86,7 +86,7 @@ static void enter_side(struct tow_users *users, tow_request *request, const stru
     uint32_t pairs = side->region_count > 1 ? request->plan.blocks : request->plan.blocks > 0;
     const struct tow_region *last = NULL;
     size_t run = 0;
-    for (uint32_t pair = 0; pair < pairs; pair++) {
+    for (uint32_t pair = 0; pair < pairs; pair += tow_side_stay(side, run, pair, pairs)) {
         run = tow_runs_find(side->runs, tow_side_index(side, pair), run);
         bool is_used = side->region_count == 1 || tow_side_needs_region(side, run);
         if (is_used && tow_side_region(side, run) != last)

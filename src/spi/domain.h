@@ -4,6 +4,7 @@
 #include "base/codec.h"
 #include "base/ranges.h"
 #include "spi/device.h"
+#include "towline/scope.h"
 
 enum {
     TOW_BACKENDS_MAX = 32
@@ -17,6 +18,23 @@ enum {
     TOW_NO_WRITE = 2
 };
 
+/* This bit is set in the serial of a scope's region, for which no other region stands in. */
+#define TOW_SCOPED_SERIAL (UINT64_C(1) << 42)
+
+/* What a peer shows to reach a scope (towline/scope.h). It crosses the wire, so its layout is
+ * fixed. */
+struct tow_scope_key {
+    uint64_t number; /* of the scope; 0 stands for all regions that are in none */
+    uint8_t secret[16];
+};
+
+/* Which bytes of a region belong to its area, if not all do. */
+struct tow_pattern {
+    uint64_t length; /* of the block that is repeated */
+    size_t count;
+    tow_repeat repeats[]; /* as in tow_area */
+};
+
 /* A registered range: the agent's own, or one from a peer's metadata. */
 struct tow_region {
     struct tow_ref ref;
@@ -24,10 +42,12 @@ struct tow_region {
     tow_memory type;
     uint32_t domains; /* bits by backend id: through which backends peers may reach it */
     uint64_t device;
-    uint64_t serial;        /* counts the owner's registrations from 1 */
-    struct tow_facts facts; /* of a peer's region, only `writable` is known */
-    char *name;             /* the path or key of storage that has one, and else NULL */
-    uint8_t keeper;         /* of storage: the id of the backend that has claimed it */
+    uint64_t serial;             /* counts the owner's registrations from 1 */
+    struct tow_facts facts;      /* of a peer's region, only `writable` is known */
+    char *name;                  /* the path or key of storage that has one, and else NULL */
+    uint64_t scope;              /* of the agent's own region: the number of its scope, or 0 */
+    struct tow_pattern *pattern; /* NULL, except in some regions of a scope */
+    uint8_t keeper;              /* of storage: the id of the backend that has claimed it */
     uint8_t denies;
     atomic_bool dead; /* it has been deregistered */
 
@@ -42,7 +62,7 @@ struct tow_region {
     uint32_t added;          /* bits by backend id: the domains whose add() has succeeded */
     atomic_uchar doubt;      /* see memory/confirm.h */
     bool returning;
-    bool by_handle; /* only its tow_registration deregisters it */
+    bool by_handle; /* only its tow_registration or scope deregisters it */
     bool adopts;    /* its caller knows not to write while it is deregistered */
 
     void *keys[]; /* each domain's own, by backend id; may be NULL */
@@ -52,6 +72,21 @@ static inline tow_block tow_region_block(const struct tow_region *region)
 {
     return (tow_block){region->range.start, region->range.end - region->range.start,
                        region->device};
+}
+
+/* Whether bytes that lie in a region's range miss the gaps of its pattern. */
+static inline bool tow_region_has_bytes(const struct tow_region *region, uint64_t address,
+                                        uint64_t length)
+{
+    const struct tow_pattern *pattern = region->pattern;
+    if (!pattern)
+        return true;
+    uint64_t offset = address - region->range.start;
+    for (size_t i = pattern->count; i--; offset %= pattern->repeats[i].stride) {
+        if (offset / pattern->repeats[i].stride >= pattern->repeats[i].count)
+            return false;
+    }
+    return offset + length <= pattern->length;
 }
 
 /* The region's `denies`, with what its memory cannot do. */

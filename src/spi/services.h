@@ -16,7 +16,8 @@ struct tow_identity {
     const char *name;
     uint64_t incarnation; /* random, so no two agents share one */
     uint8_t secret[TOW_SECRET_SIZE];
-    bool is_nixl; /* it has no secret, and only a backend with a NIXL name reaches it */
+    bool is_scoped; /* `secret` is from a scope's blob, and opens no region by itself */
+    bool is_nixl;   /* it has no secret, and only a backend with a NIXL name reaches it */
 };
 
 /* The settings that concern several backends. A text is NULL if it is unset. */
@@ -33,6 +34,9 @@ struct tow_settings {
     } nics;
 };
 
+/* For a route on which the peer's library is trusted to keep to its scopes. */
+#define TOW_ANY_SCOPE UINT64_MAX
+
 /* A peer's claim on the agent's memory. */
 struct tow_access {
     tow_memory type;
@@ -40,6 +44,7 @@ struct tow_access {
     uint64_t serial; /* of the region that the peer has in mind */
     uint64_t start, end;
     bool write;
+    uint64_t scope; /* whose key the peer has shown: its number, 0 for none, or TOW_ANY_SCOPE */
     const struct tow_region *region; /* from check(); valid while the regions are held */
 };
 
@@ -51,6 +56,7 @@ struct tow_served {
 
 struct tow_services {
     struct tow_identity identity;
+    uint8_t scope_secret[TOW_SECRET_SIZE]; /* stands for the identity's in the blobs of scopes */
     struct tow_loop *loop;
     const struct tow_settings *settings;
     uint32_t named;          /* bits by id: backends with a route that the user asked for by name */
@@ -69,12 +75,18 @@ struct tow_services {
     /* With the regions held. On success it widens `access` to the region that allows it. */
     tow_status (*check)(struct tow_services *services, struct tow_access *access);
 
+    /* With the regions held. Fails with TOW_ERR_NOT_REGISTERED if the key's scope is closed, and
+     * with TOW_ERR_DENIED if the key does not allow the access. It sets no last error. */
+    tow_status (*check_key)(struct tow_services *services, const struct tow_scope_key *key,
+                            bool write);
+
     /* With the regions held. The last fence that was set on peers of this name. */
     struct tow_fence (*fence_of)(struct tow_services *services, const char *name);
 
     /* Puts a batch of notifications in the inbox, all or none. On success it calls `acknowledge`,
      * if given, before any caller can take them. Otherwise a receiver that exits on a notification
-     * could cost the sender its acknowledgement. */
+     * could cost the sender its acknowledgement. A batch that is a question for a scope is answered
+     * instead, so the regions must not be held. */
     tow_status (*deliver)(struct tow_services *services, const char *sender, const void *batch,
                           size_t size, void (*acknowledge)(void *), void *arg);
 

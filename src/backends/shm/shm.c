@@ -74,7 +74,7 @@ static tow_status listen_at(struct shm *shm, enum tow_meeting_place place)
     int fd = -1;
     tow_status status = tow_meeting_listen(&shm->meeting, place, &fd);
     if (status == TOW_OK && fd >= 0)
-        status = tow_acceptor_start(services, services->identity.secret, &fd, false, welcome, shm);
+        status = tow_acceptor_start(services, tow_secrets_of(services), &fd, false, welcome, shm);
     tow_close(&fd);
     return status;
 }

@@ -63,7 +63,7 @@ static tow_status add(struct tow_listeners *listeners, const union tow_ip *asked
 
 static tow_status serve(struct tow_listeners *listeners, struct tow_listener *listener)
 {
-    tow_status status = tow_acceptor_open(listeners->services, listeners->secret, &listener->fd,
+    tow_status status = tow_acceptor_open(listeners->services, listeners->secrets, &listener->fd,
                                           listeners->welcome, listeners->arg, &listener->acceptor);
     tow_close(&listener->fd);
     return status;
@@ -75,9 +75,9 @@ void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *se
     *listeners = (struct tow_listeners){services, welcome, arg, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret)
+tow_status tow_listeners_open(struct tow_listeners *listeners, struct tow_secrets secrets)
 {
-    memcpy(listeners->secret, secret, sizeof(listeners->secret));
+    listeners->secrets = secrets;
     struct tow_ips wanted = {0};
     tow_status status = list_wanted(listeners, &wanted);
     for (size_t i = 0; status == TOW_OK && i < wanted.count; i++)

@@ -8,7 +8,7 @@ struct tow_listeners {
     struct tow_services *services;
     tow_welcome welcome;
     void *arg;
-    uint8_t secret[TOW_SECRET_SIZE];
+    struct tow_secrets secrets;
     uint16_t first_port;
 
     pthread_mutex_t lock;
@@ -24,8 +24,8 @@ void tow_listeners_init(struct tow_listeners *listeners, struct tow_services *se
 /* Reads TOW_BIND into `items`. */
 tow_status tow_listeners_parse(struct tow_listeners *listeners);
 
-/* Listens, and serves holders of `secret`. After a failure `count` sockets are still served. */
-tow_status tow_listeners_open(struct tow_listeners *listeners, const uint8_t *secret);
+/* Listens, and serves holders of `secrets`. After a failure `count` sockets are still served. */
+tow_status tow_listeners_open(struct tow_listeners *listeners, struct tow_secrets secrets);
 
 /* Frees the set. Unless `count` is 0, the loop must have stopped. */
 void tow_listeners_destroy(struct tow_listeners *listeners);

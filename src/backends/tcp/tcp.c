@@ -110,7 +110,7 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
     tcp->lender.route = &nvlink_route;
     tow_listeners_init(&tcp->listeners, services, welcome, tcp);
     tcp->network = tow_network_id();
-    uint8_t secret[TOW_SECRET_SIZE];
+    struct tow_secrets secrets;
     tow_status status = parse_advertised(tcp, options->advertise);
     if (status == TOW_OK)
         status = tow_listeners_parse(&tcp->listeners);
@@ -119,9 +119,11 @@ static tow_status tcp_open(struct tow_services *services, const void *settings, 
     if (status == TOW_OK)
         status = tow_guard_init(&tcp->guard, services->settings, options->checksum);
     if (status == TOW_OK)
-        status = tow_guard_secret(&tcp->guard, services->identity.secret, secret);
+        status = tow_guard_secret(&tcp->guard, services->identity.secret, secrets.whole);
     if (status == TOW_OK)
-        status = tow_listeners_open(&tcp->listeners, secret);
+        status = tow_guard_secret(&tcp->guard, services->scope_secret, secrets.scoped);
+    if (status == TOW_OK)
+        status = tow_listeners_open(&tcp->listeners, secrets);
     if (tcp->listeners.count)
         *instance = tcp;
     else

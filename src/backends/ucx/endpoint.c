@@ -145,7 +145,7 @@ tow_status tow_ucx_endpoint_connect(void *instance, const struct tow_identity *p
     tow_ref_get(&ucx->context.ref);
     endpoint->ucx = ucx;
     endpoint->peer.is_nixl = peer->is_nixl;
-    tow_rma_prove(peer, endpoint->peer.proof);
+    tow_rma_prove(peer->secret, endpoint->peer.proof);
     init_far_end(endpoint, &endpoint->far, 0, address);
     tow_log(TOW_LOG_INFO, "route ucx reaches \"%s\" by %s", peer->name,
             endpoint->far.takes_frames ? "messages" : "put and get");

@@ -55,7 +55,8 @@ static tow_status admit(struct tow_ucx_worker *worker, const struct tow_ucx_mess
 {
     struct tow_ucx_target *target = target_of(worker);
     struct tow_reader in = hello->payload, proof = tow_get_part(&in, TOW_RMA_PROOF_SIZE);
-    if (proof.failed || CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0)
+    if (proof.failed || (CRYPTO_memcmp(proof.data, target->proof, proof.size) != 0 &&
+                         CRYPTO_memcmp(proof.data, target->scope_proof, proof.size) != 0))
         return tow_fail(TOW_ERR_DENIED, "the metadata's secret is not its own");
     if (target->is_closing)
         return tow_fail(TOW_ERR_PEER_LOST, "it is closing");
@@ -360,7 +361,8 @@ tow_status tow_ucx_target_open(struct tow_ucx_target *target, struct tow_ucx_con
     tow_chain_init(&target->owing);
     tow_ucx_batches_init(&target->batches, &target->sessions, &target->initiators);
     tow_rma_archive_init(&target->archive);
-    tow_rma_prove(&context->services->identity, target->proof);
+    tow_rma_prove(context->services->identity.secret, target->proof);
+    tow_rma_prove(context->services->scope_secret, target->scope_proof);
     tow_status status = tow_ucx_target_open_worker(&target->worker, context);
     if (status != TOW_OK)
         return status;

@@ -15,7 +15,8 @@ struct tow_ucx_target {
     struct tow_rma_leases leases; /* must come first */
     struct tow_ucx_worker worker;
     const struct tow_route *route;
-    uint8_t proof[TOW_RMA_PROOF_SIZE]; /* that a greeting must hold */
+    /* A greeting must hold one of these, which are for metadata and for the blob of a scope. */
+    uint8_t proof[TOW_RMA_PROOF_SIZE], scope_proof[TOW_RMA_PROOF_SIZE];
     struct tow_ucx_homes homes;
     atomic_bool is_known; /* its address has been given out in the form that NIXL reads */
 

@@ -82,8 +82,8 @@ static tow_status check_span(const struct tow_lender *lender, const struct tow_l
     if (access->region && span->serial == access->serial && span->address >= access->start &&
         end <= access->end && end > span->address)
         return TOW_OK;
-    *access =
-        (struct tow_access){TOW_MEM_CUDA, lender->domain, span->serial, span->address, end, writes};
+    *access = (struct tow_access){TOW_MEM_CUDA, lender->domain, span->serial, span->address,
+                                  end,          writes,         TOW_ANY_SCOPE};
     tow_status status = lender->services->check(lender->services, access);
     if (status == TOW_ERR_DENIED)
         return tow_fail(status, "the peer's block at %#lx is %s", span->address,

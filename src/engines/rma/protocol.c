@@ -35,11 +35,10 @@ bool tow_rma_is_errand(const void *batch, size_t size)
     return tow_preamble_take(&in, &(struct tow_preamble){0}, &dismissals) && tow_reader_done(&in);
 }
 
-void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof)
+void tow_rma_prove(const uint8_t *secret, uint8_t *proof)
 {
     static const uint8_t purpose[] = "towline ucx session";
-    HMAC(EVP_sha256(), identity->secret, sizeof(identity->secret), purpose, sizeof(purpose), proof,
-         NULL);
+    HMAC(EVP_sha256(), secret, TOW_SECRET_SIZE, purpose, sizeof(purpose), proof, NULL);
 }
 
 void tow_rma_keep_refusal(struct tow_fault *fault, const struct tow_rma_header *header,

@@ -134,8 +134,8 @@ tow_status tow_rma_check_rights(unsigned denies, bool write, uint64_t address);
 /* Whether a batch is a striper's errand: a preamble with no notification after it. */
 bool tow_rma_is_errand(const void *batch, size_t size);
 
-/* Writes the proof that one has this agent's metadata. It does not give the agent's secret away. */
-void tow_rma_prove(const struct tow_identity *identity, uint8_t *proof);
+/* Writes the proof that one has an agent's secret. It does not give the secret away. */
+void tow_rma_prove(const uint8_t *secret, uint8_t *proof);
 
 /* Keeps the failure that a refusing answer carries. */
 void tow_rma_keep_refusal(struct tow_fault *fault, const struct tow_rma_header *header,

@@ -24,7 +24,7 @@ struct tow_acceptor {
     struct tow_ref ref;
     struct tow_task task;
     struct tow_services *services;
-    uint8_t secret[TOW_SECRET_SIZE];
+    struct tow_secrets secrets;
     int fd;
     bool is_tcp;
     tow_welcome welcome;
@@ -63,6 +63,12 @@ static void destroy_guest(struct tow_ref *ref)
     free(guest);
 }
 
+static const uint8_t *secret_of(const struct guest *guest)
+{
+    const struct tow_secrets *secrets = &guest->acceptor->secrets;
+    return guest->hello.is_scoped ? secrets->scoped : secrets->whole;
+}
+
 static tow_status challenge(struct guest *guest, const struct tow_identity *self)
 {
     struct tow_challenge *challenge = &guest->challenge;
@@ -77,7 +83,7 @@ static tow_status challenge(struct guest *guest, const struct tow_identity *self
     tow_status status = tow_random(challenge->nonce, sizeof(challenge->nonce));
     if (status != TOW_OK)
         return status;
-    return tow_proof_make(guest->acceptor->secret, TOW_BY_TARGET, &guest->hello, challenge->nonce,
+    return tow_proof_make(secret_of(guest), TOW_BY_TARGET, &guest->hello, challenge->nonce,
                           challenge->proof);
 }
 
@@ -109,7 +115,7 @@ static tow_status advance(struct guest *guest)
                                 &guest->done);
     if (status != TOW_OK)
         return status;
-    return tow_proof_check(guest->acceptor->secret, TOW_BY_INITIATOR, &guest->hello,
+    return tow_proof_check(secret_of(guest), TOW_BY_INITIATOR, &guest->hello,
                            guest->challenge.nonce, guest->proof);
 }
 
@@ -297,15 +303,15 @@ static void destroy_acceptor(struct tow_ref *ref)
     free(acceptor);
 }
 
-static tow_status create(struct tow_services *services, const uint8_t *secret, int *fd, bool is_tcp,
-                         tow_welcome welcome, void *arg, struct tow_acceptor **out)
+static tow_status create(struct tow_services *services, struct tow_secrets secrets, int *fd,
+                         bool is_tcp, tow_welcome welcome, void *arg, struct tow_acceptor **out)
 {
     struct tow_acceptor *acceptor = calloc(1, sizeof(*acceptor));
     if (!acceptor)
         return tow_fail_memory();
     tow_ref_init(&acceptor->ref, destroy_acceptor);
     acceptor->services = services;
-    memcpy(acceptor->secret, secret, sizeof(acceptor->secret));
+    acceptor->secrets = secrets;
     acceptor->fd = *fd;
     acceptor->is_tcp = is_tcp;
     acceptor->welcome = welcome;
@@ -323,16 +329,16 @@ static tow_status create(struct tow_services *services, const uint8_t *secret, i
     return status;
 }
 
-tow_status tow_acceptor_start(struct tow_services *services, const uint8_t *secret, int *fd,
+tow_status tow_acceptor_start(struct tow_services *services, struct tow_secrets secrets, int *fd,
                               bool is_tcp, tow_welcome welcome, void *arg)
 {
-    return create(services, secret, fd, is_tcp, welcome, arg, NULL);
+    return create(services, secrets, fd, is_tcp, welcome, arg, NULL);
 }
 
-tow_status tow_acceptor_open(struct tow_services *services, const uint8_t *secret, int *fd,
+tow_status tow_acceptor_open(struct tow_services *services, struct tow_secrets secrets, int *fd,
                              tow_welcome welcome, void *arg, struct tow_acceptor **acceptor)
 {
-    return create(services, secret, fd, true, welcome, arg, acceptor);
+    return create(services, secrets, fd, true, welcome, arg, acceptor);
 }
 
 void tow_acceptor_close(struct tow_acceptor *acceptor)

@@ -11,14 +11,14 @@ typedef void (*tow_welcome)(void *arg, int fd, const struct tow_hello *hello);
 
 struct tow_acceptor;
 
-/* Serves a listening socket to holders of `secret`, until the loop stops. Sets `*fd` to -1 once it
+/* Serves a listening socket to holders of `secrets`, until the loop stops. Sets `*fd` to -1 once it
  * has taken it over. */
-tow_status tow_acceptor_start(struct tow_services *services, const uint8_t *secret, int *fd,
+tow_status tow_acceptor_start(struct tow_services *services, struct tow_secrets secrets, int *fd,
                               bool is_tcp, tow_welcome welcome, void *arg);
 
 /* As tow_acceptor_start(), for a TCP socket that may have to close before the loop stops. On
  * success the caller must pass `*acceptor` to tow_acceptor_close() or tow_acceptor_release(). */
-tow_status tow_acceptor_open(struct tow_services *services, const uint8_t *secret, int *fd,
+tow_status tow_acceptor_open(struct tow_services *services, struct tow_secrets secrets, int *fd,
                              tow_welcome welcome, void *arg, struct tow_acceptor **acceptor);
 
 /* Stops listening soon, and drops the handle. Connections that it has accepted stay. */

@@ -74,6 +74,7 @@ void tow_target_init(struct tow_target *target, const struct tow_identity *peer,
     tow_text_copy(target->name, sizeof(target->name), peer->name);
     target->incarnation = peer->incarnation;
     memcpy(target->secret, peer->secret, sizeof(target->secret));
+    target->is_scoped = peer->is_scoped;
     target->socket_type = socket_type;
 }
 
@@ -106,7 +107,8 @@ tow_status tow_dialer_create(const struct tow_services *services, struct tow_tar
                                        .target = target->incarnation,
                                        .initiator = services->identity.incarnation,
                                        .generation = generation,
-                                       .purpose = (uint16_t)purpose};
+                                       .purpose = (uint8_t)purpose,
+                                       .is_scoped = target->is_scoped};
     tow_text_copy(dialer->hello.name, sizeof(dialer->hello.name), services->identity.name);
     *out = dialer;
     return tow_random(dialer->hello.nonce, sizeof(dialer->hello.nonce));

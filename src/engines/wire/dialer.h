@@ -13,6 +13,7 @@ struct tow_target {
     char name[101]; /* the start of it, for messages */
     uint64_t incarnation;
     uint8_t secret[TOW_SECRET_SIZE];
+    bool is_scoped; /* as in struct tow_identity */
 
     /* The hello's `protection` for a connection that stays on this host, and for one that
      * leaves. */

@@ -20,11 +20,15 @@ static tow_status refusal(const struct tow_reply *reply, enum tow_frame_kind kin
     case TOW_OK:
         return TOW_OK;
     case TOW_ERR_NOT_REGISTERED:
+        if (kind == TOW_FRAME_NOTIFY)
+            return tow_fail(TOW_ERR_NOT_REGISTERED, "the peer has closed the scope");
         return tow_fail(TOW_ERR_NOT_REGISTERED,
                         "the peer no longer has the region of the block at %#lx", reply->address);
     case TOW_ERR_DENIED:
         return tow_fail(TOW_ERR_DENIED, "the peer's block at %#lx is %s", reply->address,
                         kind == TOW_FRAME_READ ? "not readable" : "read-only");
+    case TOW_ERR_MISMATCH:
+        return tow_fail(TOW_ERR_MISMATCH, "the peer's answer is no");
     case TOW_ERR_FENCED:
         return tow_fail_fenced();
     case TOW_PENDING:
@@ -145,7 +149,7 @@ static void start_slice(struct tow_driver *driver, unsigned ranks, struct tow_ch
     }
     struct tow_slice slice =
         tow_queue_cut(&client->queue, op, fetches ? FETCH_BYTES : TOW_SLICE_BYTES,
-                      fetches ? FETCH_BLOCKS : TOW_SLICE_SPANS);
+                      fetches ? FETCH_BLOCKS : tow_lane_reach(op));
     bool more = tow_queue_ready_ranks(&client->queue) & ~(unsigned)TOW_SMALL_RANKS;
     tow_queue_unlock(&client->queue);
 

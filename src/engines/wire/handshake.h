@@ -24,7 +24,8 @@ struct tow_hello {
     uint64_t magic;
     uint64_t target, initiator; /* incarnations */
     uint64_t generation;        /* rises each time the initiator connects anew */
-    uint16_t purpose;
+    uint8_t purpose;
+    uint8_t is_scoped; /* the proofs are of the secret that is in the blobs of scopes */
 
     /* For a connection of a striper: its link's number plus 1, and else 0. All such connections of
      * one striper have the same `generation`, and each link has generations of its own. A target
@@ -49,6 +50,21 @@ struct tow_challenge {
     uint8_t nonce[TOW_NONCE_SIZE];
     uint8_t proof[TOW_PROOF_SIZE];
 };
+
+/* What a target accepts a proof of. */
+struct tow_secrets {
+    uint8_t whole[TOW_SECRET_SIZE];  /* from the agent's metadata */
+    uint8_t scoped[TOW_SECRET_SIZE]; /* from the blob of a scope */
+};
+
+/* The agent's secrets as they stand in its blobs. */
+static inline struct tow_secrets tow_secrets_of(const struct tow_services *services)
+{
+    struct tow_secrets secrets;
+    memcpy(secrets.whole, services->identity.secret, sizeof(secrets.whole));
+    memcpy(secrets.scoped, services->scope_secret, sizeof(secrets.scoped));
+    return secrets;
+}
 
 enum tow_prover {
     TOW_BY_TARGET = 'T',

@@ -1,6 +1,7 @@
 #include "engines/wire/lane.h"
 
 #include "base/copy.h"
+#include "lists/rows.h"
 
 #define WINDOW_BYTES (8 * TOW_MIB)
 
@@ -19,7 +20,10 @@ struct tow_lane {
 
     struct {
         struct tow_frame header;
-        struct tow_span spans[TOW_SLICE_SPANS];
+        union {
+            struct tow_span spans[TOW_SLICE_SPANS];
+            struct tow_strided_listing listing;
+        };
     } frame;
     void *rescued; /* the unsent bytes of an abandoned slice */
     struct tow_flow out;
@@ -123,6 +127,69 @@ bool tow_lane_has_room(const struct tow_lane *lane)
            lane->bytes < WINDOW_BYTES;
 }
 
+uint32_t tow_lane_reach(const struct tow_op *op)
+{
+    if (!op->plan || !op->plan->key)
+        return TOW_SLICE_SPANS;
+    return tow_plan_reach(op->plan, op->cursor, TOW_SLICE_BYTES, TOW_SLICE_STRIDED_SPANS,
+                          TOW_SLICE_SPANS);
+}
+
+/* Resolves a slice into the lane's pieces, and returns their number. For a strided frame only their
+ * local side counts, since they are joined wherever that allows. */
+static size_t resolve(struct tow_lane *lane, const struct tow_plan *plan,
+                      const struct tow_slice *slice)
+{
+    if (!plan->key)
+        return tow_plan_pieces(plan, slice, lane->pieces);
+    size_t count = 0;
+    struct tow_row_walk walk = tow_row_walk_of(plan, slice);
+    for (struct tow_piece_rows rows; tow_row_walk_next(&walk, &rows);) {
+        if (tow_rows_join_locally(&rows)) {
+            rows.first.length *= rows.count;
+            rows.count = 1;
+        }
+        for (; rows.count; rows.count--, rows.first.local += rows.local_stride)
+            lane->pieces[count++] = rows.first;
+    }
+    return count;
+}
+
+static struct tow_span span_of(const struct tow_piece *piece)
+{
+    return (struct tow_span){piece->remote,
+                             piece->region->serial << TOW_SPAN_LENGTH_BITS | piece->length};
+}
+
+/* Lists the spans of the lane's `count` pieces in its frame, and returns their size. */
+static size_t list_spans(struct tow_lane *lane, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        lane->frame.spans[i] = span_of(&lane->pieces[i]);
+    lane->frame.header.spans = (uint32_t)count;
+    return count * sizeof(struct tow_span);
+}
+
+/* Makes the lane's frame a strided one for a slice, and returns the size of its listing. */
+static size_t list_strided_spans(struct tow_lane *lane, const struct tow_plan *plan,
+                                 const struct tow_slice *slice)
+{
+    struct tow_strided_listing *listing = &lane->frame.listing;
+    struct tow_frame *header = &lane->frame.header;
+    struct tow_row_walk walk = tow_row_walk_of(plan, slice);
+    header->kind |= TOW_FRAME_STRIDED;
+    listing->key = *plan->key;
+    for (struct tow_piece_rows rows; tow_row_walk_next(&walk, &rows);) {
+        if (rows.remote_stride == rows.first.length) {
+            rows.first.length *= rows.count;
+            rows.count = 1;
+        }
+        listing->spans[header->spans++] =
+            (struct tow_strided_span){span_of(&rows.first), rows.remote_stride, rows.count};
+    }
+    return tow_strided_listing_size(header->spans);
+}
+
 static void add_local_pieces(struct tow_lane *lane, struct tow_flow *flow, size_t count)
 {
     if (count && lane->pieces->local_region->type == TOW_MEM_CUDA) {
@@ -151,6 +218,7 @@ static void secure_source(struct tow_lane *lane, struct tow_flight *flight)
     flight->unread = tow_flow_copy_fragile(&lane->out, 1);
     if (flight->unread == TOW_OK)
         return;
+    lane->frame.header.kind = TOW_FRAME_WRITE;
     lane->frame.header.spans = 0;
     lane->frame.header.bytes = 0;
     lane->out.at[0].iov_len = sizeof(struct tow_frame);
@@ -161,25 +229,22 @@ static void frame(struct tow_lane *lane, struct tow_flight *flight)
     const struct tow_op *op = flight->op;
     const struct tow_slice *slice = &flight->slice;
     enum tow_frame_kind kind = flight->kind;
-    size_t count = op->plan ? tow_plan_pieces(op->plan, slice, lane->pieces) : 0;
+    bool is_strided = op->plan && op->plan->key && slice->bytes;
+    bool needs_pieces = kind == TOW_FRAME_WRITE || (kind == TOW_FRAME_READ && !is_strided);
+    size_t count = needs_pieces ? resolve(lane, op->plan, slice) : 0;
     bool may_double = kind == TOW_FRAME_NOTIFY && flight->is_repeat && slice->bytes;
     lane->frame.header =
         (struct tow_frame){.kind = (uint8_t)(may_double ? TOW_FRAME_NOTIFY_AGAIN : kind),
                            .memory = (uint8_t)(op->plan ? op->plan->remote.type : TOW_MEM_HOST),
                            .streaming = op->plan && op->plan->bytes >= TOW_STREAMING_BYTES,
                            .left = op->left,
-                           .spans = (uint32_t)count,
                            .bytes = slice->bytes,
                            .after_fence = op->after_fence,
                            .batch_id = flight->batch_id};
-    for (size_t i = 0; i < count; i++) {
-        const struct tow_piece *piece = &lane->pieces[i];
-        lane->frame.spans[i] = (struct tow_span){
-            piece->remote, piece->region->serial << TOW_SPAN_LENGTH_BITS | piece->length};
-    }
+    size_t listed =
+        is_strided ? list_strided_spans(lane, op->plan, slice) : list_spans(lane, count);
     tow_flow_reset(&lane->out);
-    tow_flow_add(&lane->out, &lane->frame,
-                 sizeof(struct tow_frame) + count * sizeof(struct tow_span));
+    tow_flow_add(&lane->out, &lane->frame, sizeof(struct tow_frame) + listed);
     if (kind == TOW_FRAME_NOTIFY)
         tow_flow_add(&lane->out, op->batch, op->batch_size);
     else if (kind == TOW_FRAME_WRITE)
@@ -272,7 +337,7 @@ static void expect_payload(struct tow_lane *lane, const struct tow_flight *fligh
     tow_flow_reset(&lane->in);
     if (flight->op) {
         const struct tow_plan *plan = flight->op->plan;
-        size_t count = tow_plan_pieces(plan, &flight->slice, lane->pieces);
+        size_t count = resolve(lane, plan, &flight->slice);
         add_local_pieces(lane, &lane->in, count);
         if (has_fragile_piece(lane, count))
             tow_flow_mark_fragile(&lane->in, 0);

@@ -53,6 +53,9 @@ struct tow_flight *tow_lane_flight(struct tow_lane *lane, size_t number);
 /* Whether the lane can start another slice now. */
 bool tow_lane_has_room(const struct tow_lane *lane);
 
+/* The most blocks that one frame can carry from an op's cursor on. */
+uint32_t tow_lane_reach(const struct tow_op *op);
+
 /* Makes a slice the newest flight. The lane must have room. `batch_id` is as in struct
  * tow_frame. */
 void tow_lane_start(struct tow_lane *lane, struct tow_op *op, const struct tow_slice *slice,

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/os.h"
-#include "engines/wire/wire.h"
+#include "engines/wire/portions.h"
 
 enum phase {
     READ_HEADER,
@@ -20,7 +20,8 @@ struct session {
     struct tow_seat seat;
     struct tow_served *served;
     uint64_t initiator;
-    uint8_t left; /* that of the last frame */
+    bool is_scoped; /* the initiator has proved no more than that it holds some scope's blob */
+    uint8_t left;   /* that of the last frame */
 
     char name[TOW_NAME_MAX + 1];
 
@@ -31,12 +32,13 @@ struct session {
     uint64_t checked_at;    /* what hold_regions() gave when the spans were last checked */
     struct tow_fence fence; /* as it was then */
     bool touches_memory;
-    bool fragile;                /* some of the frame's memory is fragile */
+    bool fragile;                /* some of the portion's memory is fragile */
     struct tow_paging paging[2]; /* for the frames that READ, and those that WRITE */
     uint64_t fault_ns;           /* that no reply has reported yet */
     void *batch;
-    struct tow_span spans[TOW_SLICE_SPANS];
+    struct tow_portions portions;
     struct tow_flow flow;
+    size_t payload, payload_end; /* the flow's entries for the portion's bytes */
 };
 
 static void expect(struct session *session, enum phase phase, void *bytes, size_t size)
@@ -62,31 +64,49 @@ static void reply(struct session *session)
     expect(session, SEND_REPLY, &session->closing, sizeof(session->closing));
 }
 
-/* Checks the frame against the fence and the regions, which must be held. With `stages`, it also
+static tow_status check_key(const struct session *session)
+{
+    struct tow_services *services = session->server->services;
+    const struct tow_scope_key *key = tow_portions_key(&session->portions);
+    if (key)
+        return services->check_key(services, key, session->frame.kind == TOW_FRAME_WRITE);
+    return session->is_scoped ? TOW_ERR_DENIED : TOW_OK;
+}
+
+/* Checks the portion against the fence and the regions, which must be held. With `stages`, it also
  * gives each span a place in the flow's stage. */
 static struct tow_reply check_spans(struct session *session, bool stages)
 {
     struct tow_services *services = session->server->services;
+    const struct tow_portions *portions = &session->portions;
     struct tow_fence fence = session->fence = services->fence_of(services, session->name);
-    if (session->frame.spans && tow_fence_stops(fence.number, session->frame.after_fence))
+    if (!portions->count)
+        return (struct tow_reply){TOW_OK, 0};
+    if (tow_fence_stops(fence.number, session->frame.after_fence))
         return (struct tow_reply){TOW_ERR_FENCED, 0, fence.number, {tow_fence_age(fence)}};
+    tow_status status = check_key(session);
+    if (status != TOW_OK)
+        return (struct tow_reply){status, portions->spans->address};
+    const struct tow_scope_key *key = tow_portions_key(portions);
     struct tow_access allowed = {.start = 1};
-    for (uint32_t i = 0; i < session->frame.spans; i++) {
-        const struct tow_span *span = &session->spans[i];
+    for (uint32_t i = 0; i < portions->count; i++) {
+        const struct tow_span *span = &portions->spans[i];
         struct tow_access wanted = {.type = (tow_memory)session->frame.memory,
                                     .domain = session->server->route->backend->id,
                                     .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
                                     .start = span->address,
                                     .end = span->address + tow_span_length(span),
-                                    .write = session->frame.kind == TOW_FRAME_WRITE};
+                                    .write = session->frame.kind == TOW_FRAME_WRITE,
+                                    .scope = key ? key->number : 0};
         if (wanted.serial != allowed.serial || wanted.start < allowed.start ||
             wanted.end > allowed.end || wanted.end <= wanted.start) {
-            tow_status status = services->check(services, &wanted);
-            if (status != TOW_OK)
+            if ((status = services->check(services, &wanted)) != TOW_OK)
                 return (struct tow_reply){status, span->address};
             allowed = wanted;
             session->fragile |= allowed.region->facts.fragile;
         }
+        if (!tow_region_has_bytes(allowed.region, span->address, tow_span_length(span)))
+            return (struct tow_reply){TOW_ERR_DENIED, span->address};
         if (stages)
             tow_flow_stage(&session->flow, allowed.region, span->address, tow_span_length(span));
     }
@@ -96,8 +116,7 @@ static struct tow_reply check_spans(struct session *session, bool stages)
 /* Lets the rest of the frame pass without touching its memory. `why` becomes the closing reply. */
 static void let_go(struct session *session, struct tow_reply why)
 {
-    size_t first = session->frame.kind == TOW_FRAME_READ;
-    tow_flow_blank(&session->flow, first, session->flow.count - first);
+    tow_flow_blank(&session->flow, session->payload, session->payload_end);
     session->touches_memory = false;
     session->closing = why;
 }
@@ -109,26 +128,18 @@ static void note_copy_fault(struct session *session)
         return;
     tow_log(TOW_LOG_WARN, "a request from \"%.100s\" fails: %s", session->name, fault->message);
     session->closing =
-        (struct tow_reply){TOW_ERR_IO, session->fragile ? session->spans->address : 0};
+        (struct tow_reply){TOW_ERR_IO, session->fragile ? session->portions.spans->address : 0};
     fault->status = TOW_OK;
 }
 
-static int start_transfer(struct session *session)
+/* Checks the next portion, and adds its bytes to the flow if it may move. */
+static void add_portion(struct session *session)
 {
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < session->frame.spans; i++) {
-        if (tow_span_length(&session->spans[i]) == 0)
-            return -EPROTO;
-        bytes += tow_span_length(&session->spans[i]);
-    }
-    if (bytes != session->frame.bytes)
-        return -EPROTO;
-
     struct tow_services *services = session->server->services;
+    struct tow_portions *portions = &session->portions;
     bool reads = session->frame.kind == TOW_FRAME_READ;
     bool stages = session->frame.memory == TOW_MEM_CUDA;
-    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
-           reads ? sizeof(session->opening) : 0);
+    uint64_t bytes = tow_portions_next(portions);
     session->fragile = false;
     session->checked_at = services->hold_regions(services);
     session->closing = check_spans(session, stages);
@@ -141,28 +152,47 @@ static int start_transfer(struct session *session)
     else
         tow_stage_give(&session->flow.stage);
     services->release_regions(services);
-    if (reads && !allowed) {
-        reply(session);
-        return 0;
+    if (!allowed) {
+        tow_flow_add(&session->flow, NULL, bytes);
+        return;
     }
-    for (uint32_t i = 0; !stages && i < session->frame.spans; i++)
-        tow_flow_add(&session->flow, allowed ? tow_pointer(session->spans[i].address) : NULL,
-                     tow_span_length(&session->spans[i]));
-    if (allowed && session->fragile)
-        tow_flow_mark_fragile(&session->flow, reads ? 1 : 0);
-    if (reads)
-        report_faults(session);
-    tow_flow_add(&session->flow, &session->closing, reads ? sizeof(session->closing) : 0);
+    for (uint32_t i = 0; !stages && i < portions->count; i++)
+        tow_flow_add(&session->flow, tow_pointer(portions->spans[i].address),
+                     tow_span_length(&portions->spans[i]));
+    if (session->fragile)
+        tow_flow_mark_fragile(&session->flow, session->payload);
     /* A staged READ has started all its copies, and deregistration waits for those. So it needs no
      * more checks. */
-    session->touches_memory = allowed && !(stages && reads);
+    session->touches_memory = !(stages && reads);
+}
+
+/* Starts to move the frame's next portion. After a failure, that is all the rest, as blanks. */
+static void start_portion(struct session *session, bool is_first)
+{
+    bool reads = session->frame.kind == TOW_FRAME_READ;
+    expect(session, reads ? SEND_REPLY : READ_BYTES, &session->opening,
+           reads && is_first ? sizeof(session->opening) : 0);
+    session->payload = session->flow.count;
+    if (is_first || session->closing.status == TOW_OK)
+        add_portion(session);
+    else
+        tow_flow_add(&session->flow, NULL, tow_portions_skip(&session->portions));
+    session->payload_end = session->flow.count;
+    if (reads && is_first && session->closing.status != TOW_OK) {
+        tow_portions_skip(&session->portions);
+        reply(session);
+        return;
+    }
+    if (reads && !session->portions.left) {
+        report_faults(session);
+        tow_flow_add(&session->flow, &session->closing, sizeof(session->closing));
+    }
     note_copy_fault(session);
-    return 0;
 }
 
 static int start_frame(struct session *session)
 {
-    const struct tow_frame *frame = &session->frame;
+    struct tow_frame *frame = &session->frame;
     struct tow_services *services = session->server->services;
     if (frame->left && frame->left != session->left)
         services->dismiss(services, frame->left, session->initiator);
@@ -174,11 +204,15 @@ static int start_frame(struct session *session)
         expect(session, READ_BATCH, session->batch, frame->bytes);
         return 0;
     }
-    if ((frame->kind != TOW_FRAME_READ && frame->kind != TOW_FRAME_WRITE) ||
-        frame->spans > TOW_SLICE_SPANS || frame->bytes > TOW_SLICE_BYTES)
+    bool is_strided = frame->kind & TOW_FRAME_STRIDED;
+    frame->kind &= (uint8_t)~TOW_FRAME_STRIDED;
+    if (frame->kind != TOW_FRAME_READ && frame->kind != TOW_FRAME_WRITE)
         return -EPROTO;
-    expect(session, READ_SPANS, session->spans, frame->spans * sizeof(struct tow_span));
-    return 0;
+    struct iovec listing;
+    int error = tow_portions_expect(&session->portions, frame, is_strided, &listing);
+    if (!error)
+        expect(session, READ_SPANS, listing.iov_base, listing.iov_len);
+    return error;
 }
 
 static void acknowledge(void *arg)
@@ -245,11 +279,18 @@ static void count_served(struct session *session, tow_direction direction)
 
 static int next_phase(struct session *session)
 {
+    if (session->portions.left) {
+        start_portion(session, false);
+        return 0;
+    }
     switch (session->phase) {
     case READ_HEADER:
         return start_frame(session);
     case READ_SPANS:
-        return start_transfer(session);
+        if (!tow_portions_begin(&session->portions, &session->frame))
+            return -EPROTO;
+        start_portion(session, true);
+        break;
     case READ_BATCH:
         deliver(session);
         break;
@@ -285,8 +326,7 @@ static ssize_t move_registered(struct session *session)
     pthread_mutex_lock(&session->seat.write_lock);
     uint64_t version = services->hold_regions(services);
     /* Once the last byte is out the answer is settled, and may be partly sent. */
-    size_t payload_end = session->flow.count - (session->frame.kind == TOW_FRAME_READ);
-    if (version != session->checked_at && session->flow.first < payload_end) {
+    if (version != session->checked_at && session->flow.first < session->payload_end) {
         struct tow_reply verdict = check_spans(session, false);
         session->checked_at = version;
         if (verdict.status != TOW_OK)
@@ -362,6 +402,7 @@ static void destroy(struct tow_ref *ref)
     if (session->stream)
         session->stream->kind->close(session->stream, NULL);
     session->server->services->close_served(session->served);
+    tow_portions_destroy(&session->portions);
     free(session->batch);
     free(session);
 }
@@ -384,6 +425,7 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
     session->server = server;
     session->served = server->services->open_served(server->services, hello->name, server->route);
     session->initiator = hello->initiator;
+    session->is_scoped = hello->is_scoped;
     tow_text_copy(session->name, sizeof(session->name), hello->name);
     expect(session, READ_HEADER, &session->frame, sizeof(session->frame));
     tow_task_wake(&session->task);

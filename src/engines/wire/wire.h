@@ -3,7 +3,10 @@
  * The initiator cuts each request into slices and sends each slice as a frame: a header, then the
  * spans of the target's memory, then for a WRITE their bytes. The target answers each frame with a
  * reply, in order. If it accepts a READ, the bytes and a second reply follow, since a region can be
- * deregistered while it is being sent. */
+ * deregistered while it is being sent.
+ *
+ * A strided frame has a scope's key and strided spans in place of the spans. Only a target that has
+ * exported a scope is sent one. */
 #pragma once
 
 #include "engines/wire/flow.h"
@@ -14,6 +17,7 @@
 
 enum {
     TOW_SLICE_SPANS = TOW_FLOW_ENTRIES - 2,
+    TOW_SLICE_STRIDED_SPANS = TOW_SLICE_SPANS / 2 - 1,
     TOW_SPAN_LENGTH_BITS = 21,
     TOW_LANES_MAX = 64
 };
@@ -26,6 +30,9 @@ enum tow_frame_kind {
     TOW_FRAME_NOTIFY = 3,
     TOW_FRAME_NOTIFY_AGAIN = 4 /* it went out on an earlier connection too, and may have arrived */
 };
+
+/* A bit beside the kind of a READ or a WRITE. */
+#define TOW_FRAME_STRIDED 0x10
 
 struct tow_frame {
     uint8_t kind;
@@ -45,6 +52,23 @@ struct tow_span {
     uint64_t address;
     uint64_t serial_and_length; /* the region's serial, above TOW_SPAN_LENGTH_BITS of length */
 };
+
+/* `count` spans like the first, which start `stride` bytes apart. */
+struct tow_strided_span {
+    struct tow_span first;
+    uint64_t stride, count;
+};
+
+/* What follows the header of a strided frame, as far as it has spans. */
+struct tow_strided_listing {
+    struct tow_scope_key key;
+    struct tow_strided_span spans[TOW_SLICE_STRIDED_SPANS];
+};
+
+static inline size_t tow_strided_listing_size(size_t spans)
+{
+    return sizeof(struct tow_scope_key) + spans * sizeof(struct tow_strided_span);
+}
 
 struct tow_reply {
     int64_t status;

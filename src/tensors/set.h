@@ -1,0 +1,48 @@
+/* A set of tensors: a catalog, and the scope that has their memory. */
+#pragma once
+
+#include "base/chain.h"
+#include "base/crew.h"
+#include "base/wakeup.h"
+#include "tensors/catalog.h"
+
+struct tow_tensors {
+    struct tow_ref ref; /* the handle's, and one for each transfer that has the set */
+    tow_agent *agent;   /* which `scope` keeps allocated */
+    tow_scope *scope;
+    struct tow_catalog catalog;
+    unsigned forks;
+    bool is_attached;
+    bool is_watched; /* its owner has a tow_is_replaced */
+
+    /* The rest is of the agent's own set. */
+    tow_is_replaced is_replaced;
+    void *arg;
+
+    pthread_mutex_t lock; /* guards the rest, and all that changes in the set's transfers */
+    struct tow_crew crew; /* does the work of those transfers that no caller does */
+    struct tow_wakeup wakeup;
+    struct tow_chain running; /* of transfers */
+    _Atomic uint64_t ends;    /* how many of their posts have ended */
+    bool is_closed;
+};
+
+/* Makes a set with no tensor and no scope, or returns NULL. The caller has a reference. */
+tow_tensors *tow_set_create(tow_agent *agent);
+
+/* Fails in the child of a fork, where the set's threads are gone and its lock may be held. */
+static inline tow_status tow_set_check_process(const tow_tensors *set)
+{
+    if (set->forks == tow_fork_count())
+        return TOW_OK;
+    return tow_fail(TOW_ERR_CLOSED, "these tensors belong to the parent process");
+}
+
+/* Says what has become of a tensor at the agent `owner`, and what to do about it. */
+tow_status tow_fail_replaced(const char *name, const char *owner);
+
+/* Fails if tensor number `index` of the agent's own set has been given other memory. */
+tow_status tow_set_check_current(const tow_tensors *set, uint32_t index);
+
+/* Describes an entry as tow_tensors_get() does, apart from what only its scope knows. */
+tow_tensor tow_entry_describe(const struct tow_entry *entry);
