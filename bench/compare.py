@@ -1,11 +1,12 @@
 """usage: compare.py BUILD_DIRECTORY [GROUP...]
 
-Runs bench_nixl_api and python_api.py on Towline and on its rivals. The contenders of a group take
+Runs bench_nixl_api, python_api.py and tensors.py on Towline and on its rivals. The contenders of a group take
 turns on the same blocks, and each is stopped while it is not its turn, since some spin when idle.
 The rates of each group are kept as JSON in the build directory, for chart.py.
 """
 
 import json
+import math
 import os
 import signal
 import statistics
@@ -59,6 +60,12 @@ AMONG_MAPPINGS = {
     for call in ("register", "deregister")
     for sharing in ("private", "shared")
     for count in (2000, 20000)
+}
+TENSOR_BYTES = 64 << 20
+PLANS = {
+    "Each tensor whole, at one of the owners": "plan-whole 0",
+    "Rows at all the owners, to columns": "plan 0",
+    "The same with a cast": "plan-cast 0",
 }
 TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
 TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
@@ -137,6 +144,17 @@ GROUPS["python-top"] = [
     Contender("Towline", ["nixl"]),
     Contender("Towline, off", ["nixl"], {"TOW_TOP": "off"}),
 ]
+GROUPS["tensors"] = [
+    Contender("Towline, map", ["towline-mappable"], {"TOW_ROUTES": "map"}),
+    Contender("Towline, ring", ["towline"], {"TOW_ROUTES": "ring"}),
+    Contender("Towline", ["towline"]),
+    Contender("NIXL tuned", ["nixl-spin"], TUNED),
+]
+GROUPS["tensors-tcp"] = [
+    Contender("Towline, tcp", ["towline"], {"TOW_ROUTES": "tcp"}),
+    Contender("NIXL tuned TCP", ["nixl-spin"], TUNED_TCP),
+]
+GROUPS["tensors-planning"] = GROUPS["tensors"][2:3]
 GROUPS["perftest"] = GROUPS["c"][:3]
 
 
@@ -235,6 +253,48 @@ def compare_calls(
     print_table("", ["Towline, us", *(f"{name} / ours" for name in rivals)], rows)
 
 
+class Work:
+    """A runner that does one kind of work, so that several kinds can take turns too."""
+
+    def __init__(self, runner: Runner, work: str) -> None:
+        self.runner, self.work = runner, work
+
+    def sample(self, line: str) -> float:
+        return self.runner.sample(f"{self.work} {line}")
+
+
+def compare_tensors(runners: dict[str, Runner]) -> None:
+    """The reader's rows have 512 bytes. NIXL counts with the faster of its forms of descriptors."""
+    ours = [name for name in runners if name.startswith("Towline")]
+    rivals = [name for name in runners if name not in ours]
+    rows: dict[str, list[float]] = {}
+    for workers in (2, 8):
+        works = {(name, "columns"): f"columns {workers}" for name in runners}
+        works |= {(name, "strided"): f"strided {workers}" for name in rivals}
+        works |= {(name, "whole"): "columns 1" for name in ours}
+        found = medians({str(key): Work(runners[key[0]], work) for key, work in works.items()}, "")
+        rates = {key: TENSOR_BYTES / found[str(key)] for key in works}
+        best = max(rate for key, rate in rates.items() if key[0] in rivals)
+        for name in runners:
+            rate = max(rates[name, "columns"], rates.get((name, "strided"), 0))
+            whole = rates.get((name, "whole"), math.nan)
+            rows[f"{name}, 1 of {workers} column shards"] = [whole, rate, rate / whole, rate / best]
+    columns = ["contiguous, GB/s", "columns, GB/s", "/ contiguous", "/ NIXL's best"]
+    print_table("Row shards to column shards", columns, rows)
+    kinds = ["cast", "transposed"]
+    times = [medians({name: runners[name] for name in ours}, f"{kind} 2") for kind in kinds]
+    rows = {name: [TENSOR_BYTES / ns[name] for ns in times] for name in ours}
+    print_table("Through the reader's CPU, GB/s of its own tensors", kinds, rows)
+
+
+def compare_plans(runners: dict[str, Runner]) -> None:
+    rows = {
+        title: [ns / 1e6 for ns in medians(runners, work, warm_ups=1, samples=11).values()]
+        for title, work in PLANS.items()
+    }
+    print_table("Planning 10,000 tensors over 64 owners", ["ms"], rows)
+
+
 def start(build: Path, group: str, contender: Contender, engine: Path) -> Runner:
     """`engine` is the build directory whose library or wheel stands for Towline."""
     ours = contender.name.startswith("Towline")
@@ -242,9 +302,9 @@ def start(build: Path, group: str, contender: Contender, engine: Path) -> Runner
     library = engine if ours else next((build / "nixl-venv").rglob("libnixl_capi.so")).parent
     linked = {"LD_LIBRARY_PATH": str(library), **contender.env}
     launcher = [bench, "--old-kernel"] if group.endswith("old-kernel") else []
-    if group.startswith("python"):
+    if group.startswith(("python", "tensors")):
         python = (engine / "venv" if ours else build / "nixl-venv") / "bin/python"
-        script = Path(__file__).with_name("python_api.py")
+        script = Path(__file__).with_name("tensors.py" if group.startswith("tensors") else "python_api.py")
         command = [*launcher, str(python), str(script), *contender.args]
         return Runner(command, linked if launcher else contender.env)
     ucx = next((build / "nixl-venv").rglob("libucp-*"))
@@ -267,6 +327,10 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
     elif group == "python-top":
         works = {"8 bytes": "call transfer-until-done", "1024 x 32 KiB": "read 1024 32768"}
         compare_calls(runners, works, samples=301)
+    elif group == "tensors-planning":
+        compare_plans(runners)
+    elif group.startswith("tensors"):
+        compare_tensors(runners)
     elif group == "perftest":
         compare_rates({**runners, **contenders(build)}, [(1, LARGE)], path)
     else:

@@ -14,8 +14,8 @@ set_property(SOURCE support/torch_store.c PROPERTY COMPILE_DEFINITIONS
 
 if(TOW_SANITIZE STREQUAL "thread")
   target_link_options(test_support PUBLIC -Wl,--undefined=payload_is_unordered)
-  foreach(function tow_copy tow_copy_checked tow_socket_send tow_socket_receive process_vm_readv
-                   preadv pwritev)
+  foreach(function tow_copy tow_copy_strided tow_copy_checked tow_socket_send tow_socket_receive
+                   process_vm_readv preadv pwritev)
     target_link_options(test_support PUBLIC -Wl,--wrap=${function})
   endforeach()
 endif()

@@ -7,19 +7,124 @@ enum {
     SMALL_PAGE = 4096,
     TOUCHED_PAGES = 512,
     HEAD_BYTES = 256,
-    SHORT_BYTES = 8192 /* the CPU's own prefetcher has no time to get going on these */
+    SHORT_BYTES = 8192, /* the CPU's own prefetcher has no time to get going on these */
+
+    /* Rows are at least so many moves of one size, from this size up to TOW_ROW_BYTES. */
+    ROW_LEAST = 128,
+    ROWS_LEAST = 4,
+    AHEAD_BYTES = 6144
 };
 
-/* Each kernel is a function that moves one line, inlined into this loop. */
+typedef void (*line_mover)(char *to, const char *from, bool streaming);
+
+__attribute__((always_inline)) static inline void lines_by(line_mover move_line, char *to,
+                                                           const char *from, size_t lines,
+                                                           const char *ahead, bool streaming)
+{
+    for (size_t at = 0; at < lines * LINE; at += LINE) {
+        if (ahead)
+            __builtin_prefetch(ahead + at, 0, 2);
+        move_line(to + at, from + at, streaming);
+    }
+}
+
+/* All its lines at once, which is a tenth faster than one with each line that moves. */
+__attribute__((always_inline)) static inline void fetch_row(const char *from, size_t size)
+{
+    for (size_t at = 0; at < size; at += LINE)
+        __builtin_prefetch(from + at, 0, 2);
+    __builtin_prefetch(from + size - 1, 0, 2);
+}
+
+static inline struct tow_move row_at(const struct tow_strided_move *rows,
+                                     const struct tow_move *listed, size_t index)
+{
+    if (listed)
+        return listed[index];
+    return (struct tow_move){rows->first.to + index * rows->to_stride,
+                             rows->first.from + index * rows->from_stride, rows->first.size};
+}
+
+/* Writes the line in which one row's last `tail` bytes meet the next row's first. Written in two
+ * parts, the line would have to be read from memory. */
+__attribute__((always_inline)) static inline void
+move_seam(line_mover move_line, struct tow_move row, size_t tail, const char *next, bool streaming)
+{
+    char seam[2 * LINE];
+    memcpy(seam, row.from + row.size - LINE, LINE);
+    memcpy(seam + LINE, next, LINE);
+    move_line(row.to + row.size - tail, seam + LINE - tail, streaming);
+}
+
+/* For rows whose destinations have no gaps. With no call in it, this loop is a tenth faster than
+ * that of rows_by(). */
+__attribute__((always_inline)) static inline void
+gather_by(line_mover move_line, struct tow_strided_move rows, bool streaming)
+{
+    struct tow_move row = rows.first;
+    size_t ahead = AHEAD_BYTES / row.size * rows.from_stride, head = -(uintptr_t)row.to % LINE;
+    for (size_t at = 0; at < ahead; at += rows.from_stride)
+        fetch_row(tow_pointer((uintptr_t)row.from + at), row.size);
+    memmove(row.to, row.from, head);
+    for (size_t left = rows.count; --left; row.to += row.size, row.from += rows.from_stride) {
+        fetch_row(tow_pointer((uintptr_t)row.from + ahead), row.size);
+        for (; head + LINE <= row.size; head += LINE)
+            move_line(row.to + head, row.from + head, streaming);
+        if (head < row.size)
+            move_seam(move_line, row, row.size - head, row.from + rows.from_stride, streaming);
+        head = (head - row.size) % LINE;
+    }
+    memmove(row.to + head, row.from + head, row.size - head);
+}
+
+__attribute__((always_inline)) static inline void rows_by(line_mover move_line,
+                                                          struct tow_strided_move rows,
+                                                          const struct tow_move *listed,
+                                                          bool streaming)
+{
+    size_t size = rows.first.size, count = rows.count, distance = AHEAD_BYTES / size;
+    for (size_t i = 0; i < tow_min(distance, count); i++)
+        fetch_row(row_at(&rows, listed, i).from, size);
+    bool has_head = false; /* the row's first bytes have gone with the row before */
+    for (size_t i = 0; i < count; i++) {
+        struct tow_move row = row_at(&rows, listed, i);
+        struct tow_move next = row_at(&rows, listed, tow_min(i + 1, count - 1));
+        struct tow_move ahead = row_at(&rows, listed, tow_min(i + distance, count - 1));
+        size_t head = -(uintptr_t)row.to % LINE, lines = (size - head) / LINE;
+        size_t tail = (size - head) % LINE;
+        fetch_row(ahead.from, size);
+        if (head && !has_head)
+            memmove(row.to, row.from, head);
+        lines_by(move_line, row.to + head, row.from + head, lines, NULL, streaming);
+        has_head = next.to == row.to + size;
+        if (tail && has_head) {
+            move_seam(move_line, row, tail, next.from, streaming);
+        } else if (tail) {
+            __builtin_prefetch(ahead.to, 1);
+            __builtin_prefetch(ahead.to + size - 1, 1);
+            memmove(row.to + size - tail, row.from + size - tail, tail);
+        }
+    }
+}
+
+/* Each kernel is a function that moves one line, inlined into those loops. */
 #define DEFINE_KERNEL(name, attributes, move_line)                                                 \
     attributes static void name(char *to, const char *from, size_t lines, const char *ahead,       \
                                 bool streaming)                                                    \
     {                                                                                              \
-        for (size_t at = 0; at < lines * LINE; at += LINE) {                                       \
-            if (ahead)                                                                             \
-                __builtin_prefetch(ahead + at, 0, 2);                                              \
-            move_line(to + at, from + at, streaming);                                              \
-        }                                                                                          \
+        lines_by(move_line, to, from, lines, ahead, streaming);                                    \
+    }                                                                                              \
+    attributes static void name##_rows(const struct tow_strided_move *rows,                        \
+                                       const struct tow_move *listed, bool streaming)              \
+    {                                                                                              \
+        if (listed)                                                                                \
+            rows_by(move_line, *rows, listed, streaming);                                          \
+        else if (rows->to_stride == rows->first.size && streaming)                                 \
+            gather_by(move_line, *rows, true);                                                     \
+        else if (rows->to_stride == rows->first.size)                                              \
+            gather_by(move_line, *rows, false);                                                    \
+        else                                                                                       \
+            rows_by(move_line, *rows, NULL, streaming);                                            \
     }
 
 #if defined(__x86_64__)
@@ -64,8 +169,10 @@ DEFINE_KERNEL(move_sse2, , line_sse2)
 
 const struct tow_copy_kernel *tow_copy_kernels(void)
 {
-    static const struct tow_copy_kernel kernels[] = {
-        {"AVX-512", move_avx512}, {"AVX2", move_avx2}, {"SSE2", move_sse2}, {NULL, NULL}};
+    static const struct tow_copy_kernel kernels[] = {{"AVX-512", move_avx512, move_avx512_rows},
+                                                     {"AVX2", move_avx2, move_avx2_rows},
+                                                     {"SSE2", move_sse2, move_sse2_rows},
+                                                     {NULL}};
     if (__builtin_cpu_supports("avx512f"))
         return kernels;
     return kernels + (__builtin_cpu_supports("avx2") ? 1 : 2);
@@ -108,7 +215,8 @@ DEFINE_KERNEL(move_lines, , move_line)
 
 const struct tow_copy_kernel *tow_copy_kernels(void)
 {
-    static const struct tow_copy_kernel kernels[] = {{KERNEL_NAME, move_lines}, {NULL, NULL}};
+    static const struct tow_copy_kernel kernels[] = {{KERNEL_NAME, move_lines, move_lines_rows},
+                                                     {NULL}};
     return kernels;
 }
 
@@ -157,11 +265,28 @@ void tow_touch_pages(const struct iovec *iov, size_t count)
     }
 }
 
+/* How many of the moves, from the first on, are rows; 0 if too few are. */
+static size_t count_rows(const struct tow_move *moves, size_t count)
+{
+    if (moves->size < ROW_LEAST || moves->size > TOW_ROW_BYTES)
+        return 0;
+    size_t rows = 1;
+    while (rows < count && moves[rows].size == moves->size)
+        rows++;
+    return rows < ROWS_LEAST ? 0 : rows;
+}
+
 void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *moves, size_t count,
                    bool streaming)
 {
     for (size_t i = 0; i < count; i++) {
         const struct tow_move *move = &moves[i];
+        size_t rows = count_rows(move, count - i);
+        if (rows) {
+            kernel->move_rows(&(struct tow_strided_move){*move, rows}, move, streaming);
+            i += rows - 1;
+            continue;
+        }
         if (i % BATCH == 0)
             touch(move, tow_min(count - i, BATCH));
         bool fetches = i + 1 < count && move[1].size >= move->size && move->size > HEAD_BYTES &&
@@ -178,4 +303,25 @@ void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *
 void tow_copy(const struct tow_move *moves, size_t count, bool streaming)
 {
     tow_copy_with(tow_copy_kernels(), moves, count, streaming);
+}
+
+__attribute__((always_inline)) static inline void copy_each(struct tow_strided_move rows,
+                                                            size_t size)
+{
+    for (size_t i = 0; i < rows.count; i++)
+        memmove(rows.first.to + i * rows.to_stride, rows.first.from + i * rows.from_stride, size);
+}
+
+void tow_copy_strided(const struct tow_strided_move *rows, bool streaming)
+{
+    if (rows->first.size >= ROW_LEAST)
+        tow_copy_kernels()->move_rows(rows, NULL, streaming);
+    else if (rows->first.size == 2)
+        copy_each(*rows, 2);
+    else if (rows->first.size == 4)
+        copy_each(*rows, 4);
+    else
+        copy_each(*rows, rows->first.size);
+    if (streaming)
+        fence_streams();
 }

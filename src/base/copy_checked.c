@@ -81,3 +81,16 @@ tow_status tow_copy_checked(const struct tow_move *moves, size_t count)
     }
     return TOW_OK;
 }
+
+tow_status tow_copy_strided_checked(const struct tow_strided_move *rows)
+{
+    struct tow_move moves[256], row = rows->first;
+    tow_status status = TOW_OK;
+    for (size_t left = rows->count, count; status == TOW_OK && left; left -= count) {
+        count = tow_min(left, TOW_COUNT(moves));
+        for (size_t i = 0; i < count; i++, row.to += rows->to_stride, row.from += rows->from_stride)
+            moves[i] = row;
+        status = tow_copy_checked(moves, count);
+    }
+    return status;
+}

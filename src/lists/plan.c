@@ -66,6 +66,28 @@ struct tow_piece tow_plan_pair(const struct tow_plan *plan, struct tow_walk *wal
     return walk->piece;
 }
 
+/* Adds the `more` whole pairs that follow the walk's in the same two runs, and moves to the last.
+ */
+static void add_alike(const struct tow_plan *plan, struct tow_walk *walk, uint32_t more,
+                      struct tow_piece *pieces, size_t *count)
+{
+    struct tow_piece piece = walk->piece;
+    uint64_t local_stride = plan->local.runs->at[walk->local_run].stride;
+    uint64_t remote_stride = plan->remote.runs->at[walk->remote_run].stride;
+    walk->piece.local += more * local_stride;
+    walk->piece.remote += more * remote_stride;
+    if (plan->merge && local_stride == piece.length && remote_stride == piece.length) {
+        pieces[*count - 1].length += more * piece.length;
+        return;
+    }
+    for (struct tow_piece *to = pieces + *count, *end = to + more; to < end; to++) {
+        piece.local += local_stride;
+        piece.remote += remote_stride;
+        *to = piece;
+    }
+    *count += more;
+}
+
 size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slice,
                        struct tow_piece *pieces)
 {
@@ -84,6 +106,13 @@ size_t tow_plan_pieces(const struct tow_plan *plan, const struct tow_slice *slic
                 (struct tow_piece){walk.piece.local + skip, walk.piece.remote + skip, length,
                                    walk.piece.region, walk.piece.local_region};
             joinable = true;
+        }
+        uint32_t more = tow_plan_alike(plan, &walk, pair) - 1;
+        if (more && length && !skip) {
+            more = (uint32_t)tow_min(more, left / length);
+            add_alike(plan, &walk, more, pieces, &count);
+            left -= more * length;
+            pair += more;
         }
     }
     return count;

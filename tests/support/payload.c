@@ -35,6 +35,7 @@ static void look_back(bool *unordered)
     }
 
 WRAP(void, tow_copy, (const struct tow_move *m, size_t n, bool s), (m, n, s))
+WRAP(void, tow_copy_strided, (const struct tow_strided_move *m, bool s), (m, s))
 WRAP(tow_status, tow_copy_checked, (const struct tow_move *m, size_t n), (m, n))
 WRAP(uint32_t, tow_crc32c_moving, (uint32_t c, const struct tow_summed_move *j), (c, j))
 WRAP(ssize_t, tow_socket_send, (int fd, const struct iovec *v, size_t n), (fd, v, n))

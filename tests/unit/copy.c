@@ -46,6 +46,43 @@ static void every_copy_kernel_matches_memcpy_at_every_alignment(void **state)
     }
 }
 
+/* Rows of one size have a loop of their own, which joins destinations that touch. */
+static void every_copy_kernel_moves_rows_and_nothing_between_them(void **state)
+{
+    for (const struct tow_copy_kernel *kernel = tow_copy_kernels(); kernel->name; kernel++) {
+        for (int round = 0; round < 2000; round++) {
+            struct tow_move moves[28];
+            size_t count = below(29), size = 100 + below(round % 2 ? 200 : 2100), at = below(64);
+            size -= round % 3 ? 0 : size % 64;
+            for (size_t i = 0; i < count; i++) {
+                size_t source = below(SIZE - size);
+                at += below(4) ? 0 : below(70);
+                moves[i] = (struct tow_move){to + at, from + source, size};
+                memcpy(model + at, from + source, size);
+                at += size;
+            }
+            tow_copy_with(kernel, moves, count, round % 5 != 0);
+            assert_true(memcmp(to, model, SIZE) == 0);
+        }
+    }
+}
+
+static void strided_copies_match_memcpy(void **state)
+{
+    for (int round = 0; round < 3000; round++) {
+        size_t size = 1 + below(round % 3 == 0 ? 8 : round % 3 == 1 ? 300 : TOW_ROW_BYTES);
+        struct tow_strided_move rows = {{to + below(64), from + below(64), size},
+                                        1 + below(28),
+                                        size + (below(2) ? 0 : below(200)),
+                                        below(size + 200)};
+        for (size_t i = 0; i < rows.count; i++)
+            memcpy(model + (rows.first.to - to) + i * rows.to_stride,
+                   rows.first.from + i * rows.from_stride, size);
+        tow_copy_strided(&rows, round % 5 != 0);
+        assert_true(memcmp(to, model, SIZE) == 0);
+    }
+}
+
 static void the_checksum_is_crc32c(void **state)
 {
     assert_int_equal(tow_crc32c(tow_crc32c(0, "1234", 4), "56789", 5), 0xe3069283);
@@ -89,6 +126,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_copy_kernel_matches_memcpy_at_every_alignment),
+        cmocka_unit_test(every_copy_kernel_moves_rows_and_nothing_between_them),
+        cmocka_unit_test(strided_copies_match_memcpy),
         cmocka_unit_test(the_checksum_is_crc32c),
         cmocka_unit_test(a_summed_move_is_a_copy_and_a_crc32c),
     };

@@ -21,6 +21,11 @@ static tow_status copy(struct tow_copier *copier, struct tow_chunk *chunk)
     return tow_chunk_copy(chunk);
 }
 
+static uint32_t takes_rows(const struct tow_piece_rows *rows)
+{
+    return rows->count;
+}
+
 static void destroy(struct tow_ref *ref)
 {
     struct self_endpoint *endpoint = TOW_CONTAINER(ref, struct self_endpoint, base.ref);
@@ -35,9 +40,9 @@ static tow_status self_connect(void *services, const struct tow_identity *peer,
     if (!endpoint)
         return tow_fail_memory();
     tow_ref_init(&endpoint->base.ref, destroy);
-    return tow_endpoint_finish(
-        &endpoint->base, tow_copier_init(&endpoint->copier, services, &endpoint->base.ref, copy),
-        out);
+    tow_status status = tow_copier_init(&endpoint->copier, services, &endpoint->base.ref, copy);
+    endpoint->copier.takes_rows = takes_rows;
+    return tow_endpoint_finish(&endpoint->base, status, out);
 }
 
 static tow_status attach(struct tow_endpoint *endpoint, struct tow_path *path)

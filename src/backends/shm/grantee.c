@@ -353,6 +353,8 @@ tow_status tow_grantee_enter(struct tow_grantee *grantee, struct tow_chunk *chun
     }
     uint32_t lowest = TOW_REGIONS_MAX, highest = 0;
     for (size_t i = 0; i < chunk->count; i++) {
+        if (i && chunk->pieces[i].region == chunk->pieces[i - 1].region)
+            continue;
         lowest = (uint32_t)tow_min(lowest, slot_of(&chunk->pieces[i]));
         highest = (uint32_t)tow_max(highest, slot_of(&chunk->pieces[i]));
     }

@@ -95,5 +95,8 @@ tow_status tow_grantee_want_files(struct tow_grantee *grantee, const struct tow_
 /* The tow_copy_chunk of a grantee's `map` copier. */
 tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk);
 
+/* Serves takes_rows() of that copier. */
+uint32_t tow_map_takes_rows(const struct tow_piece_rows *rows);
+
 /* The objection() of map: why a peer's region cannot be mapped, or NULL if it can. */
 const char *tow_map_objection(const struct tow_region *region);

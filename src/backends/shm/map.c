@@ -63,53 +63,83 @@ static tow_status copy_ends(const struct tow_grantee *grantee, struct tow_chunk 
     return TOW_OK;
 }
 
-/* Where a view starts for one of the chunk's pieces, or NULL. `before` is the answer for the piece
- * before it. */
-static char *base_for(const struct tow_view *view, const struct tow_chunk *chunk, size_t number,
-                      char *before)
+static tow_status fail_unmapped(struct tow_chunk *chunk, const struct tow_region *region)
 {
-    const struct tow_piece *piece = &chunk->pieces[number];
-    if (chunk->plan->remote.type == TOW_MEM_HOST)
-        return view->base;
-    if (number && piece->region == piece[-1].region &&
-        piece->local_region == piece[-1].local_region)
-        return before;
-    return view->gpu ? tow_gpu_view_base(view->gpu, &piece->local_region->facts) : NULL;
+    chunk->retry = TOW_RETRY_ELSEWHERE;
+    return tow_fail(TOW_ERR_IO, "cannot map the peer's region at %#lx", region->range.start);
 }
 
-/* Turns the pieces' remote addresses into ours, and adds up their `bytes` from before any is
- * trimmed. TOW_PENDING if a file is not mapped yet. */
+/* Turns the remote addresses of `count` pieces that have the same two regions into ours, and adds
+ * up their `bytes` from before any is trimmed. TOW_PENDING if their file is not mapped yet. */
+static tow_status translate_alike(const struct tow_grantee *grantee, struct tow_chunk *chunk,
+                                  struct tow_piece *pieces, size_t count, uint64_t *bytes)
+{
+    const struct tow_region *region = pieces->region;
+    const struct tow_shm_key *key = region->keys[TOW_SHM_ID];
+    const struct tow_view *view =
+        key->file_slot < grantee->view_count ? &grantee->views[key->file_slot] : NULL;
+    bool known = view && view->id == key->file_id;
+    if (known ? tow_view_is_awaited(view) : grantee->grants->files[key->file_slot] == key->file_id)
+        return TOW_PENDING;
+    char *base = NULL;
+    if (known && !view->refused && (chunk->direction == TOW_READ || view->writable))
+        base = chunk->plan->remote.type == TOW_MEM_HOST ? view->base
+               : view->gpu ? tow_gpu_view_base(view->gpu, &pieces->local_region->facts)
+                           : NULL;
+    if (!base)
+        return fail_unmapped(chunk, region);
+    chunk->fragile |= view->fragile;
+    bool touches = view->honest && chunk->plan->bytes >= TOW_STREAMING_BYTES;
+    bool has_ends = (key->head || key->tail) && chunk->rows.count == 1;
+    uint64_t to_last_row = (chunk->rows.count - 1) * chunk->rows.remote_stride;
+    uint64_t to_offset = key->file_offset - region->range.start - key->head, size = view->size;
+    uint64_t sum = 0, touched = UINT64_MAX; /* the huge page in which the last piece ended */
+    for (struct tow_piece *piece = pieces; piece < pieces + count; piece++) {
+        sum += piece->length * chunk->rows.count;
+        if (has_ends && copy_ends(grantee, chunk, piece, key) != TOW_OK)
+            return TOW_ERR_IO;
+        uint64_t offset = piece->remote + to_offset, end = offset + to_last_row + piece->length;
+        if (end > size)
+            return fail_unmapped(chunk, region);
+        if (touches && (offset / TOW_HUGE_PAGE != touched || end / TOW_HUGE_PAGE != touched)) {
+            touch(view, offset, end - offset);
+            touched = piece->length ? (end - 1) / TOW_HUGE_PAGE : touched;
+        }
+        piece->remote = (uintptr_t)base + offset;
+    }
+    *bytes += sum;
+    return TOW_OK;
+}
+
 static tow_status translate(const struct tow_grantee *grantee, struct tow_chunk *chunk,
                             uint64_t *bytes)
 {
-    char *base = NULL;
-    for (size_t i = 0; i < chunk->count; i++) {
-        struct tow_piece *piece = &chunk->pieces[i];
-        const struct tow_shm_key *key = piece->region->keys[TOW_SHM_ID];
-        const struct tow_view *view =
-            key->file_slot < grantee->view_count ? &grantee->views[key->file_slot] : NULL;
-        bool known = view && view->id == key->file_id;
-        if (known ? tow_view_is_awaited(view)
-                  : grantee->grants->files[key->file_slot] == key->file_id)
-            return TOW_PENDING;
-        *bytes += piece->length;
-        if ((key->head || key->tail) && copy_ends(grantee, chunk, piece, key) != TOW_OK)
-            return TOW_ERR_IO;
-        uint64_t offset =
-            key->file_offset + (piece->remote - piece->region->range.start - key->head);
-        base = known && !view->refused ? base_for(view, chunk, i, base) : NULL;
-        if (!base || offset + piece->length > view->size ||
-            (chunk->direction == TOW_WRITE && !view->writable)) {
-            chunk->retry = TOW_RETRY_ELSEWHERE;
-            return tow_fail(TOW_ERR_IO, "cannot map the peer's region at %#lx",
-                            piece->region->range.start);
-        }
-        chunk->fragile |= view->fragile;
-        if (view->honest && chunk->plan->bytes >= TOW_STREAMING_BYTES)
-            touch(view, offset, piece->length);
-        piece->remote = (uintptr_t)base + offset;
+    tow_status status = TOW_OK;
+    struct tow_piece *end = chunk->pieces + chunk->count;
+    for (struct tow_piece *first = chunk->pieces, *next; status == TOW_OK && first < end;
+         first = next) {
+        next = first + 1;
+        while (next < end && next->region == first->region &&
+               next->local_region == first->local_region)
+            next++;
+        status = translate_alike(grantee, chunk, first, (size_t)(next - first), bytes);
     }
-    return TOW_OK;
+    return status;
+}
+
+/* Rows are left out if they lie so far apart that most pages between them would be mapped in vain,
+ * or if they reach into the ends of adopted memory. */
+uint32_t tow_map_takes_rows(const struct tow_piece_rows *rows)
+{
+    const struct tow_range *range = &rows->first.region->range;
+    const struct tow_shm_key *key = rows->first.region->keys[TOW_SHM_ID];
+    uint64_t start = rows->first.remote, first_end = start + rows->first.length;
+    if (rows->remote_stride > TOW_HUGE_PAGE || start < range->start + key->head ||
+        first_end > range->end - key->tail)
+        return 0;
+    uint64_t room = range->end - key->tail - first_end;
+    return rows->remote_stride ? (uint32_t)tow_min(rows->count, room / rows->remote_stride + 1)
+                               : rows->count;
 }
 
 tow_status tow_map_copy(struct tow_copier *copier, struct tow_chunk *chunk)

@@ -168,13 +168,36 @@ static void ring_doorbell(struct ring *ring, unsigned cause)
         tow_message_send(ring->stream.fd, "", 1, -1);
 }
 
+/* Copies as many whole rows as lie together in `most` bytes at `flat`, and returns their bytes. */
+static size_t copy_rows(char *flat, size_t most, const struct iovec *first, tow_repeat rows,
+                        bool sending, bool streaming)
+{
+    size_t size = first->iov_len, count = tow_min(rows.count, most / size);
+    if (count)
+        tow_copy_strided(sending ? &(struct tow_strided_move){{flat, first->iov_base, size},
+                                                              count,
+                                                              size,
+                                                              rows.stride}
+                                 : &(struct tow_strided_move){{first->iov_base, flat, size},
+                                                              count,
+                                                              rows.stride,
+                                                              size},
+                         streaming);
+    return count * size;
+}
+
 /* Copies up to `most` bytes between `iov` and a ring, starting at `position`. Returns how many, or
  * -EFAULT. */
-static ssize_t copy(char *bytes, uint64_t position, const struct iovec *iov, size_t count,
-                    size_t most, bool sending, bool streaming, bool fragile)
+static ssize_t copy(const struct tow_stream *stream, char *bytes, uint64_t position,
+                    const struct iovec *iov, size_t count, size_t most, bool sending,
+                    bool streaming)
 {
     struct tow_move moves[MOVES];
-    size_t moved = 0, made = 0, offset = 0;
+    size_t moved = 0, made = 0, offset = 0, start = position % RING_BYTES;
+    if (stream->rows.count > 1 &&
+        (moved = copy_rows(bytes + start, tow_min(most, RING_BYTES - start), iov, stream->rows,
+                           sending, streaming)))
+        return (ssize_t)moved;
     while (count && moved < most && made < MOVES) {
         size_t at = (position + moved) % RING_BYTES;
         size_t size = tow_min(tow_min(iov->iov_len - offset, most - moved), RING_BYTES - at);
@@ -189,7 +212,8 @@ static ssize_t copy(char *bytes, uint64_t position, const struct iovec *iov, siz
             offset = 0;
         }
     }
-    return tow_copy_safely(moves, made, streaming, fragile) == TOW_OK ? (ssize_t)moved : -EFAULT;
+    return tow_copy_safely(moves, made, streaming, stream->fragile) == TOW_OK ? (ssize_t)moved
+                                                                              : -EFAULT;
 }
 
 static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
@@ -201,9 +225,10 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
     if (used == RING_BYTES || ring->error)
         return nothing_moved(ring);
     size_t most = tow_min(RING_BYTES - used, BURST_BYTES);
-    bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES;
-    ssize_t moved = copy(ring->shared->bytes[ring->initiator], ring->sent, iov, count, most, true,
-                         bulk && ring->contest.choice, stream->fragile);
+    bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES ||
+                stream->rows.count > 1;
+    ssize_t moved = copy(stream, ring->shared->bytes[ring->initiator], ring->sent, iov, count, most,
+                         true, bulk && ring->contest.choice);
     if (moved < 0)
         return moved;
     if (bulk && !stream->fragile)
@@ -228,8 +253,8 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
         return -EPROTO;
     if (waiting == 0)
         return nothing_moved(ring);
-    ssize_t moved = copy(ring->shared->bytes[!ring->initiator], ring->received, iov, count,
-                         tow_min(waiting, BURST_BYTES), false, streaming, stream->fragile);
+    ssize_t moved = copy(stream, ring->shared->bytes[!ring->initiator], ring->received, iov, count,
+                         tow_min(waiting, BURST_BYTES), false, streaming);
     if (moved < 0)
         return moved;
     if (waiting > CROWDED_BYTES &&
@@ -289,6 +314,7 @@ static tow_status ring_park(struct tow_stream *stream, struct tow_task *task, bo
 const struct tow_stream_kind tow_ring_stream = {
     .burst = BURST_BYTES,
     .takes_fragile = true,
+    .takes_rows = true,
     .open = ring_open,
     .close = ring_close,
     .send = ring_send,

@@ -190,6 +190,7 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
     lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(services->settings->threads / 2, 4));
     tow_status status =
         tow_grantee_init(&endpoint->grantee, services, ref, target, tow_map_copy, tow_cma_copy);
+    endpoint->grantee.map.takes_rows = tow_map_takes_rows;
     tow_cuda_ipc_init(&endpoint->cuda_ipc, &endpoint->grantee, ref);
     if (tow_wire_client_init(&endpoint->client, services, ref, &tow_ring_stream, target, lanes) !=
         TOW_OK)

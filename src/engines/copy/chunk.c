@@ -54,7 +54,7 @@ static tow_status copy_on_gpu(const struct tow_chunk *chunk)
     return tow_gpu()->wait(&ticket, status);
 }
 
-void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const struct tow_slice *slice)
+static void begin(struct tow_chunk *chunk, const struct tow_op *op)
 {
     chunk->plan = op->plan;
     chunk->direction = op->direction;
@@ -62,7 +62,22 @@ void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const stru
     chunk->after_fence = op->after_fence;
     chunk->fence = (struct tow_fence){0};
     chunk->retry = TOW_RETRY_NEVER;
+}
+
+void tow_chunk_fill(struct tow_chunk *chunk, const struct tow_op *op, const struct tow_slice *slice)
+{
+    begin(chunk, op);
     chunk->count = tow_plan_pieces(op->plan, slice, chunk->pieces);
+    chunk->rows = (struct tow_piece_rows){.count = 1};
+}
+
+void tow_chunk_fill_rows(struct tow_chunk *chunk, const struct tow_op *op,
+                         const struct tow_piece_rows *rows)
+{
+    begin(chunk, op);
+    chunk->count = 1;
+    chunk->pieces[0] = rows->first;
+    chunk->rows = *rows;
 }
 
 /* A GPU reaches pinned memory by itself, but the driver copies other memory with this thread. */
@@ -70,8 +85,11 @@ static bool is_fragile(const struct tow_chunk *chunk, bool with_gpu)
 {
     bool fragile = chunk->fragile;
     for (size_t i = 0; !fragile && i < chunk->count; i++) {
-        const struct tow_facts *local = &chunk->pieces[i].local_region->facts;
-        const struct tow_facts *remote = &chunk->pieces[i].region->facts;
+        const struct tow_piece *piece = &chunk->pieces[i];
+        if (i && piece->region == piece[-1].region && piece->local_region == piece[-1].local_region)
+            continue;
+        const struct tow_facts *local = &piece->local_region->facts,
+                               *remote = &piece->region->facts;
         fragile = (local->fragile && !(with_gpu && local->pinned)) ||
                   (remote->fragile && !(with_gpu && remote->pinned));
     }
@@ -104,17 +122,34 @@ static tow_status copy_by_buffer(struct tow_chunk *chunk)
     return status;
 }
 
+static struct tow_move move_of(const struct tow_piece *piece, tow_direction direction)
+{
+    char *local = tow_pointer(piece->local), *remote = tow_pointer(piece->remote);
+    return direction == TOW_READ ? (struct tow_move){local, remote, piece->length}
+                                 : (struct tow_move){remote, local, piece->length};
+}
+
+static tow_status copy_rows(const struct tow_chunk *chunk, bool streaming)
+{
+    uint64_t local = chunk->rows.local_stride, remote = chunk->rows.remote_stride;
+    bool reads = chunk->direction == TOW_READ;
+    struct tow_strided_move rows = {move_of(chunk->pieces, chunk->direction), chunk->rows.count,
+                                    reads ? local : remote, reads ? remote : local};
+    if (is_fragile(chunk, false))
+        return tow_copy_strided_checked(&rows);
+    tow_copy_strided(&rows, streaming);
+    return TOW_OK;
+}
+
 tow_status tow_chunk_copy(struct tow_chunk *chunk)
 {
     if (chunk->plan->local.type == TOW_MEM_CUDA || chunk->plan->remote.type == TOW_MEM_CUDA)
         return is_fragile(chunk, true) ? copy_by_buffer(chunk) : copy_on_gpu(chunk);
+    bool streaming = chunk->plan->bytes >= TOW_STREAMING_BYTES;
+    if (chunk->rows.count > 1)
+        return copy_rows(chunk, streaming);
     struct tow_move moves[TOW_CHUNK_PIECES];
-    for (size_t i = 0; i < chunk->count; i++) {
-        const struct tow_piece *piece = &chunk->pieces[i];
-        char *local = tow_pointer(piece->local), *remote = tow_pointer(piece->remote);
-        moves[i] = chunk->direction == TOW_READ ? (struct tow_move){local, remote, piece->length}
-                                                : (struct tow_move){remote, local, piece->length};
-    }
-    return tow_copy_safely(moves, chunk->count, chunk->plan->bytes >= TOW_STREAMING_BYTES,
-                           is_fragile(chunk, false));
+    for (size_t i = 0; i < chunk->count; i++)
+        moves[i] = move_of(&chunk->pieces[i], chunk->direction);
+    return tow_copy_safely(moves, chunk->count, streaming, is_fragile(chunk, false));
 }

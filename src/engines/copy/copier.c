@@ -1,10 +1,12 @@
 #include "engines/copy/copier.h"
 
+#include "base/copy.h"
 #include "base/os.h"
 
 #define GPU_CHUNK_BYTES (16 * TOW_MIB) /* takes two GPUs about as long as a host chunk takes */
 #define INLINE_BYTES (64 * TOW_KIB)
 #define INLINE_BLOCKS 64
+#define ROWS_LEAST 128
 
 /* One thread's share of the copying. A polling caller takes the place of the last hand. */
 struct tow_hand {
@@ -22,18 +24,39 @@ static struct tow_task *last_hand(struct tow_gang *gang)
     return &gang->hands[gang->copier->hand_count - 1].task;
 }
 
+/* Whether the op goes on with enough short rows of host memory for a chunk of their own. */
+static bool find_rows(const struct tow_gang *gang, const struct tow_op *op,
+                      struct tow_piece_rows *rows)
+{
+    const struct tow_copier *copier = gang->copier;
+    struct tow_row_walk walk = {op->plan, op->cursor, TOW_CHUNK_BYTES};
+    if (op->plan->blocks < ROWS_LEAST || gang != &copier->on_host || !copier->takes_rows ||
+        !tow_row_walk_next(&walk, rows) || walk.at.block - rows->count != op->cursor.block ||
+        rows->first.length > TOW_ROW_BYTES || rows->count < ROWS_LEAST)
+        return false;
+    bool joins =
+        rows->local_stride == rows->first.length && rows->remote_stride == rows->first.length;
+    rows->count = joins && op->plan->merge ? 0 : copier->takes_rows(rows);
+    return rows->count >= ROWS_LEAST;
+}
+
 /* Called under the queue's lock, which it releases. */
 static void copy_next(struct tow_gang *gang, struct tow_op *op)
 {
     struct tow_queue *queue = &gang->queue;
     bool on_gpus = op->plan->local.type == TOW_MEM_CUDA && op->plan->remote.type == TOW_MEM_CUDA;
-    struct tow_slice slice =
-        tow_queue_cut(queue, op, on_gpus ? GPU_CHUNK_BYTES : TOW_CHUNK_BYTES, TOW_CHUNK_PIECES);
+    struct tow_piece_rows rows;
+    bool has_rows = find_rows(gang, op, &rows);
+    struct tow_slice slice = tow_queue_cut(queue, op, on_gpus ? GPU_CHUNK_BYTES : TOW_CHUNK_BYTES,
+                                           has_rows ? rows.count : TOW_CHUNK_PIECES);
     uint64_t resumes = queue->resumes;
     tow_queue_unlock(queue);
 
     struct tow_chunk chunk;
-    tow_chunk_fill(&chunk, op, &slice);
+    if (has_rows)
+        tow_chunk_fill_rows(&chunk, op, &rows);
+    else
+        tow_chunk_fill(&chunk, op, &slice);
     bool is_timed = gang == &gang->copier->on_host && !tow_op_is_small(op);
     uint64_t began_at = is_timed ? tow_paging_begin() : 0;
     tow_status status = gang->copier->copy(gang->copier, &chunk);

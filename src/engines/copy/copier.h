@@ -28,6 +28,9 @@ struct tow_copier {
     struct tow_ref *owner;
     unsigned hand_count;
 
+    /* Optional. How many of these rows, from the first on, `copy` takes as one chunk of rows. */
+    uint32_t (*takes_rows)(const struct tow_piece_rows *rows);
+
     /* A chunk with GPU memory waits for the GPU, so such ops have a gang of their own. It runs on
      * the agent's GPU loop, and gets its hands with its first op. */
     struct tow_gang on_host, on_gpu;

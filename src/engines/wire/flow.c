@@ -19,7 +19,7 @@ void tow_flow_reset(struct tow_flow *flow)
         free(flow->buffer);
     flow->buffer = NULL;
     flow->fragile = false;
-    flow->first = flow->count = 0;
+    flow->first = flow->count = flow->rows.length = 0;
 }
 
 static void retire_stage(struct tow_flow *flow)
@@ -140,7 +140,8 @@ static void store_received(struct tow_flow *flow)
 static size_t next_burst(const struct tow_flow *flow, const struct tow_stream *stream)
 {
     size_t end = flow->first;
-    for (uint64_t bytes = 0; end < flow->count && flow->at[end].iov_base; end++) {
+    size_t stop = flow->rows.length && end < flow->rows.entry ? flow->rows.entry : flow->count;
+    for (uint64_t bytes = 0; end < stop && flow->at[end].iov_base; end++) {
         if (bytes >= stream->kind->burst && end + 1 < flow->count)
             break;
         bytes += flow->at[end].iov_len;
@@ -150,15 +151,16 @@ static size_t next_burst(const struct tow_flow *flow, const struct tow_stream *s
 
 static ssize_t consume(struct tow_flow *flow, ssize_t moved)
 {
-    for (size_t left = moved > 0 ? (size_t)moved : 0; left;) {
-        struct iovec *entry = &flow->at[flow->first];
-        size_t part = tow_min(left, entry->iov_len);
-        if (entry->iov_base)
-            entry->iov_base = (char *)entry->iov_base + part;
-        entry->iov_len -= part;
-        flow->first += entry->iov_len == 0;
-        left -= part;
+    size_t left = moved > 0 ? (size_t)moved : 0, first = flow->first;
+    for (; left && left >= flow->at[first].iov_len; first++) {
+        left -= flow->at[first].iov_len;
+        flow->at[first].iov_len = 0;
     }
+    flow->first = first;
+    if (left && flow->at[first].iov_base)
+        flow->at[first].iov_base = (char *)flow->at[first].iov_base + left;
+    if (left)
+        flow->at[first].iov_len -= left;
     return moved;
 }
 
@@ -243,6 +245,32 @@ static ssize_t move_fragile(struct tow_flow *flow, struct tow_stream *stream, si
     return consume(flow, moved);
 }
 
+static bool is_at_rows(const struct tow_flow *flow)
+{
+    return flow->rows.length && flow->first == flow->rows.entry && flow->at[flow->first].iov_base;
+}
+
+/* The rest of a row that has been begun moves by itself. */
+static ssize_t move_rows(struct tow_flow *flow, struct tow_stream *stream, bool sending,
+                         bool streaming)
+{
+    struct iovec *entry = &flow->at[flow->first];
+    size_t length = flow->rows.length, begun = entry->iov_len % length;
+    struct iovec row = {entry->iov_base, begun ? begun : length};
+    stream->rows = (tow_repeat){flow->rows.stride, begun ? 1 : entry->iov_len / length};
+    ssize_t moved = sending ? stream->kind->send(stream, &row, 1)
+                            : stream->kind->receive(stream, &row, 1, streaming);
+    stream->rows.count = 0;
+    if (moved <= 0)
+        return moved;
+    size_t passed = length - row.iov_len + (size_t)moved; /* from the start of the row */
+    entry->iov_base = tow_pointer((uintptr_t)row.iov_base - (length - row.iov_len) +
+                                  passed / length * flow->rows.stride + passed % length);
+    entry->iov_len -= (size_t)moved;
+    flow->first += !entry->iov_len;
+    return moved;
+}
+
 ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream)
 {
     static char zeros[BLANK_BYTES];
@@ -254,6 +282,8 @@ ssize_t tow_flow_send(struct tow_flow *flow, struct tow_stream *stream)
         check_stage(flow, copied);
     if (copied != TOW_OK || flow->first == flow->count)
         return 0;
+    if (is_at_rows(flow))
+        return move_rows(flow, stream, true, false);
     const struct iovec *first = &flow->at[flow->first];
     struct iovec blank = {zeros, tow_min(first->iov_len, sizeof(zeros))};
     size_t count = next_burst(flow, stream);
@@ -275,6 +305,8 @@ ssize_t tow_flow_receive(struct tow_flow *flow, struct tow_stream *stream, bool 
         tow_fault_keep(&flow->fault, poll_retiring(flow));
     if (flow->first == flow->count)
         return 0;
+    if (is_at_rows(flow))
+        return move_rows(flow, stream, false, streaming);
     const struct iovec *first = &flow->at[flow->first];
     struct iovec blank = {bin, tow_min(first->iov_len, sizeof(bin))};
     size_t count = next_burst(flow, stream);

@@ -25,6 +25,12 @@ struct tow_flow {
     bool fragile;
     struct tow_fault fault;
 
+    /* If `length` is not 0, the entry with this number stands for evenly spaced rows. Its size is
+     * that of all that is left of them, and it points at the next byte. */
+    struct tow_flow_rows {
+        size_t entry, length, stride;
+    } rows;
+
     struct tow_stage *retiring; /* a stage that no entry needs, but whose copies may still run */
     char *buffer;               /* for fragile memory, from malloc */
 
@@ -45,6 +51,15 @@ static inline void tow_flow_add(struct tow_flow *flow, const void *bytes, size_t
 {
     if (size)
         flow->at[flow->count++] = (struct iovec){(void *)bytes, size};
+}
+
+/* Appends one entry for rows that are not fragile, for a stream that takes rows. A flow has at most
+ * one such. */
+static inline void tow_flow_add_rows(struct tow_flow *flow, const void *first, size_t length,
+                                     tow_repeat rows)
+{
+    flow->rows = (struct tow_flow_rows){flow->count, length, rows.stride};
+    tow_flow_add(flow, first, length * rows.count);
 }
 
 /* Notes that the entries from `begin` up to the last one so far are fragile memory. */

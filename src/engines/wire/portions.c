@@ -1,5 +1,11 @@
 #include "engines/wire/portions.h"
 
+#include "base/copy.h"
+
+enum {
+    ROWS_LEAST = 128
+};
+
 int tow_portions_expect(struct tow_portions *portions, const struct tow_frame *frame,
                         bool is_strided, struct iovec *listing)
 {
@@ -35,6 +41,7 @@ bool tow_portions_begin(struct tow_portions *portions, const struct tow_frame *f
 
 uint64_t tow_portions_next(struct tow_portions *portions)
 {
+    portions->rows.count = 0;
     if (!portions->is_strided)
         return tow_portions_skip(portions);
     uint64_t before = portions->left;
@@ -51,6 +58,30 @@ uint64_t tow_portions_next(struct tow_portions *portions)
     }
     portions->count = count;
     return before - portions->left;
+}
+
+const struct tow_strided_span *tow_portions_peek_rows(const struct tow_portions *portions)
+{
+    const struct tow_strided_span *next = portions->next;
+    uint64_t end;
+    if (!next || !portions->left || next->count < ROWS_LEAST ||
+        tow_span_length(&next->first) > TOW_ROW_BYTES ||
+        __builtin_mul_overflow(next->stride, next->count - 1, &end) ||
+        __builtin_add_overflow(end, next->first.address, &end) ||
+        __builtin_add_overflow(end, tow_span_length(&next->first), &end))
+        return NULL;
+    return next;
+}
+
+uint64_t tow_portions_next_rows(struct tow_portions *portions)
+{
+    const struct tow_strided_span *next = portions->next++;
+    uint64_t bytes = next->count * tow_span_length(&next->first);
+    portions->spans[0] = next->first;
+    portions->count = 1;
+    portions->rows = (tow_repeat){next->stride, next->count};
+    portions->left -= bytes;
+    return bytes;
 }
 
 uint64_t tow_portions_skip(struct tow_portions *portions)

@@ -9,7 +9,8 @@
 struct tow_portions {
     struct tow_span spans[TOW_SLICE_SPANS]; /* of the current portion */
     uint32_t count;
-    uint64_t left; /* the frame's bytes in later portions */
+    tow_repeat rows; /* if its count is not 0, the portion's one span stands for so many */
+    uint64_t left;   /* the frame's bytes in later portions */
 
     bool is_strided;
     struct tow_strided_listing *listing; /* from the first strided frame on */
@@ -25,6 +26,12 @@ bool tow_portions_begin(struct tow_portions *portions, const struct tow_frame *f
 
 /* Moves on to the next portion, or the first, and returns its bytes. */
 uint64_t tow_portions_next(struct tow_portions *portions);
+
+/* The strided span that comes next, if it has many short rows and its end does not overflow. */
+const struct tow_strided_span *tow_portions_peek_rows(const struct tow_portions *portions);
+
+/* As tow_portions_next(), with all of that span as the portion. */
+uint64_t tow_portions_next_rows(struct tow_portions *portions);
 
 /* Gives up the later portions, and returns their bytes. */
 uint64_t tow_portions_skip(struct tow_portions *portions);

@@ -73,6 +73,33 @@ static tow_status check_key(const struct session *session)
     return session->is_scoped ? TOW_ERR_DENIED : TOW_OK;
 }
 
+static bool is_within(const struct tow_span *span, const struct tow_access *allowed)
+{
+    uint64_t end = span->address + tow_span_length(span);
+    return span->serial_and_length >> TOW_SPAN_LENGTH_BITS == allowed->serial &&
+           span->address >= allowed->start && end <= allowed->end && end > span->address;
+}
+
+/* Checks one span and its `rows`, if they have a count. Sets `allowed` to all of the region that
+ * allows them. */
+static tow_status widen(struct session *session, const struct tow_span *span, tow_repeat rows,
+                        struct tow_access *allowed)
+{
+    struct tow_services *services = session->server->services;
+    const struct tow_scope_key *key = tow_portions_key(&session->portions);
+    uint64_t last = span->address + (rows.count ? (rows.count - 1) * rows.stride : 0);
+    *allowed = (struct tow_access){.type = (tow_memory)session->frame.memory,
+                                   .domain = session->server->route->backend->id,
+                                   .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
+                                   .start = span->address,
+                                   .end = last + tow_span_length(span),
+                                   .write = session->frame.kind == TOW_FRAME_WRITE,
+                                   .scope = key ? key->number : 0};
+    tow_status status = services->check(services, allowed);
+    session->fragile |= status == TOW_OK && allowed->region->facts.fragile;
+    return status;
+}
+
 /* Checks the portion against the fence and the regions, which must be held. With `stages`, it also
  * gives each span a place in the flow's stage. */
 static struct tow_reply check_spans(struct session *session, bool stages)
@@ -87,24 +114,12 @@ static struct tow_reply check_spans(struct session *session, bool stages)
     tow_status status = check_key(session);
     if (status != TOW_OK)
         return (struct tow_reply){status, portions->spans->address};
-    const struct tow_scope_key *key = tow_portions_key(portions);
     struct tow_access allowed = {.start = 1};
-    for (uint32_t i = 0; i < portions->count; i++) {
-        const struct tow_span *span = &portions->spans[i];
-        struct tow_access wanted = {.type = (tow_memory)session->frame.memory,
-                                    .domain = session->server->route->backend->id,
-                                    .serial = span->serial_and_length >> TOW_SPAN_LENGTH_BITS,
-                                    .start = span->address,
-                                    .end = span->address + tow_span_length(span),
-                                    .write = session->frame.kind == TOW_FRAME_WRITE,
-                                    .scope = key ? key->number : 0};
-        if (wanted.serial != allowed.serial || wanted.start < allowed.start ||
-            wanted.end > allowed.end || wanted.end <= wanted.start) {
-            if ((status = services->check(services, &wanted)) != TOW_OK)
-                return (struct tow_reply){status, span->address};
-            allowed = wanted;
-            session->fragile |= allowed.region->facts.fragile;
-        }
+    for (const struct tow_span *span = portions->spans, *end = span + portions->count; span < end;
+         span++) {
+        if (!is_within(span, &allowed) &&
+            (status = widen(session, span, portions->rows, &allowed)) != TOW_OK)
+            return (struct tow_reply){status, span->address};
         if (!tow_region_has_bytes(allowed.region, span->address, tow_span_length(span)))
             return (struct tow_reply){TOW_ERR_DENIED, span->address};
         if (stages)
@@ -132,6 +147,17 @@ static void note_copy_fault(struct session *session)
     fault->status = TOW_OK;
 }
 
+/* With the regions held. Whether the next portion can be rows that are checked and moved as one. */
+static bool has_plain_rows(struct session *session)
+{
+    const struct tow_strided_span *next = tow_portions_peek_rows(&session->portions);
+    struct tow_access allowed;
+    return next && session->stream->kind->takes_rows && session->frame.memory == TOW_MEM_HOST &&
+           widen(session, &next->first, (tow_repeat){next->stride, next->count}, &allowed) ==
+               TOW_OK &&
+           !allowed.region->pattern && !allowed.region->facts.fragile;
+}
+
 /* Checks the next portion, and adds its bytes to the flow if it may move. */
 static void add_portion(struct session *session)
 {
@@ -139,9 +165,10 @@ static void add_portion(struct session *session)
     struct tow_portions *portions = &session->portions;
     bool reads = session->frame.kind == TOW_FRAME_READ;
     bool stages = session->frame.memory == TOW_MEM_CUDA;
-    uint64_t bytes = tow_portions_next(portions);
-    session->fragile = false;
     session->checked_at = services->hold_regions(services);
+    uint64_t bytes =
+        (has_plain_rows(session) ? tow_portions_next_rows : tow_portions_next)(portions);
+    session->fragile = false;
     session->closing = check_spans(session, stages);
     bool allowed = session->closing.status == TOW_OK;
     stages &= allowed;
@@ -156,7 +183,10 @@ static void add_portion(struct session *session)
         tow_flow_add(&session->flow, NULL, bytes);
         return;
     }
-    for (uint32_t i = 0; !stages && i < portions->count; i++)
+    if (portions->rows.count)
+        tow_flow_add_rows(&session->flow, tow_pointer(portions->spans->address),
+                          tow_span_length(portions->spans), portions->rows);
+    for (uint32_t i = 0; !stages && !portions->rows.count && i < portions->count; i++)
         tow_flow_add(&session->flow, tow_pointer(portions->spans[i].address),
                      tow_span_length(&portions->spans[i]));
     if (session->fragile)

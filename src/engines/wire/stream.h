@@ -13,6 +13,8 @@ struct tow_stream {
     const struct tow_stream_kind *kind;
     int fd;
     bool fragile; /* the current call's memory is fragile; see struct tow_facts */
+    /* If its count is above 1, the current call has one iovec, which stands for that many rows. */
+    tow_repeat rows;
     const struct tow_socket_use *use; /* what `fd` has carried; NULL for a ring */
 };
 
@@ -23,6 +25,10 @@ struct tow_stream_kind {
     /* Whether send() and receive() accept fragile memory. If it has no pages they then return
      * -EFAULT, and the stream stays usable. Other kinds get such memory through a buffer. */
     bool takes_fragile;
+
+    /* Whether send() and receive() heed the stream's `rows`. Those are not fragile, and each has at
+     * most TOW_ROW_BYTES. */
+    bool takes_rows;
 
     /* Makes a stream from a socket that has passed the handshake. On success it owns `fd`. */
     tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
