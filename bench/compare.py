@@ -66,6 +66,7 @@ PLANS = {
     "Each tensor whole, at one of the owners": "plan-whole 0",
     "Rows at all the owners, to columns": "plan 0",
     "The same with a cast": "plan-cast 0",
+    "Rows to columns, with all earlier plans kept": "plan-growing 0",
 }
 TUNED = {"UCX_TLS": "posix,self", "UCX_POSIX_SEG_SIZE": "33024"}
 TUNED_TCP = {"UCX_TLS": "tcp", "UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "1m"}
@@ -304,7 +305,9 @@ def start(build: Path, group: str, contender: Contender, engine: Path) -> Runner
     launcher = [bench, "--old-kernel"] if group.endswith("old-kernel") else []
     if group.startswith(("python", "tensors")):
         python = (engine / "venv" if ours else build / "nixl-venv") / "bin/python"
-        script = Path(__file__).with_name("tensors.py" if group.startswith("tensors") else "python_api.py")
+        script = Path(__file__).with_name(
+            "tensors.py" if group.startswith("tensors") else "python_api.py"
+        )
         command = [*launcher, str(python), str(script), *contender.args]
         return Runner(command, linked if launcher else contender.env)
     ucx = next((build / "nixl-venv").rglob("libucp-*"))

@@ -5,7 +5,9 @@ python_api.py it starts the owners, then answers each line of standard input wit
 Every time includes the planning, or the making of NIXL's descriptors and requests.
 """
 
+import ctypes
 import functools
+import importlib
 import multiprocessing
 import os
 import sys
@@ -87,14 +89,18 @@ class Nixl:
         agent, rows = self.agent, ROWS // OWNERS
         tables = []
         for start, pitch in zip(starts, pitches, strict=True):
-            first = start if work == "strided" else (start[:, None] + pitch * np.arange(rows)).ravel()
+            first = (
+                start if work == "strided" else (start[:, None] + pitch * np.arange(rows)).ravel()
+            )
             table = np.empty((len(first), 5 if work == "strided" else 3), np.uint64)
             table[:, 0], table[:, 1:] = first, (2 * WIDTH, 0, pitch, rows)[: table.shape[1] - 1]
             tables.append(table)
         if work != "strided":
             local, remote = (agent.get_xfer_descs(table, "DRAM") for table in tables)
             return agent.initialize_xfer("READ", local, remote, peer), None
-        sides = [agent.prep_xfer_dlist(*side, "DRAM") for side in zip(("", peer), tables, strict=True)]
+        sides = [
+            agent.prep_xfer_dlist(*side, "DRAM") for side in zip(("", peer), tables, strict=True)
+        ]
         every = np.arange(MATRICES * rows, dtype=np.int32)
         return agent.make_prepped_xfer("READ", sides[0], every, sides[1], every), sides
 
@@ -151,7 +157,9 @@ def serve(kind: str, pipe: Connection) -> None:
             continue
         offers, rows = [], ROWS // OWNERS
         for index, owner in enumerate(owners):
-            kept.append(matrices_of(kind, (rows, width), np.float32 if work == "cast" else np.uint16))
+            kept.append(
+                matrices_of(kind, (rows, width), np.float32 if work == "cast" else np.uint16)
+            )
             kept[-1][...] = values(np.arange(index * rows, (index + 1) * rows), np.arange(width))
             offers.append(owner.offer(kept[-1], index))
         pipe.send(offers)
@@ -163,19 +171,20 @@ class Reader:
         self.sources = functools.cache(self._sources)
         self.ours = functools.cache(self._ours)
         self.many = functools.cache(self._many)
+        self.plans: list[Any] = []
 
     def _sources(self, work: str, width: int) -> list[Any]:
         self.pipe.send((work, width))
         return [self.library.meet(offer) for offer in self.pipe.recv()]
 
     def _ours(self, work: str, width: int, column: int) -> tuple[Any, Any, Any]:
-        dtype = np.float16 if work == "cast" else np.uint16
+        dtype = importlib.import_module("ml_dtypes").bfloat16 if work == "cast" else np.uint16
         matrices = np.zeros((MATRICES, ROWS, WIDTH), dtype)
         if work == "transposed":
             matrices = matrices.reshape(MATRICES, WIDTH, ROWS).transpose(0, 2, 1)
-        with np.errstate(over="ignore"):
-            expected = values(np.arange(ROWS), np.arange(column, column + WIDTH)).astype(dtype)
-        return matrices, self.library.prepare_for(matrices, width, column), expected
+        expected = values(np.arange(ROWS), np.arange(column, column + WIDTH)).astype(dtype)
+        ours = self.library.prepare_for(matrices, width, column)
+        return matrices.view(np.uint16), ours, expected.view(np.uint16)
 
     def _many(self, dtype: Any) -> Any:
         named = many_tensors((128, 64), range(MANY_TENSORS), dtype)
@@ -197,9 +206,11 @@ class Reader:
         casts = work == "plan-cast"
         sources = self.sources("plan-whole" if work == "plan-whole" else "plan", 0)
         ours, pull = self.many(np.float32 if casts else np.float16), self.library.agent.pull
-        plans = []
-        ns = timed(lambda: plans.append(pull(ours, sources, cast=casts, post=False)))
-        if plans[0].progress().bytes != MANY_TENSORS * 128 * 64 * 2:
+        if work != "plan-growing":
+            self.plans.clear()
+            ctypes.CDLL(None).malloc_trim(0)  # so that it faults its pages in, as a first plan does
+        ns = timed(lambda: self.plans.append(pull(ours, sources, cast=casts, post=False)))
+        if self.plans[-1].progress().bytes != MANY_TENSORS * 128 * 64 * 2:
             raise SystemExit("the plan is wrong")
         return ns
 

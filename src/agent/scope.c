@@ -19,6 +19,7 @@ static void destroy(struct tow_ref *ref)
 {
     tow_scope *scope = TOW_CONTAINER(ref, tow_scope, view.ref);
     tow_regions_release(&scope->view.regions);
+    free(scope->view.bounds);
     if (scope->view.peer)
         tow_ref_put(&scope->view.peer->ref);
     pthread_mutex_destroy(&scope->closing);
@@ -58,6 +59,22 @@ static uint64_t bytes_of(const struct tow_regions *regions)
     return bytes;
 }
 
+/* Inside the agent. */
+static tow_status withdraw(tow_scope *scope)
+{
+    struct tow_agent *agent = scope->agent;
+    pthread_rwlock_wrlock(&agent->registry.table.lock);
+    tow_scopes_close(&agent->registry.scopes, &scope->entry);
+    pthread_rwlock_unlock(&agent->registry.table.lock);
+    tow_status status = scope->view.regions.count
+                            ? tow_remove(&(struct tow_removal){agent, scope->view.regions},
+                                         agent->settings.common.timeout_ns)
+                            : TOW_OK;
+    if (status == TOW_OK)
+        tow_volume_add(&agent->deregistered, bytes_of(&scope->view.regions));
+    return status;
+}
+
 static tow_status open_scope(tow_scope *scope, const tow_area *areas, size_t count, bool adopts,
                              size_t *culprit)
 {
@@ -80,7 +97,10 @@ static tow_status open_scope(tow_scope *scope, const tow_area *areas, size_t cou
     tow_scopes_open(&registry->scopes, &scope->entry, &whole_key);
     pthread_rwlock_unlock(&registry->table.lock);
     tow_volume_add(&agent->registered, bytes_of(&scope->view.regions));
-    return TOW_OK;
+    if (tow_scope_view_survey(&scope->view) == TOW_OK)
+        return TOW_OK;
+    withdraw(scope); /* nobody has its blob, so nobody can hold that up */
+    return tow_fail_memory();
 }
 
 tow_status tow_scope_create(tow_agent *agent, const tow_area *areas, size_t count,
@@ -171,7 +191,8 @@ tow_status tow_scope_load(tow_agent *agent, const void *bytes, size_t size, tow_
     if (status != TOW_OK)
         return finish(scope, status, out);
     scope->view.revivals = scope->view.peer->revivals;
-    return finish(scope, scope->view.peer->table->remote ? TOW_OK : take_own_regions(scope), out);
+    status = scope->view.peer->table->remote ? TOW_OK : take_own_regions(scope);
+    return finish(scope, status == TOW_OK ? tow_scope_view_survey(&scope->view) : status, out);
 }
 
 const char *tow_scope_owner(const tow_scope *scope)
@@ -205,21 +226,6 @@ tow_status tow_scope_prepare(tow_scope *scope, tow_memory type, const tow_rows *
                                                               type, rows, count, prepared));
 }
 
-static tow_status close_open(tow_scope *scope)
-{
-    struct tow_agent *agent = scope->agent;
-    pthread_rwlock_wrlock(&agent->registry.table.lock);
-    tow_scopes_close(&agent->registry.scopes, &scope->entry);
-    pthread_rwlock_unlock(&agent->registry.table.lock);
-    tow_status status = scope->view.regions.count
-                            ? tow_remove(&(struct tow_removal){agent, scope->view.regions},
-                                         agent->settings.common.timeout_ns)
-                            : TOW_OK;
-    if (status == TOW_OK)
-        tow_volume_add(&agent->deregistered, bytes_of(&scope->view.regions));
-    return tow_agent_leave(agent, status);
-}
-
 tow_status tow_scope_close(tow_scope *scope)
 {
     if (!scope)
@@ -230,7 +236,8 @@ tow_status tow_scope_close(tow_scope *scope)
     pthread_mutex_lock(&scope->closing);
     tow_status status = TOW_OK;
     if (!scope->is_closed) /* closing the agent has deregistered it, or failed to */
-        status = tow_agent_enter(agent) == TOW_OK ? close_open(scope) : tow_agent_close(agent);
+        status = tow_agent_enter(agent) == TOW_OK ? tow_agent_leave(agent, withdraw(scope))
+                                                  : tow_agent_close(agent);
     scope->is_closed = status == TOW_OK;
     pthread_mutex_unlock(&scope->closing);
     return status;

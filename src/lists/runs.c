@@ -49,28 +49,6 @@ tow_status tow_runs_reserve(struct tow_runs *runs, size_t more, uint64_t blocks)
     return TOW_OK;
 }
 
-static void widen(struct tow_runs *runs, const tow_block *block)
-{
-    uint64_t end;
-    if (__builtin_add_overflow(block->address, block->length, &end))
-        end = UINT64_MAX;
-    runs->low = tow_min(runs->low, block->address);
-    runs->high = tow_max(runs->high, end);
-    runs->shortest = tow_min(runs->shortest, block->length);
-    runs->longest = tow_max(runs->longest, block->length);
-    runs->many_devices |= runs->count && block->device != runs->at[0].device;
-}
-
-void tow_runs_append(struct tow_runs *runs, struct tow_run run)
-{
-    run.first = runs->blocks;
-    runs->blocks += run.count;
-    tow_block last = tow_run_block(&run, runs->blocks - 1);
-    runs->low = tow_min(runs->low, run.address);
-    widen(runs, &last);
-    runs->at[runs->count++] = run;
-}
-
 static bool continues(const struct tow_run *run, uint64_t stride, const tow_block *block)
 {
     uint64_t last = run->address + (run->count - 1) * run->stride;
@@ -80,7 +58,7 @@ static bool continues(const struct tow_run *run, uint64_t stride, const tow_bloc
 
 static inline void add_one(struct tow_runs *runs, const tow_block *block)
 {
-    widen(runs, block);
+    tow_runs_widen(runs, block);
     uint32_t index = runs->blocks++;
     struct tow_run *last = runs->count ? &runs->at[runs->count - 1] : NULL;
     if (last && last->count > 1 && continues(last, last->stride, block)) {
@@ -114,7 +92,7 @@ static size_t extend(struct tow_runs *runs, const tow_block *blocks, size_t coun
             (blocks[taken].device ^ next.device)) == 0)
         taken++;
     if (taken)
-        widen(runs, &blocks[taken - 1]);
+        tow_runs_widen(runs, &blocks[taken - 1]);
     run->count += (uint32_t)taken;
     runs->blocks += (uint32_t)taken;
     return taken;
@@ -165,7 +143,7 @@ tow_status tow_runs_add(struct tow_runs *runs, const tow_block *blocks, size_t c
 
 void tow_runs_replace(struct tow_runs *runs, uint32_t index, const tow_block *block)
 {
-    widen(runs, block);
+    tow_runs_widen(runs, block);
     runs->at[index] = (struct tow_run){block->address, block->length, 0, block->device, index, 1};
 }
 

@@ -235,42 +235,43 @@ tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory t
     return bind_with((struct binder){&cache->registry->table, cache, domain, type}, runs, binding);
 }
 
-static bool lie_in(const struct tow_region *region, const tow_rows *rows)
+static bool lie_in(const tow_block *block, const tow_rows *rows)
 {
     uint64_t end;
     return rows->count && rows->length &&
            !__builtin_mul_overflow(rows->stride, rows->count - 1, &end) &&
            !__builtin_add_overflow(end, rows->offset, &end) &&
-           !__builtin_add_overflow(end, rows->length, &end) &&
-           end <= region->range.end - region->range.start;
+           !__builtin_add_overflow(end, rows->length, &end) && end <= block->length;
 }
 
 /* The binding has room for `count` runs and regions. */
 static tow_status add_rows(struct tow_binding *binding, const struct tow_regions *areas,
-                           tow_memory type, const tow_rows *rows, size_t count)
+                           const struct tow_area_bounds *bounds, tow_memory type,
+                           const tow_rows *rows, size_t count)
 {
     struct tow_regions *regions = &binding->regions;
     for (size_t i = 0; i < count; i++) {
         const tow_rows *one = &rows[i];
-        struct tow_region *region = one->area < areas->count ? areas->at[one->area] : NULL;
-        if (!region || region->type != type || !lie_in(region, one))
+        const struct tow_area_bounds *area = one->area < areas->count ? &bounds[one->area] : NULL;
+        if (!area || area->type != type || !lie_in(&area->block, one))
             return tow_fail(TOW_ERR_INVALID,
                             "the rows at index %zu are empty, or not in an area of %s memory", i,
                             tow_memory_name(type));
         if (one->count > TOW_BLOCKS_MAX - binding->runs->blocks)
             return tow_fail(TOW_ERR_LIMIT, "a list holds at most %u blocks", TOW_BLOCKS_MAX);
         if (!i || one->area != one[-1].area)
-            regions->at[regions->count++] = region;
+            regions->at[regions->count++] = areas->at[one->area];
         binding->region_of[i] = (uint32_t)regions->count - 1;
         tow_runs_append(binding->runs,
-                        (struct tow_run){region->range.start + one->offset, one->length,
-                                         one->stride, region->device, 0, one->count});
+                        (struct tow_run){area->block.address + one->offset, one->length,
+                                         one->stride, area->block.device, 0, one->count});
     }
     return TOW_OK;
 }
 
-tow_status tow_bind_rows(const struct tow_regions *areas, tow_memory type, const tow_rows *rows,
-                         size_t count, struct tow_binding *binding)
+tow_status tow_bind_rows(const struct tow_regions *areas, const struct tow_area_bounds *bounds,
+                         tow_memory type, const tow_rows *rows, size_t count,
+                         struct tow_binding *binding)
 {
     struct tow_runs *runs = tow_runs_create();
     if (!runs)
@@ -283,7 +284,7 @@ tow_status tow_bind_rows(const struct tow_regions *areas, tow_memory type, const
                             ? tow_runs_reserve(runs, count, count)
                             : tow_fail_memory();
     if (status == TOW_OK)
-        status = add_rows(binding, areas, type, rows, count);
+        status = add_rows(binding, areas, bounds, type, rows, count);
     if (status != TOW_OK)
         tow_binding_release(binding);
     return status;

@@ -18,9 +18,17 @@ tow_status tow_bind(struct tow_table *table, tow_memory type, struct tow_runs *r
 tow_status tow_bind_cached(struct tow_cache *cache, uint8_t domain, tow_memory type,
                            struct tow_runs *runs, struct tow_binding *binding);
 
+/* What binding needs of a scope's region. A plan may have rows in a million of those, and would
+ * spend most of its time waiting for them to be read. */
+struct tow_area_bounds {
+    tow_block block;
+    tow_memory type;
+};
+
 /* Ties rows to the regions of their areas, which the caller keeps for as long as the binding. */
-tow_status tow_bind_rows(const struct tow_regions *areas, tow_memory type, const tow_rows *rows,
-                         size_t count, struct tow_binding *binding);
+tow_status tow_bind_rows(const struct tow_regions *areas, const struct tow_area_bounds *bounds,
+                         tow_memory type, const tow_rows *rows, size_t count,
+                         struct tow_binding *binding);
 
 void tow_binding_release(struct tow_binding *binding);
 

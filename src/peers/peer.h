@@ -105,7 +105,7 @@ struct tow_peer {
     uint32_t has_failed; /* those that have ever been turned off */
     struct tow_choices choices;
     struct tow_cost costs[TOW_ROUTES_MAX][TOW_COST_CLASSES];
-    uint64_t bytes_done, bytes_done_on[TOW_ROUTES_MAX];
+    uint64_t bytes_done;
     uint64_t moved[TOW_ROUTES_MAX][2]; /* by requests that have ended, done or not */
     struct tow_fence fence; /* the last that it has set on this agent, as far as we have heard */
     struct tow_presence presence;

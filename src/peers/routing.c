@@ -160,12 +160,25 @@ bool tow_route_is_meant_for(const struct tow_peer *peer, int route, const struct
     return tow_routes[route]->backend->local != peer->table->remote && takes_types(route, plan);
 }
 
-uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan)
+uint32_t tow_routes_reaching(const struct tow_peer *peer, const struct tow_region *region,
+                             uint32_t routes)
+{
+    for (int i = 0; tow_routes[i]; i++) {
+        if ((routes >> i & 1) &&
+            (!peer->paths[i].data || !(tow_routes[i]->remote_types >> region->type & 1) ||
+             objection(tow_routes[i], region)))
+            routes &= ~(1u << i);
+    }
+    return routes;
+}
+
+uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan,
+                            uint32_t reaching)
 {
     uint32_t suiting = 0;
     for (int i = 0; tow_routes[i]; i++)
         suiting |= (uint32_t)(peer->paths[i].data && takes_types(i, plan) &&
-                              !unsuitable_region(peer, i, plan))
+                              ((reaching >> i & 1) || !unsuitable_region(peer, i, plan)))
                    << i;
     return suiting;
 }
@@ -213,6 +226,13 @@ bool tow_route_shuns(const struct tow_peer *peer, int route, const struct tow_pl
            (plan->local.type == TOW_MEM_CUDA || plan->remote.type == TOW_MEM_CUDA);
 }
 
+static bool is_rival(const struct tow_route *route, const struct tow_route *first,
+                     const struct tow_plan *plan)
+{
+    return route->rank == first->rank && (plan->bytes <= TOW_SMALL_BYTES ||
+                                          plan->bytes >= route->block_worth_trying * plan->blocks);
+}
+
 int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct tow_plan *plan,
                      tow_direction direction, bool commit)
 {
@@ -228,7 +248,7 @@ int tow_route_choose(struct tow_peer *peer, uint32_t candidates, const struct to
         if (tow_route_shuns(peer, i, plan))
             continue;
         first = first == TOW_NO_ROUTE ? i : first;
-        rivals |= (uint32_t)(tow_routes[i]->rank == tow_routes[first]->rank) << i;
+        rivals |= (uint32_t)(i == first || is_rival(tow_routes[i], tow_routes[first], plan)) << i;
     }
     if (first == TOW_NO_ROUTE)
         return __builtin_ctz(candidates);

@@ -14,8 +14,14 @@ tow_status tow_routes_attach(struct tow_peer *peer, const struct tow_reader *add
  * makes the paths that only those allow. */
 tow_status tow_routes_readdress(struct tow_peer *peer, const struct tow_reader *addresses);
 
-/* Bits by route number: the routes that have no objection to any remote region of the plan. */
-uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan);
+/* Of these routes, as bits by number, those to the peer that have no objection to its region. */
+uint32_t tow_routes_reaching(const struct tow_peer *peer, const struct tow_region *region,
+                             uint32_t routes);
+
+/* Bits by route number: the routes that have no objection to any remote region of the plan. Those
+ * in `reaching` are known to have none. */
+uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *plan,
+                            uint32_t reaching);
 
 /* The rest run under the peer's lock. */
 

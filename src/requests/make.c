@@ -95,8 +95,10 @@ static tow_status check(tow_request *request)
     if (written && !written->writable && plan->blocks)
         return tow_fail(TOW_ERR_DENIED, "\"%.100s\" has shared this memory only to be read",
                         written->peer->identity.name);
-    const struct tow_region *region =
-        tow_side_find(writes ? &plan->remote : &plan->local, plan->blocks, is_read_only, NULL);
+    const struct tow_region *region = written && !written->has_read_only
+                                          ? NULL
+                                          : tow_side_find(writes ? &plan->remote : &plan->local,
+                                                          plan->blocks, is_read_only, NULL);
     if (region && tow_is_storage(region->type))
         return tow_fail(TOW_ERR_DENIED, "device %lu (%s) is read-only", region->device,
                         region->name ? region->name : "a descriptor");
@@ -104,7 +106,8 @@ static tow_status check(tow_request *request)
         return tow_fail(TOW_ERR_DENIED, "the %s region at %#lx is %s", writes ? "remote" : "local",
                         region->range.start,
                         writes && is_unreadable(region, NULL) ? "closed to peers" : "read-only");
-    if (!writes && peer->table->remote &&
+    const struct tow_scope_view *scope = request->remote->scope;
+    if (!writes && peer->table->remote && !scope &&
         (region = tow_side_find(&plan->remote, plan->blocks, is_unreadable, NULL)))
         return tow_fail(TOW_ERR_DENIED, "peers may not read the remote region at %#lx",
                         region->range.start);
@@ -117,7 +120,8 @@ static tow_status check(tow_request *request)
         (status = keeper->storage.vet(plan, request->job.op.direction)) != TOW_OK)
         return status;
 
-    request->suiting = tow_routes_suiting(peer, plan);
+    request->suiting =
+        tow_routes_suiting(peer, plan, scope ? scope->suiting[plan->remote.type] : 0);
     for (int i = 0; request->direct && tow_routes[i]; i++)
         request->suiting &= ~((uint32_t)!tow_routes[i]->direct << i);
     tow_peer_lock(peer);

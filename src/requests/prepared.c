@@ -30,7 +30,7 @@ static uint8_t domain_for(tow_memory type, const tow_prepared *remote)
     if (tow_is_storage(remote->type) &&
         !tow_side_find(&plan.remote, plan.blocks, is_uncached, NULL))
         return 0;
-    uint32_t routes = tow_routes_suiting(peer, &plan);
+    uint32_t routes = tow_routes_suiting(peer, &plan, 0);
     tow_peer_lock(peer);
     routes &= peer->usable;
     tow_peer_unlock(peer);
@@ -65,6 +65,21 @@ tow_status tow_prepared_create(struct tow_requests *requests, struct tow_peer *p
     return TOW_OK;
 }
 
+tow_status tow_scope_view_survey(struct tow_scope_view *view)
+{
+    if (!(view->bounds = reallocarray(NULL, view->regions.count + 1, sizeof(*view->bounds))))
+        return tow_fail_memory();
+    view->suiting[TOW_MEM_HOST] = view->suiting[TOW_MEM_CUDA] = UINT32_MAX;
+    for (size_t i = 0; i < view->regions.count; i++) {
+        const struct tow_region *region = view->regions.at[i];
+        view->bounds[i] = (struct tow_area_bounds){tow_region_block(region), region->type};
+        view->suiting[region->type] =
+            tow_routes_reaching(view->peer, region, view->suiting[region->type]);
+        view->has_read_only |= !region->facts.writable;
+    }
+    return TOW_OK;
+}
+
 tow_status tow_prepared_of_rows(struct tow_requests *requests, struct tow_scope_view *scope,
                                 tow_memory type, const tow_rows *rows, size_t count,
                                 tow_prepared **out)
@@ -79,7 +94,8 @@ tow_status tow_prepared_of_rows(struct tow_requests *requests, struct tow_scope_
                                .revivals = scope->revivals,
                                .type = type,
                                .scope = scope};
-    tow_status status = tow_bind_rows(&scope->regions, type, rows, count, &prepared->binding);
+    tow_status status =
+        tow_bind_rows(&scope->regions, scope->bounds, type, rows, count, &prepared->binding);
     if (status != TOW_OK) {
         free(prepared);
         return status;

@@ -8,9 +8,12 @@
 /* A scope (towline/scope.h), as one handle on it sees it. None of it changes. */
 struct tow_scope_view {
     struct tow_ref ref;
-    struct tow_peer *peer;      /* that has the memory */
-    uint64_t revivals;          /* the peer's count when the scope was loaded */
-    struct tow_regions regions; /* one for each area */
+    struct tow_peer *peer;          /* that has the memory */
+    uint64_t revivals;              /* the peer's count when the scope was loaded */
+    struct tow_regions regions;     /* one for each area */
+    struct tow_area_bounds *bounds; /* of each, from malloc */
+    uint32_t suiting[2];            /* by tow_memory, as from tow_routes_reaching() */
+    bool has_read_only;
     struct tow_scope_key key;
     bool writable;
 };
@@ -30,6 +33,9 @@ struct tow_prepared {
 tow_status tow_prepared_create(struct tow_requests *requests, struct tow_peer *peer,
                                const tow_list *list, const tow_prepared *remote,
                                tow_prepared **prepared);
+
+/* Once a view has its peer and regions: finds what each request would otherwise read them for. */
+tow_status tow_scope_view_survey(struct tow_scope_view *view);
 
 /* Serves tow_scope_prepare(). */
 tow_status tow_prepared_of_rows(struct tow_requests *requests, struct tow_scope_view *scope,

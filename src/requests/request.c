@@ -37,7 +37,7 @@ static struct tow_carrier *next_route(tow_request *request, uint64_t now)
         return NULL;
     request->route = route;
     request->tried |= 1u << route;
-    request->bytes_before = peer->bytes_done_on[route];
+    request->bytes_before = peer->bytes_done;
     request->job.started_at = now;
     request->job.op.plan = &request->plan;
     request->job.op.meter = &request->meter;
@@ -47,17 +47,15 @@ static struct tow_carrier *next_route(tow_request *request, uint64_t now)
     return peer->paths[route].data;
 }
 
-/* Requests that overlap on a route share it, so each is charged its share of the time. */
+/* Requests that overlap share the route, so each is charged its share of the time. */
 static void learn(tow_request *request, uint64_t now)
 {
     struct tow_peer *peer = request->peer;
     const struct tow_plan *plan = &request->plan;
-    uint64_t *done = &peer->bytes_done_on[request->route];
     peer->bytes_done += plan->bytes;
-    *done += plan->bytes;
     if (!plan->bytes)
         return;
-    double share = (double)plan->bytes / (double)(*done - request->bytes_before);
+    double share = (double)plan->bytes / (double)(peer->bytes_done - request->bytes_before);
     tow_cost_record(&peer->costs[request->route][tow_cost_class(plan, request->job.op.direction)],
                     tow_routes[request->route], plan,
                     share * (double)(now - request->job.started_at));

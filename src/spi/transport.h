@@ -145,6 +145,9 @@ struct tow_route {
     bool is_rare;   /* few deployments have what it needs, so passing it over is no fall */
     bool data_only; /* its rank does not count for notifications that are sent alone */
     double latency_ns, block_ns, bytes_per_ns; /* a first guess, which measurements correct */
+    /* If a large request's blocks are shorter than this on average, it loses to any route of its
+     * rank, and so is not tried. */
+    uint64_t block_worth_trying;
 
     /* Optional. Fails with the reason if the route should stay off unless the user names it. */
     tow_status (*worthwhile)(const struct tow_settings *settings);

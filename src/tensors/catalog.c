@@ -108,6 +108,8 @@ tow_status tow_catalog_finish(struct tow_catalog *catalog)
         entry->dtype = text + strlen(text) + 1;
         entry->numbers = numbers;
         text = entry->dtype + strlen(entry->dtype) + 1;
+        if (i && strcmp(entry->dtype, entry[-1].dtype) == 0) /* that one is in the cache */
+            entry->dtype = entry[-1].dtype;
         numbers += (size_t)4 * entry->rank;
         catalog->by_name[i] = i;
     }

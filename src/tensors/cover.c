@@ -36,6 +36,10 @@ static tow_status sweep(const struct cover *cover, size_t dimension,
                         const struct tow_shard **shards, size_t count)
 {
     struct tow_box *box = cover->box;
+    while (count == 1 && dimension < box->rank &&
+           (*shards)->offset[dimension] <= box->low[dimension] &&
+           end_of(*shards, dimension) >= box->high[dimension])
+        dimension++;
     if (!count || dimension == box->rank)
         return cover->visit(cover->arg, box, shards, count);
     sort(shards, count, dimension);

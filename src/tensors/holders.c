@@ -4,37 +4,40 @@
 
 #define UNWANTED (TOW_NO_INDEX - 1)
 
-static bool add(struct tow_holders *holders, uint32_t ours, const struct tow_entry *theirs,
-                uint32_t party)
+static bool add(struct tow_holders *holders, uint32_t ours, uint32_t theirs,
+                struct tow_holding parties)
 {
     if (holders->count == holders->capacity &&
         (holders->count >= UNWANTED ||
          !tow_grow(&holders->at, &holders->capacity, holders->count + 1, sizeof(*holders->at))))
         return false;
-    holders->at[holders->count] = (struct tow_holder){theirs, party, holders->first[ours]};
+    holders->at[holders->count] =
+        (struct tow_holding){theirs, parties.party, parties.end, holders->first[ours]};
     holders->first[ours] = (uint32_t)holders->count++;
     return true;
 }
 
 /* Two sets mostly list their names in the same order, so each search guesses the next. */
-static bool match_theirs(struct tow_holders *holders, const struct tow_order *order, uint32_t party)
+static bool match_theirs(struct tow_holders *holders, const struct tow_order *order,
+                         struct tow_holding parties)
 {
-    const struct tow_catalog *theirs = &order->theirs[party]->catalog;
+    const struct tow_catalog *theirs = &order->theirs[parties.party]->catalog;
     for (uint32_t i = 0, guess = 0; i < theirs->count; i++) {
         uint32_t ours = tow_catalog_find(&order->ours->catalog, theirs->entries[i].name, guess);
         if (ours == TOW_NO_INDEX)
             continue;
         guess = ours + 1;
-        if (holders->first[ours] != UNWANTED && !add(holders, ours, &theirs->entries[i], party))
+        if (holders->first[ours] != UNWANTED && !add(holders, ours, i, parties))
             return false;
     }
     return true;
 }
 
-/* As match_theirs(), for a party that has more tensors than the order. */
-static bool match_ours(struct tow_holders *holders, const struct tow_order *order, uint32_t party)
+/* As match_theirs(), for parties that have more tensors than the order. */
+static bool match_ours(struct tow_holders *holders, const struct tow_order *order,
+                       struct tow_holding parties)
 {
-    const struct tow_catalog *theirs = &order->theirs[party]->catalog;
+    const struct tow_catalog *theirs = &order->theirs[parties.party]->catalog;
     for (uint32_t i = 0, guess = 0; i < order->root_count; i++) {
         for (uint32_t ours = order->roots[i]; ours != TOW_NO_INDEX;
              ours = tow_order_entry(order, ours)->next_tied) {
@@ -42,11 +45,19 @@ static bool match_ours(struct tow_holders *holders, const struct tow_order *orde
             if (found == TOW_NO_INDEX)
                 continue;
             guess = found + 1;
-            if (!add(holders, ours, &theirs->entries[found], party))
+            if (!add(holders, ours, found, parties))
                 return false;
         }
     }
     return true;
+}
+
+/* Whether two parties list the same names. It is not worth finding out for a few of many. */
+static bool are_alike(const struct tow_order *order, uint32_t one, uint32_t other)
+{
+    const struct tow_catalog *a = &order->theirs[one]->catalog, *b = &order->theirs[other]->catalog;
+    return a->count && a->count / 16 <= order->root_count && a->texts.size == b->texts.size &&
+           memcmp(a->texts.data, b->texts.data, a->texts.size) == 0;
 }
 
 tow_status tow_holders_find(struct tow_holders *holders, const struct tow_order *order)
@@ -61,9 +72,12 @@ tow_status tow_holders_find(struct tow_holders *holders, const struct tow_order 
              ours = tow_order_entry(order, ours)->next_tied)
             holders->first[ours] = TOW_NO_INDEX;
     }
-    for (uint32_t party = order->party_count; party--;) {
-        bool has_more = order->theirs[party]->catalog.count > order->root_count;
-        if (!(has_more ? match_ours : match_theirs)(holders, order, party))
+    for (struct tow_holding parties = {.party = order->party_count}; parties.party;) {
+        parties.end = parties.party--;
+        while (parties.party && are_alike(order, parties.party - 1, parties.end - 1))
+            parties.party--;
+        bool has_more = order->theirs[parties.party]->catalog.count > order->root_count;
+        if (!(has_more ? match_ours : match_theirs)(holders, order, parties))
             return tow_fail_memory();
     }
     return TOW_OK;

@@ -107,8 +107,11 @@ static tow_status add_whole(struct tow_packer *packer, struct tow_bin *bin, uint
         count_in(packer, bin, bin->leg && bin->leg->slot_bytes + room > TOW_LEG_BYTES, party, root,
                  tow_tile_elements(tile) * tile->entry[TOW_FAR]->item_size);
     if (status == TOW_OK) {
+        struct tow_writer *tiles = &bin->leg->tiles;
         bin->leg->slot_bytes += room;
-        tow_put(&bin->leg->tiles, tile, tow_tile_size(tile));
+        tow_put(tiles, tile, tow_tile_size(tile));
+        __builtin_prefetch(tow_pointer((uintptr_t)tiles->data + tiles->size + 64), 1);
+        __builtin_prefetch(tow_pointer((uintptr_t)tiles->data + tiles->size + 128), 1);
     }
     return status;
 }

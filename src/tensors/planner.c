@@ -44,13 +44,14 @@ static tow_status assign(struct planner *planner, const struct tow_box *cell,
     tile.entry[TOW_FAR] = theirs;
     tile.start[TOW_NEAR] = (int64_t)ours->origin;
     tile.start[TOW_FAR] = (int64_t)theirs->origin;
-    tile.rank = cell->rank;
+    tile.rank = 0;
     for (size_t i = 0; i < cell->rank; i++) {
         uint64_t low = cell->low[i];
         tile.start[TOW_NEAR] +=
             near[i] * (int64_t)(our_index(planner, i, low) - tow_entry_offset(ours)[i]);
         tile.start[TOW_FAR] += far[i] * (int64_t)(low - shard->offset[i]);
-        tile.axes[i] = (struct tow_axis){cell->high[i] - low, {near[i], far[i]}};
+        tile.axes[tile.rank] = (struct tow_axis){cell->high[i] - low, {near[i], far[i]}};
+        tile.rank += cell->high[i] - low > 1;
     }
     planner->loads[shard->party] += tow_tile_elements(&tile) * theirs->item_size;
     return tow_packer_add(&planner->packer, shard->party, planner->root, &tile, shard->casts);
@@ -224,16 +225,15 @@ static tow_status plan_entry(struct planner *planner, uint32_t index, uint32_t l
     planner->dimension = tow_order_dimension(order, ours);
     planner->shard_count = 0;
     tow_status status = tow_check_ours(order, ours);
-    for (uint32_t at = planner->holders.first[index]; status == TOW_OK && at != TOW_NO_INDEX;) {
-        const struct tow_holder *holder = &planner->holders.at[at];
+    struct tow_holder_walk walk = tow_holders_of(&planner->holders, index);
+    for (struct tow_holder holder; status == TOW_OK && tow_holder_next(&walk, order, &holder);) {
         struct tow_shard *shard = &planner->shards[planner->shard_count++];
-        *shard = (struct tow_shard){tow_entry_offset(holder->entry), tow_entry_shape(holder->entry),
-                                    holder->entry, holder->party};
-        status = tow_check_holder(order, ours, holder, &shard->casts);
+        *shard = (struct tow_shard){tow_entry_offset(holder.entry), tow_entry_shape(holder.entry),
+                                    holder.entry, holder.party};
+        status = tow_check_holder(order, ours, &holder, &shard->casts);
         if (status == TOW_OK && order->direction == TOW_WRITE)
             status = push_once(planner, shard);
-        within = holder->party == lost ? shard : within;
-        at = holder->next;
+        within = holder.party == lost ? shard : within;
     }
     return status == TOW_OK ? plan_shards(planner, within) : status;
 }
@@ -241,17 +241,18 @@ static tow_status plan_entry(struct planner *planner, uint32_t index, uint32_t l
 /* Two of our names that are tied cannot both be pulled from a party at which they are not. */
 static tow_status check_tied(const struct planner *planner, uint32_t one, uint32_t other)
 {
-    const struct tow_holders *holders = &planner->holders;
     const struct tow_order *order = planner->order;
-    for (uint32_t a = holders->first[one], b = holders->first[other];
-         a != TOW_NO_INDEX && b != TOW_NO_INDEX;) {
-        const struct tow_holder *first = &holders->at[a], *second = &holders->at[b];
-        if (first->party == second->party && first->entry->area != second->entry->area)
-            return fail_untied(first->entry->name, second->entry->name,
-                               tow_tensors_owner(order->ours),
-                               tow_order_owner(order, first->party));
-        a = first->party <= second->party ? first->next : a;
-        b = second->party <= first->party ? second->next : b;
+    struct tow_holder_walk ones = tow_holders_of(&planner->holders, one);
+    struct tow_holder_walk others = tow_holders_of(&planner->holders, other);
+    struct tow_holder first, second = {0};
+    while (tow_holder_next(&ones, order, &first)) {
+        while (!second.entry || second.party < first.party) {
+            if (!tow_holder_next(&others, order, &second))
+                return TOW_OK;
+        }
+        if (first.party == second.party && first.entry->area != second.entry->area)
+            return fail_untied(first.entry->name, second.entry->name,
+                               tow_tensors_owner(order->ours), tow_order_owner(order, first.party));
     }
     return TOW_OK;
 }

@@ -24,8 +24,22 @@ static bool continues(const struct tow_axis *outer, const struct tow_axis *inner
            outer->stride[1] == inner->stride[1] * (int64_t)inner->count;
 }
 
+/* Most tiles are, as they come. */
+static bool is_sorted(const struct tow_tile *tile, enum tow_tile_side side)
+{
+    for (size_t i = 0; i < tile->rank; i++) {
+        const struct tow_axis *axis = &tile->axes[i];
+        if (axis->count == 1 || axis->stride[side] <= 0 ||
+            (i && (axis[-1].stride[side] < axis->stride[side] || continues(axis - 1, axis))))
+            return false;
+    }
+    return true;
+}
+
 void tow_tile_sort(struct tow_tile *tile, enum tow_tile_side side)
 {
+    if (is_sorted(tile, side))
+        return;
     struct tow_axis *axes = tile->axes;
     size_t sorted = 0;
     for (size_t i = 0; i < tile->rank; i++) {
@@ -111,9 +125,25 @@ struct tow_ruling tow_tile_rule(const struct tow_tile *tile)
         run = axes[i].count > axes[run].count ? i : run;
     for (size_t i = 0; i < rank; i++)
         ruling.runs *= i == run ? 1 : axes[i].count;
-    ruling.run = axes[run];
+    ruling.run = (struct tow_axis){axes[run].count, {axes[run].stride[0], axes[run].stride[1]}};
     ruling.fixed |= 1u << run;
     return ruling;
+}
+
+/* A plan fills the lists of all its parties in turn, which is more than the CPU can follow. */
+static inline void add_run(struct tow_row_lists *lists, const struct tow_ruling *ruling,
+                           const uint32_t areas[2], const int64_t offsets[2])
+{
+    size_t at = lists->count++;
+    for (size_t side = 0; side < 2; side++) {
+        tow_rows *rows = &lists->at[side][at];
+        __builtin_prefetch(tow_pointer((uintptr_t)rows + 3 * sizeof(*rows)), 1);
+        rows->area = areas[side];
+        rows->count = (uint32_t)ruling->run.count;
+        rows->offset = (uint64_t)offsets[side];
+        rows->length = ruling->length;
+        rows->stride = (uint64_t)ruling->run.stride[side];
+    }
 }
 
 tow_status tow_row_lists_add(struct tow_row_lists *lists, const struct tow_tile *tile,
@@ -125,18 +155,14 @@ tow_status tow_row_lists_add(struct tow_row_lists *lists, const struct tow_tile 
                       sizeof(tow_rows)))
             return tow_fail_memory();
     }
-    uint64_t index[TOW_RANK_MAX];
-    for (size_t i = 0; i < tile->rank; i++)
-        index[i] = 0;
-    int64_t offsets[2] = {tile->start[0], tile->start[1]};
-    do {
-        for (size_t side = 0; side < 2; side++)
-            lists->at[side][lists->count] =
-                (tow_rows){areas[side], (uint32_t)ruling->run.count, (uint64_t)offsets[side],
-                           ruling->length, (uint64_t)ruling->run.stride[side]};
-        lists->count++;
-    } while (ruling->runs > 1 && tow_tile_step(tile, ruling->fixed, index, offsets));
     lists->blocks += ruling->runs * ruling->run.count;
+    add_run(lists, ruling, areas, tile->start);
+    if (ruling->runs == 1)
+        return TOW_OK;
+    uint64_t index[TOW_RANK_MAX] = {0};
+    int64_t offsets[2] = {tile->start[0], tile->start[1]};
+    while (tow_tile_step(tile, ruling->fixed, index, offsets))
+        add_run(lists, ruling, areas, offsets);
     return TOW_OK;
 }
 

@@ -331,6 +331,7 @@ const struct tow_route tow_cma_route = {
     .latency_ns = 2000,
     .block_ns = 500,
     .bytes_per_ns = 8,
+    .block_worth_trying = 2 * TOW_KIB, /* the kernel looks up the pages of each block */
     .available = tow_cma_available,
     .attach = attach_cma,
     .objection = tow_cma_objection,

@@ -86,10 +86,13 @@ ssize_t tow_driver_receive(struct tow_driver *driver, struct tow_chain *ended)
     return moved;
 }
 
+/* The target gathers short rows of a strided frame faster than they can be fetched. */
 static bool is_fetchable(const struct tow_wire_client *client, const struct tow_op *op)
 {
-    return client->fetch && !client->queue.unsettled && op->plan && op->direction == TOW_READ &&
-           op->plan->bytes >= TOW_STREAMING_BYTES;
+    const struct tow_plan *plan = op->plan;
+    return client->fetch && !client->queue.unsettled && plan && op->direction == TOW_READ &&
+           plan->bytes >= TOW_STREAMING_BYTES &&
+           (!plan->key || plan->bytes >= (uint64_t)TOW_ROW_BYTES * plan->blocks);
 }
 
 unsigned tow_driver_work(struct tow_driver *driver)
