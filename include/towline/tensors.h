@@ -115,8 +115,8 @@ TOW_API tow_status tow_transfer_create(tow_direction direction, tow_tensors *our
                                        tow_transfer **transfer);
 
 /* Sets the notification that each later post delivers to the owner of each set, once all bytes have
- * moved; NULL removes it. A pull passes over owners that have gone. TOW_ERR_ACTIVE while it runs.
- */
+ * moved; NULL removes it. A pull passes over an owner that has gone, until it has read from that
+ * owner again. TOW_ERR_ACTIVE while it runs. */
 TOW_API tow_status tow_transfer_set_notification(tow_transfer *transfer, const void *data,
                                                  size_t size);
 

@@ -1,23 +1,24 @@
 /* Sets of tensors, and their transfers. */
 #include "ext.h"
 
-enum {
-    WITNESSES = 4
+/* A word of the process's memory that keeps its value until a tensor's storage is replaced. A
+ * worker reads it without the GIL. See towline/_replacement.py. */
+struct witness {
+    const uint64_t *word;
+    uint64_t value;
 };
 
-/* A word of the process's memory that stays in a range until a tensor's storage is replaced. Python
- * keeps it allocated, and a worker reads it without the GIL. See towline/_replacement.py. */
-struct witness {
-    const uint64_t *word; /* NULL past the tensor's last */
-    uint64_t mask, least, most;
+/* Of one tensor. Python keeps them allocated, and their words too. */
+struct witnesses {
+    const struct witness *at;
+    size_t count;
 };
 
 static bool is_replaced(void *all, size_t index)
 {
-    const struct witness *witness = (const struct witness *)all + index * WITNESSES;
-    for (size_t i = 0; i < WITNESSES && witness[i].word; i++) {
-        uint64_t value = __atomic_load_n(witness[i].word, __ATOMIC_RELAXED) & witness[i].mask;
-        if (value < witness[i].least || value > witness[i].most)
+    struct witnesses its = ((const struct witnesses *)all)[index];
+    for (size_t i = 0; i < its.count; i++) {
+        if (__atomic_load_n(its.at[i].word, __ATOMIC_RELAXED) != its.at[i].value)
             return true;
     }
     return false;
@@ -35,7 +36,7 @@ static int to_transfer(PyObject *object, void *transfer)
 
 /* The tensor points into the row. Its numbers are bytes, with four 64-bit integers for each
  * dimension: all of the global shape, and then the offset, the shape and the strides. */
-static bool read_tensor(PyObject *row, tow_tensor *tensor, struct witness *witnesses)
+static bool read_tensor(PyObject *row, tow_tensor *tensor, struct witnesses *witnesses)
 {
     int type, read_only;
     const char *numbers, *words;
@@ -53,7 +54,8 @@ static bool read_tensor(PyObject *row, tow_tensor *tensor, struct witness *witne
     tensor->offset = tensor->global_shape + tensor->rank;
     tensor->shape = tensor->offset + tensor->rank;
     tensor->strides = (const int64_t *)tensor->shape + tensor->rank;
-    memcpy(witnesses, words, tow_min((size_t)words_size, WITNESSES * sizeof(*witnesses)));
+    *witnesses =
+        (struct witnesses){(const void *)words, (size_t)words_size / sizeof(struct witness)};
     return true;
 }
 
@@ -66,15 +68,15 @@ TAKES_TUPLE(tensors_create)
         return NULL;
     size_t count = (size_t)PyTuple_Size(rows), read = 0;
     tow_tensor *tensors = calloc(count + 1, sizeof(*tensors));
-    struct handle *handle =
-        tensors ? handle_new_with(TENSORS, count * WITNESSES * sizeof(struct witness), NULL)
-                : (struct handle *)PyErr_NoMemory();
-    struct witness *witnesses = handle ? (struct witness *)handle->extra : NULL;
+    struct handle *handle = tensors
+                                ? handle_new_with(TENSORS, count * sizeof(struct witnesses), NULL)
+                                : (struct handle *)PyErr_NoMemory();
+    struct witnesses *witnesses = handle ? (struct witnesses *)handle->extra : NULL;
     tow_tensors_options options = {sizeof(options), adopt, .arg = witnesses};
-    for (; handle && read < count; read++, witnesses += WITNESSES) {
+    for (; handle && read < count; read++, witnesses++) {
         if (!read_tensor(PyTuple_GetItem(rows, (Py_ssize_t)read), &tensors[read], witnesses))
             break;
-        options.is_replaced = witnesses->word ? is_replaced : options.is_replaced;
+        options.is_replaced = witnesses->count ? is_replaced : options.is_replaced;
     }
     PyObject *result = NULL;
     if (handle && read == count)

@@ -8,44 +8,38 @@ workers read those when a peer asks.
 import bisect
 import ctypes
 import functools
-import gc
-import operator
+import itertools
 import struct
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from towline._dtensor import is_dtensor, local_of
+from towline._modules import Member, binding_of, members_in
 from towline.errors import InvalidError
 
-_WITNESS = struct.Struct("4Q")  # the word's address, a mask, and the least and most that it may be
-_ALL, _LOW_HALF = 2**64 - 1, 2**32 - 1
-_address_of = operator.methodcaller("data_ptr")
+_INLINE_RANK = 5  # torch keeps the strides of a larger one elsewhere
 
 
 class _Offsets(NamedTuple):
+    """In a tensor's C++ object."""
+
     storage: int
-    """In a tensor's C++ object, as is `storage_offset`."""
     storage_offset: int
-    uses: int
-    """In a storage's."""
+    strides: int
 
 
 @functools.cache
 def _offsets() -> _Offsets:
     """Finds the words in a sample whose values are known."""
-    torch, start = sys.modules["torch"], 0x1357
-    whole = torch.empty(start + 1, dtype=torch.uint8, device="cpu")
-    views = [whole[start:] for _ in range(41)]
-    storage = whole.untyped_storage()
-    in_tensor = struct.unpack("22Q", ctypes.string_at(views[0]._cdata, 22 * 8))
-    in_storage = struct.unpack("4Q", ctypes.string_at(storage._cdata, 4 * 8))
+    torch, start, stride = sys.modules["torch"], 0x1357, 0x246
+    whole = torch.empty(start + stride + 1, dtype=torch.uint8, device="cpu")
+    sample = whole[start::stride]
+    words = struct.unpack("22Q", ctypes.string_at(sample._cdata, 22 * 8))
     try:
         return _Offsets(
-            8 * in_tensor.index(storage._cdata),
-            8 * in_tensor.index(start),
-            8 * [word & _LOW_HALF for word in in_storage].index(_uses_of(storage)),
+            *(8 * words.index(one) for one in (whole.untyped_storage()._cdata, start, stride))
         )
     except ValueError:
         raise InvalidError(
@@ -54,56 +48,50 @@ def _offsets() -> _Offsets:
         ) from None
 
 
-def _uses_of(storage: Any) -> int:
-    uses: int = sys.modules["torch"]._C._storage_Use_Count(storage._cdata)
-    return uses
-
-
-def _witnesses_of(tensor: Any) -> bytes:
-    offsets, storage, start = _offsets(), tensor.untyped_storage()._cdata, tensor.storage_offset()
-    return _WITNESS.pack(tensor._cdata + offsets.storage, _ALL, storage, storage) + _WITNESS.pack(
-        tensor._cdata + offsets.storage_offset, _ALL, start, start
-    )
+def _witnesses_of(tensor: Any) -> list[int]:
+    """The address and the value of each word, the storage's first."""
+    offsets, address = _offsets(), tensor._cdata
+    found = [address + offsets.storage, tensor.untyped_storage()._cdata]
+    found += address + offsets.storage_offset, tensor.storage_offset()
+    for at, stride in enumerate(tensor.stride() if tensor.dim() <= _INLINE_RANK else ()):
+        found += address + offsets.strides + 8 * at, stride
+    return found
 
 
 def _base_of(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
 
 
-def _tensors_of_modules(storages: set[int]) -> dict[int, list[Any]]:
-    """The parameters and buffers that are in these storages, by storage and in order of address."""
-    torch, objects = sys.modules["torch"], gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, torch.nn.Module)}
-    found: dict[int, list[Any]] = defaultdict(list)
-    for members in (vars(one) for one in objects if type(one) in kinds):
-        held = *members.get("_parameters", {}).values(), *members.get("_buffers", {}).values()
-        for tensor in map(local_of, held):
-            if tensor is None or torch.nn.parameter.is_lazy(tensor):
-                continue
-            if torch._C._has_storage(tensor) and tensor.untyped_storage()._cdata in storages:
-                found[tensor.untyped_storage()._cdata].append(tensor)
-    return {storage: sorted(tensors, key=_address_of) for storage, tensors in found.items()}
+def _end_of(tensor: Any) -> int:
+    last: int = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return int(tensor.data_ptr() + (last + 1) * tensor.element_size() * bool(tensor.numel()))
 
 
-def _origin_of(tensor: Any, candidates: list[Any]) -> Any:
-    """The candidate in which the tensor starts, or None."""
-    at = bisect.bisect_right(candidates, tensor.data_ptr(), key=_address_of)
-    for origin in candidates[max(at - 1, 0) : at]:
-        if tensor.data_ptr() < origin.data_ptr() + origin.nbytes:
-            return origin
-    return None
+class _Members:
+    """Those of one storage, in order of address."""
+
+    def __init__(self, members: list[Member]) -> None:
+        self._members = sorted(members, key=lambda member: member.tensor.data_ptr())
+        self._starts = [member.tensor.data_ptr() for member in self._members]
+        self._ends = [_end_of(member.tensor) for member in self._members]
+        self._furthest = list(itertools.accumulate(self._ends, max))
+
+    def _around(self, address: int) -> Iterator[Member]:
+        first = bisect.bisect_right(self._furthest, address)
+        for at in range(first, bisect.bisect_right(self._starts, address)):
+            if address < self._ends[at]:
+                yield self._members[at]
+
+    def origins_of(self, tensor: Any) -> list[Member]:
+        """Those that the tensor is, or is a view of. Failing that, any that it may stand for."""
+        around = list(self._around(tensor.data_ptr()))
+        identities = tensor._cdata, _base_of(tensor)._cdata
+        return [member for member in around if member.tensor._cdata in identities] or around
 
 
-def witness(given: Mapping[str, Any]) -> tuple[dict[str, bytes], list[object]]:
-    """The witnesses of torch tensors that have elements, and what keeps those words allocated.
-
-    The tensors of a state_dict() only alias those of the model, and stay as they are when those
-    change. So a tensor that a module has too is watched there, through a weak reference. The word
-    for its storage then also changes when the module lets it go.
-    """
-    if not given:
-        return {}, []
-    torch, tensors = sys.modules["torch"], {name: local_of(one) for name, one in given.items()}
+def _may_be_a_models(given: Mapping[str, Any], tensors: Mapping[str, Any]) -> bool:
+    """Whether one is a parameter or has an alias. If not, the slow search for modules is spared."""
+    torch = sys.modules["torch"]
     storages = {name: tensor.untyped_storage() for name, tensor in tensors.items()}
     distinct = {
         (storages[name]._cdata, one._cdata)
@@ -111,27 +99,44 @@ def witness(given: Mapping[str, Any]) -> tuple[dict[str, bytes], list[object]]:
         for one in (tensor, _base_of(tensor))
     }
     known = Counter(storage for storage, _ in distinct)  # the storage's own object is one more
-    aliased = {one._cdata for one in storages.values() if _uses_of(one) > known[one._cdata] + 1}
-    in_doubt = aliased | {
-        storages[name]._cdata
-        for name, one in given.items()
-        if is_dtensor(one) or isinstance(_base_of(one), torch.nn.Parameter)
-    }
-    of_modules = _tensors_of_modules(in_doubt) if in_doubt else {}
+    return any(
+        torch._C._storage_Use_Count(storage._cdata) > known[storage._cdata] + 1
+        or is_dtensor(given[name])
+        or isinstance(_base_of(given[name]), torch.nn.Parameter)
+        for name, storage in storages.items()
+    )
+
+
+def witness(given: Mapping[str, Any]) -> tuple[dict[str, bytes], list[object]]:
+    """The witnesses of torch tensors that have elements, and what keeps those words allocated.
+
+    The tensors of a state_dict() only alias those of the model, and stay as they are when those
+    change. So a tensor that a module has too is also watched there, through a weak reference. The
+    word for its storage then changes as well when the module lets it go.
+    """
+    if not given:
+        return {}, []
+    weakly = sys.modules["torch"]._C._WeakTensorRef
+    tensors = {name: local_of(one) for name, one in given.items()}
+    storages = {tensor.untyped_storage()._cdata for tensor in tensors.values()}
+    found = members_in(storages) if _may_be_a_models(given, tensors) else {}
+    members = {storage: _Members(some) for storage, some in found.items()}
 
     witnesses: dict[str, bytes] = {}
     keepers: list[object] = []
     for name, tensor in tensors.items():
-        storage, base = storages[name]._cdata, _base_of(tensor)
-        if (origin := _origin_of(tensor, of_modules.get(storage, []))) is not None:
-            keepers.append(torch._C._WeakTensorRef(origin))
-            witnesses[name] = _witnesses_of(origin)
-            continue
-        keepers += tensor, torch._C._WeakTensorRef(tensor), torch._C._WeakTensorRef(base)
-        witnesses[name] = _witnesses_of(tensor)
-        if base is not tensor and base.untyped_storage()._cdata == storage:
-            witnesses[name] += _witnesses_of(base)[: _WITNESS.size]
-        if storage in aliased and gc.get_freeze_count():  # its module may be hidden
-            address = storage + _offsets().uses
-            witnesses[name] += _WITNESS.pack(address, _LOW_HALF, known[storage] + 2, _LOW_HALF)
+        storage, base = tensor.untyped_storage()._cdata, _base_of(tensor)
+        origins = members[storage].origins_of(tensor) if storage in members else []
+        words: list[int] = []
+        for origin in origins:
+            binding = binding_of(origin)
+            keepers += weakly(origin.tensor), binding
+            words += _witnesses_of(origin.tensor)
+            words += ctypes.addressof(binding.word), origin.tensor._cdata
+        if all(origin.tensor._cdata != tensor._cdata for origin in origins):
+            keepers += tensor, weakly(tensor), weakly(base)
+            words += _witnesses_of(tensor)
+            if base is not tensor and base.untyped_storage()._cdata == storage:
+                words += _witnesses_of(base)[:2]
+        witnesses[name] = struct.pack(f"{len(words)}Q", *words)
     return witnesses, keepers

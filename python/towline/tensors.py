@@ -129,7 +129,7 @@ class Tensors(_Set):
         )
         self._agent = agent
         self._handle = _core.tensors_create(agent._handle, rows, adopt)
-        _core.keep(self._handle, (keepers, [view.keeper for view, _ in places.values()]))
+        _core.keep(self._handle, (witnesses, keepers, [view.keeper for view, _ in places.values()]))
         agent._keeper.open[id(self)] = self
 
     def share(self, *, writable: bool = False) -> bytes:

@@ -23,15 +23,20 @@ tow_status tow_area_measure(const tow_area *area, tow_block *bounds)
 
 tow_status tow_area_pattern(const tow_area *area, struct tow_pattern **out)
 {
-    if (!area->repeat_count)
+    const tow_repeat *repeats = area->repeats;
+    size_t count = area->repeat_count;
+    uint64_t length = area->block.length;
+    for (; count && repeats->stride == length; count--)
+        length *= repeats++->count;
+    if (!count)
         return TOW_OK;
-    size_t size = area->repeat_count * sizeof(*area->repeats);
+    size_t size = count * sizeof(*repeats);
     struct tow_pattern *pattern = *out = malloc(sizeof(*pattern) + size);
     if (!pattern)
         return tow_fail_memory();
-    pattern->length = area->block.length;
-    pattern->count = area->repeat_count;
-    memcpy(pattern->repeats, area->repeats, size);
+    pattern->length = length;
+    pattern->count = count;
+    memcpy(pattern->repeats, repeats, size);
     return TOW_OK;
 }
 

@@ -74,19 +74,26 @@ static inline tow_block tow_region_block(const struct tow_region *region)
                        region->device};
 }
 
-/* Whether bytes that lie in a region's range miss the gaps of its pattern. */
+/* How many bytes from `offset` on are in one of a pattern's blocks. */
+static inline uint64_t tow_pattern_rest(const struct tow_pattern *pattern, uint64_t offset)
+{
+    for (size_t i = pattern->count; i--; offset %= pattern->repeats[i].stride) {
+        if (offset / pattern->repeats[i].stride >= pattern->repeats[i].count)
+            return 0;
+    }
+    return offset < pattern->length ? pattern->length - offset : 0;
+}
+
+/* Whether bytes that lie in a region's range miss the gaps of its pattern. Blocks may touch. */
 static inline bool tow_region_has_bytes(const struct tow_region *region, uint64_t address,
                                         uint64_t length)
 {
-    const struct tow_pattern *pattern = region->pattern;
-    if (!pattern)
-        return true;
-    uint64_t offset = address - region->range.start;
-    for (size_t i = pattern->count; i--; offset %= pattern->repeats[i].stride) {
-        if (offset / pattern->repeats[i].stride >= pattern->repeats[i].count)
+    uint64_t offset = address - region->range.start, end = offset + length;
+    for (uint64_t rest; region->pattern && offset < end; offset += rest) {
+        if (!(rest = tow_pattern_rest(region->pattern, offset)))
             return false;
     }
-    return offset + length <= pattern->length;
+    return true;
 }
 
 /* The region's `denies`, with what its memory cannot do. */

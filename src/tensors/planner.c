@@ -121,11 +121,13 @@ static tow_status plan_cell(void *arg, const struct tow_box *cell,
     return status;
 }
 
-static void note_used(const struct planner *planner, const struct tow_shard *shard)
+static void note_used(const struct planner *planner, uint32_t party, const struct tow_entry *entry)
 {
-    const tow_tensors *set = planner->order->theirs[shard->party];
-    struct tow_writer *used = &planner->brief->used[shard->party];
-    uint32_t index = (uint32_t)(shard->entry - set->catalog.entries);
+    if (!planner->brief->used || !entry)
+        return;
+    const tow_tensors *set = planner->order->theirs[party];
+    struct tow_writer *used = &planner->brief->used[party];
+    uint32_t index = (uint32_t)(entry - set->catalog.entries);
     if (set->is_watched && (!used->size || memcmp(used->data + used->size - sizeof(index), &index,
                                                   sizeof(index)) != 0))
         tow_put_u32(used, index);
@@ -151,8 +153,7 @@ static tow_status plan_box(struct planner *planner, struct tow_box *box,
             (brief->is_left_out && brief->is_left_out[shard->party]))
             continue;
         planner->meeting[count++] = shard;
-        if (brief->used && shard->entry)
-            note_used(planner, shard);
+        note_used(planner, shard->party, shard->entry);
     }
     return tow_cover(box, planner->meeting, count, plan_cell, planner);
 }
@@ -210,7 +211,10 @@ static tow_status push_once(struct planner *planner, struct tow_shard *shard)
     if (*by && *by != planner->root + 1)
         return fail_untied(tow_order_entry(order, *by - 1)->name, planner->ours->name,
                            tow_order_owner(order, shard->party), tow_tensors_owner(order->ours));
-    shard->entry = *by ? NULL : shard->entry;
+    if (*by) {
+        note_used(planner, shard->party, shard->entry);
+        shard->entry = NULL;
+    }
     *by = planner->root + 1;
     return TOW_OK;
 }
@@ -238,7 +242,8 @@ static tow_status plan_entry(struct planner *planner, uint32_t index, uint32_t l
     return status == TOW_OK ? plan_shards(planner, within) : status;
 }
 
-/* Two of our names that are tied cannot both be pulled from a party at which they are not. */
+/* Two of our names that are tied cannot both be pulled from a party at which they are not, or no
+ * longer are. */
 static tow_status check_tied(const struct planner *planner, uint32_t one, uint32_t other)
 {
     const struct tow_order *order = planner->order;
@@ -250,9 +255,12 @@ static tow_status check_tied(const struct planner *planner, uint32_t one, uint32
             if (!tow_holder_next(&others, order, &second))
                 return TOW_OK;
         }
-        if (first.party == second.party && first.entry->area != second.entry->area)
+        if (first.party != second.party)
+            continue;
+        if (first.entry->area != second.entry->area)
             return fail_untied(first.entry->name, second.entry->name,
                                tow_tensors_owner(order->ours), tow_order_owner(order, first.party));
+        note_used(planner, second.party, second.entry);
     }
     return TOW_OK;
 }

@@ -105,6 +105,13 @@ static void name_tensors(const tow_transfer *transfer, const struct tow_leg *leg
                       tow_last_error());
 }
 
+/* Whether a failure says that the party's agent is no longer there. */
+static bool means_gone(tow_status status)
+{
+    return status == TOW_ERR_PEER_LOST || status == TOW_ERR_TIMEOUT ||
+           status == TOW_ERR_NOT_FOUND || status == TOW_ERR_NO_ROUTE;
+}
+
 /* A pull goes on without a party that has failed it, if replicas may have the bytes. A note to one
  * that has gone is not needed. */
 static bool can_do_without(const tow_transfer *transfer, const struct tow_leg *leg,
@@ -114,7 +121,7 @@ static bool can_do_without(const tow_transfer *transfer, const struct tow_leg *l
         transfer->fault.status != TOW_OK)
         return false;
     if (leg->kind == TOW_LEG_NOTE)
-        return tow_party_has_gone(status);
+        return means_gone(status);
     return transfer->has_replicas && status != TOW_ERR_CLOSED && status != TOW_ERR_NO_MEMORY;
 }
 
@@ -125,6 +132,7 @@ static void take_failure(tow_transfer *transfer, struct tow_leg *leg, tow_status
     name_tensors(transfer, leg);
     if (leg->is_with_party && transfer->fault.status == TOW_OK && party->loss.status == TOW_OK)
         tow_fault_keep(&party->loss, status);
+    party->has_gone |= goes_on && means_gone(status);
     if (!goes_on)
         tow_run_fail(transfer, status);
     else if (tow_leg_has_data(leg))
@@ -145,6 +153,8 @@ static void end_leg(tow_transfer *transfer, struct tow_leg *leg, tow_status stat
         transfer->left_bytes -= leg->bytes;
         transfer->parties[leg->party].moved_bytes += leg->bytes;
         transfer->parties[leg->party].route = leg->route;
+        transfer->parties[leg->party].has_gone &=
+            transfer->parties[leg->party].loss.status != TOW_OK;
         tow_run_count_down(transfer, leg->roots, leg->root_count);
     }
     tow_run_settle(transfer);

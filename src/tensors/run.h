@@ -12,6 +12,7 @@
 struct tow_party {
     uint64_t bytes;  /* in the plan */
     bool is_shunned; /* it has been lost before, so the plan does without it if it can */
+    bool has_gone;   /* it gets no note, for which a post would wait, until it delivers again */
     struct tow_leg *question, *note;
 
     /* Of the last post. */
@@ -20,13 +21,6 @@ struct tow_party {
     uint64_t moved_bytes;
     const char *route;
 };
-
-/* Whether a failure says that the party's agent is no longer there. */
-static inline bool tow_party_has_gone(tow_status status)
-{
-    return status == TOW_ERR_PEER_LOST || status == TOW_ERR_TIMEOUT ||
-           status == TOW_ERR_NOT_FOUND || status == TOW_ERR_NO_ROUTE;
-}
 
 struct tow_transfer {
     struct tow_outfit outfit;

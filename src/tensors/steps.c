@@ -21,7 +21,7 @@ tow_status tow_slots_memory_fit(struct tow_slots_memory *memory, tow_agent *agen
     half = (tow_max(half, memory->half) + LINE - 1) / LINE * LINE;
     count = tow_max(count, memory->count);
     tow_slots_memory_destroy(memory);
-    if (!(memory->bytes = aligned_alloc(LINE, 2 * half * count)))
+    if (posix_memalign((void **)&memory->bytes, LINE, 2 * half * count) != 0)
         return tow_fail_memory();
     /* As an area with a repeat, it is never adopted. */
     tow_area area = {

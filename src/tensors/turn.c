@@ -207,7 +207,7 @@ static tow_status start_notes(tow_transfer *transfer)
     transfer->has_noted = true;
     for (uint32_t i = 0; status == TOW_OK && i < transfer->outfit.order.party_count; i++) {
         struct tow_party *party = &transfer->parties[i];
-        if (!tow_party_has_gone(party->loss.status))
+        if (!party->has_gone)
             status = start_control(transfer, &party->note, TOW_LEG_NOTE, i);
     }
     return status;
