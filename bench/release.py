@@ -99,7 +99,8 @@ def figures(engine: Path, program: str) -> Iterator[tuple[str, float]]:
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     engines = [build / "release/build", build]
-    groups = [group for group in compare.GROUPS if group != "python-top"]  # it repeats "python"
+    # "python-top" repeats "python", and the release has no tensors.
+    groups = [group for group in compare.GROUPS if not group.startswith(("python-top", "tensors"))]
     for group in sys.argv[2:] or [*groups, *PROGRAMS]:
         costs: Costs = defaultdict(lambda: ([], []))
         for _ in range(ROUNDS):

@@ -15,6 +15,8 @@ extern const struct tow_backend tow_tcp_backend;
 
 static tow_agent *agent;
 static char *open_page, *readable_page, *writable_page;
+static char *scoped_page; /* its scope has the first half of each 64 bytes, and lets it be read */
+static tow_scope *scope;
 static struct tow_wire_server server;
 static tow_request *requests[2];
 
@@ -41,6 +43,8 @@ static ssize_t send_bytes(struct tow_stream *unused, const struct iovec *iov, si
     static char sink[65536];
     size_t size = tow_min(iov->iov_len, most * 64);
     require((uintptr_t)iov->iov_base - (uintptr_t)writable_page >= FUZZ_PAGE);
+    size_t in_scope = (uintptr_t)iov->iov_base - (uintptr_t)scoped_page;
+    require(in_scope >= FUZZ_PAGE || in_scope % 64 + size <= 32);
     memcpy(sink, iov->iov_base, size);
     return (ssize_t)size;
 }
@@ -49,6 +53,7 @@ static ssize_t receive_bytes(struct tow_stream *unused, const struct iovec *iov,
                              bool streaming)
 {
     size_t size = tow_min(tow_min(iov->iov_len, most), input.size);
+    require((uintptr_t)iov->iov_base - (uintptr_t)scoped_page >= FUZZ_PAGE);
     tow_get(&input, iov->iov_base, size);
     return size ? (ssize_t)size : -ECONNRESET;
 }
@@ -82,6 +87,29 @@ static void seed(void)
         fuzz_seed(out.data, out.size);
         free(out.data);
     }
+    for (uint64_t i = 0; i < 4; i++) {
+        struct tow_writer out = {0};
+        tow_put(&out, "\0\40", 2);
+        struct tow_frame frame = {
+            .kind = (1 + i % 2) | TOW_FRAME_STRIDED, .spans = 1, .bytes = 2400, .after_fence = 1};
+        struct tow_strided_span span =
+            i < 2 ? (struct tow_strided_span){{(uintptr_t)open_page, 1 << TOW_SPAN_LENGTH_BITS | 2},
+                                              3,
+                                              1200}
+                  : (struct tow_strided_span){{(uintptr_t)scoped_page,
+                                               (4 | TOW_SCOPED_SERIAL) << TOW_SPAN_LENGTH_BITS | 2},
+                                              0,
+                                              1200};
+        tow_put(&out, &frame, sizeof(frame));
+        tow_put(&out,
+                i < 2 ? &agent->registry.scopes.whole_key
+                      : tow_scopes_find(&agent->registry.scopes, 1)->keys,
+                sizeof(struct tow_scope_key));
+        tow_put(&out, &span, sizeof(span));
+        tow_put(&out, readable_page, i % 2 ? frame.bytes : 0);
+        fuzz_seed(out.data, out.size);
+        free(out.data);
+    }
     uint8_t replies[2 + 8 * sizeof(struct tow_reply)] = {1, 32};
     fuzz_seed(replies, sizeof(replies));
 }
@@ -99,6 +127,14 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
             tow_peer_fence(agent, "peer", 0) == TOW_OK &&
             tow_list_create(TOW_MEM_HOST, &list) == TOW_OK &&
             tow_list_add_stride(list, (uintptr_t)open_page, 8, 0, FUZZ_PAGE - 8, 2) == TOW_OK);
+    scoped_page = fuzz_page(3, PROT_READ | PROT_WRITE);
+    tow_area area = {TOW_MEM_HOST, {(uintptr_t)scoped_page, 32}, &(tow_repeat){64, 64}, 1};
+    require(tow_scope_create(agent, &area, 1, NULL, NULL, &scope) == TOW_OK);
+    /* Inputs outlast a run, so the keys that they may hold are fixed. */
+    memset(agent->registry.scopes.whole_key.secret, 1,
+           sizeof(agent->registry.scopes.whole_key.secret));
+    memset(tow_scopes_find(&agent->registry.scopes, 1)->keys->secret, 2,
+           sizeof(agent->registry.scopes.whole_key.secret));
     for (int way = TOW_READ; way <= TOW_WRITE; way++)
         require(tow_request_create(agent, way, list, NULL, list, 0, &requests[way]) == TOW_OK);
     tow_list_destroy(list);

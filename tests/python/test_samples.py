@@ -61,6 +61,24 @@ def test_shared_blocks(name):
         assert (blocks.peer, len(blocks)) == ("sample", 8)
 
 
+def test_shared_tensors():
+    with towline.Agent("reader") as agent:
+        theirs = agent.attach(sample("tensors-1.bin"))
+        columns = ("float32", (6, 4), ((6, 8), (0, 4)), False)
+        assert theirs.peer == "sample"
+        assert dict(theirs) == {
+            "columns": columns,
+            "tied": columns,
+            "empty": ("int16", (0, 3), ((5, 3), (5, 0)), False),
+            "scalar": ("float64", (), ((), ()), False),
+        }
+        landing = dict.fromkeys(["columns", "tied"], towline.zeros((6, 4), "float32"))
+        ours = agent.tensors(landing, dict.fromkeys(landing, theirs["tied"].shard))
+        assert agent.pull(ours, theirs, post=False).progress().bytes == 6 * 4 * 4
+        with pytest.raises(towline.DeniedError):
+            agent.push(ours, theirs, post=False)
+
+
 @pytest.mark.parametrize(("name", "width"), [("transfer", 3), ("registration", 4)])
 def test_lists(name, width):
     blocks = _core.list_load(sample(f"list-{name}-1.bin"), width == 4)

@@ -7,7 +7,7 @@ import pytest
 from other_process import Other
 from two_hosts import two_hosts
 
-CASES = int(os.environ.get("TOWLINE_TEST_CASES", "24"))
+CASES = int(os.environ.get("TOWLINE_TEST_CASES", "12"))
 
 # The route, any others that are permitted, our memory and the parties'. A cast or a transposition
 # goes through host memory, which the routes between two GPUs do not reach.

@@ -1,5 +1,7 @@
 """Real torch tensors on the CPU, in the interpreter that `make torch-tools` installs."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -242,3 +244,184 @@ def test_a_tensor_whose_bytes_are_not_its_values_is_refused(there, make, words):
     assert words in there("error(agent.register, odd)")
     assert words in there("error(agent.write, odd, agent.register(bytearray(64)).pages())")
     assert there("nixl.nixl_agent('n').get_reg_descs(odd) is None")
+
+
+# ---- Named tensors.
+
+MODEL = """
+model = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.BatchNorm1d(6))
+weight, reader = model[0].weight, towline.Agent("reader")
+landing = {name: torch.zeros_like(one) for name, one in model.state_dict().items()}
+def pull(theirs, names=None):
+    return reader.pull(reader.tensors(landing), reader.attach(theirs.share()), names=names).wait()
+"""
+GIVEN = {
+    "state_dict": "model.state_dict()",
+    "parameters": "model.state_dict(keep_vars=True)",
+    "views": "{name: one[...] for name, one in model.state_dict(keep_vars=True).items()}",
+    "data": "{name: one.data[...] for name, one in model.state_dict().items()}",
+}
+
+
+@pytest.mark.parametrize("given", GIVEN)
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("old = weight.data; weight.data = old * 2", "0.weight"),
+        ("weight.data = weight.data * 2", "0.weight"),
+        ("weight.data = weight.data.t()", "0.weight"),
+        ("model.double()", "0.weight"),
+        ("model[0].weight = torch.nn.Parameter(weight * 2)", "0.weight"),
+        ("model[1].running_var.set_(torch.ones(6))", "1.running_var"),
+        ("model[1].running_var = torch.ones(6)", "1.running_var"),
+    ],
+)
+def test_replaced_storage_is_reported_on_either_side(there, given, change, name):
+    there(MODEL + f"given = {GIVEN[given]}; theirs = agent.tensors(given); plan = pull(theirs)")
+    there("with torch.no_grad(): weight.mul_(3)")
+    assert there("torch.equal(plan.post().wait() and landing['0.weight'], weight)")
+    there("back = agent.pull(theirs, agent.attach(reader.tensors(landing).share()), post=False)")
+    there(change + "; pass")
+    for call in "lambda: plan.post().wait()", "theirs.share", "back.post":
+        assert there(f"error({call})").startswith(
+            f'NotRegisteredError: tensor "{name}" has had its storage replaced at "b"'
+        )
+    there("landing = {name: torch.zeros_like(one) for name, one in model.state_dict().items()}")
+    there(f"theirs.close(); pull(agent.tensors({GIVEN[given]})); reader.close()")
+    assert there("all(torch.equal(landing[name], one) for name, one in model.state_dict().items())")
+
+
+def test_replacement_is_seen_in_a_flat_buffer_and_spares_other_tensors(there):
+    there(MODEL + "flat = torch.zeros(48); weight.data = flat[:24].view(6, 4)")
+    there("theirs = agent.tensors(model.state_dict()); source = reader.attach(theirs.share())")
+    there("ours = reader.tensors(landing); weight.data = flat[24:].view(6, 4)")
+    assert "0.weight" in there("error(lambda: reader.pull(ours, source).wait())")
+    assert there("reader.pull(ours, source, names='1').wait().done()")
+    there("reader.close()")
+
+
+def test_a_model_is_found_in_a_frozen_heap_and_let_go(there):
+    there(
+        "def run():\n"
+        "    model = torch.nn.Linear(3, 3); gone = weakref.ref(model); gc.freeze()\n"
+        "    sets = [agent.tensors(model.state_dict()) for _ in range(2)]\n"
+        "    before = [error(one.share) for one in sets]\n"
+        "    old = model.bias.data; model.bias.data = old * 2\n"
+        "    after = [error(one.share) for one in sets]\n"
+        "    del model\n"
+        "    return before, after, gone() is None\n"
+        "import weakref"
+    )
+    for _ in range(2):
+        before, after, is_freed = there("run()")
+        assert before == [None, None]
+        assert all('"bias" has had' in message for message in after)
+        assert is_freed
+    there("gc.unfreeze()")
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_parameters_on_one_storage_are_told_apart_where_they_can_be(there, changed):
+    there(
+        "models = [torch.nn.Linear(3, 3) for _ in range(2)]\n"
+        "models[1].load_state_dict(models[0].state_dict(), assign=True)\n"
+        "exact = [agent.tensors(dict(model.named_parameters())) for model in models]\n"
+        f"model = models[{changed}]; aliases = agent.tensors(model.state_dict())\n"
+        "model.weight.data = model.weight.data * 2"
+    )
+    assert '"weight" has had' in there(f"error(exact[{changed}].share)")
+    assert '"weight" has had' in there("error(aliases.share)")
+    assert there(f"error(exact[{1 - changed}].share)") is None
+
+
+@pytest.mark.parametrize("changed", ["given['part']", "model.weight"])
+def test_an_alias_is_watched_and_so_is_the_parameter_around_it(there, changed):
+    there(
+        "model = torch.nn.Linear(4, 6); model.register_buffer('inner', model.weight.data[1])\n"
+        "given = {'part': model.state_dict()['weight'][3:]}; theirs = agent.tensors(given)\n"
+        f"{changed}.data = {changed}.data * 2"
+    )
+    assert '"part" has had' in there("error(theirs.share)")
+
+
+@pytest.mark.parametrize("call", ["pull", "push"])
+def test_each_of_two_tied_names_is_watched(there, call):
+    there(
+        "a = torch.ones(4); b = a.detach(); ours = dict.fromkeys('ab', torch.zeros(4))\n"
+        "peer = agent.attach(agent.tensors({'a': a, 'b': b}).share(writable=True))\n"
+        f"plan = agent.{call}(agent.tensors(ours), peer).wait(); b.data = b * 2"
+    )
+    assert '"b" has had' in there("error(lambda: plan.post().wait())")
+
+
+def test_a_watched_model_still_trains_and_compiles(there):
+    there(
+        "class Counting(torch.nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        self.calls += 1\n"
+        "        return super().forward(x)\n"
+        "model = Counting(3, 3); model.register_buffer('calls', torch.zeros(()))\n"
+        "theirs = agent.tensors(model.state_dict())\n"
+        "for run in model, torch.compile(model, backend='eager', fullgraph=True):\n"
+        "    run(torch.ones(3)).sum().backward(); torch.optim.SGD(model.parameters()).step()"
+    )
+    assert there("error(theirs.share), model.calls.item()") == (None, 2)
+
+
+def test_tensors_that_nothing_else_holds_are_not_taken_for_replaced(there):
+    there(
+        "def make():\n"
+        "    whole = torch.ones(8)\n"
+        "    with torch.inference_mode(): inferred = torch.ones(8)\n"
+        "    with torch.inference_mode(): part = inferred[2:]\n"
+        "    return agent.tensors({'a': whole.detach(), 'b': whole[4:], 'c': part, 'd': whole * 2,\n"
+        "        'e': torch.nn.Parameter(torch.ones(3)), 'f': torch.empty(0, 3)})\n"
+        "theirs = make(); gc.collect()"
+    )
+    assert there("error(theirs.share)") is None
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_casts_round_as_torch_does(there, dtype):
+    there(
+        "bits = torch.arange(-2**31, 2**31, 0x1000)[:, None] + torch.tensor([0, 1, 0xfff])\n"
+        "values = bits.int().view(torch.float32)\n"
+        f"expected = values.to(torch.{dtype}); landing = torch.zeros_like(expected)\n"
+        "source = agent.attach(agent.tensors({'w': values}).share())\n"
+        "agent.pull(agent.tensors({'w': landing}), source, cast=True).wait()\n"
+        "same = landing.view(torch.int16) == expected.view(torch.int16)"
+    )
+    assert there("bool((same | landing.isnan() & expected.isnan()).all())")
+
+
+def test_torchs_views_and_dtypes_move_as_they_are(there):
+    there(
+        "whole = torch.randn(6, 10, 4)\n"
+        "kinds = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.bool, torch.complex64\n"
+        "theirs = {str(kind): whole.to(kind).permute(2, 0, 1)[1:, ::2] for kind in kinds}\n"
+        "ours = {name: torch.zeros(3, 10, 3).to(one.dtype).mT for name, one in theirs.items()}\n"
+        "class Exported:\n"
+        "    def __init__(self, tensor): self.__dlpack__ = tensor.__dlpack__\n"
+        "exported = agent.tensors({name: Exported(one) for name, one in theirs.items()})\n"
+        "agent.pull(agent.tensors(ours), agent.attach(exported.share())).wait()"
+    )
+    assert there("all(ours[name].tolist() == one.tolist() for name, one in theirs.items())")
+    assert there("error(agent.tensors, {'w': torch.empty(2, device='meta')})") == (
+        'InvalidError: tensor "w": it is on meta'
+    )
+
+
+def run_with_torch(interpreter, *arguments):
+    python, packages = interpreter("sys.executable, packages")
+    environment = {**os.environ, "PYTHONPATH": packages}
+    return subprocess.check_output([python, *arguments], env=environment, text=True, timeout=300)
+
+
+def test_dtensors_bring_their_own_placements(interpreter, tmp_path):
+    output = run_with_torch(interpreter, Path(__file__).with_name("dtensors.py"), tmp_path)
+    assert output.count('38 tensor "sum": its placement P(sum) does not hold its values') == 4
+
+
+def test_the_example_sends_a_llama_from_fsdp2_to_tensor_parallel_workers(interpreter):
+    output = run_with_torch(interpreter, Path(__file__).parents[2] / "examples/reshard_llama.py")
+    assert output.count("logits are equal") == 2
