@@ -1,8 +1,8 @@
 """usage: compare.py BUILD_DIRECTORY [GROUP...]
 
-Runs bench_nixl_api, python_api.py and tensors.py on Towline and on its rivals. The contenders of a group take
-turns on the same blocks, and each is stopped while it is not its turn, since some spin when idle.
-The rates of each group are kept as JSON in the build directory, for chart.py.
+Runs bench_nixl_api, python_api.py and tensors.py on Towline and on its rivals. The contenders of a
+group take turns on the same blocks, and each is stopped while it is not its turn, since some spin
+when idle. The rates of each group are kept as JSON in the build directory, for chart.py.
 """
 
 import json

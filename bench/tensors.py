@@ -145,7 +145,7 @@ def offer_many(owners: list[Towline], work: str) -> list[bytes]:
 
 def serve(kind: str, pipe: Connection) -> None:
     owners = [start(kind, f"owner {index}", 1) for index in range(OWNERS)]
-    kept = []
+    kept: list[Any] = []
     while True:
         while kind == "nixl-spin" and not pipe.poll():
             for owner in owners * 500:

@@ -68,9 +68,9 @@ TAKES_TUPLE(tensors_create)
         return NULL;
     size_t count = (size_t)PyTuple_Size(rows), read = 0;
     tow_tensor *tensors = calloc(count + 1, sizeof(*tensors));
-    struct handle *handle = tensors
-                                ? handle_new_with(TENSORS, count * sizeof(struct witnesses), NULL)
-                                : (struct handle *)PyErr_NoMemory();
+    if (!tensors)
+        return PyErr_NoMemory();
+    struct handle *handle = handle_new_with(TENSORS, count * sizeof(struct witnesses), NULL);
     struct witnesses *witnesses = handle ? (struct witnesses *)handle->extra : NULL;
     tow_tensors_options options = {sizeof(options), adopt, .arg = witnesses};
     for (; handle && read < count; read++, witnesses++) {

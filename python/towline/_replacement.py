@@ -63,7 +63,7 @@ def _base_of(tensor: Any) -> Any:
 
 
 def _end_of(tensor: Any) -> int:
-    last: int = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    last = sum((size - 1) * tensor.stride(at) for at, size in enumerate(tensor.shape))
     return int(tensor.data_ptr() + (last + 1) * tensor.element_size() * bool(tensor.numel()))
 
 

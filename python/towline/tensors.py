@@ -172,7 +172,7 @@ def _close(tensors: _core.Handle) -> None:
 
 
 class Keeper:
-    """What an agent keeps for tensors. It has no reference to the Agent, which can thus be freed."""
+    """What an agent keeps for tensors. It does not refer to the Agent, which can thus be freed."""
 
     def __init__(self, agent: _core.Handle) -> None:
         self._agent = agent

@@ -108,12 +108,13 @@ __attribute__((always_inline)) static inline void rows_by(line_mover move_line,
 }
 
 /* Each kernel is a function that moves one line, inlined into those loops. */
-#define DEFINE_KERNEL(name, attributes, move_line)                                                 \
+#define DEFINE_LINES(name, attributes, move_line)                                                  \
     attributes static void name(char *to, const char *from, size_t lines, const char *ahead,       \
                                 bool streaming)                                                    \
     {                                                                                              \
         lines_by(move_line, to, from, lines, ahead, streaming);                                    \
-    }                                                                                              \
+    }
+#define DEFINE_ROWS(name, attributes, move_line)                                                   \
     attributes static void name##_rows(const struct tow_strided_move *rows,                        \
                                        const struct tow_move *listed, bool streaming)              \
     {                                                                                              \
@@ -126,6 +127,8 @@ __attribute__((always_inline)) static inline void rows_by(line_mover move_line,
         else                                                                                       \
             rows_by(move_line, *rows, NULL, streaming);                                            \
     }
+#define DEFINE_KERNEL(name, attributes, move_line)                                                 \
+    DEFINE_LINES(name, attributes, move_line) DEFINE_ROWS(name, attributes, move_line)
 
 #if defined(__x86_64__)
 #include <immintrin.h>

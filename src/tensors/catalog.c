@@ -245,8 +245,7 @@ struct tow_match tow_catalog_match(const struct tow_catalog *catalog, const char
     if (size >= TOW_NAME_MAX)
         return match;
     char bound[TOW_NAME_MAX + 1];
-    memcpy(bound, name, size);
-    memcpy(bound + size, ".", 2);
+    memcpy(mempcpy(bound, name, size), ".", 2);
     match.next = search(catalog, bound);
     bound[size]++;
     match.end = search(catalog, bound);

@@ -177,7 +177,10 @@ static mover mover_for(const struct tow_entry *to, const struct tow_entry *from)
     static const mover casts[NUMBERS][NUMBERS][2] = {
         CAST(BFLOAT16, FLOAT32), CAST(FLOAT16, FLOAT32), CAST(FLOAT32, BFLOAT16),
         CAST(FLOAT16, BFLOAT16), CAST(FLOAT32, FLOAT16), CAST(BFLOAT16, FLOAT16)};
-    return tow_dtypes_agree(to, from) ? copy : casts[number_of(to)][number_of(from)][!!HAS_WIDE];
+    enum number wanted = number_of(to), given = number_of(from);
+    if (wanted == NUMBERS || given == NUMBERS || wanted == given) /* then the dtypes agree */
+        return copy;
+    return casts[wanted][given][!!HAS_WIDE];
 }
 
 void tow_convert(struct tow_tile *tile, enum tow_tile_side to, char *const bases[2])

@@ -121,11 +121,11 @@ static tow_status add_whole(struct tow_packer *packer, struct tow_bin *bin, uint
 static tow_status add_in_parts(struct tow_packer *packer, struct tow_bin *bin, uint32_t party,
                                uint32_t root, const struct tow_tile *tile)
 {
-    if (tow_tile_slot_bytes(tile) <= TOW_LEG_BYTES)
+    if (!tile->rank || tow_tile_slot_bytes(tile) <= TOW_LEG_BYTES)
         return add_whole(packer, bin, party, root, tile);
     uint64_t inner = tow_max(tile->entry[0]->item_size, tile->entry[1]->item_size);
     size_t cut = tile->rank - 1;
-    for (; inner * tile->axes[cut].count <= TOW_LEG_BYTES; cut--)
+    for (; cut && inner * tile->axes[cut].count <= TOW_LEG_BYTES; cut--)
         inner *= tile->axes[cut].count;
     const struct tow_axis *axis = &tile->axes[cut];
     struct tow_tile part = {{tile->entry[0], tile->entry[1]}, .rank = tile->rank - cut};

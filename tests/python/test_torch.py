@@ -374,8 +374,8 @@ def test_tensors_that_nothing_else_holds_are_not_taken_for_replaced(there):
         "    whole = torch.ones(8)\n"
         "    with torch.inference_mode(): inferred = torch.ones(8)\n"
         "    with torch.inference_mode(): part = inferred[2:]\n"
-        "    return agent.tensors({'a': whole.detach(), 'b': whole[4:], 'c': part, 'd': whole * 2,\n"
-        "        'e': torch.nn.Parameter(torch.ones(3)), 'f': torch.empty(0, 3)})\n"
+        "    return agent.tensors({'a': whole.detach(), 'b': whole[4:], 'c': part,\n"
+        "        'd': whole * 2, 'e': torch.nn.Parameter(torch.ones(3)), 'f': torch.empty(0, 3)})\n"
         "theirs = make(); gc.collect()"
     )
     assert there("error(theirs.share)") is None
@@ -397,7 +397,7 @@ def test_casts_round_as_torch_does(there, dtype):
 def test_torchs_views_and_dtypes_move_as_they_are(there):
     there(
         "whole = torch.randn(6, 10, 4)\n"
-        "kinds = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.bool, torch.complex64\n"
+        "kinds = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2, torch.bool, torch.cfloat\n"
         "theirs = {str(kind): whole.to(kind).permute(2, 0, 1)[1:, ::2] for kind in kinds}\n"
         "ours = {name: torch.zeros(3, 10, 3).to(one.dtype).mT for name, one in theirs.items()}\n"
         "class Exported:\n"
