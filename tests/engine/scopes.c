@@ -26,7 +26,7 @@ struct scene {
     tow_agent *owner, *reader;
     char *memory, *landing;
     tow_scope *scopes[2], *local, *loaded;
-    bool answer;
+    atomic_bool answer;
 };
 
 static char *at(const struct scene *scene, enum part part)
