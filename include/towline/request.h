@@ -100,7 +100,7 @@ TOW_API void tow_request_stop(tow_request *request);
 TOW_API void tow_request_release(tow_request *request);
 
 /* Gives up the handle but lets a running request finish. Its memory must outlive it. A failure that
- * no call has returned is logged. See tow_agent_wind_down(); exit() waits for up to 5 s too. */
+ * no call has returned is logged. tow_agent_wind_down() and exit() wait while it makes progress. */
 TOW_API void tow_request_detach(tow_request *request);
 
 /* As tow_request_detach(), and returns whether the request was still running. If so, `ended` is

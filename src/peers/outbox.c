@@ -11,6 +11,7 @@ struct batch {
     struct tow_chain node;
     struct tow_writer bytes;
     size_t count;
+    bool delays_exit;
 };
 
 tow_status tow_batch_add(struct tow_writer *batch, const void *data, size_t size)
@@ -70,6 +71,7 @@ static void begin_first(struct tow_peer *peer)
     const struct batch *batch = batch_of(peer->outbox.batches.next);
     op->batch = batch->bytes.data;
     op->batch_size = batch->bytes.size;
+    peer->outbox.job.delays_exit = batch->delays_exit;
     tow_job_begin(&peer->schedule, &peer->outbox.job, tow_now());
 }
 
@@ -147,6 +149,7 @@ static tow_status append(struct tow_peer *peer, const void *data, size_t size)
     struct batch *batch = fresh ? calloc(1, sizeof(*batch)) : batch_of(last);
     if (!batch)
         return tow_fail_memory();
+    batch->delays_exit |= !tow_exit_has_begun();
     size_t before = batch->bytes.size;
     tow_status status = tow_batch_add(&batch->bytes, data, size);
     peer->outbox.bytes += batch->bytes.size - before;

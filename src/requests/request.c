@@ -442,8 +442,10 @@ static bool leave_running(tow_request *request)
         return false;
     tow_peer_lock(request->peer);
     bool running = request->detached = request->status == TOW_PENDING;
-    if (running)
+    if (running) {
+        request->job.delays_exit = !tow_exit_has_begun();
         tow_unattended_begin(&request->peer->shared->unattended);
+    }
     tow_peer_unlock(request->peer);
     return running;
 }

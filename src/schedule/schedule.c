@@ -2,7 +2,8 @@
 
 #include "base/os.h"
 
-/* Each look of the watchdog reads every job, so it takes at most this many looks in one timeout. */
+/* Each look of the watchdog reads every job, so it takes at most this many looks in one timeout,
+ * besides those that TOW_VOUCH_EVERY_NS asks for. */
 #define LOOKS_MAX 32
 
 /* Under the lock: sets the job's `abort`. Unless another thread is about to stop the job, it
@@ -43,6 +44,13 @@ static uint64_t timeout_of(const struct tow_schedule *schedule)
                : schedule->timeout_ns;
 }
 
+/* As in winding down, a peer has to make progress, while storage keeps its whole timeout. */
+static void vouch_for(const struct tow_schedule *schedule, const struct tow_job *job, uint64_t now)
+{
+    if (job->delays_exit && job->op.abort == TOW_OK)
+        tow_exit_vouch(schedule->winding_down ? job->patience.moved_at : now);
+}
+
 /* Ends the jobs that have stood still for the timeout, and finishes a retired schedule once its
  * last job is over and its abandoned writes have landed. */
 static enum tow_step enforce_deadlines(struct tow_task *task)
@@ -65,8 +73,9 @@ static enum tow_step enforce_deadlines(struct tow_task *task)
                  &stopping);
         else
             next = tow_min(next, tow_patience_next(&job->patience));
+        vouch_for(schedule, job, now);
     }
-    next = tow_max(next, now + timeout / LOOKS_MAX);
+    next = tow_min(tow_max(next, now + timeout / LOOKS_MAX), now + TOW_VOUCH_EVERY_NS);
     bool busy = !tow_chain_empty(&schedule->jobs), finished = !busy && schedule->retired;
     schedule->ticking = busy;
     if (finished && schedule->is_unsettled(schedule) && now < schedule->retired_at + timeout) {

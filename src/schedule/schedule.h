@@ -4,12 +4,10 @@
 
 #include "base/loop.h"
 #include "base/patience.h"
+#include "schedule/exit_wait.h"
 #include "spi/op.h"
 
 #include <pthread.h>
-
-/* How long a peer may stay silent once the agent is winding down. */
-#define TOW_FAREWELL_SILENCE_NS (5000 * TOW_MS)
 
 /* An op with its deadline: a posted request, a probe, or a batch of notifications. */
 struct tow_job {
@@ -26,13 +24,14 @@ struct tow_job {
     bool is_stopping; /* a thread has it in a list, by `stop_node`, and is going to stop it */
     struct tow_chain stop_node;
     const char *abort_cause;
-    bool is_new; /* no deregistration has looked at it since it began */
+    bool is_new;      /* no deregistration has looked at it since it began */
+    bool delays_exit; /* its owner sets this for work that no caller waits for; see exit_wait.h */
 };
 
 struct tow_schedule {
     /* Its owner sets these five. */
     uint64_t timeout_ns;
-    const atomic_bool *winding_down; /* shortens the timeout while it is true; may be NULL */
+    const atomic_bool *winding_down; /* shortens the timeout while it is true; NULL for storage */
     bool (*is_unsettled)(struct tow_schedule *schedule); /* whether any of its carriers is */
     void (*finish)(struct tow_schedule *schedule);       /* it is retired, idle and settled */
     /* Follows each look of the watchdog, without the lock. Returns when it wants the next. */

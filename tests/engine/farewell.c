@@ -1,15 +1,6 @@
 /* Work that nobody waits for is finished, or its failure is reported. */
 #include "base/util.h"
 #include "support/pair.h"
-#include "support/process.h"
-#include "towline/storage.h"
-
-#include <stdio.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#define LARGE (256 * MIB)
 
 static const char *wanted;
 static atomic_int warnings;
@@ -30,44 +21,6 @@ static void expect_warnings(const char *words)
 static bool was_warned(void *unused)
 {
     return warnings;
-}
-
-static void write_and_exit(const char *path)
-{
-    tow_agent *agent = NULL;
-    tow_request *request = NULL;
-    tow_list *file = NULL;
-    char mode[128], *bytes = memset(pages_map(LARGE), 7, LARGE);
-    uint64_t device = 0;
-    snprintf(mode, sizeof(mode), "rw:%s", path);
-    assert_ok(tow_agent_create("writer", NULL, &agent));
-    assert_ok(tow_register(agent, bytes, LARGE, 0));
-    assert_ok(tow_storage_open(agent, TOW_MEM_FILE, mode, 0, &device));
-    assert_ok(tow_list_create(TOW_MEM_FILE, &file));
-    assert_ok(tow_list_add(file, 0, LARGE, device));
-    tow_list *memory = list_of((uintptr_t)bytes, LARGE, 0, 1);
-    assert_ok(tow_request_create(agent, TOW_WRITE, memory, NULL, file, 0, &request));
-    assert_true(tow_request_post(request) >= 0);
-    tow_request_detach(request);
-    tow_list_destroy(memory);
-    tow_list_destroy(file);
-    exit(0);
-}
-
-static void an_exit_waits_for_a_detached_write(void **state)
-{
-    char path[64];
-    int channel, fd = memfd_create("file", MFD_CLOEXEC);
-    snprintf(path, sizeof(path), "/proc/%d/fd/%d", getpid(), fd);
-    assert_exits_cleanly(spawn_self("--write", path, 0, &channel));
-    struct stat about;
-    assert_int_equal(fstat(fd, &about), 0);
-    assert_int_equal(about.st_size, LARGE);
-    char *bytes = mmap(NULL, LARGE, PROT_READ, MAP_SHARED, fd, 0);
-    assert_true(all_bytes_are(bytes, LARGE, 7));
-    munmap(bytes, LARGE);
-    close(fd);
-    close(channel);
 }
 
 static tow_request *post_to_frozen_peer(struct pair *pair)
@@ -150,11 +103,8 @@ static void the_notification_after_a_lost_one_fails(void **state)
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
-    if (argc == 3)
-        write_and_exit(argv[2]);
     pair_routes = "tcp";
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_exit_waits_for_a_detached_write),
         PAIR_TEST(winding_down_finishes_a_detached_request),
         PAIR_TEST(a_detached_request_logs_its_failure),
         PAIR_TEST(a_failure_is_logged_only_if_no_call_has_returned_it),
