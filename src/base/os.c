@@ -23,7 +23,7 @@ _Thread_local bool tow_is_worker;
 
 /* Bits by descriptor, as far as Linux goes by default. */
 static _Atomic uint64_t unforked[(1 << 20) / 64];
-static atomic_size_t unforked_words;
+static _Atomic uint64_t unforked_words;
 
 static void enter_child(void)
 {
@@ -48,12 +48,11 @@ unsigned tow_fork_count(void)
 
 int tow_close_on_fork(int fd)
 {
-    size_t word = (size_t)fd / 64, words = unforked_words;
+    size_t word = (size_t)fd / 64;
     if (word >= TOW_COUNT(unforked))
         return fd;
     unforked[word] |= UINT64_C(1) << fd % 64;
-    while (words <= word && !atomic_compare_exchange_weak(&unforked_words, &words, word + 1)) {
-    }
+    tow_raise_to(&unforked_words, word + 1);
     return fd;
 }
 

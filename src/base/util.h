@@ -91,6 +91,14 @@ static inline void tow_count_up(_Atomic uint64_t *count, uint64_t more)
     atomic_fetch_add_explicit(count, more, memory_order_relaxed);
 }
 
+/* Raises `*value` to `least`, unless it is already there or above. */
+static inline void tow_raise_to(_Atomic uint64_t *value, uint64_t least)
+{
+    uint64_t was = *value;
+    while (was < least && !atomic_compare_exchange_weak(value, &was, least)) {
+    }
+}
+
 struct tow_ref {
     atomic_size_t count;
     void (*destroy)(struct tow_ref *ref);

@@ -59,7 +59,5 @@ bool tow_exit_has_begun(void)
 
 void tow_exit_vouch(uint64_t alive_at)
 {
-    uint64_t known = vouched_at;
-    while (known < alive_at && !atomic_compare_exchange_weak(&vouched_at, &known, alive_at))
-        continue;
+    tow_raise_to(&vouched_at, alive_at);
 }

@@ -17,7 +17,7 @@
 void tow_exit_hold(void);
 void tow_exit_release(void);
 
-/* Nobody may vouch for work that is left after this has become true. Otherwise a thread that keeps
+/* Work that is detached or queued once this is true gets no vouching. Otherwise a thread that keeps
  * posting would keep its process from ending. */
 bool tow_exit_has_begun(void);
 

@@ -57,11 +57,6 @@ ssize_t pwritev(int fd, const struct iovec *iovec, int count, off_t offset)
     return syscall(SYS_pwritev, fd, iovec, count, offset, 0);
 }
 
-static bool is_set(void *flag)
-{
-    return *(atomic_bool *)flag;
-}
-
 static tow_request *post_write(const char *path, size_t size, const char *timeout)
 {
     const tow_setting settings[] = {{"timeout_ms", timeout}, {0}};

@@ -73,11 +73,6 @@ static void each_post_syncs_each_file_once(void **state)
     tow_request_release(request);
 }
 
-static bool is_set(void *flag)
-{
-    return *(atomic_bool *)flag;
-}
-
 static void a_sync_that_outlasts_the_timeout_still_counts(void **state)
 {
     register_files(*state);

@@ -28,11 +28,6 @@ ssize_t pwritev(int fd, const struct iovec *iovec, int count, off_t offset)
     return syscall(SYS_pwritev, fd, iovec, count, offset, 0);
 }
 
-static bool is_set(void *flag)
-{
-    return *(atomic_bool *)flag;
-}
-
 static tow_request *post_write(struct s3_client *client, struct disk *disk, bool stalled)
 {
     disk->fd = memfd_create("disk", MFD_CLOEXEC);

@@ -91,6 +91,11 @@ void wait_until(bool (*condition)(void *), void *arg)
         assert_true(tow_now() < deadline);
 }
 
+bool is_set(void *flag)
+{
+    return *(atomic_bool *)flag;
+}
+
 size_t open_descriptors(void)
 {
     size_t count = 0;

@@ -52,5 +52,8 @@ void list_add_stride(tow_list *list, uint64_t place, uint64_t length, uint64_t s
 /* Polls until `condition` holds, and fails the test if it never does. */
 void wait_until(bool (*condition)(void *), void *arg);
 
+/* A condition for wait_until(). `flag` is an atomic_bool. */
+bool is_set(void *flag);
+
 size_t open_descriptors(void);
 void wait_for_descriptors(size_t count);

@@ -320,10 +320,8 @@ tow_status tow_file_cached_fd(struct tow_file *file, int *fd)
  * alongside, and fails if any flush has failed since the op began. */
 static int end_flush(struct tow_file *file, int error, uint64_t began)
 {
-    for (uint64_t now = tow_now(), was = 0; error && was < now;) {
-        if (atomic_compare_exchange_weak(&file->lost_at, &was, now))
-            break;
-    }
+    if (error)
+        tow_raise_to(&file->lost_at, tow_now());
     pthread_rwlock_unlock(&file->flushes);
     pthread_rwlock_wrlock(&file->flushes);
     pthread_rwlock_unlock(&file->flushes);
