@@ -173,8 +173,10 @@ static void nics_without_an_ip_address_leave_the_others_with_one_warning(void **
     }
 }
 
+/* The warning names the link of the first connection, so the initiator is left only one link. */
 static void a_target_warns_too(void **state)
 {
+    on_both_hosts("ip address flush dev data0");
     struct pair *pair = *state = open_with("absent0", NULL, (tow_setting){0});
     remote_meet(&pair->target, pair->agent);
     assert_int_equal(warnings, 0);
