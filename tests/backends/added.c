@@ -146,7 +146,7 @@ static void a_backend_declares_its_own_settings(void **state)
     tow_agent *agent;
     assert_int_equal(tow_agent_create("a", (tow_setting[]){{"example_lanes", "many"}, {0}}, &agent),
                      TOW_ERR_INVALID);
-    assert_non_null(strstr(tow_last_error(), "example_lanes: \"many\""));
+    assert_contains(tow_last_error(), "example_lanes: \"many\"");
     assert_ok(tow_agent_create("a", (tow_setting[]){{"example_lanes", "3"}, {0}}, &agent));
     assert_ok(tow_agent_destroy(agent));
 }

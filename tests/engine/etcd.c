@@ -33,7 +33,7 @@ static void keys_are_laid_out_as_nixl_has_them(void **state)
     tow_bytes_free(&blob);
     assert_fails(member_try_look_up(&b, "a", NULL), TOW_ERR_NOT_FOUND, "\"a\", label \"metadata\"");
     member_close(&b);
-    assert_non_null(strstr(etcdctl(etcd, "lease", "list"), "found 1 leases"));
+    assert_contains(etcdctl(etcd, "lease", "list"), "found 1 leases");
     member_close(&a);
     assert_int_equal(etcd_count(etcd, ""), 0);
 }

@@ -71,7 +71,7 @@ static void a_failure_is_logged_only_if_no_call_has_returned_it(void **state)
     assert_int_equal(warnings, 0);
     tow_request_release(untold);
     assert_int_equal(warnings, 1);
-    assert_non_null(strstr(tow_last_error(), "WRITE to"));
+    assert_contains(tow_last_error(), "WRITE to");
 }
 
 static void closing_says_what_it_cancelled(void **state)

@@ -284,7 +284,7 @@ static void a_killed_process_has_nothing_that_could_stay_behind(void **state)
     while (fgets(line, sizeof(line), maps)) {
         if (strchr(line, ' ')[4] != 's')
             continue;
-        assert_non_null(strstr(line, "/memfd:"));
+        assert_contains(line, "/memfd:");
         shared++;
     }
     fclose(maps);

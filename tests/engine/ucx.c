@@ -61,7 +61,7 @@ static void without_a_device_auto_says_why_and_loads_nothing(void **state)
     }
     assert_ok(tow_agent_create("x", NULL, &agent));
     assert_false(route_info(agent).usable);
-    assert_non_null(strstr(route_info(agent).reason, "no RDMA device; TOW_ROUTES=auto,ucx"));
+    assert_contains(route_info(agent).reason, "no RDMA device; TOW_ROUTES=auto,ucx");
     assert_false(has_mapped("libucp"));
     assert_ok(tow_agent_destroy(agent));
 }
@@ -97,7 +97,7 @@ static void a_cluster_key_leaves_it_off_unless_it_is_named_which_warns_once(void
     tow_agent *agents[3];
     assert_ok(tow_agent_create("x", (tow_setting[]){{"key_file", path}, {0}}, &agents[0]));
     assert_false(route_info(agents[0]).usable);
-    assert_non_null(strstr(route_info(agents[0]).reason, "cluster key"));
+    assert_contains(route_info(agents[0]).reason, "cluster key");
     assert_int_equal(key_warnings, 0);
     for (size_t i = 1; i < TOW_COUNT(agents); i++) {
         agents[i] = agent_with("key_file", path);

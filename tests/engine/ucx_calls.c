@@ -69,12 +69,12 @@ static const char *changes_for(unsigned version)
 
 static void settings_follow_the_version_the_hardware_and_the_user(void **state)
 {
-    assert_non_null(strstr(changes_for(22), " MAX_HCA_PER_GPU=auto "));
+    assert_contains(changes_for(22), " MAX_HCA_PER_GPU=auto ");
     assert_null(strstr(changes, "RELAXED"));
     fake_rdma_add("mlx5_0", 1, "4: ACTIVE");
-    assert_non_null(strstr(changes_for(22), " IB_PCI_RELAXED_ORDERING=try "));
-    assert_non_null(strstr(changes, " IB_MEM_REG_GROWTH=0 "));
-    assert_non_null(strstr(changes_for(13), " PCI_RELAXED_ORDERING=try "));
+    assert_contains(changes_for(22), " IB_PCI_RELAXED_ORDERING=try ");
+    assert_contains(changes, " IB_MEM_REG_GROWTH=0 ");
+    assert_contains(changes_for(13), " PCI_RELAXED_ORDERING=try ");
     assert_null(strstr(changes, "MAX_HCA_PER_GPU"));
     setenv("UCX_IB_PCI_RELAXED_ORDERING", "no", 1);
     assert_null(strstr(changes_for(13), "RELAXED"));

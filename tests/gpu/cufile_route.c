@@ -328,7 +328,7 @@ static void a_failed_entry_is_kept_past_a_short_and_a_late_one(void **state)
     assert_pending(tow_request_status(request));
     cufile_double_release();
     assert_fails(tow_request_wait(request, PATIENCE_MS), TOW_ERR_IO, path);
-    assert_non_null(strstr(tow_last_error(), "Input/output error"));
+    assert_contains(tow_last_error(), "Input/output error");
     size_t failed = 0;
     for (size_t i = 0; i < count; i++) {
         tow_status result;
@@ -514,7 +514,7 @@ static void check_refusal(enum cufile_fault fault, const char *words)
     assert_ok(run(request));
     assert_on_disk(gpu, POOL);
     assert_string_equal(tow_request_route(request), "file");
-    assert_non_null(strstr(about_cufile(request).reason, words));
+    assert_contains(about_cufile(request).reason, words);
     tow_request_release(request);
     round_trip(agent, gpu, BLOCK, 0, "file");
     assert_int_equal(warnings, 1);
@@ -724,7 +724,7 @@ static void the_file_route_takes_over(void **state)
     setup(state);
     round_trip(agent, gpu, POOL, 0, "file");
     assert_int_equal(warnings, 1);
-    assert_non_null(strstr(about_cufile(NULL).reason, lack->words));
+    assert_contains(about_cufile(NULL).reason, lack->words);
     for (int fresh = 0; fresh < 2; fresh++) {
         assert_fails(try_lists(agent, TOW_READ, list_of(gpu, 1, 0, 1), list_of(disk, 1, 0, 1),
                                TOW_REQUEST_DIRECT, &(tow_request *){0}),

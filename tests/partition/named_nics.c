@@ -167,9 +167,9 @@ static void nics_without_an_ip_address_leave_the_others_with_one_warning(void **
     const char *const lists[] = {"mlx5_0:1", "mlx5_1:1,lo", "absent0"};
     for (size_t i = 0; i < TOW_COUNT(lists); i++) {
         assert_takes(lists[i], lists[i], "near", 1);
-        assert_non_null(strstr(last_warning, "by near"));
-        assert_non_null(strstr(last_warning, lists[i]));
-        assert_non_null(strstr(last_warning, "TOW_BIND"));
+        assert_contains(last_warning, "by near");
+        assert_contains(last_warning, lists[i]);
+        assert_contains(last_warning, "TOW_BIND");
     }
 }
 
@@ -184,7 +184,7 @@ static void a_target_warns_too(void **state)
                 (tow_bytes){0});
     assert_ok(remote_receive(&pair->target));
     wait_until(has_warned, NULL);
-    assert_non_null(strstr(last_warning, "by near"));
+    assert_contains(last_warning, "by near");
 }
 
 /* As on hosts with several rails: only packets from data0's address are routed by data0. */
@@ -201,7 +201,7 @@ static void a_routing_table_that_prefers_another_link_gives_a_warning(void **sta
 {
     on_both_hosts("ip address flush dev data0; ip address add 10.203.0.1$me/24 dev data0");
     assert_takes("data0", "data0", "near", 1);
-    assert_non_null(strstr(last_warning, "ip rule"));
+    assert_contains(last_warning, "ip rule");
 }
 
 /* The peer's host would take packets for data0's address on any link. */

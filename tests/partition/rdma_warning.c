@@ -131,8 +131,8 @@ static void a_cluster_key(void **state)
 static void a_named_route_fails_with_the_same_cause(void **state)
 {
     const char *output = output_with("TOW_ROUTES=ucx UCX_TLS=rc");
-    assert_non_null(strstr(output, "no agent: route ucx"));
-    assert_non_null(strstr(output, "rdma-core finds no device"));
+    assert_contains(output, "no agent: route ucx");
+    assert_contains(output, "rdma-core finds no device");
     assert_null(strstr(output, "towline warn"));
 }
 

@@ -15,6 +15,14 @@ void check_status(tow_status got, tow_status wanted, const char *words, const ch
     _fail(file, line);
 }
 
+void check_contains(const char *text, const char *words, const char *file, int line)
+{
+    if (strstr(text, words))
+        return;
+    print_error("expected \"%s\" in \"%s\"\n", words, text);
+    _fail(file, line);
+}
+
 void check_skip(const char *file, int line)
 {
     if (getenv("CI")) {

@@ -28,6 +28,10 @@ void check_status(tow_status got, tow_status wanted, const char *words, const ch
 /* The error's sentence must contain `words`. */
 #define assert_fails(call, status, words) check_status(call, status, words, __FILE__, __LINE__)
 
+/* A failure prints the whole text. */
+void check_contains(const char *text, const char *words, const char *file, int line);
+#define assert_contains(text, words) check_contains(text, words, __FILE__, __LINE__)
+
 /* Skips a test that this machine cannot run. In CI that fails it, as cmocka's skip() would not. */
 void check_skip(const char *file, int line);
 #undef skip

@@ -136,7 +136,7 @@ void link_assert_returns(struct pair *pair, unsigned link, uint64_t failures, co
 {
     links_await(pair, 1u << !link);
     assert_true(link_info(pair, link).failures > failures);
-    assert_non_null(strstr(link_info(pair, link).reason, reason));
+    assert_contains(link_info(pair, link).reason, reason);
     link_mend(link);
     links_await(pair, 3);
 }

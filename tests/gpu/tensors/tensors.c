@@ -319,7 +319,7 @@ static void replicas_step_in_until_the_last_has_gone(void **state)
     assert_ok(tow_tensors_close(scene->owners[OWNERS - 1].set));
     assert_true(tow_transfer_post(scene->transfer) >= 0);
     assert_true(tow_transfer_wait(scene->transfer, NULL, PATIENCE_MS) < 0);
-    assert_non_null(strstr(tow_last_error(), "tensor \""));
+    assert_contains(tow_last_error(), "tensor \"");
 }
 
 static void a_replaced_tensor_is_named_and_not_served(void **state)

@@ -168,7 +168,7 @@ static void without_rdma_gpu_memory_takes_tcp(void **state)
     tow_route_info info = {0};
     for (size_t i = 0; !info.name || strcmp(info.name, "ucx") != 0; i++)
         assert_ok(tow_request_explain(request, i, &info));
-    assert_non_null(strstr(info.reason, "without RDMA"));
+    assert_contains(info.reason, "without RDMA");
     tow_request_release(request);
 }
 
