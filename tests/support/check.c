@@ -93,10 +93,15 @@ tow_list *list_of(uint64_t place, uint64_t length, uint64_t stride, uint64_t cou
     return list;
 }
 
-void wait_until(bool (*condition)(void *), void *arg)
+void check_eventually(bool (*condition)(void *), void *arg, const char *name, const char *file,
+                      int line)
 {
-    for (uint64_t deadline = tow_deadline(PATIENCE_MS); !condition(arg); usleep(500))
-        assert_true(tow_now() < deadline);
+    for (uint64_t deadline = tow_deadline(PATIENCE_MS); !condition(arg); usleep(500)) {
+        if (tow_now() >= deadline) {
+            print_error("%s was still false after %d ms\n", name, PATIENCE_MS);
+            _fail(file, line);
+        }
+    }
 }
 
 bool is_set(void *flag)

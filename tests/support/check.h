@@ -54,7 +54,10 @@ void list_add_stride(tow_list *list, uint64_t place, uint64_t length, uint64_t s
                      uint64_t count);
 
 /* Polls until `condition` holds, and fails the test if it never does. */
-void wait_until(bool (*condition)(void *), void *arg);
+void check_eventually(bool (*condition)(void *), void *arg, const char *name, const char *file,
+                      int line);
+#define wait_until(condition, ...)                                                                 \
+    check_eventually(condition, (__VA_ARGS__), #condition, __FILE__, __LINE__)
 
 /* A condition for wait_until(). `flag` is an atomic_bool. */
 bool is_set(void *flag);
