@@ -2,8 +2,10 @@
 #include "support/process.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static tow_agent *inherited;
@@ -35,6 +37,22 @@ static bool child_works(void)
            use_memory(agent, true) && tow_agent_destroy(agent) == TOW_OK;
 }
 
+/* The sanitisers' allocators do not survive a fork among busy threads, so the child may hang in its
+ * first malloc(), before fork() returns. With them, only the parent's side is tested. */
+static void fork_once(void)
+{
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0)
+        _exit(!SANITIZED && !child_works());
+    if (SANITIZED) {
+        kill(child, SIGKILL);
+        assert_int_equal(waitpid(child, NULL, 0), child);
+    } else {
+        assert_exits_cleanly(child);
+    }
+}
+
 static void the_child_finds_no_lock_held(void **state)
 {
     pthread_t threads[2];
@@ -42,13 +60,8 @@ static void the_child_finds_no_lock_held(void **state)
     for (size_t i = 0; i < 2; i++)
         assert_int_equal(pthread_create(&threads[i], NULL, keep_using_memory, i ? threads : NULL),
                          0);
-    for (int round = 0; round < 50; round++) {
-        pid_t child = fork();
-        /* The sanitisers' own allocators do not survive a fork among busy threads. */
-        if (child == 0)
-            _exit(!SANITIZED && !child_works());
-        assert_exits_cleanly(child);
-    }
+    for (int round = 0; round < 50; round++)
+        fork_once();
     finished = true;
     for (size_t i = 0; i < 2; i++)
         pthread_join(threads[i], NULL);
