@@ -47,6 +47,16 @@ static void the_first_request_fills_every_link(void **state)
     }
 }
 
+/* The slow link carries 2.5 MB/s. A single sample can be far off, since replies pile up while a
+ * thread has no core. */
+static bool shows_the_slow_rate(void *arg)
+{
+    struct pair *pair = arg;
+    assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, MIB));
+    uint64_t rate = link_info(pair, 0).rate;
+    return rate > 1250000 && rate < 5000000;
+}
+
 static void links_carry_bytes_in_proportion_to_their_rates_and_say_so(void **state)
 {
     links_make(2, (unsigned[]){20, 80});
@@ -57,11 +67,11 @@ static void links_carry_bytes_in_proportion_to_their_rates_and_say_so(void **sta
     move(pair, TOW_WRITE, 2 * MIB, 2, carried);
     assert_in_range(carried[1], 2 * carried[0], 8 * carried[0]);
 
-    tow_link_info slow = link_info(pair, 0), fast = link_info(pair, 1);
+    wait_until(shows_the_slow_rate, pair);
+    tow_link_info fast = link_info(pair, 1);
     assert_string_equal(fast.route, "tcp");
     assert_string_equal(fast.name, "near1 to 10.204.1.2");
     assert_in_range(fast.bytes, carried[1] * 8 / 10, link_bytes(1));
-    assert_in_range(slow.rate, 1, 10000000);
     tow_bytes page;
     char line[128];
     snprintf(line, sizeof(line), "peer=\"target\",link=\"%s\"} %lu\n", fast.name, fast.bytes);
