@@ -115,11 +115,12 @@ import ctypes, hashlib, towline
 hashlib.sha256()  # OpenSSL now has an exit handler
 agent = towline.Agent("leaver")
 agent.configure("s3", **{server.settings!r})
-pages = agent.register(bytearray(20000)).pages(1)
+pages = agent.register(bytearray(400000)).pages(4)
 stored = agent.open_object("leaver")
-agent.write(pages, stored.pages(1, 20000)).wait()
-transfer = agent.read(pages, stored.pages(1, 20000), merge=False)
-agent.query_objects(["leaver"] * 100)
+agent.write(pages, stored.pages(4, 100000)).wait()
+transfer = agent.read(pages, stored.pages(4, 100000), merge=False)
+agent.query_objects(["leaver"] * 100)  # it would wait for a read of under 64 KiB
+assert not transfer.done()
 ctypes.CDLL(None).exit(0)
 """
     for _ in range(5):
