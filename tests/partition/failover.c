@@ -218,7 +218,7 @@ static void a_request_that_waits_behind_one_that_times_out_is_told_why_it_fails(
     links_make(1, rates);
     struct pair *pair = *state = pair_open("400 ms");
     tow_request *requests[3];
-    assert_ok(tow_peer_connect(pair->agent, pair->peer));
+    pair_connect(pair);
     remote_freeze(&pair->target);
     for (size_t i = 0; i < TOW_COUNT(requests); i++) {
         requests[i] = pair_request(pair, TOW_READ, 2 * i * MIB, 2 * i * MIB, 2 * MIB);

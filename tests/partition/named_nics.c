@@ -212,8 +212,7 @@ static void no_other_link_stands_in_for_a_named_one_that_is_down(void **state)
     assert_fails(pair_move(pair, TOW_READ, pair->local, pair->remote, MIB), TOW_ERR_TIMEOUT,
                  "UCX_NET_DEVICES=data0");
     host_run(NEAR, "ip link set data0 up");
-    for (int tries = 0; tow_peer_connect(pair->agent, pair->peer) != TOW_OK; tries++)
-        assert_true(tries < 100);
+    pair_connect(pair);
     pair_teardown((void **)&pair);
 }
 

@@ -81,8 +81,7 @@ static void a_slow_link_that_moves_is_no_timeout(void **state)
         setenv("TOW_UCX_METHOD", methods[i], 1);
         struct pair *pair = pair_open("1 s");
         unsetenv("TOW_UCX_METHOD");
-        for (int tries = 0; tow_peer_connect(pair->agent, pair->peer) != TOW_OK; tries++)
-            assert_true(tries < 20);
+        pair_connect(pair);
         for (int far = 0; far < 2; far++) {
             run_tool(far ? "tc qdisc add dev far" : "tc qdisc add dev near",
                      "root tbf rate 6mbit burst 32kb limit 100kb", far);

@@ -46,13 +46,23 @@ int pair_setup(void **state)
     return 0;
 }
 
+static bool connects(void *arg)
+{
+    struct pair *pair = arg;
+    return tow_peer_connect(pair->agent, pair->peer) == TOW_OK;
+}
+
+void pair_connect(struct pair *pair)
+{
+    wait_until(connects, pair);
+}
+
 int pair_setup_impatient(void **state)
 {
     struct pair *pair = *state = pair_open("400 ms");
     /* On a busy machine, making UCX's first worker takes about that long. */
-    bool slow_to_start = strcmp(pair_routes, "ucx") == 0;
-    for (int tries = 0; slow_to_start && tow_peer_connect(pair->agent, pair->peer); tries++)
-        assert_true(tries < 20);
+    if (strcmp(pair_routes, "ucx") == 0)
+        pair_connect(pair);
     return 0;
 }
 

@@ -25,6 +25,9 @@ extern enum remote_memory pair_memory[2];
 /* `timeout` is a setting's value, or NULL. */
 struct pair *pair_open(const char *timeout);
 
+/* Tries until it works, since a busy machine can take longer than a short timeout. */
+void pair_connect(struct pair *pair);
+
 /* cmocka's set-up and tear-down. The second gives agents a timeout of 400 ms. */
 int pair_setup(void **state);
 int pair_setup_impatient(void **state);
