@@ -25,20 +25,20 @@ static struct tow_grants *grants;
 static struct tow_hazards *hazards;
 
 /* The two tables arrive, a file is announced, wanted and sent, and then bytes are copied. */
-static void seed_a_direct_copy(void)
+static void seed_a_direct_copy(uint8_t head, uint8_t more_rows)
 {
-    static const uint8_t steps[][14] = {
+    const uint8_t steps[][17] = {
         {0, TOW_GRANTS, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
         {1, TOW_HAZARD_PAGE, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0},
         {5, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0},
-        {7, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0},
+        {7, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, head, 0, TOW_READ, 0, more_rows},
         {2, TOW_FILE, 0, 1, 0, 32, 0, 0, 0, 0, 0, 0, 1},
-        {7, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0},
+        {7, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, head, 0, TOW_READ, 0, more_rows},
     };
     struct tow_writer out = {0};
     tow_put_u8(&out, 2);
     for (size_t i = 0; i < TOW_COUNT(steps); i++)
-        tow_put(&out, steps[i], steps[i][0] == 7 ? 14 : 13);
+        tow_put(&out, steps[i], steps[i][0] == 7 ? 17 : 13);
     fuzz_seed(out.data, out.size);
     free(out.data);
 }
@@ -59,7 +59,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
             tow_map_shared(files[0], sizeof(*grants), true, (void **)&grants) == TOW_OK &&
             tow_map_shared(files[1], sizeof(*hazards), true, (void **)&hazards) == TOW_OK);
     tow_loop_stop(idle_services.loop);
-    seed_a_direct_copy();
+    seed_a_direct_copy(0, 0);
+    seed_a_direct_copy(1, 0);
+    seed_a_direct_copy(0, 7);
     for (uint8_t victim = 0; victim < 4; victim++)
         fuzz_seed((uint8_t[256]){victim}, 256);
     return 0;
@@ -119,6 +121,21 @@ static void fuzz_ring(struct tow_reader *in, int ends[2], bool initiator)
     close(other[1]);
 }
 
+/* Short rows if the input asks for them and the route takes them, and otherwise one page. */
+static struct tow_piece_rows get_rows(struct tow_reader *in, struct tow_region *region)
+{
+    struct tow_piece piece = {.local = (uintptr_t)page,
+                              .remote = FUZZ_PAGE + tow_get_u8(in) * UINT64_C(64),
+                              .length = FUZZ_PAGE / 16,
+                              .region = region,
+                              .local_region = owned};
+    struct tow_piece_rows rows = {piece, piece.length, 2 * piece.length, 1 + tow_get_u8(in) % 16};
+    if ((rows.count = tow_map_takes_rows(&rows)) > 1)
+        return rows;
+    piece.length = FUZZ_PAGE;
+    return (struct tow_piece_rows){.first = piece, .count = 1};
+}
+
 static void copy_through(struct tow_reader *in, struct tow_grantee *grantee)
 {
     static struct tow_chunk chunk;
@@ -129,17 +146,12 @@ static void copy_through(struct tow_reader *in, struct tow_grantee *grantee)
     if (tow_grant_unpack(tow_reader_of(&key, sizeof(key)), region, &region->keys[TOW_SHM_ID]) ==
         TOW_OK) {
         struct tow_plan plan = {.blocks = 1, .bytes = in->size % 2 * 4 * TOW_MIB};
-        chunk.plan = &plan;
-        chunk.direction = tow_get_u8(in) % 2;
-        chunk.count = 1;
-        chunk.pieces[0] = (struct tow_piece){.local = (uintptr_t)page,
-                                             .remote = FUZZ_PAGE + tow_get_u8(in) * UINT64_C(64),
-                                             .length = FUZZ_PAGE,
-                                             .region = region,
-                                             .local_region = owned};
+        struct tow_op op = {.plan = &plan, .direction = tow_get_u8(in) % 2};
+        struct tow_piece_rows rows = get_rows(in, region);
         plan.remote = (struct tow_side){.runs = &(struct tow_runs){.count = 1, .blocks = 1},
                                         .regions = &region,
                                         .region_count = 1};
+        tow_chunk_fill_rows(&chunk, &op, &rows);
         tow_map_copy(&grantee->map, &chunk);
         chunk.plan = NULL;
     }
