@@ -6,6 +6,8 @@ static void destroy(struct tow_ref *ref)
     if (set->crew.count)
         tow_crew_stop(&set->crew);
     struct tow_fault fault = tow_fault_of(TOW_ERR_INVALID); /* keeps the caller's last error */
+    if (set->versions)
+        tow_ref_put(set->versions);
     tow_scope_destroy(set->scope);
     tow_fault_raise(&fault);
     tow_catalog_destroy(&set->catalog);

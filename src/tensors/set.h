@@ -6,6 +6,11 @@
 #include "base/wakeup.h"
 #include "tensors/catalog.h"
 
+/* A peer's question to a set is the u32 index of each tensor that it is about to use. The answer is
+ * no if one of those has been replaced. This in place of an index makes it no for a set that has
+ * been published, whose readers must then turn to its versions. */
+#define TOW_IF_UNPUBLISHED TOW_NO_INDEX
+
 struct tow_tensors {
     struct tow_ref ref; /* the handle's, and one for each transfer that has the set */
     tow_agent *agent;   /* which `scope` keeps allocated */
@@ -13,7 +18,12 @@ struct tow_tensors {
     struct tow_catalog catalog;
     unsigned forks;
     bool is_attached;
-    bool is_watched; /* its owner has a tow_is_replaced */
+    bool is_watched;          /* its owner has a tow_is_replaced */
+    atomic_bool is_published; /* its owner has made a version, as far as this agent knows */
+
+    /* What versions need: the tow_contact of a peer's set, or the tow_roles of the agent's own.
+     * It is NULL for a set that can have no version. */
+    struct tow_ref *versions;
 
     /* The rest is of the agent's own set. */
     tow_is_replaced is_replaced;

@@ -169,8 +169,13 @@ static tow_status step_question(struct tow_leg *leg, const struct tow_outfit *ou
     } else {
         return answer;
     }
-    const tow_tensors *set = outfit->order.theirs[leg->party];
-    if (leg->steps && leg->end - leg->first == 1)
+    tow_tensors *set = outfit->order.theirs[leg->party];
+    bool is_found = leg->steps && leg->end - leg->first == 1;
+    if (is_found && indices[leg->first] == TOW_IF_UNPUBLISHED) {
+        set->is_published = true;
+        return TOW_OK;
+    }
+    if (is_found)
         return tow_fail_replaced(set->catalog.entries[indices[leg->first]].name,
                                  tow_tensors_owner(set));
     leg->asked = (leg->end - leg->first) / (leg->steps ? 2 : 1);
