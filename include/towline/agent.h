@@ -40,6 +40,9 @@ TOW_API const char *tow_agent_name(const tow_agent *agent);
 /* A random number that tells the agent from every other, whatever their names. */
 TOW_API uint64_t tow_agent_incarnation(const tow_agent *agent);
 
+/* Its setting `timeout_ms`, in nanoseconds. */
+TOW_API uint64_t tow_agent_timeout_ns(const tow_agent *agent);
+
 /* Writes TOW_KEY_SIZE bytes that only holders of the agent's cluster key can compute, and that
  * differ for each `use` (at most TOW_NAME_MAX bytes). TOW_ERR_NOT_FOUND if it has no such key. */
 TOW_API tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t *key);

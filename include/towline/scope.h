@@ -55,6 +55,12 @@ TOW_API tow_status tow_scope_export(tow_scope *scope, unsigned flags, tow_bytes 
 TOW_API tow_status tow_scope_load(tow_agent *agent, const void *blob, size_t size,
                                   tow_scope **scope);
 
+/* As tow_scope_load(), but the agent's named peers stay as they are, whatever the blob's name. If
+ * `beside` is a handle on another scope of the blob's agent, the new one works as long as that. If
+ * it is NULL, destroying the new handle ends the connections that nothing else uses. */
+TOW_API tow_status tow_scope_visit(tow_agent *agent, tow_scope *beside, const void *blob,
+                                   size_t size, tow_scope **scope);
+
 /* The name of the agent that has the memory. Valid as long as the handle. */
 TOW_API const char *tow_scope_owner(const tow_scope *scope);
 

@@ -47,7 +47,8 @@ typedef struct tow_tensors_options {
     bool adopt;  /* as TOW_REGISTER_ADOPT, for the tensors whose bytes have no gaps */
 
     /* Optional. It is asked before each post that uses the tensor, here or at a peer, which then
-     * fails with TOW_ERR_NOT_REGISTERED. That costs a peer's post one more exchange. */
+     * fails with TOW_ERR_NOT_REGISTERED, and before each publish. That costs a peer's push one more
+     * exchange, as each pull has anyway. */
     tow_is_replaced is_replaced;
     void *arg;
 } tow_tensors_options;
@@ -92,6 +93,13 @@ typedef struct tow_pages_choice {
     size_t count;
 } tow_pages_choice;
 
+/* Whether a pull from published sets (towline/versions.h) moves only what has changed. */
+typedef enum tow_deltas {
+    TOW_DELTAS_AUTO = 0,   /* unless the route is so fast that a whole copy takes less time */
+    TOW_DELTAS_ALWAYS = 1, /* on any route. Whole copies are then checked by hashes too */
+    TOW_DELTAS_NEVER = 2,
+} tow_deltas;
+
 typedef struct tow_transfer_options {
     size_t size; /* set to sizeof(tow_transfer_options) */
 
@@ -102,6 +110,10 @@ typedef struct tow_transfer_options {
 
     const tow_pages_choice *pages; /* NULL for whole tensors */
     bool cast;                     /* converts between dtypes that differ, rounding to even */
+
+    /* For a pull from published sets. */
+    tow_deltas deltas;
+    bool no_relay; /* other readers of the same sets neither serve ours nor get to read it */
 } tow_transfer_options;
 
 /* Plans a pull, with TOW_READ, or a push, with TOW_WRITE. A pull fills each element of `ours` from

@@ -72,9 +72,14 @@ int to_optional_list(PyObject *object, void *list);
 int to_agent(PyObject *object, void *agent);
 int to_prepared(PyObject *object, void *prepared);
 int to_request(PyObject *object, void *request);
+int to_tensors(PyObject *object, void *tensors);
+int to_transfer(PyObject *object, void *transfer);
 int to_text(PyObject *object, void *text); /* str or bytes, without a zero */
 int to_optional_text(PyObject *object, void *text);
 int to_u64(PyObject *object, void *number);
+
+/* Converts each item of a tuple to a pointer. The caller frees the array. */
+void **pointers_of(PyObject *tuple, int (*convert)(PyObject *, void *));
 
 /* A dict of text, as an array that ends with a NULL key. It starts zeroed, and must be released
  * even if reading it fails. */

@@ -24,12 +24,12 @@ static bool is_replaced(void *all, size_t index)
     return false;
 }
 
-static int to_tensors(PyObject *object, void *tensors)
+int to_tensors(PyObject *object, void *tensors)
 {
     return to_held(object, TENSORS, tensors);
 }
 
-static int to_transfer(PyObject *object, void *transfer)
+int to_transfer(PyObject *object, void *transfer)
 {
     return to_held(object, TRANSFER, transfer);
 }
@@ -145,8 +145,7 @@ TAKES_OBJECT(tensors_close)
                                     : NULL;
 }
 
-/* Converts each item of a tuple to a pointer. The caller frees the array. */
-static void **pointers_of(PyObject *tuple, int (*convert)(PyObject *, void *))
+void **pointers_of(PyObject *tuple, int (*convert)(PyObject *, void *))
 {
     Py_ssize_t count = PyTuple_Size(tuple);
     void **pointers = count < 0 ? NULL : calloc((size_t)count + 1, sizeof(void *));
@@ -164,11 +163,11 @@ static void **pointers_of(PyObject *tuple, int (*convert)(PyObject *, void *))
 /* `names` is a tuple or None, and both lists of pages may be None. */
 TAKES_TUPLE(transfer_create)
 {
-    int direction, dimension, cast;
+    int direction, dimension, cast, deltas, relays;
     tow_tensors *ours;
     PyObject *sets, *names, *our_pages, *their_pages, *result = NULL;
-    if (!PyArg_ParseTuple(args, "iO&O!OiOOp", &direction, to_tensors, &ours, &PyTuple_Type, &sets,
-                          &names, &dimension, &our_pages, &their_pages, &cast))
+    if (!PyArg_ParseTuple(args, "iO&O!OiOOpip", &direction, to_tensors, &ours, &PyTuple_Type, &sets,
+                          &names, &dimension, &our_pages, &their_pages, &cast, &deltas, &relays))
         return NULL;
     struct indices here = {0}, there = {0};
     void **theirs = pointers_of(sets, to_tensors);
@@ -177,9 +176,13 @@ TAKES_TUPLE(transfer_create)
                 indices_read(their_pages, &there);
     struct handle *handle = good ? handle_new(TRANSFER) : NULL;
     tow_pages_choice pages = {dimension, here.at, there.at, here.count};
-    tow_transfer_options options = {sizeof(options), (const char **)texts,
+    tow_transfer_options options = {sizeof(options),
+                                    (const char **)texts,
                                     texts ? (size_t)PyTuple_Size(names) : 0,
-                                    our_pages == Py_None ? NULL : &pages, cast};
+                                    our_pages == Py_None ? NULL : &pages,
+                                    cast,
+                                    (tow_deltas)deltas,
+                                    !relays};
     size_t count = (size_t)PyTuple_Size(sets);
     if (handle && here.count != there.count)
         result = native_result(tow_fail(TOW_ERR_MISMATCH, "%zu of our pages cannot pair with %zu",

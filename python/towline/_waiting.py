@@ -120,9 +120,15 @@ class Bell:
 
 def flush(attempt: Callable[[int], int], timeout: float | None, what: str) -> None:
     """Repeats a C flush, which returns as soon as it is over, in slices that let Ctrl-C in."""
+    in_slices(lambda milliseconds: None if attempt(milliseconds) else True, timeout, what)
+
+
+def in_slices(attempt: Callable[[int], T | None], timeout: float | None, what: str) -> T:
+    """The same for a C wait that has a result, and gives None while it has none."""
     deadline = Deadline(timeout)
-    while attempt(deadline.slice_ms()):
+    while (result := attempt(deadline.slice_ms())) is None:
         deadline.check(what)
+    return result
 
 
 def interruptibly(call: Callable[[], T]) -> T:

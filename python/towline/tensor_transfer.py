@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from towline import _core
 from towline._torch import is_tensor
 from towline.errors import Error, InvalidError
-from towline.tensors import PeerTensors, Tensors
+from towline.tensors import PeerTensors, Tensors, listed
 from towline.transfer import Priority, handle_of_stream, number_of
 
 if TYPE_CHECKING:
@@ -50,6 +50,17 @@ class Part(NamedTuple):
     """By the last post, as is the rest."""
     route: str
     lost: bool
+
+
+class Update(NamedTuple):
+    """How a pull from published tensors has got its bytes."""
+
+    received_bytes: int
+    """Of hashes, deltas and whole copies."""
+    relayed_bytes: int
+    """Those of them that came from other readers."""
+    patched_bytes: int
+    """Of our tensors that deltas have brought up to date."""
 
 
 class _Awaited:
@@ -106,9 +117,11 @@ class TensorTransfer(_Awaited):
         names: str | Iterable[str] | None,
         pages: Pages | None,
         cast: bool,
+        deltas: bool | None = None,
+        relay: bool = True,
     ) -> None:
-        sets = [theirs] if isinstance(theirs, PeerTensors) else list(theirs)
-        if not isinstance(ours, Tensors) or not all(isinstance(one, PeerTensors) for one in sets):
+        sets = listed(theirs)
+        if not isinstance(ours, Tensors):
             raise TypeError(
                 "it takes our Agent.tensors(), and the Agent.attach() of others' shares"
             )
@@ -128,6 +141,8 @@ class TensorTransfer(_Awaited):
             _indices(here),
             _indices(here if there is None else there),
             cast,
+            0 if deltas is None else 1 if deltas else 2,
+            relay,
         )
         _core.keep(self._handle, ours._handle)
 
@@ -167,6 +182,15 @@ class TensorTransfer(_Awaited):
     def progress(self) -> TensorProgress:
         """Of the last post, whether it is running, done or has failed."""
         return TensorProgress(*_core.transfer_progress(self._handle))
+
+    @property
+    def version(self) -> int | None:
+        """That the last post has brought. None until it has, or if the sources are unpublished."""
+        return _core.transfer_update(self._handle)[0] or None
+
+    def update(self) -> Update:
+        """Of the last post, as progress() is."""
+        return Update(*_core.transfer_update(self._handle)[1:])
 
     def explain(self) -> list[Part]:
         """The part of each source or target, in the order in which they were given."""

@@ -12,11 +12,12 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from towline import _core, _replacement
+from towline import _core, _replacement, _waiting
 from towline._dtensor import is_dtensor, local_of, place_of
 from towline._torch import is_tensor
 from towline._views import View, view_of
 from towline.errors import Error, InvalidError
+from towline.transfer import handle_of_stream
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from towline.agent import Agent
 
 BLOB_MAGIC = b"TOWTENS"
+_CASTABLE = ("float32", "bfloat16", "float16")
 
 
 class Shard(NamedTuple):
@@ -93,6 +95,11 @@ def _place(tensor: Any, shard: Shard | None) -> tuple[View, bytes]:
     return view, struct.pack(f"{4 * rank}q", *numbers, *view.shape, *view.strides)
 
 
+def _name_of(dtype: Any) -> str:
+    """Of a text, a dtype of torch's or NumPy's, or a NumPy type."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
 class Tensors(_Set):
     """Made by Agent.tensors(). It keeps their memory alive until it is closed or dropped.
 
@@ -141,6 +148,39 @@ class Tensors(_Set):
         self._agent._keeper.shared.add(self._handle)
         return blob
 
+    def publish(self, version: int | None = None, *, dtype: Any = None, after: Any = None) -> int:
+        """Makes the current values a version, and returns its number. See docs/weights.md.
+
+        Pulls then read a copy, so the tensors may change as soon as this returns. The number is
+        `version`, or else the last plus 1. Readers get the float32, bfloat16 and float16 tensors
+        as `dtype`, which may also be a dict by name. `after` is as in Agent.read().
+        """
+        if version is not None and not 0 < operator.index(version) < 2**64:
+            raise InvalidError(f"a version is a number from 1 on, and not {version}")
+        dtypes = None if dtype is None else self._dtypes(dtype)
+        stream = None if after is None else handle_of_stream(after)
+        return _waiting.interruptibly(
+            lambda: _core.tensors_publish(self._handle, version or 0, dtypes, stream)
+        )
+
+    def _dtypes(self, dtype: Any) -> tuple[str | None, ...]:
+        if not isinstance(dtype, Mapping):
+            dtype = {name: dtype for name, info in self.items() if info.dtype in _CASTABLE}
+        if stray := next((name for name in dtype if name not in self), None):
+            raise InvalidError(f'there is a dtype for "{stray}", but no such tensor')
+        return tuple(_name_of(dtype[name]) if name in dtype else None for name in self)
+
+    def wait_readers(self, count: int = 0, timeout: float | None = None) -> int:
+        """Waits until no pull is under way, and at least `count` readers have the latest version.
+
+        Returns how many have it. Raises TimeoutError after `timeout` seconds.
+        """
+        return _waiting.in_slices(
+            lambda milliseconds: _core.tensors_wait_readers(self._handle, count, milliseconds),
+            timeout,
+            "the readers did not finish",
+        )
+
     def close(self) -> None:
         """Cancels its transfers and ends its shares, after which nobody touches the memory.
 
@@ -164,6 +204,24 @@ class PeerTensors(_Set):
         self._handle = _core.tensors_attach(agent._handle, blob)
         self.peer = _core.tensors_owner(self._handle)
         """The agent that owns them."""
+
+
+def listed(sets: PeerTensors | Iterable[PeerTensors]) -> list[PeerTensors]:
+    result = [sets] if isinstance(sets, PeerTensors) else list(sets)
+    if not all(isinstance(one, PeerTensors) for one in result):
+        raise TypeError("the peers' tensors must be the Agent.attach() of their shares")
+    return result
+
+
+def wait_version(
+    sources: PeerTensors | Iterable[PeerTensors], after: int | None, timeout: float | None
+) -> int:
+    handles = tuple(one._handle for one in listed(sources))
+    return _waiting.in_slices(
+        lambda milliseconds: _core.tensors_wait_version(handles, after or 0, milliseconds),
+        timeout,
+        f"no version above {after or 0} was published",
+    )
 
 
 def _close(tensors: _core.Handle) -> None:

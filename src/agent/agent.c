@@ -234,6 +234,11 @@ uint64_t tow_agent_incarnation(const tow_agent *agent)
     return agent ? agent->services.identity.incarnation : 0;
 }
 
+uint64_t tow_agent_timeout_ns(const tow_agent *agent)
+{
+    return agent ? agent->settings.common.timeout_ns : 0;
+}
+
 tow_status tow_agent_derive_key(const tow_agent *agent, const char *use, uint8_t *key)
 {
     if (!agent || !use || !key)

@@ -8,6 +8,7 @@ struct tow_scope {
     struct tow_scope_view view; /* prepared lists share its reference */
     struct tow_agent *agent;
     bool is_loaded;
+    bool is_visit; /* it counts among its peer's visitors */
 
     /* Unless it is loaded. */
     struct tow_scope_entry entry;
@@ -44,6 +45,8 @@ static tow_status begin(tow_agent *agent, tow_scope **out)
 static tow_status finish(tow_scope *scope, tow_status status, tow_scope **out)
 {
     struct tow_agent *agent = scope->agent;
+    if (status != TOW_OK && scope->is_visit)
+        tow_peers_end_visit(&scope->agent->peers, scope->view.peer);
     if (status == TOW_OK)
         *out = scope;
     else
@@ -171,10 +174,26 @@ static tow_status take_own_regions(tow_scope *scope)
     return status;
 }
 
-tow_status tow_scope_load(tow_agent *agent, const void *bytes, size_t size, tow_scope **out)
+static tow_status visit_owner(tow_scope *scope, const tow_scope *beside,
+                              const struct tow_metadata *owner)
 {
-    if (!agent || !bytes || !out)
-        return tow_fail_null();
+    if (!beside) {
+        tow_status status = tow_peers_visit(&scope->agent->peers, &owner->identity,
+                                            owner->addresses, &scope->view.peer);
+        scope->is_visit = status == TOW_OK;
+        return status;
+    }
+    if (beside->view.peer->identity.incarnation != owner->identity.incarnation)
+        return tow_fail(TOW_ERR_BAD_DATA, "the scope's blob is not from \"%.100s\"",
+                        tow_scope_owner(beside));
+    scope->view.peer = beside->view.peer;
+    tow_ref_get(&scope->view.peer->ref);
+    return TOW_OK;
+}
+
+static tow_status load(tow_agent *agent, bool visits, const tow_scope *beside, const void *bytes,
+                       size_t size, tow_scope **out)
+{
     tow_scope *scope;
     tow_status status = tow_agent_check_routes(agent);
     if (status != TOW_OK || (status = begin(agent, &scope)) != TOW_OK)
@@ -187,12 +206,28 @@ tow_status tow_scope_load(tow_agent *agent, const void *bytes, size_t size, tow_
         return finish(scope, status, out);
     scope->view.key = blob.key;
     scope->view.writable = blob.writable;
-    status = tow_peers_commit(&agent->peers, &blob.owner, &scope->view.peer);
+    status = visits ? visit_owner(scope, beside, &blob.owner)
+                    : tow_peers_commit(&agent->peers, &blob.owner, &scope->view.peer);
     if (status != TOW_OK)
         return finish(scope, status, out);
-    scope->view.revivals = scope->view.peer->revivals;
+    scope->view.revivals = beside ? beside->view.revivals : scope->view.peer->revivals;
     status = scope->view.peer->table->remote ? TOW_OK : take_own_regions(scope);
     return finish(scope, status == TOW_OK ? tow_scope_view_survey(&scope->view) : status, out);
+}
+
+tow_status tow_scope_load(tow_agent *agent, const void *blob, size_t size, tow_scope **out)
+{
+    return agent && blob && out ? load(agent, false, NULL, blob, size, out) : tow_fail_null();
+}
+
+tow_status tow_scope_visit(tow_agent *agent, tow_scope *beside, const void *blob, size_t size,
+                           tow_scope **out)
+{
+    if (!agent || !blob || !out)
+        return tow_fail_null();
+    if (beside && beside->agent != agent)
+        return tow_fail(TOW_ERR_INVALID, "the scope `beside` is a handle of another agent's");
+    return load(agent, true, beside, blob, size, out);
 }
 
 const char *tow_scope_owner(const tow_scope *scope)
@@ -248,6 +283,10 @@ tow_status tow_scope_destroy(tow_scope *scope)
     if (!scope || tow_agent_inherited(scope->agent))
         return TOW_OK;
     tow_status status = tow_scope_close(scope);
+    if (scope->is_visit && tow_agent_enter(scope->agent) == TOW_OK) {
+        tow_peers_end_visit(&scope->agent->peers, scope->view.peer);
+        tow_agent_leave(scope->agent, TOW_OK);
+    }
     tow_ref_put(&scope->view.ref);
     return status;
 }

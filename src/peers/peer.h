@@ -87,6 +87,8 @@ struct tow_peer {
     struct tow_table own_table;
     uint64_t known_serial, known_deaths; /* of its newest full metadata; under the table's lock */
 
+    size_t visitors; /* see tow_peers_visit(); under the table's load lock */
+
     /* Under the lock of the peer table. */
     uint64_t number;
     struct tow_peer *next_named;

@@ -127,7 +127,7 @@ static bool can_revive(struct tow_range *range, void *arg)
 {
     const struct tow_peer *peer = TOW_CONTAINER(range, struct tow_peer, by_incarnation);
     const struct tow_identity *identity = arg;
-    return has_path(peer) && strcmp(peer->identity.name, identity->name) == 0 &&
+    return (has_path(peer) || peer->visitors) && strcmp(peer->identity.name, identity->name) == 0 &&
            (peer->identity.is_scoped != identity->is_scoped ||
             memcmp(peer->identity.secret, identity->secret, sizeof(identity->secret)) == 0);
 }
@@ -256,6 +256,44 @@ static bool has_name(struct tow_peers *peers, const char *name, const uint64_t *
     bool has = peer && (!incarnation || peer->identity.incarnation == *incarnation);
     pthread_mutex_unlock(&peers->lock);
     return has;
+}
+
+static bool is_active(struct tow_range *range, void *unused)
+{
+    struct tow_peer *peer = TOW_CONTAINER(range, struct tow_peer, by_incarnation);
+    tow_peer_lock(peer);
+    bool active = !peer->schedule.retired;
+    tow_peer_unlock(peer);
+    return active;
+}
+
+tow_status tow_peers_visit(struct tow_peers *peers, const struct tow_identity *identity,
+                           const struct tow_reader *addresses, struct tow_peer **out)
+{
+    pthread_mutex_lock(&peers->load_lock);
+    pthread_mutex_lock(&peers->lock);
+    struct tow_range *found = tow_ranges_overlapping(&peers->incarnations, identity->incarnation, 0,
+                                                     UINT64_MAX, is_active, NULL);
+    pthread_mutex_unlock(&peers->lock);
+    struct tow_peer *peer = found ? TOW_CONTAINER(found, struct tow_peer, by_incarnation)
+                                  : tow_peer_revive(peers, identity);
+    tow_status status = peer ? TOW_OK : tow_peer_create(peers, identity, addresses, &peer);
+    if (status == TOW_OK) {
+        peer->visitors++;
+        tow_ref_get(&peer->ref);
+        *out = peer;
+    }
+    pthread_mutex_unlock(&peers->load_lock);
+    return status;
+}
+
+void tow_peers_end_visit(struct tow_peers *peers, struct tow_peer *peer)
+{
+    pthread_mutex_lock(&peers->load_lock);
+    if (!--peer->visitors && peer != peers->self && is_active(&peer->by_incarnation, NULL) &&
+        !has_name(peers, peer->identity.name, &peer->identity.incarnation))
+        retire(peer, "its scope has been given up");
+    pthread_mutex_unlock(&peers->load_lock);
 }
 
 tow_status tow_peers_invalidate(struct tow_peers *peers, const char *name,

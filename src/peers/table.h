@@ -50,6 +50,15 @@ tow_status tow_peer_find(struct tow_peers *peers, const char *name, struct tow_p
 /* Gives `name` to `peer`, or to nobody if that is NULL. Retires the peer that had the name. */
 void tow_peer_rename(struct tow_peers *peers, const char *name, struct tow_peer *peer);
 
+/* Gives a reference to the peer of this identity, without giving it a name. An agent must have only
+ * one peer for another, or their connections would supersede each other. So this finds the peer if
+ * there is one, and a later load names it. `addresses` are as in tow_peer_create(). */
+tow_status tow_peers_visit(struct tow_peers *peers, const struct tow_identity *identity,
+                           const struct tow_reader *addresses, struct tow_peer **peer);
+
+/* Ends a visit. After the last, a peer that has no name is retired. */
+void tow_peers_end_visit(struct tow_peers *peers, struct tow_peer *peer);
+
 /* Retires the peer of this name. If `incarnation` is given, the peer must have it. */
 tow_status tow_peers_invalidate(struct tow_peers *peers, const char *name,
                                 const uint64_t *incarnation);

@@ -1,5 +1,4 @@
-/* Making a set of the agent's own tensors, and closing it. */
-#include "tensors/turn.h"
+#include "tensors/own.h"
 
 struct views {
     const tow_tensor *tensors;
@@ -71,13 +70,16 @@ static uint32_t lay_out(struct tow_catalog *catalog, const tow_tensor *tensors, 
     return count;
 }
 
-/* A peer's question is the u32 index of each tensor that it is about to use. */
+/* Answers the question that set.h describes. */
 static bool are_current(void *arg, const void *question, size_t size)
 {
     const tow_tensors *set = arg;
     for (struct tow_reader in = tow_reader_of(question, size); in.size >= sizeof(uint32_t);) {
         uint32_t index = tow_get_u32(&in);
-        if (index >= set->catalog.count || (set->is_replaced && set->is_replaced(set->arg, index)))
+        if (index == TOW_IF_UNPUBLISHED
+                ? set->is_published
+                : index >= set->catalog.count ||
+                      (set->is_replaced && set->is_replaced(set->arg, index)))
             return false;
     }
     return true;
@@ -111,12 +113,10 @@ static tow_status open_scope(tow_tensors *set, const tow_tensor *tensors, bool a
                             : blame(catalog, culprit, status);
 }
 
-tow_status tow_tensors_create(tow_agent *agent, const tow_tensor *tensors, size_t count,
-                              const tow_tensors_options *options, tow_tensors **out)
+tow_status tow_own_create(tow_agent *agent, const tow_tensor *tensors, size_t count,
+                          const tow_tensors_options *options, tow_tensors **out)
 {
     static const tow_tensors_options defaults = {sizeof(defaults)};
-    if (!agent || (count && !tensors) || !out)
-        return tow_fail_null();
     options = options ? options : &defaults;
     if (options->size < sizeof(*options))
         return tow_fail(TOW_ERR_INVALID, "set options.size to sizeof(tow_tensors_options) first");
@@ -126,7 +126,6 @@ tow_status tow_tensors_create(tow_agent *agent, const tow_tensor *tensors, size_
     set->is_replaced = options->is_replaced;
     set->is_watched = options->is_replaced != NULL;
     set->arg = options->arg;
-    tow_crew_init(&set->crew, "tow-tensors", &set->lock, tow_work_for_crew);
     tow_status status = TOW_OK;
     for (size_t i = 0; status == TOW_OK && i < count; i++)
         status = tow_catalog_add(&set->catalog, &tensors[i]);
@@ -140,27 +139,5 @@ tow_status tow_tensors_create(tow_agent *agent, const tow_tensor *tensors, size_
         *out = set;
     else
         tow_ref_put(&set->ref);
-    return status;
-}
-
-tow_status tow_tensors_close(tow_tensors *set)
-{
-    if (!set)
-        return tow_fail_null();
-    if (set->is_attached || set->forks != tow_fork_count())
-        return TOW_OK;
-    pthread_mutex_lock(&set->lock);
-    set->is_closed = true;
-    tow_stop_all(set);
-    pthread_mutex_unlock(&set->lock);
-    return tow_scope_close(set->scope);
-}
-
-tow_status tow_tensors_destroy(tow_tensors *set)
-{
-    if (!set || set->forks != tow_fork_count())
-        return TOW_OK;
-    tow_status status = tow_tensors_close(set);
-    tow_ref_put(&set->ref);
     return status;
 }

@@ -7,6 +7,14 @@
 #pragma once
 
 #include "tensors/steps.h"
+#include "towline/versions.h"
+
+/* A pull from published sets has an update (versions/update.h) in place of its legs with data. The
+ * updater of our set has the one thread that runs those. `versions` of the set points to it. */
+struct tow_updater {
+    struct tow_ref ref;
+    struct tow_crew crew;
+};
 
 /* What a transfer knows of one party. */
 struct tow_party {
@@ -32,6 +40,8 @@ struct tow_transfer {
     bool shuns_anew;          /* the plan still uses a party that is shunned */
     struct tow_legs controls; /* the gate, the questions and the notes */
     struct tow_leg *gate;
+    tow_deltas deltas; /* as in tow_transfer_options, like the next */
+    bool no_relay;
 
     /* The rest is of the last post. */
     tow_status status;
@@ -43,6 +53,8 @@ struct tow_transfer {
     uint64_t left_bytes;    /* in the legs that have not succeeded */
     bool has_begun, has_noted;
     size_t started; /* the legs before this one have been started */
+    tow_update_info update;
+    bool update_is_due; /* it counts as busy, and waits for the updater */
 
     unsigned busy; /* legs that have been started and have not ended, and threads in a turn */
     bool turn_is_due, stop_is_due;

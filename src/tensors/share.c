@@ -1,7 +1,11 @@
-/* The blob of a set, which docs/formats.md describes: writing it, and attaching to one. */
-#include "tensors/set.h"
+#include "tensors/share.h"
 
 static const char magic[8] = "TOWTENS1";
+
+enum {
+    IS_WATCHED = 1 << 0,
+    HAS_DOOR = 1 << 1
+};
 
 static void write_text(struct tow_writer *out, const char *text)
 {
@@ -21,40 +25,26 @@ static void write_entry(const struct tow_entry *entry, struct tow_writer *out)
     tow_put(out, entry->numbers, sizeof(uint64_t) * 4 * entry->rank);
 }
 
-/* Under the set's lock, which keeps it from being closed while its owner is asked. */
-static tow_status check_shareable(const tow_tensors *set)
+static void write_blob(struct tow_writer *out, const tow_bytes *blob)
 {
-    tow_status status =
-        set->is_closed ? tow_fail(TOW_ERR_CLOSED, "the set of tensors is closed") : TOW_OK;
-    for (uint32_t i = 0; status == TOW_OK && i < set->catalog.count; i++)
-        status = tow_set_check_current(set, i);
-    return status;
+    tow_put_u32(out, (uint32_t)blob->size);
+    tow_put(out, blob->data, blob->size);
 }
 
-tow_status tow_tensors_share(tow_tensors *set, unsigned flags, tow_bytes *blob)
+tow_status tow_blob_write(const tow_tensors *set, bool writable, const tow_bytes *door,
+                          tow_bytes *blob)
 {
-    if (!set || !blob)
-        return tow_fail_null();
-    if (flags & ~(unsigned)TOW_SHARE_WRITABLE)
-        return tow_fail(TOW_ERR_INVALID, "unknown share flags %#x", flags);
-    if (set->is_attached)
-        return tow_fail(TOW_ERR_INVALID, "only their own agent shares tensors");
-    tow_status status = tow_set_check_process(set);
-    if (status != TOW_OK)
-        return status;
-    pthread_mutex_lock(&set->lock);
-    status = check_shareable(set);
-    pthread_mutex_unlock(&set->lock);
     tow_bytes scope;
-    if (status != TOW_OK ||
-        (status = tow_scope_export(set->scope, flags ? TOW_SCOPE_WRITABLE : 0, &scope)) != TOW_OK)
+    tow_status status = tow_scope_export(set->scope, writable ? TOW_SCOPE_WRITABLE : 0, &scope);
+    if (status != TOW_OK)
         return status;
     struct tow_writer out = {0};
     tow_put(&out, magic, sizeof(magic));
-    tow_put_u8(&out, set->is_watched);
-    tow_put_u32(&out, (uint32_t)scope.size);
-    tow_put(&out, scope.data, scope.size);
+    tow_put_u8(&out, (set->is_watched ? IS_WATCHED : 0) | (door ? HAS_DOOR : 0));
+    write_blob(&out, &scope);
     tow_bytes_free(&scope);
+    if (door)
+        write_blob(&out, door);
     tow_put_u32(&out, set->catalog.count);
     for (uint32_t i = 0; i < set->catalog.count; i++)
         write_entry(&set->catalog.entries[i], &out);
@@ -99,15 +89,18 @@ static tow_status read_entry(struct tow_reader *in, struct tow_catalog *catalog)
     return status;
 }
 
-static tow_status read_set(struct tow_reader in, tow_tensors *set)
+static tow_status read_set(struct tow_reader in, tow_scope *beside, struct tow_reader *door,
+                           tow_tensors *set)
 {
     if (in.size < sizeof(magic) || memcmp(in.data, magic, sizeof(magic)) != 0)
         return tow_fail(TOW_ERR_BAD_DATA, "these bytes are not the blob of a set of tensors");
     if (!tow_take_checksum(&in, 0))
         return damaged("its checksum is wrong");
     tow_get_part(&in, sizeof(magic));
-    set->is_watched = tow_get_u8(&in);
+    uint8_t flags = tow_get_u8(&in);
+    set->is_watched = flags & IS_WATCHED;
     struct tow_reader scope = tow_get_part(&in, tow_get_u32(&in));
+    *door = tow_get_part(&in, flags & HAS_DOOR ? tow_get_u32(&in) : 0);
     tow_status status = TOW_OK;
     for (uint32_t left = tow_get_u32(&in); status == TOW_OK && left; left--)
         status = read_entry(&in, &set->catalog);
@@ -115,19 +108,19 @@ static tow_status read_set(struct tow_reader in, tow_tensors *set)
         status =
             tow_reader_done(&in) ? tow_catalog_finish(&set->catalog) : damaged("its size is wrong");
     if (status == TOW_OK)
-        status = tow_scope_load(set->agent, scope.data, scope.size, &set->scope);
+        status = beside ? tow_scope_visit(set->agent, beside, scope.data, scope.size, &set->scope)
+                        : tow_scope_load(set->agent, scope.data, scope.size, &set->scope);
     return status == TOW_OK ? tow_catalog_bind(&set->catalog, set->scope) : status;
 }
 
-tow_status tow_tensors_attach(tow_agent *agent, const void *blob, size_t size, tow_tensors **out)
+tow_status tow_blob_read(tow_agent *agent, tow_scope *beside, struct tow_reader blob,
+                         struct tow_reader *door, tow_tensors **out)
 {
-    if (!agent || !blob || !out)
-        return tow_fail_null();
     tow_tensors *set = tow_set_create(agent);
     if (!set)
         return tow_fail_memory();
     set->is_attached = true;
-    tow_status status = read_set(tow_reader_of(blob, size), set);
+    tow_status status = read_set(blob, beside, door, set);
     if (status == TOW_OK)
         *out = set;
     else

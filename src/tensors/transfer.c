@@ -1,7 +1,7 @@
-/* The calls of towline/tensors.h that take a transfer. */
-#include "tensors/turn.h"
+#include "tensors/transfer.h"
 
 #include "base/log.h"
+#include "tensors/turn.h"
 
 enum {
     CREW_MAX = 4
@@ -81,6 +81,11 @@ static tow_status set_up(tow_transfer *transfer)
     transfer->awaited = calloc((size_t)set->catalog.count + 1, sizeof(*transfer->awaited));
     if (!transfer->parties || !transfer->outfit.used || !transfer->awaited)
         return tow_fail_memory();
+    const struct tow_order *order = &transfer->outfit.order;
+    for (uint32_t i = 0; order->direction == TOW_READ && i < order->party_count; i++) {
+        if (order->theirs[i]->versions)
+            tow_put_u32(&transfer->outfit.used[i], TOW_IF_UNPUBLISHED);
+    }
     pthread_mutex_lock(&set->lock);
     tow_status status = check_open(set);
     if (status == TOW_OK)
@@ -92,6 +97,34 @@ static tow_status set_up(tow_transfer *transfer)
     return unlock(transfer, status);
 }
 
+/* Takes over an order, and plans it unless `status` says that making the order has failed. */
+static tow_status create(struct tow_order *order, tow_status status, tow_transfer **out)
+{
+    tow_transfer *transfer = calloc(1, sizeof(*transfer));
+    if (!transfer) {
+        tow_order_destroy(order);
+        return tow_fail_memory();
+    }
+    transfer->outfit.order = *order;
+    transfer->status = TOW_ERR_NOT_POSTED;
+    struct tow_chain *chains[] = {&transfer->node, &transfer->unslotted, &transfer->quick,
+                                  &transfer->slow, &transfer->in_flight, &transfer->failed};
+    for (size_t i = 0; i < TOW_COUNT(chains); i++)
+        tow_chain_init(chains[i]);
+    if (status == TOW_OK)
+        status = set_up(transfer);
+    if (status == TOW_OK)
+        *out = transfer;
+    else
+        destroy(transfer);
+    return status;
+}
+
+tow_status tow_transfer_of(struct tow_order *order, tow_transfer **out)
+{
+    return create(order, TOW_OK, out);
+}
+
 tow_status tow_transfer_create(tow_direction direction, tow_tensors *ours,
                                tow_tensors *const *theirs, size_t count,
                                const tow_transfer_options *options, tow_transfer **out)
@@ -101,21 +134,14 @@ tow_status tow_transfer_create(tow_direction direction, tow_tensors *ours,
     tow_status status = tow_set_check_process(ours);
     if (status != TOW_OK)
         return status;
-    tow_transfer *transfer = calloc(1, sizeof(*transfer));
-    if (!transfer)
-        return tow_fail_memory();
-    transfer->status = TOW_ERR_NOT_POSTED;
-    struct tow_chain *chains[] = {&transfer->node, &transfer->unslotted, &transfer->quick,
-                                  &transfer->slow, &transfer->in_flight, &transfer->failed};
-    for (size_t i = 0; i < TOW_COUNT(chains); i++)
-        tow_chain_init(chains[i]);
-    status = tow_order_init(&transfer->outfit.order, direction, ours, theirs, count, options);
-    if (status == TOW_OK)
-        status = set_up(transfer);
-    if (status == TOW_OK)
-        *out = transfer;
-    else
-        destroy(transfer);
+    struct tow_order order = {0};
+    status = tow_order_init(&order, direction, ours, theirs, count, options);
+    if (status == TOW_OK && options && (unsigned)options->deltas > TOW_DELTAS_NEVER)
+        status = tow_fail(TOW_ERR_INVALID, "%d is no choice of deltas", (int)options->deltas);
+    if ((status = create(&order, status, out)) == TOW_OK && options) {
+        (*out)->deltas = options->deltas;
+        (*out)->no_relay = options->no_relay;
+    }
     return status;
 }
 
@@ -360,6 +386,20 @@ tow_status tow_transfer_explain(tow_transfer *transfer, size_t index, tow_transf
     const struct tow_party *party = &transfer->parties[index];
     *part = (tow_transfer_part){part->size, party->bytes, party->moved_bytes,
                                 party->route ? party->route : "none", party->loss.status != TOW_OK};
+    return unlock(transfer, TOW_OK);
+}
+
+tow_status tow_transfer_update(tow_transfer *transfer, tow_update_info *info)
+{
+    if (!transfer || !info)
+        return tow_fail_null();
+    if (info->size < sizeof(*info))
+        return tow_fail(TOW_ERR_INVALID, "set info.size to sizeof(tow_update_info) first");
+    tow_status status = lock(transfer);
+    if (status != TOW_OK)
+        return status;
+    transfer->update.size = info->size;
+    *info = transfer->update;
     return unlock(transfer, TOW_OK);
 }
 

@@ -181,7 +181,31 @@ static tow_status start_control(tow_transfer *transfer, struct tow_leg **place,
     return TOW_OK;
 }
 
-/* Asks the watched parties of the new legs, or if there is nobody left to ask starts those legs. */
+static bool pulls_versions(const struct tow_order *order)
+{
+    bool any = false;
+    for (uint32_t i = 0; order->direction == TOW_READ && i < order->party_count; i++)
+        any |= order->theirs[i]->is_published;
+    return any;
+}
+
+static tow_status start_update(tow_transfer *transfer)
+{
+    struct tow_crew *crew =
+        &TOW_CONTAINER(tow_set_of(transfer)->versions, struct tow_updater, ref)->crew;
+    tow_status status = tow_crew_start(crew, 1);
+    if (status != TOW_OK)
+        return status;
+    for (uint32_t i = 0; i < transfer->outfit.order.root_count; i++)
+        transfer->awaited[transfer->outfit.order.roots[i]] = 1;
+    transfer->started = transfer->legs.count;
+    transfer->update_is_due = true;
+    transfer->busy++;
+    tow_crew_call(crew);
+    return TOW_OK;
+}
+
+/* Asks the parties of the new legs, or if there is nobody left to ask starts those legs. */
 static tow_status start_new_legs(tow_transfer *transfer)
 {
     tow_status status = TOW_OK;
@@ -215,8 +239,12 @@ static tow_status start_notes(tow_transfer *transfer)
 
 static tow_status start_stretch(tow_transfer *transfer)
 {
-    if (!transfer->has_begun)
+    bool is_first = !transfer->has_begun;
+    if (is_first)
         begin(transfer);
+    if ((is_first || transfer->started < transfer->legs.count) &&
+        pulls_versions(&transfer->outfit.order))
+        return start_update(transfer);
     tow_status status = tow_chain_empty(&transfer->failed) ? TOW_OK : repair(transfer);
     if (status != TOW_OK || transfer->fault.status != TOW_OK)
         return status;
@@ -227,6 +255,11 @@ static tow_status start_stretch(tow_transfer *transfer)
 
 bool tow_work(tow_transfer *transfer, bool slow)
 {
+    if (transfer->update_is_due && transfer->fault.status != TOW_OK) {
+        transfer->update_is_due = false;
+        tow_run_settle(transfer);
+        return true;
+    }
     if (!transfer->turn_is_due)
         return tow_run_legs(transfer, slow);
     transfer->turn_is_due = false;
@@ -263,6 +296,7 @@ void tow_reset_post(tow_transfer *transfer)
     transfer->left_bytes = transfer->bytes;
     transfer->has_begun = transfer->has_noted = false;
     transfer->started = 0;
+    transfer->update = (tow_update_info){0};
 }
 
 void tow_begin_post(tow_transfer *transfer, bool is_gated)
