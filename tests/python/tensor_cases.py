@@ -64,6 +64,9 @@ class Host:
     def read(self):
         return self.bytes
 
+    def write(self, data):
+        self.bytes[:] = data
+
 
 class Mappable(Host):
     def __init__(self, data):
@@ -84,6 +87,9 @@ class Gpu:
             self.call("cuCtxSetCurrent", context)
         self.like, self.at = data, c_uint64()
         self.allocate(len(data))
+        self.write(data)
+
+    def write(self, data):
         self.call("cuMemcpy", self.at, c_void_p(data.ctypes.data), c_uint64(len(data)))
         self.call("cuStreamSynchronize", None)
 
@@ -185,9 +191,10 @@ class Tensor(NamedTuple):
 class Case:
     """`ours` is one shard of each tensor, and the parties hold all of it between them."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, may_push=True):
         rng = np.random.default_rng(seed)
-        self.pushes, self.cast = rng.random(2) < (0.4, 0.4)
+        self.pushes, self.cast = rng.random(2) < (0.4 * may_push, 0.4)
+        self.steps = 0  # of training, each of which changes some of the values
         self.pages = None
         if rng.random() < 0.3:
             count = rng.integers(6)
@@ -224,6 +231,10 @@ class Case:
         piece = tensor.ours if self.pushes else tensor.theirs[0]
         size = np.prod(piece.global_shape, dtype=int) * np.dtype(piece.dtype).itemsize
         data = bytearray(np.random.default_rng(tensor.seed).bytes(size))
+        for step in range(self.steps if size else 0):
+            rng = np.random.default_rng([tensor.seed, step])
+            count = int(size * rng.choice([0, 0.001, 0.01, 0.01, 0.1, 1]))
+            np.frombuffer(data, np.uint8)[rng.integers(size, size=count)] ^= 1
         values = np.frombuffer(data, piece.dtype).reshape(piece.global_shape)
         if piece.dtype in FLOATS:
             with np.errstate(invalid="ignore"):
@@ -281,6 +292,9 @@ class Side:
     def wrong(self):
         """The names whose memory is not as it should be after the transfer."""
         self.tensors.close()
+        return self.differing()
+
+    def differing(self):
         return [
             name
             for name, piece in self.pieces.items()
@@ -291,8 +305,8 @@ class Side:
         ]
 
 
-def share(agents, seed, memory):
-    case = Case(seed)
+def share(agents, seed, memory, may_push=True):
+    case = Case(seed, may_push)
     sides = [Side(agent, case, memory, party) for party, agent in enumerate(agents)]
     return sides, [side.tensors.share(writable=case.pushes) for side in sides]
 
@@ -312,3 +326,29 @@ def move(agent, seed, memory, blobs):
     progress = transfer.progress()
     assert progress.moved_bytes == progress.bytes and progress.arrived == progress.tensors
     return side.wrong(), {part.route for part in transfer.explain() if part.bytes}
+
+
+def publish(sides, steps):
+    """Publishes the values that so many steps give, and spoils the tensors after that."""
+    for side in sides:
+        side.case.steps = steps
+        for name, memory in side.memory.items():
+            memory.write(side.start(name))
+        side.tensors.publish(steps + 1)
+        for name, memory in side.memory.items():
+            memory.write(side.pieces[name].noise())
+
+
+class Follower(Side):
+    def __init__(self, agent, seed, memory, blobs):
+        super().__init__(agent, Case(seed, may_push=False), memory)
+        case = self.case
+        how = {"names": case.names, "pages": case.pages, "cast": case.cast}
+        self.plan = agent.pull(self.tensors, map(agent.attach, blobs), **how, deltas=True, post=False)
+
+    def follow(self, steps):
+        """Gives the names that are wrong, and the update."""
+        self.case.steps = steps
+        self.plan.post().wait()
+        assert self.plan.version == steps + 1 or not self.plan.progress().bytes
+        return self.differing(), self.plan.update()

@@ -68,3 +68,37 @@ def test_transfers_over_several_links_agree_with_numpy(keyed, tmp_path, monkeypa
         monkeypatch.setenv("TOW_KEY_FILE", str(tmp_path / "key"))
     with two_hosts(2) as (near, far):
         assert run_cases(near, far, f"links {keyed}", "host", "host", CASES // 2) == {"tcp"}
+
+
+@pytest.mark.parametrize(
+    ("route", "ours", "theirs"),
+    [
+        ("tcp", "host", "host"),
+        ("ring", "gpu+host", "host+gpu+gpu"),
+        ("map,ring", "mappable", "host"),
+        ("ucx", "host+gpu", "host"),
+    ],
+)
+def test_versions_agree_with_numpy(route, ours, theirs, build, monkeypatch):
+    """The second reader is served by the first, and misses a version."""
+    monkeypatch.setenv("TOW_ROUTES", route)
+    monkeypatch.setenv("TOW_CUDA_LIB", str(build / "tests/gpu/cuda13/libcuda.so.1"))
+    monkeypatch.setenv("TOW_UCX_LIB", str(build / "ucx-tools"))
+    first = zlib.crc32(f"{route} {os.environ.get('TOWLINE_TEST_SEED')}".encode())
+    relayed = patched = 0
+    with Other() as here, Other() as there:
+        for process, count in (here, 2), (there, 3):
+            process("from tensor_cases import *")
+            process(f"agents = [towline.Agent(f'{count} {{i}}') for i in range({count})]")
+        for seed in range(first, first + CASES):
+            there("sides, blobs = share(agents, seed, memory, False)", seed=seed, memory=theirs)
+            given = {"seed": seed, "memory": ours, "blobs": there("blobs")}
+            here("readers = [Follower(agent, seed, memory, blobs) for agent in agents]", **given)
+            for steps, readers in enumerate([(0, 1), (0,), (1, 0), (0, 1)]):
+                there(f"publish(sides, {steps})")
+                for reader in readers:
+                    wrong, update = here(f"readers[{reader}].follow({steps})")
+                    assert (seed, steps, reader, wrong) == (seed, steps, reader, [])
+                    relayed, patched = relayed + update.relayed_bytes, patched + update.patched_bytes
+            there("[side.tensors.close() for side in sides]")
+    assert relayed and patched
