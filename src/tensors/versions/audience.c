@@ -37,12 +37,12 @@ struct tow_reader_seat *tow_audience_seat(struct tow_audience *audience, uint64_
     return seat;
 }
 
-/* One that wants deltas follows only those that have had the same, since a whole copy takes so much
- * longer. */
+/* A reader that gets deltas follows only those whose deltas cover its own, and never one that waits
+ * for a whole copy. */
 static bool can_serve(const struct tow_reader_seat *seat, const struct tow_ask *ask, uint64_t now)
 {
     return seat->joined.version == ask->version && seat->joined.view == ask->view &&
-           (!ask->base || seat->joined.base == ask->base) &&
+           (!ask->base || (seat->joined.base && seat->joined.base <= ask->base)) &&
            (is_pulling(seat, now) || seat->has == ask->version);
 }
 

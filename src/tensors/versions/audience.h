@@ -28,7 +28,7 @@ struct tow_audience {
  * short. */
 struct tow_reader_seat *tow_audience_seat(struct tow_audience *audience, uint64_t reader);
 
-/* Serves TOW_ASK_JOIN. */
+/* Serves TOW_ASK_JOIN. The ask's `base` is 0 if the reader is going to need a whole copy. */
 void tow_audience_join(struct tow_audience *audience, struct tow_reader_seat *seat,
                        const struct tow_ask *ask, struct tow_reader card, struct tow_writer *reply);
 

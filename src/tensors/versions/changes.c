@@ -112,6 +112,12 @@ size_t tow_changes_size(const struct tow_changes *changes)
            changes->starts[changes->segments];
 }
 
+bool tow_changes_are_dense(const struct tow_changes *changes)
+{
+    return changes == &everything ||
+           (changes && changes->starts[changes->segments] == changes->segments * BITMAP);
+}
+
 void tow_changes_free(struct tow_changes *changes)
 {
     if (changes != &everything)

@@ -32,6 +32,9 @@ struct tow_changes *tow_changes_take(char *kept, const char *fresh, uint64_t ele
 /* The memory that they take. */
 size_t tow_changes_size(const struct tow_changes *changes);
 
+/* Whether so many have changed that a delta saves little or nothing: an eighth, or more. */
+bool tow_changes_are_dense(const struct tow_changes *changes);
+
 void tow_changes_free(struct tow_changes *changes);
 
 /* For each changed element from number `first` up to `end`, sets a bit. `first` has bit `at`. */

@@ -172,8 +172,14 @@ static tow_status take_packet(struct tow_fetch *fetch, struct tow_chore *chore, 
     tow_status status = packet.size ? settle(fetch, chore, NULL, &packet, &is_right) : TOW_OK;
     if ((*is_ours = status != TOW_OK))
         return status;
-    if (!is_right)
+    if (!is_right) {
+        /* A senior that lacks the packet may well have the bytes. */
+        size_t followed = fetch->seniors->followed;
+        if (!chore->timed_from && !chore->wrong &&
+            chore->batch < tow_seniors_done(fetch->seniors, followed))
+            chore->source = followed;
         return read_whole(fetch, chore);
+    }
     fetch->info->patched_bytes += batch_of(fetch, chore)->bytes;
     finish(fetch, chore);
     return TOW_OK;
@@ -195,7 +201,8 @@ static tow_status take_whole(struct tow_fetch *fetch, struct tow_chore *chore, b
     }
     if (is_relayed || ++chore->wrong == WRONG_MAX)
         return tow_fail(TOW_ERR_IO, "the bytes from \"%.100s\" do not have their hash",
-                        tow_scope_owner(chore->inquiry.scope));
+                        is_relayed ? tow_scope_owner(senior_of(fetch, chore)->desk)
+                                   : tow_tensors_owner(owner_of(fetch, chore)->set));
     return ask(fetch, chore, chore->source);
 }
 

@@ -53,7 +53,11 @@ static bool serve_seat(struct tow_publication *publication, const struct tow_ask
     if (!seat || card.size > TOW_CARD_BYTES)
         return false;
     if (ask->kind == TOW_ASK_JOIN) {
-        tow_audience_join(&publication->audience, seat, ask, card, reply);
+        struct tow_ask joining = *ask;
+        if (ask->base != ask->version &&
+            !(publication->version && tow_snapshot_favours(&publication->snapshot, ask->base)))
+            joining.base = 0;
+        tow_audience_join(&publication->audience, seat, &joining, card, reply);
         return true;
     }
     bool is_late = ask->version < publication->coming && ask->version != seat->holds;

@@ -1,6 +1,6 @@
 #include "tensors/versions/relay.h"
 
-/* Under the lock. */
+/* Under the lock. A delta from an earlier version does for a later one too. */
 static struct tow_cell packet_for(struct tow_relay *relay, const struct tow_ask *ask)
 {
     const struct tow_record *record =
@@ -10,7 +10,7 @@ static struct tow_cell packet_for(struct tow_relay *relay, const struct tow_ask 
         return (struct tow_cell){0};
     if (!ask->base)
         return tow_desk_store(&relay->desk, &record->hash, sizeof(record->hash));
-    return ask->base == record->base ? record->packet : (struct tow_cell){0};
+    return record->base && record->base <= ask->base ? record->packet : (struct tow_cell){0};
 }
 
 static bool answer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_reader rest)

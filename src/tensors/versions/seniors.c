@@ -60,12 +60,17 @@ void tow_seniors_meet(struct tow_seniors *seniors, struct tow_reader cards,
     seniors->followed = next_source(seniors, 0);
 }
 
+static const char *name_of(const struct tow_senior *senior)
+{
+    return senior->desk ? tow_scope_owner(senior->desk) : "";
+}
+
 void tow_seniors_drop(struct tow_seniors *seniors, size_t source)
 {
     struct tow_senior *senior = &seniors->at[source];
     if (!senior->is_out)
-        tow_log(TOW_LOG_INFO, "a pull does without the reader \"%s\": %s",
-                senior->desk ? tow_scope_owner(senior->desk) : "", tow_last_error());
+        tow_log(TOW_LOG_INFO, "a pull does without the reader \"%s\": %s", name_of(senior),
+                tow_last_error());
     senior->is_out = true;
     senior->done = 0;
     tow_inquiry_stop(&senior->inquiry);
@@ -151,8 +156,13 @@ size_t tow_seniors_review(struct tow_seniors *seniors, uint64_t done)
 
 void tow_seniors_judge(struct tow_seniors *seniors, size_t source, uint64_t batch_ns)
 {
-    if (source > seniors->followed && 2 * batch_ns < seniors->batch_ns)
-        seniors->followed = next_source(seniors, source);
+    if (source <= seniors->followed || 2 * batch_ns >= seniors->batch_ns)
+        return;
+    tow_log(TOW_LOG_INFO,
+            "a pull passes over the reader \"%s\", from which a batch takes %lu us, and not %lu",
+            name_of(&seniors->at[seniors->followed]), seniors->batch_ns / TOW_US,
+            batch_ns / TOW_US);
+    seniors->followed = next_source(seniors, source);
 }
 
 void tow_seniors_rest(struct tow_seniors *seniors)

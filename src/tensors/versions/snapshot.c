@@ -141,8 +141,10 @@ static void keep_eras(struct tow_snapshot *snapshot, size_t count)
 
 static void add_era(struct tow_snapshot *snapshot, struct tow_era era)
 {
-    for (size_t i = 0; i < snapshot->chunk_count; i++)
+    for (size_t i = 0; i < snapshot->chunk_count; i++) {
         era.bytes += tow_changes_size(era.changes[i]);
+        era.dense_bytes += tow_changes_are_dense(era.changes[i]) ? snapshot->chunks[i].bytes : 0;
+    }
     size_t kept = 0;
     for (uint64_t bytes = era.bytes; kept < tow_min(snapshot->era_count, TOW_DELTA_VERSIONS - 1);
          kept++) {
@@ -247,6 +249,15 @@ size_t tow_snapshot_age(const struct tow_snapshot *snapshot, uint64_t base)
             return i + 1;
     }
     return SIZE_MAX;
+}
+
+bool tow_snapshot_favours(const struct tow_snapshot *snapshot, uint64_t base)
+{
+    size_t age = tow_snapshot_age(snapshot, base);
+    bool favours = age != SIZE_MAX;
+    for (size_t i = 0; favours && i < age; i++)
+        favours = snapshot->eras[i].dense_bytes <= snapshot->size / 2;
+    return favours;
 }
 
 static int locate(const void *byte, const void *chunk)

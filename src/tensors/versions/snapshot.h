@@ -17,6 +17,7 @@ struct tow_era {
     uint64_t base;
     struct tow_changes **changes; /* by chunk */
     uint64_t bytes;               /* that they take */
+    uint64_t dense_bytes;         /* of the chunks whose changes are dense */
 };
 
 /* Starts zeroed. */
@@ -52,6 +53,9 @@ tow_status tow_snapshot_close(struct tow_snapshot *snapshot);
 
 /* How many eras lie between version `base` and now, or SIZE_MAX if the history has no such base. */
 size_t tow_snapshot_age(const struct tow_snapshot *snapshot, uint64_t base);
+
+/* Whether a reader of version `base` gets deltas that are much shorter than a whole copy. */
+bool tow_snapshot_favours(const struct tow_snapshot *snapshot, uint64_t base);
 
 /* `count` elements of one tensor that lie side by side from byte `start` of the memory on. */
 struct tow_element_run {
