@@ -1,4 +1,4 @@
-/* usage: faults ROUTES [FILE_ENGINE|tensors]
+/* usage: faults ROUTES [FILE_ENGINE|tensors|versions]
  * Runs a whole transfer, from creating two agents to destroying them, once for each allocation and
  * system call in it, with that one failing. The step that meets the fault may fail. It must then
  * succeed when tried again, and in the end nothing may be left. Under two_hosts.sh the target is on
@@ -29,7 +29,7 @@ enum {
 static const char *routes, *engine;
 static char description[64];
 static char *adoptable; /* the target's pool, with TOW_ADOPT */
-static bool has_two_hosts, moves_tensors;
+static bool has_two_hosts, moves_tensors, publishes;
 static struct fault current;
 
 struct trial {
@@ -227,7 +227,7 @@ static bool run_trial(const struct fault *fault)
     static tow_status (*const steps[])(struct trial *, int) = {
         create, allocate, enrol, meet, list, make, move, find_links, converse, withdraw};
     if (moves_tensors)
-        return run_tensor_trial(routes, fault);
+        return run_tensor_trial(routes, publishes, fault);
     struct trial trial = {0};
     inject_begin(fault);
     for (size_t i = 0; i < 2 * TOW_COUNT(steps); i++) {
@@ -300,7 +300,8 @@ int main(int argc, char **argv)
         unsetenv("UCX_NET_DEVICES");
     }
     routes = argv[1];
-    moves_tensors = argc > 2 && strcmp(argv[2], "tensors") == 0;
+    publishes = argc > 2 && strcmp(argv[2], "versions") == 0;
+    moves_tensors = publishes || (argc > 2 && strcmp(argv[2], "tensors") == 0);
     engine = argc > 2 && !moves_tensors ? argv[2] : NULL;
     if (engine)
         setenv("TOW_FILE_ENGINE", engine, 1);

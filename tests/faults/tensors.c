@@ -3,6 +3,7 @@
 #include "support/check.h"
 
 #include "base/util.h"
+#include "towline/versions.h"
 
 enum {
     SIDE = 40,
@@ -13,6 +14,7 @@ enum {
 
 struct trial {
     const char *routes;
+    bool publishes; /* then the first side is the only owner, and no tensor is transposed */
     tow_agent *agents[3];
     tow_tensors *sets[3], *sources[2];
     tow_transfer *transfer;
@@ -40,7 +42,7 @@ static tow_status describe(struct trial *trial, int side)
     tow_tensor tensors[] = {
         {"one", "uint32", 4, .data = memory[side][0], .rank = 2, .shape = shape},
         {"two", "uint32", 4, .data = memory[side][1], .rank = 2, .shape = shape,
-         .strides = side == READER ? transposed : NULL}};
+         .strides = side == READER && !trial->publishes ? transposed : NULL}};
     tow_tensors_options options = {sizeof(options), .is_replaced = is_never_replaced};
     return tow_tensors_create(trial->agents[side], tensors, 2, &options, &trial->sets[side]);
 }
@@ -50,10 +52,11 @@ static tow_status attach(struct trial *trial, int side)
     tow_bytes blob = {0};
     if (side == READER)
         return TOW_OK;
-    tow_status status = tow_tensors_share(trial->sets[side], TOW_SHARE_WRITABLE, &blob);
+    int owner = trial->publishes ? 0 : side, reader = trial->publishes ? side + 1 : READER;
+    tow_status status = tow_tensors_share(trial->sets[owner], TOW_SHARE_WRITABLE, &blob);
     if (status == TOW_OK)
         status =
-            tow_tensors_attach(trial->agents[READER], blob.data, blob.size, &trial->sources[side]);
+            tow_tensors_attach(trial->agents[reader], blob.data, blob.size, &trial->sources[side]);
     tow_bytes_free(&blob);
     return status;
 }
@@ -90,10 +93,39 @@ static tow_status move(struct trial *trial, int round)
     return status;
 }
 
-bool run_tensor_trial(const char *routes, const struct fault *fault)
+/* In each round the first side publishes other values. The other two pull them, the last through
+ * the one before, which has its layout. */
+static tow_status update(struct trial *trial, int round)
 {
-    static tow_status (*const steps[])(struct trial *, int) = {describe, attach, move};
-    struct trial trial = {routes};
+    static uint32_t step;
+    for (size_t i = 0; i < (size_t)2 * ELEMENTS; i += 40)
+        memory[0][i / ELEMENTS][i % ELEMENTS] = ++step;
+    uint64_t version;
+    tow_status status = tow_tensors_publish(trial->sets[0], NULL, &version);
+    for (int side = 1; status == TOW_OK && side < 3; side++) {
+        tow_transfer_options options = {sizeof(options),
+                                        .deltas = round < 2 ? TOW_DELTAS_ALWAYS : TOW_DELTAS_AUTO};
+        tow_tensors **source = &trial->sources[side - 1];
+        tow_transfer_release(trial->transfer);
+        trial->transfer = NULL;
+        status = tow_tensors_wait_version(source, 1, version - 1, 10000, &(uint64_t){0});
+        if (status == TOW_OK)
+            status = tow_transfer_create(TOW_READ, trial->sets[side], source, 1, &options,
+                                         &trial->transfer);
+        if (status == TOW_OK && (status = tow_transfer_post(trial->transfer)) == TOW_PENDING)
+            status = tow_transfer_wait(trial->transfer, NULL, 10000);
+        assert_int_not_equal(status, TOW_PENDING);
+        if (status == TOW_OK)
+            assert_memory_equal(memory[side], memory[0], sizeof(memory[0]));
+    }
+    return status;
+}
+
+bool run_tensor_trial(const char *routes, bool publishes, const struct fault *fault)
+{
+    tow_status (*const steps[])(struct trial *, int) = {describe, attach,
+                                                        publishes ? update : move};
+    struct trial trial = {routes, publishes};
     for (int side = 0; side < 3; side++)
         assert_ok(create(&trial, side));
     inject_begin(fault);

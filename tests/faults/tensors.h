@@ -4,4 +4,4 @@
 #include "faults/inject.h"
 
 /* Takes each step until it succeeds. Returns whether the fault, which may be NULL, has struck. */
-bool run_tensor_trial(const char *routes, const struct fault *fault);
+bool run_tensor_trial(const char *routes, bool publishes, const struct fault *fault);

@@ -422,6 +422,13 @@ def test_dtensors_bring_their_own_placements(interpreter, tmp_path):
     assert output.count('38 tensor "sum": its placement P(sum) does not hold its values') == 4
 
 
+def test_the_example_keeps_two_workers_in_step_with_a_trainer(interpreter):
+    output = run_with_torch(interpreter, Path(__file__).parents[2] / "examples/follow_training.py")
+    assert output.count("logits are equal") == 2 * 5
+    received = [float(line.split("%")[0].split()[-1]) for line in output.splitlines()]
+    assert max(received[2:]) < 25 < min(received[:2])
+
+
 def test_the_example_sends_a_llama_from_fsdp2_to_tensor_parallel_workers(interpreter):
     output = run_with_torch(interpreter, Path(__file__).parents[2] / "examples/reshard_llama.py")
     assert output.count("logits are equal") == 2

@@ -40,8 +40,21 @@ class Trainer(Model):
     def publish(self):
         """Gives the seconds that it took."""
         start = time.monotonic()
-        self.tensors.publish()
+        self.version = self.tensors.publish()
         return time.monotonic() - start
+
+    def churn(self):
+        """Publishes for ever, with each element set to the version."""
+        while True:
+            self.values[:] = self.version + 1
+            self.publish()
+            time.sleep(0.02)
+
+    def outgrow(self, version):
+        deadline = time.monotonic() + 30
+        while self.version <= version:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
 
 class Reader(Model):

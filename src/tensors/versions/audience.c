@@ -80,7 +80,7 @@ struct tow_headcount tow_audience_count(const struct tow_audience *audience, uin
     for (size_t i = 0; i < audience->count; i++) {
         const struct tow_reader_seat *seat = &audience->seats[i];
         count.pulling += is_pulling(seat, now);
-        count.holding += version && is_pulling(seat, now) && seat->holds == version;
+        count.holding += is_pulling(seat, now) && tow_seat_holds(seat, version);
         count.having += version && seat->has == version;
     }
     return count;

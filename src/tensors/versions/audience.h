@@ -8,7 +8,7 @@ struct tow_reader_seat {
     uint64_t reader;
     uint64_t heard_at; /* when it last asked */
     bool is_pulling;   /* as it has said. That counts for TOW_LEASE_NS */
-    uint64_t holds;    /* the version that is not to be published over, or 0 */
+    uint64_t holds;    /* no version from this one on is to be published over; or 0 */
     uint64_t has;      /* the version that its last pull has brought, or 0 */
 
     /* If it is a relay. */
@@ -16,6 +16,11 @@ struct tow_reader_seat {
     uint64_t turn;         /* rises with each join; 0 if it is none */
     tow_bytes card;
 };
+
+static inline bool tow_seat_holds(const struct tow_reader_seat *seat, uint64_t version)
+{
+    return seat->holds && seat->holds <= version;
+}
 
 /* Starts zeroed. */
 struct tow_audience {

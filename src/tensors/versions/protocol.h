@@ -22,8 +22,9 @@ enum tow_ask_kind {
     /* The reply is a tow_desk_state. */
     TOW_ASK_STATE,
 
-    /* The same, and seats the reader, or renews its seat. Unless `version` is 0, the owner is not
-     * to publish over that version while the seat lasts. */
+    /* The same, and seats the reader, or renews its seat. Unless `version` is 0, the reader holds
+     * it: while the seat lasts, the owner publishes nothing over that version, or over the first
+     * that it has after it. */
     TOW_ASK_SEAT,
 
     /* Makes the reader a relay of `version` for those with its `view`. Its card, which is the blob

@@ -44,27 +44,51 @@ static bool send_packet(struct tow_publication *publication, const struct tow_as
     return is_made;
 }
 
-/* Under the lock. A version that a publish is waiting for gets no new holder, so that the wait
- * ends. */
-static bool serve_seat(struct tow_publication *publication, const struct tow_ask *ask,
-                       struct tow_reader card, struct tow_writer *reply)
+/* Under the lock. A version that a publish is about to replace gets no new holder, so that the
+ * publish's wait ends. */
+static void renew_seat(struct tow_publication *publication, struct tow_reader_seat *seat,
+                       uint64_t hold, struct tow_desk_state *state)
 {
-    struct tow_reader_seat *seat = tow_audience_seat(&publication->audience, ask->reader);
-    if (!seat || card.size > TOW_CARD_BYTES)
+    seat->is_pulling = true;
+    seat->has = 0;
+    if (!hold || hold > seat->holds)
+        seat->holds = hold ? tow_max(hold, tow_max(publication->version, publication->coming)) : 0;
+    if (tow_seat_holds(seat, publication->version))
+        state->coming = 0; /* it does not come before this reader has finished */
+    state->readers = tow_audience_count(&publication->audience, 0).pulling;
+}
+
+/* Under the lock, which keeps a snapshot that has a version from being refreshed. */
+static void join(struct tow_publication *publication, struct tow_reader_seat *seat,
+                 struct tow_ask ask, struct tow_reader card, struct tow_writer *reply)
+{
+    if (ask.base != ask.version &&
+        !(publication->version && tow_snapshot_favours(&publication->snapshot, ask.base)))
+        ask.base = 0;
+    tow_audience_join(&publication->audience, seat, &ask, card, reply);
+}
+
+/* Under the lock. */
+static bool serve(struct tow_publication *publication, const struct tow_ask *ask,
+                  struct tow_reader rest, struct tow_writer *reply)
+{
+    struct tow_desk_state state = {publication->version, .coming = publication->coming};
+    struct tow_reader_seat *seat = NULL;
+    if (ask->kind != TOW_ASK_STATE &&
+        !(seat = tow_audience_seat(&publication->audience, ask->reader)))
         return false;
     if (ask->kind == TOW_ASK_JOIN) {
-        struct tow_ask joining = *ask;
-        if (ask->base != ask->version &&
-            !(publication->version && tow_snapshot_favours(&publication->snapshot, ask->base)))
-            joining.base = 0;
-        tow_audience_join(&publication->audience, seat, &joining, card, reply);
-        return true;
+        join(publication, seat, *ask, rest, reply);
+    } else if (ask->kind == TOW_ASK_LEAVE) {
+        seat->is_pulling = false;
+        seat->holds = 0;
+        seat->has = ask->version;
+    } else {
+        if (seat)
+            renew_seat(publication, seat, ask->version, &state);
+        tow_put(reply, &state, sizeof(state));
     }
-    bool is_late = ask->version < publication->coming && ask->version != seat->holds;
-    seat->is_pulling = ask->kind == TOW_ASK_SEAT;
-    seat->holds = seat->is_pulling && !is_late ? ask->version : 0;
-    seat->has = seat->is_pulling ? 0 : ask->version;
-    return true;
+    return !reply->failed;
 }
 
 static bool answer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_reader rest)
@@ -72,20 +96,15 @@ static bool answer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_
     struct tow_publication *publication = TOW_CONTAINER(desk, struct tow_publication, desk);
     if (ask->kind == TOW_ASK_PACKET)
         return send_packet(publication, ask, rest);
-    if (ask->kind > TOW_ASK_LEAVE)
+    if (ask->kind > TOW_ASK_LEAVE || rest.size > TOW_CARD_BYTES)
         return false;
     struct tow_writer reply = {0};
     lock(publication);
-    bool is_served = ask->kind == TOW_ASK_STATE || serve_seat(publication, ask, rest, &reply);
-    struct tow_desk_state state = {publication->version, .coming = publication->coming};
-    if (ask->kind == TOW_ASK_SEAT)
-        state.readers = tow_audience_count(&publication->audience, 0).pulling;
+    bool is_served = serve(publication, ask, rest, &reply);
     unlock(publication);
     tow_wakeup_raise(&publication->wakeup);
-    if (ask->kind == TOW_ASK_JOIN)
-        tow_desk_reply(desk, ask, reply.data, reply.failed ? 0 : reply.size);
-    else if (ask->kind != TOW_ASK_LEAVE)
-        tow_desk_reply(desk, ask, &state, sizeof(state));
+    if (is_served && ask->kind != TOW_ASK_LEAVE)
+        tow_desk_reply(desk, ask, reply.data, reply.size);
     free(reply.data);
     return is_served;
 }

@@ -2,6 +2,10 @@
 
 #define POLL_NS (5 * TOW_MS) /* between two asks of owners that do not agree yet */
 
+enum {
+    MISSED_MAX = 2 /* versions that pass without the owners being seen to agree */
+};
+
 static tow_status fail_laggard(const struct tow_census *census, uint64_t waited)
 {
     return tow_fail(TOW_ERR_TIMEOUT,
@@ -11,49 +15,52 @@ static tow_status fail_laggard(const struct tow_census *census, uint64_t waited)
                     census->laggard->state.version, census->highest);
 }
 
-/* Waits until the owners have one version. With `holds`, none publishes over it from then on. That
- * is asked for the highest version, so that an owner which is ahead waits for the others, and none
- * waits for a version that is of no use. */
-static tow_status agree(struct tow_update *update, bool holds, uint64_t *version)
+/* Waits until the owners have one version. A reader that holds asks each to stop at the highest
+ * version that any has. So an owner that is ahead waits for the others, and none waits at a version
+ * that is of no use. Owners that publish so often that they are never seen to agree are held too.
+ */
+static tow_status agree(struct tow_update *update, uint64_t *version)
 {
     struct tow_owners *owners = &update->owners;
     uint64_t timeout = tow_agent_timeout_ns(tow_set_of(update->transfer)->agent), since = tow_now();
     tow_owners_ask_anew(owners);
-    for (;; tow_vigil_keep(&update->vigil)) {
+    for (uint64_t highest = 0, missed = 0;; tow_vigil_keep(&update->vigil)) {
         tow_status status = tow_update_report(update, 0, 1);
         if (status != TOW_OK || (status = tow_owners_tend(owners, POLL_NS, &update->vigil)))
             return status;
-        struct tow_census census = tow_owners_census(owners);
         if (owners->lost_count == owners->count)
             return tow_fault_raise(&owners->at[0].loss);
-        if (holds && owners->hold != census.highest) {
-            owners->hold = census.highest;
-            tow_owners_ask_anew(owners);
-        } else if ((*version = census.common)) {
+        struct tow_census census = tow_owners_census(owners);
+        if ((*version = census.common) && (!owners->hold || owners->hold >= census.highest))
             return TOW_OK;
+        if (census.all_have_answered && census.highest > highest) {
+            highest = census.highest;
+            if (owners->hold || ++missed > MISSED_MAX) {
+                owners->hold = highest;
+                tow_owners_ask_anew(owners);
+            }
         }
         /* An owner that is publishing is making progress, and a silent one fails by itself. */
-        if (census.laggard && census.laggard->is_open && !census.laggard->has_answered)
-            continue;
-        since = census.laggard ? tow_max(since, census.laggard->busy_at) : since;
-        if (census.laggard && tow_now() - since > timeout)
+        const struct tow_owner *laggard = census.laggard;
+        if (laggard && (laggard->has_answered || !laggard->set->is_published) &&
+            tow_now() - tow_max(since, laggard->busy_at) > timeout)
             return fail_laggard(&census, timeout);
     }
 }
 
 /* A round that is overtaken is not wasted, since deltas bring its batches to the next version. But
- * once a round gets no further than the one before, the owners must wait for the next. */
+ * once a round gets no further than an earlier one, the reader holds the next version. */
 static tow_status run_rounds(struct tow_update *update)
 {
-    bool holds = false;
     for (size_t rounds = 0, furthest = 0;; rounds++) {
-        uint64_t version;
-        tow_status status = agree(update, holds, &version);
+        uint64_t version = 0;
+        tow_status status = agree(update, &version);
         if (status == TOW_OK && (status = tow_round_run(update, version)) == TOW_OK)
             update->info.version = version;
         if (status != TOW_PENDING)
             return status;
-        holds |= rounds && update->done <= furthest;
+        if (rounds && update->done <= furthest)
+            update->owners.hold = version + 1;
         furthest = tow_max(furthest, update->done);
     }
 }
