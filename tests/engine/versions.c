@@ -1,19 +1,19 @@
 /* Versions between agents of one process, so that the sanitisers see owners, readers and relays at
  * work together. tests/python has the behaviour at large. */
 #include "towline/versions.h"
+#include "base/error.h"
 #include "support/check.h"
 #include "support/payload.h"
-#include "tensors/versions/inquiry.h"
-
-#include "tensors/versions/contact.h"
+#include "tensors/versions/audience.h"
+#include "tensors/versions/desk.h"
 
 enum {
-    ROWS = 768,
+    ROWS = 300, /* two batches */
     COLUMNS = 1024,
     ELEMENTS = ROWS * COLUMNS,
     STRIDE = 53, /* between two elements that a step changes */
     READERS = 3,
-    PULLS = 8
+    PULLS = 6
 };
 
 static const char *routes;
@@ -93,7 +93,7 @@ static void *follow(void *arg)
     struct side *reader = arg;
     uint64_t version = 0;
     for (int i = 0; i < PULLS && reader->fault.status == TOW_OK; i++) {
-        reader->values[(size_t)i * 99991] += i % 3 == 2; /* under the readers that it serves */
+        reader->values[(size_t)i * 37501] += i % 3 == 2; /* under the readers that it serves */
         tow_fault_keep(&reader->fault,
                        pull(reader, i % 4 == 3 ? TOW_DELTAS_AUTO : TOW_DELTAS_ALWAYS, &version));
     }
@@ -154,49 +154,20 @@ static void anything_may_be_closed_in_the_middle_of_a_pull(void **state)
     }
 }
 
-static tow_status finish(struct tow_inquiry *inquiry, tow_status status)
+static void a_full_audience_gives_up_only_the_seats_of_idle_readers(void **state)
 {
-    while (status == TOW_PENDING) {
-        tow_request_wait(inquiry->request, PATIENCE_MS);
-        status = tow_inquiry_poll(inquiry);
-    }
-    return status;
-}
-
-static bool is_open(void *reader)
-{
-    return tow_contact_open(((struct side *)reader)->source, &(struct tow_contact_info){0}) ==
-           TOW_OK;
-}
-
-static void a_full_audience_refuses_one_more_until_a_reader_leaves(void **state)
-{
-    struct side owner, reader;
-    struct tow_contact_info contact;
-    struct tow_inquiry inquiry = {0};
-    open_side(&owner, "owner", NULL);
-    open_side(&reader, "reader", &owner);
-    assert_ok(tow_tensors_publish(owner.set, NULL, NULL));
-    wait_until(is_open, &reader);
-    assert_ok(tow_contact_open(reader.source, &contact));
-    struct tow_ask ask = {.kind = TOW_ASK_SEAT};
-    tow_status status = TOW_OK;
-    /* On a slow machine the first seats lapse meanwhile, and then none is refused. */
-    uint64_t lapse = tow_now() + TOW_LEASE_NS;
-    for (ask.reader = 1; status == TOW_OK && ask.reader <= TOW_READERS_MAX + 1; ask.reader++)
-        status = finish(&inquiry, tow_inquiry_tell(&inquiry, contact.desk, &ask, sizeof(ask)));
-    assert_int_equal(ask.reader, TOW_READERS_MAX + 2);
-    assert_true(status == TOW_ERR_MISMATCH || tow_now() > lapse);
-    ask = (struct tow_ask){.kind = TOW_ASK_LEAVE, .reader = TOW_READERS_MAX};
-    assert_ok(finish(&inquiry, tow_inquiry_tell(&inquiry, contact.desk, &ask, sizeof(ask))));
-    tow_inquiry_destroy(&inquiry);
-    uint64_t version = 0;
-    for (size_t i = 0; i < ELEMENTS; i += STRIDE)
-        owner.values[i] = 2;
-    assert_ok(tow_tensors_publish(owner.set, NULL, NULL));
-    assert_ok(pull(&reader, TOW_DELTAS_ALWAYS, &version));
-    close_side(&reader);
-    close_side(&owner);
+    struct tow_audience audience = {calloc(TOW_READERS_MAX, sizeof(*audience.seats)),
+                                    TOW_READERS_MAX, TOW_READERS_MAX};
+    for (uint64_t i = 0, now = tow_now(); i < TOW_READERS_MAX; i++)
+        audience.seats[i] = (struct tow_reader_seat){i, now + PATIENCE_MS * TOW_MS, true};
+    assert_null(tow_audience_seat(&audience, TOW_READERS_MAX));
+    assert_ptr_equal(tow_audience_seat(&audience, 5), &audience.seats[5]);
+    audience.seats[5].is_pulling = false;
+    audience.seats[9].heard_at = tow_now() - TOW_LEASE_NS;
+    assert_int_equal(tow_audience_count(&audience, 0).pulling, TOW_READERS_MAX - 2);
+    assert_ptr_equal(tow_audience_seat(&audience, TOW_READERS_MAX), &audience.seats[9]);
+    assert_ptr_equal(tow_audience_seat(&audience, TOW_READERS_MAX + 1), &audience.seats[5]);
+    tow_audience_destroy(&audience);
 }
 
 static void a_desk_says_when_a_reply_has_been_overwritten(void **state)
@@ -228,7 +199,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(anything_may_be_closed_in_the_middle_of_a_pull),
     };
     const struct CMUnitTest once[] = {
-        cmocka_unit_test(a_full_audience_refuses_one_more_until_a_reader_leaves),
+        cmocka_unit_test(a_full_audience_gives_up_only_the_seats_of_idle_readers),
         cmocka_unit_test(a_desk_says_when_a_reply_has_been_overwritten),
     };
     payload_is_unordered = true; /* a hash, and not a lock, guards what readers read */

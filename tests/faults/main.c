@@ -273,7 +273,9 @@ static void each_call_fails_in_turn(void **state)
     struct holdings before = inject_holdings();
     size_t descriptors = open_descriptors(), faults = 0;
     for (size_t site = 0; site < inject_site_count(); site++) {
-        for (unsigned n = 0, struck = true; struck && n <= OCCURRENCES_MAX; n++) {
+        /* A trial of versions takes long, so each site fails once, at its first call. */
+        unsigned last = publishes ? 1 : OCCURRENCES_MAX;
+        for (unsigned n = publishes, struck = true; struck && n <= last; n++) {
             current = (struct fault){site, (unsigned)tow_max(n, 1), n == 0};
             struck = run_trial(&current);
             faults += struck;

@@ -19,12 +19,13 @@ enum {
 };
 
 enum tow_ask_kind {
-    /* The reply is a tow_desk_state. */
+    /* The reply is a tow_desk_state. An owner gives its latest version, even while it is publishing
+     * the next. */
     TOW_ASK_STATE,
 
-    /* The same, and seats the reader, or renews its seat. Unless `version` is 0, the reader holds
-     * it: while the seat lasts, the owner publishes nothing over that version, or over the first
-     * that it has after it. */
+    /* Seats the reader, or renews its seat. The reply is a tow_desk_state. Unless `version` is 0,
+     * the reader holds it: while the seat lasts, the owner publishes nothing over that version, or
+     * over the first that it has after it. */
     TOW_ASK_SEAT,
 
     /* Makes the reader a relay of `version` for those with its `view`. Its card, which is the blob

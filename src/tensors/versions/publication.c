@@ -86,6 +86,8 @@ static bool serve(struct tow_publication *publication, const struct tow_ask *ask
     } else {
         if (seat)
             renew_seat(publication, seat, ask->version, &state);
+        else
+            state.version = publication->latest;
         tow_put(reply, &state, sizeof(state));
     }
     return !reply->failed;
