@@ -47,7 +47,9 @@ def check(digest: bytes, readers: Sequence[Any]) -> None:
 
 def show(title: str, samples: Sequence[float], unit: str = "s") -> float:
     median = statistics.median(samples)
-    print(f"  {median:8.3f} {unit:3} ({min(samples):.3f} to {max(samples):.3f})  {title}", flush=True)
+    print(
+        f"  {median:8.3f} {unit:3} ({min(samples):.3f} to {max(samples):.3f})  {title}", flush=True
+    )
     return median
 
 
@@ -118,7 +120,9 @@ def fan_out() -> None:
             reader("model.finish()")
         seconds = time.monotonic() - start
         check(digest, readers)
-        print(f"  With the third killed halfway, the other seven finish in {seconds / one:.2f} times.\n")
+        print(
+            f"  With the third killed halfway, the other seven finish in {seconds / one:.2f} times.\n"
+        )
 
 
 def main() -> None:

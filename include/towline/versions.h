@@ -19,14 +19,18 @@ typedef struct tow_publish_options {
 
     bool waits_for_stream; /* as in tow_request_post_after() */
     void *stream;
+
+    /* How long to wait for a pull that has reserved the last version; 0 for as long as it takes.
+     * If that runs out, nothing is published and the status is TOW_PENDING. */
+    unsigned timeout_ms;
 } tow_publish_options;
 
 /* Makes the current values of the agent's own set a version, by copying them to host memory. They
  * must keep still until it returns. From then on pulls read that copy, and not the tensors. All the
  * owners of one model must give a version the same number. `options` and `version` may be NULL.
  *
- * A pull that is under way moves on to the new version. This waits only for a pull that could not
- * otherwise finish, because earlier versions have overtaken it. */
+ * A pull that is under way moves on to the new version. This waits only for a pull that has
+ * reserved the last version, because it could not otherwise finish. */
 TOW_API tow_status tow_tensors_publish(tow_tensors *set, const tow_publish_options *options,
                                        uint64_t *version);
 

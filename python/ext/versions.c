@@ -2,6 +2,14 @@
 #include "towline/versions.h"
 #include "ext.h"
 
+/* The number that a call has given, or None if its time has run out. */
+static PyObject *awaited(tow_status status, uint64_t number)
+{
+    if (status == TOW_PENDING)
+        return Py_NewRef(Py_None);
+    return status == TOW_OK ? PyLong_FromUnsignedLongLong(number) : native_result(status, NULL);
+}
+
 /* `dtypes` is None, or has a text or None for each tensor. The stream may be None. */
 TAKES_TUPLE(tensors_publish)
 {
@@ -9,8 +17,8 @@ TAKES_TUPLE(tensors_publish)
     tow_publish_options options = {sizeof(options)};
     PyObject *dtypes, *after;
     uint64_t stream = 0, version = 0;
-    if (!PyArg_ParseTuple(args, "O&O&OO", to_tensors, &set, to_u64, &options.version, &dtypes,
-                          &after) ||
+    if (!PyArg_ParseTuple(args, "O&O&OOI", to_tensors, &set, to_u64, &options.version, &dtypes,
+                          &after, &options.timeout_ms) ||
         (after != Py_None && !to_u64(after, &stream)))
         return NULL;
     void **texts = dtypes == Py_None ? NULL : pointers_of(dtypes, to_optional_text);
@@ -24,15 +32,7 @@ TAKES_TUPLE(tensors_publish)
                             ? tow_fail(TOW_ERR_INVALID, "there are fewer dtypes than tensors")
                             : WITHOUT_GIL(tow_tensors_publish(set, &options, &version));
     free((void *)texts);
-    return status == TOW_OK ? PyLong_FromUnsignedLongLong(version) : native_result(status, NULL);
-}
-
-/* The number that a wait has given, or None if its time has run out. */
-static PyObject *awaited(tow_status status, uint64_t number)
-{
-    if (status == TOW_PENDING)
-        return Py_NewRef(Py_None);
-    return status == TOW_OK ? PyLong_FromUnsignedLongLong(number) : native_result(status, NULL);
+    return awaited(status, version);
 }
 
 TAKES_TUPLE(tensors_wait_readers)

@@ -148,19 +148,31 @@ class Tensors(_Set):
         self._agent._keeper.shared.add(self._handle)
         return blob
 
-    def publish(self, version: int | None = None, *, dtype: Any = None, after: Any = None) -> int:
+    def publish(
+        self,
+        version: int | None = None,
+        *,
+        dtype: Any = None,
+        after: Any = None,
+        timeout: float | None = None,
+    ) -> int:
         """Makes the current values a version, and returns its number. See docs/weights.md.
 
         Pulls then read a copy, so the tensors may change as soon as this returns. The number is
         `version`, or else the last plus 1. Readers get the float32, bfloat16 and float16 tensors
         as `dtype`, which may also be a dict by name. `after` is as in Agent.read().
+
+        It waits for a pull that could not otherwise finish. After `timeout` seconds of that it
+        raises TimeoutError, and has published nothing.
         """
         if version is not None and not 0 < operator.index(version) < 2**64:
             raise InvalidError(f"a version is a number from 1 on, and not {version}")
         dtypes = None if dtype is None else self._dtypes(dtype)
         stream = None if after is None else handle_of_stream(after)
-        return _waiting.interruptibly(
-            lambda: _core.tensors_publish(self._handle, version or 0, dtypes, stream)
+        return _waiting.in_slices(
+            lambda ms: _core.tensors_publish(self._handle, version or 0, dtypes, stream, ms or 1),
+            timeout,
+            "a pull that has reserved the last version did not finish",
         )
 
     def _dtypes(self, dtype: Any) -> tuple[str | None, ...]:

@@ -22,7 +22,8 @@ static void destroy_roles(struct tow_ref *ref)
     struct tow_roles *roles = TOW_CONTAINER(ref, struct tow_roles, reading.updater.ref);
     if (roles->reading.updater.crew.count)
         tow_crew_stop(&roles->reading.updater.crew);
-    /* Closing has failed if a frozen peer may still read. Its memory is then never freed. */
+    /* If closing has failed, a frozen peer may still read the snapshot and the desks, so those
+     * stay. */
     free(roles);
 }
 

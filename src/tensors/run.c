@@ -32,8 +32,8 @@ void tow_run_count_down(tow_transfer *transfer, const uint32_t *roots, size_t co
 
 static bool has_more_to_start(const tow_transfer *transfer)
 {
-    return !transfer->has_begun || transfer->started < transfer->legs.count ||
-           !tow_chain_empty(&transfer->failed) ||
+    return !transfer->has_begun || transfer->has_met_versions ||
+           transfer->started < transfer->legs.count || !tow_chain_empty(&transfer->failed) ||
            (transfer->outfit.notification.data && !transfer->has_noted);
 }
 
@@ -78,12 +78,8 @@ static void hand_out_slots(tow_transfer *transfer)
     }
 }
 
-void tow_run_start(tow_transfer *transfer, struct tow_leg *leg)
+static void set_off(tow_transfer *transfer, struct tow_leg *leg)
 {
-    leg->transfer = transfer;
-    leg->steps = 0;
-    leg->route = NULL;
-    transfer->busy++;
     if (!tow_leg_has_tiles(leg)) {
         make_due(transfer, leg);
         return;
@@ -92,9 +88,47 @@ void tow_run_start(tow_transfer *transfer, struct tow_leg *leg)
     hand_out_slots(transfer);
 }
 
-/* Puts the leg's tensors in front of the last error. */
+void tow_run_start(tow_transfer *transfer, struct tow_leg *leg)
+{
+    leg->transfer = transfer;
+    leg->steps = 0;
+    leg->route = NULL;
+    transfer->busy++;
+    struct tow_party *party = &transfer->parties[leg->party];
+    if (leg->kind == TOW_LEG_QUESTION) {
+        party->is_answering = true;
+        tow_chain_init(&party->behind_question);
+    }
+    if (tow_leg_has_data(leg) && party->is_answering)
+        tow_chain_append(&party->behind_question, &leg->node);
+    else
+        set_off(transfer, leg);
+}
+
+/* The legs of a party that has been published are given up, since an update takes their place. */
+static void end_question(tow_transfer *transfer, uint32_t index)
+{
+    const struct tow_order *order = &transfer->outfit.order;
+    struct tow_party *party = &transfer->parties[index];
+    bool is_published = order->direction == TOW_READ && order->theirs[index]->is_published;
+    party->is_answering = false;
+    transfer->has_met_versions |= is_published;
+    for (struct tow_leg *leg; (leg = leg_of(tow_chain_pop(&party->behind_question)));) {
+        if (is_published)
+            transfer->busy--;
+        else
+            set_off(transfer, leg);
+    }
+}
+
+/* Puts the leg's tensors in front of the last error. For a question that has got no answer, those
+ * are the first that wait for it. */
 static void name_tensors(const tow_transfer *transfer, const struct tow_leg *leg)
 {
+    const struct tow_chain *behind = &transfer->parties[leg->party].behind_question;
+    if (leg->kind == TOW_LEG_QUESTION && leg->outcome != TOW_OK &&
+        leg->outcome != TOW_ERR_MISMATCH && !tow_chain_empty(behind))
+        leg = leg_of(behind->next);
     if (!leg->root_count)
         return;
     const char *name = tow_order_entry(&transfer->outfit.order, leg->roots[0])->name;
@@ -157,6 +191,8 @@ static void end_leg(tow_transfer *transfer, struct tow_leg *leg, tow_status stat
             transfer->parties[leg->party].loss.status != TOW_OK;
         tow_run_count_down(transfer, leg->roots, leg->root_count);
     }
+    if (leg->kind == TOW_LEG_QUESTION)
+        end_question(transfer, leg->party);
     tow_run_settle(transfer);
 }
 

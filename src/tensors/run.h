@@ -1,7 +1,7 @@
-/* Running a transfer. A post goes through stretches: the gate, the questions, the legs with data,
- * and the notes. Whenever nothing is under way, one thread takes a turn (turn.h), which starts the
- * next stretch or ends the post. Callers that post or wait do this work, and the set's crew does
- * what they leave.
+/* Running a transfer. A post goes through stretches: the gate, the legs with data, and the notes. A
+ * party's legs wait for the answer to its question. Whenever nothing is under way, one thread takes
+ * a turn (turn.h), which starts the next stretch or ends the post. Callers that post or wait do
+ * this work, and the set's crew does what they leave.
  *
  * Unless it says otherwise, each function here is called under the lock of our set. */
 #pragma once
@@ -25,7 +25,9 @@ struct tow_party {
 
     /* Of the last post. */
     bool is_asked;
-    struct tow_fault loss; /* why it has failed, if it has */
+    bool is_answering;                /* its question is under way */
+    struct tow_chain behind_question; /* its legs with data, until then */
+    struct tow_fault loss;            /* why it has failed, if it has */
     uint64_t moved_bytes;
     const char *route;
 };
@@ -54,7 +56,8 @@ struct tow_transfer {
     bool has_begun, has_noted;
     size_t started; /* the legs before this one have been started */
     tow_update_info update;
-    bool update_is_due; /* it counts as busy, and waits for the updater */
+    bool has_met_versions; /* a party has turned out to be published, and no update has begun */
+    bool update_is_due;    /* it counts as busy, and waits for the updater */
 
     unsigned busy; /* legs that have been started and have not ended, and threads in a turn */
     bool turn_is_due, stop_is_due;

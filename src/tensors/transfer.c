@@ -400,6 +400,7 @@ tow_status tow_transfer_update(tow_transfer *transfer, tow_update_info *info)
         return status;
     transfer->update.size = info->size;
     *info = transfer->update;
+    info->version = transfer->status == TOW_OK ? info->version : 0;
     return unlock(transfer, TOW_OK);
 }
 

@@ -199,29 +199,29 @@ static tow_status start_update(tow_transfer *transfer)
     for (uint32_t i = 0; i < transfer->outfit.order.root_count; i++)
         transfer->awaited[transfer->outfit.order.roots[i]] = 1;
     transfer->started = transfer->legs.count;
+    while (tow_chain_pop(&transfer->failed))
+        continue;
+    transfer->has_met_versions = false;
     transfer->update_is_due = true;
     transfer->busy++;
     tow_crew_call(crew);
     return TOW_OK;
 }
 
-/* Asks the parties of the new legs, or if there is nobody left to ask starts those legs. */
+/* Starts the new legs, each behind the question to its party if that has one and is not asked yet.
+ */
 static tow_status start_new_legs(tow_transfer *transfer)
 {
-    tow_status status = TOW_OK;
-    bool asks = false;
-    for (size_t i = transfer->started; status == TOW_OK && i < transfer->legs.count; i++) {
-        uint32_t index = transfer->legs.at[i]->party;
-        struct tow_party *party = &transfer->parties[index];
-        if (party->is_asked || !transfer->outfit.used[index].size)
-            continue;
-        asks = party->is_asked = true;
-        status = start_control(transfer, &party->question, TOW_LEG_QUESTION, index);
+    tow_status status = fit_slots_to_legs(transfer);
+    while (status == TOW_OK && transfer->started < transfer->legs.count) {
+        struct tow_leg *leg = transfer->legs.at[transfer->started];
+        struct tow_party *party = &transfer->parties[leg->party];
+        if (!party->is_asked && transfer->outfit.used[leg->party].size)
+            status = start_control(transfer, &party->question, TOW_LEG_QUESTION, leg->party);
+        party->is_asked = true;
+        if (status == TOW_OK)
+            tow_run_start(transfer, transfer->legs.at[transfer->started++]);
     }
-    if (asks || (status = fit_slots_to_legs(transfer)) != TOW_OK)
-        return status;
-    while (transfer->started < transfer->legs.count)
-        tow_run_start(transfer, transfer->legs.at[transfer->started++]);
     return status;
 }
 
@@ -242,8 +242,7 @@ static tow_status start_stretch(tow_transfer *transfer)
     bool is_first = !transfer->has_begun;
     if (is_first)
         begin(transfer);
-    if ((is_first || transfer->started < transfer->legs.count) &&
-        pulls_versions(&transfer->outfit.order))
+    if (transfer->has_met_versions || (is_first && pulls_versions(&transfer->outfit.order)))
         return start_update(transfer);
     tow_status status = tow_chain_empty(&transfer->failed) ? TOW_OK : repair(transfer);
     if (status != TOW_OK || transfer->fault.status != TOW_OK)
@@ -294,7 +293,7 @@ void tow_reset_post(tow_transfer *transfer)
     transfer->status = TOW_PENDING;
     transfer->fault.status = TOW_OK;
     transfer->left_bytes = transfer->bytes;
-    transfer->has_begun = transfer->has_noted = false;
+    transfer->has_begun = transfer->has_noted = transfer->has_met_versions = false;
     transfer->started = 0;
     transfer->update = (tow_update_info){0};
 }

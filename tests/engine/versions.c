@@ -163,7 +163,7 @@ static void a_full_audience_gives_up_only_the_seats_of_idle_readers(void **state
     assert_null(tow_audience_seat(&audience, TOW_READERS_MAX));
     assert_ptr_equal(tow_audience_seat(&audience, 5), &audience.seats[5]);
     audience.seats[5].is_pulling = false;
-    audience.seats[9].heard_at = tow_now() - TOW_LEASE_NS;
+    audience.seats[9].heard_at = tow_now() - TOW_SEAT_NS;
     assert_int_equal(tow_audience_count(&audience, 0).pulling, TOW_READERS_MAX - 2);
     assert_ptr_equal(tow_audience_seat(&audience, TOW_READERS_MAX), &audience.seats[9]);
     assert_ptr_equal(tow_audience_seat(&audience, TOW_READERS_MAX + 1), &audience.seats[5]);
@@ -177,15 +177,15 @@ static void a_desk_says_when_a_reply_has_been_overwritten(void **state)
     struct tow_desk desk = {0};
     open_side(&side, "owner", NULL);
     assert_ok(tow_desk_open(&desk, side.agent, 0, &(tow_bytes){reply, 1}));
-    const struct tow_cell *cells = (const void *)desk.memory;
-    struct tow_cell first = tow_desk_store(&desk, reply, 100);
+    const struct tow_slip *slips = (const void *)desk.memory;
+    struct tow_slip first = tow_desk_store(&desk, reply, 100);
     for (size_t stored = 0; stored < desk.ring_bytes; stored += sizeof(reply)) {
         tow_desk_refer(&desk, &(struct tow_ask){7}, first);
-        assert_int_equal(cells[7].size, 100);
+        assert_int_equal(slips[7].size, 100);
         tow_desk_store(&desk, reply, sizeof(reply));
     }
     tow_desk_refer(&desk, &(struct tow_ask){7}, first);
-    assert_int_equal(cells[7].size, 0);
+    assert_int_equal(slips[7].size, 0);
     assert_ok(tow_desk_close(&desk));
     close_side(&side);
 }

@@ -344,7 +344,9 @@ class Follower(Side):
         super().__init__(agent, Case(seed, may_push=False), memory)
         case = self.case
         how = {"names": case.names, "pages": case.pages, "cast": case.cast}
-        self.plan = agent.pull(self.tensors, map(agent.attach, blobs), **how, deltas=True, post=False)
+        self.plan = agent.pull(
+            self.tensors, map(agent.attach, blobs), **how, deltas=True, post=False
+        )
 
     def follow(self, steps):
         """Gives the names that are wrong, and the update."""

@@ -1,5 +1,7 @@
 """Readers of published tensors serve each other, and join, stall and die at any time."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from star import Star
@@ -20,7 +22,10 @@ def start(star, *megabits, size=SIZE):
     trainer, *readers = map(star.host, megabits)
     trainer(f"from weights import *; model = Trainer({size}); model.publish()")
     for reader in readers:
-        reader(f"from weights import *; model = Reader({size}, blob)", blob=trainer("model.tensors.share()"))
+        reader(
+            f"from weights import *; model = Reader({size}, blob)",
+            blob=trainer("model.tensors.share()"),
+        )
     return trainer, readers
 
 
@@ -126,6 +131,39 @@ def test_a_late_reader_is_served_by_one_that_has_finished_unless_that_has_change
     for agent in crowd.agents[1:]:
         agent.close()
     assert crowd.read()[0].update().relayed_bytes == 0
+
+
+def test_readers_that_pull_one_version_again_and_again_never_wait_for_each_other(crowd):
+    """Each joins anew behind its own juniors. A circle of them would take seconds to break."""
+    pulls = [crowd.read()[0] for _ in range(4)]
+    with ThreadPoolExecutor() as pool:
+        for done in [
+            pool.submit(lambda p=p: [p.post().wait(30) for _ in range(150)]) for p in pulls
+        ]:
+            done.result(60)
+
+
+def test_a_reader_that_reserves_a_version_holds_up_no_other(star):
+    """One thread publishes two sets, and waits in the first for a slow reader of that alone."""
+    trainer, (slow,) = start(star, 1000, 20, size=16 << 20)
+    trainer(
+        "second = model.describe(); second.publish(); blobs = [model.tensors.share(), second.share()]"
+    )
+    slow("model.start()")
+    trainer("model.churn_until_reserved(second)")
+    with pytest.raises(AssertionError, match="TimeoutError.*has reserved the last version"):
+        trainer("model.tensors.publish(timeout=0.1)")
+    trainer("import threading; threading.Thread(target=model.publish, daemon=True).start()")
+    fast = star.host(1000)
+    blobs = trainer("blobs")
+    fast("from weights import *; model = Reader(16 << 20, blobs[0])", blobs=blobs)
+    fast(
+        "model.source = [model.source, model.agent.attach(blobs[1])]; model.start(); model.finish()"
+    )
+    assert not slow("model.pull.done()")
+    assert fast("(model.values == model.pull.version).all()")
+    slow("model.pull.cancel()")
+    trainer.kill()
 
 
 def test_a_reader_can_keep_to_itself(crowd):

@@ -99,6 +99,9 @@ def test_versions_agree_with_numpy(route, ours, theirs, build, monkeypatch):
                 for reader in readers:
                     wrong, update = here(f"readers[{reader}].follow({steps})")
                     assert (seed, steps, reader, wrong) == (seed, steps, reader, [])
-                    relayed, patched = relayed + update.relayed_bytes, patched + update.patched_bytes
+                    relayed, patched = (
+                        relayed + update.relayed_bytes,
+                        patched + update.patched_bytes,
+                    )
             there("[side.tensors.close() for side in sides]")
     assert relayed and patched

@@ -282,7 +282,7 @@ def test_replaced_storage_is_reported_on_either_side(there, given, change, name)
     assert there("torch.equal(plan.post().wait() and landing['0.weight'], weight)")
     there("back = agent.pull(theirs, agent.attach(reader.tensors(landing).share()), post=False)")
     there(change + "; pass")
-    for call in "lambda: plan.post().wait()", "theirs.share", "back.post":
+    for call in "lambda: plan.post().wait()", "theirs.share", "back.post", "theirs.publish":
         assert there(f"error({call})").startswith(
             f'NotRegisteredError: tensor "{name}" has had its storage replaced at "b"'
         )

@@ -77,7 +77,9 @@ def test_a_plan_turns_from_the_live_values_to_versions(agent, pair):
         return (await plan.post()).version
 
     assert pair.theirs.publish(40) == 40 and asyncio.run(awaited()) == 40
-    with pytest.raises(towline.InvalidError, match="version 40 cannot be published after version 40"):
+    with pytest.raises(
+        towline.InvalidError, match="version 40 cannot be published after version 40"
+    ):
         pair.theirs.publish(40)
     with pytest.raises(towline.InvalidError, match="from 1 on"):
         pair.theirs.publish(0)
@@ -137,7 +139,7 @@ def test_a_pull_waits_for_an_owner_that_is_behind_and_then_names_it(owner):
         pull = agent.pull(ours, sources)
         with pytest.raises(TimeoutError):
             agent.wait_version(sources, timeout=0.05)
-        assert not copy.any() and pull.version is None
+        assert not pull.done() and pull.version is None
         sets[1].publish()
         assert pull.wait(10).version == agent.wait_version(sources) == 1 and copy.all()
         sets[0].publish()
@@ -167,7 +169,10 @@ def test_waits_for_a_version_and_for_readers(agent, pair):
         assert readers.result() == 1
         assert (pair.step(), pair.step(), agent.wait_version(pair.source, 1)) == (2, 3, 3)
         assert pair.theirs.wait_readers() == 0
-        waits = pool.submit(pair.theirs.wait_readers, 1), pool.submit(agent.wait_version, pair.source, 3)
+        waits = (
+            pool.submit(pair.theirs.wait_readers, 1),
+            pool.submit(agent.wait_version, pair.source, 3),
+        )
         pair.theirs.close()
         assert isinstance(waits[0].exception(30), towline.ClosedError)
         assert 'no version can come from "owner"' in str(waits[1].exception(30))
@@ -278,7 +283,9 @@ def test_deltas_are_taken_after_the_cast_to_the_published_dtype(agent, owner):
         theirs["w"] *= np.float32(1.0001)
         tensors.publish(dtype=ml_dtypes.bfloat16)
         plan.post().wait()
-        assert all(np.array_equal(one, theirs[name].astype(one.dtype)) for name, one in ours.items())
+        assert all(
+            np.array_equal(one, theirs[name].astype(one.dtype)) for name, one in ours.items()
+        )
     assert plan.update().received_bytes < 0.05 * BYTES
     for dtype, words in (
         (None, '"w" has been published as bfloat16, and so cannot be as float32'),
@@ -286,7 +293,9 @@ def test_deltas_are_taken_after_the_cast_to_the_published_dtype(agent, owner):
     ):
         with pytest.raises(towline.InvalidError, match=words):
             tensors.publish(dtype=dtype)
-    with pytest.raises(towline.InvalidError, match='"i" is int64, and cannot be published as float16'):
+    with pytest.raises(
+        towline.InvalidError, match='"i" is int64, and cannot be published as float16'
+    ):
         owner.tensors(theirs).publish(dtype={"i": np.float16})
 
 
@@ -340,3 +349,20 @@ def test_the_child_of_a_fork_cannot_touch_the_version(pair):
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     pair.pull()
+
+
+def test_a_publish_waits_for_a_streams_work(build, monkeypatch):
+    monkeypatch.setenv("TOW_CUDA_LIB", str(build / "tests/gpu/cuda13/libcuda.so.1"))
+    with Other() as other, towline.Agent("reader") as agent:
+        other(
+            "from tensor_cases import *; gpu, stream = Gpu(np.zeros(64, np.uint8)), c_void_p()\n"
+            "agent = towline.Agent('owner'); tensors = agent.tensors({'w': gpu.tensor(lambda w: w)})\n"
+            "gpu.call('cuStreamCreate', byref(stream), 1)\n"
+            "os.environ['CUDA_DOUBLE_DELAY_US'] = '100000'\n"
+            "gpu.call('cuMemsetD8Async', gpu.at, 5, c_uint64(64), stream)\n"
+            "os.environ['CUDA_DOUBLE_DELAY_US'] = '0'\n"
+            "tensors.publish(after=stream.value)"
+        )
+        copy = np.zeros(64, np.uint8)
+        agent.pull(agent.tensors({"w": copy}), agent.attach(other("tensors.share()"))).wait(30)
+        assert (copy == 5).all()

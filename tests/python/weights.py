@@ -50,6 +50,17 @@ class Trainer(Model):
             self.publish()
             time.sleep(0.02)
 
+    def churn_until_reserved(self, second):
+        """Likewise, and for a second set too, until a publish has had to wait."""
+        while True:
+            self.values[:] = self.version + 1
+            try:
+                self.version = self.tensors.publish(timeout=0.2)
+            except TimeoutError:
+                return
+            second.publish()
+            time.sleep(0.02)
+
     def outgrow(self, version):
         deadline = time.monotonic() + 30
         while self.version <= version:

@@ -2,7 +2,7 @@
 
 static bool is_pulling(const struct tow_reader_seat *seat, uint64_t now)
 {
-    return seat->is_pulling && now < seat->heard_at + TOW_LEASE_NS;
+    return seat->is_pulling && now < seat->heard_at + TOW_SEAT_NS;
 }
 
 /* In a full audience, the reader that has been idle for longest gives its seat up. */
@@ -62,6 +62,7 @@ void tow_audience_join(struct tow_audience *audience, struct tow_reader_seat *se
         }
         if (!latest)
             break;
+        tow_put_u64(reply, latest->joined.round);
         tow_put_u32(reply, (uint32_t)latest->card.size);
         tow_put(reply, latest->card.data, latest->card.size);
         before = latest->turn;
@@ -80,10 +81,31 @@ struct tow_headcount tow_audience_count(const struct tow_audience *audience, uin
     for (size_t i = 0; i < audience->count; i++) {
         const struct tow_reader_seat *seat = &audience->seats[i];
         count.pulling += is_pulling(seat, now);
-        count.holding += is_pulling(seat, now) && tow_seat_holds(seat, version);
+        count.reserving += is_pulling(seat, now) && tow_seat_reserves(seat, version);
         count.having += version && seat->has == version;
     }
     return count;
+}
+
+size_t tow_audience_begin(struct tow_audience *audience, struct tow_reader_seat *seat)
+{
+    audience->pulling += !seat->is_pulling;
+    seat->is_pulling = true;
+    seat->has = 0;
+    if (seat->heard_at - audience->counted_at >
+        TOW_HEARTBEAT_NS) { /* some may have fallen silent */
+        audience->pulling = tow_audience_count(audience, 0).pulling;
+        audience->counted_at = seat->heard_at;
+    }
+    return audience->pulling;
+}
+
+void tow_audience_end(struct tow_audience *audience, struct tow_reader_seat *seat, uint64_t version)
+{
+    audience->pulling -= seat->is_pulling && audience->pulling;
+    seat->is_pulling = false;
+    seat->reserved = 0;
+    seat->has = version;
 }
 
 void tow_audience_destroy(struct tow_audience *audience)

@@ -7,8 +7,8 @@
 struct tow_reader_seat {
     uint64_t reader;
     uint64_t heard_at; /* when it last asked */
-    bool is_pulling;   /* as it has said. That counts for TOW_LEASE_NS */
-    uint64_t holds;    /* no version from this one on is to be published over; or 0 */
+    bool is_pulling;   /* as it has said. That counts for TOW_SEAT_NS */
+    uint64_t reserved; /* the version from which on a publish must wait for it; or 0 */
     uint64_t has;      /* the version that its last pull has brought, or 0 */
 
     /* If it is a relay. */
@@ -17,9 +17,9 @@ struct tow_reader_seat {
     tow_bytes card;
 };
 
-static inline bool tow_seat_holds(const struct tow_reader_seat *seat, uint64_t version)
+static inline bool tow_seat_reserves(const struct tow_reader_seat *seat, uint64_t version)
 {
-    return seat->holds && seat->holds <= version;
+    return seat->reserved && seat->reserved <= version;
 }
 
 /* Starts zeroed. */
@@ -27,6 +27,8 @@ struct tow_audience {
     struct tow_reader_seat *seats;
     size_t count, capacity;
     uint64_t turns;
+    size_t pulling; /* as last counted, with those that have begun or ended since */
+    uint64_t counted_at;
 };
 
 /* Finds a reader's seat, or makes it. NULL if TOW_READERS_MAX others are pulling, or if memory is
@@ -39,9 +41,16 @@ void tow_audience_join(struct tow_audience *audience, struct tow_reader_seat *se
 
 struct tow_headcount {
     size_t pulling;
-    size_t holding, having; /* the version in question */
+    size_t reserving, having; /* the version in question */
 };
 
 struct tow_headcount tow_audience_count(const struct tow_audience *audience, uint64_t version);
+
+/* Marks a seat as pulling, and says about how many are. */
+size_t tow_audience_begin(struct tow_audience *audience, struct tow_reader_seat *seat);
+
+/* Ends a seat's pull, which has brought this version or 0. */
+void tow_audience_end(struct tow_audience *audience, struct tow_reader_seat *seat,
+                      uint64_t version);
 
 void tow_audience_destroy(struct tow_audience *audience);

@@ -1,5 +1,5 @@
-/* Which elements of a chunk have changed from one version to the next. At 2%, that takes about one
- * byte for each changed element, and it never takes much more than one bit for each element. */
+/* Which elements of a section have changed from one version to the next. At 2%, that takes about
+ * one byte for each changed element, and it never takes much more than one bit for each element. */
 #pragma once
 
 #include "base/codec.h"
@@ -18,10 +18,10 @@ static inline uint8_t *tow_gap_put(uint8_t *out, uint64_t gap)
     return out + 1;
 }
 
-/* NULL stands for a chunk in which nothing has changed. */
+/* NULL stands for a section in which nothing has changed. */
 struct tow_changes;
 
-/* The room that tow_changes_take() needs for a chunk of up to this many elements. */
+/* The room that tow_changes_take() needs for a section of up to this many elements. */
 size_t tow_changes_room(uint64_t elements);
 
 /* Copies `fresh` over `kept`, and gives what has changed. If that cannot be stored, everything
@@ -32,7 +32,8 @@ struct tow_changes *tow_changes_take(char *kept, const char *fresh, uint64_t ele
 /* The memory that they take. */
 size_t tow_changes_size(const struct tow_changes *changes);
 
-/* Whether so many have changed that a delta saves little or nothing: an eighth, or more. */
+/* Whether so many have changed that a delta saves little or nothing: an eighth in every part of the
+ * section, or half in all. */
 bool tow_changes_are_dense(const struct tow_changes *changes);
 
 void tow_changes_free(struct tow_changes *changes);

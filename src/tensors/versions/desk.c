@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "towline/memory.h"
 
-#define CELLS_BYTES (TOW_CELLS * sizeof(struct tow_cell))
+#define SLIPS_BYTES (TOW_SLIPS * sizeof(struct tow_slip))
 #define RING_LEAST (2 * TOW_MIB)
 #define RING_MOST (32 * TOW_MIB)
 
@@ -21,15 +21,15 @@ tow_status tow_desk_open(struct tow_desk *desk, tow_agent *agent, uint64_t tenso
 {
     uint64_t ring = desk->ring_bytes = tow_min(tow_max(tensor_bytes / 64, RING_LEAST), RING_MOST);
     desk->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    tow_status status = tow_alloc(CELLS_BYTES + ring + exhibit->size, (void **)&desk->memory);
+    tow_status status = tow_alloc(SLIPS_BYTES + ring + exhibit->size, (void **)&desk->memory);
     if (status != TOW_OK)
         return status;
-    memcpy(desk->memory + CELLS_BYTES + ring, exhibit->data, exhibit->size);
+    memcpy(desk->memory + SLIPS_BYTES + ring, exhibit->data, exhibit->size);
     uint64_t start = (uintptr_t)desk->memory;
     const tow_area areas[] = {
-        [TOW_DESK_CELLS] = {TOW_MEM_HOST, {start, CELLS_BYTES}},
-        [TOW_DESK_RING] = {TOW_MEM_HOST, {start + CELLS_BYTES, ring}},
-        [TOW_DESK_EXHIBIT] = {TOW_MEM_HOST, {start + CELLS_BYTES + ring, exhibit->size}}};
+        [TOW_DESK_SLIPS] = {TOW_MEM_HOST, {start, SLIPS_BYTES}},
+        [TOW_DESK_RING] = {TOW_MEM_HOST, {start + SLIPS_BYTES, ring}},
+        [TOW_DESK_EXHIBIT] = {TOW_MEM_HOST, {start + SLIPS_BYTES + ring, exhibit->size}}};
     tow_scope_options options = {sizeof(options), .answerer = take_question, .arg = desk};
     status = tow_scope_create(agent, areas, TOW_COUNT(areas), &options, NULL, &desk->scope);
     if (status == TOW_OK)
@@ -61,31 +61,31 @@ tow_status tow_desk_close(struct tow_desk *desk)
     return status;
 }
 
-struct tow_cell tow_desk_store(struct tow_desk *desk, const void *reply, size_t size)
+struct tow_slip tow_desk_store(struct tow_desk *desk, const void *reply, size_t size)
 {
-    struct tow_cell cell = {.size = (uint32_t)size};
-    if (size <= sizeof(cell.short_reply)) {
+    struct tow_slip slip = {.size = (uint32_t)size};
+    if (size <= sizeof(slip.short_reply)) {
         if (size)
-            memcpy(cell.short_reply, reply, size);
-        return cell;
+            memcpy(slip.short_reply, reply, size);
+        return slip;
     }
-    cell.reply_crc = tow_crc32c(0, reply, size);
+    slip.reply_crc = tow_crc32c(0, reply, size);
     pthread_mutex_lock(&desk->lock);
     uint64_t room = desk->ring_bytes - desk->position % desk->ring_bytes;
-    cell.position = desk->position + (size > room ? room : 0);
-    desk->position = cell.position + size;
-    memcpy(desk->memory + CELLS_BYTES + cell.position % desk->ring_bytes, reply, size);
+    slip.position = desk->position + (size > room ? room : 0);
+    desk->position = slip.position + size;
+    memcpy(desk->memory + SLIPS_BYTES + slip.position % desk->ring_bytes, reply, size);
     pthread_mutex_unlock(&desk->lock);
-    return cell;
+    return slip;
 }
 
-void tow_desk_refer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_cell cell)
+void tow_desk_refer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_slip slip)
 {
     pthread_mutex_lock(&desk->lock);
-    if (cell.size > sizeof(cell.short_reply) && desk->position - cell.position > desk->ring_bytes)
-        cell = (struct tow_cell){0};
-    cell.ticket = ask->ticket;
-    cell.crc = tow_cell_crc(&cell);
-    memcpy(desk->memory + ask->ticket % TOW_CELLS * sizeof(cell), &cell, sizeof(cell));
+    if (slip.size > sizeof(slip.short_reply) && desk->position - slip.position > desk->ring_bytes)
+        slip = (struct tow_slip){0};
+    slip.token = ask->token;
+    slip.crc = tow_slip_crc(&slip);
+    memcpy(desk->memory + ask->token % TOW_SLIPS * sizeof(slip), &slip, sizeof(slip));
     pthread_mutex_unlock(&desk->lock);
 }

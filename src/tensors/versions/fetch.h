@@ -13,12 +13,12 @@ enum {
 };
 
 /* The work on one batch. */
-struct tow_chore {
+struct tow_trip {
     enum {
-        TOW_CHORE_FREE,
-        TOW_CHORE_WAITING, /* for the followed source to have the batch, since its own has failed */
-        TOW_CHORE_ASKING,
-        TOW_CHORE_READING
+        TOW_TRIP_FREE,
+        TOW_TRIP_WAITING, /* for the followed source to have the batch, since its own has failed */
+        TOW_TRIP_ASKING,
+        TOW_TRIP_READING
     } stage;
     size_t batch;
     size_t source; /* as in struct tow_seniors */
@@ -33,7 +33,7 @@ struct tow_chore {
 /* What lasts from one fetch of a set to the next. Starts zeroed, apart from the tray's set. */
 struct tow_fetch_room {
     struct tow_tray tray;
-    struct tow_slots_memory slots; /* half of one for each chore, where an owner's bytes land */
+    struct tow_slots_memory slots; /* where an owner's bytes land: 1 MiB for each trip */
 };
 
 /* The caller fills in the first part, and zeroes the rest. */
@@ -48,7 +48,7 @@ struct tow_fetch {
     tow_priority priority;
     tow_update_info *info; /* is counted up */
 
-    struct tow_chore chores[TOW_WINDOW];
+    struct tow_trip trips[TOW_WINDOW];
     size_t narrowed; /* by how much the window is, since replies have been lost */
     size_t next;     /* batch */
     size_t done;

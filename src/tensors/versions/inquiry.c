@@ -81,13 +81,13 @@ tow_status tow_inquiry_ask(struct tow_inquiry *inquiry, tow_scope *desk, struct 
                            const void *rest, size_t size)
 {
     tow_status status =
-        inquiry->ticket ? TOW_OK : tow_random(&inquiry->ticket, sizeof(inquiry->ticket));
+        inquiry->token ? TOW_OK : tow_random(&inquiry->token, sizeof(inquiry->token));
     if (status != TOW_OK)
         return status;
-    /* Knuth's generator, so that two inquiries that have met in one cell part again. */
-    inquiry->ticket = inquiry->ticket * UINT64_C(6364136223846793005) + 1;
-    inquiry->ticket ^= inquiry->ticket >> 32;
-    ask.ticket = inquiry->ticket;
+    /* Knuth's generator, so that two inquiries that have met in one slip part again. */
+    inquiry->token = inquiry->token * UINT64_C(6364136223846793005) + 1;
+    inquiry->token ^= inquiry->token >> 32;
+    ask.token = inquiry->token;
     struct tow_writer *question = &inquiry->reply;
     question->size = 0;
     question->failed = false;
@@ -134,28 +134,28 @@ static tow_status lost(const struct tow_inquiry *inquiry)
                     tow_scope_owner(inquiry->scope));
 }
 
-static tow_status read_cell(struct tow_inquiry *inquiry)
+static tow_status read_slip(struct tow_inquiry *inquiry)
 {
-    uint64_t size = sizeof(inquiry->cell);
-    tow_rows cell = {TOW_DESK_CELLS, 1, inquiry->ticket % TOW_CELLS * size, size};
-    return post(inquiry, make_read(inquiry, cell, &inquiry->cell), TOW_URGENT,
-                TOW_INQUIRY_READING_CELL);
+    uint64_t size = sizeof(inquiry->slip);
+    tow_rows slip = {TOW_DESK_SLIPS, 1, inquiry->token % TOW_SLIPS * size, size};
+    return post(inquiry, make_read(inquiry, slip, &inquiry->slip), TOW_URGENT,
+                TOW_INQUIRY_READING_SLIP);
 }
 
-static tow_status follow_cell(struct tow_inquiry *inquiry)
+static tow_status follow_slip(struct tow_inquiry *inquiry)
 {
-    const struct tow_cell *cell = &inquiry->cell;
-    if (cell->ticket != inquiry->ticket || cell->crc != tow_cell_crc(cell))
+    const struct tow_slip *slip = &inquiry->slip;
+    if (slip->token != inquiry->token || slip->crc != tow_slip_crc(slip))
         return lost(inquiry);
-    if (cell->size <= sizeof(cell->short_reply)) {
+    if (slip->size <= sizeof(slip->short_reply)) {
         inquiry->reply.size = 0;
-        tow_put(&inquiry->reply, cell->short_reply, cell->size);
+        tow_put(&inquiry->reply, slip->short_reply, slip->size);
         return inquiry->reply.failed ? tow_fail_memory() : TOW_OK;
     }
     uint64_t ring = length_of(inquiry->scope, TOW_DESK_RING);
-    if (cell->size > tow_min(TOW_REPLY_BYTES, ring))
+    if (slip->size > tow_min(TOW_REPLY_BYTES, ring))
         return malformed(inquiry);
-    tow_rows reply = {TOW_DESK_RING, 1, cell->position % ring, cell->size};
+    tow_rows reply = {TOW_DESK_RING, 1, slip->position % ring, slip->size};
     return post(inquiry, make_reply_read(inquiry, reply), inquiry->priority,
                 TOW_INQUIRY_READING_RING);
 }
@@ -172,10 +172,10 @@ tow_status tow_inquiry_poll(struct tow_inquiry *inquiry)
             return status;
         if (stage == TOW_INQUIRY_READING_RING)
             return tow_crc32c(0, inquiry->reply.data, inquiry->reply.size) ==
-                           inquiry->cell.reply_crc
+                           inquiry->slip.reply_crc
                        ? TOW_OK
                        : lost(inquiry);
-        status = stage == TOW_INQUIRY_ASKING ? read_cell(inquiry) : follow_cell(inquiry);
+        status = stage == TOW_INQUIRY_ASKING ? read_slip(inquiry) : follow_slip(inquiry);
         if (status != TOW_PENDING)
             return status;
     }

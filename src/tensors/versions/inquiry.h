@@ -10,7 +10,7 @@
 enum tow_inquiry_stage {
     TOW_INQUIRY_IDLE,
     TOW_INQUIRY_ASKING,
-    TOW_INQUIRY_READING_CELL,
+    TOW_INQUIRY_READING_SLIP,
     TOW_INQUIRY_READING_RING,
     TOW_INQUIRY_TELLING, /* it ends with its question */
     TOW_INQUIRY_PLAIN    /* it ends with a request that moves bytes */
@@ -22,14 +22,14 @@ struct tow_inquiry {
     tow_scope *scope;
     tow_request *request;  /* that is running, or else the last one */
     tow_priority priority; /* of reading a long reply */
-    uint64_t ticket;
-    struct tow_cell cell;
+    uint64_t token;
+    struct tow_slip slip;
     struct tow_writer reply;
 };
 
 /* Each of these starts an idle inquiry, and returns TOW_PENDING or a failure. */
 
-/* `rest` follows the ask, whose ticket is chosen here. */
+/* `rest` follows the ask, whose token is chosen here. */
 tow_status tow_inquiry_ask(struct tow_inquiry *inquiry, tow_scope *desk, struct tow_ask ask,
                            const void *rest, size_t size);
 

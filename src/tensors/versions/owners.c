@@ -40,7 +40,8 @@ tow_status tow_owners_lose(struct tow_owners *owners, struct tow_owner *owner, t
 static void note_route(struct tow_owner *owner)
 {
     tow_link_info link;
-    owner->route = tow_request_route(owner->inquiry.request);
+    if (!owner->route)
+        owner->route = tow_request_route(owner->inquiry.request);
     owner->link_rate = 0;
     for (size_t i = 0; tow_request_link(owner->inquiry.request, i, &link) == TOW_OK; i++)
         owner->link_rate += link.state == TOW_LINK_UP ? link.rate : 0;
@@ -58,8 +59,7 @@ static tow_status take_answer(struct tow_owner *owner)
         owner->asked_at = 0;
     if (status != TOW_OK || !owner->asked_at)
         return status == TOW_REPLY_LOST ? TOW_OK : status;
-    if (!owner->route)
-        note_route(owner);
+    note_route(owner);
     owner->state = state;
     owner->has_answered = true;
     owner->busy_at = state.coming ? tow_now() : owner->busy_at;
@@ -76,7 +76,8 @@ static tow_status tend(const struct tow_owners *owners, struct tow_owner *owner,
     if (tow_now() - owner->asked_at < pause)
         return TOW_OK;
     owner->asked_at = tow_now();
-    struct tow_ask ask = {.kind = TOW_ASK_SEAT, .reader = owners->reader, .version = owners->hold};
+    struct tow_ask ask = {
+        .kind = TOW_ASK_SEAT, .reader = owners->reader, .version = owners->reserved};
     return tow_inquiry_ask(&owner->inquiry, owner->contact.desk, ask, NULL, 0);
 }
 
@@ -100,8 +101,11 @@ struct tow_census tow_owners_census(const struct tow_owners *owners)
         if (owner->loss.status != TOW_OK)
             continue;
         census.all_have_answered &= owner->has_answered;
-        census.highest =
-            tow_max(census.highest, tow_max(owner->state.version, owner->state.coming));
+        /* Without a reservation, a version is worth pulling even while the next is waiting. */
+        bool is_spent = owners->reserved || !owner->state.version;
+        census.highest = tow_max(census.highest,
+                                 tow_max(owner->state.version, is_spent ? owner->state.coming : 0));
+        census.busy_at = tow_max(census.busy_at, owner->busy_at);
     }
     for (const struct tow_owner *owner = owners->at; owner < end; owner++) {
         if (owner->loss.status == TOW_OK &&

@@ -17,7 +17,7 @@ struct tow_owner {
     struct tow_desk_state state; /* from its last answer */
     uint64_t busy_at;            /* when it was last seen to publish */
 
-    const char *route;  /* of the last answer */
+    const char *route;  /* of its first answer, or of a plain transfer */
     uint64_t link_rate; /* bytes per second, or 0 if unknown */
     uint64_t received_bytes;
 };
@@ -27,7 +27,7 @@ struct tow_owners {
     struct tow_owner *at; /* by party */
     uint32_t count, lost_count;
     uint64_t reader;
-    uint64_t hold; /* the version that they are asked not to publish over, or 0 */
+    uint64_t reserved; /* the version that the reader reserves, or 0 */
 };
 
 /* The owners must be left even if this fails. */
@@ -50,6 +50,7 @@ struct tow_census {
     bool all_have_answered;
     uint64_t highest;                /* that any has or is publishing */
     uint64_t common;                 /* that all of them have, or 0 */
+    uint64_t busy_at;                /* when any was last seen to publish */
     const struct tow_owner *laggard; /* one that does not have the highest */
 };
 

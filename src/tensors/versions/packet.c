@@ -4,8 +4,11 @@
 #include "tensors/versions/desk.h"
 #include "tensors/versions/hash.h"
 
-/* So small a delta travels in a cell, and costs nothing whatever the batch's size. */
-#define FREE_BYTES sizeof(((struct tow_cell *)0)->short_reply)
+/* So small a delta travels in a slip, and costs nothing whatever the batch's size. */
+#define FREE_BYTES sizeof(((struct tow_slip *)0)->short_reply)
+
+/* Of a row in an era, for one packet. That keeps the event loop's step to a few milliseconds. */
+#define SEARCHES_MAX (UINT64_C(1) << 16)
 
 /* In an order, places and strides count elements, so that none can be out of step. */
 void tow_packet_order(struct tow_writer *order, const struct tow_tile *piece,
@@ -52,8 +55,9 @@ static bool read_piece(const struct tow_snapshot *snapshot, struct tow_reader *o
     return !order->failed;
 }
 
-static void mark(const struct tow_snapshot *snapshot, size_t age, const struct tow_tile *piece,
-                 uint64_t *bits)
+/* Returns false if that would take more than is left of `*searches`. */
+static bool mark(const struct tow_snapshot *snapshot, size_t age, const struct tow_tile *piece,
+                 uint64_t *bits, uint64_t *searches)
 {
     struct tow_element_run row = {0, 1, piece->entry[TOW_FAR]->item_size};
     unsigned fixed = 0;
@@ -61,6 +65,10 @@ static void mark(const struct tow_snapshot *snapshot, size_t age, const struct t
         row.count = piece->axes[piece->rank - 1].count;
         fixed = 1u << (piece->rank - 1);
     }
+    uint64_t needed = tow_tile_elements(piece) / row.count * age;
+    if (!age || needed > *searches)
+        return !age;
+    *searches -= needed;
     uint64_t index[TOW_RANK_MAX] = {0}, at = 0;
     int64_t offsets[2] = {piece->start[TOW_NEAR]};
     do {
@@ -68,6 +76,7 @@ static void mark(const struct tow_snapshot *snapshot, size_t age, const struct t
         tow_snapshot_mark(snapshot, age, row, bits, at);
         at += row.count;
     } while (tow_tile_step(piece, fixed, index, offsets));
+    return true;
 }
 
 /* Saves a call of memcpy() for the usual sizes. */
@@ -129,7 +138,7 @@ bool tow_packet_make(const struct tow_snapshot *snapshot, struct tow_reader orde
                      tow_bytes *packet)
 {
     struct workshop *shop = packet->data = malloc(sizeof(*shop));
-    uint64_t hash = 0, bytes = 0;
+    uint64_t hash = 0, bytes = 0, searches = SEARCHES_MAX;
     if (!shop)
         return false;
     uint8_t *end = age == SIZE_MAX ? NULL : shop->packet + sizeof(hash);
@@ -145,8 +154,9 @@ bool tow_packet_make(const struct tow_snapshot *snapshot, struct tow_reader orde
             continue;
         size_t words = (tow_tile_elements(&piece) + 63) / 64;
         memset(shop->bits, 0, words * sizeof(uint64_t));
-        mark(snapshot, age, &piece, shop->bits);
-        end = write_delta(shop, end, packed, words, piece.entry[TOW_FAR]->item_size);
+        end = mark(snapshot, age, &piece, shop->bits, &searches)
+                  ? write_delta(shop, end, packed, words, piece.entry[TOW_FAR]->item_size)
+                  : NULL;
     }
     memcpy(shop->packet, &hash, sizeof(hash));
     packet->size = end ? (size_t)(end - shop->packet) : SIZE_MAX;

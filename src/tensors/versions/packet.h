@@ -12,8 +12,9 @@ void tow_packet_order(struct tow_writer *order, const struct tow_tile *piece,
                       const tow_tensors *theirs);
 
 /* Makes the packet for the pieces of an order, which it does not trust. A delta covers the last
- * `age` eras. There is none if `age` is SIZE_MAX, or if it would be over half as long as the batch.
- * The caller frees the packet. Returns false for a malformed order, or if memory is short. */
+ * `age` eras. There is none if `age` is SIZE_MAX, if it would be over half as long as the batch, or
+ * if the rows are very short. The caller frees the packet. Returns false for a malformed order, or
+ * if memory is short. */
 bool tow_packet_make(const struct tow_snapshot *snapshot, struct tow_reader order, size_t age,
                      tow_bytes *packet);
 

@@ -9,9 +9,10 @@
 #define TOW_BATCH_SIZE TOW_MIB
 #define TOW_BATCH_PIECES 256
 
-/* A reader that is pulling tells each owner so this often, and loses its seat after the lease. */
+/* A reader that is pulling tells each owner so this often, and loses its seat if it is silent for
+ * TOW_SEAT_NS. */
 #define TOW_HEARTBEAT_NS (250 * TOW_MS)
-#define TOW_LEASE_NS (5000 * TOW_MS)
+#define TOW_SEAT_NS (5000 * TOW_MS)
 
 enum {
     TOW_SENIORS_MAX = 4, /* that a reader is told of */
@@ -24,13 +25,14 @@ enum tow_ask_kind {
     TOW_ASK_STATE,
 
     /* Seats the reader, or renews its seat. The reply is a tow_desk_state. Unless `version` is 0,
-     * the reader holds it: while the seat lasts, the owner publishes nothing over that version, or
-     * over the first that it has after it. */
+     * the reader reserves it: once the owner has that version or a later one, its next publish
+     * waits while the seat lasts. */
     TOW_ASK_SEAT,
 
     /* Makes the reader a relay of `version` for those with its `view`. Its card, which is the blob
-     * of its desk, follows the ask. The reply has the cards of its seniors, each after its u32
-     * size: those that have joined before it, the latest first. */
+     * of its desk, follows the ask. The reply has its seniors, who have joined before it, the
+     * latest first: for each, the u64 `round` of its ask, the u32 size of its card, and the card.
+     */
     TOW_ASK_JOIN,
 
     /* Asks for batch number `batch` of `version`. For an owner, the batch's pieces follow the ask.
@@ -44,12 +46,15 @@ enum tow_ask_kind {
 };
 
 struct tow_ask {
-    uint64_t ticket; /* says where the reply goes */
+    uint64_t token; /* says where the reply goes */
     uint64_t kind;
     uint64_t reader; /* a random number of its set's */
     uint64_t version, base;
     uint64_t view; /* a hash of the reader's batches, and of the owners that they are from */
-    uint64_t batch;
+    union {
+        uint64_t batch;
+        uint64_t round; /* rises each time the reader joins */
+    };
 };
 
 struct tow_desk_state {
@@ -61,7 +66,8 @@ struct tow_desk_state {
         };
         struct { /* of a relay */
             uint64_t view;
-            uint64_t done; /* it has the batches before this one */
+            uint64_t done;  /* it has the batches before this one */
+            uint64_t round; /* with which it has joined */
         };
     };
 };

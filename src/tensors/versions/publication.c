@@ -6,7 +6,7 @@
 
 #define DOOR_BYTES (sizeof(uint32_t) + TOW_CARD_BYTES)
 
-/* Nothing announces the end of a lease, so a wait looks again this often. */
+/* Nothing announces that a seat has lapsed, so a wait looks again this often. */
 #define LOOK_NS (100 * TOW_MS)
 
 static void lock(struct tow_publication *publication)
@@ -35,27 +35,27 @@ static bool send_packet(struct tow_publication *publication, const struct tow_as
     tow_bytes packet;
     bool is_made = tow_packet_make(&publication->snapshot, order, age, &packet);
     lock(publication);
-    publication->packers--;
+    bool is_awaited = !--publication->packers && !publication->version;
     unlock(publication);
-    tow_wakeup_raise(&publication->wakeup);
+    if (is_awaited)
+        tow_wakeup_raise(&publication->wakeup);
     if (is_made)
         tow_desk_reply(&publication->desk, ask, packet.data, packet.size);
     free(packet.data);
     return is_made;
 }
 
-/* Under the lock. A version that a publish is about to replace gets no new holder, so that the
+/* Under the lock. A version that a publish is about to replace gets no new reservation, so that the
  * publish's wait ends. */
 static void renew_seat(struct tow_publication *publication, struct tow_reader_seat *seat,
-                       uint64_t hold, struct tow_desk_state *state)
+                       uint64_t wanted, struct tow_desk_state *state)
 {
-    seat->is_pulling = true;
-    seat->has = 0;
-    if (!hold || hold > seat->holds)
-        seat->holds = hold ? tow_max(hold, tow_max(publication->version, publication->coming)) : 0;
-    if (tow_seat_holds(seat, publication->version))
+    state->readers = tow_audience_begin(&publication->audience, seat);
+    if (!wanted || wanted > seat->reserved)
+        seat->reserved =
+            wanted ? tow_max(wanted, tow_max(publication->version, publication->coming)) : 0;
+    if (tow_seat_reserves(seat, publication->version))
         state->coming = 0; /* it does not come before this reader has finished */
-    state->readers = tow_audience_count(&publication->audience, 0).pulling;
 }
 
 /* Under the lock, which keeps a snapshot that has a version from being refreshed. */
@@ -80,9 +80,7 @@ static bool serve(struct tow_publication *publication, const struct tow_ask *ask
     if (ask->kind == TOW_ASK_JOIN) {
         join(publication, seat, *ask, rest, reply);
     } else if (ask->kind == TOW_ASK_LEAVE) {
-        seat->is_pulling = false;
-        seat->holds = 0;
-        seat->has = ask->version;
+        tow_audience_end(&publication->audience, seat, ask->version);
     } else {
         if (seat)
             renew_seat(publication, seat, ask->version, &state);
@@ -104,7 +102,8 @@ static bool answer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_
     lock(publication);
     bool is_served = serve(publication, ask, rest, &reply);
     unlock(publication);
-    tow_wakeup_raise(&publication->wakeup);
+    if (ask->kind == TOW_ASK_LEAVE || (ask->kind == TOW_ASK_SEAT && ask->version))
+        tow_wakeup_raise(&publication->wakeup);
     if (is_served && ask->kind != TOW_ASK_LEAVE)
         tow_desk_reply(desk, ask, reply.data, reply.size);
     free(reply.data);
@@ -208,9 +207,9 @@ static tow_status await(struct wish wish, uint64_t deadline)
     return check_open(publication);
 }
 
-static bool is_unheld(const struct wish *wish)
+static bool is_unreserved(const struct wish *wish)
 {
-    return !tow_audience_count(&wish->publication->audience, wish->publication->version).holding;
+    return !tow_audience_count(&wish->publication->audience, wish->publication->version).reserving;
 }
 
 static bool is_unread(const struct wish *wish)
@@ -218,15 +217,20 @@ static bool is_unread(const struct wish *wish)
     return !wish->publication->packers;
 }
 
-static tow_status replace_version(struct tow_publication *publication, uint64_t coming)
+static tow_status replace_version(struct tow_publication *publication, uint64_t coming,
+                                  uint64_t deadline)
 {
     lock(publication);
     publication->coming = coming;
-    tow_status status = await((struct wish){publication, is_unheld}, TOW_NEVER);
+    tow_status status = await((struct wish){publication, is_unreserved}, deadline);
+    if (status != TOW_OK) {
+        publication->coming = 0;
+        unlock(publication);
+        return status;
+    }
     uint64_t base = publication->version;
     publication->version = 0;
-    if (status == TOW_OK)
-        status = await((struct wish){publication, is_unread}, TOW_NEVER);
+    status = await((struct wish){publication, is_unread}, TOW_NEVER);
     unlock(publication);
     publication->set->is_published = true;
     if (status == TOW_OK)
@@ -281,7 +285,9 @@ tow_status tow_publication_publish(struct tow_publication *publication,
     uint64_t coming = options->version ? options->version : publication->latest + 1;
     tow_status status = prepare(publication, options, coming);
     if (status == TOW_OK)
-        status = replace_version(publication, coming);
+        status = replace_version(publication, coming,
+                                 options->timeout_ms ? tow_now() + options->timeout_ms * TOW_MS
+                                                     : TOW_NEVER);
     pthread_mutex_unlock(&publication->publishing);
     if (status == TOW_OK && version)
         *version = coming;

@@ -1,16 +1,16 @@
 #include "tensors/versions/relay.h"
 
 /* Under the lock. A delta from an earlier version does for a later one too. */
-static struct tow_cell packet_for(struct tow_relay *relay, const struct tow_ask *ask)
+static struct tow_slip packet_for(struct tow_relay *relay, const struct tow_ask *ask)
 {
     const struct tow_record *record =
         ask->batch < relay->count ? &relay->records[ask->batch] : NULL;
     if (!record || !record->is_done || ask->version != relay->state.version ||
         ask->view != relay->state.view)
-        return (struct tow_cell){0};
+        return (struct tow_slip){0};
     if (!ask->base)
         return tow_desk_store(&relay->desk, &record->hash, sizeof(record->hash));
-    return record->base && record->base <= ask->base ? record->packet : (struct tow_cell){0};
+    return record->base && record->base <= ask->base ? record->packet : (struct tow_slip){0};
 }
 
 static bool answer(struct tow_desk *desk, const struct tow_ask *ask, struct tow_reader rest)

@@ -1,6 +1,7 @@
 /* A relay serves a reader's batches to the readers behind it. Its desk hands on the packets, and
  * exhibits the blob of the reader's tensors, from which the others read whole batches. They check
- * each batch's hash, so the reader is free to change its tensors, or to die. */
+ * each batch against the hash that the relay had from the owner, so the reader is free to change
+ * its tensors, or to die. */
 #pragma once
 
 #include "tensors/set.h"
@@ -10,7 +11,7 @@ struct tow_record {
     bool is_done;
     uint64_t base; /* that its packet was asked for with */
     uint64_t hash;
-    struct tow_cell packet;
+    struct tow_slip packet;
 };
 
 /* Starts zeroed. */

@@ -146,12 +146,14 @@ static tow_status join_chain(struct tow_update *update, struct tow_fetch *fetch)
     struct tow_reading *reading = update->reading;
     const struct tow_batches *batches = &update->batches;
     const struct tow_order *order = &update->transfer->outfit.order;
-    struct tow_desk_state wanted = {fetch->version, .view = batches->view};
+    struct tow_desk_state wanted = {fetch->version, .view = batches->view,
+                                    .round = ++reading->rounds};
     struct tow_ask ask = {.kind = TOW_ASK_JOIN,
                           .reader = reading->reader,
                           .version = fetch->version,
                           .base = UINT64_MAX,
-                          .view = batches->view};
+                          .view = batches->view,
+                          .round = wanted.round};
     for (size_t i = 0; i < batches->count; i++)
         ask.base = tow_min(ask.base, batches->at[i].version);
     struct tow_inquiry inquiry = {0};
@@ -190,6 +192,14 @@ static uint64_t all_bytes(const struct tow_update *update)
     return update->batches.bytes + (update->plain ? update->plain->bytes : 0);
 }
 
+/* A link's rate is known only once it has carried something. So a long whole copy that has begun in
+ * batches may turn out to be better made by a plain transfer. */
+static bool outgrows_batches(const struct tow_update *update, const struct tow_fetch *fetch)
+{
+    return fetch->whole_bytes > fetch->done_bytes / 2 &&
+           fetch->done_bytes < update->batches.bytes / 4 && !uses_batches(update);
+}
+
 static tow_status fetch_batches(struct tow_update *update, uint64_t version)
 {
     struct tow_reading *reading = update->reading;
@@ -208,6 +218,11 @@ static tow_status fetch_batches(struct tow_update *update, uint64_t version)
         tow_status work = status == TOW_OK ? tow_fetch_work(&fetch, &update->vigil) : status;
         if (status != TOW_OK || work != TOW_PENDING || fetch.is_overtaken) {
             status = work;
+            break;
+        }
+        if (outgrows_batches(update, &fetch)) {
+            update->is_planned = false;
+            status = TOW_PENDING;
             break;
         }
         tow_vigil_keep(&update->vigil);

@@ -11,6 +11,7 @@
 struct tow_reading {
     struct tow_updater updater;
     uint64_t reader;
+    uint64_t rounds;     /* so far */
     uint64_t *held;      /* by root: the version that its last pull has brought, or 0 */
     uint64_t whole_rate; /* bytes per second of the last whole copy, or 0 */
     struct tow_fetch_room room;

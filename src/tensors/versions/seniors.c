@@ -8,7 +8,8 @@
 #define GLANCE_NS (100 * TOW_MS) /* between two asks of a senior that we are not waiting for */
 
 enum {
-    WELL_AHEAD = 24 /* batches. In a chain that works, each reader is behind by fewer */
+    IDLE_REVIEWS = 4, /* outlast the passing over of a frozen reader further up the chain */
+    WELL_AHEAD = 24   /* batches. In a chain that works, each reader is behind by fewer */
 };
 
 static void forget(struct tow_senior *senior)
@@ -25,8 +26,8 @@ static struct tow_senior recall(struct tow_senior *known, struct tow_reader card
 {
     for (size_t i = 0; i < TOW_SENIORS_MAX; i++) {
         struct tow_senior senior = known[i];
-        if (senior.card.data && !senior.is_out && senior.card.size == card.size &&
-            memcmp(senior.card.data, card.data, card.size) == 0) {
+        if (senior.card.data && (!senior.is_out || senior.has_turned) &&
+            senior.card.size == card.size && memcmp(senior.card.data, card.data, card.size) == 0) {
             known[i] = (struct tow_senior){0};
             return (struct tow_senior){senior.card, senior.desk, senior.tensors, senior.inquiry};
         }
@@ -50,10 +51,12 @@ void tow_seniors_meet(struct tow_seniors *seniors, struct tow_reader cards,
     memcpy(known, seniors->at, sizeof(known));
     *seniors = (struct tow_seniors){seniors->agent, .wanted = wanted, .reviewed_at = tow_now()};
     while (seniors->count < TOW_SENIORS_MAX) {
+        uint64_t round = tow_get_u64(&cards);
         struct tow_reader card = tow_get_part(&cards, tow_get_u32(&cards));
         if (!card.size)
             break;
-        seniors->at[seniors->count++] = recall(known, card);
+        seniors->at[seniors->count] = recall(known, card);
+        seniors->at[seniors->count++].round = round;
     }
     for (size_t i = 0; i < TOW_SENIORS_MAX; i++)
         forget(&known[i]);
@@ -92,8 +95,10 @@ static tow_status take_answer(const struct tow_seniors *seniors, struct tow_seni
         return tow_scope_visit(seniors->agent, senior->desk, inquiry->reply.data,
                                inquiry->reply.size, &senior->tensors);
     }
-    if (state.version != seniors->wanted.version || state.view != seniors->wanted.view)
-        return tow_fail(TOW_ERR_MISMATCH, "it has given up this version");
+    senior->has_turned = state.version != seniors->wanted.version ||
+                         state.view != seniors->wanted.view || state.round != senior->round;
+    if (senior->has_turned)
+        return tow_fail(TOW_ERR_MISMATCH, "it has given up, or begun another pull");
     senior->done = tow_min(state.done, seniors->wanted.done);
     return TOW_OK;
 }
@@ -137,10 +142,13 @@ size_t tow_seniors_review(struct tow_seniors *seniors, uint64_t done)
     seniors->batch_ns = (now - seniors->reviewed_at) / tow_max(gained, 1);
     seniors->reviewed_at = now;
     seniors->done_at_review = done;
+    seniors->idle_reviews = gained ? 0 : seniors->idle_reviews + 1;
+    if (seniors->idle_reviews >= IDLE_REVIEWS) /* whatever the cause, the owners have it all */
+        seniors->followed = seniors->count;
     /* One that was passed over and has kept pace is followed again, which frees a link. */
     size_t nearest = 0;
-    while (nearest < seniors->followed &&
-           (seniors->at[nearest].is_out || seniors->at[nearest].done + WELL_AHEAD / 4 < done))
+    while (nearest < seniors->followed && (!gained || seniors->at[nearest].is_out ||
+                                           seniors->at[nearest].done + WELL_AHEAD / 4 < done))
         nearest++;
     bool returns = nearest < seniors->followed;
     seniors->followed = nearest;

@@ -11,7 +11,9 @@ struct tow_senior {
     tow_scope *desk, *tensors;  /* NULL until it is needed */
     struct tow_inquiry inquiry; /* reads its exhibit, and then asks how far it has come */
     bool is_out;                /* it has failed, or has turned to something else */
+    bool has_turned;            /* it is out, but its connection is still good */
     uint64_t done;              /* it has the batches before this one */
+    uint64_t round;             /* in which it is our senior. In its next it may be our junior */
     uint64_t asked_at;
 };
 
@@ -25,7 +27,8 @@ struct tow_seniors {
     /* A source is the index of a senior, or `count` for the owners. */
     size_t followed;
     uint64_t reviewed_at, done_at_review;
-    uint64_t batch_ns; /* that a batch has taken from the followed one, up to the last review */
+    unsigned idle_reviews; /* in a row, before which no batch has come */
+    uint64_t batch_ns;     /* that a batch has taken from the followed one, up to the last review */
 };
 
 /* Takes the reply to TOW_ASK_JOIN. */

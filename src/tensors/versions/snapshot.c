@@ -77,18 +77,18 @@ struct cutting {
     uint64_t start;
 };
 
-static tow_status add_chunk(void *arg, const struct tow_box *part)
+static tow_status add_section(void *arg, const struct tow_box *part)
 {
     const struct cutting *cutting = arg;
     struct tow_snapshot *snapshot = cutting->snapshot;
     struct tow_tile piece;
     tow_piece_of(&piece, part, cutting->ours, cutting->copy);
-    if (!tow_grow(&snapshot->chunks, &snapshot->chunk_capacity, snapshot->chunk_count + 1,
-                  sizeof(*snapshot->chunks)))
+    if (!tow_grow(&snapshot->sections, &snapshot->section_capacity, snapshot->section_count + 1,
+                  sizeof(*snapshot->sections)))
         return tow_fail_memory();
-    snapshot->chunks[snapshot->chunk_count++] =
-        (struct tow_snapshot_chunk){cutting->start + (uint64_t)piece.start[TOW_FAR],
-                                    tow_piece_bytes(&piece), snapshot->pieces.size};
+    snapshot->sections[snapshot->section_count++] =
+        (struct tow_snapshot_section){cutting->start + (uint64_t)piece.start[TOW_FAR],
+                                      tow_piece_bytes(&piece), snapshot->pieces.size};
     tow_put(&snapshot->pieces, &piece, tow_tile_size(&piece));
     return snapshot->pieces.failed ? tow_fail_memory() : TOW_OK;
 }
@@ -108,7 +108,7 @@ tow_status tow_snapshot_open(struct tow_snapshot *snapshot, const tow_tensors *s
         struct tow_box box = tow_box_of(cutting.ours);
         if (cutting.ours->tie == i && cutting.ours->area != TOW_NO_INDEX)
             status = tow_cut_box(&box, tow_max(cutting.ours->item_size, cutting.copy->item_size),
-                                 add_chunk, &cutting);
+                                 add_section, &cutting);
     }
     return status;
 }
@@ -128,7 +128,7 @@ tow_status tow_snapshot_check_dtypes(const struct tow_snapshot *snapshot, const 
 
 static void free_era(const struct tow_snapshot *snapshot, struct tow_era *era)
 {
-    for (size_t i = 0; era->changes && i < snapshot->chunk_count; i++)
+    for (size_t i = 0; era->changes && i < snapshot->section_count; i++)
         tow_changes_free(era->changes[i]);
     free((void *)era->changes);
 }
@@ -141,9 +141,9 @@ static void keep_eras(struct tow_snapshot *snapshot, size_t count)
 
 static void add_era(struct tow_snapshot *snapshot, struct tow_era era)
 {
-    for (size_t i = 0; i < snapshot->chunk_count; i++) {
+    for (size_t i = 0; i < snapshot->section_count; i++) {
         era.bytes += tow_changes_size(era.changes[i]);
-        era.dense_bytes += tow_changes_are_dense(era.changes[i]) ? snapshot->chunks[i].bytes : 0;
+        era.dense_bytes += tow_changes_are_dense(era.changes[i]) ? snapshot->sections[i].bytes : 0;
     }
     size_t kept = 0;
     for (uint64_t bytes = era.bytes; kept < tow_min(snapshot->era_count, TOW_DELTA_VERSIONS - 1);
@@ -161,21 +161,21 @@ struct refresh {
     struct tow_snapshot *snapshot;
     tow_tensors *set;
     struct tow_changes **changes; /* NULL if nothing is compared */
-    _Atomic size_t next;          /* chunk */
+    _Atomic size_t next;          /* section */
     atomic_bool has_failed;
     struct tow_fault fault; /* belongs to the thread that has set `has_failed` */
 };
 
-static tow_status refresh_chunk(struct refresh *refresh, size_t index, struct tow_tray *tray,
-                                void *scratch)
+static tow_status refresh_section(struct refresh *refresh, size_t index, struct tow_tray *tray,
+                                  void *scratch)
 {
     const struct tow_snapshot *snapshot = refresh->snapshot;
-    const struct tow_snapshot_chunk *chunk = &snapshot->chunks[index];
+    const struct tow_snapshot_section *section = &snapshot->sections[index];
     struct tow_reader described = tow_reader_of(snapshot->pieces.data, snapshot->pieces.size);
     struct tow_tile piece;
-    tow_get_part(&described, chunk->piece);
+    tow_get_part(&described, section->piece);
     tow_piece_next(&described, &piece);
-    char *fresh, *kept = snapshot->memory + chunk->start;
+    char *fresh, *kept = snapshot->memory + section->start;
     tow_status status = tow_tray_load(tray, &piece, &fresh);
     if (status != TOW_OK)
         return tow_fail_tensor(status, piece.entry[TOW_NEAR]->name, "cannot be copied: %s",
@@ -184,19 +184,19 @@ static tow_status refresh_chunk(struct refresh *refresh, size_t index, struct to
         refresh->changes[index] = tow_changes_take(kept, fresh, tow_tile_elements(&piece),
                                                    piece.entry[TOW_FAR]->item_size, scratch);
     else
-        memcpy(kept, fresh, chunk->bytes);
+        memcpy(kept, fresh, section->bytes);
     return TOW_OK;
 }
 
-static void *refresh_chunks(void *arg)
+static void *refresh_sections(void *arg)
 {
     struct refresh *refresh = arg;
     struct tow_tray tray = {refresh->set};
     void *scratch = malloc(tow_changes_room(TOW_BATCH_SIZE));
     tow_status status = scratch ? TOW_OK : tow_fail_memory();
     for (size_t index; status == TOW_OK && !refresh->has_failed &&
-                       (index = refresh->next++) < refresh->snapshot->chunk_count;)
-        status = refresh_chunk(refresh, index, &tray, scratch);
+                       (index = refresh->next++) < refresh->snapshot->section_count;)
+        status = refresh_section(refresh, index, &tray, scratch);
     if (status != TOW_OK && !atomic_exchange(&refresh->has_failed, true))
         tow_fault_keep(&refresh->fault, status);
     tow_slots_memory_destroy(&tray.memory);
@@ -206,15 +206,15 @@ static void *refresh_chunks(void *arg)
 
 tow_status tow_snapshot_refresh(struct tow_snapshot *snapshot, tow_tensors *set, uint64_t base)
 {
-    struct tow_era era = {base, base ? calloc(snapshot->chunk_count + 1, sizeof(void *)) : NULL};
+    struct tow_era era = {base, base ? calloc(snapshot->section_count + 1, sizeof(void *)) : NULL};
     struct refresh refresh = {snapshot, set, era.changes};
     pthread_t threads[THREADS_MAX];
     size_t started = 0;
     size_t wanted = tow_min(tow_min(tow_cpu_count(), THREADS_MAX), snapshot->size / THREAD_BYTES);
     while (started + 1 < wanted &&
-           tow_thread_start(&threads[started], "tow-publish", refresh_chunks, &refresh) == TOW_OK)
+           tow_thread_start(&threads[started], "tow-publish", refresh_sections, &refresh) == TOW_OK)
         started++;
-    refresh_chunks(&refresh);
+    refresh_sections(&refresh);
     while (started)
         pthread_join(threads[--started], NULL);
     if (era.changes && !refresh.has_failed) {
@@ -236,7 +236,7 @@ tow_status tow_snapshot_close(struct tow_snapshot *snapshot)
     keep_eras(snapshot, 0);
     tow_free(snapshot->memory);
     free(snapshot->starts);
-    free(snapshot->chunks);
+    free(snapshot->sections);
     free(snapshot->pieces.data);
     *snapshot = (struct tow_snapshot){0};
     return TOW_OK;
@@ -260,9 +260,9 @@ bool tow_snapshot_favours(const struct tow_snapshot *snapshot, uint64_t base)
     return favours;
 }
 
-static int locate(const void *byte, const void *chunk)
+static int locate(const void *byte, const void *section)
 {
-    const struct tow_snapshot_chunk *it = chunk;
+    const struct tow_snapshot_section *it = section;
     uint64_t at = *(const uint64_t *)byte;
     return at < it->start ? -1 : at >= it->start + it->bytes;
 }
@@ -270,13 +270,13 @@ static int locate(const void *byte, const void *chunk)
 void tow_snapshot_mark(const struct tow_snapshot *snapshot, size_t age, struct tow_element_run run,
                        uint64_t *bits, uint64_t at)
 {
-    const struct tow_snapshot_chunk *chunk =
-        bsearch(&run.start, snapshot->chunks, snapshot->chunk_count, sizeof(*chunk), locate);
-    uint64_t first = (run.start - chunk->start) / run.item;
-    for (uint64_t left = run.count; left; chunk++, first = 0) {
-        uint64_t count = tow_min(left, chunk->bytes / run.item - first);
+    const struct tow_snapshot_section *section =
+        bsearch(&run.start, snapshot->sections, snapshot->section_count, sizeof(*section), locate);
+    uint64_t first = (run.start - section->start) / run.item;
+    for (uint64_t left = run.count; left; section++, first = 0) {
+        uint64_t count = tow_min(left, section->bytes / run.item - first);
         for (size_t i = 0; i < age; i++)
-            tow_changes_mark(snapshot->eras[i].changes[chunk - snapshot->chunks], first,
+            tow_changes_mark(snapshot->eras[i].changes[section - snapshot->sections], first,
                              first + count, bits, at);
         left -= count;
         at += count;

@@ -6,7 +6,7 @@
 #include "tensors/versions/piece.h"
 
 /* A run of one tensor's elements that is compared at once. */
-struct tow_snapshot_chunk {
+struct tow_snapshot_section {
     uint64_t start; /* in the snapshot's memory */
     uint64_t bytes;
     size_t piece; /* where in `pieces` it is described */
@@ -15,9 +15,9 @@ struct tow_snapshot_chunk {
 /* What has changed from version `base` to the next one. */
 struct tow_era {
     uint64_t base;
-    struct tow_changes **changes; /* by chunk */
+    struct tow_changes **changes; /* by section */
     uint64_t bytes;               /* that they take */
-    uint64_t dense_bytes;         /* of the chunks whose changes are dense */
+    uint64_t dense_bytes;         /* of the sections whose changes are dense */
 };
 
 /* Starts zeroed. */
@@ -27,8 +27,8 @@ struct tow_snapshot {
     uint64_t size;
     uint64_t *starts; /* by entry: where in the memory it is */
 
-    struct tow_snapshot_chunk *chunks; /* in the order of their starts */
-    size_t chunk_count, chunk_capacity;
+    struct tow_snapshot_section *sections; /* in the order of their starts */
+    size_t section_count, section_capacity;
     struct tow_writer pieces;
 
     struct tow_era eras[TOW_DELTA_VERSIONS]; /* the latest first */

@@ -1,6 +1,6 @@
 #include "tensors/versions/update.h"
 
-#define POLL_NS (5 * TOW_MS) /* between two asks of owners that do not agree yet */
+#define POLL_NS (5 * TOW_MS) /* between two asks of owners that do not agree, at first */
 
 enum {
     MISSED_MAX = 2 /* versions that pass without the owners being seen to agree */
@@ -15,9 +15,10 @@ static tow_status fail_laggard(const struct tow_census *census, uint64_t waited)
                     census->laggard->state.version, census->highest);
 }
 
-/* Waits until the owners have one version. A reader that holds asks each to stop at the highest
+/* Waits until the owners have one version. A reader that reserves asks each to stop at the highest
  * version that any has. So an owner that is ahead waits for the others, and none waits at a version
- * that is of no use. Owners that publish so often that they are never seen to agree are held too.
+ * that is of no use. Owners that publish so often that they are never seen to agree are made to
+ * stop too.
  */
 static tow_status agree(struct tow_update *update, uint64_t *version)
 {
@@ -26,30 +27,31 @@ static tow_status agree(struct tow_update *update, uint64_t *version)
     tow_owners_ask_anew(owners);
     for (uint64_t highest = 0, missed = 0;; tow_vigil_keep(&update->vigil)) {
         tow_status status = tow_update_report(update, 0, 1);
-        if (status != TOW_OK || (status = tow_owners_tend(owners, POLL_NS, &update->vigil)))
+        uint64_t pause = tow_min(POLL_NS + (tow_now() - since) / 8, TOW_HEARTBEAT_NS);
+        if (status != TOW_OK || (status = tow_owners_tend(owners, pause, &update->vigil)))
             return status;
         if (owners->lost_count == owners->count)
             return tow_fault_raise(&owners->at[0].loss);
         struct tow_census census = tow_owners_census(owners);
-        if ((*version = census.common) && (!owners->hold || owners->hold >= census.highest))
+        if ((*version = census.common) && (!owners->reserved || owners->reserved >= census.highest))
             return TOW_OK;
         if (census.all_have_answered && census.highest > highest) {
             highest = census.highest;
-            if (owners->hold || ++missed > MISSED_MAX) {
-                owners->hold = highest;
+            if (owners->reserved || ++missed > MISSED_MAX) {
+                owners->reserved = highest;
                 tow_owners_ask_anew(owners);
             }
         }
         /* An owner that is publishing is making progress, and a silent one fails by itself. */
         const struct tow_owner *laggard = census.laggard;
         if (laggard && (laggard->has_answered || !laggard->set->is_published) &&
-            tow_now() - tow_max(since, laggard->busy_at) > timeout)
+            tow_now() - tow_max(since, census.busy_at) > timeout)
             return fail_laggard(&census, timeout);
     }
 }
 
 /* A round that is overtaken is not wasted, since deltas bring its batches to the next version. But
- * once a round gets no further than an earlier one, the reader holds the next version. */
+ * once a round gets no further than an earlier one, the reader reserves the next version. */
 static tow_status run_rounds(struct tow_update *update)
 {
     for (size_t rounds = 0, furthest = 0;; rounds++) {
@@ -60,7 +62,7 @@ static tow_status run_rounds(struct tow_update *update)
         if (status != TOW_PENDING)
             return status;
         if (rounds && update->done <= furthest)
-            update->owners.hold = version + 1;
+            update->owners.reserved = version + 1;
         furthest = tow_max(furthest, update->done);
     }
 }
