@@ -46,6 +46,12 @@ struct tow_storage_ops {
     /* Serves tow_storage_query(). `stats` starts zeroed. */
     tow_status (*query)(void *instance, const char *const *names, size_t count, tow_stat *stats);
 
+    /* Optional. Serves tow_storage_use_bucket(). */
+    tow_status (*use_bucket)(void *instance, const char *bucket);
+
+    /* Optional. Serves TOW_STORAGE_ONE_VERSION, for a region that has had no request. */
+    tow_status (*keep_version)(void *instance, struct tow_region *region);
+
     /* Optional. Refuses a request as it is made. The regions may be dead, so it uses no key. */
     tow_status (*vet)(const struct tow_plan *plan, tow_direction direction);
 };
