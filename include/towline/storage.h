@@ -22,8 +22,17 @@
 TOW_API tow_status tow_storage_configure(tow_agent *agent, const char *route,
                                          const tow_setting *settings);
 
+/* Makes sure that the route "s3" has this bucket. If it has none, from its settings or the
+ * environment, it is configured with this one. TOW_ERR_INVALID if it has another. */
+TOW_API tow_status tow_storage_use_bucket(tow_agent *agent, const char *bucket);
+
+enum {
+    /* For an object: a read fails with TOW_ERR_IO unless it gets the same version as the first. */
+    TOW_STORAGE_ONE_VERSION = 1 << 16,
+};
+
 /* Registers all of a file or object, with `description` as its metadata, under a new device number
- * that no descriptor can have. `flags` are those of tow_register(). */
+ * that no descriptor can have. `flags` are those of tow_register(), and the one above. */
 TOW_API tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *description,
                                     unsigned flags, uint64_t *device);
 TOW_API tow_status tow_storage_close(tow_agent *agent, tow_memory type, uint64_t device);

@@ -3,6 +3,7 @@
 #include "agent/agent.h"
 #include "base/parse.h"
 #include "lists/list.h"
+#include "requests/prepared.h"
 #include "towline/memory.h"
 
 /* Above the small numbers that callers choose, and still a positive int64 and an exact double. */
@@ -30,6 +31,20 @@ tow_status tow_storage_configure(tow_agent *agent, const char *route, const tow_
     return tow_agent_leave(agent, status);
 }
 
+tow_status tow_storage_use_bucket(tow_agent *agent, const char *bucket)
+{
+    if (!agent || !bucket)
+        return tow_fail_null();
+    const struct tow_backend *keeper = tow_keeper_of(TOW_MEM_OBJECT, "");
+    if (!keeper || !keeper->storage.use_bucket)
+        return tow_fail(TOW_ERR_UNSUPPORTED, "no backend has buckets");
+    tow_status status = tow_agent_enter(agent);
+    if (status != TOW_OK)
+        return status;
+    void *instance = agent->registry.instances.at[keeper->id];
+    return tow_agent_leave(agent, keeper->storage.use_bucket(instance, bucket));
+}
+
 static tow_status check_type(tow_memory type)
 {
     if (tow_is_storage(type))
@@ -49,6 +64,40 @@ static tow_status list_whole(tow_memory type, uint64_t device, const char *descr
     return status;
 }
 
+/* Inside the agent. Preparing the storage's first byte finds its region. */
+static tow_status keep_version(tow_agent *agent, tow_memory type, uint64_t device)
+{
+    tow_list *list = NULL;
+    tow_prepared *prepared = NULL;
+    tow_status status = tow_list_create(type, &list);
+    if (status == TOW_OK)
+        status = tow_list_add(list, 0, 1, device);
+    if (status == TOW_OK && (status = tow_prepare(agent, NULL, list, &prepared)) == TOW_OK) {
+        struct tow_region *region = prepared->binding.regions.at[0];
+        const struct tow_storage_ops *ops = &tow_backends[region->keeper]->storage;
+        status = ops->keep_version
+                     ? ops->keep_version(agent->registry.instances.at[region->keeper], region)
+                     : tow_fail(TOW_ERR_INVALID, "only an object has versions");
+    }
+    tow_prepared_release(prepared);
+    tow_list_destroy(list);
+    return status;
+}
+
+static tow_status register_whole(tow_agent *agent, const tow_list *list, uint64_t device,
+                                 unsigned flags)
+{
+    tow_status status = tow_register_list(agent, list, flags & ~(unsigned)TOW_STORAGE_ONE_VERSION);
+    if (status != TOW_OK || !(flags & TOW_STORAGE_ONE_VERSION))
+        return status;
+    if ((status = tow_agent_enter(agent)) == TOW_OK)
+        status = tow_agent_leave(agent, keep_version(agent, list->type, device));
+    struct tow_fault fault = tow_fault_of(status);
+    if (status != TOW_OK)
+        tow_deregister_list(agent, list);
+    return tow_fault_raise(&fault);
+}
+
 tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *description,
                             unsigned flags, uint64_t *device)
 {
@@ -61,7 +110,7 @@ tow_status tow_storage_open(tow_agent *agent, tow_memory type, const char *descr
     *device = next++;
     tow_status status = list_whole(type, *device, description, &list);
     if (status == TOW_OK)
-        status = tow_register_list(agent, list, flags);
+        status = register_whole(agent, list, *device, flags);
     tow_list_destroy(list);
     return status;
 }

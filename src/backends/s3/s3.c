@@ -111,6 +111,25 @@ static tow_status configure(void *instance, const tow_setting *settings)
     return status;
 }
 
+/* A bucket in the environment counts as the agent's, since its other objects are meant to be there.
+ */
+static tow_status use_bucket(void *instance, const char *bucket)
+{
+    struct s3 *s3 = instance;
+    const char *usual = getenv("AWS_DEFAULT_BUCKET");
+    bool has_usual = usual && usual[strspn(usual, " \t\r\n")];
+    const tow_setting settings[] = {{"bucket", bucket}, {NULL, NULL}};
+    pthread_mutex_lock(&s3->lock);
+    tow_status status = s3->configured ? TOW_OK : read_settings(s3, has_usual ? NULL : settings);
+    if (status == TOW_OK && strcmp(s3->service.config.bucket, bucket) != 0)
+        status = tow_fail(TOW_ERR_INVALID,
+                          "an agent has one bucket, and this one has \"%.100s\" from its settings, "
+                          "an earlier URL or AWS_DEFAULT_BUCKET; use another agent for \"%.100s\"",
+                          s3->service.config.bucket, bucket);
+    pthread_mutex_unlock(&s3->lock);
+    return status;
+}
+
 static tow_status use(struct s3 *s3)
 {
     if (s3->used)
@@ -150,6 +169,16 @@ static tow_status claim(void *instance, struct tow_region *region, const char *d
     return region->name ? TOW_OK : tow_fail_memory();
 }
 
+static tow_status keep_version(void *instance, struct tow_region *region)
+{
+    return (region->keys[TOW_S3_ID] = calloc(1, TOW_ETAG_SIZE)) ? TOW_OK : tow_fail_memory();
+}
+
+static void forget_version(void *instance, void *etag)
+{
+    free(etag);
+}
+
 static tow_status query(void *instance, const char *const *names, size_t count, tow_stat *stats)
 {
     struct s3 *s3 = instance;
@@ -180,10 +209,13 @@ const struct tow_backend tow_s3_backend = {
     .id = TOW_S3_ID,
     .local = true,
     .routes = {&tow_s3_route},
+    .domain = {.dispose = forget_version},
     .storage = {.types = 1u << TOW_MEM_OBJECT,
                 .claim = claim,
                 .configure = configure,
                 .query = query,
+                .use_bucket = use_bucket,
+                .keep_version = keep_version,
                 .vet = tow_s3_vet},
     .open = s3_open,
     .close = s3_close,

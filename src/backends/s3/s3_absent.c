@@ -23,6 +23,11 @@ static tow_status query(void *instance, const char *const *names, size_t count, 
     return refuse();
 }
 
+static tow_status use_bucket(void *instance, const char *bucket)
+{
+    return refuse();
+}
+
 const struct tow_backend tow_s3_backend = {
     .name = "s3",
     .id = TOW_S3_ID,
@@ -31,7 +36,8 @@ const struct tow_backend tow_s3_backend = {
     .storage = {.types = 1u << TOW_MEM_OBJECT,
                 .claim = claim,
                 .configure = configure,
-                .query = query},
+                .query = query,
+                .use_bucket = use_bucket},
 };
 
 const struct tow_route tow_s3_route = {

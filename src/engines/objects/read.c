@@ -36,6 +36,7 @@ struct range {
     struct tow_object_range get;
     struct tow_chore *chore;
     struct object *object;
+    char *kept_etag; /* the region's, if all its reads must get one version; see read.h */
     struct tow_position first, next; /* where the first byte goes, and the next */
     uint32_t last;                   /* the index of its last pair */
     struct tow_walk walk;
@@ -122,13 +123,17 @@ void tow_object_range_rewind(struct tow_object_range *get)
 tow_status tow_object_range_admit(struct tow_object_range *get, const char *etag)
 {
     struct range *range = range_of(get);
-    char *known = range->object->etag;
     tow_queue_lock(&range->chore->pool->queue);
+    bool is_kept = range->kept_etag && !range->chore->halted; /* else the region may be gone */
+    char *known = is_kept ? range->kept_etag : range->object->etag;
     if (!*known)
         tow_text_copy(known, TOW_ETAG_SIZE, etag);
     bool same = strcmp(known, etag) == 0;
     tow_queue_unlock(&range->chore->pool->queue);
-    return same ? TOW_OK : tow_fail(TOW_ERR_IO, "it was replaced while it was being read");
+    if (same)
+        return TOW_OK;
+    return tow_fail(TOW_ERR_IO, is_kept ? "it has been replaced since it was first read"
+                                        : "it was replaced while it was being read");
 }
 
 static int by_key(const void *a, const void *b)
@@ -165,6 +170,7 @@ static const char *cut(struct reading *reading, struct part *part, struct range 
         struct tow_piece pair = tow_plan_pair(plan, &reading->walk, at->block);
         if (pair.length && !region) {
             region = pair.region;
+            range->kept_etag = region->keys[region->keeper];
             range->first = range->next = *at;
             get->offset = pair.remote + at->offset;
         } else if (region && (!plan->merge || pair.remote != get->offset + get->size)) {

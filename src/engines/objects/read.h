@@ -18,7 +18,8 @@ struct tow_object_range {
 extern const struct tow_chore_kind tow_object_reading;
 
 /* Call for each reply, before its bytes are scattered. Fails if an earlier reply in this READ gave
- * the object another ETag. */
+ * the object another ETag. If the keeper has given the region a key, that is TOW_ETAG_SIZE zeroed
+ * bytes in which the ETag lasts from one READ to the next, under the pool's lock. */
 tow_status tow_object_range_admit(struct tow_object_range *range, const char *etag);
 
 /* Puts the next bytes in the caller's memory. Gives TOW_ERR_CANCELED if the chore has halted. */
