@@ -114,6 +114,8 @@ tow_feature(etcd STAND_IN exchange/etcd_absent.c
             SOURCES exchange/etcd.c exchange/follower.c exchange/gateway.c
                     exchange/publisher.c exchange/split.c exchange/store.c
             LINKS ${jansson} NEEDS CURL_HEADERS "the headers of libcurl" jansson jansson)
+tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensors/checkpoint/json.c
+            LINKS ${jansson} NEEDS jansson jansson)
 
 set(s3_needs CURL_HEADERS "the headers of libcurl" EXPAT_HEADERS "the headers of expat")
 if(CURL_HEADERS AND EXPAT_HEADERS)

@@ -3,6 +3,7 @@
 #define TOWLINE_TOWLINE_H
 
 #include "towline/agent.h"
+#include "towline/checkpoint.h"
 #include "towline/discovery.h"
 #include "towline/domain.h"
 #include "towline/list.h"

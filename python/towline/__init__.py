@@ -5,6 +5,7 @@ from pathlib import Path
 from towline import _core
 from towline.agent import Agent, CacheStats, Departure, Notification
 from towline.blocks import Blocks, Region
+from towline.checkpoint import Checkpoint
 from towline.discovery import Discovery
 from towline.errors import (
     ActiveError,
@@ -56,6 +57,7 @@ __all__ = [
     "Blocks",
     "CacheStats",
     "CancelledError",
+    "Checkpoint",
     "ClosedError",
     "DeniedError",
     "Departure",

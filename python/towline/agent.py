@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towline import _core, _farewell, _log, _waiting, storage
 from towline.blocks import Blocks, Region, borrow, denials_of, make_list, split_shared
+from towline.checkpoint import Checkpoint
 from towline.discovery import as_text
 from towline.errors import (
     DeniedError,
@@ -161,6 +162,14 @@ class Agent:
         does not name is whole, unless it is a DTensor. `adopt` is as in register().
         """
         return Tensors(self, dict(tensors), shards or {}, adopt)
+
+    def checkpoint(self, location: PathLike, *, fill_cache: bool = False) -> Checkpoint:
+        """Opens a safetensors checkpoint as a source for pull().
+
+        `location` is a path or "s3://bucket/key": a file, an index, or a directory that has either.
+        With `fill_cache`, a load from disk is slower but leaves the files in the page cache.
+        """
+        return Checkpoint(self, location, fill_cache)
 
     def configure(self, route: str, **settings: object) -> None:
         """Changes the settings of the route "file", "cufile" or "s3", before its first use."""

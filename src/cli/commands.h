@@ -9,3 +9,4 @@ int command_info(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_load(int argc, char **argv);

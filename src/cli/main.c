@@ -12,6 +12,7 @@ static const char usage[] =
     "  check     test this host, or the path to another (see tow check --help)\n"
     "  top       show this user's running agents, their peers, routes and rates\n"
     "  bench     measure transfers (see tow bench --help)\n"
+    "  load      load a safetensors checkpoint and time it (see tow load --help)\n"
     "  version   print the version\n";
 
 int main(int argc, char **argv)
@@ -25,6 +26,8 @@ int main(int argc, char **argv)
         return command_top(argc - 1, argv + 1);
     if (strcmp(command, "bench") == 0)
         return command_bench(argc - 1, argv + 1);
+    if (strcmp(command, "load") == 0)
+        return command_load(argc - 1, argv + 1);
     if (strcmp(command, "version") == 0 || strcmp(command, "--version") == 0)
         return printf("towline %s\n", tow_version()) < 0;
     if (strcmp(command, "help") == 0 || strcmp(command, "--help") == 0 ||

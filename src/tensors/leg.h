@@ -4,7 +4,8 @@
 #include "tensors/order.h"
 #include "tensors/tile.h"
 
-/* The most that a leg with tiles moves. A stage of this size stays in a core's cache. */
+/* The most that a leg with tiles moves to or from a peer. A stage of this size stays in a core's
+ * cache. The legs of a checkpoint are larger; see reads.h. */
 #define TOW_LEG_BYTES TOW_MIB
 
 enum tow_leg_kind {
@@ -32,6 +33,10 @@ struct tow_leg {
     struct tow_writer tiles; /* each with its tow_tile_size() */
     tow_request *request;
     struct tow_fault *refusal; /* why a prepared leg has no request; from malloc */
+
+    /* If the party is a checkpoint: the file that it reads, and between which offsets. */
+    uint32_t file;
+    uint64_t span_begin, span_end;
 
     /* Belongs to steps.c. */
     unsigned steps;           /* that it has taken in this post */

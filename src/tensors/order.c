@@ -9,6 +9,9 @@ static tow_status take_parties(struct tow_order *order, tow_tensors *const *thei
     for (size_t i = 0; i < count; i++) {
         if (!theirs[i] || !theirs[i]->is_attached || theirs[i]->agent != order->ours->agent)
             return tow_fail(TOW_ERR_INVALID, "set number %zu was not attached by this agent", i);
+        if (theirs[i]->shelf && order->direction == TOW_WRITE)
+            return tow_fail(TOW_ERR_DENIED, "the checkpoint \"%.200s\" can only be pulled from",
+                            theirs[i]->location);
         tow_ref_get(&theirs[i]->ref);
         order->theirs[order->party_count++] = theirs[i];
     }

@@ -1,5 +1,7 @@
 #include "tensors/packer.h"
 
+#include "tensors/reads.h"
+
 /* Small tensors share a prepared leg up to this size, and so arrive together. */
 #define SHARED_BYTES (4 * TOW_MIB)
 #define BLOCKS_MAX (TOW_BLOCKS_MAX / 2)
@@ -157,10 +159,21 @@ static bool needs_slot(const struct tow_tile *tile, const struct tow_ruling *rul
            (ruling->runs > 1 || ruling->run.stride[TOW_NEAR] != (int64_t)ruling->length);
 }
 
+static tow_status add_read(struct tow_packer *packer, uint32_t party, uint32_t root,
+                           const struct tow_tile *tile, bool casts)
+{
+    const struct tow_order *order = packer->order;
+    if (!packer->reads && !(packer->reads = calloc(order->party_count, sizeof(*packer->reads))))
+        return tow_fail_memory();
+    return tow_reads_add(&packer->reads[party], order->theirs[party], root, tile, casts);
+}
+
 tow_status tow_packer_add(struct tow_packer *packer, uint32_t party, uint32_t root,
                           struct tow_tile *tile, bool casts)
 {
     tow_tile_sort(tile, TOW_FAR);
+    if (tow_is_storage(tile->entry[TOW_FAR]->type))
+        return add_read(packer, party, root, tile, casts);
     struct tow_ruling ruling = tow_tile_rule(tile);
     enum tow_leg_kind kind = TOW_LEG_PREPARED;
     if (casts || needs_slot(tile, &ruling))
@@ -184,6 +197,13 @@ tow_status tow_packer_end(struct tow_packer *packer, tow_status status)
             free(bin);
         }
     }
+    for (uint32_t party = 0; packer->reads && party < packer->order->party_count; party++) {
+        struct tow_reads *reads = &packer->reads[party];
+        if (status == TOW_OK)
+            status = tow_reads_finish(reads, packer->order->theirs[party], party, packer->legs);
+        tow_reads_destroy(reads);
+    }
+    free(packer->reads);
     free(packer->bins);
     return status;
 }

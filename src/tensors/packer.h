@@ -6,7 +6,8 @@
 struct tow_packer {
     const struct tow_order *order;
     struct tow_legs *legs;
-    struct tow_bin **bins; /* by party, each a short list */
+    struct tow_bin **bins;   /* by party, each a short list */
+    struct tow_reads *reads; /* by party, in place of bins; NULL until one is a checkpoint */
 };
 
 /* The packer must be ended even if this fails. */

@@ -1,5 +1,7 @@
 #include "tensors/set.h"
 
+#include "tensors/checkpoint/shelf.h"
+
 static void destroy(struct tow_ref *ref)
 {
     tow_tensors *set = TOW_CONTAINER(ref, tow_tensors, ref);
@@ -8,6 +10,10 @@ static void destroy(struct tow_ref *ref)
     struct tow_fault fault = tow_fault_of(TOW_ERR_INVALID); /* keeps the caller's last error */
     if (set->versions)
         tow_ref_put(set->versions);
+    if (set->shelf)
+        tow_shelf_destroy(set->shelf);
+    free(set->file_of);
+    free(set->location);
     tow_scope_destroy(set->scope);
     tow_fault_raise(&fault);
     tow_catalog_destroy(&set->catalog);
@@ -59,7 +65,9 @@ tow_tensor tow_entry_describe(const struct tow_entry *entry)
 
 const char *tow_tensors_owner(const tow_tensors *set)
 {
-    return set ? tow_scope_owner(set->scope) : NULL;
+    if (!set)
+        return NULL;
+    return set->location ? set->location : tow_scope_owner(set->scope);
 }
 
 tow_status tow_tensors_get(const tow_tensors *set, size_t index, tow_tensor *tensor)

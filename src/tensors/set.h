@@ -25,6 +25,12 @@ struct tow_tensors {
      * It is NULL for a set that can have no version. */
     struct tow_ref *versions;
 
+    /* Of a checkpoint, which counts as attached; else NULL. Its `scope` is empty, and the origin of
+     * an entry is an offset in a file. */
+    struct tow_shelf *shelf;
+    uint32_t *file_of; /* by entry: its file on the shelf */
+    char *location;
+
     /* The rest is of the agent's own set. */
     tow_is_replaced is_replaced;
     void *arg;

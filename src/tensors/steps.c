@@ -1,6 +1,8 @@
 #include "tensors/steps.h"
 
+#include "tensors/checkpoint/shelf.h"
 #include "tensors/convert.h"
+#include "tensors/reads.h"
 
 enum {
     LINE = 64
@@ -86,21 +88,65 @@ static tow_status add_hop(struct tow_row_lists *lists, const struct tiles *tiles
     return tow_row_lists_add(lists, &tile, &ruling, areas);
 }
 
+/* The files of the leg's party, or NULL unless that is a checkpoint. */
+static const struct tow_shelf *shelf_of(const struct tow_leg *leg, const struct tow_outfit *outfit)
+{
+    return leg->kind == TOW_LEG_GATE ? NULL : outfit->order.theirs[leg->party]->shelf;
+}
+
+/* Where the span of a checkpoint's leg starts in the slots' memory. */
+static uint64_t span_start(const struct tow_leg *leg, const struct tow_slots_memory *slots)
+{
+    uint64_t start = 2 * slots->half * (uint64_t)leg->slot;
+    return start + -((uintptr_t)slots->bytes + start) % TOW_SPAN_UNIT;
+}
+
+/* As tow_row_lists_request(), with a checkpoint's file as the far side. If a span is mostly gaps,
+ * those are presumably the slices of other ranks, which read it too. */
+static tow_status request_read(struct tow_leg *leg, const struct tow_outfit *outfit,
+                               const struct tow_row_lists *lists, tow_scope *near, tow_memory type)
+{
+    bool is_shared =
+        tow_leg_converts(leg) && leg->bytes < (leg->span_end - leg->span_begin) / 4 * 3;
+    tow_prepared *into = NULL;
+    tow_status status = tow_scope_prepare(near, type, lists->at[TOW_NEAR], lists->count, &into);
+    if (status == TOW_OK)
+        status = tow_shelf_request(shelf_of(leg, outfit), leg->file, lists->at[TOW_FAR],
+                                   lists->count, is_shared, into, &leg->request);
+    tow_prepared_release(into);
+    return status;
+}
+
+static tow_status request_span(struct tow_leg *leg, const struct tow_outfit *outfit)
+{
+    uint64_t length = leg->span_end - leg->span_begin;
+    tow_rows rows[2] = {{0, 1, span_start(leg, &outfit->slots), length},
+                        {0, 1, leg->span_begin, length}};
+    struct tow_row_lists lists = {{&rows[TOW_NEAR], &rows[TOW_FAR]}, 1};
+    tow_status status = request_read(leg, outfit, &lists, outfit->slots.scope, TOW_MEM_HOST);
+    return status == TOW_OK ? TOW_PENDING : status;
+}
+
 static tow_status request_hop(struct tow_leg *leg, const struct tow_outfit *outfit, enum hop hop)
 {
     const struct tow_order *order = &outfit->order;
+    leg->is_with_party = hop != SLOT_AND_OURS;
+    bool reads_file = leg->is_with_party && shelf_of(leg, outfit);
+    if (reads_file && hop == SLOT_AND_PARTY)
+        return request_span(leg, outfit);
     struct tow_row_lists lists = {0};
     struct tiles tiles;
     tow_status status = TOW_OK;
     for (tiles_begin(&tiles, leg, outfit); status == TOW_OK && tiles_next(&tiles);)
         status = add_hop(&lists, &tiles, hop);
-    leg->is_with_party = hop != SLOT_AND_OURS;
     tow_scope *scopes[] = {hop == OURS_AND_PARTY ? order->ours->scope : outfit->slots.scope,
                            (leg->is_with_party ? order->theirs[leg->party] : order->ours)->scope};
     tow_memory types[] = {hop == OURS_AND_PARTY ? leg->types[TOW_NEAR] : TOW_MEM_HOST,
                           leg->types[leg->is_with_party ? TOW_FAR : TOW_NEAR]};
     bool reads = leg->is_with_party == (order->direction == TOW_READ);
-    if (status == TOW_OK)
+    if (status == TOW_OK && reads_file)
+        status = request_read(leg, outfit, &lists, scopes[TOW_NEAR], types[TOW_NEAR]);
+    else if (status == TOW_OK)
         status = tow_row_lists_request(&lists, reads ? TOW_READ : TOW_WRITE, scopes, types,
                                        &leg->request);
     tow_row_lists_destroy(&lists);
@@ -120,7 +166,10 @@ static void convert(const struct tow_leg *leg, const struct tow_outfit *outfit)
     for (tiles_begin(&tiles, leg, outfit); tiles_next(&tiles);) {
         struct tow_tile *tile = &tiles.tile;
         char *bases[] = {outfit->slots.bytes, outfit->slots.bytes};
-        tow_tile_pack(tile, TOW_FAR, tiles.starts[TOW_FAR]);
+        if (shelf_of(leg, outfit))
+            tile->start[TOW_FAR] += (int64_t)(span_start(leg, &outfit->slots) - leg->span_begin);
+        else
+            tow_tile_pack(tile, TOW_FAR, tiles.starts[TOW_FAR]);
         if (leg->kind == TOW_LEG_RELAYED)
             tow_tile_pack(tile, TOW_NEAR, tiles.starts[TOW_NEAR]);
         else
@@ -188,6 +237,8 @@ static tow_status step_question(struct tow_leg *leg, const struct tow_outfit *ou
 
 static tow_status start_note(struct tow_leg *leg, const struct tow_outfit *outfit)
 {
+    if (shelf_of(leg, outfit)) /* a checkpoint has nobody to tell */
+        return TOW_OK;
     tow_status status = request_nothing(leg, &outfit->order);
     if (status == TOW_OK)
         status = tow_request_set_notification(leg->request, outfit->notification.data,
@@ -223,6 +274,8 @@ static tow_status step(struct tow_leg *leg, const struct tow_outfit *outfit)
     leg->is_with_party = leg->steps ? leg->is_with_party : leg->kind != TOW_LEG_GATE;
     if (leg->kind == TOW_LEG_QUESTION)
         return step_question(leg, outfit, status);
+    if (leg->steps == 1 && shelf_of(leg, outfit))
+        status = tow_shelf_confirm(shelf_of(leg, outfit), leg->file, status);
     if (status != TOW_OK)
         return status;
     if (tow_leg_converts(leg))

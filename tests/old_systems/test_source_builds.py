@@ -92,6 +92,8 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
     assert "CANNOT USE RDMA" in bare.told
     info = bare.run("tow", "info")
     lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "jansson", "s3": "expat"}
+    lacking["checkpoints"] = "jansson"
+    (tmp_path / "model.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
     for feature, library in {**lacking, "nixl.cfg": "toml", "hwloc": "hwloc"}.items():
         assert re.search(rf"\n  {feature}: this build was made without .*{library}", info)
     attempts = {
@@ -99,9 +101,11 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
         "io_uring": f"towline.Agent('a').open_file('{sys.executable}')",
         "etcd": "towline.Discovery(towline.Agent('a'), etcd_endpoints='127.0.0.1:1').publish()",
         "s3": "towline.Agent('a').open_object('key')",
+        "checkpoints": f"towline.Agent('a').checkpoint('{tmp_path}')",
     }
     for feature, code in attempts.items():
-        said = bare.python(f"import towline; {code}", succeeds=False, TOW_FILE_ENGINE="uring")
+        engine = "uring" if feature == "io_uring" else "auto"
+        said = bare.python(f"import towline; {code}", succeeds=False, TOW_FILE_ENGINE=engine)
         assert re.search(f"made without .*{lacking[feature]}", said)
     (tmp_path / ".nixl.cfg").touch()
     said = bare.python(MOVE_WITH_NIXL, HOME=str(tmp_path))
