@@ -1,6 +1,8 @@
 #include "backends/file/io.h"
 
+#include "backends/file/bounce.h"
 #include "base/copy.h"
+#include "engines/storage/fresh.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -48,8 +50,15 @@ void tow_io_advance(struct tow_io *io, uint64_t size)
     }
 }
 
+static void populate(const struct tow_io *io)
+{
+    for (unsigned i = 0; i < io->count; i++)
+        tow_fresh_populate(io->next[i].iov_base, io->next[i].iov_len);
+}
+
 void tow_io_try(struct tow_io *io)
 {
+    populate(io);
     ssize_t got = preadv2(io->file->fd, io->next, (int)io->count, (off_t)io->offset, RWF_NOWAIT);
     if (got > 0)
         tow_io_advance(io, (uint64_t)got);
@@ -101,8 +110,8 @@ static ssize_t bounce(const struct tow_io *io, uint64_t size)
 {
     uint64_t unit = unit_of(io), skip = io->offset % unit;
     uint64_t span = (skip + size + unit - 1) / unit * unit;
-    char *buffer = NULL;
-    if ((errno = posix_memalign((void **)&buffer, tow_max(io->file->memory_unit, 4096), span)))
+    char *buffer = tow_bounce_buffer(span, io->file->memory_unit);
+    if (!buffer)
         return -1;
     ssize_t moved;
     if (io->writes) {
@@ -110,11 +119,9 @@ static ssize_t bounce(const struct tow_io *io, uint64_t size)
             shuttle(io, buffer, size) ? pwrite(io->file->fd, buffer, span, (off_t)io->offset) : -1;
     } else if ((moved = pread(io->file->fd, buffer, span, (off_t)(io->offset - skip))) >= 0) {
         moved = (ssize_t)tow_min(size, tow_max((uint64_t)moved, skip) - skip);
+        populate(io);
         moved = shuttle(io, buffer + skip, (uint64_t)moved) ? moved : -1;
     }
-    int error = errno;
-    free(buffer);
-    errno = error;
     return moved;
 }
 
