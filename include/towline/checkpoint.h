@@ -32,7 +32,7 @@ TOW_API tow_status tow_checkpoint_open(tow_agent *agent, const char *location,
                                        const tow_checkpoint_options *options, tow_tensors **set);
 
 /* Closes the files now, rather than when the handle and its transfers have all been given up. Pulls
- * that still need them fail. It may be repeated. */
+ * that still need them fail with TOW_ERR_NOT_REGISTERED. It may be repeated. */
 TOW_API tow_status tow_checkpoint_close(tow_tensors *set);
 
 #endif

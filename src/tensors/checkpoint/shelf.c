@@ -173,11 +173,6 @@ static uint64_t device_for(const struct tow_shelved *file, const tow_rows *rows,
     return bypasses ? file->direct_device : file->device;
 }
 
-static tow_status fail_closed(void)
-{
-    return tow_fail(TOW_ERR_CLOSED, "the checkpoint has been closed");
-}
-
 tow_status tow_shelf_request(const struct tow_shelf *shelf, size_t file, const tow_rows *rows,
                              size_t count, bool is_shared, tow_prepared *into,
                              tow_request **request)
@@ -218,7 +213,7 @@ static const char *change_in(const struct tow_shelved *file)
 tow_status tow_shelf_confirm(const struct tow_shelf *shelf, size_t file, tow_status outcome)
 {
     if (outcome == TOW_ERR_NOT_REGISTERED && shelf->is_closed)
-        return fail_closed();
+        return tow_fail(outcome, "the checkpoint has been closed");
     const char *change = shelf->bucket ? NULL : change_in(&shelf->files[file]);
     if (!change)
         return outcome;
