@@ -23,6 +23,10 @@ static const char usage[] =
     "  --fill-cache     leave the files in the page cache, at a cost in speed\n"
     "  --json           print the result as JSON\n";
 
+enum {
+    FRAME_MS = 100 /* between two drawings of the bar */
+};
+
 struct options {
     const char *location;
     struct slicing slicing;
@@ -76,11 +80,10 @@ static tow_status await(tow_transfer *transfer, uint64_t began, tow_transfer_sta
 {
     bool draws = isatty(STDERR_FILENO);
     tow_status status;
-    for (int wait_ms = 0; (status = tow_transfer_wait(transfer, NULL, wait_ms)) == TOW_PENDING;) {
+    do {
         if (draws && tow_transfer_progress(transfer, state) == TOW_OK)
             bar_draw(state, tow_now() - began);
-        wait_ms = 100;
-    }
+    } while ((status = tow_transfer_wait(transfer, NULL, FRAME_MS)) == TOW_PENDING);
     if (draws)
         bar_erase();
     return status == TOW_OK ? tow_transfer_progress(transfer, state) : status;

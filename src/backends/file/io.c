@@ -1,8 +1,8 @@
 #include "backends/file/io.h"
 
 #include "backends/file/bounce.h"
+#include "backends/file/fresh.h"
 #include "base/copy.h"
-#include "engines/storage/fresh.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "engines/storage/fresh.h"
+#include "backends/file/fresh.h"
 
 #include "base/linux.h"
 
