@@ -1,9 +1,11 @@
 #include "backends/file/bounce.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 /* Sizes are rounded up to this, so that a buffer is seldom outgrown. */
 #define STEP_BYTES (64 * TOW_KIB)
+#define HUGE_BYTES (2 * TOW_MIB)
 
 static pthread_key_t key;
 static int key_error;
@@ -23,8 +25,11 @@ char *tow_bounce_buffer(size_t size, size_t unit)
     void *kept = pthread_getspecific(key), *larger = NULL;
     if (kept && size <= kept_size && (uintptr_t)kept % unit == 0)
         return kept;
-    size += STEP_BYTES - size % STEP_BYTES;
-    int error = posix_memalign(&larger, tow_max(unit, 4096), size);
+    bool is_huge = size > TOW_BOUNCE_LARGE;
+    size += -size % (is_huge ? HUGE_BYTES : STEP_BYTES);
+    int error = posix_memalign(&larger, tow_max(unit, is_huge ? HUGE_BYTES : 4096), size);
+    if (!error && is_huge)
+        madvise(larger, size, MADV_HUGEPAGE);
     if (!error)
         error = pthread_setspecific(key, larger);
     free(error ? larger : kept);

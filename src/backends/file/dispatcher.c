@@ -1,12 +1,14 @@
 #include "backends/file/dispatcher.h"
 
+#include "backends/file/bounce.h"
 #include "schedule/verdicts.h"
 
 #include <fcntl.h>
 
-#define URING_BYTES (64 * TOW_MIB)  /* io_uring gets no more I/O of a volume that has this much */
-#define BATCH_BYTES (512 * TOW_KIB) /* a thread's batch ends with the I/O that reaches this */
-#define INLINE_BYTES (64 * TOW_KIB) /* the largest op that a post works on itself */
+#define URING_BYTES (64 * TOW_MIB)   /* io_uring gets no more I/O of a volume that has this much */
+#define BOUNCED_BYTES (16 * TOW_MIB) /* likewise for threads; see bounced_bytes() */
+#define BATCH_BYTES (512 * TOW_KIB)  /* a thread's batch ends with the I/O that reaches this */
+#define INLINE_BYTES (64 * TOW_KIB)  /* the largest op that a post works on itself */
 
 enum {
     BATCH_IOS = 16, /* the most that a thread takes at once */
@@ -290,6 +292,15 @@ static void take_batch(struct tow_dispatcher *self, struct tow_turn *turn, struc
     }
 }
 
+/* The size of a large read that needs a bounce buffer, or else 0. A few of those keep a disk busy,
+ * and more would only take memory and crowd the CPU's cache. */
+static uint64_t bounced_bytes(const struct tow_io *io, enum tow_io_class io_class)
+{
+    bool bounces = io_class == TOW_IO_BLOCKING && !io->writes && io->size > TOW_BOUNCE_LARGE &&
+                   !tow_io_aligned(io);
+    return bounces ? io->size : 0;
+}
+
 /* Runs the batch that starts with `turn`. It is called under the lock, and releases it during the
  * I/O. With `calls`, other threads are first called to the work that is left. */
 static void work(struct tow_dispatcher *self, struct tow_turn *turn, bool calls,
@@ -301,14 +312,15 @@ static void work(struct tow_dispatcher *self, struct tow_turn *turn, bool calls,
     take_batch(self, turn, &batch, ended);
     if (tow_chain_empty(&batch))
         return;
-    tow_account_take(account, 0);
+    uint64_t bounced = bounced_bytes(tow_io_of(batch.next), io_class);
+    tow_account_take(account, bounced);
     if (calls)
         call_threads(self, TOW_IO_CLASSES);
     tow_queue_unlock(&self->base.queue);
     run(self, io_class, &batch);
     tow_queue_lock(&self->base.queue);
     tow_account_advance(account, tow_now());
-    tow_account_give(account, 0);
+    tow_account_give(account, bounced);
     for (struct tow_chain *node; (node = tow_chain_pop(&batch));)
         take_back(self, io_class, tow_io_of(node), ended);
 }
@@ -422,6 +434,7 @@ tow_status tow_dispatcher_start(struct tow_dispatcher *self, unsigned depth)
     /* The kernel locks a file for each write to its page cache, so a second thread would spin. */
     rules[TOW_IO_DIRTYING].exclusive = true;
     rules[TOW_IO_URING].bytes = URING_BYTES;
+    rules[TOW_IO_BLOCKING].bytes = BOUNCED_BYTES;
     restock(self);
     tow_status status = TOW_OK;
     for (size_t io_class = 0; status == TOW_OK && io_class < TOW_COUNT(self->crews); io_class++)
