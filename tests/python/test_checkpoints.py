@@ -372,7 +372,7 @@ def test_an_object_that_is_replaced_after_opening_fails_the_pull(agent, server):
 
 def test_a_url_gives_the_agent_its_one_bucket(agent, s3_variables):
     assert "wide" in agent.checkpoint(f"{URL}/a model/{INDEX}")
-    with pytest.raises(towline.InvalidError, match='has "cache".* another agent for "other"'):
+    with pytest.raises(towline.InvalidError, match=r'has "cache".* another agent for "other"'):
         agent.checkpoint("s3://other/model")
     with pytest.raises(towline.NotFoundError, match=f"{URL}/absent: there is no checkpoint"):
         agent.checkpoint(f"{URL}/absent")
