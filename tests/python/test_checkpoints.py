@@ -1,5 +1,6 @@
 """Checkpoints that the safetensors package has written, on disk and on a real S3 server."""
 
+import fcntl
 import json
 import os
 import pty
@@ -94,6 +95,12 @@ def evict(directory):
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def descriptors_in(directory):
+    return {
+        int(fd.name) for fd in Path("/proc/self/fd").iterdir() if fd.resolve().parent == directory
+    }
 
 
 def traffic(agent):
@@ -204,17 +211,22 @@ def test_a_checkpoint_and_a_peer_are_each_others_replicas(agent, sharded, model,
 
 
 def test_a_push_is_refused_and_closing_gives_the_files_back(agent, sharded):
-    def open_files():
-        return [fd for fd in Path("/proc/self/fd").iterdir() if fd.resolve().parent == sharded]
-
     ours = agent.tensors({"scalar": np.zeros((), "int64")})
     with agent.checkpoint(sharded) as checkpoint:
         with pytest.raises(towline.DeniedError, match="can only be pulled from"):
             agent.push(ours, checkpoint)
-        assert open_files()
-    assert not open_files()
+        assert descriptors_in(sharded)
+    assert not descriptors_in(sharded)
     with pytest.raises(towline.NotRegisteredError, match="checkpoint has been closed"):
         agent.pull(ours, checkpoint).wait()
+
+
+def test_filling_the_cache_does_without_o_direct(agent, sharded, model):
+    evict(sharded)
+    with agent.checkpoint(sharded, fill_cache=True) as checkpoint:
+        assert bits_of(load(agent, checkpoint)) == bits_of(model)
+        flags = [fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DIRECT for fd in descriptors_in(sharded)]
+    assert flags == [0] * 4
 
 
 def test_a_hugging_face_snapshot_is_found_through_its_links(agent, sharded, tmp_path, monkeypatch):
