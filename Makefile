@@ -19,7 +19,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
-	release test-release bench-release test-gpu-kit bench-links
+	release test-release bench-release test-gpu-kit bench-links bench-weights
 
 build:
 	@bash scripts/need.sh build
@@ -199,6 +199,17 @@ bench-links: build-tests nixl-venv
 	@echo "Installing into $(BUILD)/nixl-venv, if missing:" $$(cat bench/requirements.txt)
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
 	bash tests/two_hosts.sh 4 python3 bench/links.py $(BUILD) $(ONLY)
+
+# ONLY may be deltas, fan-out, disk or s3.
+WEIGHT_PARTS = $(or $(ONLY),deltas fan-out disk s3)
+UPDATE_PARTS = $(filter-out disk s3,$(WEIGHT_PARTS))
+CHECKPOINT_PARTS = $(filter disk s3,$(WEIGHT_PARTS))
+bench-weights: s3-tools torch-tools wheels
+	@echo "Installing into $(BUILD)/weights-peers:" $$(cat bench/requirements-weights.txt)
+	@$(VENV)/bin/pip install $(QUIET) --no-deps --upgrade --target $(BUILD)/weights-peers \
+		-r bench/requirements-weights.txt
+	$(if $(UPDATE_PARTS),$(LOCAL) $(VENV)/bin/python bench/updates.py $(UPDATE_PARTS))
+	$(if $(CHECKPOINT_PARTS),$(LOCAL) $(VENV)/bin/python bench/checkpoints.py $(BUILD) $(CHECKPOINT_PARTS))
 
 bench-tls: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_tls

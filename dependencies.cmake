@@ -114,6 +114,15 @@ tow_feature(etcd STAND_IN exchange/etcd_absent.c
             SOURCES exchange/etcd.c exchange/follower.c exchange/gateway.c
                     exchange/publisher.c exchange/split.c exchange/store.c
             LINKS ${jansson} NEEDS CURL_HEADERS "the headers of libcurl" jansson jansson)
+# Its functions are compiled in from the header.
+tow_use_header(XXHASH_HEADERS xxhash.h)
+if(XXHASH_HEADERS)
+  file(STRINGS ${XXHASH_HEADERS}/xxhash.h xxhash REGEX "define XXH_VERSION_(MAJOR +[1-9]|MINOR +([89]|[1-9][0-9]))")
+  string(COMPARE NOTEQUAL "${xxhash}" "" xxhash)
+endif()
+tow_feature(versions STAND_IN tensors/versions/hash_absent.c SOURCES tensors/versions/hash.c
+            NEEDS xxhash "the header of xxHash 0.8 or later")
+
 tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensors/checkpoint/json.c
             LINKS ${jansson} NEEDS jansson jansson)
 

@@ -16,5 +16,6 @@
 #include "towline/storage.h"
 #include "towline/tensors.h"
 #include "towline/types.h"
+#include "towline/versions.h"
 
 #endif

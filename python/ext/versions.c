@@ -1,5 +1,4 @@
 /* Versions of sets of tensors. */
-#include "towline/versions.h"
 #include "ext.h"
 
 /* The number that a call has given, or None if its time has run out. */

@@ -27,7 +27,7 @@ from towline.links import Link
 from towline.memory import alloc, zeros
 from towline.metrics import Exporter, Histogram, Metrics, PeerMetrics, PeerTraffic, Traffic
 from towline.storage import Stat, Storage, pages_of
-from towline.tensor_transfer import Arrival, Pages, Part, TensorProgress, TensorTransfer
+from towline.tensor_transfer import Arrival, Pages, Part, TensorProgress, TensorTransfer, Update
 from towline.tensors import PeerTensors, Shard, TensorInfo, Tensors
 from towline.transfer import (
     Estimate,
@@ -96,6 +96,7 @@ __all__ = [
     "Times",
     "Traffic",
     "Transfer",
+    "Update",
     "alloc",
     "pages_of",
     "wait_all",

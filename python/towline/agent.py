@@ -25,7 +25,7 @@ from towline.memory import CUDA, HOST, Extent, Loan, extent_of
 from towline.metrics import Metrics, take
 from towline.storage import FILE, OBJECT, HasDescriptor, PathLike, Stat, Storage
 from towline.tensor_transfer import Pages, TensorTransfer
-from towline.tensors import BLOB_MAGIC, Keeper, PeerTensors, Shard, Tensors
+from towline.tensors import BLOB_MAGIC, Keeper, PeerTensors, Shard, Tensors, wait_version
 from towline.transfer import READ, WRITE, Priority, Route, Transfer
 
 if TYPE_CHECKING:
@@ -363,16 +363,34 @@ class Agent:
         post: bool = True,
         after: Any = None,
         priority: Priority = "normal",
+        deltas: bool | None = None,
+        relay: bool = True,
     ) -> TensorTransfer:
         """Starts to fill our tensors from whichever sources hold their elements.
 
         `names` limits it to some tensors or layers, and `pages` to some indices of one dimension.
         With `cast`, float32, bfloat16 and float16 are converted to each other. The owner of each
         source gets `notify` when all is done. `after` and `priority` are as in read().
+
+        From published sources it gets one whole version; see docs/weights.md. `deltas` overrides
+        the choice between moving what has changed and moving all. Without `relay`, their other
+        readers neither serve us nor get to read our tensors.
         """
-        transfer = TensorTransfer(self, READ, ours, sources, names, pages, cast)
+        transfer = TensorTransfer(self, READ, ours, sources, names, pages, cast, deltas, relay)
         transfer._set(notify, priority)
         return transfer.post(after=after) if post else transfer
+
+    def wait_version(
+        self,
+        sources: PeerTensors | Iterable[PeerTensors],
+        after: int | None = None,
+        timeout: float | None = None,
+    ) -> int:
+        """Waits until every source has published a version above `after`, or any if that is None.
+
+        Returns the lowest of their latest versions. Raises TimeoutError after `timeout` seconds.
+        """
+        return wait_version(sources, after, timeout)
 
     def push(
         self,

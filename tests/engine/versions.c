@@ -1,6 +1,5 @@
 /* Versions between agents of one process, so that the sanitisers see owners, readers and relays at
  * work together. tests/python has the behaviour at large. */
-#include "towline/versions.h"
 #include "base/error.h"
 #include "support/check.h"
 #include "support/payload.h"

@@ -3,7 +3,6 @@
 #include "support/check.h"
 
 #include "base/util.h"
-#include "towline/versions.h"
 
 enum {
     SIDE = 40,
