@@ -2,6 +2,7 @@
 
 #include "tensors/checkpoint/shelf.h"
 #include "tensors/convert.h"
+#include "tensors/huge.h"
 #include "tensors/reads.h"
 
 enum {
@@ -127,11 +128,23 @@ static tow_status request_span(struct tow_leg *leg, const struct tow_outfit *out
     return status == TOW_OK ? TOW_PENDING : status;
 }
 
+static void supply_pages(const struct tow_leg *leg, const struct tow_outfit *outfit)
+{
+    struct tiles tiles;
+    for (tiles_begin(&tiles, leg, outfit); !outfit->order.has_pages && tiles_next(&tiles);) {
+        tow_area_info area = {0};
+        tow_scope_area(outfit->order.ours->scope, tiles.tile.entry[TOW_NEAR]->area, &area);
+        tow_huge_supply(&tiles.tile, area.block);
+    }
+}
+
 static tow_status request_hop(struct tow_leg *leg, const struct tow_outfit *outfit, enum hop hop)
 {
     const struct tow_order *order = &outfit->order;
     leg->is_with_party = hop != SLOT_AND_OURS;
     bool reads_file = leg->is_with_party && shelf_of(leg, outfit);
+    if (reads_file)
+        supply_pages(leg, outfit);
     if (reads_file && hop == SLOT_AND_PARTY)
         return request_span(leg, outfit);
     struct tow_row_lists lists = {0};
@@ -182,7 +195,7 @@ static void convert(const struct tow_leg *leg, const struct tow_outfit *outfit)
 static tow_status step_through_slot(struct tow_leg *leg, const struct tow_outfit *outfit)
 {
     bool pulls = outfit->order.direction == TOW_READ, relays = leg->kind == TOW_LEG_RELAYED;
-    if (tow_leg_step_is_long(leg, outfit->order.direction)) {
+    if (tow_leg_step_converts(leg, outfit->order.direction)) {
         convert(leg, outfit);
         return !pulls   ? request_hop(leg, outfit, SLOT_AND_PARTY)
                : relays ? request_hop(leg, outfit, SLOT_AND_OURS)

@@ -43,9 +43,16 @@ static inline bool tow_leg_ends_with_request(const struct tow_leg *leg)
            (leg->kind == TOW_LEG_QUESTION && leg->steps == 1);
 }
 
-/* Whether the leg's next step copies elements, and so takes a while. */
-static inline bool tow_leg_step_is_long(const struct tow_leg *leg, tow_direction direction)
+static inline bool tow_leg_step_converts(const struct tow_leg *leg, tow_direction direction)
 {
     unsigned converting = direction == TOW_READ || leg->kind == TOW_LEG_RELAYED;
     return tow_leg_converts(leg) && leg->steps == converting;
+}
+
+/* Whether the leg's next step takes a while: it copies elements, or it supplies the pages that a
+ * checkpoint is read into. */
+static inline bool tow_leg_step_is_long(const struct tow_leg *leg, tow_direction direction)
+{
+    return tow_leg_step_converts(leg, direction) ||
+           (!leg->steps && tow_is_storage(leg->types[TOW_FAR]));
 }
