@@ -5,8 +5,11 @@
 
 #include <unistd.h>
 
-/* A failure may mean that the kernel has searched long for a free huge page. */
-#define REST_NS (1000 * TOW_MS)
+/* A huge page that takes longer than this costs more than its faults would. That happens if the
+ * kernel has to compact memory for it, or if a virtual machine has given its free huge pages back
+ * to its host. Small pages then do for REST_TIMES as long. */
+#define SLOW_NS (1000 * TOW_US)
+#define REST_TIMES 20
 
 static bool is_allowed;
 static _Atomic uint64_t resting_until;
@@ -22,14 +25,26 @@ static void read_setting(void)
         fclose(file);
 }
 
-/* The kernel collapses only a range that has at least one page. */
-static bool supply(char *start)
+static uint64_t thread_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * 1000 * TOW_MS + (uint64_t)time.tv_nsec;
+}
+
+/* The kernel collapses only a range that has at least one page. A failure, as before Linux 6.1,
+ * leaves the faults to happen. */
+static void supply(char *start)
 {
     unsigned char state;
     if (mincore(start + TOW_HUGE_PAGE / 2, 1, &state) != 0 || (state & 1))
-        return true;
-    return madvise(start, 1, MADV_POPULATE_WRITE) == 0 &&
-           (madvise(start, TOW_HUGE_PAGE, MADV_COLLAPSE) == 0 || errno == EAGAIN);
+        return;
+    uint64_t before = thread_time();
+    if (madvise(start, 1, MADV_POPULATE_WRITE) == 0)
+        madvise(start, TOW_HUGE_PAGE, MADV_COLLAPSE);
+    uint64_t took = thread_time() - before;
+    if (took > SLOW_NS)
+        tow_poke(&resting_until, tow_now() + REST_TIMES * took);
 }
 
 void tow_huge_supply(const struct tow_tile *tile, tow_block area)
@@ -50,8 +65,6 @@ void tow_huge_supply(const struct tow_tile *tile, tow_block area)
     for (uint64_t at = first + -first % TOW_HUGE_PAGE;
          is_allowed && at <= last && at + TOW_HUGE_PAGE <= area.address + area.length &&
          tow_now() > tow_peek(&resting_until);
-         at += TOW_HUGE_PAGE) {
-        if (!supply(tow_pointer(at)))
-            tow_poke(&resting_until, tow_now() + REST_NS);
-    }
+         at += TOW_HUGE_PAGE)
+        supply(tow_pointer(at));
 }

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import mmap
 import os
 import pty
 import re
@@ -443,3 +444,34 @@ def test_a_torch_model_with_tied_weights_loads_with_a_cast(build, tmp_path):
         other(TORCH_CASE, path=str(tmp_path / "model.safetensors"))
         assert other("torch.equal(model[1].weight, saved[1].weight.bfloat16())")
         assert other("model.packed.view(torch.int64).tolist()") == list(range(8))
+
+
+def test_a_load_into_fresh_memory_changes_nothing_around_it_nor_the_mappings_flags(tmp_path):
+    values = np.arange(9 << 18, dtype=np.uint32)
+    save_file({"w": values}, tmp_path / "model.safetensors")
+    memory = np.frombuffer(mmap.mmap(-1, 24 << 20, mmap.MAP_PRIVATE), np.uint32)
+    skipped = -memory.ctypes.data % (2 << 20) // 4 + (3 << 18)
+    ours = memory[skipped : skipped + len(values)]
+
+    def flags():
+        areas = re.findall(r"^(\w+)-(\w+) .*?VmFlags:(.*?)$", smaps.read_text(), re.M | re.S)
+        return next(f for a, b, f in areas if int(a, 16) <= ours.ctypes.data < int(b, 16))
+
+    smaps = Path("/proc/self/smaps")
+    before = flags()
+    with towline.Agent("a") as agent, agent.checkpoint(tmp_path) as checkpoint:
+        agent.pull(agent.tensors({"w": ours}), checkpoint, priority="background").wait(30)
+    assert np.array_equal(ours, values) and flags() == before
+    assert np.count_nonzero(memory) == len(values) - 1
+
+
+def test_a_checkpoint_is_refused_beside_published_tensors(tmp_path):
+    save_file({"a": np.ones(4)}, tmp_path / "model.safetensors")
+    with towline.Agent("a") as agent, agent.checkpoint(tmp_path) as checkpoint:
+        published = agent.tensors({"b": np.ones(4)})
+        published.publish()
+        ours = agent.tensors({"a": np.zeros(4), "b": np.zeros(4)})
+        with pytest.raises(towline.InvalidError, match="has no versions"):
+            agent.pull(ours, [checkpoint, agent.attach(published.share())]).wait(30)
+        with pytest.raises(towline.InvalidError, match="not a peer's"):
+            agent.wait_version(checkpoint)

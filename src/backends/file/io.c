@@ -92,6 +92,7 @@ static bool shuttle(const struct tow_io *io, char *buffer, uint64_t size)
 {
     struct tow_move moves[TOW_IO_VECTORS];
     size_t count = 0;
+    bool streaming = !io->writes && size > TOW_BOUNCE_LARGE;
     for (const struct iovec *vector = io->next; size; vector++) {
         uint64_t length = tow_min(size, vector->iov_len);
         moves[count++] = io->writes ? (struct tow_move){buffer, vector->iov_base, length}
@@ -99,7 +100,7 @@ static bool shuttle(const struct tow_io *io, char *buffer, uint64_t size)
         buffer += length;
         size -= length;
     }
-    tow_status status = tow_copy_safely(moves, count, false, io->fragile);
+    tow_status status = tow_copy_safely(moves, count, streaming, io->fragile);
     errno = status == TOW_ERR_IO ? EFAULT : ENOMEM;
     return status == TOW_OK;
 }
