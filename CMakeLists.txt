@@ -57,7 +57,7 @@ target_link_libraries(tow_base PUBLIC OpenSSL::SSL OpenSSL::Crypto tow_libraries
 target_compile_definitions(tow_base PRIVATE TOW_VERSION="${PROJECT_VERSION}")
 
 tow_sources(engine_sources lists devices schedule engines backends memory metadata peers
-            requests agent exchange export tensors)
+            requests agent exchange export tensors versions)
 add_library(tow_engine OBJECT ${engine_sources})
 target_link_libraries(tow_engine PUBLIC tow_base OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(tow_engine PRIVATE TOW_IN_WHEEL=$<BOOL:${SKBUILD}>)

@@ -120,7 +120,7 @@ if(XXHASH_HEADERS)
   file(STRINGS ${XXHASH_HEADERS}/xxhash.h xxhash REGEX "define XXH_VERSION_(MAJOR +[1-9]|MINOR +([89]|[1-9][0-9]))")
   string(COMPARE NOTEQUAL "${xxhash}" "" xxhash)
 endif()
-tow_feature(versions STAND_IN tensors/versions/hash_absent.c SOURCES tensors/versions/hash.c
+tow_feature(versions STAND_IN versions/hash_absent.c SOURCES versions/hash.c
             NEEDS xxhash "the header of xxHash 0.8 or later")
 
 tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensors/checkpoint/json.c

@@ -1,7 +1,7 @@
 """usage: updates.py [deltas|fan-out]...
 
 Measures weight updates between hosts that are network namespaces, each with a shaped link of its
-own to one switch. Every option has its default, and each reader's bytes are checked after each pull.
+own to one switch. Every option has its default, and the bytes are checked after each pull.
 """
 
 import statistics
@@ -120,9 +120,7 @@ def fan_out() -> None:
             reader("model.finish()")
         seconds = time.monotonic() - start
         check(digest, readers)
-        print(
-            f"  With the third killed halfway, the other seven finish in {seconds / one:.2f} times.\n"
-        )
+        print(f"  With the third killed halfway, the others take {seconds / one:.2f} times.\n")
 
 
 def main() -> None:

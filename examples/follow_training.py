@@ -57,12 +57,9 @@ def follow(agent: towline.Agent, mailbox: Any) -> None:
         pull = agent.pull(weights, trainer, cast=True, deltas=True).wait()
         version = pull.version
         same = (logits_of(model) == mailbox.get(timeout=120)).all()
-        print(
-            f"{agent.name} has version {version} for {pull.update().received_bytes / size:.1%} of"
-            f" the bytes, and its logits are {'equal' if same else 'NOT equal'} to the trainer's.\n",
-            end="",
-            flush=True,
-        )
+        moved = f"has version {version} for {pull.update().received_bytes / size:.1%} of the bytes"
+        verdict = f"its logits are {'equal' if same else 'NOT equal'} to the trainer's"
+        print(f"{agent.name} {moved}, and {verdict}.\n", end="", flush=True)
         if not same:
             sys.exit(1)
 

@@ -32,6 +32,7 @@ LAYERS = (
     "src/exchange",
     "src/export",
     "src/tensors",
+    "src/versions",
     "src/nixl/model",
     "src/nixl/capi",
     "src/cli",
@@ -43,6 +44,7 @@ CORE = LAYERS[LAYERS.index("src/memory") : LAYERS.index("src/exchange")]
 # What a front end may include besides its own folder and the public headers.
 HELPERS = ("src/base/", "src/net/", "src/lists/envelope.h")
 MORE_HELPERS = {
+    "src/versions/": ("src/tensors/",),
     "src/cli/": ("src/spi/device.h",),
     "src/nixl/capi/": ("src/nixl/model/",),
     "python/ext/nixl.c": ("src/nixl/model/",),

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "support/check.h"
 #include "support/payload.h"
-#include "tensors/versions/audience.h"
-#include "tensors/versions/desk.h"
+#include "versions/audience.h"
+#include "versions/desk.h"
 
 enum {
     ROWS = 300, /* two batches */

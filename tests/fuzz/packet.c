@@ -1,6 +1,6 @@
 /* A reader's order for a packet of weights, and the delta in an owner's packet. Each input is taken
  * as both. */
-#include "tensors/versions/packet.h"
+#include "versions/packet.h"
 
 #include "support/fuzz.h"
 

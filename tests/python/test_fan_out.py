@@ -146,16 +146,14 @@ def test_readers_that_pull_one_version_again_and_again_never_wait_for_each_other
 def test_a_reader_that_reserves_a_version_holds_up_no_other(star):
     """One thread publishes two sets, and waits in the first for a slow reader of that alone."""
     trainer, (slow,) = start(star, 1000, 20, size=16 << 20)
-    trainer(
-        "second = model.describe(); second.publish(); blobs = [model.tensors.share(), second.share()]"
-    )
+    trainer("second = model.describe(); second.publish()")
     slow("model.start()")
     trainer("model.churn_until_reserved(second)")
-    with pytest.raises(AssertionError, match="TimeoutError.*has reserved the last version"):
+    with pytest.raises(AssertionError, match=r"TimeoutError.*has reserved the last version"):
         trainer("model.tensors.publish(timeout=0.1)")
     trainer("import threading; threading.Thread(target=model.publish, daemon=True).start()")
     fast = star.host(1000)
-    blobs = trainer("blobs")
+    blobs = trainer("model.tensors.share(), second.share()")
     fast("from weights import *; model = Reader(16 << 20, blobs[0])", blobs=blobs)
     fast(
         "model.source = [model.source, model.agent.attach(blobs[1])]; model.start(); model.finish()"

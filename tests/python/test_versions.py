@@ -356,7 +356,8 @@ def test_a_publish_waits_for_a_streams_work(build, monkeypatch):
     with Other() as other, towline.Agent("reader") as agent:
         other(
             "from tensor_cases import *; gpu, stream = Gpu(np.zeros(64, np.uint8)), c_void_p()\n"
-            "agent = towline.Agent('owner'); tensors = agent.tensors({'w': gpu.tensor(lambda w: w)})\n"
+            "agent = towline.Agent('owner')\n"
+            "tensors = agent.tensors({'w': gpu.tensor(lambda w: w)})\n"
             "gpu.call('cuStreamCreate', byref(stream), 1)\n"
             "os.environ['CUDA_DOUBLE_DELAY_US'] = '100000'\n"
             "gpu.call('cuMemsetD8Async', gpu.at, 5, c_uint64(64), stream)\n"
