@@ -8,7 +8,7 @@
 /* A huge page that takes longer than this costs more than its faults would. That happens if the
  * kernel has to compact memory for it, or if a virtual machine has given its free huge pages back
  * to its host. Small pages then do for REST_TIMES as long. */
-#define SLOW_NS (1000 * TOW_US)
+#define SLOW_NS (2 * TOW_MS)
 #define REST_TIMES 20
 
 static bool is_allowed;
