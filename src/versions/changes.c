@@ -100,8 +100,9 @@ struct tow_changes *tow_changes_take(char *kept, const char *fresh, uint64_t ele
     draft->starts[draft->segments] = (uint32_t)used;
     if (!used)
         return NULL;
-    struct tow_changes *changes = dense > elements / 2 ? NULL : malloc(tow_changes_size(draft));
-    return changes ? memcpy(changes, draft, tow_changes_size(draft)) : &everything;
+    size_t size = (size_t)(bytes - (uint8_t *)draft) + used;
+    struct tow_changes *changes = dense > elements / 2 ? NULL : malloc(size);
+    return changes ? memcpy(changes, draft, size) : &everything;
 }
 
 size_t tow_changes_size(const struct tow_changes *changes)

@@ -83,7 +83,7 @@ void tow_seniors_drop(struct tow_seniors *seniors, size_t source)
 static tow_status take_answer(const struct tow_seniors *seniors, struct tow_senior *senior)
 {
     struct tow_inquiry *inquiry = &senior->inquiry;
-    struct tow_desk_state state;
+    struct tow_desk_state state = {0};
     tow_status status =
         senior->tensors ? tow_inquiry_poll_state(inquiry, &state) : tow_inquiry_poll(inquiry);
     if (status == TOW_PENDING && tow_now() - senior->asked_at > SILENCE_NS)

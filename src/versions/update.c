@@ -87,8 +87,9 @@ static tow_status run_update(struct tow_update *update)
     const struct tow_order *order = &update->transfer->outfit.order;
     if (!reading->held)
         reading->held = calloc((size_t)order->ours->catalog.count + 1, sizeof(*reading->held));
-    tow_status status = reading->held ? tow_owners_init(&update->owners, order, reading->reader)
-                                      : tow_fail_memory();
+    if (!reading->held)
+        return tow_fail_memory();
+    tow_status status = tow_owners_init(&update->owners, order, reading->reader);
     struct tow_fault fault = tow_fault_of(status == TOW_OK ? run_rounds(update) : status);
     for (uint32_t i = 0; fault.status == TOW_OK && !order->has_pages && i < order->root_count; i++)
         reading->held[order->roots[i]] = update->info.version;
