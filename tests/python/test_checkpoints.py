@@ -55,7 +55,7 @@ def agent(monkeypatch):
         monkeypatch.delenv(name)
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    with towline.Agent("loader", log="error") as agent:
+    with towline.Agent("loader") as agent:
         yield agent
 
 
