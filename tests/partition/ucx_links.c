@@ -328,6 +328,9 @@ static void nor_do_those_of_a_link_whose_loss_nobody_has_noticed(void **state)
 static void a_link_that_is_silent_from_the_start_costs_no_request(void **state)
 {
     for (unsigned link = 0; link < 2; link++) {
+        /* A search for a neighbour that began while the other link was silent would fail it too. */
+        for (enum host host = NEAR; host <= FAR; host++)
+            host_run(host, "ip neighbour flush to 10.204.0.0/16");
         struct pair *pair = pair_open("4 s");
         link_break(link, LINK_SILENT);
         tow_status status = pair_move(pair, TOW_WRITE, pair->local, pair->remote, MIB);
