@@ -267,6 +267,7 @@ static tow_status objection(const tow_transfer *transfer, struct tow_leg *leg)
 static void step(tow_transfer *transfer, struct tow_leg *leg)
 {
     tow_status status = objection(transfer, leg);
+    tow_status last_outcome = leg->steps ? leg->outcome : TOW_PENDING;
     if (status == TOW_OK) {
         leg->outcome = TOW_PENDING;
         leg->holds = 2;
@@ -275,6 +276,7 @@ static void step(tow_transfer *transfer, struct tow_leg *leg)
         lock(transfer);
     }
     if (status != TOW_PENDING) {
+        leg->outcome = last_outcome;
         end_leg(transfer, leg, status);
         return;
     }

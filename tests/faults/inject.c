@@ -210,6 +210,7 @@ FAILS_AS(getaddrinfo, int, EAI_MEMORY, ENOMEM, (a, b, c, d), const char *a, cons
 FAILS_AS(io_uring_queue_init, int, -ENOMEM, ENOMEM, (a, b, c), unsigned a, struct io_uring *b, unsigned c)
 FAILS_AS(io_uring_submit, int, -ENOMEM, ENOMEM, (a), struct io_uring *a)
 FAILS_AS(opendir, DIR *, NULL, EMFILE, (a), const char *a)
+FAILS_AS(getcwd, char *, NULL, ENOMEM, (a, b), char *a, size_t b)
 FAILS_VARIADIC(fcntl, ENOMEM, b, (a, b, word), int a, int b)
 FAILS_VARIADIC(ioctl, ENOMEM, b, (a, b, word), int a, unsigned long b)
 FAILS_VARIADIC(open, EMFILE, b, (a, b, word), const char *a, int b)

@@ -37,7 +37,9 @@ def test_explain_and_the_metrics_show_each_link(build, tmp_path):
         assert near("set(cache)") == {2}
         far("subprocess.check_call(['ip', 'link', 'set', 'far1', 'down'])")
         up, down = eventually(lambda: links_when(lambda _, b: b.state == "down"))
-        assert (down.failures, down.reason) == (1, "its NIC has no carrier")
+        # Both ends of a veth pair lose the carrier, and either may notice first.
+        assert down.failures == 1
+        assert down.reason in ("its NIC has no carrier", "the peer's NIC has no carrier")
         assert near("[tuple(link) for link in agent.metrics().links[peer]]", peer=PEER)[1] == up
 
         # An agent's own series reach the page through its file in the directory.
