@@ -12,9 +12,10 @@ import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -37,9 +38,9 @@ CALLS = [
     "get_new_notifs",
     "send_notif",
 ]
+SMALL = {"8 bytes, READ": "repeat-read 1 8", "8 bytes, WRITE": "repeat-write 1 8"}
 C_WORK = {
-    "8 bytes, READ": "repeat-read 1 8",
-    "8 bytes, WRITE": "repeat-write 1 8",
+    **SMALL,
     "100,000 x 256 B, READ": "read 100000 256",
     "100,000 x 256 B, WRITE": "write 100000 256",
     "1 x 64 MiB, READ": f"read 1 {LARGE}",
@@ -53,6 +54,7 @@ C_WORK = {
     "Make from 100,000 indices": "make 100000 0",
     "Register 10,000 as one list": "register 10000 0",
     "Register 10,000, a call each": "register-each 10000 0",
+    "Load metadata of 10,000 regions": "load-metadata 10000 0",
     "Create an agent and its backend": "create 1 0",
 }
 AMONG_MAPPINGS = {
@@ -135,6 +137,12 @@ GROUPS["python-calls"] = GROUPS["python"]
 GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
 ]
+GROUPS["c-first"] = [one for one in GROUPS["c"] if one.name in ("Towline", "NIXL tuned")]
+GROUPS["c-busy"] = [Contender("Towline, busy", [], {"TOW_POLL": "busy"}), GROUPS["c-first"][1]]
+GROUPS["python-busy"] = [
+    Contender("Towline, busy", ["nixl"], {"TOW_POLL": "busy"}),
+    GROUPS["python"][2],
+]
 GROUPS["c-old-kernel"] = [one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping")]
 GROUPS["python-old-kernel"] = GROUPS["python"][:2]
 GROUPS["metrics"] = [
@@ -194,6 +202,18 @@ class Runner:
         self.process.wait()
 
 
+class Newcomer:
+    """Starts new processes for each sample, and times their first three requests together."""
+
+    def __init__(self, begin: Callable[[], Runner]) -> None:
+        self.begin = begin
+
+    def sample(self, line: str) -> float:
+        work, seed = line.rsplit(maxsplit=1)
+        with closing(self.begin()) as runner:
+            return sum(runner.sample(f"{work} {3 * int(seed) + turn}") for turn in range(3))
+
+
 def medians(
     runners: Mapping[str, Sampler], work: str, warm_ups: int = WARM_UPS, samples: int = SAMPLES
 ) -> dict[str, float]:
@@ -234,6 +254,24 @@ def compare_rates(
     print_table("CPU seconds per GB", columns, costs)
     print_table("Ratio", columns, ratios)
     path.write_text(json.dumps({"cases": cases, "rates": rates}))
+
+
+def compare_first_requests(newcomers: dict[str, Newcomer]) -> None:
+    rows = {}
+    for blocks, size in SHAPES:
+        for op in ("read", "write"):
+            ours, theirs = medians(newcomers, f"{op} {blocks} {size}", 0, 7).values()
+            moved = 3 * blocks * size
+            rows[f"{op} {blocks}x{size // 1024}K"] = [moved / ours, moved / theirs, theirs / ours]
+    print_table("The first three requests, GB/s", [*newcomers, "Ratio"], rows)
+
+
+def compare_sizes(runners: dict[str, Runner], works: dict[str, str]) -> None:
+    rows = {
+        title: [runner.sample(f"{work} 0") / 1000 for runner in runners.values()]
+        for title, work in works.items()
+    }
+    print_table("KB", list(runners), rows)
 
 
 def compare_posts(runners: dict[str, Runner]) -> None:
@@ -318,9 +356,15 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
     path = build / f"bench/{group}.json"
     if group == "c-calls":
         compare_calls(runners, C_WORK)
+        compare_sizes(runners, {"Metadata of 10,000 regions": "metadata-size 10000 0"})
+    elif group == "c-busy":
+        compare_calls(runners, SMALL, samples=101)
+    elif group == "python-busy":
+        compare_calls(runners, {"transfer-until-done": "call transfer-until-done"}, samples=101)
     elif group == "python-calls":
         bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
         compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})
+        compare_sizes(runners, {"Metadata and descriptors of 1,000 tensors": "size 1000"})
     elif group.endswith("old-kernel"):
         pages = {title: work for title, work in C_WORK.items() if "register" in work}
         compare_calls(runners, AMONG_MAPPINGS | (pages if group[0] == "c" else {}), samples=5)
@@ -346,6 +390,12 @@ def main() -> None:
     build = Path(sys.argv[1]).resolve()
     for group in sys.argv[2:] or GROUPS:
         print(f"\n== {group}", flush=True)
+        if group == "c-first":
+            begin = partial(start, build, group, engine=build)
+            compare_first_requests(
+                {one.name: Newcomer(partial(begin, one)) for one in GROUPS[group]}
+            )
+            continue
         with ExitStack() as stack:
             runners = {}
             for contender in GROUPS[group]:

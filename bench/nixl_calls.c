@@ -7,6 +7,7 @@
 
 #define BLOCK UINT64_C(256)
 #define BUFFER (64 * TOW_KIB)
+#define PAGE_STRIDE UINT64_C(8192)
 #define CALLS 200
 
 nixl_capi_agent_t make_agent(const char *name, const struct options *options)
@@ -102,19 +103,32 @@ static uint64_t time_making(const struct side *side, uint64_t count, uint64_t se
     return ns;
 }
 
+static char *map_pages(uint64_t count)
+{
+    char *pages = mmap(NULL, count * PAGE_STRIDE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    require(pages != MAP_FAILED, "map");
+    return pages;
+}
+
+static nixl_capi_reg_dlist_t list_pages(const char *first, uint64_t count)
+{
+    nixl_capi_reg_dlist_t list;
+    MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &list));
+    for (uint64_t i = 0; i < count; i++)
+        MUST(nixl_capi_reg_dlist_add_desc(list, (uintptr_t)first + i * PAGE_STRIDE, 4096, 0, NULL,
+                                          0));
+    return list;
+}
+
 /* Pages that do not touch, in lists of `batch`. */
 static uint64_t time_registering(const struct side *side, uint64_t count, uint64_t batch)
 {
-    char *pages = mmap(NULL, count * 8192, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    char *pages = map_pages(count);
     nixl_capi_reg_dlist_t *lists = calloc(count / batch, sizeof(nixl_capi_reg_dlist_t));
-    require(pages != MAP_FAILED && lists, "allocate");
-    for (uint64_t i = 0; i < count; i++) {
-        if (i % batch == 0)
-            MUST(nixl_capi_create_reg_dlist(NIXL_CAPI_MEM_DRAM, &lists[i / batch]));
-        MUST(nixl_capi_reg_dlist_add_desc(lists[i / batch], (uintptr_t)pages + i * 8192, 4096, 0,
-                                          NULL, 0));
-    }
+    require(lists, "allocate");
+    for (uint64_t i = 0; i < count / batch; i++)
+        lists[i] = list_pages(pages + i * batch * PAGE_STRIDE, batch);
     uint64_t before = tow_now();
     for (uint64_t i = 0; i < count / batch; i++)
         MUST(nixl_capi_register_mem(side->agent, lists[i], NULL));
@@ -124,7 +138,7 @@ static uint64_t time_registering(const struct side *side, uint64_t count, uint64
         MUST(nixl_capi_destroy_reg_dlist(lists[i]));
     }
     free(lists);
-    munmap(pages, count * 8192);
+    munmap(pages, count * PAGE_STRIDE);
     return ns;
 }
 
@@ -168,6 +182,29 @@ static uint64_t time_among_mappings(const struct side *side, const char *kind, u
     return ns / CALLS;
 }
 
+/* Another agent's metadata, of `count` pages that do not touch: its size, or the time to load it. */
+static uint64_t measure_metadata(const struct side *side, const char *kind, uint64_t count)
+{
+    char *pages = map_pages(count), *name;
+    void *metadata;
+    size_t size;
+    nixl_capi_agent_t owner = make_agent("owner", side->options);
+    nixl_capi_reg_dlist_t list = list_pages(pages, count);
+    MUST(nixl_capi_register_mem(owner, list, NULL));
+    MUST(nixl_capi_get_local_md(owner, &metadata, &size));
+    uint64_t before = tow_now();
+    MUST(nixl_capi_load_remote_md(side->agent, metadata, size, &name));
+    uint64_t ns = tow_now() - before;
+    MUST(nixl_capi_invalidate_remote_md(side->agent, name));
+    MUST(nixl_capi_deregister_mem(owner, list, NULL));
+    MUST(nixl_capi_destroy_reg_dlist(list));
+    MUST(nixl_capi_destroy_agent(owner));
+    free(name);
+    free(metadata);
+    munmap(pages, count * PAGE_STRIDE);
+    return strstr(kind, "size") ? size : ns;
+}
+
 static uint64_t time_creating(const struct side *side)
 {
     uint64_t before = tow_now();
@@ -183,6 +220,8 @@ uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, u
         return time_preparing(side, kind, count, seed);
     if (strcmp(kind, "make") == 0)
         return time_making(side, count, seed);
+    if (strstr(kind, "metadata"))
+        return measure_metadata(side, kind, count);
     if (strstr(kind, "among"))
         return time_among_mappings(side, kind, count);
     if (strstr(kind, "register"))

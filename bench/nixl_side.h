@@ -55,5 +55,6 @@ static inline void require(bool condition, const char *what)
 /* With its backend. */
 nixl_capi_agent_t make_agent(const char *name, const struct options *options);
 
-/* The nanoseconds of work that moves no bytes, on `count` blocks. nixl_calls.c names the kinds. */
+/* The nanoseconds of work that moves no bytes, on `count` blocks. nixl_calls.c names the kinds. For
+ * "metadata-size" it is a number of bytes. */
 uint64_t time_calls(const struct side *side, const char *kind, uint64_t count, uint64_t seed);

@@ -164,6 +164,15 @@ class Nixl:
             calls[what] = lambda: agent.release_xfer_handle(handles.pop())
         return statistics.median(timed(calls[what]) for _ in range(300))
 
+    def size_of_tensors(self, count: int) -> int:
+        """What Ray sends with an object of so many tensors, each allocated by itself."""
+        sizes = np.random.default_rng(0).integers(1, 1 << 18, count)
+        tensors = [np.empty(size, np.uint8) for size in sizes]
+        descs = self.agent.register_memory([(t.ctypes.data, t.size, 0, "") for t in tensors], "DRAM")
+        sent = self.agent.get_agent_metadata() + self.agent.get_serialized_descs(descs.trim())
+        self.agent.deregister_memory(descs)
+        return len(sent)
+
     def time_among_mappings(self, work: str, mappings: int) -> float:
         """As in nixl_calls.c: the mean over 200 buffers, each of which is a mapping of its own."""
         with ExitStack() as stack:
@@ -254,6 +263,8 @@ def main(kind: str) -> None:
             ns = library.time_bulk(what, int(numbers[0]))
         elif "among" in work:
             ns = library.time_among_mappings(work, int(what))
+        elif work == "size":
+            ns = library.size_of_tensors(int(what))
         elif work == "call":
             ns = library.time_call(what)
         else:

@@ -7,7 +7,7 @@ enum {
     SMALL_PAGE = 4096,
     TOUCHED_PAGES = 512,
     HEAD_BYTES = 256,
-    SHORT_BYTES = 8192, /* the CPU's own prefetcher has no time to get going on these */
+    LEAD_BYTES = 4096, /* how far ahead of the copy its source is fetched */
 
     /* Rows are at least so many moves of one size, from this size up to TOW_ROW_BYTES. */
     ROW_LEAST = 128,
@@ -23,7 +23,7 @@ __attribute__((always_inline)) static inline void lines_by(line_mover move_line,
 {
     for (size_t at = 0; at < lines * LINE; at += LINE) {
         if (ahead)
-            __builtin_prefetch(ahead + at, 0, 2);
+            __builtin_prefetch(ahead + at);
         move_line(to + at, from + at, streaming);
     }
 }
@@ -230,22 +230,26 @@ static void fence_streams(void)
 
 #endif
 
+/* The CPU's own prefetcher starts anew on each page, so the source is fetched a page ahead. While
+ * the last page moves, that is `next`, unless it is NULL. */
 static void move_by_lines(const struct tow_copy_kernel *kernel, const struct tow_move *move,
-                          const char *ahead, bool streaming)
+                          const char *next, bool streaming)
 {
     size_t head = -(uintptr_t)move->to % LINE;
-    size_t lines = (move->size - head) / LINE;
-    size_t tail = head + lines * LINE;
+    size_t tail = head + (move->size - head) / LINE * LINE;
+    size_t last = tail - tow_min(tail - head, LEAD_BYTES);
     if (head)
         memmove(move->to, move->from, head);
-    for (size_t at = head, size; at < tail; at += size) {
-        size = tow_min(tail - at, BATCH * SMALL_PAGE);
-        for (size_t page = SMALL_PAGE; page < size; page += SMALL_PAGE) {
+    for (size_t at = head, size; at < last; at += size) {
+        size = tow_min(last - at, BATCH * SMALL_PAGE);
+        for (size_t page = SMALL_PAGE; page <= size; page += SMALL_PAGE) {
             __builtin_prefetch(move->to + at + page, 0, 0);
             __builtin_prefetch(move->from + at + page);
         }
-        kernel->move(move->to + at, move->from + at, size / LINE, ahead, streaming);
+        kernel->move(move->to + at, move->from + at, size / LINE, move->from + at + LEAD_BYTES,
+                     streaming);
     }
+    kernel->move(move->to + last, move->from + last, (tail - last) / LINE, next, streaming);
     if (tail < move->size)
         memmove(move->to + tail, move->from + tail, move->size - tail);
 }
@@ -292,8 +296,8 @@ void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *
         }
         if (i % BATCH == 0)
             touch(move, tow_min(count - i, BATCH));
-        bool fetches = i + 1 < count && move[1].size >= move->size && move->size > HEAD_BYTES &&
-                       move->size <= SHORT_BYTES;
+        bool fetches = i + 1 < count && move->size > HEAD_BYTES &&
+                       move[1].size >= tow_min(move->size, LEAD_BYTES);
         if (move->size >= KERNEL_LEAST)
             move_by_lines(kernel, move, fetches ? move[1].from : NULL, streaming);
         else
