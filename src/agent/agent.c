@@ -88,6 +88,8 @@ static tow_status start(struct tow_agent *agent, const char *name, const tow_set
         status = tow_wakeup_init(&agent->lifetime.wakeup);
     if (status == TOW_OK)
         status = tow_loop_create(agent->settings.common.threads, &agent->services.loop);
+    if (status == TOW_OK && agent->settings.polls_busily)
+        tow_loop_keep_busy(agent->services.loop);
     tow_cache_init(&agent->cache, &agent->registry, &agent->settings.cache, agent->services.loop,
                    &agent->lifetime.ref);
     agent->peers.tallies.limit = agent->settings.metrics_peers + 1; /* one is its own */

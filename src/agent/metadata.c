@@ -3,6 +3,7 @@
 
 #include "lists/list.h"
 #include "metadata/metadata.h"
+#include "net/gate.h"
 #include "peers/table.h"
 #include "towline/peer.h"
 
@@ -59,6 +60,7 @@ static tow_status export(tow_agent *agent, const tow_list *list, enum tow_covera
     tow_status status = tow_agent_enter_with_routes(agent);
     if (status != TOW_OK)
         return status;
+    tow_gate_warm_up();
     struct tow_table *table = &agent->registry.table;
     struct tow_regions regions = {0};
     struct tow_writer out = {0};
@@ -96,7 +98,8 @@ tow_status tow_metadata_export_partial(tow_agent *agent, const tow_list *regions
 tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size, char *name)
 {
     tow_status status = agent && blob ? tow_agent_enter_with_routes(agent) : tow_fail_null();
-    return status == TOW_OK
-               ? tow_agent_leave(agent, tow_peers_load(&agent->peers, blob, size, name))
-               : status;
+    if (status != TOW_OK)
+        return status;
+    tow_gate_warm_up();
+    return tow_agent_leave(agent, tow_peers_load(&agent->peers, blob, size, name));
 }

@@ -54,6 +54,14 @@ static tow_status read_instant(const char *text, void *field)
     return tow_parse_instant(text, field);
 }
 
+static tow_status read_poll(const char *text, void *field)
+{
+    bool is_busy = *(bool *)field = tow_word_in(text, "busy");
+    if (!is_busy && !tow_word_in(text, "sleep"))
+        return tow_fail(TOW_ERR_INVALID, "\"%s\" is neither sleep nor busy", text);
+    return TOW_OK;
+}
+
 /* The log level belongs to the process. TOW_LOG is only its default, so it is merely checked. */
 static tow_status read_level(const char *text, void *field)
 {
@@ -123,6 +131,7 @@ static const struct tow_known_setting known[] = {
     {"links", "TOW_LINKS", tow_setting_width, FIELD(common.links)},
     {"timeout_ms", "TOW_TIMEOUT_MS", tow_setting_timeout, FIELD(common.timeout_ns)},
     {"adopt", "TOW_ADOPT", tow_setting_switch, FIELD(adopt)},
+    {"poll", "TOW_POLL", read_poll, FIELD(polls_busily)},
     {"top", "TOW_TOP", tow_setting_switch, FIELD(top)},
     {"trace", "TOW_TRACE", tow_setting_text, FIELD(trace)},
     {"inbox_size", "TOW_INBOX_SIZE", read_size, FIELD(inbox_bytes)},

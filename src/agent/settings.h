@@ -10,7 +10,7 @@ struct tow_agent_settings {
     struct tow_cache_settings cache;
     char *routes, *trace; /* NULL if unset */
     uint64_t inbox_bytes, metrics_peers;
-    bool adopt, top;
+    bool adopt, top, polls_busily;
     void *of_backend[TOW_BACKENDS_MAX]; /* by id; NULL if the backend declares none */
 };
 

@@ -62,50 +62,6 @@ tow_status tow_writer_finish(struct tow_writer *writer, tow_status status, tow_b
     return status == TOW_OK ? tow_fail_memory() : status;
 }
 
-struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size)
-{
-    if (reader->failed || size > reader->size) {
-        reader->failed = true;
-        return (struct tow_reader){.failed = true};
-    }
-    struct tow_reader part = tow_reader_of(reader->data, size);
-    if (size) {
-        reader->data += size;
-        reader->size -= size;
-    }
-    return part;
-}
-
-void tow_get(struct tow_reader *reader, void *bytes, size_t size)
-{
-    struct tow_reader part = tow_get_part(reader, size);
-    if (part.size)
-        memcpy(bytes, part.data, size);
-    else
-        memset(bytes, 0, size);
-}
-
-uint8_t tow_get_u8(struct tow_reader *reader)
-{
-    uint8_t value;
-    tow_get(reader, &value, sizeof(value));
-    return value;
-}
-
-uint32_t tow_get_u32(struct tow_reader *reader)
-{
-    uint32_t value;
-    tow_get(reader, &value, sizeof(value));
-    return value;
-}
-
-uint64_t tow_get_u64(struct tow_reader *reader)
-{
-    uint64_t value;
-    tow_get(reader, &value, sizeof(value));
-    return value;
-}
-
 bool tow_reader_is(const struct tow_reader *reader, const char *text)
 {
     return !reader->failed && reader->size == strlen(text) &&

@@ -58,11 +58,49 @@ static inline bool tow_reader_done(const struct tow_reader *reader)
 }
 
 /* Past the end these fail the reader, and give an empty failed part or zeros. */
-TOW_PRIVATE struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size);
-TOW_PRIVATE void tow_get(struct tow_reader *reader, void *bytes, size_t size);
-TOW_PRIVATE uint8_t tow_get_u8(struct tow_reader *reader);
-TOW_PRIVATE uint32_t tow_get_u32(struct tow_reader *reader);
-TOW_PRIVATE uint64_t tow_get_u64(struct tow_reader *reader);
+static inline struct tow_reader tow_get_part(struct tow_reader *reader, uint64_t size)
+{
+    if (reader->failed || size > reader->size) {
+        reader->failed = true;
+        return (struct tow_reader){.failed = true};
+    }
+    struct tow_reader part = tow_reader_of(reader->data, size);
+    if (size) {
+        reader->data += size;
+        reader->size -= size;
+    }
+    return part;
+}
+
+static inline void tow_get(struct tow_reader *reader, void *bytes, size_t size)
+{
+    struct tow_reader part = tow_get_part(reader, size);
+    if (part.size)
+        memcpy(bytes, part.data, size);
+    else
+        memset(bytes, 0, size);
+}
+
+static inline uint8_t tow_get_u8(struct tow_reader *reader)
+{
+    uint8_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
+
+static inline uint32_t tow_get_u32(struct tow_reader *reader)
+{
+    uint32_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
+
+static inline uint64_t tow_get_u64(struct tow_reader *reader)
+{
+    uint64_t value;
+    tow_get(reader, &value, sizeof(value));
+    return value;
+}
 
 /* Whether the unread bytes are exactly `text`. */
 bool tow_reader_is(const struct tow_reader *reader, const char *text);

@@ -2,6 +2,7 @@
 
 #define LEAD_BYTES TOW_MIB /* still on their way from the lap before, so not timed */
 #define LAP_BYTES (3 * TOW_MIB)
+#define TRIAL_BYTES TOW_MIB /* the timed part of a lap that goes to the loser */
 #define PAUSE_NS (500 * TOW_US)
 
 enum {
@@ -19,7 +20,8 @@ void tow_contest_note(struct tow_contest *contest, uint64_t bytes, uint64_t now)
         return;
     }
     contest->bytes += bytes;
-    if (contest->bytes < LEAD_BYTES + LAP_BYTES)
+    bool is_trial = contest->laps && contest->laps % TRY_EVERY == 0;
+    if (contest->bytes < LEAD_BYTES + (is_trial ? TRIAL_BYTES : LAP_BYTES))
         return;
     uint64_t ns = (now - contest->began_at) * LAP_BYTES / (contest->bytes - LEAD_BYTES);
     uint64_t *known = &contest->lap_ns[contest->choice];

@@ -45,15 +45,21 @@ static inline struct tow_move row_at(const struct tow_strided_move *rows,
                              rows->first.from + index * rows->from_stride, rows->first.size};
 }
 
-/* Writes the line in which one row's last `tail` bytes meet the next row's first. Written in two
- * parts, the line would have to be read from memory. */
+/* Returns the line in which one move's last `tail` bytes meet the next move's first, which it puts
+ * together in `room`. Written in two parts, the line would have to be read from memory. */
+static inline const char *sew(char room[2 * LINE], struct tow_move move, size_t tail,
+                              const char *next)
+{
+    memcpy(room, move.from + move.size - LINE, LINE);
+    memcpy(room + LINE, next, LINE);
+    return room + LINE - tail;
+}
+
 __attribute__((always_inline)) static inline void
 move_seam(line_mover move_line, struct tow_move row, size_t tail, const char *next, bool streaming)
 {
-    char seam[2 * LINE];
-    memcpy(seam, row.from + row.size - LINE, LINE);
-    memcpy(seam + LINE, next, LINE);
-    move_line(row.to + row.size - tail, seam + LINE - tail, streaming);
+    char room[2 * LINE];
+    move_line(row.to + row.size - tail, sew(room, row, tail, next), streaming);
 }
 
 /* For rows whose destinations have no gaps. With no call in it, this loop is a tenth faster than
@@ -232,26 +238,41 @@ static void fence_streams(void)
 
 /* The CPU's own prefetcher starts anew on each page, so the source is fetched a page ahead. While
  * the last page moves, that is `next`, unless it is NULL. */
-static void move_by_lines(const struct tow_copy_kernel *kernel, const struct tow_move *move,
-                          const char *next, bool streaming)
+static void move_whole_lines(const struct tow_copy_kernel *kernel, struct tow_move move,
+                             const char *next, bool streaming)
 {
-    size_t head = -(uintptr_t)move->to % LINE;
-    size_t tail = head + (move->size - head) / LINE * LINE;
-    size_t last = tail - tow_min(tail - head, LEAD_BYTES);
-    if (head)
-        memmove(move->to, move->from, head);
-    for (size_t at = head, size; at < last; at += size) {
+    size_t last = move.size - tow_min(move.size, LEAD_BYTES);
+    for (size_t at = 0, size; at < last; at += size) {
         size = tow_min(last - at, BATCH * SMALL_PAGE);
         for (size_t page = SMALL_PAGE; page <= size; page += SMALL_PAGE) {
-            __builtin_prefetch(move->to + at + page, 0, 0);
-            __builtin_prefetch(move->from + at + page);
+            __builtin_prefetch(move.to + at + page, 0, 0);
+            __builtin_prefetch(move.from + at + page);
         }
-        kernel->move(move->to + at, move->from + at, size / LINE, move->from + at + LEAD_BYTES,
+        kernel->move(move.to + at, move.from + at, size / LINE, move.from + at + LEAD_BYTES,
                      streaming);
     }
-    kernel->move(move->to + last, move->from + last, (tail - last) / LINE, next, streaming);
-    if (tail < move->size)
-        memmove(move->to + tail, move->from + tail, move->size - tail);
+    kernel->move(move.to + last, move.from + last, (move.size - last) / LINE, next, streaming);
+}
+
+/* `next` is the move that follows, or an empty one. The first `done` bytes have moved already.
+ * Returns how many of `next` this has moved. */
+static size_t move_by_lines(const struct tow_copy_kernel *kernel, struct tow_move move,
+                            struct tow_move next, size_t done, bool streaming)
+{
+    size_t head = -(uintptr_t)move.to % LINE, tail = (move.size - head) % LINE;
+    bool fetches = move.size > HEAD_BYTES && next.size >= tow_min(move.size, LEAD_BYTES);
+    if (head > done)
+        memmove(move.to, move.from, head);
+    move_whole_lines(kernel,
+                     (struct tow_move){move.to + head, move.from + head, move.size - head - tail},
+                     fetches ? next.from : NULL, streaming);
+    char room[2 * LINE], *end = move.to + move.size;
+    bool sews = tail && next.to == end && next.size >= KERNEL_LEAST;
+    if (sews)
+        kernel->move(end - tail, sew(room, move, tail, next.from), 1, NULL, streaming);
+    else if (tail)
+        memmove(end - tail, move.from + move.size - tail, tail);
+    return sews ? LINE - tail : 0;
 }
 
 /* Every scattered block misses the TLB on both sides. Asked for together, those misses overlap. */
@@ -286,20 +307,20 @@ static size_t count_rows(const struct tow_move *moves, size_t count)
 void tow_copy_with(const struct tow_copy_kernel *kernel, const struct tow_move *moves, size_t count,
                    bool streaming)
 {
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0, done = 0; i < count; i++) {
         const struct tow_move *move = &moves[i];
         size_t rows = count_rows(move, count - i);
         if (rows) {
             kernel->move_rows(&(struct tow_strided_move){*move, rows}, move, streaming);
             i += rows - 1;
+            done = 0;
             continue;
         }
         if (i % BATCH == 0)
             touch(move, tow_min(count - i, BATCH));
-        bool fetches = i + 1 < count && move->size > HEAD_BYTES &&
-                       move[1].size >= tow_min(move->size, LEAD_BYTES);
         if (move->size >= KERNEL_LEAST)
-            move_by_lines(kernel, move, fetches ? move[1].from : NULL, streaming);
+            done = move_by_lines(kernel, *move, i + 1 < count ? move[1] : (struct tow_move){0},
+                                 done, streaming);
         else
             memmove(move->to, move->from, move->size);
     }

@@ -35,6 +35,14 @@ struct tow_loop {
     struct tow_task **fd_tasks; /* by descriptor */
     size_t fd_capacity;
 
+    /* In a busy loop, the `sentry` steps the eager tasks that have nothing to do. They come to it
+     * by way of `resting`, and stay scheduled. */
+    bool is_busy;
+    struct tow_task sentry;
+    struct tow_ref sentry_ref;
+    _Atomic(struct tow_task *) resting;
+    struct tow_task *rounds; /* the sentry's own */
+
     unsigned wanted;
     unsigned thread_count; /* the first worker's own, until it has been joined */
     pthread_t threads[];
@@ -299,6 +307,7 @@ void tow_task_help_begin(struct tow_task *task)
     uint64_t now = tow_now();
     if (now < tow_peek(&task->polled_at) + HELP_GAP_NS)
         tow_poke(&task->helped_at, now);
+    tow_poke(&task->polled_at, now);
 }
 
 void tow_task_help_end(struct tow_task *task)
@@ -344,7 +353,14 @@ static void run(struct tow_loop *loop, struct tow_task *task)
             task->busy_at = now;
             spins = 0;
         }
-        if (step == TOW_STEP_IDLE || now - task->busy_at > SPIN_NS) {
+        bool is_bored = task != &loop->sentry && now - task->busy_at > SPIN_NS;
+        if (step == TOW_STEP_POLL && is_bored && loop->is_busy && task->is_eager) {
+            push(loop, &loop->resting, task);
+            if (schedule(&loop->sentry))
+                push_ready(loop, &loop->sentry);
+            return;
+        }
+        if (step == TOW_STEP_IDLE || is_bored) {
             if (try_sleep(task)) {
                 tow_ref_put(task->owner);
                 return;
@@ -359,6 +375,39 @@ static void run(struct tow_loop *loop, struct tow_task *task)
             return;
         }
     }
+}
+
+/* Steps each resting task once. One that has been woken, has found work or has ended goes back to
+ * the workers. Another worker is roused for it only if the sentry has more to do. */
+static enum tow_step make_rounds(struct tow_task *sentry)
+{
+    struct tow_loop *loop = sentry->loop;
+    struct tow_task **at = &loop->rounds;
+    bool has_released = false;
+    for (struct tow_task *task; (task = *at);) {
+        if (!(task->state & WOKEN) && task->step(task) == TOW_STEP_POLL) {
+            at = &task->next;
+            continue;
+        }
+        *at = task->next;
+        task->state |= WOKEN;
+        push_ready(loop, task);
+        has_released = true;
+    }
+    if (loop->resting)
+        *at = atomic_exchange(&loop->resting, NULL);
+    if (!loop->rounds)
+        return TOW_STEP_IDLE;
+    if (has_released)
+        rouse(loop);
+    return TOW_STEP_POLL;
+}
+
+void tow_loop_keep_busy(struct tow_loop *loop)
+{
+    tow_ref_init(&loop->sentry_ref, NULL); /* its first reference is never dropped */
+    tow_task_init(&loop->sentry, loop, &loop->sentry_ref, make_rounds, NULL);
+    loop->is_busy = true;
 }
 
 static void *work(void *arg)
@@ -449,6 +498,8 @@ void tow_loop_stop(struct tow_loop *loop)
     pthread_mutex_unlock(&loop->lock);
 
     drop_tasks(ready);
+    drop_tasks(loop->rounds);
+    drop_tasks(atomic_exchange(&loop->resting, NULL));
     drop_tasks(atomic_exchange(&loop->woken, NULL));
     drop_tasks(atomic_exchange(&loop->deferred, NULL));
     expire_timers(loop, TOW_NEVER);

@@ -23,6 +23,7 @@ struct tow_task {
     bool (*park)(struct tow_task *task);
     struct tow_loop *loop;
     struct tow_ref *owner;
+    bool is_eager; /* in a busy loop it is stepped for as long as it polls, and never parked */
 
     atomic_uint state;
     _Atomic uint64_t helped_at, polled_at;
@@ -32,6 +33,10 @@ struct tow_task {
 };
 
 tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
+
+/* From now on, one worker spins over the eager tasks that would have slept. Call it before the
+ * loop has a task. */
+void tow_loop_keep_busy(struct tow_loop *loop);
 
 /* Joins the workers and drops every task. After this, nothing wakes a task. */
 void tow_loop_stop(struct tow_loop *loop);
@@ -61,7 +66,7 @@ void tow_task_close_fd(struct tow_task *task, int *fd);
 
 /* A caller that polls does a task's work itself, between help_begin() and help_end(). While it
  * keeps coming back at once, the workers leave that task alone and only look in every millisecond.
- */
+ * help_end() only notes the time, so it may be left out if there was no work or none is left. */
 void tow_task_help_begin(struct tow_task *task);
 void tow_task_help_end(struct tow_task *task);
 

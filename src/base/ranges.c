@@ -84,6 +84,33 @@ void tow_ranges_insert(struct tow_ranges *ranges, struct tow_range *range)
     *slot = refresh(range);
 }
 
+/* During a load, the root is the lowest node of the tree's right edge, and there each `right` points
+ * upward. This finishes the nodes of that edge up to a priority, and returns the highest. */
+static struct tow_range *close_edge(struct tow_range **edge, uint64_t up_to)
+{
+    struct tow_range *below = NULL;
+    while (*edge && priority(*edge) <= up_to) {
+        struct tow_range *node = *edge;
+        *edge = node->right;
+        node->right = below;
+        below = refresh(node);
+    }
+    return below;
+}
+
+void tow_ranges_load(struct tow_ranges *ranges, struct tow_range *range)
+{
+    range->left = close_edge(&ranges->root, priority(range));
+    range->right = ranges->root;
+    ranges->root = range;
+}
+
+void tow_ranges_end_load(struct tow_ranges *ranges)
+{
+    struct tow_range *edge = ranges->root;
+    ranges->root = close_edge(&edge, UINT64_MAX);
+}
+
 static struct tow_range *without(struct tow_range *node, struct tow_range *range)
 {
     if (node == range)

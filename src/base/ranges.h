@@ -19,6 +19,11 @@ struct tow_ranges {
 void tow_ranges_insert(struct tow_ranges *ranges, struct tow_range *range);
 void tow_ranges_remove(struct tow_ranges *ranges, struct tow_range *range);
 
+/* Fills an empty index in constant time for each range. The ranges must come in strict order of
+ * space and start, and nothing else may use the index until tow_ranges_end_load(). */
+void tow_ranges_load(struct tow_ranges *ranges, struct tow_range *range);
+void tow_ranges_end_load(struct tow_ranges *ranges);
+
 /* Returns true to stop the search. It must not change the index. */
 typedef bool (*tow_range_visit)(struct tow_range *range, void *arg);
 

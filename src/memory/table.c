@@ -85,13 +85,41 @@ void tow_table_destroy(struct tow_table *table)
     pthread_rwlock_destroy(&table->lock);
 }
 
-void tow_table_insert(struct tow_table *table, struct tow_region *region)
+static void take(struct tow_table *table, struct tow_region *region)
 {
     tow_ref_get(&region->ref);
-    tow_ranges_insert(&table->ranges[region->type], &region->range);
     table->count++;
     if (region->domains != TOW_ALL_DOMAINS || tow_backends[region->keeper]->storage.prefix)
         table->choosy = true;
+}
+
+void tow_table_insert(struct tow_table *table, struct tow_region *region)
+{
+    take(table, region);
+    tow_ranges_insert(&table->ranges[region->type], &region->range);
+}
+
+static bool follows(const struct tow_region *region, const struct tow_region *before)
+{
+    return tow_compare({before->type, region->type}, {before->range.space, region->range.space},
+                       {before->range.end, region->range.start}) <= 0;
+}
+
+size_t tow_table_fill(struct tow_table *table, const struct tow_regions *regions)
+{
+    size_t count = 0;
+    if (table->count)
+        return 0;
+    for (; count < regions->count; count++) {
+        struct tow_region *region = regions->at[count];
+        if (count && !follows(region, regions->at[count - 1]))
+            break;
+        take(table, region);
+        tow_ranges_load(&table->ranges[region->type], &region->range);
+    }
+    for (size_t type = 0; type < TOW_MEMORY_TYPES; type++)
+        tow_ranges_end_load(&table->ranges[type]);
+    return count;
 }
 
 void tow_table_kill(struct tow_table *table, struct tow_region *region)

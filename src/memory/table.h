@@ -47,6 +47,9 @@ void tow_table_clear(struct tow_table *table);
 void tow_table_destroy(struct tow_table *table);
 
 void tow_table_insert(struct tow_table *table, struct tow_region *region);
+/* If the table is empty, inserts the first regions, for as long as they are in order and do not
+ * overlap. That is much quicker than one by one. Returns how many. */
+size_t tow_table_fill(struct tow_table *table, const struct tow_regions *regions);
 /* Marks the region dead, and keeps it in the table. */
 void tow_table_kill(struct tow_table *table, struct tow_region *region);
 /* Marks the region dead, and drops it from the table. */

@@ -3,12 +3,15 @@
 #include "lists/envelope.h"
 #include "memory/confirm.h"
 #include "metadata/nixl.h"
+#include "metadata/series.h"
 #include "towline/peer.h"
 
 #define BACKEND_NAME "TOWLINE"
 
 enum {
     FORMAT_VERSION = 1,
+    SERIES_VERSION = 2, /* of a field that holds a series of regions */
+    SINGLES_MAX = 512,  /* up to this many regions take little room with a field for each */
     READ_ONLY = 1,
     ALONE = 2,
     WITH_CONNECTION = 4,
@@ -78,10 +81,9 @@ static tow_status write_connection(const struct tow_identity *identity,
 }
 
 static void write_region(const struct tow_registry *registry, struct tow_region *region,
-                         uint64_t incarnation, uint8_t flags, uint32_t seed, struct tow_writer *out)
+                         uint64_t incarnation, uint8_t flags, struct tow_writer *out)
 {
     tow_region_confirm(region);
-    size_t start = tow_field_open(out, "");
     tow_block block = tow_region_block(region);
     bool alone = !tow_table_overlap(&registry->table, region, TOW_SCOPED_SERIAL);
     tow_put(out, &block, sizeof(block));
@@ -99,7 +101,22 @@ static void write_region(const struct tow_registry *registry, struct tow_region 
     }
     if (denies != (TOW_NO_READ | TOW_NO_WRITE))
         tow_metadata_write_keys(region, out);
-    end_with_checksum(out, start, seed);
+}
+
+/* NIXL expects every field of a section to start with a block. */
+static void write_series(const struct tow_registry *registry, struct tow_region *const *regions,
+                         size_t count, uint64_t incarnation, uint8_t flags, struct tow_writer *out)
+{
+    struct tow_writer record = {0}, last = {0};
+    tow_block first = tow_region_block(*regions);
+    tow_put(out, &first, sizeof(first));
+    tow_put_u8(out, SERIES_VERSION);
+    for (size_t i = 0; i < count; i++) {
+        write_region(registry, regions[i], incarnation, flags, &record);
+        tow_series_put(out, &record, &last);
+    }
+    free(record.data);
+    free(last.data);
 }
 
 static void write_sections(const struct tow_identity *identity, const struct tow_registry *registry,
@@ -118,9 +135,17 @@ static void write_sections(const struct tow_identity *identity, const struct tow
         tow_field_put_text(out, "bknd", BACKEND_NAME);
         tow_field_put_text(out, "nixlDList", "nixlSDList");
         tow_field_put(out, "t", &type, sizeof(type));
-        tow_field_put_u64(out, "n", counts[type]);
-        for (size_t end = i + counts[type]; i < end; i++)
-            write_region(registry, regions->at[i], identity->incarnation, flags, seed, out);
+        size_t per_field = regions->count > SINGLES_MAX ? counts[type] : 1;
+        tow_field_put_u64(out, "n", per_field == 1 ? counts[type] : 1);
+        for (size_t end = i + counts[type]; i < end; i += per_field) {
+            size_t start = tow_field_open(out, "");
+            if (per_field == 1)
+                write_region(registry, regions->at[i], identity->incarnation, flags, out);
+            else
+                write_series(registry, regions->at + i, per_field, identity->incarnation, flags,
+                             out);
+            end_with_checksum(out, start, seed);
+        }
     }
     const struct tow_backend *for_nixl = tow_nixl_backend_of(registry);
     sections += for_nixl ? tow_nixl_write_sections(for_nixl, regions, out) : 0;
@@ -159,8 +184,8 @@ static tow_status check_version(struct tow_reader *field)
     if (version == FORMAT_VERSION)
         return TOW_OK;
     return tow_fail(TOW_ERR_UNSUPPORTED,
-                    "the metadata has format version %u; this Towline reads %d", version,
-                    FORMAT_VERSION);
+                    "the metadata has format version %u; this Towline reads %d to %d",
+                    version, FORMAT_VERSION, SERIES_VERSION);
 }
 
 /* Splits the rest of a field by backend id. The parts of unknown backends are skipped. */
@@ -213,11 +238,8 @@ static tow_status read_connection(struct tow_reader field, struct tow_metadata *
                                                          : damaged("its connection is cut short");
 }
 
-static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t seed,
-                              struct tow_metadata *metadata)
+static tow_status read_region(struct tow_reader field, uint32_t type, struct tow_metadata *metadata)
 {
-    if (!tow_take_checksum(&field, seed))
-        return damaged("the checksum of a region is wrong");
     tow_block block;
     tow_get(&field, &block, sizeof(block));
     tow_status status = check_version(&field);
@@ -250,6 +272,31 @@ static tow_status read_region(struct tow_reader field, uint32_t type, uint32_t s
     return unpack_keys(parts, region);
 }
 
+/* A field of a section, which holds one region or a series. */
+static tow_status read_regions(struct tow_reader field, uint32_t type, uint32_t seed,
+                               struct tow_metadata *metadata)
+{
+    if (!tow_take_checksum(&field, seed))
+        return damaged("the checksum of a region is wrong");
+    struct tow_reader series = field;
+    tow_get_part(&series, sizeof(tow_block));
+    if (tow_get_u8(&series) != SERIES_VERSION)
+        return read_region(field, type, metadata);
+    struct tow_writer record = {0};
+    tow_status status = TOW_OK;
+    while (status == TOW_OK && series.size) {
+        tow_series_get(&series, &record);
+        if (record.failed)
+            status = tow_fail_memory();
+        else if (series.failed)
+            status = damaged("a series of regions is cut short");
+        else
+            status = read_region(tow_reader_of(record.data, record.size), type, metadata);
+    }
+    free(record.data);
+    return status;
+}
+
 static tow_status read_section(struct tow_reader *blob, struct tow_metadata *metadata)
 {
     struct tow_reader backend = tow_field_get(blob, "bknd");
@@ -264,7 +311,7 @@ static tow_status read_section(struct tow_reader *blob, struct tow_metadata *met
         if (!field.failed && metadata->identity.is_nixl)
             status = tow_nixl_read_region(backend, field, type, metadata);
         else if (!field.failed && tow_reader_is(&backend, BACKEND_NAME))
-            status = read_region(field, type, seed, metadata);
+            status = read_regions(field, type, seed, metadata);
     }
     return status;
 }

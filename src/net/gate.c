@@ -3,6 +3,7 @@
 #include "base/os.h"
 
 #include <openssl/crypto.h>
+#include <openssl/hmac.h>
 
 static atomic_uint inside;
 static atomic_bool closed;
@@ -39,6 +40,21 @@ void tow_gate_prepare(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare);
+}
+
+static void compute_something(void)
+{
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    tow_gate_prepare();
+    if (tow_gate_enter())
+        HMAC(EVP_sha256(), "", 1, (const unsigned char *)"", 0, digest, NULL);
+    tow_gate_leave();
+}
+
+void tow_gate_warm_up(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, compute_something);
 }
 
 bool tow_gate_enter(void)

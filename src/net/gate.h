@@ -8,6 +8,10 @@
 /* Arranges for the gate to close at exit. Call it before the first entry; repeats do nothing. */
 void tow_gate_prepare(void);
 
+/* Has OpenSSL load what a handshake needs. That takes over a millisecond, once in a process, and
+ * would otherwise hold up the first request at each end in turn. */
+void tow_gate_warm_up(void);
+
 /* Returns false if the gate has closed. Nothing may wait for the network inside the gate. */
 bool tow_gate_enter(void);
 

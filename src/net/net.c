@@ -397,6 +397,13 @@ void tow_socket_tune(int fd)
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
 }
 
+/* Within a host nothing is congested, and a sender that paces its packets, as BBR does, spends a
+ * third of its time on timers. Reno does not pace, and any process may choose it. */
+void tow_socket_unpace(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));
+}
+
 tow_status tow_address_probe(struct tow_address *address, bool local)
 {
     char text[TOW_ADDRESS_TEXT];

@@ -4,10 +4,12 @@ enum {
     WARM_UP = 3
 };
 
+static _Atomic float remembered[TOW_ROUTES_MAX][TOW_COST_CLASSES]; /* factors, or 0 */
+
 unsigned tow_cost_class(const struct tow_plan *plan, tow_direction direction)
 {
     uint64_t block = plan->blocks ? plan->bytes / plan->blocks : 0;
-    unsigned by_request = (plan->bytes >= 64 * TOW_KIB) + (plan->bytes >= 4 * TOW_MIB);
+    unsigned by_request = (plan->bytes >= 64 * TOW_KIB) + (plan->bytes >= TOW_COST_LARGE_BYTES);
     unsigned by_block = (block >= 2 * TOW_KIB) + (block >= 16 * TOW_KIB);
     return (direction == TOW_WRITE) * 9 + by_request * 3 + by_block;
 }
@@ -48,6 +50,18 @@ void tow_cost_record(struct tow_cost *cost, const struct tow_route *route,
     float error = factor - cost->factor;
     cost->factor += error / 4;
     cost->spread += ((error < 0 ? -error : error) - cost->spread) / 4;
+}
+
+void tow_cost_remember(const struct tow_cost *cost, int route, unsigned class)
+{
+    if (tow_cost_known(cost))
+        atomic_store_explicit(&remembered[route][class], cost->factor, memory_order_relaxed);
+}
+
+double tow_cost_expect(int route, const struct tow_plan *plan, unsigned class)
+{
+    float factor = atomic_load_explicit(&remembered[route][class], memory_order_relaxed);
+    return guess(tow_routes[route], plan) * (factor > 0 ? factor : 1);
 }
 
 bool tow_cost_known(const struct tow_cost *cost)

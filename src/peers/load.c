@@ -74,7 +74,8 @@ static tow_status merge(struct tow_peer *peer, const struct tow_metadata *metada
         tow_ref_get(&before.at[i]->ref);
         before.at[i]->uses = 0;
     }
-    for (size_t i = 0; i < metadata->regions.count; i++)
+    size_t filled = peer->known_serial ? 0 : tow_table_fill(table, &metadata->regions);
+    for (size_t i = filled; i < metadata->regions.count; i++)
         merge_region(peer, metadata->regions.at[i]);
     for (size_t i = 0; i < before.count; i++) {
         struct tow_region *region = before.at[i];

@@ -4,9 +4,10 @@
 #include "net/rdma.h"
 
 /* A slower route gets one request in this many, times how much slower it is, in case it has
- * become faster. */
+ * become faster. One that has just lost the lead, perhaps by chance, is tried again sooner. */
 enum {
-    RETRY_EVERY = 32
+    RETRY_EVERY = 32,
+    HASTE = 4
 };
 
 static tow_status keep_reason(char **slot)
@@ -183,33 +184,55 @@ uint32_t tow_routes_suiting(const struct tow_peer *peer, const struct tow_plan *
     return suiting;
 }
 
+/* The route that has to be measured before `rivals` can be compared, or TOW_NO_ROUTE. A large
+ * request on the wrong route costs much, so only the one that is expected to win is measured so. */
+static int next_to_measure(const struct tow_peer *peer, uint32_t rivals,
+                           const struct tow_plan *plan, unsigned class)
+{
+    int next = TOW_NO_ROUTE;
+    double least = 0;
+    for (; rivals; rivals &= rivals - 1) {
+        int i = __builtin_ctz(rivals);
+        double measure = plan->bytes >= TOW_COST_LARGE_BYTES
+                             ? tow_cost_expect(i, plan, class)
+                             : peer->costs[i][class].samples;
+        if (next == TOW_NO_ROUTE || measure < least) {
+            next = i;
+            least = measure;
+        }
+    }
+    return tow_cost_known(&peer->costs[next][class]) ? TOW_NO_ROUTE : next;
+}
+
 /* Chooses among routes of one rank. */
 static int compete(struct tow_peer *peer, uint32_t rivals, const struct tow_plan *plan,
                    unsigned class, bool commit)
 {
     double estimates[TOW_ROUTES_MAX];
-    int best = TOW_NO_ROUTE, least_known = TOW_NO_ROUTE;
-    for (int i = 0; tow_routes[i]; i++) {
-        if (!(rivals >> i & 1))
-            continue;
+    int best = next_to_measure(peer, rivals, plan, class);
+    if (best != TOW_NO_ROUTE)
+        return best;
+    for (uint32_t left = rivals; left; left &= left - 1) {
+        int i = __builtin_ctz(left);
         const struct tow_cost *cost = &peer->costs[i][class];
-        estimates[i] = tow_cost_estimate(cost, tow_routes[i], plan, NULL);
+        estimates[i] = cost->samples ? tow_cost_estimate(cost, tow_routes[i], plan, NULL)
+                                     : tow_cost_expect(i, plan, class);
         if (best < 0 || estimates[i] < estimates[best])
             best = i;
-        if (!tow_cost_known(cost) &&
-            (least_known < 0 || cost->samples < peer->costs[least_known][class].samples))
-            least_known = i;
     }
-    if (least_known >= 0)
-        return least_known;
     for (int i = 0; commit && best >= 0 && tow_routes[i]; i++) {
         struct tow_cost *cost = &peer->costs[i][class];
+        if (i == best) {
+            cost->haste = HASTE;
+            cost->passed_over = 0;
+        }
         if (i == best || !(rivals >> i & 1))
             continue;
         /* Of two small requests in a row, the first wakes the target and the second shows what the
          * route can do while that is awake. */
-        if (++cost->passed_over * estimates[best] > RETRY_EVERY * estimates[i]) {
+        if (++cost->passed_over * estimates[best] > (RETRY_EVERY >> cost->haste) * estimates[i]) {
             cost->passed_over = 0;
+            cost->haste -= cost->haste > 0;
             cost->trials_running = cost->trials_left = plan->bytes < 64 * TOW_KIB ? 2 : 1;
         }
         if (cost->trials_left) {

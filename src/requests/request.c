@@ -56,9 +56,12 @@ static void learn(tow_request *request, uint64_t now)
     if (!plan->bytes)
         return;
     double share = (double)plan->bytes / (double)(peer->bytes_done - request->bytes_before);
-    tow_cost_record(&peer->costs[request->route][tow_cost_class(plan, request->job.op.direction)],
-                    tow_routes[request->route], plan,
+    unsigned class = tow_cost_class(plan, request->job.op.direction);
+    struct tow_cost *cost = &peer->costs[request->route][class];
+    tow_cost_record(cost, tow_routes[request->route], plan,
                     share * (double)(now - request->job.started_at));
+    if (plan->bytes >= TOW_COST_LARGE_BYTES)
+        tow_cost_remember(cost, request->route, class);
 }
 
 tow_status tow_request_fail_routes(const tow_request *request)

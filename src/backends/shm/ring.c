@@ -24,6 +24,7 @@
 enum {
     MOVES = 256,
     POLLS_PER_LOOK = 4096,
+    EAGER_LOOKS = 2048, /* about a microsecond */
     WAKE_FOR_BYTES = 1,
     WAKE_FOR_ROOM = 2,
     NO_DESCRIPTOR = 'D' /* on the socket: the target had none free to receive the ring with */
@@ -48,8 +49,9 @@ struct ring {
     struct shared *shared; /* NULL until the initiator's descriptor has arrived */
     bool initiator;
     uint64_t sent, received;
+    uint64_t taken; /* the other end's `received` when last read, which costs that end its line */
     uint64_t trimmed, looked, look_at; /* for trim_when_idle() */
-    unsigned polls;
+    unsigned polls, looks_left;
     /* Whether to fill the ring past the cache. That wins between cores that share none. */
     struct tow_contest contest;
     int error; /* of the socket, as a negative errno */
@@ -219,7 +221,9 @@ static ssize_t copy(const struct tow_stream *stream, char *bytes, uint64_t posit
 static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
 {
     struct ring *ring = ring_of(stream);
-    uint64_t used = ring->sent - theirs(ring)->received;
+    if (ring->sent - ring->taken > RING_BYTES - BURST_BYTES)
+        ring->taken = theirs(ring)->received;
+    uint64_t used = ring->sent - ring->taken;
     if (used > RING_BYTES)
         return -EPROTO;
     if (used == RING_BYTES || ring->error)
@@ -236,7 +240,22 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
     atomic_store_explicit(&ours(ring)->core, sched_getcpu() + 1, memory_order_relaxed);
     ours(ring)->sent = ring->sent += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_BYTES);
+    ring->looks_left = moved <= CROWDED_BYTES ? EAGER_LOOKS : 0;
     return moved;
+}
+
+/* How many bytes are waiting. An end that has sent a short message looks for a moment, since the
+ * next is then likely to come sooner than its caller would be back. It looks at the bytes too, so
+ * that they come from the other core along with the count, and not after it. */
+static uint64_t await_bytes(struct ring *ring, const char *bytes)
+{
+    uint64_t waiting;
+    do {
+        __builtin_prefetch(bytes + ring->received % RING_BYTES);
+        __builtin_prefetch(bytes + (ring->received + 64) % RING_BYTES);
+        waiting = theirs(ring)->sent - ring->received;
+    } while (!waiting && ring->looks_left && --ring->looks_left);
+    return waiting;
 }
 
 static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
@@ -248,12 +267,13 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
     /* An initiator that has closed has given up on whatever it left in the ring. */
     if (!ring->initiator && theirs(ring)->closed)
         return -ECONNRESET;
-    uint64_t waiting = theirs(ring)->sent - ring->received;
+    char *bytes = ring->shared->bytes[!ring->initiator];
+    uint64_t waiting = await_bytes(ring, bytes);
     if (waiting > RING_BYTES)
         return -EPROTO;
     if (waiting == 0)
         return nothing_moved(ring);
-    ssize_t moved = copy(stream, ring->shared->bytes[!ring->initiator], ring->received, iov, count,
+    ssize_t moved = copy(stream, bytes, ring->received, iov, count,
                          tow_min(waiting, BURST_BYTES), false, streaming);
     if (moved < 0)
         return moved;

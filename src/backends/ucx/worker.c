@@ -128,7 +128,8 @@ bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
     bool busy = !worker->wanted && try_lock(worker) && run_round_and_unlock(worker);
     /* This round may have used up the event that the sleeping task was armed for. */
     tow_task_defer(&worker->task);
-    tow_task_help_end(&worker->task);
+    if (busy)
+        tow_task_help_end(&worker->task);
     return busy;
 }
 
@@ -157,6 +158,7 @@ void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *
     pthread_mutex_init(&worker->lock, NULL);
     tow_chain_init(&worker->parcels.under_way);
     tow_task_init(&worker->task, context->services->loop, &context->main->ref, step, park);
+    worker->task.is_eager = true;
 }
 
 static ucs_status_t receive(void *arg, const void *header, size_t header_size, void *data,

@@ -160,7 +160,8 @@ static bool help_gang(struct tow_gang *gang)
 {
     tow_task_help_begin(last_hand(gang));
     bool worked = gang->queue.has_work && work(gang);
-    tow_task_help_end(last_hand(gang));
+    if (worked)
+        tow_task_help_end(last_hand(gang));
     return worked;
 }
 

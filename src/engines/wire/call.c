@@ -18,6 +18,8 @@ tow_status tow_call_start(struct tow_call *call, const struct tow_target *target
                                            "and the last ones are left to the application");
     }
     call->is_near = tow_socket_stays_on_host(call->fd, address);
+    if (call->is_near && address->any.sa_family != AF_UNIX)
+        tow_socket_unpace(call->fd);
     call->hello.protection = call->is_near ? target->protection_near : target->protection_far;
     return TOW_OK;
 }

@@ -315,7 +315,8 @@ static bool help(struct tow_carrier *carrier)
     tow_task_help_begin(&first->task);
     bool worked = drive(first) == TOW_STEP_BUSY;
     tow_task_defer(&first->task);
-    tow_task_help_end(&first->task);
+    if (worked && first->in_flight)
+        tow_task_help_end(&first->task);
     return worked;
 }
 

@@ -163,8 +163,6 @@ static void start_slice(struct tow_driver *driver, unsigned ranks, struct tow_ch
         tow_queue_unlock(&client->queue);
         return;
     }
-    if (tow_lane_count(driver->lane) == 0)
-        tow_poke(&driver->moved_at, tow_now());
     driver->in_flight = true;
     uint64_t lane_number = (uint64_t)(driver - client->drivers);
     tow_lane_start(driver->lane, op, &slice,
@@ -176,11 +174,12 @@ static void start_slice(struct tow_driver *driver, unsigned ranks, struct tow_ch
 ssize_t tow_driver_send(struct tow_driver *driver, struct tow_chain *ended)
 {
     unsigned ranks = tow_driver_work(driver);
+    bool was_idle = tow_lane_count(driver->lane) == 0;
     if (ranks && tow_lane_has_room(driver->lane))
         start_slice(driver, ranks, ended);
     ssize_t moved = tow_lane_send(driver->lane);
     /* Later slices only fill buffers, which says nothing about the peer. */
-    if (moved > 0 && tow_lane_count(driver->lane) == 1)
+    if ((moved > 0 || was_idle) && tow_lane_count(driver->lane) == 1)
         tow_poke(&driver->moved_at, tow_now());
     return moved;
 }

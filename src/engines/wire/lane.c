@@ -368,13 +368,15 @@ ssize_t tow_lane_receive(struct tow_lane *lane, struct tow_flight *landed, struc
         expect_reply(lane);
         return -EPROTO;
     }
+    struct tow_flight *flight = tow_lane_flight(lane, 0);
+    if (tow_flow_done(&lane->in) && flight->kind == TOW_FRAME_READ && !lane->in_payload &&
+        lane->reply.status == TOW_OK) {
+        expect_payload(lane, flight);
+        ssize_t more = receive_answer(lane);
+        moved = more < 0 ? more : moved + more;
+    }
     if (!tow_flow_done(&lane->in))
         return moved;
-    struct tow_flight *flight = tow_lane_flight(lane, 0);
-    if (flight->kind == TOW_FRAME_READ && !lane->in_payload && lane->reply.status == TOW_OK) {
-        expect_payload(lane, flight);
-        return moved;
-    }
     *landed = *flight;
     *reply = lane->reply;
     if (reply->status == TOW_PENDING)

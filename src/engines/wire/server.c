@@ -4,6 +4,10 @@
 #include "base/os.h"
 #include "engines/wire/portions.h"
 
+enum {
+    STEP_BYTES = 8192 /* a step that has moved this much ends */
+};
+
 enum phase {
     READ_HEADER,
     READ_SPANS,
@@ -390,21 +394,32 @@ static void hang_up(struct session *session, int error)
     session->server->services->connections--;
 }
 
-static enum tow_step step(struct tow_task *task)
+/* Returns the bytes moved, or a negative errno. */
+static ssize_t advance(struct session *session)
 {
-    struct session *session = TOW_CONTAINER(task, struct session, task);
-    if (!session->stream)
-        return TOW_STEP_IDLE;
     ssize_t moved = session->touches_memory ? move_registered(session) : move(session);
     note_copy_fault(session);
     int error = moved < 0 ? (int)moved : 0;
     while (!error && tow_flow_done(&session->flow))
         error = next_phase(session);
-    if (error) {
-        hang_up(session, -error);
+    return error ? error : moved;
+}
+
+/* A small frame is read and answered in one step. */
+static enum tow_step step(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (!session->stream)
+        return TOW_STEP_IDLE;
+    ssize_t moved, total = 0;
+    do
+        total += moved = advance(session);
+    while (moved > 0 && total < STEP_BYTES && session->phase != READ_HEADER);
+    if (moved < 0) {
+        hang_up(session, (int)-moved);
         return TOW_STEP_IDLE;
     }
-    return moved ? TOW_STEP_BUSY : TOW_STEP_POLL;
+    return total ? TOW_STEP_BUSY : TOW_STEP_POLL;
 }
 
 static bool park(struct tow_task *task)
@@ -452,6 +467,7 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
     server->services->connections++;
     tow_ref_init(&session->ref, destroy);
     tow_task_init(&session->task, server->services->loop, &session->ref, step, park);
+    session->task.is_eager = true;
     session->server = server;
     session->served = server->services->open_served(server->services, hello->name, server->route);
     session->initiator = hello->initiator;
