@@ -302,22 +302,6 @@ tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(vo
     return TOW_OK;
 }
 
-void tow_thread_step_aside(void)
-{
-    static _Thread_local uint64_t next_at;
-    uint64_t now = tow_now();
-    cpu_set_t all, others;
-    if (!tow_is_worker || now < next_at)
-        return;
-    next_at = now + 2 * TOW_MS;
-    if (sched_getaffinity(0, sizeof(all), &all) != 0 || CPU_COUNT(&all) < 2)
-        return;
-    others = all;
-    CPU_CLR(sched_getcpu(), &others);
-    if (pthread_setaffinity_np(pthread_self(), sizeof(others), &others) == 0)
-        pthread_setaffinity_np(pthread_self(), sizeof(all), &all);
-}
-
 void tow_rwlock_init(pthread_rwlock_t *lock)
 {
     pthread_rwlockattr_t attributes;

@@ -76,10 +76,6 @@ tow_status tow_thread_start(pthread_t *thread, const char *name, void *(*run)(vo
 /* Set by the workers of an event loop. */
 extern _Thread_local bool tow_is_worker;
 
-/* On a worker, moves it to another of its cores, at most every 2 ms. The scheduler tends to
- * wake a thread on its waker's core, and takes milliseconds to part two that are both busy. */
-void tow_thread_step_aside(void);
-
 /* A lock whose waiting writer holds back new readers. It must not be read-locked twice. */
 void tow_rwlock_init(pthread_rwlock_t *lock);
 

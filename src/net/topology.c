@@ -2,6 +2,7 @@
 #include "net/topology.h"
 
 #include "base/library.h"
+#include "base/placement.h"
 
 #include <ctype.h>
 #include <hwloc.h>
@@ -182,17 +183,13 @@ const struct tow_spot *tow_spot_of_pci(const char *bus_id)
     return tow_spot_of_nic(name);
 }
 
-/* move_pages() with no destination only asks. Unlike get_mempolicy(), it faults no page in, so it
- * never waits for a disk. */
 const struct tow_spot *tow_spot_of_page(const void *address)
 {
     if (!is_loaded)
         return NULL;
     if (node_count == 1)
         return &nodes[0].spot;
-    int number = -1;
-    if (syscall(SYS_move_pages, 0, 1UL, &address, NULL, &number, 0) != 0 && errno == ENOSYS)
-        number = 0; /* a kernel without NUMA has all memory on one node */
+    int number = tow_node_of_page(address);
     for (size_t i = 0; number >= 0 && i < node_count; i++) {
         if (nodes[i].number == (unsigned)number)
             return &nodes[i].spot;

@@ -6,6 +6,7 @@
 #include "base/contest.h"
 #include "base/copy.h"
 #include "base/os.h"
+#include "base/placement.h"
 #include "net/net.h"
 
 #include <sched.h>
@@ -241,6 +242,8 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
     ours(ring)->sent = ring->sent += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_BYTES);
     ring->looks_left = moved <= CROWDED_BYTES ? EAGER_LOOKS : 0;
+    if (bulk)
+        tow_worker_follow_memory(iov[count / 2].iov_base, (uint64_t)moved);
     return moved;
 }
 
@@ -279,9 +282,11 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
         return moved;
     if (waiting > CROWDED_BYTES &&
         atomic_load_explicit(&theirs(ring)->core, memory_order_relaxed) == sched_getcpu() + 1)
-        tow_thread_step_aside();
+        tow_worker_step_aside();
     ours(ring)->received = ring->received += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_ROOM);
+    if (streaming)
+        tow_worker_follow_memory(iov->iov_base, (uint64_t)moved);
     return moved;
 }
 

@@ -186,8 +186,11 @@ static tow_status shm_connect(void *instance, const struct tow_identity *peer,
     tow_ref_init(ref, destroy);
     tow_target_init(target, peer, SOCK_SEQPACKET);
 
-    unsigned lanes = services->settings->streams;
-    lanes = lanes ? lanes : (unsigned)tow_max(1, tow_min(services->settings->threads / 2, 4));
+    /* A busy lane takes a core at each end. */
+    const struct tow_settings *settings = services->settings;
+    unsigned lanes = settings->streams
+                         ? settings->streams
+                         : (unsigned)tow_max(1, tow_min(settings->threads, tow_cpu_count() / 2));
     tow_status status =
         tow_grantee_init(&endpoint->grantee, services, ref, target, tow_map_copy, tow_cma_copy);
     endpoint->grantee.map.takes_rows = tow_map_takes_rows;

@@ -6,6 +6,7 @@
 #include "devices/cuda/cuda.h"
 #include "devices/cuda/driver.h"
 #include "devices/host/alloc.h"
+#include "devices/host/freeze.h"
 #include "devices/host/maps.h"
 #include "devices/host/memfds.h"
 
@@ -130,12 +131,6 @@ __attribute__((constructor)) static void survive_fork(void)
     pthread_atfork(before_fork, in_parent, in_child);
 }
 
-/* Puts a copy in place of the pages in one step, so a reader sees the same bytes throughout. */
-static bool put_in_place(char *copy, uint64_t at, uint64_t size)
-{
-    return mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, tow_pointer(at)) != MAP_FAILED;
-}
-
 static tow_status fail_moving(void)
 {
     return tow_fail_errno(TOW_ERR_NO_MEMORY, errno, "its pages cannot be moved");
@@ -154,6 +149,21 @@ static bool copy_step(const struct adoption *adoption, bool to_file, char *memor
         done += (uint64_t)moved;
     }
     return true;
+}
+
+/* Fills `copy` and puts it in place of the pages in one step, so a reader sees the same bytes
+ * throughout, and a writer waits. `copy` maps the file if `to_file`, and else is private. */
+static bool replace_pages(const struct adoption *adoption, bool to_file, char *copy, uint64_t at,
+                          uint64_t size, int protection)
+{
+    struct tow_freeze freeze;
+    tow_freeze_begin(&freeze, at, size);
+    bool replaced =
+        copy_step(adoption, to_file, to_file ? tow_pointer(at) : copy, at, size) &&
+        mprotect(copy, size, protection) == 0 &&
+        mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, tow_pointer(at)) != MAP_FAILED;
+    tow_freeze_end(&freeze);
+    return replaced;
 }
 
 /* A device that has pinned the old pages would go on using those. */
@@ -184,8 +194,7 @@ static tow_status move_out(struct adoption *adoption, const struct tow_mapping *
     tow_status status = TOW_OK;
     for (uint64_t size; at < part->end; copy += size, at += size) {
         size = step_at(at, part->end);
-        if (!copy_step(adoption, false, copy, at, size) ||
-            mprotect(copy, size, protection_of(part)) != 0 || !put_in_place(copy, at, size)) {
+        if (!replace_pages(adoption, false, copy, at, size, protection_of(part))) {
             status = fail_moving();
             break;
         }
@@ -266,8 +275,7 @@ static tow_status move_in(const struct adoption *adoption)
         uint64_t lead = tow_min(-at % TOW_HUGE_PAGE, size);
         tow_host_prefer_huge_pages(copy + lead, size - lead, adoption->file->fd,
                                    at + lead - origin);
-        if (!copy_step(adoption, true, tow_pointer(at), at, size) ||
-            !put_in_place(copy, at, size)) {
+        if (!replace_pages(adoption, true, copy, at, size, PROT_READ | PROT_WRITE)) {
             status = fail_moving();
             munmap(copy, end - at);
             break;

@@ -2,6 +2,7 @@
 
 #include "base/copy.h"
 #include "base/os.h"
+#include "base/placement.h"
 
 #define GPU_CHUNK_BYTES (16 * TOW_MIB) /* takes two GPUs about as long as a host chunk takes */
 #define INLINE_BYTES (64 * TOW_KIB)
@@ -60,8 +61,10 @@ static void copy_next(struct tow_gang *gang, struct tow_op *op)
     bool is_timed = gang == &gang->copier->on_host && !tow_op_is_small(op);
     uint64_t began_at = is_timed ? tow_paging_begin() : 0;
     tow_status status = gang->copier->copy(gang->copier, &chunk);
-    if (is_timed && status == TOW_OK)
+    if (is_timed && status == TOW_OK) {
         tow_meter_copied(op->meter, tow_paging_end(&gang->paging, began_at, slice.bytes));
+        tow_worker_follow_memory(tow_pointer(chunk.pieces->local), slice.bytes);
+    }
     if (status == TOW_OK) {
         tow_poke(&gang->moved_at, tow_now());
         tow_op_advance(op, slice.bytes);

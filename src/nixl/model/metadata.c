@@ -1,5 +1,6 @@
 #include "nixl/model/metadata.h"
 
+#include "lists/envelope.h"
 #include "nixl/model/rows.h"
 
 enum {
@@ -33,13 +34,24 @@ static nx_status refuse_own_name(const struct nx_agent *agent, const char *name)
     return tow_fail(NX_INVALID_PARAM, "\"%s\" is this agent's own name", name);
 }
 
+/* The name that a blob claims, with none of its checks. */
+static void peek_name(const void *blob, size_t size, char *name)
+{
+    struct tow_reader in = tow_reader_of(blob, blob ? size : 0);
+    tow_envelope_enter(&in);
+    struct tow_reader field = tow_field_get(&in, "Agent");
+    size_t length = tow_min(field.size, TOW_NAME_MAX);
+    tow_get(&field, name, length);
+    name[length] = '\0';
+}
+
 nx_status nx_metadata_load(struct nx_agent *agent, const void *blob, size_t size, char *name)
 {
-    tow_status status = tow_metadata_identify(blob, size, name, NULL);
-    if (status == TOW_OK && refuse_own_name(agent, name) != NX_SUCCESS)
-        return NX_INVALID_PARAM;
+    peek_name(blob, size, name);
+    tow_status status = nx_peer_name(agent, name) ? tow_peer_load(agent->agent, blob, size, name)
+                                                  : tow_metadata_identify(blob, size, name, NULL);
     if (status == TOW_OK)
-        status = tow_peer_load(agent->agent, blob, size, NULL);
+        return refuse_own_name(agent, name);
     return status == TOW_ERR_NO_ROUTE ? NX_BACKEND : nx_status_of(status);
 }
 
