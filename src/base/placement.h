@@ -4,7 +4,8 @@
 
 #include "base/util.h"
 
-/* Leaves the current core, which another thread needs. It does so at most every 2 ms. */
+/* Leaves the current core, at most every 2 ms. The scheduler tends to wake a thread on its waker's
+ * core, and takes milliseconds to part two that are both busy. */
 void tow_worker_step_aside(void);
 
 /* The worker has copied `bytes`, some of them at `address`. If such memory is on one other NUMA node

@@ -25,7 +25,8 @@
 enum {
     MOVES = 256,
     POLLS_PER_LOOK = 4096,
-    EAGER_LOOKS = 2048, /* about a microsecond */
+    EAGER_LOOKS = 6000, /* a few microseconds */
+    CROWDED_CALLS = 32,
     WAKE_FOR_BYTES = 1,
     WAKE_FOR_ROOM = 2,
     NO_DESCRIPTOR = 'D' /* on the socket: the target had none free to receive the ring with */
@@ -53,6 +54,7 @@ struct ring {
     uint64_t taken; /* the other end's `received` when last read, which costs that end its line */
     uint64_t trimmed, looked, look_at; /* for trim_when_idle() */
     unsigned polls, looks_left;
+    unsigned crowded; /* how many receives in a row have been on the other end's core */
     /* Whether to fill the ring past the cache. That wins between cores that share none. */
     struct tow_contest contest;
     int error; /* of the socket, as a negative errno */
@@ -161,14 +163,21 @@ static ssize_t nothing_moved(struct ring *ring)
     return error;
 }
 
-/* Wakes the other end if it sleeps for `cause`. The caller's store of its position and the
+/* Wakes the other end if it sleeps for `cause`, and says whether it did. The caller's store of its position and the
  * sleeper's store of `asleep` are both sequentially consistent. So either the sleeper sees the new
  * position, or this sees the sleeper. tests/models/ring.pml checks that. */
-static void ring_doorbell(struct ring *ring, unsigned cause)
+static bool ring_doorbell(struct ring *ring, unsigned cause)
 {
     atomic_uint *asleep = &theirs(ring)->asleep;
-    if ((*asleep & cause) && atomic_exchange(asleep, 0))
+    bool wakes = (*asleep & cause) && atomic_exchange(asleep, 0);
+    if (wakes)
         tow_message_send(ring->stream.fd, "", 1, -1);
+    return wakes;
+}
+
+static bool shares_core(const struct ring *ring)
+{
+    return atomic_load_explicit(&theirs(ring)->core, memory_order_relaxed) == sched_getcpu() + 1;
 }
 
 /* Copies as many whole rows as lie together in `most` bytes at `flat`, and returns their bytes. */
@@ -222,6 +231,8 @@ static ssize_t copy(const struct tow_stream *stream, char *bytes, uint64_t posit
 static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, size_t count)
 {
     struct ring *ring = ring_of(stream);
+    bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES ||
+                stream->rows.count > 1;
     if (ring->sent - ring->taken > RING_BYTES - BURST_BYTES)
         ring->taken = theirs(ring)->received;
     uint64_t used = ring->sent - ring->taken;
@@ -230,8 +241,6 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
     if (used == RING_BYTES || ring->error)
         return nothing_moved(ring);
     size_t most = tow_min(RING_BYTES - used, BURST_BYTES);
-    bool bulk = count > 3 || iov[count - 1].iov_len > BULK_BYTES || iov->iov_len > BULK_BYTES ||
-                stream->rows.count > 1;
     ssize_t moved = copy(stream, ring->shared->bytes[ring->initiator], ring->sent, iov, count, most,
                          true, bulk && ring->contest.choice);
     if (moved < 0)
@@ -240,25 +249,32 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
         tow_contest_note(&ring->contest, (size_t)moved, tow_now());
     atomic_store_explicit(&ours(ring)->core, sched_getcpu() + 1, memory_order_relaxed);
     ours(ring)->sent = ring->sent += (size_t)moved;
-    ring_doorbell(ring, WAKE_FOR_BYTES);
-    ring->looks_left = moved <= CROWDED_BYTES ? EAGER_LOOKS : 0;
+    bool was_asleep = ring_doorbell(ring, WAKE_FOR_BYTES);
+    ring->looks_left =
+        moved <= CROWDED_BYTES && !was_asleep && !shares_core(ring) ? EAGER_LOOKS : 0;
     if (bulk)
         tow_worker_follow_memory(iov[count / 2].iov_base, (uint64_t)moved);
     return moved;
 }
 
 /* How many bytes are waiting. An end that has sent a short message looks for a moment, since the
- * next is then likely to come sooner than its caller would be back. It looks at the bytes too, so
- * that they come from the other core along with the count, and not after it. */
-static uint64_t await_bytes(struct ring *ring, const char *bytes)
+ * answer is likely to come sooner than its caller would be back. */
+static uint64_t await_bytes(struct ring *ring)
 {
     uint64_t waiting;
-    do {
-        __builtin_prefetch(bytes + ring->received % RING_BYTES);
-        __builtin_prefetch(bytes + (ring->received + 64) % RING_BYTES);
+    do
         waiting = theirs(ring)->sent - ring->received;
-    } while (!waiting && ring->looks_left && --ring->looks_left);
+    while (!waiting && ring->looks_left && --ring->looks_left);
     return waiting;
+}
+
+/* Two ends that take turns on one core are several times slower than on two. Moving costs more than
+ * one short message does, so it waits for much data or for many messages. */
+static void avoid_crowding(struct ring *ring, uint64_t waiting)
+{
+    ring->crowded = shares_core(ring) ? ring->crowded + 1 : 0;
+    if (ring->crowded && (waiting > CROWDED_BYTES || ring->crowded > CROWDED_CALLS))
+        tow_worker_step_aside();
 }
 
 static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, size_t count,
@@ -270,19 +286,16 @@ static ssize_t ring_receive(struct tow_stream *stream, const struct iovec *iov, 
     /* An initiator that has closed has given up on whatever it left in the ring. */
     if (!ring->initiator && theirs(ring)->closed)
         return -ECONNRESET;
-    char *bytes = ring->shared->bytes[!ring->initiator];
-    uint64_t waiting = await_bytes(ring, bytes);
+    uint64_t waiting = await_bytes(ring);
     if (waiting > RING_BYTES)
         return -EPROTO;
     if (waiting == 0)
         return nothing_moved(ring);
-    ssize_t moved = copy(stream, bytes, ring->received, iov, count,
+    ssize_t moved = copy(stream, ring->shared->bytes[!ring->initiator], ring->received, iov, count,
                          tow_min(waiting, BURST_BYTES), false, streaming);
     if (moved < 0)
         return moved;
-    if (waiting > CROWDED_BYTES &&
-        atomic_load_explicit(&theirs(ring)->core, memory_order_relaxed) == sched_getcpu() + 1)
-        tow_worker_step_aside();
+    avoid_crowding(ring, waiting);
     ours(ring)->received = ring->received += (size_t)moved;
     ring_doorbell(ring, WAKE_FOR_ROOM);
     if (streaming)
@@ -340,6 +353,7 @@ const struct tow_stream_kind tow_ring_stream = {
     .burst = BURST_BYTES,
     .takes_fragile = true,
     .takes_rows = true,
+    .awaits_answers = true,
     .open = ring_open,
     .close = ring_close,
     .send = ring_send,

@@ -224,9 +224,41 @@ static bool park_driver(struct tow_task *task)
     return status == TOW_PENDING;
 }
 
+/* Sends a small op on the caller's thread. If it is a transfer and has the lane to itself, this also
+ * takes an answer that comes at once. A failure shows again on the next step. Returns whether the
+ * lane is left with nothing to do. */
+static bool send_now(struct tow_driver *driver, bool is_transfer, struct tow_chain *ended)
+{
+    if (!try_lock(driver))
+        return false;
+    bool is_over = false;
+    if (tow_driver_is_connected(driver) && tow_lane_has_room(driver->lane) &&
+        tow_driver_send(driver, NULL) > 0 && is_transfer && driver->client->kind->awaits_answers &&
+        tow_lane_count(driver->lane) == 1)
+        is_over = tow_driver_receive(driver, ended) > 0 && !driver->in_flight;
+    pthread_mutex_unlock(&driver->lock);
+    return is_over && !driver->client->queue.has_work;
+}
+
+/* While posts end by themselves, their caller stands in for the worker as one that polls does. It
+ * may not be going to poll, so the worker takes over again for any other op. */
+static void call_worker(struct tow_driver *driver, bool is_needed)
+{
+    if (!is_needed) {
+        atomic_store_explicit(&driver->is_stood_in_for, true, memory_order_relaxed);
+        tow_task_help_begin(&driver->task);
+        tow_task_defer(&driver->task);
+    } else if (driver->is_stood_in_for && atomic_exchange(&driver->is_stood_in_for, false)) {
+        tow_task_hand_over(&driver->task);
+    } else {
+        tow_task_wake(&driver->task);
+    }
+}
+
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
 {
     struct tow_wire_client *client = client_of(carrier);
+    bool is_transfer = op->plan;
     bool small = op->plan ? op->plan->bytes <= INLINE_BYTES && op->plan->blocks <= INLINE_BLOCKS
                           : op->batch_size <= INLINE_BYTES;
     tow_queue_lock(&client->queue);
@@ -238,14 +270,11 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         op->complete(op);
         return;
     }
-    if (small && alone && try_lock(driver)) {
-        if (tow_driver_is_connected(driver) && tow_lane_has_room(driver->lane))
-            tow_driver_send(driver, NULL); /* a failure shows again on the next step */
-        pthread_mutex_unlock(&driver->lock);
-    }
-    tow_task_wake(&driver->task);
+    TOW_CHAIN(ended);
+    call_worker(driver, !(small && alone && send_now(driver, is_transfer, &ended)));
     if (client->target->book)
         tow_minder_rouse(&client->minder);
+    tow_ops_complete(&ended);
 }
 
 /* With every driver and the queue locked: lets the op's slices on this lane go on without it. */

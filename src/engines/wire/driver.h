@@ -12,6 +12,7 @@ struct tow_driver {
     _Atomic uint64_t moved_at; /* when its oldest slice began or last advanced */
     _Atomic uint64_t heard_at; /* when the peer last showed that it advanced */
     atomic_bool in_flight;
+    atomic_bool is_stood_in_for; /* the last post ended by itself, and woke no worker */
     atomic_bool has_bulk; /* as tow_lane_has_bulk() */
 
     pthread_mutex_t lock;

@@ -30,6 +30,10 @@ struct tow_stream_kind {
      * most TOW_ROW_BYTES. */
     bool takes_rows;
 
+    /* Whether, after a short send() to an end that is awake, receive() waits for a few microseconds,
+     * which is as long as the answer takes. */
+    bool awaits_answers;
+
     /* Makes a stream from a socket that has passed the handshake. On success it owns `fd`. */
     tow_status (*open)(const struct tow_stream_kind *kind, int fd, const struct tow_hello *hello,
                        bool initiator, struct tow_stream **stream);
