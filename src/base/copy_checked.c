@@ -34,6 +34,10 @@ static ssize_t move_directly(const struct rest *rest)
         to[i] = (struct iovec){move->to + skip, move->size - skip};
         from[i] = (struct iovec){(char *)move->from + skip, move->size - skip};
     }
+    if (count > 1) {
+        tow_touch_pages(from, count);
+        tow_touch_pages(to, count);
+    }
     pid_t self = (pid_t)syscall(SYS_gettid); /* the main thread may have exited */
     ssize_t moved = process_vm_readv(self, to, count, from, count, 0);
     /* Each call pins the pages of one side, which a device's memory does not allow. */
