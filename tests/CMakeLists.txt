@@ -134,6 +134,7 @@ endforeach()
 set_tests_properties(ucx_links PROPERTIES RUN_SERIAL ON)
 target_compile_definitions(test_striping PRIVATE SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 tow_test_program(test_rdma_links rdma/links.c)
+tow_test_program(test_numa rdma/numa.c)
 target_link_libraries(test_strangers PRIVATE nixl_model towline_static)
 
 tow_test(example COMMAND two_processes)

@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "spi/device.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -93,6 +94,43 @@ static void bytes_survive_both_moves_and_take_map_between(void **state)
     wait_for_descriptors(descriptors);
     munmap(bytes, size);
     munmap(expected, size);
+}
+
+struct scribe {
+    char *bytes;
+    size_t size;
+    atomic_bool has_begun, stops;
+    uint64_t rounds;
+};
+
+/* Counts up a word in every page. ThreadSanitizer does not know that the kernel orders these. */
+__attribute__((no_sanitize("thread"))) static void *scribble(void *arg)
+{
+    struct scribe *scribe = arg;
+    for (size_t page = PAGE; !scribe->stops; scribe->rounds++) {
+        for (size_t at = 0; at < scribe->size; at += page)
+            ++*(volatile uint64_t *)(scribe->bytes + at);
+        scribe->has_begun = true;
+    }
+    return NULL;
+}
+
+static void no_write_is_lost_while_pages_move_in_or_out(void **state)
+{
+    struct scribe scribe = {pages_map(40 * MIB), 40 * MIB};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, scribble, &scribe), 0);
+    wait_until(is_set, &scribe.has_begun);
+    for (int i = 0; i < 3; i++) {
+        assert_ok(tow_register(owner, scribe.bytes, scribe.size, 0));
+        assert_true(is_shared(scribe.bytes));
+        assert_ok(tow_deregister(owner, scribe.bytes, scribe.size));
+    }
+    scribe.stops = true;
+    pthread_join(thread, NULL);
+    for (size_t at = 0; at < scribe.size; at += PAGE)
+        assert_int_equal(*(uint64_t *)(scribe.bytes + at), scribe.rounds);
+    munmap(scribe.bytes, scribe.size);
 }
 
 static void it_is_off_unless_the_setting_or_the_flag_asks(void **state)
@@ -278,6 +316,7 @@ int main(int argc, char **argv)
     payload_is_unordered = true; /* the two agents map each ring at different addresses */
     const struct CMUnitTest tests[] = {
         ADOPTION_TEST(bytes_survive_both_moves_and_take_map_between),
+        ADOPTION_TEST(no_write_is_lost_while_pages_move_in_or_out),
         ADOPTION_TEST(it_is_off_unless_the_setting_or_the_flag_asks),
         cmocka_unit_test(unaligned_ends_stay_private_and_are_moved_all_the_same),
         ADOPTION_TEST(pages_move_only_where_no_agent_has_a_region),

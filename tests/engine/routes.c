@@ -60,6 +60,18 @@ static void ordinary_memory_starts_on_the_ring_and_tries_cma(void **state)
     tow_request_release(request);
 }
 
+static void no_large_request_is_spent_on_measuring_cma_at_first(void **state)
+{
+    for (tow_direction direction = TOW_READ; direction <= TOW_WRITE; direction++) {
+        tow_request *request = pair_request(*state, direction, 0, 0, POOL);
+        for (int i = 0; i < 3; i++) {
+            assert_ok(run(request));
+            assert_string_equal(tow_request_route(request), "ring");
+        }
+        tow_request_release(request);
+    }
+}
+
 static void the_peers_routes_count_too(void **state)
 {
     struct pair *pair = *state;
@@ -227,6 +239,7 @@ int main(int argc, char **argv)
 {
     remote_main(argc, argv);
     const struct CMUnitTest tests[] = {
+        PAIR_TEST(no_large_request_is_spent_on_measuring_cma_at_first), /* before any is known */
         PAIR_TEST(every_kind_of_shared_memory_takes_map),
         PAIR_TEST(ordinary_memory_starts_on_the_ring_and_tries_cma),
         PAIR_TEST(the_peers_routes_count_too),

@@ -7,6 +7,7 @@
 #include "support/process.h"
 #include "support/relay.h"
 
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -284,11 +285,36 @@ static void a_server_wildcard_stands_for_the_bound_addresses(void **state)
     }
 }
 
+static void a_stream_within_the_host_is_not_paced_at_either_end(void **state)
+{
+    tow_agent *other;
+    tow_bytes blob = {0};
+    struct pair *pair = *state;
+    assert_ok(tow_agent_create("other", NULL, &other));
+    assert_ok(tow_metadata_export(other, &blob));
+    assert_ok(tow_peer_load(pair->agent, blob.data, blob.size, NULL));
+    assert_ok(tow_peer_connect(pair->agent, "other"));
+    size_t ends = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        char control[16] = "";
+        struct sockaddr_storage remote;
+        if (getpeername(fd, (struct sockaddr *)&remote, &(socklen_t){sizeof(remote)}) != 0 ||
+            getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, control, &(socklen_t){sizeof(control)}) != 0)
+            continue;
+        assert_string_equal(control, "reno");
+        ends++;
+    }
+    assert_true(ends >= 2);
+    tow_bytes_free(&blob);
+    assert_ok(tow_agent_destroy(other));
+}
+
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
     pair_routes = "tcp";
     const struct CMUnitTest tests[] = {
+        PAIR_TEST(a_stream_within_the_host_is_not_paced_at_either_end),
         PAIR_TEST(the_secret_never_crosses_the_wire),
         PAIR_TEST(a_cut_connection_fails_one_request_and_is_remade),
         PAIR_TEST(a_new_agent_on_the_old_port_refuses_old_metadata),

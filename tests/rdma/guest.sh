@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: guest.sh BUILD_DIRECTORY [PATTERN...]
 #        guest.sh BUILD_DIRECTORY links [PATTERN]
-#        guest.sh BUILD_DIRECTORY check
+#        guest.sh BUILD_DIRECTORY check|numa
 # Inside the guest: makes a soft-RoCE device and runs conformance cases over it. The two agents are
 # in different network namespaces, so that they have only ucx and tcp to choose from.
 set -euo pipefail
@@ -42,6 +42,12 @@ mount -t tmpfs shm /dev/shm
 ln -s /proc/self/fd /dev/fd
 ulimit -l unlimited
 ip link set lo up
+if [ "$1" = numa ]; then
+    "$build/tests/test_numa"
+    "$build/tests/test_adoption"
+    echo "test-rdma: passed"
+    exit
+fi
 if [ "$1" = links ]; then
     bash "$(dirname "$0")/links.sh" "$build" "${2:-}"
     echo "test-rdma: passed"

@@ -2,7 +2,8 @@
 # usage: run.sh BUILD_DIRECTORY [PATTERN...]
 # Boots Debian's kernel in QEMU, with no network card and this system's files read-only, and runs
 # guest.sh there. The pattern `links` runs only links.sh, to which it passes the next one,
-# and `check` only check.sh.
+# and `check` only check.sh. With `numa` the guest has two nodes, and runs numa.c and the tests of
+# adoption.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -52,7 +53,15 @@ modules=$(modprobe -d "$work/kernel" -S "$version" --show-depends -a virtio_pci 
 chmod +x "$initrd/init"
 (cd "$initrd" && find . | busybox cpio -o -H newc 2>/dev/null) >"$work/initrd.cpio"
 
-timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G -nic none -display none -monitor none \
+nodes=()
+if [ "${1:-}" = numa ]; then
+    nodes=(-smp "2,sockets=2")
+    for node in 0 1; do
+        nodes+=(-object "memory-backend-ram,id=m$node,size=1G" -numa "node,cpus=$node,memdev=m$node")
+    done
+fi
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2G "${nodes[@]}" \
+    -nic none -display none -monitor none \
     -serial stdio -no-reboot -kernel "$work/kernel/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" \
     -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \

@@ -49,6 +49,27 @@ static void the_range_index_matches_a_linear_search(void **state)
     }
 }
 
+static void loading_the_range_index_in_order_gives_the_tree_that_inserting_does(void **state)
+{
+    static struct tow_range ranges[500], inserted[TOW_COUNT(ranges)];
+    for (size_t count = 0; count <= TOW_COUNT(ranges); count += 1 + count / 4) {
+        struct tow_ranges index = {0}, loaded = {0};
+        for (size_t i = 0; i < count; i++) {
+            uint64_t start = i % 100 * 10 + random_below(10);
+            ranges[i] = (struct tow_range){i / 100, start, start + 1 + random_below(200)};
+            tow_ranges_insert(&index, &ranges[i]);
+        }
+        memcpy(inserted, ranges, sizeof(ranges));
+        for (size_t i = 0; i < count; i++) {
+            ranges[i] = (struct tow_range){ranges[i].space, ranges[i].start, ranges[i].end};
+            tow_ranges_load(&loaded, &ranges[i]);
+        }
+        tow_ranges_end_load(&loaded);
+        assert_ptr_equal(loaded.root, index.root);
+        assert_memory_equal(ranges, inserted, sizeof(ranges));
+    }
+}
+
 static void runs_give_back_the_blocks_that_were_added(void **state)
 {
     enum {
@@ -202,6 +223,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_range_index_matches_a_linear_search),
+        cmocka_unit_test(loading_the_range_index_in_order_gives_the_tree_that_inserting_does),
         cmocka_unit_test(runs_give_back_the_blocks_that_were_added),
         cmocka_unit_test(regular_blocks_become_one_run),
         cmocka_unit_test(sizes_are_read_as_people_type_them),

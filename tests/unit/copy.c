@@ -35,7 +35,7 @@ static void every_copy_kernel_matches_memcpy_at_every_alignment(void **state)
             size_t count = below(round % 2 ? 21 : 6), at = 0;
             for (size_t i = 0; i < count; i++) {
                 size_t size = below(round % 2 ? 400 : 12000), source = below(SIZE - size);
-                at += below(70);
+                at += below(2) ? 0 : below(70);
                 moves[i] = (struct tow_move){to + at, from + source, size};
                 memcpy(model + at, from + source, size);
                 at += size;

@@ -83,6 +83,10 @@ void fuzz_seed_metadata(void (*prefix)(struct tow_writer *out, size_t size))
         require(tow_metadata_export_partial(agent, list, flags, &blob) == TOW_OK);
         seed_blob(prefix, &blob);
     }
+    for (size_t i = 0; i < 600; i++) /* so many are written as a series */
+        require(tow_register(agent, page + 128 + i, 1, 0) == TOW_OK);
+    require(tow_metadata_export(agent, &blob) == TOW_OK);
+    seed_blob(prefix, &blob);
     tow_list_destroy(list);
     require(tow_agent_destroy(agent) == TOW_OK && tow_free(shared) == TOW_OK);
 }
