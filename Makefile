@@ -174,6 +174,7 @@ bench: build-tests nixl-venv ucx-tools wheels
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r bench/requirements.txt
 	bash tests/two_hosts.sh 4 python3 bench/compare.py $(BUILD) $(ONLY)
 	$(if $(ONLY),,python3 bench/chart.py $(BUILD) >$(BUILD)/bench/speed.svg)
+	$(if $(ONLY),,$(MAKE) bench-files ONLY=direct)
 
 bench-files: build-tests nixl-venv
 	@bash scripts/need.sh bench
@@ -188,6 +189,7 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_engine
 	$(LOCAL) $(BUILD)/bench/bench_cache
 	$(LOCAL) $(BUILD)/bench/bench_limits
+	$(BUILD)/bench/bench_two_cores
 	$(LOCAL) $(BUILD)/bench/bench_exporter
 
 # The figures of bench and bench-engine, with the last release as the rival.

@@ -21,6 +21,9 @@ target_link_libraries(bench_tls PRIVATE towline_static)
 add_executable(bench_limits limits.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c)
 target_link_libraries(bench_limits PRIVATE towline_static)
 
+add_executable(bench_two_cores two_cores.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c)
+target_link_libraries(bench_two_cores PRIVATE towline_static)
+
 add_executable(bench_exporter exporter.c)
 target_link_libraries(bench_exporter PRIVATE towline_static)
 

@@ -138,7 +138,10 @@ GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
 ]
 GROUPS["c-first"] = [one for one in GROUPS["c"] if one.name in ("Towline", "NIXL tuned")]
-GROUPS["c-busy"] = [Contender("Towline, busy", [], {"TOW_POLL": "busy"}), GROUPS["c-first"][1]]
+GROUPS["c-busy"] = [
+    Contender("Towline, busy", [], {"TOW_POLL": "busy"}),
+    *GROUPS["c-first"],
+]
 GROUPS["python-busy"] = [
     Contender("Towline, busy", ["nixl"], {"TOW_POLL": "busy"}),
     GROUPS["python"][2],
@@ -358,7 +361,7 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
         compare_calls(runners, C_WORK)
         compare_sizes(runners, {"Metadata of 10,000 regions": "metadata-size 10000 0"})
     elif group == "c-busy":
-        compare_calls(runners, SMALL, samples=101)
+        compare_calls(runners, SMALL | {"8 bytes after a pause, READ": "pause-read 1 8"}, 101)
     elif group == "python-busy":
         compare_calls(runners, {"transfer-until-done": "call transfer-until-done"}, samples=101)
     elif group == "python-calls":

@@ -2,6 +2,7 @@
 #include "base/copy.h"
 #include "base/util.h"
 #include "cli/pool.h"
+#include "devices/host/maps.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -107,6 +108,23 @@ static void measure_system(void)
            median(calls) / 1e6, median(threads) / 1e3);
 }
 
+/* What registering has to ask the kernel, so as to refuse memory that is not there. */
+static void measure_lookups(const char *pool)
+{
+    uint64_t ns[SAMPLES];
+    struct tow_maps *maps = NULL;
+    struct tow_mapping mapping;
+    require(tow_maps_open(&maps) == TOW_OK);
+    for (int i = 0; i < SAMPLES; i++) {
+        uint64_t before = tow_now();
+        for (int k = 0; k < 1000; k++)
+            require(tow_maps_next(maps, (uintptr_t)pool, &mapping) == TOW_OK);
+        ns[i] = tow_now() - before;
+    }
+    tow_maps_close(maps);
+    printf("Asking what is mapped at an address takes %.2f us\n", median(ns) / 1e6);
+}
+
 static void measure_adoption(const struct pool *pool)
 {
     uint64_t in[SAMPLES], out[SAMPLES];
@@ -131,6 +149,7 @@ int main(void)
     measure_ends(pool.bytes, 4096, 32 * TOW_KIB);
     measure_ends(pool.bytes, 16384, 4 * TOW_KIB);
     measure_system();
+    measure_lookups(pool.bytes);
     measure_adoption(&pool);
     pool_destroy(&pool);
     return 0;

@@ -3,7 +3,8 @@
  * standard input with the nanoseconds that passed and those that both processes spent on a CPU.
  *
  * "read" and "write" are timed from post to done. With "post-" in front only the post is, and with
- * "repeat-" it is the median of many posts. nixl_calls.c has the rest, and compare.py drives it.
+ * "repeat-" it is the median of many posts. "pause-" is that with a millisecond between them.
+ * nixl_calls.c has the rest, and compare.py drives it.
  * With "--gpu plain" or "--gpu virtual" the pools are on GPU 0, for tests/gpu/kit/compare.sh.
  * With "--far" the target is on the far host of tests/two_hosts.sh, for links.py. */
 #include "nixl_side.h"
@@ -26,7 +27,8 @@
 #include <unistd.h>
 
 enum {
-    REPEATS = 501
+    REPEATS = 501,
+    PAUSES = 21
 };
 
 struct times {
@@ -151,9 +153,12 @@ static struct times time_posts(const struct side *side, nixl_capi_xfer_req_t req
                                const char *kind)
 {
     uint64_t ns[REPEATS], cpu_before = cpu_ns(side);
-    size_t count = strstr(kind, "repeat-") ? REPEATS : 1;
+    bool pauses = strstr(kind, "pause-");
+    size_t count = strstr(kind, "repeat-") ? REPEATS : pauses ? PAUSES : 1;
     bool post_only = strstr(kind, "post-");
     for (size_t i = 0; i < count; i++) {
+        for (uint64_t until = pauses ? tow_now() + TOW_MS : 0; pauses && tow_now() < until;) {
+        }
         uint64_t before = tow_now();
         nixl_capi_status_t status = nixl_capi_post_xfer_req(side->agent, request, NULL);
         uint64_t posted = post_only ? tow_now() : 0;

@@ -35,7 +35,7 @@ struct tow_loop {
     struct tow_task **fd_tasks; /* by descriptor */
     size_t fd_capacity;
 
-    /* In a busy loop, the `sentry` steps the eager tasks that have nothing to do. They come to it
+    /* In a busy loop, the `sentry` steps the tasks that rest. They come to it
      * by way of `resting`, and stay scheduled. */
     bool is_busy;
     struct tow_task sentry;
@@ -354,7 +354,8 @@ static void run(struct tow_loop *loop, struct tow_task *task)
             spins = 0;
         }
         bool is_bored = task != &loop->sentry && now - task->busy_at > SPIN_NS;
-        if (step == TOW_STEP_POLL && is_bored && loop->is_busy && task->is_eager) {
+        if (step == TOW_STEP_POLL && is_bored && loop->is_busy && task->rest) {
+            task->rest(task);
             push(loop, &loop->resting, task);
             if (schedule(&loop->sentry))
                 push_ready(loop, &loop->sentry);

@@ -23,7 +23,9 @@ struct tow_task {
     bool (*park)(struct tow_task *task);
     struct tow_loop *loop;
     struct tow_ref *owner;
-    bool is_eager; /* in a busy loop it is stepped for as long as it polls, and never parked */
+    /* Optional. In a busy loop, a task that has polled for nothing calls this in place of park(). It
+     * arranges no wake-up, since it goes on being stepped. */
+    void (*rest)(struct tow_task *task);
 
     atomic_uint state;
     _Atomic uint64_t helped_at, polled_at;
@@ -34,7 +36,7 @@ struct tow_task {
 
 tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
 
-/* From now on, one worker spins over the eager tasks that would have slept. Call it before the
+/* From now on, one worker spins over the tasks that have a rest() and would have slept. Call it before the
  * loop has a task. */
 void tow_loop_keep_busy(struct tow_loop *loop);
 

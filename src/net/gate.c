@@ -3,6 +3,7 @@
 #include "base/os.h"
 
 #include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <openssl/hmac.h>
 
 static atomic_uint inside;
@@ -44,10 +45,13 @@ void tow_gate_prepare(void)
 
 static void compute_something(void)
 {
-    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned char key[32] = {0}, digest[EVP_MAX_MD_SIZE];
     tow_gate_prepare();
-    if (tow_gate_enter())
-        HMAC(EVP_sha256(), "", 1, (const unsigned char *)"", 0, digest, NULL);
+    if (tow_gate_enter()) {
+        ERR_set_mark(); /* this is a caller's thread, whose queue of errors is its own */
+        HMAC(EVP_sha256(), key, sizeof(key), key, sizeof(key), digest, NULL);
+        ERR_pop_to_mark();
+    }
     tow_gate_leave();
 }
 

@@ -395,6 +395,9 @@ void tow_socket_tune(int fd)
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+    struct tow_address remote = {.size = sizeof(remote.local)};
+    if (getpeername(fd, &remote.any, &remote.size) == 0 && tow_socket_stays_on_host(fd, &remote))
+        tow_socket_unpace(fd);
 }
 
 /* Within a host nothing is congested, and a sender that paces its packets, as BBR does, spends a

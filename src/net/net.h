@@ -174,7 +174,8 @@ tow_status tow_address_probe(struct tow_address *address, bool local);
  * cache, and keep-alives to notice a host that has vanished. */
 TOW_PRIVATE void tow_socket_tune(int fd);
 
-/* For a TCP socket that stays on this host: stops it from pacing its packets. */
+/* For a TCP socket that stays on this host: stops it from pacing its packets. tow_socket_tune()
+ * does so for a socket that is connected already. */
 void tow_socket_unpace(int fd);
 
 /* Returns the bytes sent, 0 if the socket would block, or a negative errno. */

@@ -5,6 +5,7 @@
 /* Each look of the watchdog reads every job, so it takes at most this many looks in one timeout,
  * besides those that TOW_VOUCH_EVERY_NS asks for. */
 #define LOOKS_MAX 32
+#define LINGER_NS (20 * TOW_MS)
 
 /* Under the lock: sets the job's `abort`. Unless another thread is about to stop the job, it
  * joins `stopping`, which holds a reference to it. */
@@ -77,6 +78,12 @@ static enum tow_step enforce_deadlines(struct tow_task *task)
     }
     next = tow_min(tow_max(next, now + timeout / LOOKS_MAX), now + TOW_VOUCH_EVERY_NS);
     bool busy = !tow_chain_empty(&schedule->jobs), finished = !busy && schedule->retired;
+    /* Starting to tick costs a post a system call, so it goes on for a while after the last job. */
+    if (!busy && !finished && schedule->has_begun_any) {
+        next = tow_min(next, now + LINGER_NS);
+        busy = true;
+    }
+    schedule->has_begun_any = false;
     schedule->ticking = busy;
     if (finished && schedule->is_unsettled(schedule) && now < schedule->retired_at + timeout) {
         next = now + 10 * TOW_MS;
@@ -110,7 +117,7 @@ void tow_job_begin(struct tow_schedule *schedule, struct tow_job *job, uint64_t 
     tow_poke(&job->runs, tow_peek(&job->runs) + 1);
     if (!schedule->ticking)
         tow_task_defer(&schedule->watchdog);
-    schedule->ticking = true;
+    schedule->ticking = schedule->has_begun_any = true;
 }
 
 void tow_job_end(struct tow_schedule *schedule, struct tow_job *job)

@@ -248,6 +248,9 @@ static ssize_t ring_send(struct tow_stream *stream, const struct iovec *iov, siz
     if (bulk && !stream->fragile)
         tow_contest_note(&ring->contest, (size_t)moved, tow_now());
     atomic_store_explicit(&ours(ring)->core, sched_getcpu() + 1, memory_order_relaxed);
+    /* Whoever sends takes the answer or has the task stepped, so that needs no doorbell. */
+    if (atomic_load_explicit(&ours(ring)->asleep, memory_order_relaxed))
+        ours(ring)->asleep = 0;
     ours(ring)->sent = ring->sent += (size_t)moved;
     bool was_asleep = ring_doorbell(ring, WAKE_FOR_BYTES);
     ring->looks_left =

@@ -122,6 +122,11 @@ static bool park(struct tow_task *task)
     return is_quiet && due > now;
 }
 
+/* Each round looks at what is due, so a worker that is polled needs no timer. */
+static void rest(struct tow_task *task)
+{
+}
+
 bool tow_ucx_worker_help(struct tow_ucx_worker *worker)
 {
     tow_task_help_begin(&worker->task);
@@ -158,7 +163,7 @@ void tow_ucx_worker_init(struct tow_ucx_worker *worker, struct tow_ucx_context *
     pthread_mutex_init(&worker->lock, NULL);
     tow_chain_init(&worker->parcels.under_way);
     tow_task_init(&worker->task, context->services->loop, &context->main->ref, step, park);
-    worker->task.is_eager = true;
+    worker->task.rest = rest;
 }
 
 static ucs_status_t receive(void *arg, const void *header, size_t header_size, void *data,

@@ -1,6 +1,5 @@
 #include "devices/host/freeze.h"
 
-#include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
 
@@ -17,43 +16,52 @@ static int open_faults(void)
     return tow_close_on_fork(fd);
 }
 
+/* Closing alone would do, but for a child that has been spawned meanwhile and has the descriptor. */
+static void let_go(struct tow_freeze *freeze)
+{
+    int error = errno;
+    if (freeze->is_registered) {
+        ioctl(freeze->fd, UFFDIO_UNREGISTER, &freeze->range);
+        ioctl(freeze->fd, UFFDIO_WAKE, &freeze->range);
+    }
+    freeze->is_registered = false;
+    tow_close(&freeze->fd);
+    errno = error;
+}
+
 /* Only a page that is in the page table can be protected, so each is first read. */
-static bool protect(int fd, uint64_t start, uint64_t size)
+static bool protect(struct tow_freeze *freeze)
 {
     struct uffdio_api api = {.api = UFFD_API};
-    struct uffdio_register range = {{start, size}, UFFDIO_REGISTER_MODE_WP};
-    struct uffdio_writeprotect pages = {{start, size}, UFFDIO_WRITEPROTECT_MODE_WP};
-    return fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0 && ioctl(fd, UFFDIO_REGISTER, &range) == 0 &&
-           madvise(tow_pointer(start), size, MADV_POPULATE_READ) == 0 &&
-           ioctl(fd, UFFDIO_WRITEPROTECT, &pages) == 0;
+    struct uffdio_register range = {freeze->range, UFFDIO_REGISTER_MODE_WP};
+    struct uffdio_writeprotect pages = {freeze->range, UFFDIO_WRITEPROTECT_MODE_WP};
+    freeze->is_registered = freeze->fd >= 0 && ioctl(freeze->fd, UFFDIO_API, &api) == 0 &&
+                            ioctl(freeze->fd, UFFDIO_REGISTER, &range) == 0;
+    return freeze->is_registered &&
+           madvise(tow_pointer(freeze->range.start), freeze->range.len, MADV_POPULATE_READ) == 0 &&
+           ioctl(freeze->fd, UFFDIO_WRITEPROTECT, &pages) == 0;
 }
 
 /* A signal handler that wrote to the range would wait for its own thread. */
 void tow_freeze_begin(struct tow_freeze *freeze, uint64_t start, uint64_t size)
 {
+    *freeze = (struct tow_freeze){.fd = open_faults(), .range = {start, size}};
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &freeze->signals);
-    freeze->fd = open_faults();
-    freeze->range = (struct uffdio_range){start, size};
-    if (protect(freeze->fd, start, size))
+    if (protect(freeze))
         return;
+    let_go(freeze);
     static atomic_bool has_told;
-    tow_set_errno(errno, "userfaultfd cannot protect them");
     if (!atomic_exchange(&has_told, true))
-        tow_log(TOW_LOG_INFO, "a write to pages that are being adopted or given back may be lost: %s",
-                tow_last_error());
+        tow_log(TOW_LOG_INFO,
+                "userfaultfd cannot hold up writes to pages that are being adopted or given back, "
+                "so such a write may be lost: %s",
+                strerror(errno));
 }
 
-/* Closing alone would do, but for a child that has been spawned meanwhile and has the descriptor. */
 void tow_freeze_end(struct tow_freeze *freeze)
 {
-    int error = errno;
-    if (freeze->fd >= 0) {
-        ioctl(freeze->fd, UFFDIO_UNREGISTER, &freeze->range);
-        ioctl(freeze->fd, UFFDIO_WAKE, &freeze->range);
-    }
-    tow_close(&freeze->fd);
+    let_go(freeze);
     pthread_sigmask(SIG_SETMASK, &freeze->signals, NULL);
-    errno = error;
 }

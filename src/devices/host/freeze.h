@@ -11,6 +11,7 @@
 struct tow_freeze {
     int fd;
     struct uffdio_range range;
+    bool is_registered;
     sigset_t signals; /* the thread's mask from before */
 };
 

@@ -147,12 +147,8 @@ static void admit(struct tow_acceptor *acceptor, int fd)
         tow_close(&fd);
         return;
     }
-    struct tow_address remote = {.size = sizeof(remote.local)};
     if (acceptor->is_tcp)
         tow_socket_tune(fd);
-    if (acceptor->is_tcp && getpeername(fd, &remote.any, &remote.size) == 0 &&
-        tow_socket_stays_on_host(fd, &remote))
-        tow_socket_unpace(fd);
     tow_ref_init(&guest->ref, destroy_guest);
     tow_ref_get(&acceptor->ref);
     acceptor->guests++;

@@ -4,6 +4,7 @@
 
 #define INLINE_BYTES (32 * TOW_KIB)
 #define INLINE_BLOCKS 64
+#define TEND_EVERY 128
 
 static struct tow_wire_client *client_of(struct tow_carrier *carrier)
 {
@@ -202,7 +203,8 @@ static enum tow_step step_driver(struct tow_task *task)
     return drive(TOW_CONTAINER(task, struct tow_driver, task));
 }
 
-/* Any other thread that drives the lane wakes this task afterwards. So the wake-up that is arranged
+/* Any other thread that drives the lane wakes this task afterwards, unless it leaves the lane as
+ * empty as it found it. So the wake-up that is arranged
  * here never has to cover that thread's changes. */
 static bool park_driver(struct tow_task *task)
 {
@@ -226,7 +228,7 @@ static bool park_driver(struct tow_task *task)
 
 /* Sends a small op on the caller's thread. If it is a transfer and has the lane to itself, this also
  * takes an answer that comes at once. A failure shows again on the next step. Returns whether the
- * lane is left with nothing to do. */
+ * lane's task can be left as it is. Now and then it is not, so that its stream is tended. */
 static bool send_now(struct tow_driver *driver, bool is_transfer, struct tow_chain *ended)
 {
     if (!try_lock(driver))
@@ -235,24 +237,10 @@ static bool send_now(struct tow_driver *driver, bool is_transfer, struct tow_cha
     if (tow_driver_is_connected(driver) && tow_lane_has_room(driver->lane) &&
         tow_driver_send(driver, NULL) > 0 && is_transfer && driver->client->kind->awaits_answers &&
         tow_lane_count(driver->lane) == 1)
-        is_over = tow_driver_receive(driver, ended) > 0 && !driver->in_flight;
+        is_over = tow_driver_receive(driver, ended) > 0 && !driver->in_flight &&
+                  ++driver->answered_at_once % TEND_EVERY != 0;
     pthread_mutex_unlock(&driver->lock);
     return is_over && !driver->client->queue.has_work;
-}
-
-/* While posts end by themselves, their caller stands in for the worker as one that polls does. It
- * may not be going to poll, so the worker takes over again for any other op. */
-static void call_worker(struct tow_driver *driver, bool is_needed)
-{
-    if (!is_needed) {
-        atomic_store_explicit(&driver->is_stood_in_for, true, memory_order_relaxed);
-        tow_task_help_begin(&driver->task);
-        tow_task_defer(&driver->task);
-    } else if (driver->is_stood_in_for && atomic_exchange(&driver->is_stood_in_for, false)) {
-        tow_task_hand_over(&driver->task);
-    } else {
-        tow_task_wake(&driver->task);
-    }
 }
 
 static void submit(struct tow_carrier *carrier, struct tow_op *op)
@@ -271,7 +259,8 @@ static void submit(struct tow_carrier *carrier, struct tow_op *op)
         return;
     }
     TOW_CHAIN(ended);
-    call_worker(driver, !(small && alone && send_now(driver, is_transfer, &ended)));
+    if (!(small && alone && send_now(driver, is_transfer, &ended)))
+        tow_task_wake(&driver->task);
     if (client->target->book)
         tow_minder_rouse(&client->minder);
     tow_ops_complete(&ended);

@@ -12,12 +12,12 @@ struct tow_driver {
     _Atomic uint64_t moved_at; /* when its oldest slice began or last advanced */
     _Atomic uint64_t heard_at; /* when the peer last showed that it advanced */
     atomic_bool in_flight;
-    atomic_bool is_stood_in_for; /* the last post ended by itself, and woke no worker */
     atomic_bool has_bulk; /* as tow_lane_has_bulk() */
 
     pthread_mutex_t lock;
     struct tow_dialer *dialer;
     struct tow_lane *lane;
+    unsigned answered_at_once; /* ops that have ended inside submit() */
     bool starved;  /* the last step found nothing to receive */
     bool given_up; /* dialling failed, and as this is not lane 0 the others carry on without it */
 };

@@ -422,6 +422,13 @@ static enum tow_step step(struct tow_task *task)
     return total ? TOW_STEP_BUSY : TOW_STEP_POLL;
 }
 
+static void rest(struct tow_task *task)
+{
+    struct session *session = TOW_CONTAINER(task, struct session, task);
+    if (session->phase == READ_HEADER)
+        session->fault_ns = 0; /* the next frame is probably another request's */
+}
+
 static bool park(struct tow_task *task)
 {
     struct session *session = TOW_CONTAINER(task, struct session, task);
@@ -430,8 +437,7 @@ static bool park(struct tow_task *task)
         tow_flow_discard(&session->flow);
     if (tow_flow_park(&session->flow, task) || !session->stream)
         return true;
-    if (session->phase == READ_HEADER)
-        session->fault_ns = 0; /* the next frame is probably another request's */
+    rest(task);
     bool sending = session->phase == SEND_REPLY;
     tow_status status = session->stream->kind->park(session->stream, task, !sending, sending);
     if (status < 0)
@@ -467,7 +473,7 @@ void tow_wire_serve(void *arg, int fd, const struct tow_hello *hello)
     server->services->connections++;
     tow_ref_init(&session->ref, destroy);
     tow_task_init(&session->task, server->services->loop, &session->ref, step, park);
-    session->task.is_eager = true;
+    session->task.rest = rest;
     session->server = server;
     session->served = server->services->open_served(server->services, hello->name, server->route);
     session->initiator = hello->initiator;
