@@ -182,7 +182,8 @@ static uint64_t time_among_mappings(const struct side *side, const char *kind, u
     return ns / CALLS;
 }
 
-/* Another agent's metadata, of `count` pages that do not touch: its size, or the time to load it. */
+/* Another agent's metadata, of `count` pages that do not touch: its size, or the time to load it.
+ */
 static uint64_t measure_metadata(const struct side *side, const char *kind, uint64_t count)
 {
     char *pages = map_pages(count), *name;

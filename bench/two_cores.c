@@ -48,7 +48,8 @@ static void await(_Atomic uint64_t *count, uint64_t least)
 /* Where a side has a block. Side 0 is the ring. */
 static char *place_of(int side, uint64_t block)
 {
-    return side ? pools[side].bytes + picks.of[side][block] : ring + block * picks.block_size % RING;
+    return side ? pools[side].bytes + picks.of[side][block]
+                : ring + block * picks.block_size % RING;
 }
 
 static void copy_burst(int to, int from, uint64_t burst, bool streaming)

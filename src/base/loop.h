@@ -23,8 +23,8 @@ struct tow_task {
     bool (*park)(struct tow_task *task);
     struct tow_loop *loop;
     struct tow_ref *owner;
-    /* Optional. In a busy loop, a task that has polled for nothing calls this in place of park(). It
-     * arranges no wake-up, since it goes on being stepped. */
+    /* Optional. In a busy loop, a task that has polled for nothing calls this in place of park().
+     * It arranges no wake-up, since it goes on being stepped. */
     void (*rest)(struct tow_task *task);
 
     atomic_uint state;
@@ -36,8 +36,8 @@ struct tow_task {
 
 tow_status tow_loop_create(unsigned threads, struct tow_loop **loop);
 
-/* From now on, one worker spins over the tasks that have a rest() and would have slept. Call it before the
- * loop has a task. */
+/* From now on, one worker spins over the tasks that have a rest() and would have slept. Call it
+ * before the loop has a task. */
 void tow_loop_keep_busy(struct tow_loop *loop);
 
 /* Joins the workers and drops every task. After this, nothing wakes a task. */

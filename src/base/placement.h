@@ -8,8 +8,8 @@
  * core, and takes milliseconds to part two that are both busy. */
 void tow_worker_step_aside(void);
 
-/* The worker has copied `bytes`, some of them at `address`. If such memory is on one other NUMA node
- * time after time, the worker goes there. */
+/* The worker has copied `bytes`, some of them at `address`. If such memory is on one other NUMA
+ * node time after time, the worker goes there. */
 void tow_worker_follow_memory(const void *address, uint64_t bytes);
 
 /* The NUMA node of the page at `address`. It is negative if the page has never been touched, or the

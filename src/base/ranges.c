@@ -84,8 +84,8 @@ void tow_ranges_insert(struct tow_ranges *ranges, struct tow_range *range)
     *slot = refresh(range);
 }
 
-/* During a load, the root is the lowest node of the tree's right edge, and there each `right` points
- * upward. This finishes the nodes of that edge up to a priority, and returns the highest. */
+/* During a load, the root is the lowest node of the tree's right edge, and there each `right`
+ * points upward. This finishes the nodes of that edge up to a priority, and returns the highest. */
 static struct tow_range *close_edge(struct tow_range **edge, uint64_t up_to)
 {
     struct tow_range *below = NULL;

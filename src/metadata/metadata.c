@@ -184,8 +184,8 @@ static tow_status check_version(struct tow_reader *field)
     if (version == FORMAT_VERSION)
         return TOW_OK;
     return tow_fail(TOW_ERR_UNSUPPORTED,
-                    "the metadata has format version %u; this Towline reads %d to %d",
-                    version, FORMAT_VERSION, SERIES_VERSION);
+                    "the metadata has format version %u; this Towline reads %d to %d", version,
+                    FORMAT_VERSION, SERIES_VERSION);
 }
 
 /* Splits the rest of a field by backend id. The parts of unknown backends are skipped. */

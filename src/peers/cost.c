@@ -54,7 +54,8 @@ void tow_cost_record(struct tow_cost *cost, const struct tow_route *route,
 
 void tow_cost_remember(const struct tow_cost *cost, int route, unsigned class)
 {
-    if (tow_cost_known(cost))
+    float least = atomic_load_explicit(&remembered[route][class], memory_order_relaxed);
+    if (tow_cost_known(cost) && (least == 0 || cost->factor < least))
         atomic_store_explicit(&remembered[route][class], cost->factor, memory_order_relaxed);
 }
 

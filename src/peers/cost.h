@@ -27,10 +27,10 @@ void tow_cost_record(struct tow_cost *cost, const struct tow_route *route,
                      const struct tow_plan *plan, double ns);
 
 /* Lets the process remember a cost, of the route with this number, for peers that it meets later.
- */
+ * It keeps the lowest, since a high one may be the fault of one peer. */
 void tow_cost_remember(const struct tow_cost *cost, int route, unsigned class);
 
-/* The estimate for a peer that has not been measured: by the last cost that was remembered. */
+/* The estimate for a peer that has not been measured: by the cost that is remembered. */
 double tow_cost_expect(int route, const struct tow_plan *plan, unsigned class);
 
 /* Whether there are enough samples to compare routes by. */

@@ -193,9 +193,8 @@ static int next_to_measure(const struct tow_peer *peer, uint32_t rivals,
     double least = 0;
     for (; rivals; rivals &= rivals - 1) {
         int i = __builtin_ctz(rivals);
-        double measure = plan->bytes >= TOW_COST_LARGE_BYTES
-                             ? tow_cost_expect(i, plan, class)
-                             : peer->costs[i][class].samples;
+        double measure = plan->bytes >= TOW_COST_LARGE_BYTES ? tow_cost_expect(i, plan, class)
+                                                             : peer->costs[i][class].samples;
         if (next == TOW_NO_ROUTE || measure < least) {
             next = i;
             least = measure;

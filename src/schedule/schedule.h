@@ -44,7 +44,7 @@ struct tow_schedule {
     uint64_t retired_at;
     _Atomic uint8_t left; /* for its ops */
     bool ticking;         /* the watchdog is going to run */
-    bool has_begun_any; /* a job, since the watchdog last looked */
+    bool has_begun_any;   /* a job, since the watchdog last looked */
     struct tow_task watchdog;
 };
 

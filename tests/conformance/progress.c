@@ -79,12 +79,13 @@ static void progress_rises_while_a_request_runs_and_stays_when_it_is_cancelled(v
     }
 }
 
-/* They are WRITEs, since ucx spreads READs over its workers. */
+/* They are WRITEs, since ucx spreads READs over its workers. Both are large, so that they take the
+ * same route. */
 static void a_request_behind_another_is_queued(void **state)
 {
     struct pair *pair = *state;
     tow_request *first = pair_endless(pair, TOW_WRITE, MIB);
-    tow_request *second = pair_request(pair, TOW_WRITE, 2 * MIB, 2 * MIB, MIB);
+    tow_request *second = pair_request(pair, TOW_WRITE, 4 * MIB, 4 * MIB, 4 * MIB);
     assert_pending(tow_request_post(first));
     wait_until(has_moved, &(struct goal){first, 0});
     assert_pending(tow_request_post(second));

@@ -134,9 +134,8 @@ static void large_metadata_is_split_and_never_seen_in_part(void **state)
     assert_int_equal(etcd_count(etcd, PARTS), 0);
     member_unpublish(&peer);
 
-    tow_list *many = member_grow(&peer, 100000);
-    assert_ok(tow_metadata_export(peer.agent, &blob));
-    assert_true(blob.size > 5 * MIB);
+    tow_list *many = member_grow(&peer, 10000);
+    blob = member_export_padded(&peer, 5 * MIB);
     size_t parts = (blob.size + MIB - 1) / MIB;
     assert_ok(tow_discovery_lookup(seeker.discovery, "peer", NULL));
     member_publish(&peer, NULL, &blob);

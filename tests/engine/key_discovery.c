@@ -41,7 +41,7 @@ static void holders_use_the_listener_unseen(void **state)
     struct member client = holder("the-client", OUR_KEY, NULL);
     uint16_t port;
     struct relay *relay = relay_start(tow_discovery_port(server.discovery), &port);
-    tow_list_destroy(member_grow(&server, 10000));
+    tow_list_destroy(member_grow(&server, 30000));
     assert_ok(tow_discovery_send(client.discovery, at(port), NULL));
     assert_ok(fetch(&client, port));
     member_read(&client, "the-server", (uintptr_t)server.page);
@@ -112,8 +112,9 @@ static void values_in_etcd_are_useless_without_the_key(void **state)
     struct etcd *etcd = *state;
     struct member encrypted = holder("encrypted", OUR_KEY, NULL), bare = holder("bare", NULL, NULL);
     member_publish(&encrypted, NULL, NULL);
-    tow_list_destroy(member_grow(&encrypted, 30000));
-    member_publish(&encrypted, "split", NULL);
+    tow_bytes large = member_export_padded(&encrypted, 3 * MIB);
+    member_publish(&encrypted, "split", &large);
+    tow_bytes_free(&large);
     assert_true(etcd_count(etcd, "/nixl/agents/~parts/") > 1);
     etcdctl(etcd, "get", "--prefix", "--print-value-only", "");
     assert_int_equal(count_of(etcd->output, "TOWSEAL"), 2);

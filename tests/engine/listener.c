@@ -130,7 +130,7 @@ static void partial_and_large_blobs_arrive_in_order(void **state)
 {
     struct member server = member_open("server", LISTENING), client = member_open("client", NULL);
     const char *address = at("127.0.0.1", port_of(&server));
-    tow_list *few = member_grow(&client, 2), *many = member_grow(&client, 100000);
+    tow_list *few = member_grow(&client, 2), *many = member_grow(&client, 10000);
     tow_bytes connection = {0}, part = {0};
     assert_ok(tow_metadata_export_partial(client.agent, NULL, TOW_EXPORT_CONNECTION, &connection));
     assert_ok(tow_metadata_export_partial(client.agent, few, 0, &part));
@@ -143,7 +143,9 @@ static void partial_and_large_blobs_arrive_in_order(void **state)
     assert_ok(fetch(&client, address));
     assert_ok(tow_peer_check(server.agent, "client", few));
     assert_fails(tow_peer_check(server.agent, "client", many), TOW_ERR_NOT_REGISTERED, "");
-    assert_ok(tow_discovery_send(client.discovery, address, NULL));
+    tow_bytes large = member_export_padded(&client, 10 * MIB);
+    assert_ok(tow_discovery_send(client.discovery, address, &large));
+    tow_bytes_free(&large);
     assert_ok(fetch(&client, address));
     assert_ok(tow_peer_check(server.agent, "client", many));
     tow_list_destroy(few);
@@ -268,7 +270,7 @@ static void stalled_clients_are_dropped_and_idle_ones_kept(void **state)
 {
     struct member server =
         member_open("server", SETTINGS({"listen", "0"}, {"discovery_timeout", "1 s"}));
-    tow_list_destroy(member_grow(&server, 2000));
+    tow_list_destroy(member_grow(&server, 12000));
     uint16_t port = port_of(&server);
     int idle = connect_to_port(port);
     expect_service(idle, &server);

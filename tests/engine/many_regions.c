@@ -109,7 +109,8 @@ static void a_damaged_series_changes_nothing(void **state)
         uint8_t *byte = (uint8_t *)blob.data + blob.size / 4 + random_below(blob.size / 2);
         uint8_t flip = (uint8_t)(1 + random_below(255));
         *byte ^= flip;
-        assert_fails(tow_peer_load(reader, blob.data, blob.size, NULL), TOW_ERR_BAD_DATA, "damaged");
+        assert_fails(tow_peer_load(reader, blob.data, blob.size, NULL), TOW_ERR_BAD_DATA,
+                     "damaged");
         *byte ^= flip;
     }
     assert_int_equal(tow_peer_check(reader, "owner", NULL), TOW_ERR_NOT_FOUND);

@@ -94,6 +94,7 @@ static void registering_reads_no_list_of_mappings(void **state)
     for (size_t i = 0; i < others; i += 2)
         assert_int_equal(mprotect(area + i * page, page, PROT_READ), 0);
     char *buffer = area + others * page + SIZE;
+    introduce(owner, reader); /* the first time, OpenSSL reads its settings */
     for (int i = 0; i < 2 * SORTS; i++) {
         map_as(buffer, SIZE, (enum sort)(i / 2), i % 2 ? PROT_READ : READ_WRITE, SIZE);
         uint64_t before = bytes_read();

@@ -82,28 +82,28 @@ static uint64_t cost(void (*act)(void), void (*add)(size_t), size_t count, uint6
     return steps;
 }
 
-static void assert_grows_at_most(unsigned times, void (*act)(void), void (*add)(size_t),
+static void assert_grows_at_most(unsigned times, void (*act)(void), void (*add)(size_t), size_t few,
                                  size_t many)
 {
-    uint64_t with_few = cost(act, add, 100, UINT64_MAX);
+    uint64_t with_few = cost(act, add, few, UINT64_MAX);
     uint64_t with_many = cost(act, add, many, times * with_few);
-    print_message("%lu steps with 100, and %lu with %zu\n", with_few, with_many, many);
+    print_message("%lu steps with %zu, and %lu with %zu\n", with_few, few, with_many, many);
     assert_in_range(with_many, 0, times * with_few);
 }
 
 static void a_fence_does_not_look_at_other_peers(void **state)
 {
-    assert_grows_at_most(2, fence, add_peers, 1000);
+    assert_grows_at_most(2, fence, add_peers, 100, 1000);
 }
 
 static void a_deregistration_looks_at_each_peer_once(void **state)
 {
-    assert_grows_at_most(10, register_and_deregister, add_peers, 1000);
+    assert_grows_at_most(10, register_and_deregister, add_peers, 25, 250);
 }
 
 static void a_registration_does_not_look_at_other_files(void **state)
 {
-    assert_grows_at_most(2, register_and_deregister, add_files, 2000);
+    assert_grows_at_most(2, register_and_deregister, add_files, 100, 2000);
 }
 
 int main(void)

@@ -299,7 +299,8 @@ static void a_stream_within_the_host_is_not_paced_at_either_end(void **state)
         char control[16] = "";
         struct sockaddr_storage remote;
         if (getpeername(fd, (struct sockaddr *)&remote, &(socklen_t){sizeof(remote)}) != 0 ||
-            getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, control, &(socklen_t){sizeof(control)}) != 0)
+            getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, control, &(socklen_t){sizeof(control)}) !=
+                0)
             continue;
         assert_string_equal(control, "reno");
         ends++;

@@ -113,17 +113,17 @@ static void a_wrong_value_fails_only_its_own_lookup(void **state)
     member_close(&seeker);
 }
 
-/* Under ThreadSanitizer its regions take ten seconds, and it has no threads that others lack. */
-#ifndef __SANITIZE_THREAD__
 static void a_blob_over_the_size_of_a_request_is_loaded_only_when_whole(void **state)
 {
     struct member seeker = member_open("seeker", AT_ONCE), peer = member_open("peer", NULL);
-    tow_list *regions = member_grow(&peer, 100000);
-    member_publish(&peer, NULL, NULL);
+    tow_list *regions = member_grow(&peer, 1000);
+    tow_bytes blob = member_export_padded(&peer, 9 * MIB);
+    member_publish(&peer, NULL, &blob);
     assert_true(torch_run("len(whole := get('peer')) > 8 << 20"));
     torch_run("put('peer', whole[: 8 << 20])");
     assert_fails(member_try_look_up(&seeker, "peer", NULL), TOW_ERR_NOT_FOUND, "not published");
-    member_publish(&peer, NULL, NULL);
+    member_publish(&peer, NULL, &blob);
+    tow_bytes_free(&blob);
     member_look_up(&seeker, "peer", NULL);
     assert_ok(tow_peer_check(seeker.agent, "peer", regions));
     member_unpublish(&peer);
@@ -132,7 +132,6 @@ static void a_blob_over_the_size_of_a_request_is_loaded_only_when_whole(void **s
     member_close(&peer);
     member_close(&seeker);
 }
-#endif
 
 static void the_longest_name_and_label_make_a_key_that_the_store_takes(void **state)
 {
@@ -293,9 +292,7 @@ int main(int argc, char **argv)
         TEST(a_successor_keeps_its_key_when_its_predecessor_leaves),
         TEST(a_process_that_exits_removes_its_keys),
         TEST(a_wrong_value_fails_only_its_own_lookup),
-#ifndef __SANITIZE_THREAD__
         TEST(a_blob_over_the_size_of_a_request_is_loaded_only_when_whole),
-#endif
         TEST(the_longest_name_and_label_make_a_key_that_the_store_takes),
         TEST(a_cluster_key_encrypts_values),
         TEST(endpoints_are_taken_as_people_type_them),

@@ -109,3 +109,15 @@ def test_etcd_entries(etcd, tmp_path, label):
     ):
         discovery.lookup("sample", label)
         assert_knows_all_regions(agent)
+
+
+def test_metadata_in_a_series():
+    """Region n of 600 starts 8 KiB after the last, has n + 1 bytes, and is read-only if n is odd."""
+    with towline.Agent("reader") as agent:
+        assert agent.load(sample("metadata-series-2.bin")) == "sample"
+        blocks = agent.blocks([(BASE + 8192 * n, n + 1, 0) for n in range(600)], "sample")
+        agent.write(bytearray(599), blocks[598], post=False)
+        with pytest.raises(towline.DeniedError, match="read-only"):
+            agent.write(bytearray(600), blocks[599], post=False)
+        with pytest.raises(towline.NotRegisteredError):
+            agent.blocks([(BASE + 8192 * 300, 302, 0)], "sample")

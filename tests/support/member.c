@@ -1,6 +1,7 @@
 #include "support/member.h"
 
 #include "base/error.h"
+#include "lists/envelope.h"
 
 #include <dirent.h>
 #include <poll.h>
@@ -41,6 +42,28 @@ tow_list *member_grow(const struct member *member, size_t count)
     tow_list *list = list_of((uintptr_t)pages_map(128 * count), 64, 128, count);
     assert_ok(tow_register_list(member->agent, list, 0));
     return list;
+}
+
+tow_bytes member_export_padded(const struct member *member, size_t padding)
+{
+    tow_bytes blob = {0};
+    struct tow_writer out = {0};
+    assert_ok(tow_metadata_export(member->agent, &blob));
+    struct tow_reader in = tow_reader_of(blob.data, blob.size);
+    tow_envelope_enter(&in);
+    struct tow_reader name = tow_field_get(&in, "Agent");
+    char *noise = pages_map(padding);
+    random_fill(noise, padding);
+    tow_envelope_begin(&out);
+    tow_field_put(&out, "Agent", name.data, name.size);
+    tow_field_put_u64(&out, "Conns", tow_field_get_u64(&in, "Conns") + 1);
+    tow_field_put_text(&out, "t", "OTHER");
+    tow_field_put(&out, "c", noise, padding);
+    tow_put(&out, in.data, in.size);
+    munmap(noise, padding);
+    tow_bytes_free(&blob);
+    assert_ok(tow_writer_finish(&out, TOW_OK, &blob));
+    return blob;
 }
 
 void member_publish(const struct member *member, const char *label, const tow_bytes *blob)

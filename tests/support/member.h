@@ -21,6 +21,9 @@ tow_status member_flush(const struct member *member);
 /* Registers `count` more regions of 64 bytes. The caller destroys the list of them. */
 tow_list *member_grow(const struct member *member, size_t count);
 
+/* The member's metadata, with the connection of an unknown backend that has `padding` bytes. */
+tow_bytes member_export_padded(const struct member *member, size_t padding);
+
 /* These assert success, and flush. */
 void member_publish(const struct member *member, const char *label, const tow_bytes *blob);
 void member_look_up(const struct member *member, const char *peer, const char *label);

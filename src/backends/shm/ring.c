@@ -163,9 +163,9 @@ static ssize_t nothing_moved(struct ring *ring)
     return error;
 }
 
-/* Wakes the other end if it sleeps for `cause`, and says whether it did. The caller's store of its position and the
- * sleeper's store of `asleep` are both sequentially consistent. So either the sleeper sees the new
- * position, or this sees the sleeper. tests/models/ring.pml checks that. */
+/* Wakes the other end if it sleeps for `cause`, and says whether it did. The caller's store of its
+ * position and the sleeper's store of `asleep` are both sequentially consistent. So either the
+ * sleeper sees the new position, or this sees the sleeper. tests/models/ring.pml checks that. */
 static bool ring_doorbell(struct ring *ring, unsigned cause)
 {
     atomic_uint *asleep = &theirs(ring)->asleep;

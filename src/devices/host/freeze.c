@@ -16,7 +16,8 @@ static int open_faults(void)
     return tow_close_on_fork(fd);
 }
 
-/* Closing alone would do, but for a child that has been spawned meanwhile and has the descriptor. */
+/* Closing alone would do, but for a child that has been spawned meanwhile and has the descriptor.
+ */
 static void let_go(struct tow_freeze *freeze)
 {
     int error = errno;

@@ -226,9 +226,9 @@ static bool park_driver(struct tow_task *task)
     return status == TOW_PENDING;
 }
 
-/* Sends a small op on the caller's thread. If it is a transfer and has the lane to itself, this also
- * takes an answer that comes at once. A failure shows again on the next step. Returns whether the
- * lane's task can be left as it is. Now and then it is not, so that its stream is tended. */
+/* Sends a small op on the caller's thread. If it is a transfer and has the lane to itself, this
+ * also takes an answer that comes at once. A failure shows again on the next step. Returns whether
+ * the lane's task can be left as it is. Now and then it is not, so that its stream is tended. */
 static bool send_now(struct tow_driver *driver, bool is_transfer, struct tow_chain *ended)
 {
     if (!try_lock(driver))

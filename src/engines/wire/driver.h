@@ -18,7 +18,7 @@ struct tow_driver {
     struct tow_dialer *dialer;
     struct tow_lane *lane;
     unsigned answered_at_once; /* ops that have ended inside submit() */
-    bool starved;  /* the last step found nothing to receive */
+    bool starved;              /* the last step found nothing to receive */
     bool given_up; /* dialling failed, and as this is not lane 0 the others carry on without it */
 };
 

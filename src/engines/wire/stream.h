@@ -30,8 +30,8 @@ struct tow_stream_kind {
      * most TOW_ROW_BYTES. */
     bool takes_rows;
 
-    /* Whether, after a short send() to an end that is awake, receive() waits for a few microseconds,
-     * which is as long as the answer takes. */
+    /* Whether, after a short send() to an end that is awake, receive() waits for a few
+     * microseconds, which is as long as the answer takes. */
     bool awaits_answers;
 
     /* Makes a stream from a socket that has passed the handshake. On success it owns `fd`. */
