@@ -168,7 +168,9 @@ class Nixl:
         """What Ray sends with an object of so many tensors, each allocated by itself."""
         sizes = np.random.default_rng(0).integers(1, 1 << 18, count)
         tensors = [np.empty(size, np.uint8) for size in sizes]
-        descs = self.agent.register_memory([(t.ctypes.data, t.size, 0, "") for t in tensors], "DRAM")
+        descs = self.agent.register_memory(
+            [(t.ctypes.data, t.size, 0, "") for t in tensors], "DRAM"
+        )
         sent = self.agent.get_agent_metadata() + self.agent.get_serialized_descs(descs.trim())
         self.agent.deregister_memory(descs)
         return len(sent)

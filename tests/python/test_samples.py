@@ -112,7 +112,7 @@ def test_etcd_entries(etcd, tmp_path, label):
 
 
 def test_metadata_in_a_series():
-    """Region n of 600 starts 8 KiB after the last, has n + 1 bytes, and is read-only if n is odd."""
+    """The regions are 8 KiB apart. Number n has n + 1 bytes, and is read-only if n is odd."""
     with towline.Agent("reader") as agent:
         assert agent.load(sample("metadata-series-2.bin")) == "sample"
         blocks = agent.blocks([(BASE + 8192 * n, n + 1, 0) for n in range(600)], "sample")

@@ -154,6 +154,15 @@ def test_backend_parameters_and_both_ways_at_once(nixl_python):
         assert b(f"sums([({there}, 9)])") == a(f"sums([({here + 200_000}, 9)])")
 
 
+def test_metadata_of_so_many_regions_that_ours_is_a_series(nixl_python, order):
+    with agents(nixl_python) as sides:
+        a, b = sides[::order]
+        here, _ = start(a, b)
+        remote = b("[(region(100, seed), 100) for seed in range(600)]")
+        introduce(a, b)
+        check_move(a, b, "READ", [(here + 100 * i, 100) for i in range(600)], remote)
+
+
 def test_partial_metadata(nixl_python, order):
     with agents(nixl_python) as sides:
         a, b = sides[::order]
