@@ -128,8 +128,8 @@ class Agent:
         """Registers a contiguous buffer, NumPy array or torch tensor, without copying it.
 
         `peers` is what they may do: "read", "write", "both" or "none". With `adopt`, peers on this
-        host can map it, but nothing may write to it during this call or its deregistration; see
-        docs/adoption.md.
+        host can map it. Unless the kernel allows userfaultfd, a write during this call or the
+        deregistration may then be lost; see docs/adoption.md.
         """
         extent = extent_of(buffer)
         extent = extent._replace(read_only=read_only or extent.read_only)
