@@ -17,8 +17,9 @@ enum {
      * rights of the one that has the most. */
     TOW_REGISTER_NO_PEER_READ = 1 << 1,
     TOW_REGISTER_NO_PEER_WRITE = 1 << 2,
-    /* Turn a large private range into memory that peers can map, until it is deregistered. Unless the
-     * kernel allows userfaultfd, a write during those two calls may be lost. See docs/adoption.md. */
+    /* Turn a large private range into memory that peers can map, until it is deregistered. Unless
+     * the kernel allows userfaultfd, a write during those two calls may be lost. See
+     * docs/adoption.md. */
     TOW_REGISTER_ADOPT = 1 << 3,
 };
 

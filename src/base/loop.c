@@ -35,8 +35,8 @@ struct tow_loop {
     struct tow_task **fd_tasks; /* by descriptor */
     size_t fd_capacity;
 
-    /* In a busy loop, the `sentry` steps the tasks that rest. They come to it
-     * by way of `resting`, and stay scheduled. */
+    /* In a busy loop, the `sentry` steps the tasks that rest. They come to it by way of `resting`,
+     * and stay scheduled. */
     bool is_busy;
     struct tow_task sentry;
     struct tow_ref sentry_ref;

@@ -204,8 +204,8 @@ static enum tow_step step_driver(struct tow_task *task)
 }
 
 /* Any other thread that drives the lane wakes this task afterwards, unless it leaves the lane as
- * empty as it found it. So the wake-up that is arranged
- * here never has to cover that thread's changes. */
+ * empty as it found it. So the wake-up that is arranged here never has to cover that thread's
+ * changes. */
 static bool park_driver(struct tow_task *task)
 {
     struct tow_driver *driver = TOW_CONTAINER(task, struct tow_driver, task);

@@ -178,7 +178,8 @@ ssize_t tow_driver_send(struct tow_driver *driver, struct tow_chain *ended)
     if (ranks && tow_lane_has_room(driver->lane))
         start_slice(driver, ranks, ended);
     ssize_t moved = tow_lane_send(driver->lane);
-    /* Later slices only fill buffers, which says nothing about the peer. */
+    /* The first slice starts the clock. Later slices only fill buffers, which says nothing about
+     * the peer. */
     if ((moved > 0 || was_idle) && tow_lane_count(driver->lane) == 1)
         tow_poke(&driver->moved_at, tow_now());
     return moved;
