@@ -1,5 +1,6 @@
 /* Times hits and misses of the registration cache, in turns, on each domain that pins. */
 #include "base/util.h"
+#include "median.h"
 #include "towline/towline.h"
 
 #include <stdio.h>
@@ -17,12 +18,6 @@ static void must(bool condition)
         fprintf(stderr, "bench_cache: %s\n", tow_last_error());
         exit(1);
     }
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
 static void measure(tow_agent *agent, const char *name, size_t size)
@@ -44,9 +39,7 @@ static void measure(tow_agent *agent, const char *name, size_t size)
         ns[i % 2][i / 2] = tow_now() - start;
     }
     must(tow_cache_query(agent, &after) == TOW_OK && after.hits - before.hits == SAMPLES);
-    qsort(ns[0], SAMPLES, sizeof(uint64_t), compare);
-    qsort(ns[1], SAMPLES, sizeof(uint64_t), compare);
-    uint64_t miss = ns[0][SAMPLES / 2], hit = ns[1][SAMPLES / 2];
+    uint64_t miss = median_of(ns[0], SAMPLES), hit = median_of(ns[1], SAMPLES);
     printf("%-6s %6zu KiB   miss %8lu ns   hit %5lu ns   ratio %6.1f\n", name, size / TOW_KIB, miss,
            hit, (double)miss / (double)hit);
     tow_domain_close(domain);

@@ -142,10 +142,6 @@ GROUPS["c-busy"] = [
     Contender("Towline, busy", [], {"TOW_POLL": "busy"}),
     *GROUPS["c-first"],
 ]
-GROUPS["python-busy"] = [
-    Contender("Towline, busy", ["nixl"], {"TOW_POLL": "busy"}),
-    GROUPS["python"][2],
-]
 GROUPS["c-old-kernel"] = [one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping")]
 GROUPS["python-old-kernel"] = GROUPS["python"][:2]
 GROUPS["metrics"] = [
@@ -362,8 +358,6 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
         compare_sizes(runners, {"Metadata of 10,000 regions": "metadata-size 10000 0"})
     elif group == "c-busy":
         compare_calls(runners, SMALL | {"8 bytes after a pause, READ": "pause-read 1 8"}, 101)
-    elif group == "python-busy":
-        compare_calls(runners, {"transfer-until-done": "call transfer-until-done"}, samples=101)
     elif group == "python-calls":
         bulk = {f"{what}, 100,000 blocks": f"bulk {what}" for what in BULK}
         compare_calls(runners, bulk | {what: f"call {what}" for what in CALLS})

@@ -1,5 +1,6 @@
 /* The engine's figures other than throughput: scaling, memory, idleness and unpolled progress.
  * Prints each beside its target, and exits with 1 if one is missed. */
+#include "median.h"
 #include "towline/towline.h"
 
 #include "base/util.h"
@@ -134,17 +135,9 @@ static uint64_t time_read(struct bench *bench, size_t count, bool polling)
     return ns;
 }
 
-static int compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static double median(uint64_t *samples)
 {
-    qsort(samples, SAMPLES, sizeof(*samples), compare);
-    size_t middle = SAMPLES / 2;
-    return (double)samples[middle];
+    return (double)median_of(samples, SAMPLES);
 }
 
 static double cpu_seconds(pid_t pid)

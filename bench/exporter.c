@@ -1,6 +1,7 @@
 /* What an exporter with a directory costs: the rate of small requests with and without one, in
  * turns, and the CPU that it uses while the agent is idle. */
 #include "base/util.h"
+#include "median.h"
 #include "towline/metrics.h"
 #include "towline/towline.h"
 
@@ -24,12 +25,6 @@ static void must(bool condition)
         fprintf(stderr, "bench_exporter: %s\n", tow_last_error());
         exit(1);
     }
-}
-
-static int compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
 static tow_agent *load_new_peer(tow_agent *agent, const char *name)
@@ -87,9 +82,7 @@ static void measure(tow_agent *agent, tow_list *const *lists, unsigned peers)
         counts[i % 2][i / 2] = requests_in_a_turn(agent, lists);
         tow_exporter_destroy(exporter);
     }
-    qsort(counts[0], SAMPLES, sizeof(uint64_t), compare);
-    qsort(counts[1], SAMPLES, sizeof(uint64_t), compare);
-    uint64_t without = counts[0][SAMPLES / 2], with = counts[1][SAMPLES / 2];
+    uint64_t without = median_of(counts[0], SAMPLES), with = median_of(counts[1], SAMPLES);
     printf("%4u peers   %lu ns a request   rate with the exporter %.3f   idle %.2f%% of a core\n",
            peers, TURN_NS / without, (double)with / (double)without, idle_percent(agent));
 }

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "cli/pool.h"
 #include "devices/host/maps.h"
+#include "median.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -26,17 +27,9 @@ static void require(bool condition)
     }
 }
 
-static int compare(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static double median(uint64_t *ns)
 {
-    size_t middle = SAMPLES / 2;
-    qsort(ns, SAMPLES, sizeof(*ns), compare);
-    return (double)ns[middle];
+    return (double)median_of(ns, SAMPLES);
 }
 
 enum way {

@@ -7,6 +7,7 @@
  * nixl_calls.c has the rest, and compare.py drives it.
  * With "--gpu plain" or "--gpu virtual" the pools are on GPU 0, for tests/gpu/kit/compare.sh.
  * With "--far" the target is on the far host of tests/two_hosts.sh, for links.py. */
+#include "median.h"
 #include "nixl_side.h"
 
 #include <dirent.h>
@@ -143,12 +144,6 @@ static uint64_t cpu_ns(const struct side *side)
            (uint64_t)(ours.tv_nsec + theirs.tv_nsec);
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 static struct times time_posts(const struct side *side, nixl_capi_xfer_req_t request,
                                const char *kind)
 {
@@ -168,8 +163,7 @@ static struct times time_posts(const struct side *side, nixl_capi_xfer_req_t req
         require(status == NIXL_CAPI_SUCCESS, "transfer");
     }
     uint64_t cpu = (cpu_ns(side) - cpu_before) / count;
-    qsort(ns, count, sizeof(*ns), compare_numbers);
-    return (struct times){ns[count / 2], cpu};
+    return (struct times){median_of(ns, count), cpu};
 }
 
 static struct times time_sample(const struct side *side, const char *kind,

@@ -2,6 +2,7 @@
 #include "base/copy.h"
 #include "base/util.h"
 #include "cli/pool.h"
+#include "median.h"
 
 #include <pthread.h>
 
@@ -92,11 +93,6 @@ static void *be_source(void *unused)
     return NULL;
 }
 
-static int compare(const void *a, const void *b)
-{
-    return tow_compare({*(const uint64_t *)a, *(const uint64_t *)b});
-}
-
 static void measure(uint64_t count, uint64_t size)
 {
     uint64_t ns[WAYS][SAMPLES];
@@ -112,10 +108,8 @@ static void measure(uint64_t count, uint64_t size)
         picks_destroy(&picks);
     }
     double medians[WAYS], bytes = (double)(count * size);
-    for (size_t i = 0, middle = SAMPLES / 2; i < WAYS; i++) {
-        qsort(ns[i], SAMPLES, sizeof(uint64_t), compare);
-        medians[i] = (double)ns[i][middle];
-    }
+    for (size_t i = 0; i < WAYS; i++)
+        medians[i] = (double)median_of(ns[i], SAMPLES);
     printf("Two cores, %lu x %lu KiB, GB/s: %.1f in one copy, %.1f by a ring through the cache and "
            "%.1f past it. A cache line's round trip takes %.0f ns\n",
            count, size / TOW_KIB, bytes / medians[ONE_COPY], bytes / medians[THROUGH_THE_CACHE],

@@ -400,8 +400,8 @@ void tow_socket_tune(int fd)
         tow_socket_unpace(fd);
 }
 
-/* Within a host nothing is congested, and a sender that paces its packets, as BBR does, spends a
- * third of its time on timers. Reno does not pace, and any process may choose it. */
+/* Within a host nothing is congested, and a sender that paces its packets, as BBR does, spends
+ * much of its time on timers. Reno does not pace, and any process may choose it. */
 void tow_socket_unpace(int fd)
 {
     setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof("reno"));

@@ -6,8 +6,6 @@
 
 #include <ctype.h>
 #include <hwloc.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* hwloc's functions, without their prefix hwloc_. Version 2.1 has them all. */
 // clang-format off

@@ -5,6 +5,7 @@
 #include "support/forge.h"
 #include "support/key_file.h"
 #include "support/member.h"
+#include "support/pair.h"
 #include "support/relay.h"
 
 #include <stdio.h>
@@ -164,17 +165,8 @@ static bool relayed_close(struct relayed *relayed)
 
 static tow_status move(struct relayed *relayed, tow_direction direction, size_t size)
 {
-    tow_list *local = list_of((uintptr_t)relayed->pools[0], size, 0, 1);
-    tow_list *remote = list_of((uintptr_t)relayed->pools[1], size, 0, 1);
-    tow_request *request = NULL;
-    tow_status status =
-        tow_request_create(relayed->agents[0], direction, local, "target", remote, 0, &request);
-    if (status == TOW_OK && (status = tow_request_post(request)) == TOW_PENDING)
-        status = tow_request_wait(request, PATIENCE_MS);
-    tow_request_release(request);
-    tow_list_destroy(local);
-    tow_list_destroy(remote);
-    return status;
+    return pair_move(&(struct pair){relayed->agents[0], .peer = "target"}, direction,
+                     relayed->pools[0], (uintptr_t)relayed->pools[1], size);
 }
 
 static void only_with_a_key_does_nothing_cross_in_clear(void **state)

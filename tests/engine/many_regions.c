@@ -1,5 +1,5 @@
 /* Metadata of many regions, which is written as a series. */
-#include "support/check.h"
+#include "support/pair.h"
 #include "support/payload.h"
 
 #include "metadata/series.h"
@@ -61,16 +61,8 @@ static size_t introduce(void)
 
 static tow_status move(tow_direction direction, size_t region, size_t length)
 {
-    tow_list *here = list_of((uintptr_t)landing, length, 0, 1);
-    tow_list *there = list_of((uintptr_t)pages + region * SPACING, length, 0, 1);
-    tow_request *request = NULL;
-    tow_status status = tow_request_create(reader, direction, here, "owner", there, 0, &request);
-    if (status == TOW_OK && (status = tow_request_post(request)) == TOW_PENDING)
-        status = tow_request_wait(request, PATIENCE_MS);
-    tow_request_release(request);
-    tow_list_destroy(here);
-    tow_list_destroy(there);
-    return status;
+    return pair_move(&(struct pair){reader, .peer = "owner"}, direction, landing,
+                     (uintptr_t)pages + region * SPACING, length);
 }
 
 static void each_region_keeps_its_bounds_and_rights_in_less_room_than_nixls(void **state)
