@@ -214,6 +214,8 @@ static int compete(struct tow_peer *peer, uint32_t rivals, const struct tow_plan
     for (uint32_t left = rivals; left; left &= left - 1) {
         int i = __builtin_ctz(left);
         const struct tow_cost *cost = &peer->costs[i][class];
+        if (!commit && !tow_cost_known(cost)) /* a forecast passes over trials, as below */
+            continue;
         estimates[i] = tow_cost_estimate(cost, tow_routes[i], plan, NULL);
         double expected = tow_cost_known(cost) ? estimates[i] : tow_cost_expect(i, plan, class);
         if (!cost->samples || expected < estimates[i]) /* its first samples pay for connecting */
