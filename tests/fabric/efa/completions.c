@@ -1,0 +1,232 @@
+/* Completion queues. Reading one is all that makes its endpoint progress. */
+#include "double.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+/* Deaths are looked for before packets are read, so that a peer's last replies count. */
+static void progress(struct endpoint *endpoint)
+{
+    shuffler_tick(&endpoint->cq->shuffler);
+    initiator_watch(endpoint);
+    target_progress(endpoint);
+    initiator_progress(endpoint);
+    peers_flush(endpoint);
+}
+
+/* The operation whose completion is next, if that is due. */
+static const struct operation *next_due(const struct cq *cq)
+{
+    if (!cq->endpoint || !shuffler_is_due(&cq->shuffler, cq->endpoint->done))
+        return NULL;
+    return (const struct operation *)cq->endpoint->done;
+}
+
+/* Reports the operation that next_due() gives, and frees it. Only a receive has a length. */
+static struct fi_cq_msg_entry take(struct cq *cq)
+{
+    static const uint64_t flags[] = {
+        [SEND] = FI_MSG | FI_SEND,
+        [WRITE] = FI_RMA | FI_WRITE,
+        [READ] = FI_RMA | FI_READ,
+        [RECEIVE] = FI_MSG | FI_RECV,
+    };
+    struct operation *operation = list_pop(&cq->endpoint->done);
+    struct fi_cq_msg_entry entry = {operation->context, flags[operation->kind], operation->arrived};
+    operation_free(cq->endpoint, operation);
+    return entry;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buffer, size_t count)
+{
+    struct cq *cq = (struct cq *)fid;
+    struct fi_cq_msg_entry *entries = buffer;
+    pthread_mutex_lock(&cq->lock);
+    if (cq->endpoint && cq->endpoint->wire)
+        progress(cq->endpoint);
+    size_t taken = 0;
+    const struct operation *next;
+    while ((next = next_due(cq)) && !next->error && taken < count)
+        entries[taken++] = take(cq);
+    ssize_t otherwise = next && next->error ? -FI_EAVAIL : -FI_EAGAIN;
+    pthread_mutex_unlock(&cq->lock);
+    return taken ? (ssize_t)taken : otherwise;
+}
+
+/* From version 1.20 on, libfabric writes the member src_addr, which older headers lack. */
+static void write_source(const struct cq *cq, struct fi_cq_err_entry *entry)
+{
+    fi_addr_t source = FI_ADDR_NOTAVAIL;
+    size_t offset = offsetof(struct fi_cq_err_entry, err_data_size) + sizeof entry->err_data_size;
+    if (cq->domain->fabric->fid.api_version >= FI_VERSION(1, 20))
+        memcpy((char *)entry + offset, &source, sizeof source);
+}
+
+static void take_error(struct cq *cq, const struct operation *operation,
+                       struct fi_cq_err_entry *entry)
+{
+    int error = operation->error;
+    size_t excess = error == FI_ETRUNC ? operation->arrived - operation->buffer.iov_len : 0;
+    struct fi_cq_msg_entry taken = take(cq);
+    *entry = (struct fi_cq_err_entry){
+        .op_context = taken.op_context,
+        .flags = taken.flags,
+        .len = taken.len - excess,
+        .olen = excess,
+        .err = error,
+        .prov_errno = error,
+        .err_data = entry->err_data_size ? entry->err_data : NULL,
+    };
+    write_source(cq, entry);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+    struct cq *cq = (struct cq *)fid;
+    pthread_mutex_lock(&cq->lock);
+    const struct operation *next = next_due(cq);
+    bool failed = next && next->error;
+    if (failed)
+        take_error(cq, next, entry);
+    pthread_mutex_unlock(&cq->lock);
+    return failed ? 1 : -FI_EAGAIN;
+}
+
+static const char *reason_for(int error)
+{
+    switch (error) {
+    case FI_EHOSTUNREACH:
+        return "A NIC on the path is dead";
+    case FI_ECONNABORTED:
+        return "The remote endpoint is gone";
+    case FI_EINVAL:
+        return "The remote key does not allow this access";
+    default:
+        return fi_strerror(error);
+    }
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int error, const void *data, char *buffer,
+                               size_t size)
+{
+    if (buffer && size)
+        snprintf(buffer, size, "%s", reason_for(error));
+    return reason_for(error);
+}
+
+/* Setting the timer also clears its last expiry. */
+static void set_timer(const struct cq *cq, bool runs)
+{
+    struct itimerspec time = {.it_value.tv_nsec = runs ? WATCH_TIME : 0};
+    timerfd_settime(cq->timer, 0, &time, NULL);
+}
+
+/* No descriptor tells of a peer's death or of a fault's end, so the timer wakes the caller. */
+static bool prepare_to_sleep(const struct cq *cq)
+{
+    const struct endpoint *endpoint = cq->endpoint;
+    if (!endpoint || !endpoint->wire) {
+        set_timer(cq, false);
+        return true;
+    }
+    if (endpoint->held || endpoint->done || (endpoint->messages && endpoint->receives))
+        return false;
+    set_timer(cq, endpoint->flying || endpoint->parked || peers_are_connecting(endpoint));
+    return wire_may_sleep(endpoint->wire);
+}
+
+int cq_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+    for (int i = 0; i < count; i++) {
+        struct cq *cq = (struct cq *)fids[i];
+        if (fids[i]->fclass != FI_CLASS_CQ || cq->epoll < 0)
+            return -FI_EINVAL;
+        pthread_mutex_lock(&cq->lock);
+        bool may_sleep = prepare_to_sleep(cq);
+        pthread_mutex_unlock(&cq->lock);
+        if (!may_sleep)
+            return -FI_EAGAIN;
+    }
+    return 0;
+}
+
+void cq_watch(struct cq *cq, int change, int fd)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    if (cq->epoll >= 0 && epoll_ctl(cq->epoll, change, fd, &event) != 0)
+        die("epoll_ctl: %s", strerror(errno));
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+    const struct cq *cq = (struct cq *)fid;
+    if (command != FI_GETWAIT)
+        return -FI_ENOSYS;
+    if (cq->epoll < 0)
+        return -FI_ENODATA;
+    *(int *)argument = cq->epoll;
+    return 0;
+}
+
+static int cq_close(struct fid *fid)
+{
+    struct cq *cq = (struct cq *)fid;
+    if (cq->endpoint)
+        die("a completion queue is closed before its endpoint");
+    if (cq->epoll >= 0) {
+        close(cq->epoll);
+        close(cq->timer);
+    }
+    cq->domain->objects--;
+    pthread_mutex_destroy(&cq->lock);
+    free(cq);
+    return 0;
+}
+
+/* EFA has no descriptor for a domain that also reaches its own host, by shared memory. */
+static bool can_wait_by(const struct domain *domain, enum fi_wait_obj wait)
+{
+    if (wait == FI_WAIT_FD)
+        return !number_knob("EFA_DOUBLE_NO_WAIT", 0) && !(domain->caps & FI_LOCAL_COMM);
+    return wait == FI_WAIT_NONE;
+}
+
+static void create_wait_object(struct cq *cq)
+{
+    cq->epoll = epoll_create1(EPOLL_CLOEXEC);
+    cq->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (cq->epoll < 0 || cq->timer < 0)
+        die("cannot make a wait object: %s", strerror(errno));
+    cq_watch(cq, EPOLL_CTL_ADD, cq->timer);
+}
+
+int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened, void *context)
+{
+    static struct fi_ops base_calls = {
+        .size = sizeof base_calls,
+        .close = cq_close,
+        .control = cq_control,
+    };
+    static struct fi_ops_cq calls = {
+        .size = sizeof calls,
+        .read = cq_read,
+        .readerr = cq_readerr,
+        .strerror = cq_strerror,
+    };
+    struct domain *domain = (struct domain *)fid;
+    if (attr->format != FI_CQ_FORMAT_MSG || !can_wait_by(domain, attr->wait_obj))
+        return -FI_ENOSYS;
+    struct cq *cq = allocate(sizeof *cq);
+    cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &base_calls}, &calls};
+    cq->domain = domain;
+    cq->shuffler.state = number_knob("EFA_DOUBLE_SEED", 1);
+    cq->epoll = cq->timer = -1;
+    if (attr->wait_obj == FI_WAIT_FD)
+        create_wait_object(cq);
+    pthread_mutex_init(&cq->lock, NULL);
+    domain->objects++;
+    *opened = &cq->fid;
+    return 0;
+}
