@@ -8,7 +8,11 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
 #include <stdarg.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define DEVICES "/sys/class/infiniband/"
@@ -84,7 +88,7 @@ bool tow_rdma_find_active(struct tow_rdma_port *port)
     return tow_rdma_find(is_active, NULL, port);
 }
 
-bool tow_rdma_is_active(const char *name)
+static bool is_port_active(const char *name)
 {
     char path[NAME_MAX], state[LINE_SIZE];
     int length = (int)strcspn(name, ":");
@@ -183,4 +187,22 @@ void tow_rdma_warn_unused(void)
                 "RDMA port %s is active, but transfers will not use RDMA, which can make them many "
                 "times slower: %s",
                 port.name, tow_last_error());
+}
+
+/* An interface's flag IFF_RUNNING can lag a second behind its carrier, so this asks the driver. */
+static bool has_lost_carrier(const char *interface)
+{
+    struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
+    struct ifreq request = {.ifr_data = (char *)&carrier};
+    tow_text_copy(request.ifr_name, sizeof(request.ifr_name), interface);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool has_lost =
+        fd >= 0 && (ioctl(fd, SIOCETHTOOL, &request) == 0 ? !carrier.data : errno == ENODEV);
+    tow_close(&fd);
+    return has_lost;
+}
+
+bool tow_named_nic_is_down(const char *name)
+{
+    return strchr(name, ':') ? !is_port_active(name) : has_lost_carrier(name);
 }

@@ -18,8 +18,8 @@ TOW_PRIVATE bool tow_rdma_find(bool (*test)(const struct tow_rdma_port *port, vo
 /* Finds the first active port. If there is none, `*port` holds the last port, or is left alone. */
 TOW_PRIVATE bool tow_rdma_find_active(struct tow_rdma_port *port);
 
-/* Whether the port with this name, such as mlx5_0:1, exists and is active. */
-bool tow_rdma_is_active(const char *name);
+/* Whether an RDMA port such as mlx5_0:1, or an interface, has lost its carrier or is gone. */
+bool tow_named_nic_is_down(const char *name);
 
 /* Fails with the cause and the cure unless this process may open the port's node in
  * /dev/infiniband. For NULL, or if sysfs does not say which node that is, any node will do. */

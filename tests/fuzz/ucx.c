@@ -1,9 +1,9 @@
 /* The ucx backend talks to itself over a stand-in for UCX. The input is a script that posts ops,
  * damages, drops and forges the messages between the two ends, and offers addresses and keys. */
 #include "backends/ucx/ucx.h"
-#include "backends/ucx/lineup.h"
 #include "backends/ucx/packed.h"
 #include "backends/ucx/worker.h"
+#include "engines/rma/lineup.h"
 #include "schedule/preamble.h"
 #include "towline/log.h"
 
@@ -26,7 +26,7 @@ struct message {
 
 /* Stands for a worker and for its one endpoint. */
 struct end {
-    struct tow_ucx_worker *worker;
+    struct tow_rma_worker *worker;
     ucp_am_recv_callback_t receive;
     ucp_err_handler_t on_error;
 };
@@ -344,7 +344,7 @@ static void run_both_ends(void)
         world.path.data->ops->help(world.path.data);
         for (size_t i = 0; i < TOW_COUNT(world.ends); i++) {
             if (world.ends[i].worker)
-                tow_ucx_worker_help(world.ends[i].worker);
+                tow_rma_worker_help(world.ends[i].worker);
         }
     }
 }
@@ -537,7 +537,7 @@ static void parse_lineup(struct tow_reader entries)
     tow_put(&out, least_address, sizeof(least_address));
     size_t start = out.size;
     tow_put(&out, entries.data, entries.size);
-    tow_ucx_lineup_end(&out, start);
+    tow_rma_lineup_end(&out, start);
     struct tow_reader whole = tow_reader_of(out.data, out.size);
     uint8_t *bytes = copy_of(whole);
     struct tow_endpoint *endpoint;

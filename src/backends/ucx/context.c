@@ -50,11 +50,9 @@ static ucs_status_t start(const ucp_params_t *params, const ucp_config_t *config
 
 tow_status tow_ucx_context_open(struct tow_ucx_context *context)
 {
-    const struct tow_nic_settings *settings = &context->services->settings->nics;
-    pthread_mutex_init(&context->lock, NULL);
-    tow_chain_init(&context->gpu_keys);
-    tow_chain_init(&context->spare_stages);
-    tow_chain_init(&context->shunned_stages);
+    const struct tow_services *services = context->base.core->services;
+    const struct tow_nic_settings *settings = &services->settings->nics;
+    const char *device = context->base.device;
     /* TOW_ERR_NO_MEMORY would fail the whole agent, whose other routes need fewer descriptors. */
     if (tow_ucx_need_descriptors(TOW_UCX_WORKER_DESCRIPTORS, "UCX") != TOW_OK)
         return TOW_ERR_LIMIT;
@@ -69,12 +67,12 @@ tow_status tow_ucx_context_open(struct tow_ucx_context *context)
                                      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
                                  .features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_WAKEUP,
                                  .mt_workers_shared = 1};
-    tow_status status = tow_ucx_tune(config, settings, context->device);
+    tow_status status = tow_ucx_tune(config, settings, device);
     if (status == TOW_OK)
-        status = tow_ucx_exposure_limit(&context->exposure, context->services, config);
-    if (status == TOW_OK && context->device &&
-        tow_ucp.config_modify(config, "NET_DEVICES", context->device) != UCS_OK)
-        status = tow_fail(TOW_ERR_UNSUPPORTED, "UCX refuses NET_DEVICES=%s", context->device);
+        status = tow_ucx_exposure_limit(&context->exposure, services, config);
+    if (status == TOW_OK && device &&
+        tow_ucp.config_modify(config, "NET_DEVICES", device) != UCS_OK)
+        status = tow_fail(TOW_ERR_UNSUPPORTED, "UCX refuses NET_DEVICES=%s", device);
     if (status == TOW_OK)
         result = start(&params, config, &context->handle);
     tow_ucp.config_release(config);

@@ -1,13 +1,14 @@
-/* The ucx backend's state for one peer. These are the hooks of spi/transport.h. */
+/* How the ucx backend reaches one peer. */
 #pragma once
 
-#include "spi/transport.h"
+#include "engines/rma/endpoint.h"
 
+/* The hooks of these names in spi/transport.h. */
 tow_status tow_ucx_endpoint_connect(void *instance, const struct tow_identity *peer,
                                     struct tow_reader address, struct tow_endpoint **out);
-tow_status tow_ucx_endpoint_readdress(void *instance, struct tow_endpoint *base,
+tow_status tow_ucx_endpoint_readdress(void *instance, struct tow_endpoint *endpoint,
                                       struct tow_reader address);
-void tow_ucx_endpoint_disconnect(struct tow_endpoint *base);
-void tow_ucx_endpoint_leave(struct tow_endpoint *base);
-void tow_ucx_endpoint_resume(struct tow_endpoint *base, unsigned generation);
-tow_status tow_ucx_endpoint_attach(struct tow_endpoint *base, struct tow_path *path);
+
+/* The driver's judge(). */
+void tow_ucx_judge(const struct tow_rma_core *core, struct tow_reader address,
+                   struct tow_rma_far_end *far);

@@ -1,14 +1,16 @@
 /* The ucx backend's state for one agent. */
 #pragma once
 
-#include "backends/ucx/nics.h"
+#include "backends/ucx/context.h"
+#include "backends/ucx/interfaces.h"
+#include "engines/rma/instance.h"
 
 struct tow_ucx {
-    struct tow_ucx_target target; /* must come first, for the hooks of target.h and engines/rma */
-    struct tow_ucx_context context;
-    struct tow_ucx_nics nics;
-    atomic_bool warned_of_region, warned_of_staging, warned_of_mode;
-    atomic_uint endpoints_made; /* spreads the peers' first rails over the initiators */
+    struct tow_rma rma;             /* must come first; it has no NICs if it is to have no links */
+    struct tow_ucx_context context; /* the main one */
+    struct tow_ucx_homes homes;     /* of the target's main worker */
+    atomic_bool is_known; /* that worker's address has been given out in the form that NIXL reads */
+    atomic_bool warned_of_mode;
     unsigned initiator_count;
-    struct tow_ucx_initiator initiators[]; /* of the main context */
+    struct tow_rma_initiator initiators[]; /* of the main context */
 };

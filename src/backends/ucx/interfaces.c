@@ -3,12 +3,8 @@
 #include "backends/ucx/packed.h"
 #include "base/error.h"
 #include "base/os.h"
-#include "net/rdma.h"
 
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 
 struct tow_ucx_ip tow_ucx_ip_of(const struct sockaddr *address)
 {
@@ -107,24 +103,6 @@ const struct ifaddrs *tow_ucx_interface_with(const struct ifaddrs *all, struct t
     while (all && !are_equal(tow_ucx_ip_of(all->ifa_addr), ip))
         all = all->ifa_next;
     return all;
-}
-
-/* An interface's flag IFF_RUNNING can lag a second behind its carrier, so this asks the driver. */
-static bool has_lost_carrier(const char *interface)
-{
-    struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
-    struct ifreq request = {.ifr_data = (char *)&carrier};
-    tow_text_copy(request.ifr_name, sizeof(request.ifr_name), interface);
-    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool has_lost =
-        fd >= 0 && (ioctl(fd, SIOCETHTOOL, &request) == 0 ? !carrier.data : errno == ENODEV);
-    tow_close(&fd);
-    return has_lost;
-}
-
-bool tow_ucx_device_is_down(const char *name)
-{
-    return strchr(name, ':') ? !tow_rdma_is_active(name) : has_lost_carrier(name);
 }
 
 void tow_ucx_homes_put_address(const struct tow_ucx_homes *homes, struct tow_reader address,

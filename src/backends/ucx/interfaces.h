@@ -47,9 +47,6 @@ tow_status tow_ucx_homes_find(struct tow_ucx_homes *homes, struct tow_reader add
 /* The entry of `all` that has this IP address, or NULL. */
 const struct ifaddrs *tow_ucx_interface_with(const struct ifaddrs *all, struct tow_ucx_ip ip);
 
-/* Whether an RDMA port or an interface, by UCX's name for it, has lost its carrier or is gone. */
-bool tow_ucx_device_is_down(const char *name);
-
 /* Writes the worker's address, without the transports of the devices whose IP address has gone.
  *
  * It leaves out rc_gda too. NIXL asks UCX for UCP_FEATURE_DEVICE, and would choose lanes on that

@@ -3,6 +3,7 @@
 #include "backends/ucx/packed.h"
 #include "backends/ucx/resources.h"
 #include "base/log.h"
+#include "engines/rma/rail.h"
 
 enum {
     CLOSED = TOW_NO_READ | TOW_NO_WRITE
@@ -28,17 +29,17 @@ static tow_status fail_to_register(const ucp_mem_map_params_t *params, ucs_statu
 }
 
 static tow_status map(struct tow_ucx_context *context, const ucp_mem_map_params_t *params,
-                      bool packs, struct tow_ucx_mapping *mapping)
+                      bool packs, struct tow_rma_mapping *mapping)
 {
-    *mapping = (struct tow_ucx_mapping){0};
-    ucs_status_t result = tow_ucp.mem_map(context->handle, params, &mapping->memory);
-    if (result != UCS_OK)
-        mapping->memory = NULL;
-    else if (packs)
+    *mapping = (struct tow_rma_mapping){0};
+    ucp_mem_h memory;
+    ucs_status_t result = tow_ucp.mem_map(context->handle, params, &memory);
+    mapping->memory = result == UCS_OK ? memory : NULL;
+    if (result == UCS_OK && packs)
         result = tow_ucp.rkey_pack(context->handle, mapping->memory, &mapping->packed,
                                    &mapping->packed_size);
     if (result != UCS_OK) {
-        tow_ucx_unmap(context, mapping);
+        tow_ucx_unmap(&context->base, mapping);
         return fail_to_register(params, result);
     }
     /* UCX before 1.20 packs an empty part for TCP, and newer versions refuse a key that has one. */
@@ -58,17 +59,17 @@ static ucp_mem_map_params_t params_for(void *address, size_t size, unsigned righ
         .memory_type = UCS_MEMORY_TYPE_HOST};
 }
 
-tow_status tow_ucx_map(struct tow_ucx_context *context, void *address, size_t size,
-                       struct tow_ucx_mapping *mapping)
+tow_status tow_ucx_map(struct tow_rma_context *context, void *address, size_t size,
+                       struct tow_rma_mapping *mapping)
 {
     const ucp_mem_map_params_t params =
         params_for(address, size,
                    UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
                        UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE);
-    return map(context, &params, true, mapping);
+    return map(tow_ucx_context_of(context), &params, true, mapping);
 }
 
-static void drop_packed(struct tow_ucx_mapping *mapping)
+static void drop_packed(struct tow_rma_mapping *mapping)
 {
     if (mapping->packed)
         tow_ucp.rkey_buffer_release(mapping->packed);
@@ -76,11 +77,11 @@ static void drop_packed(struct tow_ucx_mapping *mapping)
     mapping->packed_size = 0;
 }
 
-void tow_ucx_unmap(struct tow_ucx_context *context, struct tow_ucx_mapping *mapping)
+void tow_ucx_unmap(struct tow_rma_context *context, struct tow_rma_mapping *mapping)
 {
     drop_packed(mapping);
     if (mapping->memory)
-        tow_ucp.mem_unmap(context->handle, mapping->memory);
+        tow_ucp.mem_unmap(tow_ucx_context_of(context)->handle, mapping->memory);
     mapping->memory = NULL;
 }
 
@@ -88,9 +89,9 @@ void tow_ucx_unmap(struct tow_ucx_context *context, struct tow_ucx_mapping *mapp
  * than plain memory. It gives the NIC a dmabuf where both drivers can, and passes over a NIC that
  * has no GPUDirect. Only the packed key tells what it has done. */
 static tow_status map_gpu(struct tow_ucx_context *context, ucp_mem_map_params_t *params,
-                          struct tow_ucx_key *key)
+                          struct tow_rma_key *key)
 {
-    struct tow_ucx_mapping *mapping = &key->mappings[context->number];
+    struct tow_rma_mapping *mapping = &key->mappings[context->base.number];
     struct tow_visit visit;
     if (!context->takes_cuda)
         return tow_fail(TOW_ERR_UNSUPPORTED, "this UCX has no CUDA support");
@@ -103,62 +104,45 @@ static tow_status map_gpu(struct tow_ucx_context *context, ucp_mem_map_params_t 
     if (status != TOW_OK)
         return status;
     if (tow_ucx_rkey_is_host(mapping->packed)) {
-        tow_ucx_unmap(context, mapping);
+        tow_ucx_unmap(&context->base, mapping);
         return tow_fail(TOW_ERR_UNSUPPORTED, "UCX takes it for host memory");
     }
     if (!(tow_ucx_rkey_domains(mapping->packed) & context->nics))
         return tow_fail(TOW_ERR_UNSUPPORTED,
                         "no NIC reaches it, which takes memory that is neither managed nor "
                         "stream-ordered, and drivers with dmabuf or the module nvidia-peermem");
-    key->on_nics |= UINT64_C(1) << context->number;
+    key->on_nics |= UINT64_C(1) << context->base.number;
     return TOW_OK;
 }
 
 /* The main context gives GPU memory only to the NICs that are nearest to it, and the NICs' own
  * contexts follow that choice. The other links stage the memory, which is faster than letting their
  * NICs reach across the host. */
-static bool suits(const struct tow_ucx_context *nic, const struct tow_ucx_key *key)
+static bool suits(const struct tow_ucx_context *nic, const struct tow_rma_key *key)
 {
     return !key->gpu ||
            (key->on_nics && (tow_ucx_rkey_domains(key->mappings->packed) >> nic->domain & 1));
 }
 
-static void map_for_nics(struct tow_ucx_context *whole, ucp_mem_map_params_t *params, bool shared,
-                         struct tow_ucx_key *key)
+static void map_for_nics(struct tow_rma_core *core, ucp_mem_map_params_t *params, bool shared,
+                         struct tow_rma_key *key)
 {
     static atomic_bool warned;
-    for (unsigned i = 1; i < whole->count; i++) {
-        struct tow_ucx_context *nic = whole->by_number[i];
+    for (unsigned i = 1; i < core->context_count; i++) {
+        struct tow_ucx_context *nic = tow_ucx_context_of(core->contexts[i]);
         if (suits(nic, key) && (key->gpu ? map_gpu(nic, params, key)
                                          : map(nic, params, shared, &key->mappings[i])) != TOW_OK)
             tow_log(atomic_exchange(&warned, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
-                    "the links of %s will copy the region at %p: %s", nic->device, params->address,
-                    tow_last_error());
+                    "the links of %s will copy the region at %p: %s", nic->base.device,
+                    params->address, tow_last_error());
     }
 }
 
-/* Adds the key to the context's `gpu_keys`, or takes it out. With `keeps`, its CUDA context may be
- * used for good. */
-static void enlist(struct tow_ucx_context *context, struct tow_ucx_key *key, bool adds, bool keeps)
-{
-    struct tow_chain *all = &context->gpu_keys;
-    pthread_mutex_lock(&context->lock);
-    if (adds)
-        tow_chain_append(all, &key->in_gpu_keys);
-    else
-        tow_chain_remove(&key->in_gpu_keys);
-    if (keeps && !context->kept_gpu)
-        context->kept_gpu = key->gpu;
-    context->gpu = context->kept_gpu || tow_chain_empty(all)
-                       ? context->kept_gpu
-                       : TOW_CONTAINER(all->next, struct tow_ucx_key, in_gpu_keys)->gpu;
-    pthread_mutex_unlock(&context->lock);
-}
-
-tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_region *region,
+tow_status tow_ucx_key_create(struct tow_rma_core *core, const struct tow_region *region,
                               bool shared, void **out)
 {
-    struct tow_ucx_key *key = calloc(1, sizeof(*key) + context->count * sizeof(*key->mappings));
+    struct tow_ucx_context *context = tow_ucx_context_of(core->contexts[0]);
+    struct tow_rma_key *key = tow_rma_key_create(core, region);
     if (!key)
         return tow_fail_memory();
     shared &= tow_region_denies(region) != CLOSED;
@@ -166,66 +150,40 @@ tow_status tow_ucx_key_create(struct tow_ucx_context *context, const struct tow_
         params_for(tow_pointer(region->range.start), region->range.end - region->range.start,
                    rights_of(region, shared));
     if (region->type == TOW_MEM_CUDA) {
-        key->gpu = region->facts.context;
+
         map_gpu(context, &params, key);
-        enlist(context, key, true, tow_gpu()->keep_context(&region->facts));
+
     } else if (map(context, &params, shared, key->mappings) != TOW_OK) {
         free(key);
         return TOW_ERR_IO;
     }
-    map_for_nics(context, &params, shared, key);
-    for (unsigned i = 0; !shared && i < context->count; i++)
+    map_for_nics(core, &params, shared, key);
+    for (unsigned i = 0; !shared && i < core->context_count; i++)
         drop_packed(&key->mappings[i]);
     *out = key;
     return TOW_OK;
 }
 
-void tow_ucx_key_destroy(struct tow_ucx_context *context, struct tow_ucx_key *key)
-{
-    for (unsigned i = 0; i < context->count; i++)
-        tow_ucx_unmap(context->by_number[i], &key->mappings[i]);
-    if (key->gpu)
-        enlist(context, key, false, false);
-    free(key);
-}
-
-const struct tow_ucx_key *tow_ucx_key_of(const struct tow_region *local)
-{
-    return local->keys[TOW_UCX_ID] ? local->keys[TOW_UCX_ID] : tow_region_pin(local, TOW_UCX_ID);
-}
-
-ucp_mem_h tow_ucx_memory_of(const struct tow_ucx_context *context, const struct tow_region *local)
-{
-    const struct tow_ucx_key *key = tow_ucx_key_of(local);
-    return key ? key->mappings[context->number].memory : NULL;
-}
-
 void tow_ucx_key_pack(const void *arg, struct tow_writer *out)
 {
-    const struct tow_ucx_key *key = arg;
+    const struct tow_rma_key *key = arg;
     tow_put(out, key->mappings->packed, key->mappings->packed_size);
 }
 
 bool tow_ucx_key_is_blank(const void *key)
 {
-    return !((const struct tow_ucx_key *)key)->mappings->packed;
+    return !((const struct tow_rma_key *)key)->mappings->packed;
 }
 
 tow_status tow_ucx_key_unpack(struct tow_reader bytes, const struct tow_region *region, void **out)
 {
     if (!tow_ucx_rkey_is_whole(bytes))
         return tow_fail(TOW_ERR_BAD_DATA, "the metadata is damaged: a UCX key is malformed");
-    struct tow_ucx_remote_key *key = malloc(sizeof(*key) + bytes.size);
-    if (!key)
-        return tow_fail_memory();
-    key->size = bytes.size;
-    memcpy(key->packed, bytes.data, bytes.size);
-    *out = key;
-    return TOW_OK;
+    return tow_rma_key_list(bytes, out);
 }
 
 /* Later versions of UCX read on past the key for a list of devices. The padding ends that list. */
-tow_status tow_ucx_key_open(struct tow_reader packed, uint64_t address, ucp_ep_h ep, void **out)
+tow_status tow_ucx_key_open(void *ep, struct tow_reader packed, uint64_t address, void **out)
 {
     uint8_t padded[TOW_UCX_RKEY_MAX + 256];
     memcpy(padded, packed.data, packed.size);
@@ -242,4 +200,20 @@ tow_status tow_ucx_key_open(struct tow_reader packed, uint64_t address, ucp_ep_h
 void tow_ucx_key_close(void *rkey)
 {
     tow_ucp.rkey_destroy(rkey);
+}
+
+bool tow_ucx_key_reaches(const struct tow_rma_far_end *far, struct tow_reader packed)
+{
+    return tow_ucx_rkey_domains(packed.data) & far->nics;
+}
+
+/* The key of GPU memory shows which NICs have taken it. */
+uint32_t tow_ucx_key_nearest(const struct tow_region *region, struct tow_reader listed,
+                             const struct tow_rma_card *cards, unsigned count)
+{
+    uint64_t domains = region->type == TOW_MEM_CUDA ? tow_ucx_rkey_domains(listed.data) : 0;
+    uint32_t nearest = 0;
+    for (unsigned i = 0; domains && i < count; i++)
+        nearest |= (uint32_t)(domains >> cards[i].domain & 1) << i;
+    return nearest;
 }

@@ -2,30 +2,45 @@
 
 #include "backends/ucx/packed.h"
 #include "backends/ucx/resources.h"
-#include "backends/ucx/stages.h"
 #include "base/log.h"
+#include "engines/rma/stages.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
 
+struct nic {
+    struct tow_rma_nic base;
+
+    /* An agent's only NIC has none of these. Its links use the main context's initiator. */
+    struct tow_ucx_context context;
+    struct tow_rma_worker target;
+    struct tow_ucx_homes homes; /* of `target` */
+    struct tow_rma_initiator own_initiator;
+};
+
+static struct nic *nic_at(const struct tow_rma_nics *nics, unsigned index)
+{
+    return TOW_CONTAINER(nics->at[index], struct nic, base);
+}
+
 /* The devices that the main context has taken. */
 struct devices {
-    const struct tow_ucx_target *target;
+    const struct tow_ucx *ucx;
     const struct ifaddrs *interfaces;
     unsigned transports; /* by which links would go */
-    char names[TOW_RMA_NICS_MAX][TOW_UCX_NAME_SIZE];
+    char names[TOW_RMA_NICS_MAX][TOW_RMA_NAME_SIZE];
     unsigned count;
 };
 
 static void add_name(struct devices *devices, const char *name)
 {
-    if (devices->count < TOW_RMA_NICS_MAX && strlen(name) < TOW_UCX_NAME_SIZE)
-        tow_text_copy(devices->names[devices->count++], TOW_UCX_NAME_SIZE, name);
+    if (devices->count < TOW_RMA_NICS_MAX && strlen(name) < TOW_RMA_NAME_SIZE)
+        tow_text_copy(devices->names[devices->count++], TOW_RMA_NAME_SIZE, name);
 }
 
 static bool add_port(const struct tow_rdma_port *port, void *arg)
 {
     struct devices *devices = arg;
-    const char *allowed = devices->target->worker.context->exposure.given_devices;
+    const char *allowed = devices->ucx->context.exposure.given_devices;
     if (port->is_active && tow_ucx_list_allows(allowed, port->name) &&
         tow_rdma_check_access(port) == TOW_OK)
         add_name(devices, port->name);
@@ -34,8 +49,8 @@ static bool add_port(const struct tow_rdma_port *port, void *arg)
 
 static void list_devices(struct devices *devices)
 {
-    const struct tow_ucx_homes *homes = &devices->target->homes;
-    bool has_rdma = devices->target->worker.transports & TOW_UCX_RDMA;
+    const struct tow_ucx_homes *homes = &devices->ucx->homes;
+    bool has_rdma = devices->ucx->context.transports & TOW_UCX_RDMA;
     devices->transports = has_rdma ? TOW_UCX_RDMA : TOW_UCX_TCP;
     if (has_rdma)
         tow_rdma_find(add_port, devices, &(struct tow_rdma_port){0});
@@ -49,7 +64,7 @@ static void list_devices(struct devices *devices)
 /* Fails with the reason if links would be unsafe, or could make things worse. */
 static tow_status check_fitness(const struct tow_ucx_context *whole)
 {
-    if (!whole->handles_errors)
+    if (!whole->base.core->can_force)
         return tow_fail(TOW_ERR_UNSUPPORTED, "in the error mode none, UCX cannot cut off a link");
     if (whole->nics && whole->takes_cuda && tow_ucp.minor_version < 21)
         return tow_fail(TOW_ERR_UNSUPPORTED,
@@ -71,13 +86,14 @@ static bool find_device(struct tow_reader address, unsigned transports,
 }
 
 /* Finds the main worker's device that is at the same place in the network as a NIC's worker. */
-static bool find_in_main(const struct tow_ucx_target *target, struct tow_reader address,
-                         unsigned transports, struct tow_ucx_device *found)
+static bool find_in_main(const struct tow_ucx *ucx, struct tow_reader address, unsigned transports,
+                         struct tow_ucx_device *found)
 {
     struct tow_ucx_device sought;
     if (!find_device(address, transports, &sought))
         return false;
-    for (struct tow_ucx_devices all = tow_ucx_devices_of(tow_ucx_worker_address(&target->worker));
+    for (struct tow_ucx_devices all =
+             tow_ucx_devices_of(tow_rma_worker_address(&ucx->rma.target.worker));
          tow_ucx_devices_next(&all, found);) {
         if ((found->transports & transports) && found->location.size == sought.location.size &&
             memcmp(found->location.data, sought.location.data, sought.location.size) == 0)
@@ -123,62 +139,65 @@ static struct tow_rma_place place_of(const struct devices *devices,
     return place;
 }
 
-static tow_status open_workers(struct tow_ucx_nic *nic, const struct devices *devices)
+static tow_status open_workers(struct nic *nic, const struct devices *devices)
 {
     tow_status status = tow_ucx_context_open(&nic->context);
     if (status == TOW_OK)
-        status = tow_ucx_target_open_worker(&nic->target, &nic->context);
+        status = tow_rma_target_open_worker(&nic->target, &nic->context.base);
     if (status != TOW_OK)
         return status;
-    struct tow_reader address = tow_ucx_worker_address(&nic->target);
+    struct tow_reader address = tow_rma_worker_address(&nic->target);
     struct tow_ucx_device device;
-    if (!find_in_main(devices->target, address, devices->transports, &device) ||
-        device.domain >= 64)
+    if (!find_in_main(devices->ucx, address, devices->transports, &device) || device.domain >= 64)
         return tow_fail(TOW_ERR_NO_ROUTE, "UCX does not use it for transfers");
-    nic->context.domain = nic->card.domain = device.domain;
-    tow_ucx_initiator_init(nic->initiator = &nic->own_initiator, &nic->context);
+    nic->context.domain = nic->base.card.domain = device.domain;
+    tow_rma_initiator_init(nic->base.initiator = &nic->own_initiator, &nic->context.base);
     return tow_ucx_homes_find(&nic->homes, address);
 }
 
-static tow_status add_nic(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
-                          const struct devices *devices, const char *name)
+static struct nic *create_nic(const char *name)
 {
-    struct tow_ucx_context *whole = target->worker.context;
-    struct tow_ucx_nic *nic = calloc(1, sizeof(*nic));
+    struct nic *nic = calloc(1, sizeof(*nic));
+    if (nic) {
+        tow_text_copy(nic->base.card.name, sizeof(nic->base.card.name), name);
+        nic->base.device = nic->base.card.name;
+    }
+    return nic;
+}
+
+static tow_status add_nic(struct tow_rma *rma, const struct devices *devices, const char *name)
+{
+    struct tow_rma_core *core = &rma->core;
+    struct nic *nic = create_nic(name);
     if (!nic)
         return tow_fail_memory();
-    tow_text_copy(nic->card.name, sizeof(nic->card.name), name);
-    nic->context = (struct tow_ucx_context){whole,
-                                            whole->count,
-                                            nic->card.name,
-                                            .services = whole->services,
-                                            .handles_errors = true,
-                                            .method = whole->method};
+    tow_rma_context_init(&nic->context.base, core, core->context_count);
+    nic->context.base.device = nic->base.device;
     tow_status status = open_workers(nic, devices);
     if (status != TOW_OK) {
         if (nic->target.handle)
-            tow_ucx_worker_close(&nic->target);
+            tow_rma_worker_close(&nic->target);
         tow_ucx_context_close(&nic->context);
         free(nic);
         return status;
     }
-    nic->card.place = place_of(devices, &nic->homes);
-    nics->at[nics->count++] = nic;
-    whole->by_number[whole->count++] = &nic->context;
-    tow_ucx_target_add(target, &nic->target);
+    nic->base.card.place = place_of(devices, &nic->homes);
+    rma->nics.at[rma->nics.count++] = &nic->base;
+    core->contexts[core->context_count++] = &nic->context.base;
+    tow_rma_target_add(&rma->target, &nic->target);
     return TOW_OK;
 }
 
-static void add_only_nic(struct tow_ucx_nics *nics, const struct devices *devices,
-                         struct tow_ucx_initiator *initiator)
+static void add_only_nic(struct tow_rma_nics *nics, const struct devices *devices,
+                         struct tow_rma_initiator *initiator)
 {
-    struct tow_ucx_nic *nic = calloc(1, sizeof(*nic));
+    struct nic *nic = create_nic(devices->names[0]);
     if (!nic)
         return;
-    tow_text_copy(nic->card.name, sizeof(nic->card.name), devices->names[0]);
-    nic->card.place = place_of(devices, &devices->target->homes);
-    nic->initiator = initiator;
-    nics->at[nics->count++] = nic;
+
+    nic->base.card.place = place_of(devices, &devices->ucx->homes);
+    nic->base.initiator = initiator;
+    nics->at[nics->count++] = &nic->base;
 }
 
 static void warn_of_unfitness(const struct tow_ucx_context *whole)
@@ -189,79 +208,77 @@ static void warn_of_unfitness(const struct tow_ucx_context *whole)
             tow_last_error());
 }
 
-void tow_ucx_nics_open(struct tow_ucx_nics *nics, struct tow_ucx_target *target,
-                       struct tow_ucx_initiator *initiator)
+void tow_ucx_nics_open(struct tow_ucx *ucx)
 {
-    const struct tow_ucx_context *whole = target->worker.context;
+    const struct tow_ucx_context *whole = &ucx->context;
     struct ifaddrs *interfaces;
-    nics->target = target;
-    bool may_have_nics = whole->nics || target->homes.count;
-    if (whole->services->settings->links == 1 || !may_have_nics)
+    bool may_have_nics = whole->nics || ucx->homes.count;
+    if (ucx->rma.core.services->settings->links == 1 || !may_have_nics)
         return;
     if (tow_interfaces_list(&interfaces) != TOW_OK) {
         warn_of_unfitness(whole);
         return;
     }
-    struct devices devices = {target, interfaces};
+    struct devices devices = {ucx, interfaces};
     list_devices(&devices);
     bool is_fit = check_fitness(whole) == TOW_OK;
     if (!is_fit && devices.count > 1)
         warn_of_unfitness(whole);
     if (is_fit && devices.count == 1)
-        add_only_nic(nics, &devices, initiator);
+        add_only_nic(&ucx->rma.nics, &devices, ucx->initiators);
     for (unsigned i = 0; is_fit && devices.count > 1 && i < devices.count; i++) {
-        if (add_nic(nics, target, &devices, devices.names[i]) != TOW_OK)
+        if (add_nic(&ucx->rma, &devices, devices.names[i]) != TOW_OK)
             tow_log(TOW_LOG_WARN, "route ucx will have no link on %s: %s", devices.names[i],
                     tow_last_error());
     }
     freeifaddrs(interfaces);
 }
 
-static bool have_contexts(const struct tow_ucx_nics *nics)
+static bool have_contexts(const struct tow_rma_nics *nics)
 {
-    return nics->count && nics->at[0]->context.number;
+    return nics->count && nic_at(nics, 0)->context.base.number;
 }
 
-void tow_ucx_nics_put_lineup(const struct tow_ucx_nics *nics, struct tow_writer *out)
+void tow_ucx_nics_put_lineup(const struct tow_rma_nics *nics, struct tow_writer *out)
 {
     if (!have_contexts(nics))
         return;
     size_t start = out->size;
     for (unsigned i = 0; i < nics->count; i++) {
-        const struct tow_ucx_nic *nic = nics->at[i];
-        size_t entry = tow_ucx_lineup_begin_entry(out, &nic->card);
-        tow_ucx_homes_put_address(&nic->homes, tow_ucx_worker_address(&nic->target), out);
-        tow_ucx_lineup_end_entry(out, entry);
+        const struct nic *nic = nic_at(nics, i);
+        size_t entry = tow_rma_lineup_begin_entry(out, &nic->base.card);
+        tow_ucx_homes_put_address(&nic->homes, tow_rma_worker_address(&nic->target), out);
+        tow_rma_lineup_end_entry(out, entry);
     }
-    tow_ucx_lineup_end(out, start);
+    tow_rma_lineup_end(out, start);
 }
 
-bool tow_ucx_nics_are_in(const struct tow_ucx_nics *nics, const struct tow_ucx_lineup *lineup)
+bool tow_ucx_nics_are_in(const struct tow_ucx *ucx, const struct tow_rma_lineup *lineup)
 {
     bool any = false;
     for (unsigned i = 0; i < lineup->count; i++)
-        any |= find_in_main(nics->target, lineup->addresses[i],
+        any |= find_in_main(ucx, lineup->addresses[i],
                             lineup->cards[i].place.is_rdma ? TOW_UCX_RDMA : TOW_UCX_TCP,
                             &(struct tow_ucx_device){0});
     return any;
 }
 
-void tow_ucx_nics_close_initiators(struct tow_ucx_nics *nics)
+void tow_ucx_nics_close_initiators(struct tow_rma_nics *nics)
 {
     for (unsigned i = 0; have_contexts(nics) && i < nics->count; i++)
-        tow_ucx_initiator_close(nics->at[i]->initiator);
+        tow_rma_initiator_close(nics->at[i]->initiator);
 }
 
-void tow_ucx_nics_close(struct tow_ucx_nics *nics)
+void tow_ucx_nics_close(struct tow_rma_nics *nics)
 {
     for (unsigned i = 0; have_contexts(nics) && i < nics->count; i++) {
-        tow_ucx_stages_close(&nics->at[i]->context);
-        tow_ucx_context_close(&nics->at[i]->context);
+        tow_rma_stages_close(&nic_at(nics, i)->context.base);
+        tow_ucx_context_close(&nic_at(nics, i)->context);
     }
 }
 
-void tow_ucx_nics_free(struct tow_ucx_nics *nics)
+void tow_ucx_nics_free(struct tow_rma_nics *nics)
 {
     for (unsigned i = 0; i < nics->count; i++)
-        free(nics->at[i]);
+        free(nic_at(nics, i));
 }

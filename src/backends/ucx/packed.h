@@ -9,8 +9,6 @@
 
 enum {
     TOW_UCX_ADDRESS_MAX = 65536,
-    /* Zeros to put after an address, since each transport reads as many bytes as it expects. */
-    TOW_UCX_ADDRESS_SLACK = UINT8_MAX,
     TOW_UCX_RKEY_MAX = 4096
 };
 

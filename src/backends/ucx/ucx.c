@@ -1,17 +1,45 @@
 #include "backends/ucx/ucx.h"
 
+#include "backends/ucx/connection.h"
 #include "backends/ucx/endpoint.h"
-#include "backends/ucx/instance.h"
 #include "backends/ucx/keys.h"
+#include "backends/ucx/nics.h"
+#include "backends/ucx/nixl.h"
 #include "backends/ucx/packed.h"
-#include "backends/ucx/stages.h"
 #include "base/log.h"
+#include "engines/rma/stages.h"
 #include "net/rdma.h"
+
+static const struct tow_rma_driver driver = {
+    .library = "UCX",
+    .id = TOW_UCX_ID,
+    .open = tow_ucx_worker_open,
+    .close = tow_ucx_worker_close,
+    .progress = tow_ucx_worker_progress,
+    .await = tow_ucx_worker_await,
+    .is_sending = tow_ucx_worker_is_sending,
+    .address_is_whole = tow_ucx_address_is_whole,
+    .judge = tow_ucx_judge,
+    .connect = tow_ucx_connect,
+    .accept = tow_ucx_accept,
+    .disconnect = tow_ucx_disconnect,
+    .send = tow_ucx_send,
+    .access = tow_ucx_access,
+    .flush = tow_ucx_flush,
+    .map = tow_ucx_map,
+    .unmap = tow_ucx_unmap,
+    .key_is_whole = tow_ucx_rkey_is_whole,
+    .open_key = tow_ucx_key_open,
+    .close_key = tow_ucx_key_close,
+    .reaches = tow_ucx_key_reaches,
+    .nearest = tow_ucx_key_nearest,
+    .nixl = {tow_ucx_notify_nixl, tow_ucx_probe_start, tow_ucx_probe_check, tow_ucx_probe_stop},
+};
 
 static void destroy(struct tow_ref *ref)
 {
-    struct tow_ucx *ucx = TOW_CONTAINER(ref, struct tow_ucx, context.ref);
-    tow_ucx_nics_free(&ucx->nics);
+    struct tow_ucx *ucx = TOW_CONTAINER(ref, struct tow_ucx, rma.core.ref);
+    tow_ucx_nics_free(&ucx->rma.nics);
     free(ucx);
 }
 
@@ -19,15 +47,15 @@ static void ucx_close(void *instance)
 {
     struct tow_ucx *ucx = instance;
     for (unsigned i = 0; i < ucx->initiator_count; i++)
-        tow_ucx_initiator_close(&ucx->initiators[i]);
-    tow_ucx_nics_close_initiators(&ucx->nics);
-    if (ucx->target.worker.handle)
-        tow_ucx_target_close(&ucx->target);
-    tow_ucx_nics_close(&ucx->nics);
+        tow_rma_initiator_close(&ucx->initiators[i]);
+    tow_ucx_nics_close_initiators(&ucx->rma.nics);
+    if (ucx->rma.target.worker.handle)
+        tow_rma_target_close(&ucx->rma.target);
+    tow_ucx_nics_close(&ucx->rma.nics);
     if (ucx->context.handle)
-        tow_ucx_stages_close(&ucx->context);
+        tow_rma_stages_close(&ucx->context.base);
     tow_ucx_context_close(&ucx->context);
-    tow_ref_put(&ucx->context.ref);
+    tow_ref_put(&ucx->rma.core.ref);
 }
 
 static tow_status worthwhile(const struct tow_settings *settings)
@@ -57,34 +85,38 @@ static tow_status ucx_open(struct tow_services *services, const void *given, voi
     struct tow_ucx *ucx = calloc(1, sizeof(*ucx) + count * sizeof(*ucx->initiators));
     if (!ucx)
         return tow_fail_memory();
-    tow_ref_init(&ucx->context.ref, destroy);
-    ucx->context.main = ucx->context.by_number[ucx->context.count++] = &ucx->context;
-    ucx->context.services = services;
-    ucx->context.handles_errors = !settings->ignores_errors;
+    struct tow_rma_core *core = &ucx->rma.core;
+    tow_rma_init(&ucx->rma, &driver, &tow_ucx_route, services, destroy);
+    tow_rma_context_init(core->contexts[0] = &ucx->context.base, core, 0);
+    core->can_force = !settings->ignores_errors;
+    /* UCX then copies by CUDA's IPC if it can, and else in small pieces, with copies that block. */
+    core->never_stages = settings->method == TOW_UCX_BY_RMA;
     ucx->context.method = settings->method;
     tow_status status = tow_ucx_context_open(&ucx->context);
     if (status == TOW_OK)
-        status = tow_ucx_target_open(&ucx->target, &ucx->context, &tow_ucx_route);
+        status = tow_rma_target_open(&ucx->rma.target, &ucx->context.base);
     /* The other failures name their cause already. */
-    if (status == TOW_ERR_IO || (status == TOW_ERR_NO_ROUTE && !ucx->target.worker.transports))
+    if (status == TOW_ERR_IO || (status == TOW_ERR_NO_ROUTE && !ucx->context.transports))
         tow_ucx_diagnose(&ucx->context.exposure);
     if (status != TOW_OK) {
         ucx_close(ucx);
         return status;
     }
-    if (!(ucx->target.worker.transports & TOW_UCX_RDMA)) {
+    if (!(ucx->context.transports & TOW_UCX_RDMA)) {
         tow_set_error("UCX finds no RDMA transport");
         tow_ucx_diagnose(&ucx->context.exposure);
         tow_rdma_warn_unused();
     }
     for (; ucx->initiator_count < count; ucx->initiator_count++)
-        tow_ucx_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context);
-    tow_ucx_nics_open(&ucx->nics, &ucx->target, ucx->initiators);
+        tow_rma_initiator_init(&ucx->initiators[ucx->initiator_count], &ucx->context.base);
+    /* If the interfaces cannot be listed, the address is given out as it is. */
+    tow_ucx_homes_find(&ucx->homes, tow_rma_worker_address(&ucx->rma.target.worker));
+    tow_ucx_nics_open(ucx);
     if (services->settings->key_file)
         warn_of_key();
     char names[128];
     tow_log(TOW_LOG_INFO, "route ucx has the transports %s",
-            tow_ucx_transports_text(ucx->target.worker.transports, names, sizeof(names)));
+            tow_ucx_transports_text(ucx->context.transports, names, sizeof(names)));
     *instance = ucx;
     return TOW_OK;
 }
@@ -93,50 +125,55 @@ static tow_status ucx_open(struct tow_services *services, const void *given, voi
 static tow_status prepare(void *instance, const struct tow_region *region, void **out)
 {
     struct tow_ucx *ucx = instance;
-    tow_status status = tow_ucx_key_create(&ucx->context, region, true, out);
-    if (status != TOW_OK && status != TOW_ERR_NO_MEMORY) {
-        tow_log(atomic_exchange(&ucx->warned_of_region, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
-                "route ucx will not reach the region at %#lx: %s", region->range.start,
-                tow_last_error());
-    }
-    const struct tow_ucx_key *key = *out;
-    if (status == TOW_OK && key->gpu && !key->on_nics) {
-        bool warns = ucx->context.nics && !atomic_exchange(&ucx->warned_of_staging, true);
-        tow_log(warns ? TOW_LOG_WARN : TOW_LOG_INFO,
-                "route ucx will stage the GPU region at %#lx through host memory: %s",
-                region->range.start, tow_last_error());
-    }
+    tow_status status = tow_ucx_key_create(&ucx->rma.core, region, true, out);
+    const struct tow_rma_key *key = *out;
+    if (status != TOW_OK && status != TOW_ERR_NO_MEMORY)
+        tow_rma_warn_of_region(&ucx->rma, region);
+    else if (status == TOW_OK && key->gpu && !key->on_nics)
+        tow_rma_warn_of_staging(&ucx->rma, region, ucx->context.nics);
     return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
-}
-
-static void unpin(void *instance, void *key)
-{
-    tow_ucx_key_destroy(&((struct tow_ucx *)instance)->context, key);
 }
 
 static tow_status pin(void *instance, const struct tow_region *region, void **key)
 {
-    return tow_ucx_key_create(&((struct tow_ucx *)instance)->context, region, false, key);
+    return tow_ucx_key_create(&((struct tow_ucx *)instance)->rma.core, region, false, key);
 }
 
-static void put_address(const struct tow_ucx_target *target, struct tow_writer *out)
+static void put_address(const struct tow_ucx *ucx, struct tow_writer *out)
 {
-    tow_ucx_homes_put_address(&target->homes, tow_ucx_worker_address(&target->worker), out);
+    tow_ucx_homes_put_address(&ucx->homes, tow_rma_worker_address(&ucx->rma.target.worker), out);
 }
 
 static void nixl_address(void *instance, struct tow_writer *out)
 {
     struct tow_ucx *ucx = instance;
-    ucx->target.is_known = true;
-    put_address(&ucx->target, out);
+    ucx->is_known = true;
+    put_address(ucx, out);
+}
+
+/* If UCX handles errors, it makes an endpoint for each initiator before it lets that initiator put
+ * or get. An endpoint that no session has taken over may be a NIXL agent's. */
+static bool has_strangers(void *instance, bool if_unsure)
+{
+    struct tow_ucx *ucx = instance;
+    struct tow_rma_worker *worker = &ucx->rma.target.worker;
+    if (!ucx->is_known || !worker->core->can_force)
+        return ucx->is_known && if_unsure;
+    tow_rma_worker_enter(worker);
+    tow_rma_worker_settle(worker);
+    worker->role->tend(worker, NULL, &worker->due);
+    uint64_t endpoints = tow_ucx_count_endpoints(worker);
+    bool any = endpoints == UINT64_MAX ? if_unsure : endpoints > ucx->rma.target.accepted;
+    tow_rma_worker_leave(worker);
+    return any;
 }
 
 static tow_status ucx_address(void *instance, struct tow_writer *out)
 {
     const struct tow_ucx *ucx = instance;
-    tow_put_u8(out, ucx->context.handles_errors);
-    put_address(&ucx->target, out);
-    tow_ucx_nics_put_lineup(&ucx->nics, out);
+    tow_put_u8(out, ucx->rma.core.can_force);
+    put_address(ucx, out);
+    tow_ucx_nics_put_lineup(&ucx->rma.nics, out);
     return TOW_OK;
 }
 
@@ -160,9 +197,9 @@ const struct tow_backend tow_ucx_backend = {
                .add = tow_rma_add,
                .revoke = tow_rma_revoke,
                .remove = tow_rma_remove,
-               .dispose = unpin,
+               .dispose = tow_rma_dispose,
                .pin = pin,
-               .unpin = unpin,
+               .unpin = tow_rma_dispose,
                .pack = tow_ucx_key_pack,
                .is_blank = tow_ucx_key_is_blank,
                .drain = tow_rma_drain,
@@ -171,12 +208,12 @@ const struct tow_backend tow_ucx_backend = {
     .open = ucx_open,
     .close = ucx_close,
     .address = ucx_address,
-    .nixl = {"UCX", nixl_address, tow_ucx_has_strangers},
+    .nixl = {"UCX", nixl_address, has_strangers},
     .connect = tow_ucx_endpoint_connect,
     .readdress = tow_ucx_endpoint_readdress,
-    .one_sided = {tow_rma_fence, tow_rma_await_fence, .leave_bit = 1 << 5, tow_ucx_endpoint_leave,
-                  tow_ucx_endpoint_resume, tow_ucx_dismiss},
-    .disconnect = tow_ucx_endpoint_disconnect,
+    .one_sided = {tow_rma_fence, tow_rma_await_fence, .leave_bit = 1 << 5, tow_rma_endpoint_leave,
+                  tow_rma_endpoint_resume, tow_rma_dismiss},
+    .disconnect = tow_rma_endpoint_disconnect,
 };
 
 const struct tow_route tow_ucx_route = {
@@ -193,6 +230,6 @@ const struct tow_route tow_ucx_route = {
     .bytes_per_ns = 10,
     .worthwhile = worthwhile,
     .available = tow_libucp_load,
-    .attach = tow_ucx_endpoint_attach,
+    .attach = tow_rma_endpoint_attach,
     .objection = objection,
 };

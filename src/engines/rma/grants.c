@@ -23,7 +23,7 @@ static void drop(struct tow_rma_grants *grants, struct tow_rma_grant *grant)
     tow_ranges_remove(&grants->index, &grant->by_region);
     tow_chain_remove(&grant->node);
     if (grant->is_open)
-        grants->opener->close(grant->handle);
+        grants->opener->close(grants, grant->handle);
     tow_ref_put(&grant->region->ref);
     free(grant->key);
     free(grant);

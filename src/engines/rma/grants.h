@@ -27,11 +27,11 @@ struct tow_rma_grant {
 
 struct tow_rma_grants;
 
-/* How a backend opens keys. */
+/* How a rail opens keys. */
 struct tow_rma_opener {
     tow_status (*open)(struct tow_rma_grants *grants, const struct tow_rma_grant *grant,
                        void **handle);
-    void (*close)(void *handle);
+    void (*close)(struct tow_rma_grants *grants, void *handle);
 };
 
 struct tow_rma_grants {

@@ -213,6 +213,23 @@ static void recall(struct tow_rma_leases *leases, struct tow_rma_borrower *borro
     tow_task_wake(leases->teller);
 }
 
+bool tow_rma_leases_are_held(struct tow_rma_leases *leases, const struct tow_rma_borrower *borrower)
+{
+    pthread_mutex_lock(&leases->lock);
+    bool are_held = borrower->leases.root;
+    pthread_mutex_unlock(&leases->lock);
+    return are_held;
+}
+
+bool tow_rma_leases_are_recalled(struct tow_rma_leases *leases,
+                                 const struct tow_rma_borrower *borrower)
+{
+    pthread_mutex_lock(&leases->lock);
+    bool are_recalled = borrower->recalled;
+    pthread_mutex_unlock(&leases->lock);
+    return are_recalled;
+}
+
 struct tow_rma_borrower *tow_rma_leases_next_recall(struct tow_rma_leases *leases)
 {
     if (!leases->has_recalls)

@@ -76,6 +76,14 @@ const struct tow_region *tow_rma_leases_region(struct tow_rma_leases *leases,
                                                const struct tow_rma_borrower *borrower,
                                                uint64_t serial);
 
+/* Whether the borrower has any lease. */
+bool tow_rma_leases_are_held(struct tow_rma_leases *leases,
+                             const struct tow_rma_borrower *borrower);
+
+/* Whether a recall waits for the borrower's leases. */
+bool tow_rma_leases_are_recalled(struct tow_rma_leases *leases,
+                                 const struct tow_rma_borrower *borrower);
+
 /* A borrower that must now be sent a RECALL, or NULL. */
 struct tow_rma_borrower *tow_rma_leases_next_recall(struct tow_rma_leases *leases);
 

@@ -1,11 +1,12 @@
 /* The messages that Towline agents exchange beside an RDMA library's puts and gets.
  *
- * UCX checks no access that it carries out in software, and treats an access that the hardware
- * refuses as a broken connection. So the initiator, which starts transfers, opens a session with
- * the target, which owns the memory. It asks for a lease on each region before it first touches the
- * region. When the target recalls the leases, or the session has been idle, the initiator waits for
- * its accesses to land and gives all its leases back. Leases come with the target's last fence on
- * that initiator, and a new fence recalls them. A NIXL agent knows none of this.
+ * A library may not check an access that it carries out in software, and treats an access that the
+ * hardware refuses as a broken connection. So the initiator, which starts transfers, opens a
+ * session with the target, which owns the memory. It asks for a lease on each region before it
+ * first touches the region. When the target recalls the leases, or the session has been idle, the
+ * initiator waits for its accesses to land and gives all its leases back. Leases come with the
+ * target's last fence on that initiator, and a new fence recalls them. A NIXL agent knows none of
+ * this.
  *
  * A target that lists NICs in its metadata also serves stripers (schedule/striper.h). Only such a
  * target is sent TOW_RMA_STRIPED, preambles, or messages about another link's session. */

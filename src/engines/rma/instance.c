@@ -1,0 +1,35 @@
+#include "engines/rma/instance.h"
+
+#include "base/log.h"
+#include "spi/transport.h"
+
+void tow_rma_init(struct tow_rma *rma, const struct tow_rma_driver *driver,
+                  const struct tow_route *route, struct tow_services *services,
+                  void (*destroy)(struct tow_ref *ref))
+{
+    struct tow_rma_core *core = &rma->core;
+    *core = (struct tow_rma_core){driver, route, services, .context_count = 1};
+    tow_ref_init(&core->ref, destroy);
+    pthread_mutex_init(&core->lock, NULL);
+    tow_chain_init(&core->gpu_keys);
+}
+
+void tow_rma_warn_of_region(struct tow_rma *rma, const struct tow_region *region)
+{
+    tow_log(atomic_exchange(&rma->warned_of_region, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+            "route %s will not reach the region at %#lx: %s", rma->core.route->name,
+            region->range.start, tow_last_error());
+}
+
+void tow_rma_warn_of_staging(struct tow_rma *rma, const struct tow_region *region, bool has_rdma)
+{
+    bool warns = has_rdma && !atomic_exchange(&rma->warned_of_staging, true);
+    tow_log(warns ? TOW_LOG_WARN : TOW_LOG_INFO,
+            "route %s will stage the GPU region at %#lx through host memory: %s",
+            rma->core.route->name, region->range.start, tow_last_error());
+}
+
+void tow_rma_dispose(void *instance, void *key)
+{
+    tow_rma_key_destroy(&((struct tow_rma *)instance)->core, key);
+}
