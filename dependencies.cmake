@@ -68,9 +68,10 @@ function(tow_feature name)
   set(features_left_out ${features_left_out} PARENT_SCOPE)
 endfunction()
 
-# These four are loaded at run time, so only their headers are needed.
+# These five are loaded at run time, so only their headers are needed.
 tow_use_header(CURL_HEADERS curl/curl.h)
 tow_use_header(EXPAT_HEADERS expat.h)
+tow_use_header(FABRIC_HEADERS rdma/fabric.h)
 tow_use_header(HWLOC_HEADERS hwloc.h)
 tow_use_header(UCX_HEADERS ucp/api/ucp.h)
 if(NOT CURL_HEADERS)
@@ -88,6 +89,14 @@ endif()
 tow_feature(ucx STAND_IN backends/ucx/ucx_absent.c SOURCES backends/ucx/*.c
             NEEDS ucx "the headers of UCX 1.12 or later")
 list(REMOVE_ITEM sources_left_out ${PROJECT_SOURCE_DIR}/src/backends/ucx/settings.c)
+
+if(FABRIC_HEADERS)
+  file(STRINGS ${FABRIC_HEADERS}/rdma/fi_domain.h fabric REGEX "FI_HMEM_CUDA")
+  string(COMPARE NOTEQUAL "${fabric}" "" fabric)
+endif()
+tow_feature(fabric STAND_IN backends/fabric/fabric_absent.c SOURCES backends/fabric/*.c
+            NEEDS fabric "the headers of libfabric 1.11 or later")
+list(REMOVE_ITEM sources_left_out ${PROJECT_SOURCE_DIR}/src/backends/fabric/settings.c)
 
 if(HWLOC_HEADERS)
   file(STRINGS ${HWLOC_HEADERS}/hwloc.h hwloc REGEX "int hwloc_topology_set_components")

@@ -18,6 +18,9 @@ TOW_API tow_status tow_agent_open_routes(tow_agent *agent, const char *routes);
 /* Replaces all the settings whose keys start with "ucx_". It fails once the routes are open. */
 TOW_API tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings);
 
+/* The same for the keys that start with "fabric_". */
+TOW_API tow_status tow_agent_configure_fabric(tow_agent *agent, const tow_setting *settings);
+
 /* Call this before closing to let detached requests finish. It waits until they and the queued
  * notifications have ended, and logs those that fail. From the first call on, a peer may stay
  * silent for 5 s at most. TOW_PENDING if `timeout_ms` runs out first. */

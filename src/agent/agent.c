@@ -146,17 +146,29 @@ tow_status tow_agent_open_routes(tow_agent *agent, const char *routes)
     return tow_agent_leave(agent, status);
 }
 
-tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings)
+/* The settings of the NICs count as those of ucx. */
+static tow_status configure(tow_agent *agent, const char *backend, const tow_setting *settings)
 {
-    tow_status status = agent ? enter_before_routes(agent) : tow_fail_null();
+    tow_status status = enter_before_routes(agent);
     if (status != TOW_OK)
         return status;
     for (size_t id = 0; id < tow_backends_end; id++) {
-        if (tow_backends[id] && strcmp(tow_backends[id]->name, "ucx") == 0)
-            status = tow_agent_settings_change(&agent->settings, tow_backends[id], settings);
+        if (tow_backends[id] && strcmp(tow_backends[id]->name, backend) == 0)
+            status = tow_agent_settings_change(&agent->settings, tow_backends[id],
+                                               strcmp(backend, "ucx") == 0, settings);
     }
     pthread_mutex_unlock(&agent->peers.load_lock);
     return tow_agent_leave(agent, status);
+}
+
+tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings)
+{
+    return agent ? configure(agent, "ucx", settings) : tow_fail_null();
+}
+
+tow_status tow_agent_configure_fabric(tow_agent *agent, const tow_setting *settings)
+{
+    return agent ? configure(agent, "fabric", settings) : tow_fail_null();
 }
 
 tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)

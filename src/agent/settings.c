@@ -201,12 +201,13 @@ tow_status tow_agent_settings_read(struct tow_agent_settings *settings, const to
 }
 
 tow_status tow_agent_settings_change(struct tow_agent_settings *settings,
-                                     const struct tow_backend *backend, const tow_setting *given)
+                                     const struct tow_backend *backend, bool with_nics,
+                                     const tow_setting *given)
 {
     struct tow_agent_settings fresh = {0};
-    const struct tow_setting_table tables[] = {nics, backend->settings};
-    tow_status status = tow_settings_check_keys(tables, TOW_COUNT(tables), given);
-    if (status == TOW_OK)
+    const struct tow_setting_table tables[] = {backend->settings, nics};
+    tow_status status = tow_settings_check_keys(tables, 1 + with_nics, given);
+    if (status == TOW_OK && with_nics)
         status = tow_settings_read(&nics, given, &fresh.common.nics);
     if (status == TOW_OK)
         status = read_backend(&fresh, backend->id, given);
@@ -214,9 +215,11 @@ tow_status tow_agent_settings_change(struct tow_agent_settings *settings,
         tow_agent_settings_free(&fresh);
         return status;
     }
-    tow_settings_free(&nics, &settings->common.nics);
+    if (with_nics) {
+        tow_settings_free(&nics, &settings->common.nics);
+        settings->common.nics = fresh.common.nics;
+    }
     free_backend(settings, backend->id);
-    settings->common.nics = fresh.common.nics;
     settings->of_backend[backend->id] = fresh.of_backend[backend->id];
     return TOW_OK;
 }

@@ -17,8 +17,10 @@ struct tow_agent_settings {
 /* `settings` starts zeroed, and must be freed even if this fails. */
 tow_status tow_agent_settings_read(struct tow_agent_settings *settings, const tow_setting *given);
 
-/* Reads one backend's settings and the choice of NICs afresh, all or none. Other keys fail. */
+/* Reads one backend's settings afresh, `with_nics` also the choice of NICs, all or none. Other keys
+ * fail. */
 tow_status tow_agent_settings_change(struct tow_agent_settings *settings,
-                                     const struct tow_backend *backend, const tow_setting *given);
+                                     const struct tow_backend *backend, bool with_nics,
+                                     const tow_setting *given);
 
 void tow_agent_settings_free(struct tow_agent_settings *settings);

@@ -11,17 +11,37 @@
 
 /* Those that are read elsewhere: by storage, discovery, the exporter, the loaders of libraries, the
  * drop-in and the build. tests/test_variables.py compares the list with the sources. */
-static const char *const others[] = {
-    "TOW_AWS_SOURCES",       "TOW_CUDA_LIB",         "TOW_CUFILE",
-    "TOW_CUFILE_BATCH",      "TOW_CUFILE_DEPTH",     "TOW_CUFILE_ENTRY_SIZE",
-    "TOW_CUFILE_LIB",        "TOW_CUFILE_REGISTER",  "TOW_CUFILE_THREADS",
-    "TOW_DISCOVERY_TIMEOUT", "TOW_ETCD_CACERT",      "TOW_ETCD_CERT",
-    "TOW_ETCD_KEY",          "TOW_ETCD_LEASE",       "TOW_ETCD_WAIT",
-    "TOW_FILE_DEPTH",        "TOW_FILE_ENGINE",      "TOW_HWLOC_LIB",
-    "TOW_METRICS_DIR",       "TOW_METRICS_INTERVAL", "TOW_METRICS_KEEP",
-    "TOW_METRICS_LISTEN",    "TOW_METRICS_RANK",     "TOW_NIXL",
-    "TOW_NIXL_METRICS",      "TOW_S3_CONNECTIONS",   "TOW_S3_PART_SIZE",
-    "TOW_S3_PROXY",          "TOW_S3_RETRIES",       "TOW_UCX_LIB"};
+static const char *const others[] = {"TOW_AWS_SOURCES",
+                                     "TOW_CUDA_LIB",
+                                     "TOW_CUFILE",
+                                     "TOW_CUFILE_BATCH",
+                                     "TOW_CUFILE_DEPTH",
+                                     "TOW_CUFILE_ENTRY_SIZE",
+                                     "TOW_CUFILE_LIB",
+                                     "TOW_CUFILE_REGISTER",
+                                     "TOW_CUFILE_THREADS",
+                                     "TOW_DISCOVERY_TIMEOUT",
+                                     "TOW_ETCD_CACERT",
+                                     "TOW_ETCD_CERT",
+                                     "TOW_ETCD_KEY",
+                                     "TOW_ETCD_LEASE",
+                                     "TOW_ETCD_WAIT",
+                                     "TOW_FABRIC_LIB",
+                                     "TOW_FILE_DEPTH",
+                                     "TOW_FILE_ENGINE",
+                                     "TOW_HWLOC_LIB",
+                                     "TOW_METRICS_DIR",
+                                     "TOW_METRICS_INTERVAL",
+                                     "TOW_METRICS_KEEP",
+                                     "TOW_METRICS_LISTEN",
+                                     "TOW_METRICS_RANK",
+                                     "TOW_NIXL",
+                                     "TOW_NIXL_METRICS",
+                                     "TOW_S3_CONNECTIONS",
+                                     "TOW_S3_PART_SIZE",
+                                     "TOW_S3_PROXY",
+                                     "TOW_S3_RETRIES",
+                                     "TOW_UCX_LIB"};
 
 /* Returns whether the name is the real one. */
 static bool offer(struct tow_spelling *spelling, const char *name, const char *real)

@@ -2,6 +2,7 @@
  * equal rank keep this order. */
 BACKEND(self)
 BACKEND(shm)
+BACKEND(fabric)
 BACKEND(ucx)
 BACKEND(tcp)
 BACKEND(cufile)

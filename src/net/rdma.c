@@ -17,6 +17,7 @@
 
 #define DEVICES "/sys/class/infiniband/"
 #define NODES "/sys/class/infiniband_verbs/"
+#define AMAZON "0x1d0f" /* as a PCI vendor */
 
 enum {
     LINE_SIZE = 64,
@@ -178,9 +179,27 @@ void tow_rdma_add_interfaces(const struct tow_rdma_port *port, struct tow_writer
     add_interfaces_of_card(port, names);
 }
 
+static bool is_active_efa(const struct tow_rdma_port *port, void *arg)
+{
+    char directory[sizeof(DEVICES) + sizeof(port->device)], vendor[LINE_SIZE];
+    snprintf(directory, sizeof(directory), DEVICES "%s", port->device);
+    return port->is_active && strcmp(read_line(directory, "/device/vendor", vendor), AMAZON) == 0;
+}
+
+bool tow_rdma_has_efa(void)
+{
+    return tow_rdma_find(is_active_efa, NULL, &(struct tow_rdma_port){0});
+}
+
+static atomic_bool warned;
+
+void tow_rdma_note_used(void)
+{
+    warned = true;
+}
+
 void tow_rdma_warn_unused(void)
 {
-    static atomic_bool warned;
     struct tow_rdma_port port;
     if (!warned && tow_rdma_find_active(&port) && !atomic_exchange(&warned, true))
         tow_log(TOW_LOG_WARN,

@@ -18,6 +18,9 @@ TOW_PRIVATE bool tow_rdma_find(bool (*test)(const struct tow_rdma_port *port, vo
 /* Finds the first active port. If there is none, `*port` holds the last port, or is left alone. */
 TOW_PRIVATE bool tow_rdma_find_active(struct tow_rdma_port *port);
 
+/* Whether any active port belongs to one of AWS's EFA devices. */
+TOW_PRIVATE bool tow_rdma_has_efa(void);
+
 /* Whether an RDMA port such as mlx5_0:1, or an interface, has lost its carrier or is gone. */
 bool tow_named_nic_is_down(const char *name);
 
@@ -32,3 +35,6 @@ void tow_rdma_add_interfaces(const struct tow_rdma_port *port, struct tow_writer
 /* If a port is active, warns that transfers will not use it, and gives this thread's last error as
  * the reason. It warns at most once in a process. */
 void tow_rdma_warn_unused(void);
+
+/* A route uses RDMA, so that warning is not due. */
+void tow_rdma_note_used(void);

@@ -27,6 +27,9 @@ static tow_status open_route(const struct tow_route *route, bool named,
                              struct tow_registry *registry)
 {
     const struct tow_backend *backend = route->backend;
+    if (route->uses_rdma && services->rdma_route && !named)
+        return tow_fail(TOW_ERR_NOT_FOUND, "route %s has been asked for in its place",
+                        services->rdma_route->name);
     tow_status status =
         route->worthwhile && !named ? route->worthwhile(services->settings) : TOW_OK;
     if (status == TOW_OK && route->available)

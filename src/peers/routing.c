@@ -31,12 +31,27 @@ static tow_status fail_not_offered(const struct tow_backend *backend)
     return tow_fail(TOW_ERR_NO_ROUTE, "the peer does not offer it");
 }
 
+/* Routes that recover use the same NICs, so none is a spare for another. Nor could one have the
+ * target end the other's connections, as the wire does. So a peer gets only the first of them. */
+static const struct tow_route *rival_of(const struct tow_peer *peer,
+                                        const struct tow_backend *backend)
+{
+    for (size_t i = 0; backend->routes[0]->recovers && tow_routes[i]; i++) {
+        if (tow_routes[i]->recovers && peer->endpoints[tow_routes[i]->backend->id])
+            return tow_routes[i];
+    }
+    return NULL;
+}
+
 static tow_status connect_backend(struct tow_peer *peer, const struct tow_backend *backend,
                                   const struct tow_reader *addresses)
 {
     if (backend->local == (addresses != NULL))
         return tow_fail(TOW_ERR_NO_ROUTE, "the peer is %s",
                         addresses ? "another agent" : "this agent itself");
+    const struct tow_route *rival = rival_of(peer, backend);
+    if (rival)
+        return tow_fail(TOW_ERR_NO_ROUTE, "route %s serves the peer in its place", rival->name);
     if (addresses && !addresses[backend->id].data)
         return fail_not_offered(backend);
     return backend->connect(peer->routes->instances->at[backend->id], &peer->identity,

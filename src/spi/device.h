@@ -205,6 +205,10 @@ struct tow_device {
      * started on a live region counts as a use of that region. */
     void (*settle)(void);
 
+    /* In a context that has been entered: gives a dmabuf of the whole host pages that hold a range,
+     * for a NIC. The caller closes the descriptor. */
+    tow_status (*export_dmabuf)(uint64_t address, uint64_t length, int *fd);
+
     /* Describes the allocation that holds a range, for another process on this host. */
     tow_status (*share)(const struct tow_facts *facts, struct tow_share *share);
 

@@ -59,7 +59,9 @@ struct tow_services {
     uint8_t scope_secret[TOW_SECRET_SIZE]; /* stands for the identity's in the blobs of scopes */
     struct tow_loop *loop;
     const struct tow_settings *settings;
-    uint32_t named;          /* bits by id: backends with a route that the user asked for by name */
+    uint32_t named; /* bits by id: backends with a route that the user asked for by name */
+    const struct tow_route
+        *rdma_route;         /* the user wants it in place of other routes on RDMA, or NULL */
     atomic_uint connections; /* that peers have open to the agent */
     atomic_uint acceptors;   /* this and `spare_fd` belong to engines/wire/acceptor.c */
     atomic_int spare_fd;

@@ -28,6 +28,8 @@ static const struct {
     {"tcp", MEMORY | IN_PLACE | TWO_PROCESSES | OWNER_CHECKS | ANSWERS | CHECKS_RANGES},
     {"ucx", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | ANSWERS | CHECKS_RANGES},
     {"ucx-rma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT | IMITATED, .alias = "ucx"},
+    {"fabric", MEMORY | IN_PLACE | TWO_PROCESSES | ANSWERS},
+    {"fabric-rdma", MEMORY | IN_PLACE | TWO_PROCESSES, .alias = "fabric"},
     {"rdma", MEMORY | IN_PLACE | TWO_PROCESSES | DIRECT, .chosen = "ucx"},
     {"auto", MEMORY | IN_PLACE | TWO_PROCESSES},
     {"file", STORAGE | IN_PLACE, &file_store},

@@ -1,7 +1,7 @@
 /* Each check_*() fails with a cause and its cure, or passes. */
 #include "backends/ucx/exposure.h"
 
-#include "backends/ucx/resources.h"
+#include "net/lockable.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
 
@@ -119,16 +119,16 @@ static tow_status find_cause(const struct tow_ucx_exposure *exposure, struct tow
         status = check_transports(exposure->given_transports);
     if (status == TOW_OK)
         status = open_module(&module);
-    if (status == TOW_OK && tow_ucx_lockable_bytes() < LEAST_LOCKABLE)
-        status = tow_ucx_fail_lockable();
+    if (status == TOW_OK && tow_lockable_bytes() < LEAST_LOCKABLE)
+        status = tow_fail_lockable();
     if (status == TOW_OK && module)
         status = check_driver(module, port);
     if (module)
         dlclose(module);
     if (status != TOW_OK)
         return status;
-    if (tow_ucx_lockable_bytes() != UINT64_MAX) {
-        tow_ucx_fail_lockable();
+    if (tow_lockable_bytes() != UINT64_MAX) {
+        tow_fail_lockable();
         return tow_fail(TOW_ERR_LIMIT, "perhaps because %s, or see UCX_LOG_LEVEL=debug",
                         tow_last_error());
     }

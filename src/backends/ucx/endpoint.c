@@ -11,7 +11,7 @@ void tow_ucx_judge(const struct tow_rma_core *core, struct tow_reader address,
     enum tow_ucx_method method = context->method;
     far->nics = tow_ucx_address_domains(address, context->transports & TOW_UCX_RDMA);
     far->by_rdma = far->nics;
-    far->lets_puts_linger = !far->by_rdma;
+    far->copies = far->lets_puts_linger = !far->by_rdma;
     far->takes_frames =
         !far->peer->is_nixl &&
         (method == TOW_UCX_BY_TRANSPORT ? !far->by_rdma : method == TOW_UCX_BY_MESSAGES);

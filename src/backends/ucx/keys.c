@@ -1,9 +1,9 @@
 #include "backends/ucx/keys.h"
 
 #include "backends/ucx/packed.h"
-#include "backends/ucx/resources.h"
 #include "base/log.h"
 #include "engines/rma/rail.h"
+#include "net/lockable.h"
 
 enum {
     CLOSED = TOW_NO_READ | TOW_NO_WRITE
@@ -18,16 +18,6 @@ static unsigned rights_of(const struct tow_region *region, bool shared)
            (denies & TOW_NO_WRITE ? 0 : UCP_MEM_MAP_PROT_REMOTE_WRITE);
 }
 
-static tow_status fail_to_register(const ucp_mem_map_params_t *params, ucs_status_t result)
-{
-    bool is_limited = tow_ucx_lockable_bytes() != UINT64_MAX;
-    if (is_limited)
-        tow_ucx_fail_lockable();
-    return tow_fail(TOW_ERR_IO, "UCX cannot register %zu bytes at %p: %s%s%s", params->length,
-                    params->address, tow_ucp.status_string(result),
-                    is_limited ? ", perhaps because " : "", is_limited ? tow_last_error() : "");
-}
-
 static tow_status map(struct tow_ucx_context *context, const ucp_mem_map_params_t *params,
                       bool packs, struct tow_rma_mapping *mapping)
 {
@@ -40,7 +30,8 @@ static tow_status map(struct tow_ucx_context *context, const ucp_mem_map_params_
                                    &mapping->packed_size);
     if (result != UCS_OK) {
         tow_ucx_unmap(&context->base, mapping);
-        return fail_to_register(params, result);
+        return tow_fail_to_register("UCX", (uintptr_t)params->address, params->length,
+                                    tow_ucp.status_string(result));
     }
     /* UCX before 1.20 packs an empty part for TCP, and newer versions refuse a key that has one. */
     if (packs && tow_ucp.minor_version < 20)

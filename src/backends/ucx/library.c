@@ -37,44 +37,23 @@ static const char *const manners[] = {
     "UCX_VFS_ENABLE=no",
 };
 
-static char *name_of(const char *assignment, char *name, size_t size)
+struct opening {
+    const char *path;
+    void *handle;
+};
+
+static tow_status open_path(void *arg)
 {
-    snprintf(name, size, "%.*s", (int)strcspn(assignment, "="), assignment);
-    return name;
+    struct opening *opening = arg;
+    opening->handle = dlopen(opening->path, RTLD_NOW | RTLD_LOCAL);
+    return TOW_OK;
 }
 
-/* Loads a library with `manners` added to the environment, except those that the user has set.
- * Unlike setenv(), swapping in a whole environment is safe beside another thread's getenv(), as
- * long as the copy is never freed. */
 static void *open_with_manners(const char *path)
 {
-    static char **copy;
-    char **original = environ, name[64];
-    size_t count = 0, added = 0;
-    while (original && original[count])
-        count++;
-    char **fresh = calloc(count + TOW_COUNT(manners) + 2, sizeof(*fresh));
-    if (!fresh)
-        return NULL;
-    for (size_t i = 0; i < count; i++)
-        fresh[i] = original[i];
-    for (size_t i = 0; i < TOW_COUNT(manners); i++) {
-        if (!getenv(name_of(manners[i], name, sizeof(name))))
-            fresh[count + added++] = (char *)manners[i];
-    }
-    fresh[count + added + 1] = (char *)copy; /* keeps earlier copies reachable */
-    environ = copy = fresh;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    bool untouched = environ == fresh;
-    for (size_t i = 0; untouched && i < count; i++)
-        untouched = fresh[i] == original[i];
-    if (untouched)
-        environ = original;
-    for (size_t i = 0; !untouched && i < TOW_COUNT(manners); i++) {
-        if (getenv(name_of(manners[i], name, sizeof(name))) == strchr(manners[i], '=') + 1)
-            unsetenv(name);
-    }
-    return library;
+    struct opening opening = {path};
+    tow_with_variables(manners, TOW_COUNT(manners), open_path, &opening);
+    return opening.handle;
 }
 
 /* The UCX in NVIDIA's wheel brings its own libnl, yet one of its modules loads the host's

@@ -1,9 +1,9 @@
 #include "backends/ucx/nics.h"
 
 #include "backends/ucx/packed.h"
-#include "backends/ucx/resources.h"
 #include "base/log.h"
 #include "engines/rma/stages.h"
+#include "net/lockable.h"
 #include "net/rdma.h"
 #include "net/ucx_syntax.h"
 
@@ -70,7 +70,7 @@ static tow_status check_fitness(const struct tow_ucx_context *whole)
         return tow_fail(TOW_ERR_UNSUPPORTED,
                         "UCX before 1.21 does not tell which NICs are nearest to a GPU");
     /* Links lock each region a second time, which could use up the room for later regions. */
-    return whole->nics && tow_ucx_lockable_bytes() != UINT64_MAX ? tow_ucx_fail_lockable() : TOW_OK;
+    return whole->nics && tow_lockable_bytes() != UINT64_MAX ? tow_fail_lockable() : TOW_OK;
 }
 
 /* Finds the first device in a worker's address that has any of the transports. */
@@ -128,11 +128,7 @@ static struct tow_rma_place place_of(const struct devices *devices,
         home < end ? tow_ucx_interface_with(devices->interfaces, home->ip) : NULL;
     if (!interface)
         return place;
-    struct tow_ucx_ip mask = tow_ucx_ip_of(interface->ifa_netmask);
-    place.ip_size = home->ip.size;
-    memcpy(place.ip, home->ip.bytes, sizeof(place.ip));
-    for (size_t i = 0; i < mask.size; i++)
-        place.subnet += __builtin_popcount(mask.bytes[i]);
+    tow_rma_place_at(&place, interface->ifa_addr, interface->ifa_netmask);
     place.reach = place.subnet;
     while (place.is_rdma && place.reach && has_route(interface, place.reach - 1u))
         place.reach--;

@@ -13,13 +13,6 @@ enum {
  * it aborts if they run out, so this comes before each step that makes it open some. */
 tow_status tow_ucx_need_descriptors(unsigned count, const char *what);
 
-/* The bytes that `ulimit -l` lets this process lock, or UINT64_MAX. RDMA locks all the memory that
- * it registers, UCX's own queues included. */
-uint64_t tow_ucx_lockable_bytes(void);
-
-/* Fails with that limit and how to lift it. */
-tow_status tow_ucx_fail_lockable(void);
-
-/* Fails unless the limit leaves room for another worker's queues on every RDMA device. UCX must not
- * be left to find that out: it tries again for ever, and never returns. */
+/* Fails unless the limit on locked memory leaves room for another worker's queues on every RDMA
+ * device. UCX must not be left to find that out: it tries again for ever, and never returns. */
 tow_status tow_ucx_need_lockable(ucp_context_h context);

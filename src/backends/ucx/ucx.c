@@ -121,17 +121,11 @@ static tow_status ucx_open(struct tow_services *services, const void *given, voi
     return TOW_OK;
 }
 
-/* A region that UCX refuses is registered all the same, with no key: other routes may reach it. */
 static tow_status prepare(void *instance, const struct tow_region *region, void **out)
 {
     struct tow_ucx *ucx = instance;
     tow_status status = tow_ucx_key_create(&ucx->rma.core, region, true, out);
-    const struct tow_rma_key *key = *out;
-    if (status != TOW_OK && status != TOW_ERR_NO_MEMORY)
-        tow_rma_warn_of_region(&ucx->rma, region);
-    else if (status == TOW_OK && key->gpu && !key->on_nics)
-        tow_rma_warn_of_staging(&ucx->rma, region, ucx->context.nics);
-    return status == TOW_ERR_NO_MEMORY ? status : TOW_OK;
+    return tow_rma_end_prepare(&ucx->rma, region, ucx->context.nics, status, out);
 }
 
 static tow_status pin(void *instance, const struct tow_region *region, void **key)
@@ -194,25 +188,18 @@ const struct tow_backend tow_ucx_backend = {
                .sockets = true,
                .may_leak = true, /* NIXL's agents hold no lease */
                .prepare = prepare,
-               .add = tow_rma_add,
-               .revoke = tow_rma_revoke,
-               .remove = tow_rma_remove,
-               .dispose = tow_rma_dispose,
                .pin = pin,
-               .unpin = tow_rma_dispose,
                .pack = tow_ucx_key_pack,
                .is_blank = tow_ucx_key_is_blank,
-               .drain = tow_rma_drain,
                .unpack = tow_ucx_key_unpack,
-               .release = free},
+               TOW_RMA_DOMAIN},
     .open = ucx_open,
     .close = ucx_close,
     .address = ucx_address,
     .nixl = {"UCX", nixl_address, has_strangers},
     .connect = tow_ucx_endpoint_connect,
     .readdress = tow_ucx_endpoint_readdress,
-    .one_sided = {tow_rma_fence, tow_rma_await_fence, .leave_bit = 1 << 5, tow_rma_endpoint_leave,
-                  tow_rma_endpoint_resume, tow_rma_dismiss},
+    .one_sided = {TOW_RMA_ONE_SIDED, .leave_bit = 1 << 5},
     .disconnect = tow_rma_endpoint_disconnect,
 };
 

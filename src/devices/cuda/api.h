@@ -46,6 +46,7 @@ enum {
     TOW_CU_MEM_LOCATION_TYPE_DEVICE = 1,
     TOW_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
     TOW_CU_MEM_HANDLE_TYPE_FABRIC = 8,
+    TOW_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
     TOW_CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 };
 
@@ -160,6 +161,8 @@ struct tow_cu_copy_2d {
       (TOW_CU_STRUCT(tow_cu_handle, CUipcMemHandle) *, CUdeviceptr))                               \
     X(cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2,                                                   \
       (CUdeviceptr *, TOW_CU_STRUCT(tow_cu_handle, CUipcMemHandle), unsigned))                     \
+    X(cuMemGetHandleForAddressRange, cuMemGetHandleForAddressRange,                                \
+      (void *, CUdeviceptr, size_t, unsigned, unsigned long long))                                 \
     X(cuIpcCloseMemHandle, cuIpcCloseMemHandle, (CUdeviceptr))
 
 /* A driver may lack these. They go by their symbols, whose signatures never change. */

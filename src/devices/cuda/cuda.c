@@ -332,6 +332,7 @@ const struct tow_device tow_cuda_device = {
     .open = tow_cuda_open,
     .close = tow_cuda_close,
     .find_pages = tow_cuda_find_pages,
+    .export_dmabuf = tow_cuda_export_dmabuf,
     .export_pages = tow_cuda_export_pages,
     .import_pages = tow_cuda_import_pages,
     .drop_pages = tow_cuda_drop_pages,

@@ -28,6 +28,7 @@ tow_status tow_cuda_share(const struct tow_facts *facts, struct tow_share *share
 tow_status tow_cuda_open(const struct tow_share *share, const struct tow_facts *user, char **base,
                          bool *opened);
 void tow_cuda_close(void *context, char *base);
+tow_status tow_cuda_export_dmabuf(uint64_t address, uint64_t length, int *fd);
 uint64_t tow_cuda_life(void *context);
 
 /* Sharing virtual memory between processes (pages.c). */

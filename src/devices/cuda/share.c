@@ -1,4 +1,5 @@
-/* Sharing allocations between processes, by IPC handles. spi/device.h describes each function. */
+/* Sharing allocations with processes, by IPC handles, and with NICs. spi/device.h describes each
+ * function. */
 #include "devices/cuda/operations.h"
 
 #include <sys/stat.h>
@@ -87,4 +88,15 @@ void tow_cuda_close(void *context, char *base)
         return;
     tow_cu.cuIpcCloseMemHandle((uintptr_t)base);
     tow_cuda_leave(&visit);
+}
+
+tow_status tow_cuda_export_dmabuf(uint64_t address, uint64_t length, int *fd)
+{
+    uint64_t page = (uint64_t)getpagesize(), start = address - address % page;
+    uint64_t size = (address + length - start + page - 1) / page * page;
+    int made = -1;
+    tow_status status = tow_cuda_call(cuMemGetHandleForAddressRange, &made, start, size,
+                                      TOW_CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    *fd = status == TOW_OK ? made : -1;
+    return status;
 }

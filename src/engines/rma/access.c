@@ -58,7 +58,7 @@ void tow_rma_access_issue(struct tow_rma_slot *slot, struct tow_rma_access *acce
 
 bool tow_rma_is_pinned(const struct tow_rma_rail *rail, const struct tow_piece *piece)
 {
-    return rail->far->by_rdma && tow_rma_memory_of(rail->worker->context, piece->local_region);
+    return !rail->far->copies && tow_rma_memory_of(rail->worker->context, piece->local_region);
 }
 
 /* A library may copy small pieces with the CPU even over RDMA, and NIXL takes no frames. So this

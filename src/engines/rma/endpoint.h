@@ -29,3 +29,8 @@ void tow_rma_endpoint_disconnect(struct tow_endpoint *base);
 void tow_rma_endpoint_leave(struct tow_endpoint *base);
 void tow_rma_endpoint_resume(struct tow_endpoint *base, unsigned generation);
 tow_status tow_rma_endpoint_attach(struct tow_endpoint *base, struct tow_path *path);
+
+/* The fields of a struct tow_one_sided_ops, but for its `leave_bit`. */
+#define TOW_RMA_ONE_SIDED                                                                          \
+    .fence = tow_rma_fence, .await_fence = tow_rma_await_fence, .leave = tow_rma_endpoint_leave,   \
+    .resume = tow_rma_endpoint_resume, .dismiss = tow_rma_dismiss

@@ -14,19 +14,24 @@ void tow_rma_init(struct tow_rma *rma, const struct tow_rma_driver *driver,
     tow_chain_init(&core->gpu_keys);
 }
 
-void tow_rma_warn_of_region(struct tow_rma *rma, const struct tow_region *region)
+/* Each warning is given once, and after that only informs. */
+tow_status tow_rma_end_prepare(struct tow_rma *rma, const struct tow_region *region, bool has_rdma,
+                               tow_status status, void *const *made)
 {
-    tow_log(atomic_exchange(&rma->warned_of_region, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
-            "route %s will not reach the region at %#lx: %s", rma->core.route->name,
-            region->range.start, tow_last_error());
-}
-
-void tow_rma_warn_of_staging(struct tow_rma *rma, const struct tow_region *region, bool has_rdma)
-{
-    bool warns = has_rdma && !atomic_exchange(&rma->warned_of_staging, true);
-    tow_log(warns ? TOW_LOG_WARN : TOW_LOG_INFO,
-            "route %s will stage the GPU region at %#lx through host memory: %s",
-            rma->core.route->name, region->range.start, tow_last_error());
+    const struct tow_rma_key *key = *made;
+    const char *route = rma->core.route->name;
+    if (status == TOW_ERR_NO_MEMORY)
+        return status;
+    if (status != TOW_OK)
+        tow_log(atomic_exchange(&rma->warned_of_region, true) ? TOW_LOG_INFO : TOW_LOG_WARN,
+                "route %s will not reach the region at %#lx: %s", route, region->range.start,
+                tow_last_error());
+    else if (key->gpu && !key->on_nics)
+        tow_log(!has_rdma || atomic_exchange(&rma->warned_of_staging, true) ? TOW_LOG_INFO
+                                                                            : TOW_LOG_WARN,
+                "route %s will stage the GPU region at %#lx through host memory: %s", route,
+                region->range.start, tow_last_error());
+    return TOW_OK;
 }
 
 void tow_rma_dispose(void *instance, void *key)

@@ -17,10 +17,17 @@ void tow_rma_init(struct tow_rma *rma, const struct tow_rma_driver *driver,
                   const struct tow_route *route, struct tow_services *services,
                   void (*destroy)(struct tow_ref *ref));
 
-/* Warn that the library has not registered a region, or that no NIC reaches a GPU region. The cause
- * is this thread's last error. After the first time they only inform. */
-void tow_rma_warn_of_region(struct tow_rma *rma, const struct tow_region *region);
-void tow_rma_warn_of_staging(struct tow_rma *rma, const struct tow_region *region, bool has_rdma);
+/* Ends a domain's prepare(), given the outcome of making `*key`. A region that the library refuses
+ * is registered all the same, with no key, since other routes may reach it. This warns of that and,
+ * with `has_rdma`, of GPU memory that no NIC reaches. The cause is this thread's last error. */
+tow_status tow_rma_end_prepare(struct tow_rma *rma, const struct tow_region *region, bool has_rdma,
+                               tow_status status, void *const *key);
 
 /* The domain's dispose() and unpin(). */
 void tow_rma_dispose(void *instance, void *key);
+
+/* The fields of a struct tow_domain_ops that the engine serves. */
+#define TOW_RMA_DOMAIN                                                                             \
+    .add = tow_rma_add, .revoke = tow_rma_revoke, .drain = tow_rma_drain,                          \
+    .remove = tow_rma_remove, .dispose = tow_rma_dispose, .unpin = tow_rma_dispose,                \
+    .release = free

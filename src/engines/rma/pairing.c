@@ -5,6 +5,22 @@ struct use {
     unsigned all, working;
 };
 
+static const uint8_t *bytes_of(const struct sockaddr *address, bool is_v4)
+{
+    const union tow_ip *ip = (const union tow_ip *)address;
+    return is_v4 ? (const uint8_t *)&ip->v4.sin_addr : ip->v6.sin6_addr.s6_addr;
+}
+
+void tow_rma_place_at(struct tow_rma_place *place, const struct sockaddr *ip,
+                      const struct sockaddr *mask)
+{
+    bool is_v4 = ip->sa_family == AF_INET;
+    place->ip_size = is_v4 ? 4 : 16;
+    memcpy(place->ip, bytes_of(ip, is_v4), place->ip_size);
+    for (size_t i = 0; mask && i < place->ip_size; i++)
+        place->subnet += __builtin_popcount(bytes_of(mask, is_v4)[i]);
+}
+
 static unsigned common_bits(const struct tow_rma_place *a, const struct tow_rma_place *b)
 {
     unsigned bits = 0;

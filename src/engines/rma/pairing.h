@@ -2,7 +2,7 @@
  * them has a bit for each. */
 #pragma once
 
-#include "base/util.h"
+#include "net/net.h"
 
 enum {
     TOW_RMA_NICS_MAX = 32
@@ -21,6 +21,10 @@ struct tow_rma_place {
     uint8_t reach;   /* it has a route to each address that shares so many leading bits with `ip` */
     uint8_t ip[16];
 };
+
+/* Sets the place's `ip` and `subnet` from an IP address and its netmask, which may be NULL. */
+void tow_rma_place_at(struct tow_rma_place *place, const struct sockaddr *ip,
+                      const struct sockaddr *mask);
 
 /* A local NIC and a remote one. */
 struct tow_rma_pair {

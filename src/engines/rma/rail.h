@@ -47,7 +47,8 @@ struct tow_rma_far_end {
     unsigned number; /* of its context at the peer */
 
     /* The driver's judge() sets these. */
-    bool by_rdma;          /* hardware carries out its puts and gets */
+    bool by_rdma;          /* an RDMA device moves its puts and gets */
+    bool copies;           /* either end may copy their bytes with the CPU */
     bool takes_frames;     /* host memory goes to it in frames, not by put and get */
     bool lets_puts_linger; /* it may carry out a put after it has cut the initiator off */
     uint64_t nics;         /* for the driver's own use */

@@ -88,7 +88,7 @@ static tow_status open_keys(struct tow_rma_rail *rail, struct tow_rma_turn *turn
  * key. */
 static tow_status mind_fragile_pages(const struct tow_rma_rail *rail, struct tow_rma_turn *turn)
 {
-    bool risks_remote = turn->remote_is_fragile && !rail->far->by_rdma, risks_local = false;
+    bool risks_remote = turn->remote_is_fragile && rail->far->copies, risks_local = false;
     for (const struct tow_piece *piece = turn->pieces; piece < turn->pieces + turn->count; piece++)
         risks_local |= piece->local_region->facts.fragile && !tow_rma_is_pinned(rail, piece);
     turn->needs_frames =
