@@ -6,6 +6,7 @@ S3_TOOLS := $(abspath $(BUILD))/s3-tools
 CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
 CHECK_TOOLS := $(abspath $(BUILD))/check-tools
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
+FABRIC_TOOLS := $(abspath $(BUILD))/fabric-tools
 TORCH_TOOLS := $(abspath $(BUILD))/torch-tools
 # One copy serves the sanitiser, fuzz, cross and wheel builds too.
 export TOW_AWS_SOURCES ?= $(abspath $(BUILD))/aws-sources
@@ -19,7 +20,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
-	release test-release bench-release test-gpu-kit bench-links bench-weights
+	release test-release bench-release test-gpu-kit bench-links bench-weights fabric-tools bench-fabric
 
 build:
 	@bash scripts/need.sh build
@@ -56,6 +57,9 @@ s3-tools:
 ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
+fabric-tools:
+	@bash scripts/conda_tools.sh $(FABRIC_TOOLS) lib/libfabric.so.1 libfabric=2.6.0
+
 torch-tools:
 	@bash scripts/conda_tools.sh $(TORCH_TOOLS) bin/python python=3.11 \
 		pytorch-cpu=2.10.0 numpy 'libblas=*=*openblas' nomkl
@@ -79,7 +83,7 @@ deb: build
 
 dist: wheel-files $(if $(shell command -v dpkg),deb)
 
-test: build-tests nixl-venv s3-tools ucx-tools torch-tools check-tools wheels
+test: build-tests nixl-venv s3-tools ucx-tools fabric-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
 	@# Side by side, since both spend much of their time waiting.
 	$(LOCAL) $(VENV)/bin/pytest -q >$(BUILD)/pytest.log 2>&1 & python=$$!; \
@@ -98,7 +102,7 @@ test-release: release build-tests ucx-tools wheels
 	$(LOCAL) $(VENV)/bin/pytest -q tests/release
 
 # The wheel on soft-RoCE, in a QEMU guest. ONLY takes patterns of case names.
-test-rdma: build-tests nixl-venv wheels
+test-rdma: build-tests nixl-venv fabric-tools wheels
 	@bash scripts/need.sh rdma
 	set -f; bash tests/rdma/run.sh $(BUILD) $(ONLY)
 
@@ -130,11 +134,11 @@ test-vllm:
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
-test-asan test-tsan: s3-tools ucx-tools torch-tools
+test-asan test-tsan: s3-tools ucx-tools fabric-tools torch-tools
 	@bash scripts/need.sh build test
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
 		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS) \
-		-DTOW_TORCH_TOOLS=$(TORCH_TOOLS)
+		-DTOW_FABRIC_TOOLS=$(FABRIC_TOOLS) -DTOW_TORCH_TOOLS=$(TORCH_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 11
 
@@ -191,6 +195,9 @@ bench-engine: build-tests
 	$(LOCAL) $(BUILD)/bench/bench_limits
 	$(BUILD)/bench/bench_two_cores
 	$(LOCAL) $(BUILD)/bench/bench_exporter
+
+bench-fabric: build-tests fabric-tools
+	TOW_FABRIC_LIB=$(FABRIC_TOOLS)/lib/libfabric.so.1 $(BUILD)/bench/bench_fabric
 
 # The figures of bench and bench-engine, with the last release as the rival.
 bench-release: release build-tests nixl-venv wheels

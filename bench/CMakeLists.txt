@@ -18,6 +18,9 @@ target_link_libraries(bench_cache PRIVATE towline_static)
 add_executable(bench_tls tls.c)
 target_link_libraries(bench_tls PRIVATE towline_static)
 
+add_executable(bench_fabric fabric.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c)
+target_link_libraries(bench_fabric PRIVATE towline_static)
+
 add_executable(bench_limits limits.c ${PROJECT_SOURCE_DIR}/src/cli/pool.c)
 target_link_libraries(bench_limits PRIVATE towline_static)
 

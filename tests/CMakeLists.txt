@@ -36,7 +36,7 @@ set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener"
 # These spend most of their time waiting. Each takes one of ctest's places, and any other test three,
 # so that they run beside the others.
 string(CONCAT waiters "takeover|outage|link|addresses|failover|striping|ucx_hosts|faults-links|"
-              "etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|tcpstore_faults|sharing-beacon|farewell|exit")
+              "fabric-nics|etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|tcpstore_faults|sharing-beacon|farewell|exit")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
@@ -72,7 +72,6 @@ add_library(conformance_cases OBJECT ${conformance_sources})
 target_link_libraries(conformance_cases PRIVATE test_support)
 tow_test_program(conformance $<TARGET_OBJECTS:conformance_cases>)
 add_subdirectory(backends)
-add_subdirectory(fabric/efa)
 foreach(route self map ring cma tcp auto)
   tow_test(conformance-${route} COMMAND conformance ${route})
 endforeach()
@@ -115,6 +114,8 @@ tow_test(stalls ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> COMMAND test_stall
 tow_test_program(test_gpu gpu/engine.c)
 tow_test(gpu ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> COMMAND test_gpu)
 tow_test(gpu-no-ipc ENV TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> CUDA_DOUBLE_NO_IPC=1 COMMAND test_gpu)
+
+add_subdirectory(fabric)
 
 set(two_hosts bash ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts.sh)
 file(GLOB gpu_topics CONFIGURE_DEPENDS gpu/*/tests.cmake)

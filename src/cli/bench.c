@@ -20,7 +20,7 @@ static const char usage[] =
     "                                         against that host, with the token that it printed\n"
     "\n"
     "  --route LIST       auto (the default), self, map, ring, cma, tcp, or all of those;\n"
-    "                     or storage: file, file-direct, s3\n"
+    "                     or fabric or ucx; or storage: file, file-direct, s3\n"
     "  --dir DIRECTORY    where a file of the pool's size goes (default: this one)\n"
     "  --gpu              pools on GPU 0, and the route cuda_ipc too. The baseline is one\n"
     "                     cuMemcpyAsync for each block, or else the route on host memory\n"

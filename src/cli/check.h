@@ -7,6 +7,9 @@
 
 #define CHECK_POOL (32 * TOW_MIB)
 
+/* The routes on an RDMA library, as words for tow_word_in(). */
+#define RDMA_ROUTES "fabric ucx"
+
 /* Timed and verified READs and WRITEs on one route. */
 struct trial {
     struct finding finding; /* gets the route that was taken, and the best rates */

@@ -118,7 +118,7 @@ static const char *diagnose_route(const char *route, struct advice *advice)
                    : NULL;
     if (tow_word_in(route, "map cuda_ipc"))
         return NULL;
-    if (here.network != there.network && tow_word_in(route, "tcp ucx")) {
+    if (here.network != there.network && tow_word_in(route, "tcp " RDMA_ROUTES)) {
         advice->cure = "give both one network namespace, or mount one directory in both and name "
                        "it in TOW_SOCKET_DIR";
         return "both are on one host, in separate network namespaces";
@@ -202,9 +202,9 @@ static bool try_path(struct initiator *initiator, bool keys_match)
     struct trial trial = {{VERDICT_FAIL, "path", initiator->gpu ? "gpu" : "host"}};
     struct finding *finding = &trial.finding;
     tow_status status = trial_run(&trial, initiator, "auto");
-    /* Links connect while there are requests, and those of ucx can take seconds. */
-    bool is_ucx = status == TOW_OK && strcmp(finding->route, "ucx") == 0;
-    uint64_t end = tow_deadline(initiator->gpu ? 0 : is_ucx ? 5000 : 2000);
+    /* Links connect while there are requests, and those of RDMA can take seconds. */
+    bool is_rdma = status == TOW_OK && tow_word_in(finding->route, RDMA_ROUTES);
+    uint64_t end = tow_deadline(initiator->gpu ? 0 : is_rdma ? 5000 : 2000);
     while (status == TOW_OK && tow_now() < end && !are_links_settled(initiator->last))
         status = trial_round(&trial, initiator);
     if (status == TOW_OK) {

@@ -2,8 +2,10 @@
 #include "cli/check.h"
 
 #include "base/error.h"
+#include "base/parse.h"
 #include "cli/check/environment.h"
 #include "cli/check/survey.h"
+#include "net/rdma.h"
 
 #include <unistd.h>
 
@@ -14,7 +16,7 @@
 
 enum {
     TIMEOUT_S = 3,
-    SLOW_TIMEOUT_S = 6, /* UCX's first connection and the GPU's driver can take seconds */
+    SLOW_TIMEOUT_S = 6, /* a first RDMA connection and the GPU's driver can take seconds */
     LIMIT_S = 10
 };
 
@@ -42,6 +44,12 @@ static const struct route {
      false,
      {"private memory on this host is copied twice, by ring, and needs its owner's CPU",
       SEE_KERNEL}},
+    {"fabric",
+     true,
+     true,
+     {"transfers between hosts take ucx or tcp, rather than libfabric on EFA",
+      "see the cause that is named, and the findings on rdma and memlock; FI_LOG_LEVEL=info shows "
+      "libfabric's own view"}},
     {"ucx",
      true,
      true,
@@ -100,7 +108,8 @@ static void try_host_route(const struct probe *probe)
 {
     struct initiator initiator = {probe->fd, CHECK_POOL};
     prepare_environment();
-    environment_limit_timeout(strcmp(probe->step.subject, "ucx") ? TIMEOUT_S : SLOW_TIMEOUT_S);
+    environment_limit_timeout(tow_word_in(probe->step.subject, RDMA_ROUTES) ? SLOW_TIMEOUT_S
+                                                                            : TIMEOUT_S);
     try_route(&initiator, &probe->step);
     trials_end(&initiator);
 }
@@ -115,6 +124,9 @@ static void say_route_is_off(const struct route *route)
     } else if (strcmp(route->name, "ucx") == 0 && !survey->has_rdma) {
         finding.verdict = VERDICT_OFF;
         finding.advice.cure = "see the finding on rdma; without RDMA, only NIXL agents need it";
+    } else if (strcmp(route->name, "fabric") == 0 && !tow_rdma_has_efa()) {
+        finding.verdict = VERDICT_OFF;
+        finding.advice.cure = "nothing; only hosts with AWS's EFA need it";
     }
     probe_say(finding, "%s", survey_route(route->name)->reason);
 }
@@ -178,8 +190,9 @@ static bool start_gpu(void)
     return kind.usable;
 }
 
-/* `over_ucx` is the outcome of the trial of GPU memory on ucx, and `staging` its warning. */
-static void say_gpudirect(tow_status over_ucx, const char *staging)
+/* `over_rdma` is the outcome of the trial of GPU memory on the first route with RDMA, and `staging`
+ * its warning. */
+static void say_gpudirect(tow_status over_rdma, const char *staging)
 {
     struct finding finding = {
         VERDICT_WARN,
@@ -187,12 +200,13 @@ static void say_gpudirect(tow_status over_ucx, const char *staging)
         NULL,
         {"GPU memory is staged through host memory on its way to other hosts",
          "use NVIDIA's open kernel modules, which offer dma-buf, or load the module "
-         "nvidia-peermem; and use a UCX with CUDA support, such as that of Towline's wheel"}};
-    if (!survey->has_rdma || over_ucx != TOW_OK) {
+         "nvidia-peermem; and use a UCX with CUDA support, such as that of Towline's wheel, or on "
+         "EFA the libfabric of AWS's installer"}};
+    if (!survey->has_rdma || over_rdma != TOW_OK) {
         finding.verdict = survey->has_rdma ? VERDICT_SKIP : VERDICT_OFF;
-        finding.advice.cure = "see the findings on rdma and the route ucx";
+        finding.advice.cure = "see the findings on rdma and the routes fabric and ucx";
         probe_say(finding, "%s",
-                  survey->has_rdma ? "ucx has moved no GPU memory"
+                  survey->has_rdma ? "no route with RDMA has moved GPU memory"
                                    : "it needs an active RDMA port");
     } else if (*staging) {
         probe_say(finding, "%s", staging);
@@ -208,7 +222,9 @@ static void try_gpu_routes(const struct probe *probe)
         "unknown; without it, virtual GPU memory takes ucx or tcp within an NVLink domain",
         "see tow_request_explain() in the deployment, whose allocator makes such memory"};
     struct initiator initiator = {probe->fd, CHECK_POOL, .gpu = true};
-    tow_status over_ucx = TOW_ERR_NO_ROUTE;
+    tow_status over_rdma = TOW_ERR_NO_ROUTE;
+    bool has_tried_rdma = false;
+    char staging[TOW_MESSAGE_SIZE] = "";
     prepare_environment();
     environment_limit_timeout(SLOW_TIMEOUT_S);
     if (!start_gpu())
@@ -223,12 +239,16 @@ static void try_gpu_routes(const struct probe *probe)
         }
         probe_step(step);
         tow_status status = try_route(&initiator, &step);
-        over_ucx = strcmp(route->name, "ucx") == 0 ? status : over_ucx;
+        if (tow_word_in(route->name, RDMA_ROUTES) && !has_tried_rdma) {
+            has_tried_rdma = true;
+            over_rdma = status;
+            tow_text_copy(staging, sizeof(staging), probe_intercepted());
+        }
     }
     if (survey_route("nvlink")->usable)
         probe_say((struct finding){VERDICT_SKIP, "gpu", "nvlink", untried},
                   "it takes virtual memory with fabric handles, which tow check does not make");
-    say_gpudirect(over_ucx, probe_intercepted());
+    say_gpudirect(over_rdma, staging);
     trials_end(&initiator);
 }
 

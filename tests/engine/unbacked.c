@@ -38,6 +38,7 @@ static const struct setup {
     {"ucx", "ucx"},
 #ifndef __SANITIZE_THREAD__ /* it sees no order between a put and the target's own accesses */
     {"ucx-rma", "ucx", "TOW_UCX_METHOD", "rma"},
+    {"fabric", "fabric", "FI_PROVIDER", "tcp"},
 #endif
     {"file", "self", .store = &file_store},
     {"file-threads", "self", "TOW_FILE_ENGINE", "threads", &file_store},

@@ -13,7 +13,7 @@ from environment import MOVE_OVER_UCX, MOVE_WITH_NIXL, Venv
 ROOT = Path(__file__).parents[2]
 # conda-forge's oldest liburing; a test below checks that nothing later than 2.1 is used.
 OLDEST = "ucx=1.12.1 openssl=1.1.1 liburing=2.5 jansson=2.7 expat=2.2.5 tomlplusplus=3.3.0"
-OLDEST += " libhwloc=2.4.1 xxhash=0.8.0"
+OLDEST += " libhwloc=2.4.1 xxhash=0.8.0 libfabric=1.15.2"
 
 
 def conda(prefix, *packages):
@@ -92,12 +92,13 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
     assert "CANNOT USE RDMA" in bare.told
     info = bare.run("tow", "info")
     lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "jansson", "s3": "expat"}
-    lacking |= {"checkpoints": "jansson", "versions": "xxHash"}
+    lacking |= {"checkpoints": "jansson", "versions": "xxHash", "fabric": "libfabric"}
     (tmp_path / "model.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
     for feature, library in {**lacking, "nixl.cfg": "toml", "hwloc": "hwloc"}.items():
         assert re.search(rf"\n  {feature}: this build was made without .*{library}", info)
     attempts = {
         "ucx": "towline.Agent('a', routes='ucx')",
+        "fabric": "towline.Agent('a', routes='fabric')",
         "io_uring": f"towline.Agent('a').open_file('{sys.executable}')",
         "etcd": "towline.Discovery(towline.Agent('a'), etcd_endpoints='127.0.0.1:1').publish()",
         "s3": "towline.Agent('a').open_object('key')",

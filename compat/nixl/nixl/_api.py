@@ -15,7 +15,7 @@ nixl_backend_handle = int
 
 _STATES = {nixlBind.NIXL_SUCCESS: "DONE", nixlBind.NIXL_IN_PROG: "PROC"}
 _new = object.__new__
-_THREAD_PARAMETERS = {"UCX": "num_threads"}
+_THREAD_PARAMETERS = {"UCX": "num_threads", "LIBFABRIC": "num_threads"}
 
 
 class _Handle:
@@ -119,7 +119,9 @@ class nixl_agent:
             "OBJ": nixlBind.OBJ_SEG,
             "FILE": nixlBind.FILE_SEG,
         }
-        for name in self.plugin_list if instantiate_all and not nixl_conf else config.backends:
+        # The first backend for memory chooses the routes, and unless asked that is to be UCX.
+        every = sorted(self.plugin_list, key=lambda name: name == "LIBFABRIC")
+        for name in every if instantiate_all and not nixl_conf else config.backends:
             if name not in self.plugin_list:
                 logger.warning("there is no plugin %r, so that backend is not created", name)
             elif config.num_threads > 0 and name in _THREAD_PARAMETERS:

@@ -12,6 +12,7 @@
 #define CLOSE_NS (1000 * TOW_MS) /* how long a closed connection's requests have to end */
 #define IDLE_NS (1000 * TOW_MS)  /* how long an idle rail keeps its leases */
 #define REPORT_NS (250 * TOW_MS) /* how long a rail gathers bytes for a REPORT */
+#define TRIALS_NS (20 * TOW_MS)  /* how long a striper takes to start trying its links */
 #define NUDGE_MAX_NS (1000 * TOW_MS)
 
 enum {
@@ -163,13 +164,18 @@ static tow_status dial(struct tow_rma_rail *rail, uint64_t now)
     return rail->peer->is_nixl ? TOW_OK : greet(rail);
 }
 
+static void begin_closing(struct tow_rma_rail *rail, uint64_t now)
+{
+    rail->phase = TOW_RMA_CLOSING;
+    tow_rma_backlog_set_connecting(&rail->backlog, true);
+    rail->patience = tow_patience_start(CLOSE_NS, now);
+}
+
 /* With `force`, the library is to end the connection's requests instead of finishing them. */
 static void hang_up(struct tow_rma_rail *rail, uint64_t now, bool force)
 {
     bool can_force = rail->worker->core->can_force;
-    rail->phase = TOW_RMA_CLOSING;
-    tow_rma_backlog_set_connecting(&rail->backlog, true);
-    rail->patience = tow_patience_start(CLOSE_NS, now);
+    begin_closing(rail, now);
     tow_ranges_remove(rail->sessions, &rail->by_session);
     tow_rma_slots_give_up(rail);
     tow_rma_hauls_tend(rail);
@@ -347,6 +353,19 @@ static bool has_waited(struct tow_rma_rail *rail, uint64_t now)
     return false;
 }
 
+/* If link 0 fails while no other link is up, the whole route does. But it may only have a dead NIC,
+ * so it holds its failure back while the other links are being tried. */
+static bool awaits_trials(struct tow_rma_rail *rail, uint64_t now)
+{
+    if (!rail->peer->relay || rail->link || rail->peer->left || !rail->backlog.op_count ||
+        !blames_link(rail))
+        return false;
+    bool are_tried =
+        now < rail->patience.moved_at + TRIALS_NS || tow_rma_relay_has_others_busy(rail);
+    wake_by(rail, now + TOW_MS);
+    return are_tried && !has_waited(rail, now);
+}
+
 static void note_progress(struct tow_rma_rail *rail, uint64_t now)
 {
     rail->timeouts = rail->moved ? 0 : rail->timeouts + rail->timed_out;
@@ -428,7 +447,7 @@ enum tow_rma_outcome tow_rma_rail_tend(struct tow_rma_rail *rail, uint64_t now,
         if (rail->fault.status == TOW_OK)
             tow_fault_keep(&rail->fault, dial(rail, now));
         if (rail->phase == TOW_RMA_DOWN)
-            go_down(rail, ended);
+            begin_closing(rail, now);
     }
     if (rail->phase == TOW_RMA_GREETING || rail->phase == TOW_RMA_UP) {
         busy |= tend_open(rail, now);
@@ -436,7 +455,7 @@ enum tow_rma_outcome tow_rma_rail_tend(struct tow_rma_rail *rail, uint64_t now,
     }
     if (rail->phase == TOW_RMA_CLOSING && rail->requests && has_waited(rail, now))
         return TOW_RMA_STUCK;
-    if (rail->phase == TOW_RMA_CLOSING && !rail->requests) {
+    if (rail->phase == TOW_RMA_CLOSING && !rail->requests && !awaits_trials(rail, now)) {
         busy = true;
         go_down(rail, ended);
     }

@@ -32,6 +32,19 @@ void tow_rma_relay_post(struct tow_rma_rail *rail, enum tow_rma_verb verb, uint6
     pthread_mutex_unlock(&relay->lock);
 }
 
+bool tow_rma_relay_has_others_busy(const struct tow_rma_rail *rail)
+{
+    struct tow_rma_relay *relay = rail->peer->relay;
+    bool any = false;
+    pthread_mutex_lock(&relay->lock);
+    tow_chain_each (at, &relay->rails) {
+        const struct tow_rma_rail *other = TOW_CONTAINER(at, struct tow_rma_rail, in_relay);
+        any |= other != rail && other->backlog.op_count;
+    }
+    pthread_mutex_unlock(&relay->lock);
+    return any;
+}
+
 static struct tow_rma_header next_notice(struct tow_rma_relay *relay, uint64_t *seen)
 {
     pthread_mutex_lock(&relay->lock);

@@ -25,5 +25,8 @@ void tow_rma_relay_add(struct tow_rma_relay *relay, struct tow_rma_rail *rail);
  * session. It does nothing for a peer without links. */
 void tow_rma_relay_post(struct tow_rma_rail *rail, enum tow_rma_verb verb, uint64_t number);
 
+/* Whether any other rail of this one's peer has an op. */
+bool tow_rma_relay_has_others_busy(const struct tow_rma_rail *rail);
+
 /* Under the worker's lock, for a rail that is up: sends the notices that it has yet to repeat. */
 void tow_rma_relay_repeat(struct tow_rma_rail *rail);

@@ -63,6 +63,16 @@ nx_status nx_agent_destroy(struct nx_agent *agent)
     return nx_status_of(status);
 }
 
+/* The plugin that has opened the routes to memory, or NULL. */
+static const struct nx_plugin *opener_of_routes(const struct nx_agent *agent)
+{
+    for (unsigned i = 0; i < NX_PLUGINS; i++) {
+        if ((agent->backends >> i & 1) && nx_plugins[i]->remote)
+            return nx_plugins[i];
+    }
+    return NULL;
+}
+
 static nx_status open_backend(struct nx_agent *agent, unsigned backend,
                               const struct nx_params *params)
 {
@@ -71,8 +81,13 @@ static nx_status open_backend(struct nx_agent *agent, unsigned backend,
         return tow_fail(NX_INVALID_PARAM, "the agent has a %s backend already", plugin->name);
     nx_params_free(&agent->params[backend]);
     nx_status status = nx_params_merge(&agent->params[backend], params);
+    const struct nx_plugin *first = plugin->remote ? opener_of_routes(agent) : NULL;
+    if (first && agent->params[backend].count)
+        tow_log(TOW_LOG_WARN,
+                "the parameters of the backend %s have no effect, since %s has opened the routes",
+                plugin->name, first->name);
     if (status == NX_SUCCESS)
-        status = plugin->open(agent->agent, &agent->params[backend]);
+        status = (first ? plugin->join : plugin->open)(agent->agent, &agent->params[backend]);
     if (status == NX_SUCCESS)
         agent->backends |= 1u << backend;
     return status;

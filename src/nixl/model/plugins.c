@@ -1,8 +1,12 @@
 #include "nixl/model/plugins.h"
 
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
-    [NX_GDS] = &nx_gds_plugin,     [NX_GDS_MT] = &nx_gds_mt_plugin, [NX_OBJ] = &nx_obj_plugin,
-    [NX_POSIX] = &nx_posix_plugin, [NX_UCX] = &nx_ucx_plugin,
+    [NX_GDS] = &nx_gds_plugin,
+    [NX_GDS_MT] = &nx_gds_mt_plugin,
+    [NX_LIBFABRIC] = &nx_libfabric_plugin,
+    [NX_OBJ] = &nx_obj_plugin,
+    [NX_POSIX] = &nx_posix_plugin,
+    [NX_UCX] = &nx_ucx_plugin,
 };
 
 nx_status nx_plugin_find(const char *name, unsigned *number)
@@ -12,4 +16,16 @@ nx_status nx_plugin_find(const char *name, unsigned *number)
             return NX_SUCCESS;
     }
     return tow_fail(NX_NOT_FOUND, "there is no backend plugin \"%s\"", name);
+}
+
+nx_status nx_report_routes(tow_agent *agent, struct nx_params *params)
+{
+    char routes[256] = "";
+    tow_route_info route;
+    for (size_t i = 0, used = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++) {
+        if (route.usable && !route.storage)
+            used += (size_t)snprintf(routes + used, sizeof(routes) - used, "%s%s", used ? "," : "",
+                                     route.name);
+    }
+    return nx_params_set(params, "routes", routes);
 }

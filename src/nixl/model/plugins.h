@@ -8,6 +8,7 @@
 enum {
     NX_GDS,
     NX_GDS_MT,
+    NX_LIBFABRIC,
     NX_OBJ,
     NX_POSIX,
     NX_UCX,
@@ -28,6 +29,9 @@ struct nx_plugin {
     /* Changes `params` to what is in force. */
     nx_status (*open)(tow_agent *agent, struct nx_params *params);
 
+    /* For a `remote` plugin: takes the place of open() if another has opened the routes. */
+    nx_status (*join)(tow_agent *agent, struct nx_params *params);
+
     /* The storage in which a query looks, whatever its list's type; 0 if it answers none. */
     tow_memory queried_as;
 
@@ -35,11 +39,14 @@ struct nx_plugin {
     nx_status (*describe)(const tow_stat *stat, struct nx_params *params);
 };
 
-extern const struct nx_plugin nx_gds_plugin, nx_gds_mt_plugin, nx_obj_plugin, nx_posix_plugin,
-    nx_ucx_plugin;
+extern const struct nx_plugin nx_gds_plugin, nx_gds_mt_plugin, nx_libfabric_plugin, nx_obj_plugin,
+    nx_posix_plugin, nx_ucx_plugin;
 
 /* In the order of their names. */
 extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];
+
+/* Sets the parameter `routes` to those routes to memory that are on. */
+nx_status nx_report_routes(tow_agent *agent, struct nx_params *params);
 
 /* The describe() of the plugins that keep files. */
 nx_status nx_describe_file(const tow_stat *stat, struct nx_params *params);

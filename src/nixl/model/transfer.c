@@ -8,7 +8,8 @@ static nx_status remote_backends_for(const struct nx_agent *agent, const struct 
     for (unsigned i = 0; !tow_is_storage(type) && i < NX_PLUGINS; i++)
         *backends &= ~((unsigned)!nx_plugins[i]->remote << i);
     if (status == NX_SUCCESS && !*backends)
-        return tow_fail(NX_NOT_FOUND, "memory as the remote side needs the UCX backend");
+        return tow_fail(NX_NOT_FOUND,
+                        "memory as the remote side needs the UCX backend, or LIBFABRIC");
     return status;
 }
 

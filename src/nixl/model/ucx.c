@@ -39,14 +39,7 @@ static nx_status open_memory(tow_agent *agent, struct nx_params *params)
     if (tow_agent_configure_ucx(agent, ucx) != TOW_OK ||
         tow_agent_open_routes(agent, nx_params_get(params, "routes")) != TOW_OK)
         return NX_BACKEND;
-    char routes[256] = "";
-    tow_route_info route;
-    for (size_t i = 0, used = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++) {
-        if (route.usable && !route.storage)
-            used += (size_t)snprintf(routes + used, sizeof(routes) - used, "%s%s", used ? "," : "",
-                                     route.name);
-    }
-    return nx_params_set(params, "routes", routes);
+    return nx_report_routes(agent, params);
 }
 
 const struct nx_plugin nx_ucx_plugin = {
@@ -56,4 +49,5 @@ const struct nx_plugin nx_ucx_plugin = {
     .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA,
     .defaults = {defaults, TOW_COUNT(defaults)},
     .open = open_memory,
+    .join = nx_report_routes,
 };

@@ -1,0 +1,31 @@
+add_subdirectory(efa)
+
+set(TOW_FABRIC_TOOLS ${CMAKE_BINARY_DIR}/fabric-tools CACHE PATH "Where `make fabric-tools` put libfabric")
+set(current ${TOW_FABRIC_TOOLS}/lib/libfabric.so.1)
+set(leaks LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt)
+set(on_tcp FI_PROVIDER=tcp TOW_FABRIC_LIB=${current} ${leaks})
+set(on_efa EFA_DOUBLE_LIB=${current} TOW_FABRIC_LIB=$<TARGET_FILE:efa_double>
+           TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> CUDA_DOUBLE_FATAL=1)
+
+# The made-up host of gpu/topology/topology.c, with the double's names for its NICs.
+file(READ ../samples/two_sockets.xml host)
+string(REPLACE mlx5_ efa_ host "${host}")
+file(CONFIGURE OUTPUT host.xml CONTENT "${host}")
+
+tow_test_program(test_fabric_cuts cuts.c)
+tow_test_program(test_fabric_nics nics.c)
+tow_test(fabric-nics ENV ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/host.xml COMMAND test_fabric_nics)
+# ThreadSanitizer sees no order between a target's own accesses and the puts that libfabric carries out.
+if(TOW_SANITIZE STREQUAL "thread")
+  return()
+endif()
+tow_test(conformance-fabric-efa ENV ${on_efa} EFA_DOUBLE_NICS=3 COMMAND conformance fabric)
+tow_test(fabric-cuts-tcp ENV ${on_tcp} COMMAND test_fabric_cuts)
+if(NOT TOW_SANITIZE)
+  tow_test(conformance-fabric-tcp ENV ${on_tcp} COMMAND conformance fabric)
+  tow_test(conformance-fabric-efa:gpu:virtual ENV ${on_efa} EFA_DOUBLE_NO_WAIT=1
+           COMMAND conformance fabric:gpu:virtual "[mpr][a135]*")
+  tow_test(fabric-cuts-efa ENV ${on_efa} COMMAND test_fabric_cuts)
+  # The system's libfabric is the oldest that Towline takes, and has tcp only under ofi_rxm.
+  tow_test(conformance-fabric-system ENV FI_PROVIDER=tcp COMMAND conformance fabric "p[16]*")
+endif()
