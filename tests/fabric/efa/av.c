@@ -6,6 +6,7 @@
 
 struct av_entry {
     struct address address;
+    uint64_t insertion;
     bool present;
     unsigned users; /* outstanding operations */
 };
@@ -36,7 +37,8 @@ static fi_addr_t find_or_add(struct av *av, const struct address *address)
             !memcmp(&av->entries[index].address, address, sizeof *address))
             return index;
     size_t index = free_index(av);
-    av->entries[index] = (struct av_entry){.address = *address, .present = true};
+    av->entries[index] =
+        (struct av_entry){.address = *address, .insertion = ++av->insertions, .present = true};
     return index;
 }
 
@@ -72,11 +74,12 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
     return 0;
 }
 
-struct address av_hold(struct av *av, fi_addr_t index)
+struct address av_hold(struct av *av, fi_addr_t index, uint64_t *insertion)
 {
     pthread_mutex_lock(&av->lock);
     struct av_entry *entry = entry_at(av, index);
     entry->users++;
+    *insertion = entry->insertion;
     struct address address = entry->address;
     pthread_mutex_unlock(&av->lock);
     return address;

@@ -2,9 +2,6 @@
 #include "double.h"
 
 #include <stdio.h>
-#include <sys/epoll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 /* Deaths are looked for before packets are read, so that a peer's last replies count. */
 static void progress(struct endpoint *endpoint)
@@ -116,99 +113,20 @@ static const char *cq_strerror(struct fid_cq *fid, int error, const void *data, 
     return reason_for(error);
 }
 
-/* Setting the timer also clears its last expiry. */
-static void set_timer(const struct cq *cq, bool runs)
-{
-    struct itimerspec time = {.it_value.tv_nsec = runs ? WATCH_TIME : 0};
-    timerfd_settime(cq->timer, 0, &time, NULL);
-}
-
-/* No descriptor tells of a peer's death or of a fault's end, so the timer wakes the caller. */
-static bool prepare_to_sleep(const struct cq *cq)
-{
-    const struct endpoint *endpoint = cq->endpoint;
-    if (!endpoint || !endpoint->wire) {
-        set_timer(cq, false);
-        return true;
-    }
-    if (endpoint->held || endpoint->done || (endpoint->messages && endpoint->receives))
-        return false;
-    set_timer(cq, endpoint->flying || endpoint->parked || peers_are_connecting(endpoint));
-    return wire_may_sleep(endpoint->wire);
-}
-
-int cq_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
-{
-    for (int i = 0; i < count; i++) {
-        struct cq *cq = (struct cq *)fids[i];
-        if (fids[i]->fclass != FI_CLASS_CQ || cq->epoll < 0)
-            return -FI_EINVAL;
-        pthread_mutex_lock(&cq->lock);
-        bool may_sleep = prepare_to_sleep(cq);
-        pthread_mutex_unlock(&cq->lock);
-        if (!may_sleep)
-            return -FI_EAGAIN;
-    }
-    return 0;
-}
-
-void cq_watch(struct cq *cq, int change, int fd)
-{
-    struct epoll_event event = {.events = EPOLLIN};
-    if (cq->epoll >= 0 && epoll_ctl(cq->epoll, change, fd, &event) != 0)
-        die("epoll_ctl: %s", strerror(errno));
-}
-
-static int cq_control(struct fid *fid, int command, void *argument)
-{
-    const struct cq *cq = (struct cq *)fid;
-    if (command != FI_GETWAIT)
-        return -FI_ENOSYS;
-    if (cq->epoll < 0)
-        return -FI_ENODATA;
-    *(int *)argument = cq->epoll;
-    return 0;
-}
-
 static int cq_close(struct fid *fid)
 {
     struct cq *cq = (struct cq *)fid;
     if (cq->endpoint)
         die("a completion queue is closed before its endpoint");
-    if (cq->epoll >= 0) {
-        close(cq->epoll);
-        close(cq->timer);
-    }
     cq->domain->objects--;
     pthread_mutex_destroy(&cq->lock);
     free(cq);
     return 0;
 }
 
-/* EFA has no descriptor for a domain that also reaches its own host, by shared memory. */
-static bool can_wait_by(const struct domain *domain, enum fi_wait_obj wait)
-{
-    if (wait == FI_WAIT_FD)
-        return !number_knob("EFA_DOUBLE_NO_WAIT", 0) && !(domain->caps & FI_LOCAL_COMM);
-    return wait == FI_WAIT_NONE;
-}
-
-static void create_wait_object(struct cq *cq)
-{
-    cq->epoll = epoll_create1(EPOLL_CLOEXEC);
-    cq->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    if (cq->epoll < 0 || cq->timer < 0)
-        die("cannot make a wait object: %s", strerror(errno));
-    cq_watch(cq, EPOLL_CTL_ADD, cq->timer);
-}
-
 int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened, void *context)
 {
-    static struct fi_ops base_calls = {
-        .size = sizeof base_calls,
-        .close = cq_close,
-        .control = cq_control,
-    };
+    static struct fi_ops base_calls = {.size = sizeof base_calls, .close = cq_close};
     static struct fi_ops_cq calls = {
         .size = sizeof calls,
         .read = cq_read,
@@ -216,15 +134,14 @@ int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **ope
         .strerror = cq_strerror,
     };
     struct domain *domain = (struct domain *)fid;
-    if (attr->format != FI_CQ_FORMAT_MSG || !can_wait_by(domain, attr->wait_obj))
+    if (attr->wait_obj != FI_WAIT_NONE)
+        die("a completion queue has a wait object, but on EFA only polling works");
+    if (attr->format != FI_CQ_FORMAT_MSG)
         return -FI_ENOSYS;
     struct cq *cq = allocate(sizeof *cq);
     cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &base_calls}, &calls};
     cq->domain = domain;
     cq->shuffler.state = number_knob("EFA_DOUBLE_SEED", 1);
-    cq->epoll = cq->timer = -1;
-    if (attr->wait_obj == FI_WAIT_FD)
-        create_wait_object(cq);
     pthread_mutex_init(&cq->lock, NULL);
     domain->objects++;
     *opened = &cq->fid;

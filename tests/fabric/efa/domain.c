@@ -7,7 +7,7 @@ static int domain_close(struct fid *fid)
     unsigned objects = domain->objects;
     if (objects)
         die("the domain of efa_%u is closed with %u objects open", domain->nic, objects);
-    domain->fabric->domains--;
+    domain->fabric->objects--;
     pthread_mutex_destroy(&domain->lock);
     free(domain);
     return 0;
@@ -44,7 +44,7 @@ static int domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_
     domain->nic = nic;
     domain->caps = info->caps;
     pthread_mutex_init(&domain->lock, NULL);
-    domain->fabric->domains++;
+    domain->fabric->objects++;
     *opened = &domain->fid;
     return 0;
 }
@@ -52,8 +52,8 @@ static int domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_
 static int fabric_close(struct fid *fid)
 {
     struct fabric *fabric = (struct fabric *)fid;
-    if (fabric->domains)
-        die("a fabric is closed before its domains");
+    if (fabric->objects)
+        die("a fabric is closed before its domains and event queues");
     free(fabric);
     return 0;
 }
@@ -64,7 +64,7 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *con
     static struct fi_ops_fabric calls = {
         .size = sizeof calls,
         .domain = domain_open,
-        .trywait = cq_trywait,
+        .eq_open = eq_open,
     };
     if (!attr || !attr->name)
         return -FI_EINVAL;

@@ -34,7 +34,7 @@ enum {
     RX_SIZE = 256,
     KEY_BUCKETS = 1024,
     MILLISECOND = 1000000,        /* in nanoseconds */
-    WATCH_TIME = 5 * MILLISECOND, /* between looks at a peer or fault that is being waited for */
+    WATCH_TIME = 5 * MILLISECOND, /* between looks at a peer that is being waited for */
 };
 
 /* library.c */
@@ -61,7 +61,7 @@ uint64_t unique_number(void);
 
 struct fabric {
     struct fid_fabric fid;
-    atomic_uint domains;
+    atomic_uint objects; /* that are open on it */
 };
 
 struct domain {
@@ -87,6 +87,12 @@ struct region *region_hold(struct domain *domain, void *descriptor, struct iovec
 
 /* Undoes region_hold(). Takes NULL. */
 void region_release(struct region *region);
+
+/* Whether a region is of GPU memory. Takes NULL. */
+bool region_is_on_gpu(const struct region *region);
+
+/* Whether a region is of GPU memory that was registered under EFA_DOUBLE_NO_P2P. Takes NULL. */
+bool region_is_unreachable(const struct region *region);
 
 /* Where the CPU may touch a buffer in a region that is held. */
 void *region_bytes(const struct region *region, struct iovec buffer);
@@ -131,12 +137,14 @@ struct av {
     pthread_mutex_t lock;
     struct av_entry *entries;
     size_t size;
+    uint64_t insertions; /* how many entries it has ever made */
 };
 
 int av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **av, void *context);
 
-/* Looks up an entry, and keeps it from being removed. */
-struct address av_hold(struct av *av, fi_addr_t index);
+/* Looks up an entry, and keeps it from being removed. `insertion` gets a number, not 0, that no
+ * other entry of this address vector ever has. */
+struct address av_hold(struct av *av, fi_addr_t index, uint64_t *insertion);
 
 /* Undoes av_hold(). */
 void av_release(struct av *av, fi_addr_t index);
@@ -174,7 +182,8 @@ enum kind {
 struct packet {
     struct item item;
     enum kind kind;
-    int error; /* of a reply */
+    int error;     /* of a reply */
+    bool stranded; /* makes the target acknowledge a send without delivering it */
     struct address from;
     uint64_t to;     /* the target's id, since its port may pass to another endpoint */
     uint64_t serial; /* of the operation */
@@ -192,10 +201,6 @@ struct wire;
 struct wire *wire_open(void);
 void wire_close(struct wire *wire);
 unsigned wire_port(const struct wire *wire);
-
-/* A descriptor that is readable when wire_poll() has work, once wire_may_sleep() has agreed. */
-int wire_descriptor(const struct wire *wire);
-bool wire_may_sleep(struct wire *wire);
 
 /* The real provider's name for a port of the loopback address. */
 fi_addr_t wire_resolve(struct wire *wire, unsigned port);
@@ -224,6 +229,8 @@ struct peer {
     struct item *outbox; /* packets that wait for the connection */
     unsigned attempts;   /* to post an operation to it */
     uint64_t met_at, probed_at;
+    uint64_t insertion; /* of the latest send to it, or 0 */
+    uint64_t hole;      /* the serial from which sends to it are never delivered, or 0 */
     bool gone;
 };
 
@@ -264,7 +271,8 @@ struct operation {
     struct iovec buffer;
     struct region *region;
     struct fi_rma_iov remote;
-    fi_addr_t index; /* in the address vector */
+    fi_addr_t index;    /* in the address vector */
+    uint64_t insertion; /* from av_hold() */
     struct peer *peer;
     struct packet *request; /* if it is made but not sent */
     bool sent;
@@ -292,14 +300,23 @@ struct cq {
     pthread_mutex_t lock;
     struct endpoint *endpoint;
     struct shuffler shuffler;
-    int epoll, timer; /* -1 without a wait object */
 };
 
 int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **cq, void *context);
-int cq_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 
-/* Adds a descriptor to the wait object, or removes it: `change` is as for epoll_ctl(). */
-void cq_watch(struct cq *cq, int change, int fd);
+/* events.c */
+
+struct eq {
+    struct fid_eq fid;
+    struct fabric *fabric;
+    atomic_uint endpoints;
+    atomic_uint errors; /* that have yet to be read */
+};
+
+int eq_open(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq **eq, void *context);
+
+/* Queues an error. Aborts the process if `eq` is NULL, as EFA does. */
+void eq_add_error(struct eq *eq);
 
 /* endpoint.c */
 
@@ -308,11 +325,14 @@ struct endpoint {
     struct domain *domain;
     struct av *av;
     struct cq *cq;
+    struct eq *eq;     /* NULL if none is bound */
     struct wire *wire; /* NULL until it is enabled */
     struct address address;
     int beacon; /* from address_create() */
     struct faults faults;
     struct item *peers;
+    uint64_t send_flags; /* that every send has besides its own */
+    bool avoids_cuda;    /* FI_OPT_CUDA_API_PERMITTED is false */
 
     size_t tx_size, rx_size;
     size_t tx_used, rx_used;

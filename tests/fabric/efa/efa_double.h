@@ -6,11 +6,23 @@
  * the process when the caller breaks a rule. An endpoint serves its peers' reads and writes, and
  * acknowledges their sends, only while its own completion queue is being read.
  *
+ * It has these hazards of EFA:
+ * - A completion queue must be polled. Any wait object but FI_WAIT_NONE aborts.
+ * - A read or write that fails because its peer is gone or a NIC is dead also adds an error to the
+ *   endpoint's event queue, and aborts if none is bound.
+ * - Once a send has failed, the endpoint's later sends to that address complete but are never
+ *   delivered. The same holds once an address that it has sent to is removed and inserted again.
+ * - A send aborts if it has FI_DELIVERY_COMPLETE, with which it might never end. Every send also
+ *   has its endpoint's tx_attr->op_flags, which fi_getinfo copies from the hints.
+ * - A read or write whose local buffer is GPU memory returns -FI_EINVAL, unless
+ *   FI_OPT_CUDA_API_PERMITTED was set to false before fi_enable.
+ *
  *   EFA_DOUBLE_LIB=path      the real libfabric (libfabric.so.1)
  *   EFA_DOUBLE_NICS=n        how many NICs fi_getinfo lists, as efa_0-rdm and so on (1, at most 32)
  *   EFA_DOUBLE_SEED=n        seeds the delays and refusals of each new completion queue (1)
  *   EFA_DOUBLE_NO_HMEM=1     fi_getinfo finds nothing for hints with FI_HMEM
- *   EFA_DOUBLE_NO_WAIT=1     fi_cq_open refuses FI_WAIT_FD with -FI_ENOSYS
+ *   EFA_DOUBLE_NO_P2P=1      fi_setopt refuses a false FI_OPT_CUDA_API_PERMITTED with
+ *                            -FI_EOPNOTSUPP; GPU memory registers, but every access to it fails
  *   EFA_DOUBLE_NO_DMABUF=1   fi_mr_regattr refuses FI_MR_DMABUF with -FI_EOPNOTSUPP
  *   EFA_DOUBLE_FAULTS=path   a directory, which each new endpoint watches for the files below
  *   TOW_CUDA_LIB=path        the double of libcuda that GPU memory comes from (libcuda.so.1)

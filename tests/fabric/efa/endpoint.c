@@ -2,12 +2,11 @@
 #include "double.h"
 
 #include <rdma/fi_ext.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 /* Newer headers have these as enumerators with the prefix FI_, which #ifndef cannot see. */
 enum {
-    OPT_SHARED_MEMORY_PERMITTED = FI_OPT_FI_HMEM_P2P + 3,
+    OPT_CUDA_API_PERMITTED = FI_OPT_FI_HMEM_P2P + 2,
     OPT_EFA_EMULATED_READ = FI_OPT_EFA_RNR_RETRY + 1,
     OPT_EFA_EMULATED_WRITE = FI_OPT_EFA_RNR_RETRY + 2,
 };
@@ -15,8 +14,7 @@ enum {
 static int get_option(struct fid *fid, int level, int name, void *value, size_t *size)
 {
     if (level != FI_OPT_ENDPOINT ||
-        (name != OPT_SHARED_MEMORY_PERMITTED && name != OPT_EFA_EMULATED_READ &&
-         name != OPT_EFA_EMULATED_WRITE))
+        (name != OPT_EFA_EMULATED_READ && name != OPT_EFA_EMULATED_WRITE))
         return -FI_ENOPROTOOPT;
     if (*size < sizeof(bool))
         return -FI_ETOOSMALL;
@@ -27,11 +25,18 @@ static int get_option(struct fid *fid, int level, int name, void *value, size_t 
 
 static int set_option(struct fid *fid, int level, int name, const void *value, size_t size)
 {
-    if (level != FI_OPT_ENDPOINT || name != OPT_SHARED_MEMORY_PERMITTED)
+    struct endpoint *endpoint = (struct endpoint *)fid;
+    if (level != FI_OPT_ENDPOINT || name != OPT_CUDA_API_PERMITTED)
         return -FI_ENOPROTOOPT;
-    if (((struct endpoint *)fid)->wire)
+    if (endpoint->wire)
         return -FI_EOPBADSTATE;
-    return size == sizeof(bool) ? 0 : -FI_EINVAL;
+    if (size != sizeof(bool))
+        return -FI_EINVAL;
+    bool permitted = *(const bool *)value;
+    if (!permitted && number_knob("EFA_DOUBLE_NO_P2P", 0))
+        return -FI_EOPNOTSUPP;
+    endpoint->avoids_cuda = !permitted;
+    return 0;
 }
 
 static int get_name(struct fid *fid, void *name, size_t *size)
@@ -69,6 +74,15 @@ static int bind_cq(struct endpoint *endpoint, struct cq *cq, uint64_t flags)
     return 0;
 }
 
+static int bind_eq(struct endpoint *endpoint, struct eq *eq, uint64_t flags)
+{
+    if (endpoint->eq || eq->fabric != endpoint->domain->fabric || flags)
+        return -FI_EINVAL;
+    endpoint->eq = eq;
+    eq->endpoints++;
+    return 0;
+}
+
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
     struct endpoint *endpoint = (struct endpoint *)fid;
@@ -76,6 +90,8 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
         return bind_av(endpoint, (struct av *)other);
     if (other->fclass == FI_CLASS_CQ)
         return bind_cq(endpoint, (struct cq *)other, flags);
+    if (other->fclass == FI_CLASS_EQ)
+        return bind_eq(endpoint, (struct eq *)other, flags);
     return -FI_EINVAL;
 }
 
@@ -85,7 +101,6 @@ static void enable(struct endpoint *endpoint)
     pthread_mutex_lock(&endpoint->cq->lock);
     endpoint->wire = wire;
     endpoint->beacon = address_create(&endpoint->address, endpoint->domain->nic, wire_port(wire));
-    cq_watch(endpoint->cq, EPOLL_CTL_ADD, wire_descriptor(wire));
     pthread_mutex_unlock(&endpoint->cq->lock);
     process_add(endpoint);
 }
@@ -115,7 +130,6 @@ static void discard(struct endpoint *endpoint, struct item **operations)
 static void disable(struct endpoint *endpoint)
 {
     close(endpoint->beacon);
-    cq_watch(endpoint->cq, EPOLL_CTL_DEL, wire_descriptor(endpoint->wire));
     wire_close(endpoint->wire);
     discard(endpoint, &endpoint->held);
     discard(endpoint, &endpoint->flying);
@@ -140,6 +154,8 @@ static int endpoint_close(struct fid *fid)
     }
     if (endpoint->av)
         endpoint->av->endpoints--;
+    if (endpoint->eq)
+        endpoint->eq->endpoints--;
     endpoint->domain->objects--;
     free(endpoint->faults.directory);
     free(endpoint);
@@ -177,6 +193,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     };
     endpoint->domain = (struct domain *)fid;
     endpoint->faults.directory = faults ? strdup(faults) : NULL;
+    endpoint->send_flags = info->tx_attr->op_flags;
     endpoint->tx_size = info->tx_attr->size ?: TX_SIZE;
     endpoint->rx_size = info->rx_attr->size ?: RX_SIZE;
     endpoint->domain->objects++;

@@ -11,10 +11,26 @@ static struct packet *request_of(struct endpoint *endpoint, const struct operati
     return request;
 }
 
+/* Strands every send to the peer from this one on, in the order of posting. */
+static void leave_hole(const struct operation *send)
+{
+    if (!send->peer->hole || send->serial < send->peer->hole)
+        send->peer->hole = send->serial;
+}
+
+/* A new entry in the address vector numbers its sends afresh, which the peer does not expect. */
+static void check_insertion(const struct operation *send)
+{
+    if (send->peer->insertion && send->peer->insertion != send->insertion)
+        leave_hole(send);
+    send->peer->insertion = send->insertion;
+}
+
 static void send_request(struct endpoint *endpoint, struct operation *operation)
 {
     struct packet *request = operation->request ?: request_of(endpoint, operation);
     request->serial = operation->serial;
+    request->stranded = operation->peer->hole && operation->serial >= operation->peer->hole;
     operation->request = NULL;
     operation->sent = true;
     peer_send(endpoint, operation->peer, request);
@@ -39,6 +55,8 @@ static void hold(struct endpoint *endpoint, struct operation *operation)
  * shuffles it among other messages. */
 void initiator_start(struct endpoint *endpoint, struct operation *operation)
 {
+    if (operation->kind == SEND)
+        check_insertion(operation);
     if (operation->kind == SEND && !endpoint->held)
         launch(endpoint, operation);
     else
@@ -65,6 +83,10 @@ static void land(struct endpoint *endpoint, struct operation *operation, int err
 {
     if (!error && operation->kind != SEND)
         rma_bytes[endpoint->address.nic] += operation->remote.len;
+    if (error && operation->kind == SEND)
+        leave_hole(operation);
+    else if (error == FI_EHOSTUNREACH || error == FI_ECONNABORTED)
+        eq_add_error(endpoint->eq);
     list_remove(&endpoint->flying, &operation->item);
     operation_finish(endpoint, operation, error);
 }

@@ -4,7 +4,7 @@
 
 enum {
     READ_TIME = 64, /* fine enough to shuffle the items that fall due in the same read */
-    DELAY_READS = 4
+    DELAY_READS = 2
 };
 
 void list_append(struct item **list, struct item *item)

@@ -32,7 +32,7 @@ struct region {
     struct fid_mr fid;
     struct domain *domain;
     uint64_t start, size, access;
-    bool on_gpu;
+    bool on_gpu, unreachable;
     atomic_uint users; /* outstanding operations of this process */
 };
 
@@ -177,6 +177,7 @@ int region_open(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, 
     region->domain = domain;
     region->access = attr->access;
     region->on_gpu = attr->iface == FI_HMEM_CUDA;
+    region->unreachable = region->on_gpu && number_knob("EFA_DOUBLE_NO_P2P", 0);
     int error = check_request(domain, attr, flags) ?: locate(region, attr, flags);
     if (error) {
         free(region);
@@ -218,6 +219,16 @@ void region_release(struct region *region)
         region->users--;
 }
 
+bool region_is_on_gpu(const struct region *region)
+{
+    return region && region->on_gpu;
+}
+
+bool region_is_unreachable(const struct region *region)
+{
+    return region && region->unreachable;
+}
+
 void *region_bytes(const struct region *region, struct iovec buffer)
 {
     void *bytes = bytes_at(region, (uint64_t)buffer.iov_base, buffer.iov_len);
@@ -242,7 +253,8 @@ bool region_serve(struct domain *domain, struct fi_rma_iov remote, uint64_t acce
     pthread_mutex_lock(&domain->lock);
     const struct region *region = find(domain, remote.key);
     void *memory = NULL;
-    if (region && region->access & access && covers(region, remote.addr, remote.len))
+    if (region && !region->unreachable && region->access & access &&
+        covers(region, remote.addr, remote.len))
         memory = bytes_at(region, remote.addr, remote.len);
     if (memory && access == FI_REMOTE_WRITE)
         copy_unwatched(memory, bytes, remote.len);

@@ -44,13 +44,15 @@ static ssize_t transmit(struct endpoint *endpoint, struct operation *model, fi_a
                         bool completes_early)
 {
     pthread_mutex_lock(&endpoint->cq->lock);
-    struct address address = av_hold(endpoint->av, index);
+    struct address address = av_hold(endpoint->av, index, &model->insertion);
     model->index = index;
     model->peer = peer_of(endpoint, &address);
     ssize_t result = 0;
     if (endpoint->tx_used >= endpoint->tx_size || peer_is_new(endpoint, model->peer) ||
         !shuffler_draw(&endpoint->cq->shuffler, REFUSAL_ODDS))
         result = refuse(endpoint, model);
+    else if (region_is_unreachable(model->region))
+        operation_finish(endpoint, operation_create(endpoint, model), FI_EFAULT);
     else if (completes_early)
         initiator_start_early(endpoint, operation_create(endpoint, model));
     else
@@ -66,6 +68,8 @@ static ssize_t post_send(struct fid_ep *fid, const struct fi_msg *message, uint6
                                       message->iov_count, message->context);
     if (model.buffer.iov_len > SEND_MAX)
         die("a send has %zu bytes, and the limit is %d", model.buffer.iov_len, SEND_MAX);
+    if ((flags | endpoint->send_flags) & FI_DELIVERY_COMPLETE)
+        die("a send has FI_DELIVERY_COMPLETE, in its flags or in the endpoint's op_flags");
     return transmit(endpoint, &model, message->addr, false);
 }
 
@@ -83,6 +87,10 @@ static ssize_t post_rma(struct fid_ep *fid, enum kind kind, const struct fi_msg_
     model.remote = *message->rma_iov;
     if (model.remote.len != size)
         die("a read or write has %zu local bytes and %zu remote bytes", size, model.remote.len);
+    if (region_is_on_gpu(model.region) && !endpoint->avoids_cuda) {
+        region_release(model.region);
+        return -FI_EINVAL;
+    }
     return transmit(endpoint, &model, message->addr, completes_early);
 }
 

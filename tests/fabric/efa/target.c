@@ -18,7 +18,8 @@ static struct packet *empty_reply(int error)
 /* As on EFA, a message is kept for as long as no receive is posted. */
 static struct packet *serve_send(struct endpoint *endpoint, const struct packet *request)
 {
-    if (shuffler_delay(&endpoint->cq->shuffler, &endpoint->messages, keep(request)))
+    if (!request->stranded &&
+        shuffler_delay(&endpoint->cq->shuffler, &endpoint->messages, keep(request)))
         event_counts[EFA_DOUBLE_REORDERED_SENDS]++;
     return empty_reply(0);
 }

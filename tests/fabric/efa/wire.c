@@ -119,7 +119,7 @@ struct wire *wire_open(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
-    struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
+    struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_NONE};
     struct wire *wire = allocate(sizeof *wire);
     must(real.open_fabric(real.info->fabric_attr, &wire->fabric, NULL), "fi_fabric");
     must(fi_domain(wire->fabric, real.info, &wire->domain, NULL), "fi_domain");
@@ -158,19 +158,6 @@ unsigned wire_port(const struct wire *wire)
     return ntohs(name.sin_port);
 }
 
-int wire_descriptor(const struct wire *wire)
-{
-    int fd = -1;
-    must(fi_control(&wire->cq->fid, FI_GETWAIT, &fd), "FI_GETWAIT");
-    return fd;
-}
-
-bool wire_may_sleep(struct wire *wire)
-{
-    struct fid *cq = &wire->cq->fid;
-    return fi_trywait(wire->fabric, &cq, 1) == 0;
-}
-
 fi_addr_t wire_resolve(struct wire *wire, unsigned port)
 {
     struct sockaddr_in name = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
@@ -182,11 +169,8 @@ fi_addr_t wire_resolve(struct wire *wire, unsigned port)
 
 bool wire_send(struct wire *wire, fi_addr_t to, struct packet *packet)
 {
-    bool taken = false;
     excuse_leaks(true);
-    /* A refused call makes progress, and may use up the event that tells of the connection. */
-    for (int attempt = 0; attempt < 2 && !taken; attempt++)
-        taken = fi_send(wire->ep, &packet->kind, HEADER_SIZE + packet->size, NULL, to, packet) == 0;
+    bool taken = !fi_send(wire->ep, &packet->kind, HEADER_SIZE + packet->size, NULL, to, packet);
     excuse_leaks(false);
     if (taken)
         list_append(&wire->sending, &packet->item);
