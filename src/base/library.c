@@ -88,6 +88,8 @@ static tow_status call_with(const char *const *assignments, size_t extra,
     }
     fresh[count + added + 1] = (char *)copy; /* keeps earlier copies reachable */
     environ = copy = fresh;
+    if (!call)
+        return TOW_OK;
     tow_status status = call(arg);
     bool untouched = environ == fresh;
     for (size_t i = 0; untouched && i < count; i++)

@@ -43,6 +43,7 @@ tow_status tow_library_load(struct tow_library *library);
 tow_status tow_library_bind(const struct tow_library *library, void *handle);
 
 /* Calls `call` with assignments such as "A=b" added to the environment, except for variables that
- * the user has set. This is for a library that reads its settings only from there, as it starts. */
+ * the user has set. This is for a library that reads its settings only from there, as it starts. If
+ * `call` is NULL, they stay. */
 tow_status tow_with_variables(const char *const *assignments, size_t count,
                               tow_status (*call)(void *arg), void *arg);

@@ -547,6 +547,6 @@ const struct suite_case promise_cases[] = {
     CASE(p5_the_target_refuses_what_lies_outside_a_region_or_is_read_only, CHECKS_RANGES),
     CASE(p5_read_only_memory_is_read_but_not_written, ANY),
     CASE(p6_no_signal_handler_is_installed_or_needed, TWO_PROCESSES),
-    CASE(p6_idle_agents_sleep, ANY),
+    {PAIR_TEST(p6_idle_agents_sleep), ANY, POLLS},
     {{NULL}},
 };

@@ -18,6 +18,7 @@ enum trait {
     HOST = 256,          /* the initiator's pool is host memory */
     BOTH_WAYS = 512,     /* the route also serves the target as an initiator */
     IMITATED = 1024,     /* UCX does puts and gets in software, and may abort if it cannot answer */
+    POLLS = 2048,        /* its provider cannot wake a thread */
 };
 
 /* The route that requests must take, or "auto" for any. */

@@ -19,12 +19,12 @@ tow_test(fabric-nics ENV ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/hos
 if(TOW_SANITIZE STREQUAL "thread")
   return()
 endif()
-tow_test(conformance-fabric-efa ENV ${on_efa} EFA_DOUBLE_NICS=3 COMMAND conformance fabric)
+tow_test(conformance-fabric-efa ENV ${on_efa} EFA_DOUBLE_NICS=3 COMMAND conformance fabric-efa)
 tow_test(fabric-cuts-tcp ENV ${on_tcp} COMMAND test_fabric_cuts)
 if(NOT TOW_SANITIZE)
   tow_test(conformance-fabric-tcp ENV ${on_tcp} COMMAND conformance fabric)
-  tow_test(conformance-fabric-efa:gpu:virtual ENV ${on_efa} EFA_DOUBLE_NO_WAIT=1
-           COMMAND conformance fabric:gpu:virtual "[mpr][a135]*")
+  tow_test(conformance-fabric-efa:gpu:virtual ENV ${on_efa}
+           COMMAND conformance fabric-efa:gpu:virtual "[mpr][a135]*")
   tow_test(fabric-cuts-efa ENV ${on_efa} COMMAND test_fabric_cuts)
   # The system's libfabric is the oldest that Towline takes, and has tcp only under ofi_rxm.
   tow_test(conformance-fabric-system ENV FI_PROVIDER=tcp COMMAND conformance fabric "p[16]*")

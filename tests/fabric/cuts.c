@@ -143,12 +143,11 @@ static void cancelling_on_a_frozen_target_costs_other_targets_nothing(void **sta
     remote_stop(&healthy);
 }
 
-/* There are more of them than a worker keeps addresses for. */
 static void a_target_serves_initiators_that_come_and_go(void **state)
 {
     struct pair *pair = *state;
     size_t descriptors = 0;
-    for (uint64_t i = 0; i < (SANITIZED ? 10 : 280); i++) {
+    for (uint64_t i = 0; i < 20; i++) {
         struct pair visit = {.peer = "target", .remote = pair->remote};
         assert_ok(tow_agent_create("visitor", settings, &visit.agent));
         assert_ok(tow_register(visit.agent, &i, sizeof(i), 0));
@@ -161,6 +160,26 @@ static void a_target_serves_initiators_that_come_and_go(void **state)
     assert_in_range(descriptors_of(pair->target.pid), 0, descriptors + 8);
 }
 
+/* There are more of them than an initiator keeps in one table of addresses. */
+static void an_initiator_keeps_its_peers_while_many_others_come_and_go(void **state)
+{
+    struct pair *pair = *state;
+    struct pair visit = {pair->agent, .peer = "host"};
+    for (uint64_t i = 1, word; i < (SANITIZED ? 10 : 280); i++) {
+        tow_agent *host;
+        assert_ok(tow_agent_create("host", settings, &host));
+        assert_ok(tow_register(host, &word, sizeof(word), 0));
+        load(pair->agent, host);
+        memcpy(pair->local, &i, sizeof(i));
+        assert_ok(pair_move(&visit, TOW_WRITE, pair->local, (uintptr_t)&word, sizeof(word)));
+        assert_ok(pair_move(pair, TOW_WRITE, pair->local, pair->remote, sizeof(i)));
+        assert_ok(tow_peer_invalidate(pair->agent, "host"));
+        assert_ok(tow_agent_destroy(host));
+        assert_int_equal(word, i);
+        assert_memory_equal(remote_peek(&pair->target, pair->remote, sizeof(i)), &i, sizeof(i));
+    }
+}
+
 int main(int argc, char **argv)
 {
     remote_main(argc, argv);
@@ -169,6 +188,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(a_frozen_initiator_is_cut_off_and_others_carry_on, pair_teardown),
         PAIR_TEST(cancelling_on_a_frozen_target_costs_other_targets_nothing),
         PAIR_TEST(a_target_serves_initiators_that_come_and_go),
+        PAIR_TEST(an_initiator_keeps_its_peers_while_many_others_come_and_go),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,6 +41,7 @@ static int tear_down(void **state)
     pair_memory[0] = pair_memory[1] = PRIVATE;
     unsetenv("EFA_DOUBLE_NO_DMABUF");
     unsetenv("EFA_DOUBLE_NO_HMEM");
+    unsetenv("EFA_DOUBLE_NO_P2P");
     unsetenv("TOW_FABRIC_HOST_GBPS");
     return *state ? pair_teardown(state) : 0;
 }
@@ -208,12 +209,22 @@ static void gpu_memory_is_registered_by_address_without_dmabuf(void **state)
     assert_true(round_trip(*state));
 }
 
-static void gpu_memory_is_staged_if_the_provider_has_no_cuda_support(void **state)
+static void assert_staged_with(const char *variable, void **state)
 {
-    setenv("EFA_DOUBLE_NO_HMEM", "1", 1);
+    setenv(variable, "1", 1);
     open_with_gpus(state);
     assert_gpu_keys(0);
     assert_true(round_trip(*state));
+}
+
+static void gpu_memory_is_staged_if_the_provider_has_no_cuda_support(void **state)
+{
+    assert_staged_with("EFA_DOUBLE_NO_HMEM", state);
+}
+
+static void gpu_memory_is_staged_if_the_provider_finds_no_gpudirect(void **state)
+{
+    assert_staged_with("EFA_DOUBLE_NO_P2P", state);
 }
 
 /* Why the route is off for an agent with one setting, or "" if it is on. */
@@ -283,6 +294,7 @@ int main(int argc, char **argv)
         CASE(gpu_memory_keeps_to_its_nearest_nics_while_one_works),
         CASE(gpu_memory_is_registered_by_address_without_dmabuf),
         CASE(gpu_memory_is_staged_if_the_provider_has_no_cuda_support),
+        CASE(gpu_memory_is_staged_if_the_provider_finds_no_gpudirect),
         CASE(auto_takes_the_route_where_efa_is_present),
         CASE(a_peer_that_has_ucx_too_is_reached_by_fabric_alone),
     };

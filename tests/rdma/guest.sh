@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: guest.sh BUILD_DIRECTORY [PATTERN...]
-#        guest.sh BUILD_DIRECTORY links [PATTERN]
+#        guest.sh BUILD_DIRECTORY links|fabric [PATTERN]
 #        guest.sh BUILD_DIRECTORY check|numa
 # Inside the guest: makes a soft-RoCE device and runs conformance cases over it. The two agents are
 # in different network namespaces, so that they have only ucx and tcp to choose from.
@@ -57,6 +57,11 @@ ip link add roce mtu 9000 type dummy
 ip address add 10.204.0.1/24 dev roce
 ip link set roce up
 rdma link add rxe0 type rxe netdev roce
+if [ "$1" = fabric ]; then
+    bash "$(dirname "$0")/fabric.sh" "$build" "${2:-}"
+    echo "test-rdma: passed"
+    exit
+fi
 
 # Only the wheel is to have a UCX, so a build without its own finds none.
 for file in /usr/lib/*/libuc[mpst].so.0; do mount --bind /dev/null "$file"; done

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # usage: run.sh BUILD_DIRECTORY [PATTERN...]
 # Boots Debian's kernel in QEMU, with no network card and this system's files read-only, and runs
-# guest.sh there. The pattern `links` runs only links.sh, to which it passes the next one,
-# and `check` only check.sh. With `numa` the guest has two nodes, and runs numa.c and the tests of
-# adoption.
+# guest.sh there. The patterns `links` and `fabric` run only the script of that name, which gets the
+# next pattern, and `check` only check.sh. With `numa` the guest has two nodes, and runs numa.c and
+# the tests of adoption.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -36,7 +36,7 @@ rm -rf "$initrd"
 mkdir -p "$initrd"/{bin,host}
 cp "$(command -v busybox)" "$initrd/bin/"
 modules=$(modprobe -d "$work/kernel" -S "$version" --show-depends -a virtio_pci 9pnet_virtio 9p \
-    crc32_generic dummy veth bridge sch_tbf ib_uverbs rdma_rxe | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
+    crc32_generic dummy veth bridge sch_tbf ib_uverbs rdma_ucm rdma_rxe | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
 {
     echo '#!/bin/busybox sh'
     for module in $modules; do

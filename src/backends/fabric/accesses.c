@@ -70,7 +70,8 @@ static void end_access(struct tow_fabric_request *request, size_t size, tow_stat
 {
     struct access *access = TOW_CONTAINER(request, struct access, request);
     struct tow_fabric_circuit *circuit = access->circuit;
-    tow_fabric_addressee_drop(circuit->worker->for_accesses, access->addressee);
+    if (access->addressee)
+        tow_fabric_addressee_drop(&circuit->worker->for_accesses->addressees, access->addressee);
     access->addressee = NULL;
     if (result == TOW_OK || circuit->is_closed)
         finish(access, result);
@@ -125,8 +126,7 @@ static tow_status register_if_needed(struct tow_fabric_nic *nic, struct access *
     if (access->what.memory || !(nic->info->domain_attr->mr_mode & FI_MR_LOCAL))
         return TOW_OK;
     const struct tow_fabric_range range = {access->what.local, access->what.length,
-                                           access->what.writes ? FI_WRITE | FI_SEND
-                                                               : FI_READ | FI_RECV};
+                                           access->what.writes ? FI_WRITE : FI_READ | FI_RECV};
     tow_status status = tow_fabric_register(nic, &range, &access->own_memory);
     access->what.memory = access->own_memory;
     return status;
@@ -149,12 +149,15 @@ static ssize_t post(struct access *access)
 static tow_status find_far_outlet(struct tow_fabric_circuit *circuit)
 {
     struct tow_fabric_worker *worker = circuit->worker;
-    tow_status status = worker->for_accesses ? TOW_OK : tow_fabric_outlet_replace(worker);
+    bool is_due = !worker->for_accesses ||
+                  (tow_chain_empty(&worker->issued) &&
+                   tow_fabric_addressees_are_many(&worker->for_accesses->addressees));
+    tow_status status = is_due ? tow_fabric_outlet_replace(worker) : TOW_OK;
     if (status != TOW_OK || (circuit->far_outlet && circuit->far_outlet_edition == worker->edition))
         return status;
     circuit->far_outlet = NULL;
     circuit->far_outlet_edition = worker->edition;
-    return tow_fabric_addressee_take(worker->for_accesses, &circuit->far.address,
+    return tow_fabric_addressee_take(&worker->for_accesses->addressees, &circuit->far.address,
                                      &circuit->far_outlet);
 }
 
@@ -210,6 +213,7 @@ static void begin_shedding(struct tow_fabric_worker *worker)
 void tow_fabric_accesses_hear(struct tow_fabric_circuit *circuit, uint64_t ping,
                               const struct tow_fabric_status *status)
 {
+    circuit->answered_ping = tow_max(circuit->answered_ping, ping);
     if (status->edition > circuit->far.edition) {
         if (circuit->far.edition)
             begin_shedding(circuit->worker);
@@ -256,8 +260,7 @@ static void interrupt(struct access *access)
 {
     struct tow_fabric_circuit *circuit = access->circuit;
     tow_chain_move(&circuit->doubted, &access->node);
-    circuit->has_failed = circuit->owner->is_interrupted = true;
-    circuit->owner->failed(circuit->owner);
+    tow_fabric_circuit_interrupt(circuit);
 }
 
 bool tow_fabric_accesses_shed(struct tow_fabric_worker *worker)

@@ -2,19 +2,22 @@
 
 #include "engines/rma/index.h"
 
-tow_status tow_fabric_circuit_create(struct tow_fabric_worker *worker, uint64_t id,
+tow_status tow_fabric_circuit_create(struct tow_fabric_mailbox *mailbox, uint64_t id,
                                      const struct tow_fabric_address *address,
                                      struct tow_fabric_circuit **out)
 {
+    struct tow_fabric_worker *worker = mailbox->worker;
     struct tow_fabric_circuit *circuit = calloc(1, sizeof(*circuit));
     tow_status status =
-        circuit ? tow_fabric_addressee_take(worker->for_datagrams, address, &circuit->peer)
+        circuit ? tow_fabric_addressee_take(&mailbox->outlet->addressees, address, &circuit->peer)
                 : tow_fail_memory();
     if (status != TOW_OK) {
         free(circuit);
         return status;
     }
     circuit->worker = worker;
+    circuit->mailbox = mailbox;
+    mailbox->circuits++;
     tow_chain_init(&circuit->parcels);
     tow_chain_init(&circuit->accesses);
     tow_chain_init(&circuit->waiting);
@@ -28,8 +31,8 @@ tow_status tow_fabric_circuit_create(struct tow_fabric_worker *worker, uint64_t 
 /* An addressee has gone with the outlet that it belonged to. */
 void tow_fabric_circuit_forget_far(struct tow_fabric_circuit *circuit)
 {
-    if (circuit->far_outlet_edition == circuit->worker->edition)
-        tow_fabric_addressee_drop(circuit->worker->for_accesses, circuit->far_outlet);
+    if (circuit->far_outlet && circuit->far_outlet_edition == circuit->worker->edition)
+        tow_fabric_addressee_drop(&circuit->worker->for_accesses->addressees, circuit->far_outlet);
     circuit->far_outlet = NULL;
 }
 
@@ -40,13 +43,13 @@ void tow_fabric_circuit_destroy(struct tow_fabric_circuit *circuit)
     tow_chain_remove(&circuit->in_busy);
     tow_rma_parcels_discard(&circuit->parcels);
     if (circuit->next)
-        tow_chain_append(&worker->buffers.spare, &circuit->next->node);
+        tow_fabric_datagram_give(circuit->next);
     for (size_t i = 0; i < TOW_COUNT(circuit->early); i++)
         free(circuit->early[i]);
     free(circuit->message.data);
     tow_fabric_circuit_forget_far(circuit);
-    if (worker->for_datagrams)
-        tow_fabric_addressee_drop(worker->for_datagrams, circuit->peer);
+    tow_fabric_addressee_drop(&circuit->mailbox->outlet->addressees, circuit->peer);
+    circuit->mailbox->circuits--;
     free(circuit);
 }
 
@@ -66,4 +69,33 @@ void tow_fabric_circuit_fail(struct tow_fabric_circuit *circuit, tow_status stat
     if (circuit->owner)
         tow_rma_connection_fail(circuit->owner, status);
     tow_fabric_circuit_rouse(circuit);
+}
+
+void tow_fabric_circuit_interrupt(struct tow_fabric_circuit *circuit)
+{
+    circuit->has_failed = circuit->owner->is_interrupted = true;
+    circuit->owner->failed(circuit->owner);
+}
+
+void tow_fabric_circuit_end_parcel(struct tow_fabric_circuit *circuit, tow_status result)
+{
+    circuit->parcel_count--;
+    tow_rma_parcel_end(tow_rma_parcel_of(circuit->parcels.next), result);
+}
+
+void tow_fabric_circuit_close(struct tow_fabric_circuit *circuit)
+{
+    circuit->owner = NULL;
+    circuit->is_closed = true;
+    circuit->closed_at = tow_now();
+    circuit->owes_farewell = !circuit->is_deserted;
+    circuit->owes_ping = false;
+    tow_fabric_circuit_rouse(circuit);
+}
+
+void tow_fabric_circuit_drop_parcels(struct tow_fabric_circuit *circuit)
+{
+    while (!tow_chain_empty(&circuit->parcels))
+        tow_fabric_circuit_end_parcel(circuit,
+                                      tow_fail(TOW_ERR_CANCELED, "the connection has been closed"));
 }

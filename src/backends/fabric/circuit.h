@@ -2,17 +2,18 @@
  * the state of circuits and of their worker, and what their parts share. Each part calls only those
  * after it, and all run under the worker's lock:
  *
- *     worker.c    makes and closes circuits, and tends the busy ones
+ *     worker.c    tends the busy circuits, and waits
+ *     dialer.c    makes and closes circuits for the engine
  *     receiver.c  takes datagrams, and puts them in order
  *     accesses.c  issues puts and gets, and takes them back
  *     sender.c    sends datagrams
  *
- * A worker has two outlets. The one for datagrams lasts, so its address can stand in metadata. The
- * one for accesses is replaced in order to stop them: by an initiator whose own do not end, and by
- * a target that cuts an initiator off. The other circuits then carry on through the new outlet. */
+ * Accesses go through an outlet of their own, which is replaced in order to stop them: by an
+ * initiator whose own do not end, and by a target that cuts an initiator off. The other circuits
+ * then carry on through the new outlet. */
 #pragma once
 
-#include "backends/fabric/datagram.h"
+#include "backends/fabric/mailbox.h"
 #include "base/patience.h"
 #include "engines/rma/parcel.h"
 
@@ -24,10 +25,11 @@ struct tow_fabric_worker {
     struct tow_chain busy;      /* circuits that may have something to do without an event */
     uint64_t due;               /* when the busy circuits must next be tended */
 
-    struct tow_fabric_outlet *for_datagrams;
-    struct tow_fabric_buffers buffers;
-    struct tow_chain unposted; /* buffers for receiving that the provider has refused so far */
-    unsigned sends;            /* that have not completed */
+    bool was_active;    /* it has had something to do since it last waited */
+    uint64_t active_at; /* when that was last so */
+
+    /* New circuits use the last. A target has only one, whose address stands in its metadata. */
+    struct tow_chain mailboxes;
 
     struct tow_fabric_outlet *for_accesses; /* may be NULL */
     uint64_t edition;                       /* counts the times that it has been replaced, from 1 */
@@ -48,7 +50,8 @@ struct tow_fabric_circuit {
     struct tow_range by_id; /* its `start` is the id, which is random */
     struct tow_chain in_busy;
     struct tow_rma_connection *owner; /* NULL before it is accepted, and once it is closed */
-    struct tow_fabric_addressee *peer;
+    struct tow_fabric_mailbox *mailbox;
+    struct tow_fabric_addressee *peer; /* of that mailbox */
     bool is_closed;
     bool has_failed;  /* it sends nothing more, but for a GONE */
     bool is_deserted; /* the peer has closed it */
@@ -56,12 +59,14 @@ struct tow_fabric_circuit {
 
     /* Sending. */
     struct tow_chain parcels;
+    size_t parcel_count;
     size_t offset;                    /* how much of the first parcel's payload has been sent */
     struct tow_fabric_datagram *next; /* the one that the provider has refused so far, or NULL */
     uint64_t refused_at;              /* when it first did so, or 0 */
     struct tow_patience patience;     /* with those refusals */
     uint64_t sent, peer_taken;        /* counts of numbered datagrams */
     uint64_t pings;                   /* the number of the last PING */
+    uint64_t answered_ping;           /* the highest number that a STATUS has answered */
     uint64_t told_edition;            /* in the last STATUS */
     bool owes_ping, owes_status, owes_farewell;
 
@@ -91,8 +96,8 @@ static inline struct tow_fabric_circuit *tow_fabric_circuit_of(struct tow_range 
     return node ? TOW_CONTAINER(node, struct tow_fabric_circuit, by_id) : NULL;
 }
 
-/* Makes a circuit with no owner, to the outlet for datagrams that has this address. */
-tow_status tow_fabric_circuit_create(struct tow_fabric_worker *worker, uint64_t id,
+/* Makes a circuit with no owner, to the mailbox that has this address. */
+tow_status tow_fabric_circuit_create(struct tow_fabric_mailbox *mailbox, uint64_t id,
                                      const struct tow_fabric_address *address,
                                      struct tow_fabric_circuit **circuit);
 
@@ -104,6 +109,18 @@ void tow_fabric_circuit_rouse(struct tow_fabric_circuit *circuit);
 
 /* Keeps the first failure, with this thread's last error, and tells the owner. */
 void tow_fabric_circuit_fail(struct tow_fabric_circuit *circuit, tow_status status);
+
+/* Ends a circuit that has an owner, which is to start its requests again on a new one. */
+void tow_fabric_circuit_interrupt(struct tow_fabric_circuit *circuit);
+
+/* The circuit loses its owner, and is freed once it has said farewell and has no access. */
+void tow_fabric_circuit_close(struct tow_fabric_circuit *circuit);
+
+/* Fails all the circuit's parcels. */
+void tow_fabric_circuit_drop_parcels(struct tow_fabric_circuit *circuit);
+
+/* Ends the first of the circuit's parcels. With a failure comes this thread's last error. */
+void tow_fabric_circuit_end_parcel(struct tow_fabric_circuit *circuit, tow_status result);
 
 /* Lets go of the circuit's `far_outlet`. */
 void tow_fabric_circuit_forget_far(struct tow_fabric_circuit *circuit);

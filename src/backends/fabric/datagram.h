@@ -1,4 +1,4 @@
-/* The datagrams of which circuits are made, and the registered buffers that hold them. */
+/* The datagrams of which circuits are made. */
 #pragma once
 
 #include "backends/fabric/outlet.h"
@@ -37,35 +37,4 @@ struct tow_fabric_status {
     struct tow_fabric_address address;
 };
 
-struct tow_fabric_worker;
-
-struct tow_fabric_datagram {
-    struct tow_fabric_request request;
-    struct tow_chain node;
-    struct tow_fabric_worker *worker;
-    void *descriptor;
-    struct tow_fabric_addressee *addressee; /* while it is being sent; it counts as a user */
-    size_t size;                            /* of the body */
-
-    /* These two are what is sent. */
-    struct tow_fabric_header header;
-    uint8_t body[TOW_FABRIC_DATAGRAM_SIZE - sizeof(struct tow_fabric_header)];
-};
-
-/* One worker's buffers. They are made as they are needed, and kept until it closes. */
-struct tow_fabric_buffers {
-    struct tow_chain spare;
-    struct tow_fabric_slab *slabs;
-};
-
-/* Gives a datagram, which the caller appends to `spare` when it is done with it. */
-tow_status tow_fabric_datagram_take(struct tow_fabric_buffers *buffers, struct tow_fabric_nic *nic,
-                                    struct tow_fabric_datagram **datagram);
-
-/* The outlet that has used the buffers is closed. */
-void tow_fabric_buffers_free(struct tow_fabric_buffers *buffers);
-
-static inline struct tow_fabric_datagram *tow_fabric_datagram_of(struct tow_chain *node)
-{
-    return TOW_CONTAINER(node, struct tow_fabric_datagram, node);
-}
+#define TOW_FABRIC_BODY_SIZE (TOW_FABRIC_DATAGRAM_SIZE - sizeof(struct tow_fabric_header))

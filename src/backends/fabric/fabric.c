@@ -1,6 +1,7 @@
 #include "backends/fabric/fabric.h"
 
 #include "backends/fabric/accesses.h"
+#include "backends/fabric/dialer.h"
 #include "backends/fabric/instance.h"
 #include "backends/fabric/keys.h"
 #include "backends/fabric/worker.h"

@@ -1,10 +1,14 @@
 #include "backends/fabric/instance.h"
 
-#include "backends/fabric/outlet.h"
-#include "backends/fabric/worker.h"
+#include "backends/fabric/dialer.h"
+#include "backends/fabric/nic.h"
 #include "base/log.h"
 #include "engines/rma/stages.h"
 #include "net/rdma.h"
+
+enum {
+    EFA_QUEUE_SIZE = 512
+};
 
 static struct tow_fabric_nic *nic_at(const struct tow_fabric *fabric, unsigned index)
 {
@@ -18,12 +22,17 @@ static void close_domain(struct tow_fabric_nic *nic)
     tow_fabric_close(nic->fabric);
 }
 
-/* efa sizes an endpoint's own buffers by its queue for receiving, which by default takes 70 MB. */
+/* efa registers a buffer of 9 kB for each place in an endpoint's queues, which by default have
+ * thousands. It also applies the usual flags to sends, which must not wait for the peer's CPU. */
 static tow_status open_domain(struct tow_fabric_nic *nic)
 {
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    nic->info->rx_attr->size = tow_min(nic->info->rx_attr->size, 8 * (size_t)TOW_FABRIC_RECEIVES);
+    nic->info->tx_attr->op_flags = 0;
+    if (tow_fabric_is_efa(nic)) {
+        nic->info->rx_attr->size = tow_min(nic->info->rx_attr->size, EFA_QUEUE_SIZE);
+        nic->info->tx_attr->size = tow_min(nic->info->tx_attr->size, EFA_QUEUE_SIZE);
+    }
     if (tow_fabric_check(tow_fi.fabric(nic->info->fabric_attr, &fabric, NULL), "fi_fabric") !=
         TOW_OK)
         return TOW_ERR_IO;

@@ -6,10 +6,10 @@
 
 #define GIGA UINT64_C(1000000000)
 
-/* A provider that imitates puts and gets sends and receives their bytes. */
+/* Older versions of efa let the NIC write only with FI_RECV. FI_SEND would let peers read. */
 static uint64_t rights_of(bool is_writable, unsigned denies)
 {
-    return FI_WRITE | FI_SEND | (is_writable ? FI_READ | FI_RECV : 0) |
+    return FI_WRITE | (is_writable ? FI_READ | FI_RECV : 0) |
            (denies & TOW_NO_READ ? 0 : FI_REMOTE_READ) |
            (denies & TOW_NO_WRITE ? 0 : FI_REMOTE_WRITE);
 }
@@ -81,10 +81,10 @@ static void map_gpu(struct tow_rma_core *core, const struct tow_region *region,
                     struct tow_fabric_range *range, struct tow_rma_key *key)
 {
     struct tow_visit visit;
-    if (!(nic_at(core, 1)->info->caps & FI_HMEM) || region->facts.managed) {
+    if (!nic_at(core, 1)->reaches_gpu || region->facts.managed) {
         tow_set_error("%s", region->facts.managed
                                 ? "no NIC reaches managed memory"
-                                : "this provider of libfabric has no CUDA support");
+                                : "libfabric has no CUDA support, or finds no GPUDirect");
         return;
     }
     const char *bus_id = tow_gpu()->bus_id(region->facts.device);

@@ -11,7 +11,8 @@ struct tow_fabric_nic {
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     const struct tow_spot *spot;
-    bool imitates; /* the provider carries out puts or gets with the CPU */
+    bool reaches_gpu; /* as its outlets do */
+    bool imitates;    /* the provider carries out puts or gets with the CPU */
 
     struct tow_rma_worker follower; /* the target's worker, on any NIC but the first */
     struct tow_rma_initiator initiator;
@@ -20,6 +21,11 @@ struct tow_fabric_nic {
 static inline struct tow_fabric_nic *tow_fabric_nic_of(struct tow_rma_context *context)
 {
     return TOW_CONTAINER(context, struct tow_fabric_nic, context);
+}
+
+static inline bool tow_fabric_is_efa(const struct tow_fabric_nic *nic)
+{
+    return nic->info->addr_format == FI_ADDR_EFA;
 }
 
 /* What to register. */

@@ -1,33 +1,50 @@
 #include "backends/fabric/outlet.h"
 
-#include "engines/rma/index.h"
-
 #include <sys/epoll.h>
 
 enum {
     COMPLETIONS = 64,  /* that one call takes */
     QUEUE_SIZE = 4096, /* of a completion queue; a provider holds further ones back */
-    UNUSED_MAX = 256,  /* addressees that are kept, so that a peer's next session is quick */
+    POLLS_PER_EVENT = 256,
 
-    /* Options of efa that older headers lack. */
+    /* Options of endpoints that older headers lack. */
+    MAY_CALL_CUDA = 10,
     IMITATES_READS = -(0xefa << 16) + 1,
     IMITATES_WRITES
 };
 
-/* Older versions of efa have no descriptor to wait for. */
+/* efa's descriptor is of no use. Only a read that blocks takes its event and arms it again, and
+ * what efa has put off is tried again only in a read. */
 static tow_status open_queue(struct tow_fabric_outlet *outlet)
 {
-    struct fi_cq_attr attr = {
-        .size = QUEUE_SIZE, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
+    struct fi_cq_attr attr = {.size = QUEUE_SIZE,
+                              .format = FI_CQ_FORMAT_MSG,
+                              .wait_obj =
+                                  tow_fabric_is_efa(outlet->nic) ? FI_WAIT_NONE : FI_WAIT_FD};
     struct fid_cq *cq;
-    int result = fi_cq_open(outlet->nic->domain, &attr, &cq, NULL);
-    if (result == 0 && fi_control(&cq->fid, FI_GETWAIT, &outlet->fd) != 0)
+    if (tow_fabric_check(fi_cq_open(outlet->nic->domain, &attr, &cq, NULL), "fi_cq_open") != TOW_OK)
+        return TOW_ERR_IO;
+    outlet->cq = cq;
+    if (attr.wait_obj != FI_WAIT_FD || fi_control(&cq->fid, FI_GETWAIT, &outlet->fd) != 0)
         outlet->fd = -1;
-    attr.wait_obj = FI_WAIT_NONE;
-    if (result != 0)
-        result = fi_cq_open(outlet->nic->domain, &attr, &cq, NULL);
-    outlet->cq = result == 0 ? cq : NULL;
-    return tow_fabric_check(result, "fi_cq_open");
+    return TOW_OK;
+}
+
+/* Without a queue for events, efa aborts the process when a send of its own fails, as one to a dead
+ * peer does. Left to call CUDA, it fails on virtual memory, and without GPUDirect it gives out keys
+ * that no NIC knows. */
+static tow_status tame_efa(struct tow_fabric_outlet *outlet)
+{
+    struct fid_eq *eq;
+    const bool no = false;
+    outlet->reaches_gpu = outlet->reaches_gpu && fi_setopt(&outlet->ep->fid, FI_OPT_ENDPOINT,
+                                                           MAY_CALL_CUDA, &no, sizeof(no)) == 0;
+    if (tow_fabric_check(fi_eq_open(outlet->nic->fabric,
+                                    &(struct fi_eq_attr){.wait_obj = FI_WAIT_NONE}, &eq, NULL),
+                         "fi_eq_open") != TOW_OK)
+        return TOW_ERR_IO;
+    outlet->eq = eq;
+    return tow_fabric_check(fi_ep_bind(outlet->ep, &eq->fid, 0), "fi_ep_bind");
 }
 
 static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
@@ -39,19 +56,21 @@ static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
     if (tow_fabric_check(fi_av_open(domain, &(struct fi_av_attr){FI_AV_TABLE}, &av, NULL),
                          "fi_av_open") != TOW_OK)
         return TOW_ERR_IO;
-    outlet->av = av;
+    outlet->addressees.av = av;
     if (tow_fabric_check(fi_endpoint(domain, outlet->nic->info, &ep, NULL), "fi_endpoint") !=
         TOW_OK)
         return TOW_ERR_IO;
     outlet->ep = ep;
-    if (tow_fabric_check(fi_ep_bind(ep, &av->fid, 0), "fi_ep_bind") != TOW_OK ||
+    outlet->reaches_gpu = outlet->nic->info->caps & FI_HMEM;
+    if ((tow_fabric_is_efa(outlet->nic) && tame_efa(outlet) != TOW_OK) ||
+        tow_fabric_check(fi_ep_bind(ep, &av->fid, 0), "fi_ep_bind") != TOW_OK ||
         tow_fabric_check(fi_ep_bind(ep, &outlet->cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind") !=
             TOW_OK ||
         tow_fabric_check(fi_enable(ep), "fi_enable") != TOW_OK ||
         tow_fabric_check(fi_getname(&ep->fid, outlet->address.bytes, &size), "fi_getname") !=
             TOW_OK)
         return TOW_ERR_IO;
-    outlet->address.size = (uint32_t)size;
+    outlet->addressees.address_size = outlet->address.size = (uint32_t)size;
     return TOW_OK;
 }
 
@@ -61,24 +80,12 @@ tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, struct tow_fabric_
     if (!outlet)
         return tow_fail_memory();
     *outlet = (struct tow_fabric_outlet){nic, .fd = -1};
-    tow_chain_init(&outlet->unused);
+    tow_chain_init(&outlet->addressees.unused);
     if (open_queue(outlet) == TOW_OK && open_endpoint(outlet) == TOW_OK)
         return TOW_OK;
     tow_fabric_outlet_close(out);
     return tow_fail(TOW_ERR_IO, "libfabric has no endpoint on %s: %s", nic->base.card.name,
                     tow_last_error());
-}
-
-static struct tow_fabric_addressee *addressee_of(struct tow_range *node)
-{
-    return TOW_CONTAINER(node, struct tow_fabric_addressee, by_hash);
-}
-
-static void forget(struct tow_fabric_outlet *outlet, struct tow_fabric_addressee *addressee)
-{
-    tow_ranges_remove(&outlet->addressees, &addressee->by_hash);
-    tow_chain_remove(&addressee->in_unused);
-    free(addressee);
 }
 
 void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
@@ -89,10 +96,9 @@ void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
     if (outlet->task)
         tow_task_forget_fd(outlet->task, outlet->fd);
     tow_fabric_close(outlet->ep);
-    tow_fabric_close(outlet->av);
+    tow_fabric_addressees_close(&outlet->addressees);
+    tow_fabric_close(outlet->eq);
     tow_fabric_close(outlet->cq);
-    while (outlet->addressees.root)
-        forget(outlet, addressee_of(outlet->addressees.root));
     free(outlet);
     *slot = NULL;
 }
@@ -100,8 +106,8 @@ void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
 bool tow_fabric_outlet_imitates(struct tow_fabric_outlet *outlet)
 {
     bool any = false;
-    for (int option = IMITATES_READS;
-         outlet->nic->info->addr_format == FI_ADDR_EFA && option <= IMITATES_WRITES; option++) {
+    for (int option = IMITATES_READS; tow_fabric_is_efa(outlet->nic) && option <= IMITATES_WRITES;
+         option++) {
         bool imitates = true; /* a version that does not tell has no put in hardware */
         size_t size = sizeof(imitates);
         fi_getopt(&outlet->ep->fid, FI_OPT_ENDPOINT, option, &imitates, &size);
@@ -127,9 +133,18 @@ static bool take_failure(struct tow_fabric_outlet *outlet)
     return true;
 }
 
+/* Each also shows as a request that fails, or as a peer that is silent. */
+static void drop_events(struct tow_fabric_outlet *outlet)
+{
+    while (fi_eq_readerr(outlet->eq, &(struct fi_eq_err_entry){0}, 0) > 0)
+        continue;
+}
+
 bool tow_fabric_outlet_progress(struct tow_fabric_outlet *outlet)
 {
     struct fi_cq_msg_entry entries[COMPLETIONS];
+    if (outlet->eq && ++outlet->polls % POLLS_PER_EVENT == 0)
+        drop_events(outlet);
     ssize_t count = fi_cq_read(outlet->cq, entries, COMPLETIONS);
     for (ssize_t i = 0; i < count; i++) {
         struct tow_fabric_request *request = entries[i].op_context;
@@ -147,59 +162,4 @@ tow_status tow_fabric_outlet_await(struct tow_fabric_outlet *outlet, struct tow_
         return result == -FI_EAGAIN ? TOW_PENDING : TOW_ERR_UNSUPPORTED;
     outlet->task = task;
     return tow_task_await_fd(task, outlet->fd, EPOLLIN);
-}
-
-static bool has_address(struct tow_range *node, void *address)
-{
-    return memcmp(&addressee_of(node)->address, address, sizeof(struct tow_fabric_address)) == 0;
-}
-
-static tow_status insert(struct tow_fabric_outlet *outlet, const struct tow_fabric_address *address,
-                         uint64_t hash, struct tow_fabric_addressee **out)
-{
-    struct tow_fabric_addressee *addressee = calloc(1, sizeof(*addressee));
-    if (!addressee)
-        return tow_fail_memory();
-    addressee->address = *address;
-    if (address->size != outlet->address.size ||
-        fi_av_insert(outlet->av, addressee->address.bytes, 1, &addressee->number, 0, NULL) != 1) {
-        free(addressee);
-        return tow_fail(TOW_ERR_PEER_LOST, "libfabric refuses the peer's address");
-    }
-    addressee->users = 1;
-    tow_chain_init(&addressee->in_unused);
-    tow_index_insert(&outlet->addressees, &addressee->by_hash, hash);
-    *out = addressee;
-    return TOW_OK;
-}
-
-/* efa does not count how often an address is inserted, so each is inserted once. */
-tow_status tow_fabric_addressee_take(struct tow_fabric_outlet *outlet,
-                                     const struct tow_fabric_address *address,
-                                     struct tow_fabric_addressee **addressee)
-{
-    uint64_t hash = tow_crc32c(0, address, sizeof(*address));
-    struct tow_range *node =
-        tow_ranges_covering(&outlet->addressees, 0, hash, hash + 1, has_address, (void *)address);
-    if (!node)
-        return insert(outlet, address, hash, addressee);
-    *addressee = addressee_of(node);
-    outlet->unused_count -= (*addressee)->users++ == 0;
-    tow_chain_remove(&(*addressee)->in_unused);
-    return TOW_OK;
-}
-
-void tow_fabric_addressee_drop(struct tow_fabric_outlet *outlet,
-                               struct tow_fabric_addressee *addressee)
-{
-    if (!addressee || --addressee->users)
-        return;
-    tow_chain_append(&outlet->unused, &addressee->in_unused);
-    if (++outlet->unused_count <= UNUSED_MAX)
-        return;
-    struct tow_fabric_addressee *oldest =
-        TOW_CONTAINER(outlet->unused.next, struct tow_fabric_addressee, in_unused);
-    fi_av_remove(outlet->av, &oldest->number, 1, 0);
-    forget(outlet, oldest);
-    outlet->unused_count--;
 }

@@ -2,49 +2,31 @@
  * libfabric cannot cancel a put or a get, nor shut out one peer. Closing an outlet does both. */
 #pragma once
 
+#include "backends/fabric/addressees.h"
 #include "backends/fabric/nic.h"
 
-enum {
-    TOW_FABRIC_RECEIVES = 64 /* that an outlet for datagrams keeps posted */
-};
+struct tow_fabric_request;
 
-/* The address of an outlet. It crosses the network, so its layout is fixed. */
-struct tow_fabric_address {
-    uint32_t size;
-    uint8_t bytes[60]; /* zeros follow the address */
-};
-
-/* Another outlet that this one sends to. It lasts at least as long as it has users. */
-struct tow_fabric_addressee {
-    struct tow_range by_hash;
-    struct tow_chain in_unused;
-    struct tow_fabric_address address;
-    fi_addr_t number;
-    unsigned users;
-    unsigned sends;  /* datagrams to it that have not completed */
-    bool has_spoken; /* a datagram has come from it */
-};
+/* Ends a request. `size` is that of a receive. With a failure comes this thread's last error. */
+typedef void tow_fabric_done(struct tow_fabric_request *request, size_t size, tow_status result);
 
 /* A send, a receive, a put or a get that libfabric has. */
 struct tow_fabric_request {
     struct fi_context2 context; /* must come first */
-
-    /* `size` is that of a receive. With a failure comes this thread's last error. */
-    void (*done)(struct tow_fabric_request *request, size_t size, tow_status result);
+    tow_fabric_done *done;
 };
 
 struct tow_fabric_outlet {
     struct tow_fabric_nic *nic;
     struct tow_task *task; /* that waits for `fd` */
-    struct fid_ep *ep;     /* NULL while it is closed */
-    struct fid_av *av;
+    struct fid_ep *ep;
     struct fid_cq *cq;
-    int fd; /* becomes readable when there is work, or is -1 if the provider has none */
+    struct fid_eq *eq; /* NULL except on efa */
+    unsigned polls;    /* counts the reads of `cq` */
+    int fd;            /* becomes readable when there is work, or is -1 if it must be polled */
+    bool reaches_gpu;  /* it can move GPU memory, with no help from CUDA */
     struct tow_fabric_address address;
-
-    struct tow_ranges addressees; /* by a hash of the address */
-    struct tow_chain unused;      /* those with no user, the oldest first */
-    unsigned unused_count;
+    struct tow_fabric_addressees addressees;
 };
 
 /* Gives an outlet from malloc. This can take long. */
@@ -63,12 +45,3 @@ bool tow_fabric_outlet_progress(struct tow_fabric_outlet *outlet);
 /* Has `task` woken when the outlet has work. Returns TOW_PENDING if it has work already, and fails
  * if the outlet has to be polled. */
 tow_status tow_fabric_outlet_await(struct tow_fabric_outlet *outlet, struct tow_task *task);
-
-/* Gives the addressee with a peer's address, and counts one more user of it. */
-tow_status tow_fabric_addressee_take(struct tow_fabric_outlet *outlet,
-                                     const struct tow_fabric_address *address,
-                                     struct tow_fabric_addressee **addressee);
-
-/* Counts one user less, unless `addressee` is NULL. */
-void tow_fabric_addressee_drop(struct tow_fabric_outlet *outlet,
-                               struct tow_fabric_addressee *addressee);

@@ -1,9 +1,12 @@
 #include "backends/fabric/provider.h"
 
+#include "base/library.h"
 #include "net/net.h"
 #include "net/rdma.h"
 
 #include <limits.h>
+
+#define SHARES_QUEUES "FI_OFI_RXM_USE_SRX"
 
 /* What EFA gives is all that this asks for: no ordering, and the strictest modes of registration.
  * With FI_REMOTE_COMM alone, efa keeps off the provider shm, which handles signals. Without
@@ -97,15 +100,24 @@ static bool try_provider(struct tow_fabric_provider *provider, const char *name,
     return provider->count;
 }
 
+/* Without a shared queue, ofi_rxm up to 2.6 can crash as a peer disconnects: it posts a receive to
+ * the connection that it has just freed. It reads the variable for each endpoint. */
+static tow_status share_receive_queues(void)
+{
+    static const char *const assignment = SHARES_QUEUES "=1";
+    return getenv(SHARES_QUEUES) ? TOW_OK : tow_with_variables(&assignment, 1, NULL, NULL);
+}
+
 /* libfabric itself obeys FI_PROVIDER. */
 tow_status tow_fabric_provider_find(struct tow_fabric_provider *provider, bool only_efa,
                                     const char *bind)
 {
     struct tow_addresses bound = {0};
     const char *named = getenv("FI_PROVIDER");
-    if (try_provider(provider, "efa", true, &bound) ||
-        (!only_efa && try_provider(provider, "verbs;ofi_rxm", true, &bound)))
+    if (try_provider(provider, "efa", true, &bound))
         return TOW_OK;
+    if (!only_efa && try_provider(provider, "verbs;ofi_rxm", true, &bound))
+        return share_receive_queues();
     if (only_efa)
         return tow_fail(TOW_ERR_NO_ROUTE,
                         "libfabric finds no EFA device; see `fi_info -p efa`, FI_PROVIDER and "

@@ -3,6 +3,9 @@
 #include "backends/fabric/accesses.h"
 #include "engines/rma/index.h"
 
+/* The largest is a batch with one notification. */
+#define MESSAGE_MAX (TOW_NOTIFICATION_MAX + TOW_MIB)
+
 static void fail_malformed(struct tow_fabric_circuit *circuit)
 {
     tow_fabric_circuit_fail(circuit,
@@ -29,7 +32,9 @@ static void take_part(struct tow_fabric_circuit *circuit, bool has_more, struct 
         return;
     }
     tow_put(message, bytes.data, bytes.size);
-    if (message->failed) {
+    if (message->size > MESSAGE_MAX) {
+        fail_malformed(circuit);
+    } else if (message->failed) {
         tow_fabric_circuit_fail(circuit, tow_fail_memory());
     } else if (!has_more) {
         pass_on(circuit, tow_reader_of(message->data, message->size));
@@ -115,16 +120,19 @@ static void hear(struct tow_fabric_circuit *circuit)
 
 /* An OPEN makes a circuit, which lasts beyond this round only if a session accepts it. A PING makes
  * one in order to say that it is gone, since the sender may have missed that. */
-static void take_unknown(struct tow_fabric_worker *worker, const struct tow_fabric_header *header,
+static void take_unknown(struct tow_fabric_mailbox *mailbox, const struct tow_fabric_header *header,
                          struct tow_reader body)
 {
     struct tow_fabric_address address;
     struct tow_fabric_circuit *circuit;
-    bool opens = header->kind == TOW_FABRIC_OPEN && worker->base->role->is_target;
+    bool is_target = mailbox->worker->base->role->is_target;
+    bool opens = header->kind == TOW_FABRIC_OPEN && is_target;
+    if (is_target)
+        tow_fabric_addressees_prune(&mailbox->outlet->addressees);
     tow_get(&body, &address, sizeof(address));
     if (!(opens || header->kind == TOW_FABRIC_PING) || body.failed ||
         header->circuit == UINT64_MAX ||
-        tow_fabric_circuit_create(worker, header->circuit, &address, &circuit) != TOW_OK)
+        tow_fabric_circuit_create(mailbox, header->circuit, &address, &circuit) != TOW_OK)
         return;
     hear(circuit);
     circuit->taken = opens;
@@ -133,14 +141,14 @@ static void take_unknown(struct tow_fabric_worker *worker, const struct tow_fabr
         pass_on(circuit, body);
 }
 
-void tow_fabric_receive(struct tow_fabric_worker *worker, struct tow_reader body)
+void tow_fabric_receive(struct tow_fabric_mailbox *mailbox, struct tow_reader body)
 {
     struct tow_fabric_header header;
     tow_get(&body, &header, sizeof(header));
     struct tow_fabric_circuit *circuit =
-        tow_fabric_circuit_of(tow_index_find(&worker->circuits, header.circuit));
+        tow_fabric_circuit_of(tow_index_find(&mailbox->worker->circuits, header.circuit));
     if (!circuit && !body.failed)
-        take_unknown(worker, &header, body);
+        take_unknown(mailbox, &header, body);
     if (!circuit || circuit->has_failed)
         return;
     hear(circuit);
@@ -164,33 +172,18 @@ static void end_receive(struct tow_fabric_request *request, size_t size, tow_sta
         TOW_CONTAINER(request, struct tow_fabric_datagram, request);
     if (result == TOW_OK)
         tow_fabric_receive(
-            datagram->worker,
+            datagram->mailbox,
             tow_reader_of(&datagram->header, tow_min(size, TOW_FABRIC_DATAGRAM_SIZE)));
-    tow_chain_append(&datagram->worker->unposted, &datagram->node);
-}
-
-void tow_fabric_receiver_refill(struct tow_fabric_worker *worker)
-{
-    tow_chain_each (at, &worker->unposted) {
-        struct tow_fabric_datagram *datagram = tow_fabric_datagram_of(at);
-        if (fi_recv(worker->for_datagrams->ep, &datagram->header, TOW_FABRIC_DATAGRAM_SIZE,
-                    datagram->descriptor, FI_ADDR_UNSPEC, &datagram->request) != 0)
-            return;
-        tow_chain_remove(at);
-    }
+    tow_fabric_mailbox_repost(datagram);
 }
 
 tow_status tow_fabric_receiver_open(struct tow_fabric_worker *worker)
 {
-    for (size_t i = 0; i < tow_min(TOW_FABRIC_RECEIVES, worker->nic->info->rx_attr->size); i++) {
-        struct tow_fabric_datagram *datagram;
-        tow_status status = tow_fabric_datagram_take(&worker->buffers, worker->nic, &datagram);
-        if (status != TOW_OK)
-            return status;
-        datagram->request.done = end_receive;
-        datagram->worker = worker;
-        tow_chain_append(&worker->unposted, &datagram->node);
-    }
-    tow_fabric_receiver_refill(worker);
+    struct tow_fabric_mailbox *mailbox;
+    tow_status status = tow_fabric_mailbox_open(worker->nic, end_receive, &mailbox);
+    if (status != TOW_OK)
+        return status;
+    mailbox->worker = worker;
+    tow_chain_append(&worker->mailboxes, &mailbox->node);
     return TOW_OK;
 }

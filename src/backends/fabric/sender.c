@@ -16,7 +16,7 @@ static void append(struct tow_fabric_datagram *datagram, const void *bytes, size
 
 static void append_own_address(struct tow_fabric_datagram *datagram)
 {
-    append(datagram, &datagram->worker->for_datagrams->address, sizeof(struct tow_fabric_address));
+    append(datagram, &datagram->mailbox->outlet->address, sizeof(struct tow_fabric_address));
 }
 
 static void fill_part(struct tow_fabric_circuit *circuit, struct tow_fabric_datagram *datagram)
@@ -35,7 +35,7 @@ static void fill_part(struct tow_fabric_circuit *circuit, struct tow_fabric_data
     datagram->header.has_more = circuit->offset + size < parcel->size;
     circuit->offset = datagram->header.has_more ? circuit->offset + size : 0;
     if (!datagram->header.has_more)
-        tow_rma_parcel_end(parcel, TOW_OK);
+        tow_fabric_circuit_end_parcel(circuit, TOW_OK);
 }
 
 static void fill_status(struct tow_fabric_circuit *circuit, struct tow_fabric_datagram *datagram)
@@ -95,32 +95,33 @@ static void end_send(struct tow_fabric_request *request, size_t size, tow_status
 {
     struct tow_fabric_datagram *datagram =
         TOW_CONTAINER(request, struct tow_fabric_datagram, request);
-    struct tow_fabric_worker *worker = datagram->worker;
+    struct tow_fabric_mailbox *mailbox = datagram->mailbox;
     struct tow_range *node =
-        result == TOW_OK ? NULL : tow_index_find(&worker->circuits, datagram->header.circuit);
+        result == TOW_OK ? NULL
+                         : tow_index_find(&mailbox->worker->circuits, datagram->header.circuit);
     if (node)
         tow_fabric_circuit_fail(tow_fabric_circuit_of(node), result);
-    worker->sends--;
+    mailbox->sends--;
     datagram->addressee->sends--;
-    tow_fabric_addressee_drop(worker->for_datagrams, datagram->addressee);
-    tow_chain_append(&worker->buffers.spare, &datagram->node);
+    datagram->addressee->is_spoilt |= result != TOW_OK;
+    tow_fabric_addressee_drop(&mailbox->outlet->addressees, datagram->addressee);
+    tow_fabric_datagram_give(datagram);
 }
 
 /* Makes the circuit's `next`, and returns whether there is one. */
 static bool prepare(struct tow_fabric_circuit *circuit)
 {
-    struct tow_fabric_worker *worker = circuit->worker;
     filler *fill = next_filler(circuit);
     if (!fill)
         return false;
     struct tow_fabric_datagram *datagram;
-    if (tow_fabric_datagram_take(&worker->buffers, worker->nic, &datagram) != TOW_OK) {
+    if (tow_fabric_datagram_take(circuit->mailbox, &datagram) != TOW_OK) {
         circuit->owes_farewell = false;
         tow_fabric_circuit_fail(circuit, TOW_ERR_NO_MEMORY);
         return false;
     }
     datagram->request.done = end_send;
-    datagram->worker = worker;
+
     datagram->size = 0;
     datagram->header = (struct tow_fabric_header){circuit->by_id.start, .taken = circuit->taken};
     circuit->told_taken = circuit->taken;
@@ -132,7 +133,7 @@ static bool prepare(struct tow_fabric_circuit *circuit)
  * Reading no completion still lets the provider make room. */
 static ssize_t post(struct tow_fabric_circuit *circuit, struct tow_fabric_datagram *datagram)
 {
-    struct tow_fabric_outlet *outlet = circuit->worker->for_datagrams;
+    struct tow_fabric_outlet *outlet = circuit->mailbox->outlet;
     const struct iovec iov = {&datagram->header, sizeof(datagram->header) + datagram->size};
     const struct fi_msg message = {&iov, &datagram->descriptor, 1, circuit->peer->number,
                                    &datagram->request};
@@ -152,7 +153,7 @@ static void bear_refusal(struct tow_fabric_circuit *circuit)
     struct tow_fabric_worker *worker = circuit->worker;
     uint64_t now = tow_now(), timeout = worker->base->core->services->settings->timeout_ns;
     bool has_excuse = !circuit->peer->has_spoken || circuit->peer->sends ||
-                      worker->sends >= worker->nic->info->tx_attr->size / 2;
+                      circuit->mailbox->sends >= worker->nic->info->tx_attr->size / 2;
     if (!circuit->refused_at || has_excuse)
         circuit->patience = tow_patience_start(tow_min(REFUSALS_NS, timeout / 4), now);
     circuit->refused_at = circuit->refused_at ? circuit->refused_at : now;
@@ -165,7 +166,7 @@ static void bear_refusal(struct tow_fabric_circuit *circuit)
 
 static void drop_next(struct tow_fabric_circuit *circuit)
 {
-    tow_chain_append(&circuit->worker->buffers.spare, &circuit->next->node);
+    tow_fabric_datagram_give(circuit->next);
     circuit->next = NULL;
 }
 
@@ -190,7 +191,7 @@ bool tow_fabric_send_owed(struct tow_fabric_circuit *circuit)
         circuit->next->addressee = circuit->peer;
         circuit->peer->users++;
         circuit->peer->sends++;
-        circuit->worker->sends++;
+        circuit->mailbox->sends++;
         circuit->next = NULL;
         circuit->refused_at = 0;
     }

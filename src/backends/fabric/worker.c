@@ -3,14 +3,14 @@
 #include "backends/fabric/accesses.h"
 #include "backends/fabric/receiver.h"
 #include "backends/fabric/sender.h"
-#include "base/log.h"
-#include "base/os.h"
 
 #define PARTING_NS (200 * TOW_MS) /* how long a closed circuit tries to send what it owes */
 
-/* Between two looks at a provider that cannot wake a task: with requests under way, and without. */
-#define BUSY_POLL_NS (50 * TOW_US)
-#define IDLE_POLL_NS TOW_MS
+/* A provider that cannot wake a task is looked at less and less often while nothing happens. An
+ * initiator that has nothing under way waits only for a recall or a nudge. */
+#define POLL_LEAST_NS (50 * TOW_US)
+#define POLL_MOST_NS TOW_MS
+#define IDLE_POLL_MOST_NS (20 * TOW_MS)
 
 static struct tow_fabric_circuit *busy_circuit(struct tow_chain *node)
 {
@@ -25,24 +25,22 @@ tow_status tow_fabric_worker_open(struct tow_rma_worker *base)
         return tow_fail_memory();
     *worker = (struct tow_fabric_worker){base, tow_fabric_nic_of(base->context), .due = TOW_NEVER};
     tow_chain_init(&worker->busy);
-    tow_chain_init(&worker->buffers.spare);
-    tow_chain_init(&worker->unposted);
+    tow_chain_init(&worker->mailboxes);
     tow_chain_init(&worker->issued);
     tow_chain_init(&worker->spare_accesses);
-    tow_status status = tow_fabric_outlet_open(worker->nic, &worker->for_datagrams);
-    if (status == TOW_OK)
-        status = tow_fabric_receiver_open(worker);
+    tow_status status = tow_fabric_receiver_open(worker);
     if (status == TOW_OK && !base->role->is_target)
         status = tow_fabric_outlet_replace(worker);
     if (status != TOW_OK)
         return status;
-    if (base->role->is_target)
-        worker->nic->imitates |= tow_fabric_outlet_imitates(worker->for_datagrams);
+    struct tow_fabric_outlet *outlet = tow_fabric_mailbox_of(worker->mailboxes.next)->outlet;
+    if (base->role->is_target) {
+        worker->nic->imitates |= tow_fabric_outlet_imitates(outlet);
+        worker->nic->reaches_gpu = outlet->reaches_gpu;
+    }
     base->access_size = worker->nic->info->ep_attr->max_msg_size;
-    base->frame_size =
-        sizeof((struct tow_fabric_datagram){0}.body) - sizeof(struct tow_rma_header) - 1;
-    tow_put(&base->address, worker->for_datagrams->address.bytes,
-            worker->for_datagrams->address.size);
+    base->frame_size = TOW_FABRIC_BODY_SIZE - sizeof(struct tow_rma_header) - 1;
+    tow_put(&base->address, outlet->address.bytes, outlet->address.size);
     return base->address.failed ? tow_fail_memory() : TOW_OK;
 }
 
@@ -50,7 +48,7 @@ void tow_fabric_worker_close(struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
     tow_fabric_outlet_close(&worker->for_accesses);
-    tow_fabric_outlet_close(&worker->for_datagrams);
+
     worker->edition++;
     for (struct tow_fabric_circuit *circuit;
          (circuit = tow_fabric_circuit_of(worker->circuits.root));) {
@@ -58,33 +56,20 @@ void tow_fabric_worker_close(struct tow_rma_worker *base)
         tow_fabric_circuit_destroy(circuit);
     }
     tow_fabric_accesses_discard(&worker->spare_accesses);
-    tow_fabric_buffers_free(&worker->buffers);
+    tow_chain_each (at, &worker->mailboxes)
+        tow_fabric_mailbox_close(tow_fabric_mailbox_of(at));
     free(worker);
 }
 
 bool tow_fabric_worker_progress(struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
-    bool any = tow_fabric_outlet_progress(worker->for_datagrams);
-    tow_fabric_receiver_refill(worker);
-    return (worker->for_accesses && tow_fabric_outlet_progress(worker->for_accesses)) || any;
-}
-
-static void close_circuit(struct tow_fabric_circuit *circuit)
-{
-    circuit->owner = NULL;
-    circuit->is_closed = true;
-    circuit->closed_at = tow_now();
-    circuit->owes_farewell = !circuit->is_deserted;
-    circuit->owes_ping = false;
-    tow_fabric_circuit_rouse(circuit);
-}
-
-static void end_parcels(struct tow_fabric_circuit *circuit)
-{
-    while (!tow_chain_empty(&circuit->parcels))
-        tow_rma_parcel_end(tow_rma_parcel_of(circuit->parcels.next),
-                           tow_fail(TOW_ERR_CANCELED, "the connection has been closed"));
+    bool any = false;
+    tow_chain_each (at, &worker->mailboxes)
+        any |= tow_fabric_mailbox_progress(tow_fabric_mailbox_of(at));
+    any |= worker->for_accesses && tow_fabric_outlet_progress(worker->for_accesses);
+    worker->was_active |= any;
+    return any;
 }
 
 /* A closed circuit stays busy until it is freed. */
@@ -94,7 +79,7 @@ static void part(struct tow_fabric_circuit *circuit)
     if (tow_fabric_owes(circuit) && tow_now() < end) {
         tow_fabric_tend_by(circuit->worker, end);
     } else if (tow_chain_empty(&circuit->accesses)) {
-        end_parcels(circuit);
+        tow_fabric_circuit_drop_parcels(circuit);
         tow_fabric_circuit_destroy(circuit);
     }
 }
@@ -103,7 +88,7 @@ static bool tend_circuit(struct tow_fabric_circuit *circuit)
 {
     bool had_failed = circuit->has_failed;
     if (!circuit->owner && !circuit->is_closed)
-        close_circuit(circuit);
+        tow_fabric_circuit_close(circuit);
     bool any = tow_fabric_accesses_issue(circuit);
     any |= tow_fabric_send_owed(circuit) || circuit->has_failed != had_failed;
     if (circuit->is_closed)
@@ -120,122 +105,50 @@ bool tow_fabric_worker_tend(struct tow_rma_worker *base)
     bool any = tow_fabric_accesses_shed(worker);
     tow_chain_each (at, &worker->busy)
         any |= tend_circuit(busy_circuit(at));
+    tow_chain_each (at, &worker->mailboxes) {
+        struct tow_fabric_mailbox *mailbox = tow_fabric_mailbox_of(at);
+        if (at != worker->mailboxes.prev && !mailbox->circuits)
+            tow_fabric_mailbox_close(mailbox);
+    }
+    worker->was_active |= any;
     return any;
+}
+
+/* Returns false if the outlet has work, and else sets `*polls` if it has to be polled. */
+static bool await_outlet(struct tow_fabric_worker *worker, struct tow_fabric_outlet *outlet,
+                         bool *polls)
+{
+    tow_status status = tow_fabric_outlet_await(outlet, &worker->base->leader->task);
+    *polls |= status != TOW_OK;
+    return status != TOW_PENDING;
 }
 
 bool tow_fabric_worker_await(struct tow_rma_worker *base, uint64_t now, uint64_t *due)
 {
     struct tow_fabric_worker *worker = base->handle;
-    struct tow_fabric_outlet *outlets[] = {worker->for_datagrams, worker->for_accesses};
-    bool has_requests = worker->sends || !tow_chain_empty(&worker->issued);
-    bool polls = !tow_chain_empty(&worker->unposted);
-    for (size_t i = 0; i < TOW_COUNT(outlets) && outlets[i]; i++) {
-        tow_status status = tow_fabric_outlet_await(outlets[i], &base->leader->task);
-        if (status == TOW_PENDING)
-            return false;
-        polls |= status != TOW_OK;
+    bool polls = false,
+         is_quiet = !worker->for_accesses || await_outlet(worker, worker->for_accesses, &polls);
+    tow_chain_each (at, &worker->mailboxes) {
+        is_quiet = is_quiet && await_outlet(worker, tow_fabric_mailbox_of(at)->outlet, &polls);
+        polls |= !tow_chain_empty(&tow_fabric_mailbox_of(at)->unposted);
     }
-    *due = tow_min(*due, worker->due);
-    if (polls)
-        *due = tow_min(*due, now + (has_requests ? BUSY_POLL_NS : IDLE_POLL_NS));
-    return *due > now;
+    worker->active_at = worker->was_active ? now : worker->active_at;
+    worker->was_active = false;
+    bool is_idle = !base->role->is_target && tow_chain_empty(&worker->issued);
+    uint64_t pause = tow_min(POLL_LEAST_NS + (now - worker->active_at) / 16,
+                             is_idle ? IDLE_POLL_MOST_NS : POLL_MOST_NS);
+    *due = tow_min(tow_min(*due, worker->due), polls ? now + pause : TOW_NEVER);
+    return is_quiet && *due > now;
 }
 
 /* The farewell of a circuit that has failed is not worth waiting for. */
 bool tow_fabric_worker_is_sending(const struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
-    bool any = worker->sends;
+    bool any = false;
+    tow_chain_each (at, &worker->mailboxes)
+        any |= tow_fabric_mailbox_of(at)->sends != 0;
     tow_chain_each (at, &worker->busy)
         any |= !busy_circuit(at)->has_failed && tow_fabric_owes(busy_circuit(at));
     return any;
-}
-
-bool tow_fabric_address_is_whole(struct tow_reader address)
-{
-    return address.size && address.size <= sizeof((struct tow_fabric_address){0}.bytes);
-}
-
-tow_status tow_fabric_connect(struct tow_rma_worker *base, struct tow_reader given,
-                              struct tow_rma_connection *connection)
-{
-    struct tow_fabric_address address = {(uint32_t)given.size};
-    struct tow_fabric_circuit *circuit;
-    uint64_t id;
-    tow_get(&given, address.bytes, address.size);
-    tow_status status = tow_random(&id, sizeof(id));
-    if (status == TOW_OK)
-        status = tow_fabric_circuit_create(base->handle, id >> 1, &address, &circuit);
-    if (status != TOW_OK)
-        return status;
-    circuit->owner = connection;
-    connection->ep = circuit;
-    return TOW_OK;
-}
-
-/* A circuit serves one session. */
-bool tow_fabric_accept(struct tow_rma_worker *base, void *arrived_on, struct tow_reader address,
-                       struct tow_rma_connection *connection)
-{
-    struct tow_fabric_worker *worker = base->handle;
-    struct tow_fabric_circuit *circuit = arrived_on;
-    if (circuit->owner || circuit->is_closed || circuit->has_failed)
-        return false;
-    if (!worker->for_accesses && tow_fabric_outlet_replace(worker) != TOW_OK) {
-        tow_log(TOW_LOG_WARN, "route fabric turns a peer away: %s", tow_last_error());
-        return false;
-    }
-    circuit->owner = connection;
-    circuit->owes_status = true;
-    connection->ep = circuit;
-    return true;
-}
-
-static bool tell_of_outlet(struct tow_range *node, void *fault)
-{
-    struct tow_fabric_circuit *circuit = tow_fabric_circuit_of(node);
-    if (tow_fault_raise(fault) != TOW_OK)
-        tow_fabric_circuit_fail(circuit, TOW_ERR_PEER_LOST);
-    circuit->owes_status |= circuit->owner != NULL;
-    tow_fabric_circuit_rouse(circuit);
-    return false;
-}
-
-/* An initiator can reach memory only through the outlets that it has been told of. */
-static void cut_off(struct tow_fabric_circuit *circuit)
-{
-    struct tow_fabric_worker *worker = circuit->worker;
-    if (circuit->told_edition != worker->edition)
-        return;
-    struct tow_fault fault = tow_fault_of(tow_fabric_outlet_replace(worker));
-    tow_ranges_each(&worker->circuits, tell_of_outlet, &fault);
-}
-
-void tow_fabric_disconnect(struct tow_rma_worker *base, struct tow_rma_connection *connection,
-                           enum tow_rma_parting how)
-{
-    struct tow_fabric_circuit *circuit = connection->ep;
-    close_circuit(circuit);
-    tow_fabric_accesses_cancel(circuit);
-    if (how != TOW_RMA_GENTLY)
-        end_parcels(circuit);
-    if (how == TOW_RMA_CUTTING_OFF)
-        cut_off(circuit);
-}
-
-/* A send that is under way fails by itself if the peer dies. */
-void tow_fabric_nudge(struct tow_rma_worker *base, void *ep)
-{
-    struct tow_fabric_circuit *circuit = ep;
-    circuit->owes_ping |= !circuit->peer->sends && !circuit->next;
-    tow_fabric_circuit_rouse(circuit);
-}
-
-tow_status tow_fabric_send(struct tow_rma_worker *base, void *ep, struct tow_rma_parcel *parcel)
-{
-    struct tow_fabric_circuit *circuit = ep;
-    tow_chain_append(&circuit->parcels, &parcel->node);
-    tow_fabric_send_owed(circuit);
-    tow_fabric_circuit_rouse(circuit);
-    return TOW_OK;
 }

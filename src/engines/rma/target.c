@@ -288,7 +288,7 @@ static bool tend(struct tow_rma_worker *worker, struct tow_chain *ended, uint64_
         if (tell(session, TOW_RMA_RECALL))
             tow_rma_vigil_await(&target->vigil, session);
         else
-            end_session(target, session);
+            tow_rma_session_end_soon(session);
     }
     return busy;
 }
