@@ -123,7 +123,7 @@ void tow_fabric_flush(struct tow_rma_worker *worker, void *ep, void *token)
 /* The local side of a request need not have been registered with this NIC. */
 static tow_status register_if_needed(struct tow_fabric_nic *nic, struct access *access)
 {
-    if (access->what.memory || !(nic->info->domain_attr->mr_mode & FI_MR_LOCAL))
+    if (access->what.memory || !tow_fabric_needs_descriptors(nic))
         return TOW_OK;
     const struct tow_fabric_range range = {access->what.local, access->what.length,
                                            access->what.writes ? FI_WRITE : FI_READ | FI_RECV};
@@ -136,7 +136,7 @@ static ssize_t post(struct access *access)
 {
     const struct tow_rma_access *what = &access->what;
     struct fid_ep *ep = access->circuit->worker->for_accesses->ep;
-    void *descriptor = what->memory ? fi_mr_desc(what->memory) : NULL;
+    void *descriptor = tow_fabric_descriptor(access->circuit->worker->nic, what->memory);
     const struct iovec local = {tow_pointer(what->local), what->length};
     const struct fi_rma_iov remote = {what->remote - access->key.origin, what->length,
                                       access->key.number};
@@ -242,7 +242,7 @@ void tow_fabric_accesses_cancel(struct tow_fabric_circuit *circuit)
 tow_status tow_fabric_outlet_replace(struct tow_fabric_worker *worker)
 {
     struct tow_fabric_outlet *fresh;
-    tow_status status = tow_fabric_outlet_open(worker->nic, &fresh);
+    tow_status status = tow_fabric_outlet_open(worker->nic, worker->base->role->is_target, &fresh);
     tow_fabric_outlet_close(&worker->for_accesses);
     worker->for_accesses = fresh;
     worker->edition++;

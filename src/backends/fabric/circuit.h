@@ -25,6 +25,7 @@ struct tow_fabric_worker {
     struct tow_chain busy;      /* circuits that may have something to do without an event */
     uint64_t due;               /* when the busy circuits must next be tended */
 
+    bool has_copied;    /* the provider has moved bytes in this round */
     bool was_active;    /* it has had something to do since it last waited */
     uint64_t active_at; /* when that was last so */
 

@@ -28,6 +28,18 @@ static inline bool tow_fabric_is_efa(const struct tow_fabric_nic *nic)
     return nic->info->addr_format == FI_ADDR_EFA;
 }
 
+/* Whether the provider needs the local bytes of a request to be registered. */
+static inline bool tow_fabric_needs_descriptors(const struct tow_fabric_nic *nic)
+{
+    return nic->info->domain_attr->mr_mode & FI_MR_LOCAL;
+}
+
+/* What a request shows for local bytes that have this registration. */
+static inline void *tow_fabric_descriptor(const struct tow_fabric_nic *nic, struct fid_mr *memory)
+{
+    return tow_fabric_needs_descriptors(nic) ? fi_mr_desc(memory) : NULL;
+}
+
 /* What to register. */
 struct tow_fabric_range {
     uint64_t address, size;

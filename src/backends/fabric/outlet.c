@@ -22,7 +22,7 @@ static tow_status open_queue(struct tow_fabric_outlet *outlet)
                               .wait_obj =
                                   tow_fabric_is_efa(outlet->nic) ? FI_WAIT_NONE : FI_WAIT_FD};
     struct fid_cq *cq;
-    if (tow_fabric_check(fi_cq_open(outlet->nic->domain, &attr, &cq, NULL), "fi_cq_open") != TOW_OK)
+    if (tow_fabric_check(fi_cq_open(outlet->domain, &attr, &cq, NULL), "fi_cq_open") != TOW_OK)
         return TOW_ERR_IO;
     outlet->cq = cq;
     if (attr.wait_obj != FI_WAIT_FD || fi_control(&cq->fid, FI_GETWAIT, &outlet->fd) != 0)
@@ -49,7 +49,7 @@ static tow_status tame_efa(struct tow_fabric_outlet *outlet)
 
 static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
 {
-    struct fid_domain *domain = outlet->nic->domain;
+    struct fid_domain *domain = outlet->domain;
     struct fid_av *av;
     struct fid_ep *ep;
     size_t size = sizeof(outlet->address.bytes);
@@ -61,7 +61,8 @@ static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
         TOW_OK)
         return TOW_ERR_IO;
     outlet->ep = ep;
-    outlet->reaches_gpu = outlet->nic->info->caps & FI_HMEM;
+    outlet->reaches_gpu =
+        (outlet->nic->info->caps & FI_HMEM) && tow_fabric_needs_descriptors(outlet->nic);
     if ((tow_fabric_is_efa(outlet->nic) && tame_efa(outlet) != TOW_OK) ||
         tow_fabric_check(fi_ep_bind(ep, &av->fid, 0), "fi_ep_bind") != TOW_OK ||
         tow_fabric_check(fi_ep_bind(ep, &outlet->cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind") !=
@@ -74,14 +75,30 @@ static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
     return TOW_OK;
 }
 
-tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, struct tow_fabric_outlet **out)
+/* The provider tcp has one lock and one descriptor for a whole domain, so each event would wake
+ * every worker of the NIC. An outlet that uses no registration therefore has a domain of its own.
+ */
+static tow_status choose_domain(struct tow_fabric_outlet *outlet, bool serves)
+{
+    struct tow_fabric_nic *nic = outlet->nic;
+    struct fid_domain *domain = nic->domain;
+    if (!serves && !tow_fabric_needs_descriptors(nic) &&
+        tow_fabric_check(fi_domain(nic->fabric, nic->info, &domain, NULL), "fi_domain") != TOW_OK)
+        return TOW_ERR_IO;
+    outlet->domain = domain;
+    return TOW_OK;
+}
+
+tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, bool serves,
+                                  struct tow_fabric_outlet **out)
 {
     struct tow_fabric_outlet *outlet = *out = malloc(sizeof(*outlet));
     if (!outlet)
         return tow_fail_memory();
     *outlet = (struct tow_fabric_outlet){nic, .fd = -1};
     tow_chain_init(&outlet->addressees.unused);
-    if (open_queue(outlet) == TOW_OK && open_endpoint(outlet) == TOW_OK)
+    if (choose_domain(outlet, serves) == TOW_OK && open_queue(outlet) == TOW_OK &&
+        open_endpoint(outlet) == TOW_OK)
         return TOW_OK;
     tow_fabric_outlet_close(out);
     return tow_fail(TOW_ERR_IO, "libfabric has no endpoint on %s: %s", nic->base.card.name,
@@ -99,6 +116,8 @@ void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
     tow_fabric_addressees_close(&outlet->addressees);
     tow_fabric_close(outlet->eq);
     tow_fabric_close(outlet->cq);
+    if (outlet->domain != outlet->nic->domain)
+        tow_fabric_close(outlet->domain);
     free(outlet);
     *slot = NULL;
 }

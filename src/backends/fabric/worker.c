@@ -4,6 +4,7 @@
 #include "backends/fabric/receiver.h"
 #include "backends/fabric/sender.h"
 
+#define COPYING_NS (10 * TOW_US)  /* a read of an idle queue takes far less */
 #define PARTING_NS (200 * TOW_MS) /* how long a closed circuit tries to send what it owes */
 
 /* A provider that cannot wake a task is looked at less and less often while nothing happens. An
@@ -61,13 +62,23 @@ void tow_fabric_worker_close(struct tow_rma_worker *base)
     free(worker);
 }
 
+/* A provider that imitates accesses moves their bytes while its queue is read, and a target gets no
+ * completion for them. Only the time that a read takes shows that the worker should stay awake. */
+static bool progress_accesses(struct tow_fabric_worker *worker)
+{
+    uint64_t began = worker->nic->imitates ? tow_now() : 0;
+    bool any = tow_fabric_outlet_progress(worker->for_accesses);
+    worker->has_copied |= began && tow_now() - began > COPYING_NS;
+    return any;
+}
+
 bool tow_fabric_worker_progress(struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
     bool any = false;
     tow_chain_each (at, &worker->mailboxes)
         any |= tow_fabric_mailbox_progress(tow_fabric_mailbox_of(at));
-    any |= worker->for_accesses && tow_fabric_outlet_progress(worker->for_accesses);
+    any |= worker->for_accesses && progress_accesses(worker);
     worker->was_active |= any;
     return any;
 }
@@ -102,7 +113,8 @@ bool tow_fabric_worker_tend(struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
     worker->due = TOW_NEVER;
-    bool any = tow_fabric_accesses_shed(worker);
+    bool any = tow_fabric_accesses_shed(worker) || worker->has_copied;
+    worker->has_copied = false;
     tow_chain_each (at, &worker->busy)
         any |= tend_circuit(busy_circuit(at));
     tow_chain_each (at, &worker->mailboxes) {
