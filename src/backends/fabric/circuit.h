@@ -25,7 +25,9 @@ struct tow_fabric_worker {
     struct tow_chain busy;      /* circuits that may have something to do without an event */
     uint64_t due;               /* when the busy circuits must next be tended */
 
-    bool has_copied;    /* the provider has moved bytes in this round */
+    uint64_t least_read_ns; /* that a read of the queue of `for_accesses` has taken */
+    uint64_t awake_until;   /* it does not wait before then, since the provider copies */
+
     bool was_active;    /* it has had something to do since it last waited */
     uint64_t active_at; /* when that was last so */
 

@@ -4,8 +4,12 @@
 #include "backends/fabric/receiver.h"
 #include "backends/fabric/sender.h"
 
-#define COPYING_NS (10 * TOW_US)  /* a read of an idle queue takes far less */
 #define PARTING_NS (200 * TOW_MS) /* how long a closed circuit tries to send what it owes */
+
+/* While a provider copies, its pauses are longer than the loop spins. To wake the other side after
+ * each would cost the sender up to a fifth of its time. */
+#define COPYING_NS (30 * TOW_US)
+#define AWAKE_NS TOW_MS
 
 /* A provider that cannot wake a task is looked at less and less often while nothing happens. An
  * initiator that has nothing under way waits only for a recall or a nudge. */
@@ -63,12 +67,17 @@ void tow_fabric_worker_close(struct tow_rma_worker *base)
 }
 
 /* A provider that imitates accesses moves their bytes while its queue is read, and a target gets no
- * completion for them. Only the time that a read takes shows that the worker should stay awake. */
+ * completion for them. Only the time that a read takes shows that they are under way. */
 static bool progress_accesses(struct tow_fabric_worker *worker)
 {
-    uint64_t began = worker->nic->imitates ? tow_now() : 0;
+    if (!worker->nic->imitates)
+        return tow_fabric_outlet_progress(worker->for_accesses);
+    uint64_t began = tow_now();
     bool any = tow_fabric_outlet_progress(worker->for_accesses);
-    worker->has_copied |= began && tow_now() - began > COPYING_NS;
+    uint64_t now = tow_now(), took = now - began;
+    worker->least_read_ns = tow_min(took, worker->least_read_ns ? worker->least_read_ns : took);
+    if (any || took > COPYING_NS + 4 * worker->least_read_ns)
+        worker->awake_until = now + AWAKE_NS;
     return any;
 }
 
@@ -113,8 +122,7 @@ bool tow_fabric_worker_tend(struct tow_rma_worker *base)
 {
     struct tow_fabric_worker *worker = base->handle;
     worker->due = TOW_NEVER;
-    bool any = tow_fabric_accesses_shed(worker) || worker->has_copied;
-    worker->has_copied = false;
+    bool any = tow_fabric_accesses_shed(worker);
     tow_chain_each (at, &worker->busy)
         any |= tend_circuit(busy_circuit(at));
     tow_chain_each (at, &worker->mailboxes) {
@@ -138,6 +146,9 @@ static bool await_outlet(struct tow_fabric_worker *worker, struct tow_fabric_out
 bool tow_fabric_worker_await(struct tow_rma_worker *base, uint64_t now, uint64_t *due)
 {
     struct tow_fabric_worker *worker = base->handle;
+    bool is_idle = !base->role->is_target && tow_chain_empty(&worker->issued);
+    if (!is_idle && now < worker->awake_until)
+        return false;
     bool polls = false,
          is_quiet = !worker->for_accesses || await_outlet(worker, worker->for_accesses, &polls);
     tow_chain_each (at, &worker->mailboxes) {
@@ -146,7 +157,6 @@ bool tow_fabric_worker_await(struct tow_rma_worker *base, uint64_t now, uint64_t
     }
     worker->active_at = worker->was_active ? now : worker->active_at;
     worker->was_active = false;
-    bool is_idle = !base->role->is_target && tow_chain_empty(&worker->issued);
     uint64_t pause = tow_min(POLL_LEAST_NS + (now - worker->active_at) / 16,
                              is_idle ? IDLE_POLL_MOST_NS : POLL_MOST_NS);
     *due = tow_min(tow_min(*due, worker->due), polls ? now + pause : TOW_NEVER);
