@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 static const tow_setting settings[] = {{"routes", "fabric"}, {0}};
@@ -116,6 +117,53 @@ static void a_frozen_initiator_is_cut_off_and_others_carry_on(void **state)
     assert_ok(tow_agent_destroy(bystander.agent));
 }
 
+/* Connects to each TCP socket on which this process listens, and returns how many there are. */
+static size_t call_listeners(int *callers, size_t most)
+{
+    size_t count = 0;
+    for (int fd = 0; fd < 1024 && count < most; fd++) {
+        struct sockaddr_storage at;
+        socklen_t size = sizeof(at);
+        int listens = 0;
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof(listens)});
+        if (!listens || getsockname(fd, (struct sockaddr *)&at, &size) || at.ss_family != AF_INET)
+            continue;
+        callers[count] = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        assert_int_equal(connect(callers[count++], (struct sockaddr *)&at, size), 0);
+    }
+    return count;
+}
+
+/* The provider tcp has accepted its socket, and gets its request only once the outlet is closed. */
+static void a_cut_survives_a_peer_that_is_still_connecting(void **state)
+{
+    static const uint8_t request[32] = {3}; /* the version of the provider's protocol */
+    struct pair *pair = *state = pair_open("300 ms");
+    int callers[8];
+    assert_ok(remote_call(&pair->target, REMOTE_FILL, pair->remote, POOL, 1));
+    remote_meet(&pair->target, pair->agent);
+    assert_pending(remote_call(&pair->target, REMOTE_WRITE_FOR_EVER, pair->remote,
+                               (uintptr_t)pair->local, POOL));
+    wait_until(has_been_written, pair->local);
+    remote_freeze(&pair->target);
+    size_t count = call_listeners(callers, TOW_COUNT(callers));
+    assert_int_not_equal(count, 0);
+    assert_ok(tow_peer_fence(pair->agent, "target", 0));
+    for (size_t i = 0; i < count; i++)
+        send(callers[i], request, sizeof(request), MSG_NOSIGNAL);
+
+    struct bystander bystander = {0};
+    assert_ok(tow_agent_create("bystander", settings, &bystander.agent));
+    load(bystander.agent, pair->agent);
+    bystander_aim(&bystander, "initiator", (uintptr_t)pair->local);
+    bystander_start(&bystander);
+    bystander_finish(&bystander);
+    assert_ok(tow_agent_destroy(bystander.agent));
+    remote_thaw(&pair->target);
+    while (count)
+        close(callers[--count]);
+}
+
 static void cancelling_on_a_frozen_target_costs_other_targets_nothing(void **state)
 {
     struct pair *pair = *state;
@@ -186,6 +234,7 @@ int main(int argc, char **argv)
     pair_routes = "fabric";
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_frozen_initiator_is_cut_off_and_others_carry_on, pair_teardown),
+        cmocka_unit_test_teardown(a_cut_survives_a_peer_that_is_still_connecting, pair_teardown),
         PAIR_TEST(cancelling_on_a_frozen_target_costs_other_targets_nothing),
         PAIR_TEST(a_target_serves_initiators_that_come_and_go),
         PAIR_TEST(an_initiator_keeps_its_peers_while_many_others_come_and_go),

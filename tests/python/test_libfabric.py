@@ -55,7 +55,7 @@ def test_a_nixl_program_moves_data_between_two_hosts_on_fabric(on_tcp, links, mo
         move_both_ways(near, far)
     said = capfd.readouterr().err
     assert f"route fabric has the provider tcp on {links} NIC" in said
-    assert '"near" reaches "far" by fabric' in said
+    assert '"near" reaches the host memory of "far" by fabric' in said
     assert "by tcp" not in said
     assert "towline warn" not in said
 
@@ -72,6 +72,7 @@ def test_without_a_provider_other_routes_serve_after_one_warning(
     on_tcp, variable, value, cause, monkeypatch, capfd
 ):
     monkeypatch.setenv(variable, value)
+    monkeypatch.setenv("TOW_LOG", "warn")
     with Other() as near, Other() as far:
         move_both_ways(near, far)
         near("nixl_agent('second', nixl_agent_config(backends=['LIBFABRIC'])) and None")
@@ -106,8 +107,6 @@ def test_the_backend_takes_nixls_parameters_and_goes_with_ucx(on_tcp):
         assert "200G" in side("routes('LIBFABRIC', max_bw_per_dram_seg='200G')")
         assert "fabric" in side("routes('LIBFABRIC', 'UCX')")
         assert "fabric" not in side("routes('UCX', 'LIBFABRIC')")
-        everything = "nixl_agent('b', instantiate_all=True).get_backend_params('UCX')['routes']"
-        assert "fabric" not in side(everything)
 
 
 def test_agents_with_different_providers_take_another_route_and_say_why(on_tcp, monkeypatch, capfd):

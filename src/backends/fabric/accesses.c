@@ -18,8 +18,9 @@ struct access {
     struct tow_fabric_addressee *addressee; /* while it is issued; it counts as a user */
     struct tow_rma_access what;
     struct tow_fabric_key key;
-    struct fid_mr *own_memory; /* a registration that was made for this access, or NULL */
-    uint64_t edition;          /* of the target's outlet that it was last issued to */
+    struct tow_fabric_memory
+        *own_memory;  /* a registration that was made for this access, or NULL */
+    uint64_t edition; /* of the target's outlet that it was last issued to */
 };
 
 static struct access *access_of(struct tow_chain *node)
@@ -34,7 +35,7 @@ static struct access *access_in_order(struct tow_chain *node)
 
 static void finish(struct access *access, tow_status result)
 {
-    tow_fabric_close(access->own_memory);
+    tow_fabric_deregister(access->own_memory);
     access->own_memory = NULL;
     tow_chain_remove(&access->node);
     tow_chain_move(&access->circuit->worker->spare_accesses, &access->in_order);
@@ -136,7 +137,8 @@ static ssize_t post(struct access *access)
 {
     const struct tow_rma_access *what = &access->what;
     struct fid_ep *ep = access->circuit->worker->for_accesses->ep;
-    void *descriptor = tow_fabric_descriptor(access->circuit->worker->nic, what->memory);
+    const struct tow_fabric_memory *memory = what->memory;
+    void *descriptor = memory ? memory->descriptor : NULL;
     const struct iovec local = {tow_pointer(what->local), what->length};
     const struct fi_rma_iov remote = {what->remote - access->key.origin, what->length,
                                       access->key.number};
@@ -242,8 +244,10 @@ void tow_fabric_accesses_cancel(struct tow_fabric_circuit *circuit)
 tow_status tow_fabric_outlet_replace(struct tow_fabric_worker *worker)
 {
     struct tow_fabric_outlet *fresh;
-    tow_status status = tow_fabric_outlet_open(worker->nic, worker->base->role->is_target, &fresh);
+    tow_status status = tow_fabric_outlet_open(worker->nic, &fresh);
     tow_fabric_outlet_close(&worker->for_accesses);
+    if (status == TOW_OK && worker->base->role->is_target)
+        status = tow_fabric_outlet_serve(&fresh);
     worker->for_accesses = fresh;
     worker->edition++;
     return status;
@@ -293,7 +297,7 @@ bool tow_fabric_accesses_shed(struct tow_fabric_worker *worker)
 void tow_fabric_accesses_discard(struct tow_chain *accesses)
 {
     for (struct tow_chain *node; (node = tow_chain_pop(accesses));) {
-        tow_fabric_close(access_in_order(node)->own_memory);
+        tow_fabric_deregister(access_in_order(node)->own_memory);
         free(access_in_order(node));
     }
 }

@@ -20,6 +20,7 @@ static void close_domain(struct tow_fabric_nic *nic)
     tow_rma_stages_close(&nic->context);
     tow_fabric_close(nic->domain);
     tow_fabric_close(nic->fabric);
+    pthread_mutex_destroy(&nic->lock);
 }
 
 /* efa registers a buffer of 9 kB for each place in an endpoint's queues, which by default have
@@ -27,7 +28,8 @@ static void close_domain(struct tow_fabric_nic *nic)
 static tow_status open_domain(struct tow_fabric_nic *nic)
 {
     struct fid_fabric *fabric;
-    struct fid_domain *domain;
+    pthread_mutex_init(&nic->lock, NULL);
+    tow_chain_init(&nic->memories);
     nic->info->tx_attr->op_flags = 0;
     if (tow_fabric_is_efa(nic)) {
         nic->info->rx_attr->size = tow_min(nic->info->rx_attr->size, EFA_QUEUE_SIZE);
@@ -37,10 +39,7 @@ static tow_status open_domain(struct tow_fabric_nic *nic)
         TOW_OK)
         return TOW_ERR_IO;
     nic->fabric = fabric;
-    if (tow_fabric_check(fi_domain(fabric, nic->info, &domain, NULL), "fi_domain") != TOW_OK)
-        return TOW_ERR_IO;
-    nic->domain = domain;
-    return TOW_OK;
+    return tow_fabric_domain_open(nic, &nic->domain);
 }
 
 static tow_status add_nic(struct tow_fabric *fabric, struct fi_info *info)

@@ -19,7 +19,7 @@ static tow_status map(struct tow_fabric_nic *nic, const struct tow_fabric_range 
 {
     bool packs = range->rights & (FI_REMOTE_READ | FI_REMOTE_WRITE);
     struct tow_fabric_key *key = packs ? malloc(sizeof(*key)) : NULL;
-    struct fid_mr *memory;
+    struct tow_fabric_memory *memory;
     tow_status status =
         packs && !key ? tow_fail_memory() : tow_fabric_register(nic, range, &memory);
     if (status != TOW_OK) {
@@ -28,7 +28,7 @@ static tow_status map(struct tow_fabric_nic *nic, const struct tow_fabric_range 
     }
     bool is_virtual = nic->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
     if (key)
-        *key = (struct tow_fabric_key){fi_mr_key(memory), is_virtual ? 0 : range->address};
+        *key = (struct tow_fabric_key){memory->key, is_virtual ? 0 : range->address};
     *mapping = (struct tow_rma_mapping){memory, key, key ? sizeof(*key) : 0};
     return TOW_OK;
 }
@@ -42,7 +42,7 @@ tow_status tow_fabric_map(struct tow_rma_context *context, void *address, size_t
 
 void tow_fabric_unmap(struct tow_rma_context *context, struct tow_rma_mapping *mapping)
 {
-    tow_fabric_close(mapping->memory);
+    tow_fabric_deregister(mapping->memory);
     free(mapping->packed);
     *mapping = (struct tow_rma_mapping){0};
 }

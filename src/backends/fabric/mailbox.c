@@ -11,7 +11,7 @@ enum {
 /* It has pages of its own, since a provider may keep registered pages from the child of a fork. */
 struct tow_fabric_slab {
     struct tow_fabric_slab *next;
-    struct fid_mr *memory;
+    struct tow_fabric_memory *memory;
     struct tow_fabric_datagram datagrams[32];
 };
 
@@ -35,7 +35,7 @@ static tow_status add_slab(struct tow_fabric_mailbox *mailbox)
     mailbox->slabs = slab;
     for (size_t i = 0; i < TOW_COUNT(slab->datagrams); i++) {
         slab->datagrams[i].mailbox = mailbox;
-        slab->datagrams[i].descriptor = tow_fabric_descriptor(mailbox->outlet->nic, slab->memory);
+        slab->datagrams[i].descriptor = slab->memory->descriptor;
         tow_fabric_datagram_give(&slab->datagrams[i]);
     }
     return TOW_OK;
@@ -80,7 +80,7 @@ tow_status tow_fabric_mailbox_open(struct tow_fabric_nic *nic, tow_fabric_done *
     tow_chain_init(&mailbox->node);
     tow_chain_init(&mailbox->spare);
     tow_chain_init(&mailbox->unposted);
-    tow_status status = tow_fabric_outlet_open(nic, false, &mailbox->outlet);
+    tow_status status = tow_fabric_outlet_open(nic, &mailbox->outlet);
     struct tow_fabric_datagram *datagram;
     for (size_t i = 0; status == TOW_OK && i < tow_min(RECEIVES, nic->info->rx_attr->size) &&
                        (status = tow_fabric_datagram_take(mailbox, &datagram)) == TOW_OK;
@@ -101,7 +101,7 @@ void tow_fabric_mailbox_close(struct tow_fabric_mailbox *mailbox)
     tow_fabric_outlet_close(&mailbox->outlet);
     for (struct tow_fabric_slab *slab; (slab = mailbox->slabs);) {
         mailbox->slabs = slab->next;
-        tow_fabric_close(slab->memory);
+        tow_fabric_deregister(slab->memory);
         munmap(slab, sizeof(*slab));
     }
     tow_chain_remove(&mailbox->node);

@@ -29,9 +29,9 @@ static tow_status choose_key(const struct fi_domain_attr *domain, uint64_t *key)
     return status;
 }
 
-tow_status tow_fabric_register(struct tow_fabric_nic *nic, const struct tow_fabric_range *range,
-                               struct fid_mr **memory)
+static tow_status enrol(struct tow_fabric_memory *memory)
 {
+    const struct tow_fabric_range *range = &memory->range;
     uint64_t offset = range->address % (uint64_t)getpagesize();
     const struct iovec iov = {tow_pointer(range->address), range->size};
     const struct dmabuf dmabuf = {range->dmabuf, offset, range->size,
@@ -43,14 +43,85 @@ tow_status tow_fabric_register(struct tow_fabric_nic *nic, const struct tow_fabr
     } whole = {{.mr_iov = is_dmabuf ? (const void *)&dmabuf : &iov,
                 .iov_count = 1,
                 .access = range->rights,
+                .requested_key = memory->key,
                 .iface = range->is_on_gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM,
                 .device.cuda = range->gpu}};
-    tow_status status = choose_key(nic->info->domain_attr, &whole.attr.requested_key);
-    if (status == TOW_OK)
-        status = tow_fabric_check(
-            fi_mr_regattr(nic->domain, &whole.attr, is_dmabuf ? DMABUF_FLAG : 0, memory),
-            "fi_mr_regattr");
-    if (status != TOW_OK)
-        *memory = NULL;
+    struct fid_mr *mr;
+    tow_status status = tow_fabric_check(
+        fi_mr_regattr(memory->nic->domain, &whole.attr, is_dmabuf ? DMABUF_FLAG : 0, &mr),
+        "fi_mr_regattr");
+    memory->mr = status == TOW_OK ? mr : NULL;
     return status;
+}
+
+/* Only a renewable domain needs the lock, and the others take long to register. */
+static void lock(struct tow_fabric_nic *nic)
+{
+    if (tow_fabric_is_renewable(nic))
+        pthread_mutex_lock(&nic->lock);
+}
+
+static void unlock(struct tow_fabric_nic *nic)
+{
+    if (tow_fabric_is_renewable(nic))
+        pthread_mutex_unlock(&nic->lock);
+}
+
+tow_status tow_fabric_register(struct tow_fabric_nic *nic, const struct tow_fabric_range *range,
+                               struct tow_fabric_memory **out)
+{
+    struct tow_fabric_memory *memory = *out = malloc(sizeof(*memory));
+    if (!memory)
+        return tow_fail_memory();
+    *memory = (struct tow_fabric_memory){.nic = nic, .range = *range};
+    tow_status status = choose_key(nic->info->domain_attr, &memory->key);
+    lock(nic);
+    if (status == TOW_OK && (status = enrol(memory)) == TOW_OK) {
+        memory->key = fi_mr_key(memory->mr);
+        memory->descriptor = tow_fabric_needs_descriptors(nic) ? fi_mr_desc(memory->mr) : NULL;
+        if (tow_fabric_is_renewable(nic))
+            tow_chain_append(&nic->memories, &memory->node);
+    } else {
+        free(memory);
+        *out = NULL;
+    }
+    unlock(nic);
+    return status;
+}
+
+void tow_fabric_deregister(struct tow_fabric_memory *memory)
+{
+    if (!memory)
+        return;
+    lock(memory->nic);
+    if (tow_fabric_is_renewable(memory->nic))
+        tow_chain_remove(&memory->node);
+    tow_fabric_close(memory->mr);
+    unlock(memory->nic);
+    free(memory);
+}
+
+tow_status tow_fabric_domain_open(struct tow_fabric_nic *nic, struct fid_domain **out)
+{
+    struct fid_domain *domain;
+    tow_status status =
+        tow_fabric_check(fi_domain(nic->fabric, nic->info, &domain, NULL), "fi_domain");
+    *out = status == TOW_OK ? domain : NULL;
+    return status;
+}
+
+tow_status tow_fabric_domain_adopt(struct tow_fabric_nic *nic, struct fid_domain *domain)
+{
+    struct tow_fault fault = {0};
+    lock(nic);
+    struct fid_domain *former = nic->domain;
+    nic->domain = domain;
+    tow_chain_each (at, &nic->memories) {
+        struct tow_fabric_memory *memory = TOW_CONTAINER(at, struct tow_fabric_memory, node);
+        tow_fabric_close(memory->mr);
+        tow_fault_keep(&fault, enrol(memory));
+    }
+    unlock(nic);
+    tow_fabric_close(former);
+    return tow_fault_raise(&fault);
 }

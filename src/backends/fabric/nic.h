@@ -1,4 +1,5 @@
-/* A NIC is one of libfabric's domains. It is a context of the engine's, with two workers. */
+/* A NIC is one of libfabric's domains, with the memory that is registered in it. It is a context of
+ * the engine's, with two workers. */
 #pragma once
 
 #include "backends/fabric/library.h"
@@ -10,6 +11,8 @@ struct tow_fabric_nic {
     struct fi_info *info;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
+    pthread_mutex_t lock; /* of `domain` and `memories`, if the domain is renewable */
+    struct tow_chain memories;
     const struct tow_spot *spot;
     bool reaches_gpu; /* as its outlets do */
     bool imitates;    /* the provider carries out puts or gets with the CPU */
@@ -34,10 +37,10 @@ static inline bool tow_fabric_needs_descriptors(const struct tow_fabric_nic *nic
     return nic->info->domain_attr->mr_mode & FI_MR_LOCAL;
 }
 
-/* What a request shows for local bytes that have this registration. */
-static inline void *tow_fabric_descriptor(const struct tow_fabric_nic *nic, struct fid_mr *memory)
+/* Whether its registrations can move to another domain, with the keys that peers have. */
+static inline bool tow_fabric_is_renewable(const struct tow_fabric_nic *nic)
 {
-    return tow_fabric_needs_descriptors(nic) ? fi_mr_desc(memory) : NULL;
+    return !(nic->info->domain_attr->mr_mode & (FI_MR_LOCAL | FI_MR_PROV_KEY));
 }
 
 /* What to register. */
@@ -49,6 +52,25 @@ struct tow_fabric_range {
     int dmabuf; /* of the whole pages that hold GPU memory; -1 to register that by its address */
 };
 
+/* A registration. */
+struct tow_fabric_memory {
+    struct tow_chain node;
+    struct tow_fabric_nic *nic;
+    struct tow_fabric_range range;
+    struct fid_mr *mr;
+    uint64_t key;
+    void *descriptor; /* what a request shows for local bytes in it */
+};
+
+tow_status tow_fabric_domain_open(struct tow_fabric_nic *nic, struct fid_domain **domain);
+
+/* Gives a renewable NIC another domain, and closes the former. If that fails, some memory is out of
+ * peers' reach until it succeeds. */
+tow_status tow_fabric_domain_adopt(struct tow_fabric_nic *nic, struct fid_domain *domain);
+
 /* Registers memory with a NIC. `*memory` is NULL if that fails. */
 tow_status tow_fabric_register(struct tow_fabric_nic *nic, const struct tow_fabric_range *range,
-                               struct fid_mr **memory);
+                               struct tow_fabric_memory **memory);
+
+/* `memory` may be NULL. */
+void tow_fabric_deregister(struct tow_fabric_memory *memory);

@@ -75,34 +75,42 @@ static tow_status open_endpoint(struct tow_fabric_outlet *outlet)
     return TOW_OK;
 }
 
-/* The provider tcp has one lock and one descriptor for a whole domain, so each event would wake
- * every worker of the NIC. An outlet that uses no registration therefore has a domain of its own.
- */
-static tow_status choose_domain(struct tow_fabric_outlet *outlet, bool serves)
+/* On the provider tcp an outlet has a domain of its own. A domain there has one lock and one
+ * descriptor, so each event would wake every worker. And up to libfabric 2.6, it crashes if it is
+ * used again after an endpoint has been closed to which a peer was still connecting. */
+static tow_status choose_domain(struct tow_fabric_outlet *outlet)
 {
-    struct tow_fabric_nic *nic = outlet->nic;
-    struct fid_domain *domain = nic->domain;
-    if (!serves && !tow_fabric_needs_descriptors(nic) &&
-        tow_fabric_check(fi_domain(nic->fabric, nic->info, &domain, NULL), "fi_domain") != TOW_OK)
-        return TOW_ERR_IO;
-    outlet->domain = domain;
+    outlet->owns_domain = tow_fabric_is_renewable(outlet->nic);
+    if (outlet->owns_domain)
+        return tow_fabric_domain_open(outlet->nic, &outlet->domain);
+    outlet->domain = outlet->nic->domain;
     return TOW_OK;
 }
 
-tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, bool serves,
-                                  struct tow_fabric_outlet **out)
+tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, struct tow_fabric_outlet **out)
 {
     struct tow_fabric_outlet *outlet = *out = malloc(sizeof(*outlet));
     if (!outlet)
         return tow_fail_memory();
     *outlet = (struct tow_fabric_outlet){nic, .fd = -1};
     tow_chain_init(&outlet->addressees.unused);
-    if (choose_domain(outlet, serves) == TOW_OK && open_queue(outlet) == TOW_OK &&
+    if (choose_domain(outlet) == TOW_OK && open_queue(outlet) == TOW_OK &&
         open_endpoint(outlet) == TOW_OK)
         return TOW_OK;
     tow_fabric_outlet_close(out);
     return tow_fail(TOW_ERR_IO, "libfabric has no endpoint on %s: %s", nic->base.card.name,
                     tow_last_error());
+}
+
+tow_status tow_fabric_outlet_serve(struct tow_fabric_outlet **slot)
+{
+    struct tow_fabric_outlet *outlet = *slot;
+    tow_status status =
+        outlet->owns_domain ? tow_fabric_domain_adopt(outlet->nic, outlet->domain) : TOW_OK;
+    outlet->owns_domain = false;
+    if (status != TOW_OK)
+        tow_fabric_outlet_close(slot);
+    return status;
 }
 
 void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
@@ -116,7 +124,7 @@ void tow_fabric_outlet_close(struct tow_fabric_outlet **slot)
     tow_fabric_addressees_close(&outlet->addressees);
     tow_fabric_close(outlet->eq);
     tow_fabric_close(outlet->cq);
-    if (outlet->domain != outlet->nic->domain)
+    if (outlet->owns_domain)
         tow_fabric_close(outlet->domain);
     free(outlet);
     *slot = NULL;

@@ -18,8 +18,9 @@ struct tow_fabric_request {
 
 struct tow_fabric_outlet {
     struct tow_fabric_nic *nic;
-    struct tow_task *task;     /* that waits for `fd` */
-    struct fid_domain *domain; /* its NIC's, or its own */
+    struct tow_task *task; /* that waits for `fd` */
+    struct fid_domain *domain;
+    bool owns_domain; /* else its NIC does */
     struct fid_ep *ep;
     struct fid_cq *cq;
     struct fid_eq *eq; /* NULL except on efa */
@@ -30,10 +31,12 @@ struct tow_fabric_outlet {
     struct tow_fabric_addressees addressees;
 };
 
-/* Gives an outlet from malloc. This can take long. Peers can reach regions only through one that
- * `serves`. */
-tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, bool serves,
-                                  struct tow_fabric_outlet **outlet);
+/* Gives an outlet from malloc. This can take long. */
+tow_status tow_fabric_outlet_open(struct tow_fabric_nic *nic, struct tow_fabric_outlet **outlet);
+
+/* Lets peers reach its NIC's memory through an outlet, or else closes that. The one that served
+ * before must have been closed. */
+tow_status tow_fabric_outlet_serve(struct tow_fabric_outlet **outlet);
 
 /* Frees `*outlet`, if it is not NULL, with all its addressees. Its requests never end. From now on
  * nothing touches their memory, and no put or get lands that was sent to it. */

@@ -17,15 +17,3 @@ nx_status nx_plugin_find(const char *name, unsigned *number)
     }
     return tow_fail(NX_NOT_FOUND, "there is no backend plugin \"%s\"", name);
 }
-
-nx_status nx_report_routes(tow_agent *agent, struct nx_params *params)
-{
-    char routes[256] = "";
-    tow_route_info route;
-    for (size_t i = 0, used = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++) {
-        if (route.usable && !route.storage)
-            used += (size_t)snprintf(routes + used, sizeof(routes) - used, "%s%s", used ? "," : "",
-                                     route.name);
-    }
-    return nx_params_set(params, "routes", routes);
-}

@@ -25,6 +25,18 @@ static const char *count_of(const struct nx_params *params, const char *key, cha
     return *end ? given : text;
 }
 
+nx_status nx_report_routes(tow_agent *agent, struct nx_params *params)
+{
+    char routes[256] = "";
+    tow_route_info route;
+    for (size_t i = 0, used = 0; tow_agent_route(agent, i, &route) == TOW_OK; i++) {
+        if (route.usable && !route.storage)
+            used += (size_t)snprintf(routes + used, sizeof(routes) - used, "%s%s", used ? "," : "",
+                                     route.name);
+    }
+    return nx_params_set(params, "routes", routes);
+}
+
 static nx_status open_memory(tow_agent *agent, struct nx_params *params)
 {
     const char *devices = nx_params_get(params, "device_list");
