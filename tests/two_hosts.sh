@@ -39,7 +39,7 @@ for link in $(seq 0 $((${TOWLINE_TEST_LINKS:-1} - 1))); do
     configure "far$suffix" "$link" 2 nsenter --net="$far"
 done
 for _ in $(seq 200); do
-    ip link show near | grep -q 'state UP' && nsenter --net="$far" ip link show far | grep -q 'state UP' && break
+    { ip -brief link show type veth && nsenter --net="$far" ip -brief link show type veth; } | grep -v ' UP ' >/dev/null || break
     sleep 0.05
 done
 

@@ -134,6 +134,29 @@ static void a_request_goes_on_when_a_nic_fails_and_the_nic_comes_back(void **sta
     tow_request_release(request);
 }
 
+/* A newcomer's link 0 is given up once the others work. If that catches it at work, it has to be
+ * cut off, so this may take several newcomers. */
+static bool newcomer_replaces_no_outlet(void *arg)
+{
+    struct pair *pair = arg;
+    struct remote newcomer;
+    uint64_t before = count_of(EFA_DOUBLE_ENDPOINTS);
+    remote_start(&newcomer, "newcomer", (tow_setting[]){{"routes", "fabric"}, {0}});
+    uint64_t region = remote_region(&newcomer, POOL, PRIVATE);
+    remote_meet(&newcomer, pair->agent);
+    for (int i = 0; i < 10; i++) {
+        assert_ok(remote_call(&newcomer, REMOTE_WRITE_ONCE, region, (uintptr_t)pair->local, 8));
+        usleep(20000);
+    }
+    remote_stop(&newcomer);
+    return count_of(EFA_DOUBLE_ENDPOINTS) == before;
+}
+
+static void a_new_initiator_does_not_disturb_the_others(void **state)
+{
+    wait_until(newcomer_replaces_no_outlet, *state = pair_open(NULL));
+}
+
 static void the_first_request_passes_a_first_nic_that_is_dead(void **state)
 {
     set_fault(0, "dead", true);
@@ -289,6 +312,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         CASE(bytes_and_messages_survive_reordering_and_refusals),
         CASE(a_request_goes_on_when_a_nic_fails_and_the_nic_comes_back),
+        CASE(a_new_initiator_does_not_disturb_the_others),
         CASE(the_first_request_passes_a_first_nic_that_is_dead),
         CASE(host_memory_keeps_to_as_many_nics_as_its_limit_needs),
         CASE(gpu_memory_keeps_to_its_nearest_nics_while_one_works),

@@ -214,9 +214,14 @@ static void fail_ops(struct tow_rma_rail *rail, const char *reason)
     tow_rma_backlog_fail(&rail->backlog, &fault, TOW_RETRY_ROUTE_OFF);
 }
 
+/* A rail at rest first returns its leases by way of the others. The target then need not cut it
+ * off, which on fabric would disturb all its peers. */
 void tow_rma_rail_cut(struct tow_rma_rail *rail, uint64_t generation, struct tow_chain *ended)
 {
     rail->generation = generation;
+    if (rail->phase == TOW_RMA_UP && rail->grants.count && rail->fault.status == TOW_OK &&
+        !rail->backlog.op_count && !rail->requests && !rail->unsettled && !rail->unflushed)
+        tow_rma_relay_post(rail, TOW_RMA_RETURN, ++rail->returns);
     tow_rma_rail_abandon(rail, tow_now());
     rail->redials = false;
     fail_ops(rail, "its link has been given up");
