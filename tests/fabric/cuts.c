@@ -122,7 +122,7 @@ static size_t call_listeners(int *callers, size_t most)
 {
     size_t count = 0;
     for (int fd = 0; fd < 1024 && count < most; fd++) {
-        struct sockaddr_storage at;
+        struct sockaddr_storage at = {0};
         socklen_t size = sizeof(at);
         int listens = 0;
         getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof(listens)});

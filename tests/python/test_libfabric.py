@@ -98,15 +98,24 @@ def routes(*backends, **parameters):
 def test_the_backend_takes_nixls_parameters_and_goes_with_ucx(on_tcp):
     with Other() as side:
         side(ROUTES)
-        defaults = side("nixl_agent('a', nixl_agent_config(backends=[])).get_plugin_params('LIBFABRIC')")
+        side("bare = nixl_agent('bare', nixl_agent_config(backends=[]))")
+        defaults = side("bare.get_plugin_params('LIBFABRIC')")
         assert defaults == {"num_threads": "0", "split_batch_size": "1024"}
-        assert "fabric" in side(
-            "routes('LIBFABRIC', num_threads='4', split_batch_size='16', max_bw_per_dram_seg=' 200')"
-        )
+        given = {"num_threads": "4", "split_batch_size": "16", "max_bw_per_dram_seg": " 200"}
+        assert "fabric" in side("routes('LIBFABRIC', **given)", given=given)
         assert "num_threads" in side("routes('LIBFABRIC', num_threads='many')")
         assert "200G" in side("routes('LIBFABRIC', max_bw_per_dram_seg='200G')")
         assert "fabric" in side("routes('LIBFABRIC', 'UCX')")
         assert "fabric" not in side("routes('UCX', 'LIBFABRIC')")
+
+
+def test_creating_every_backend_leaves_the_routes_to_ucx(on_tcp, monkeypatch):
+    for name in "DEFAULT_BUCKET", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION":
+        monkeypatch.setenv(f"AWS_{name}", "unused")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with Other() as side:
+        side("from nixl import nixl_agent; agent = nixl_agent('a', instantiate_all=True)")
+        assert "fabric" not in side("agent.get_backend_params('LIBFABRIC')['routes']")
 
 
 def test_agents_with_different_providers_take_another_route_and_say_why(on_tcp, monkeypatch, capfd):
@@ -139,5 +148,6 @@ def test_tow_knows_the_route(build, on_tcp):
     assert "fabric    off  there is no EFA device" in tow(build, "info")
     assert "fabric    on " in tow(build, "info", TOW_ROUTES="auto,fabric")
     assert "\nok    route fabric" in tow(build, "check", TOW_ROUTES="fabric")
-    rows = tow(build, "bench", "--route=fabric", "--blocks=64", "--block-size=64K", "--pool=64M", "--samples=1", "--json")
+    small = "--blocks=64", "--block-size=64K", "--pool=64M", "--samples=1"
+    rows = tow(build, "bench", "--route=fabric", *small, "--json")
     assert {json.loads(row)["taken"] for row in rows.splitlines()} == {"fabric"}

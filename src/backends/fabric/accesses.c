@@ -157,10 +157,12 @@ static tow_status find_far_outlet(struct tow_fabric_circuit *circuit)
     tow_status status = is_due ? tow_fabric_outlet_replace(worker) : TOW_OK;
     if (status != TOW_OK || (circuit->far_outlet && circuit->far_outlet_edition == worker->edition))
         return status;
-    circuit->far_outlet = NULL;
     circuit->far_outlet_edition = worker->edition;
-    return tow_fabric_addressee_take(&worker->for_accesses->addressees, &circuit->far.address,
-                                     &circuit->far_outlet);
+    status = tow_fabric_addressee_take(&worker->for_accesses->addressees, &circuit->far.address,
+                                       &circuit->far_outlet);
+    if (status != TOW_OK)
+        circuit->far_outlet = NULL;
+    return status;
 }
 
 /* TOW_PENDING if the provider refuses it for now. */
