@@ -38,12 +38,13 @@ static int tear_down(void **state)
         set_fault(nic, "dead", false);
         set_fault(nic, "silent", false);
     }
+    int result = *state ? pair_teardown(state) : 0;
     pair_memory[0] = pair_memory[1] = PRIVATE;
     unsetenv("EFA_DOUBLE_NO_DMABUF");
     unsetenv("EFA_DOUBLE_NO_HMEM");
     unsetenv("EFA_DOUBLE_NO_P2P");
     unsetenv("TOW_FABRIC_HOST_GBPS");
-    return *state ? pair_teardown(state) : 0;
+    return result;
 }
 
 /* Writes random bytes, reads them back and checks them. Returns the NICs that carried any. */
@@ -212,6 +213,7 @@ static void gpu_memory_keeps_to_its_nearest_nics_while_one_works(void **state)
     await_keeping_to(pair, 1 << 0);
 
     assert_ok(place_deregister(pair->agent, pair->local, POOL));
+    gpu_free((uintptr_t)pair->local);
     pair->local = tow_pointer(gpu_alloc(POOL, GPU_DEVICE, 1));
     assert_ok(place_register(pair->agent, pair->local, POOL, 0));
     assert_gpu_keys(1 << 2 | 1 << 3);
