@@ -14,7 +14,9 @@ file(CONFIGURE OUTPUT host.xml CONTENT "${host}")
 
 tow_test_program(test_fabric_cuts cuts.c)
 tow_test_program(test_fabric_nics nics.c)
-tow_test(fabric-nics ENV ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/host.xml COMMAND test_fabric_nics)
+# Under ThreadSanitizer, where the double is slow, only the cases of reordering and failover run.
+tow_test(fabric-nics ENV ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/host.xml
+         COMMAND test_fabric_nics "$<IF:$<STREQUAL:${TOW_SANITIZE},thread>,*_and_*,*>")
 # ThreadSanitizer sees no order between a target's own accesses and the puts that libfabric carries out.
 if(TOW_SANITIZE STREQUAL "thread")
   return()
