@@ -598,7 +598,8 @@ def test_another_user_is_named(copy_of_tow):
 
 def test_separate_network_namespaces_are_named_and_the_cure_works(hosts, tmp_path):
     path = hosts.check().expect("path host", "warn", "network namespaces", "TOW_SOCKET_DIR")
-    assert path["route"] == "tcp" and list(path["passed_over"]) == ["map", "ring", "cma", "ucx"]
+    assert path["route"] == "tcp"
+    assert list(path["passed_over"]) == ["map", "ring", "cma", "fabric", "ucx"]
     shared = {"TOW_SOCKET_DIR": tmp_path, **DOUBLES}
     report = hosts.check(shared, **shared)
     report.expect_transfer("path host", "map")
