@@ -146,29 +146,30 @@ tow_status tow_agent_open_routes(tow_agent *agent, const char *routes)
     return tow_agent_leave(agent, status);
 }
 
-/* The settings of the NICs count as those of ucx. */
-static tow_status configure(tow_agent *agent, const char *backend, const tow_setting *settings)
+static tow_status configure(tow_agent *agent, const char *backend, bool with_nics,
+                            const tow_setting *settings)
 {
     tow_status status = enter_before_routes(agent);
     if (status != TOW_OK)
         return status;
     for (size_t id = 0; id < tow_backends_end; id++) {
         if (tow_backends[id] && strcmp(tow_backends[id]->name, backend) == 0)
-            status = tow_agent_settings_change(&agent->settings, tow_backends[id],
-                                               strcmp(backend, "ucx") == 0, settings);
+            status =
+                tow_agent_settings_change(&agent->settings, tow_backends[id], with_nics, settings);
     }
     pthread_mutex_unlock(&agent->peers.load_lock);
     return tow_agent_leave(agent, status);
 }
 
+/* The settings of the NICs count as those of ucx. */
 tow_status tow_agent_configure_ucx(tow_agent *agent, const tow_setting *settings)
 {
-    return agent ? configure(agent, "ucx", settings) : tow_fail_null();
+    return agent ? configure(agent, "ucx", true, settings) : tow_fail_null();
 }
 
 tow_status tow_agent_configure_fabric(tow_agent *agent, const tow_setting *settings)
 {
-    return agent ? configure(agent, "fabric", settings) : tow_fail_null();
+    return agent ? configure(agent, "fabric", false, settings) : tow_fail_null();
 }
 
 tow_status tow_agent_route(tow_agent *agent, size_t index, tow_route_info *info)

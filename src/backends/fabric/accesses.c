@@ -158,11 +158,8 @@ static tow_status find_far_outlet(struct tow_fabric_circuit *circuit)
     if (status != TOW_OK || (circuit->far_outlet && circuit->far_outlet_edition == worker->edition))
         return status;
     circuit->far_outlet_edition = worker->edition;
-    status = tow_fabric_addressee_take(&worker->for_accesses->addressees, &circuit->far.address,
-                                       &circuit->far_outlet);
-    if (status != TOW_OK)
-        circuit->far_outlet = NULL;
-    return status;
+    return tow_fabric_addressee_take(&worker->for_accesses->addressees, &circuit->far.address,
+                                     &circuit->far_outlet);
 }
 
 /* TOW_PENDING if the provider refuses it for now. */
