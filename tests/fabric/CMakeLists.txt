@@ -14,13 +14,14 @@ file(CONFIGURE OUTPUT host.xml CONTENT "${host}")
 
 tow_test_program(test_fabric_cuts cuts.c)
 tow_test_program(test_fabric_nics nics.c)
-# Under ThreadSanitizer, where the double is slow, only the cases of reordering and failover run.
-tow_test(fabric-nics ENV ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/host.xml
-         COMMAND test_fabric_nics "$<IF:$<STREQUAL:${TOW_SANITIZE},thread>,*_and_*,*>")
-# ThreadSanitizer sees no order between a target's own accesses and the puts that libfabric carries out.
+set(on_made_up_host ${on_efa} HWLOC_XMLFILE=${CMAKE_CURRENT_BINARY_DIR}/host.xml)
+# The double is slow under ThreadSanitizer, so only the cases of reordering and failover run. For
+# the other tests, it sees no order between a target's own accesses and libfabric's puts.
 if(TOW_SANITIZE STREQUAL "thread")
+  tow_test(fabric-nics ENV ${on_made_up_host} COMMAND test_fabric_nics "*_and_*")
   return()
 endif()
+tow_test(fabric-nics ENV ${on_made_up_host} COMMAND test_fabric_nics)
 tow_test(conformance-fabric-efa ENV ${on_efa} EFA_DOUBLE_NICS=3 COMMAND conformance fabric-efa)
 tow_test(fabric-cuts-tcp ENV ${on_tcp} COMMAND test_fabric_cuts)
 if(NOT TOW_SANITIZE)
