@@ -45,27 +45,14 @@ static double cost_of(const struct field *field, const struct tow_link *link,
     return time_for(field, link, bytes) * weights[distance];
 }
 
-static uint64_t best_fitting(struct tow_striper *striper, const struct tow_op *op, uint64_t links)
-{
-    uint64_t best = 0;
-    for (unsigned lowest = UINT32_MAX; links; links &= links - 1) {
-        struct tow_link *link = tow_links_first(striper, links);
-        unsigned misfit = striper->ops->misfit(striper, link, op);
-        best = misfit < lowest ? 0 : best;
-        best |= misfit <= lowest ? tow_link_bit(link) : 0;
-        lowest = (unsigned)tow_min(lowest, misfit);
-    }
-    return best;
-}
-
 /* A link's carrier keeps its own later ops behind bytes that may still land, but no other can. */
 static uint64_t links_for(struct tow_striper *striper, const struct tow_op *op)
 {
     uint64_t links = striper->working, unsettled = striper->unsettled, trusted = 0;
     if (tow_striper_has_links_up(striper))
         links &= ~UINT64_C(1);
-    if (striper->ops->misfit && op->plan && tow_striper_has_links_up(striper))
-        links = best_fitting(striper, op, links);
+    if (striper->ops->best_fitting && op->plan && tow_striper_has_links_up(striper))
+        links = striper->ops->best_fitting(striper, op, links);
     if (unsettled)
         return unsettled & (unsettled - 1) ? 0 : links & unsettled;
     for (uint64_t rest = links; rest; rest &= rest - 1)

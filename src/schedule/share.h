@@ -30,12 +30,6 @@ static inline struct tow_link_share *tow_share_of(struct tow_chain *node)
     return TOW_CONTAINER(node, struct tow_link_share, node);
 }
 
-/* The link with the lowest number in a set, which is not empty. */
-static inline struct tow_link *tow_links_first(const struct tow_striper *striper, uint64_t links)
-{
-    return striper->links[__builtin_ctzll(links)];
-}
-
 /* link.c */
 
 /* The fault of an op that has failed with its link, for passing on to others. An op that was being

@@ -43,10 +43,10 @@ struct tow_striper_ops {
      */
     bool (*is_down)(struct tow_striper *striper, struct tow_link *link);
 
-    /* Optional, and called under the striper's lock. How badly a link other than link 0 suits the
-     * regions of a transfer, for memory that only some NICs reach well. The transfer keeps to the
-     * links with the lowest figure among those that are up. */
-    unsigned (*misfit)(struct tow_striper *striper, struct tow_link *link, const struct tow_op *op);
+    /* Optional, and called under the striper's lock, for memory that only some NICs reach well.
+     * Returns those of `links` that suit the regions of a transfer best. `links` has the bits of
+     * the links that are up, of which there is at least one, and never that of link 0. */
+    uint64_t (*best_fitting)(struct tow_striper *striper, const struct tow_op *op, uint64_t links);
 };
 
 struct tow_striper {
@@ -68,7 +68,7 @@ struct tow_striper {
     struct tow_chain spares;         /* shares that are not in use */
 
     /* Sets of links, as bits by number. The atomic ones may be read without the lock. */
-    uint64_t working;
+    _Atomic uint64_t working;
     _Atomic uint64_t undismissed; /* the target may still take bytes from their old connections */
     _Atomic uint64_t unsettled;   /* bytes of an op that has ended may still land from them */
     uint64_t events;              /* counts the times that a link has joined either of those two */
@@ -84,7 +84,13 @@ struct tow_striper {
     uint64_t id, last_serial, busy_slots;
 };
 
-/* Under the lock. Whether a link other than link 0 is up. */
+/* The link with the lowest number in a set, which is not empty. */
+static inline struct tow_link *tow_links_first(const struct tow_striper *striper, uint64_t links)
+{
+    return striper->links[__builtin_ctzll(links)];
+}
+
+/* Whether a link other than link 0 is up. */
 static inline bool tow_striper_has_links_up(const struct tow_striper *striper)
 {
     return striper->working >> 1;

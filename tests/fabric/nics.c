@@ -164,6 +164,15 @@ static void the_first_request_passes_a_first_nic_that_is_dead(void **state)
     assert_int_equal(round_trip(*state = pair_open(NULL)) & 1, 0);
 }
 
+/* The other links neither work nor fail. The request must not time out while it waits for them. */
+static void a_dead_first_nic_is_reported_within_a_short_timeout(void **state)
+{
+    for (unsigned nic = 0; nic < NICS; nic++)
+        set_fault(nic, nic ? "silent" : "dead", true);
+    struct pair *pair = *state = pair_open("900");
+    assert_int_equal(pair_move(pair, TOW_READ, pair->local, pair->remote, 1), TOW_ERR_PEER_LOST);
+}
+
 static bool has_links_up(void *pair)
 {
     tow_request *request = pair_request(pair, TOW_READ, 0, 0, 1);
@@ -316,6 +325,7 @@ int main(int argc, char **argv)
         CASE(a_request_goes_on_when_a_nic_fails_and_the_nic_comes_back),
         CASE(a_new_initiator_does_not_disturb_the_others),
         CASE(the_first_request_passes_a_first_nic_that_is_dead),
+        CASE(a_dead_first_nic_is_reported_within_a_short_timeout),
         CASE(host_memory_keeps_to_as_many_nics_as_its_limit_needs),
         CASE(gpu_memory_keeps_to_its_nearest_nics_while_one_works),
         CASE(gpu_memory_is_registered_by_address_without_dmabuf),

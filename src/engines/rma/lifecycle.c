@@ -122,8 +122,10 @@ static tow_status greet(struct tow_rma_rail *rail)
     tow_put_u32(&out, (uint32_t)strlen(name));
     tow_put(&out, name, strlen(name));
     if (rail->peer->relay)
-        tow_put(&out, &(struct tow_rma_origin){rail->peer->striper, rail->link, rail->generation},
-                sizeof(struct tow_rma_origin));
+        tow_put(
+            &out,
+            &(struct tow_rma_origin){rail->peer->relay->striper->id, rail->link, rail->generation},
+            sizeof(struct tow_rma_origin));
     tow_put(&out, worker->address.data, worker->address.size);
     if (!out.failed)
         tow_rma_rail_send(rail, TOW_RMA_HELLO, rail->abandoned_session, out.data, out.size);
@@ -359,16 +361,19 @@ static bool has_waited(struct tow_rma_rail *rail, uint64_t now)
 }
 
 /* If link 0 fails while no other link is up, the whole route does. But it may only have a dead NIC,
- * so it holds its failure back while the other links are being tried. */
+ * so it holds its failure back while the other links are being tried. Its ops must not time out
+ * meanwhile, which would hide the cause. */
 static bool awaits_trials(struct tow_rma_rail *rail, uint64_t now)
 {
-    if (!rail->peer->relay || rail->link || rail->peer->left || !rail->backlog.op_count ||
-        !blames_link(rail))
+    struct tow_rma_relay *relay = rail->peer->relay;
+    if (!relay || rail->link || rail->peer->left || !rail->backlog.op_count || !blames_link(rail) ||
+        tow_striper_has_links_up(relay->striper))
         return false;
-    bool are_tried =
-        now < rail->patience.moved_at + TRIALS_NS || tow_rma_relay_has_others_busy(rail);
+    uint64_t held = now - tow_min(now, rail->patience.moved_at);
+    if (held >= rail->worker->core->services->settings->timeout_ns / 4)
+        return false;
     wake_by(rail, now + TOW_MS);
-    return are_tried && !has_waited(rail, now);
+    return (held < TRIALS_NS || tow_rma_relay_has_busy_links(relay)) && !has_waited(rail, now);
 }
 
 static void note_progress(struct tow_rma_rail *rail, uint64_t now)

@@ -132,26 +132,31 @@ static void note_wish(struct tow_rma_links *links, struct tow_rma_wish wish)
     links->striper.survey_at = 0;
 }
 
-/* Counts the ends at which another NIC suits the memory better. The block
+/* Takes the links that have the fewest ends at which another NIC suits the memory better. The block
  * at the cursor stands for the share that is about to be cut. */
-static unsigned misfit(struct tow_striper *striper, struct tow_link *link, const struct tow_op *op)
+static uint64_t best_fitting(struct tow_striper *striper, const struct tow_op *op, uint64_t links)
 {
     const struct tow_plan *plan = op->plan;
     if (!plan->bytes)
-        return 0;
+        return links;
     struct tow_piece piece = tow_plan_pair(plan, &(struct tow_walk){0},
                                            (uint32_t)tow_min(op->cursor.block, plan->blocks - 1));
     if (!piece.length)
-        return 0;
+        return links;
     struct tow_rma_wish wish = {{nearest_local(links_of(striper), piece.local_region),
                                  nearest_remote(links_of(striper), piece.region)}};
     if ((wish.sets[TOW_RMA_LOCAL] & wish.sets[TOW_RMA_REMOTE]) == UINT32_MAX)
-        return 0;
+        return links;
     note_wish(links_of(striper), wish);
-    unsigned ends = 0;
-    for (int side = 0; side < 2; side++)
-        ends += !(wish.sets[side] >> nics_of(striper, link)[side] & 1);
-    return ends;
+    uint64_t by_misfits[3] = {0};
+    for (; links; links &= links - 1) {
+        const struct tow_link *link = tow_links_first(striper, links);
+        unsigned ends = 0;
+        for (int side = 0; side < 2; side++)
+            ends += !(wish.sets[side] >> nics_of(striper, link)[side] & 1);
+        by_misfits[ends] |= tow_link_bit(link);
+    }
+    return by_misfits[0] ? by_misfits[0] : by_misfits[1] ? by_misfits[1] : by_misfits[2];
 }
 
 tow_status tow_rma_links_init(struct tow_rma_links *links, struct tow_ref *owner,
@@ -159,20 +164,19 @@ tow_status tow_rma_links_init(struct tow_rma_links *links, struct tow_ref *owner
                               struct tow_rma_carrier *first, struct tow_rma_peer *peer,
                               const char *name)
 {
-    static const struct tow_striper_ops ops = {survey, cut, is_down, misfit};
+    static const struct tow_striper_ops ops = {survey, cut, is_down, best_fitting};
     links->owner = owner;
     links->core = first->rails->worker->core;
     links->nics = nics;
     links->far_count = lineup->count;
     memcpy(links->cards, lineup->cards, lineup->count * sizeof(*links->cards));
     tow_rma_nics_pair(nics, lineup, &links->pairing);
-    tow_rma_relay_init(&links->relay);
+    tow_rma_relay_init(&links->relay, &links->striper);
     tow_rma_relay_add(&links->relay, first->rails);
     first->link = (struct tow_link){&first->base, "any path"};
     tow_status status =
         tow_striper_init(&links->striper, &ops, links->core->services, owner, name, &first->link);
     peer->relay = &links->relay;
-    peer->striper = links->striper.id;
     return status;
 }
 

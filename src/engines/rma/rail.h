@@ -38,7 +38,6 @@ struct tow_rma_peer {
     atomic_uint generation; /* of new sessions; see TOW_GENERATIONS */
 
     struct tow_rma_relay *relay; /* NULL unless it has links */
-    uint64_t striper;            /* the id of the striper of those links */
 };
 
 /* One of the workers that a peer serves initiators with. */

@@ -1,7 +1,8 @@
 #include "engines/rma/relay.h"
 
-void tow_rma_relay_init(struct tow_rma_relay *relay)
+void tow_rma_relay_init(struct tow_rma_relay *relay, const struct tow_striper *striper)
 {
+    relay->striper = striper;
     pthread_mutex_init(&relay->lock, NULL);
     tow_chain_init(&relay->rails);
 }
@@ -32,14 +33,13 @@ void tow_rma_relay_post(struct tow_rma_rail *rail, enum tow_rma_verb verb, uint6
     pthread_mutex_unlock(&relay->lock);
 }
 
-bool tow_rma_relay_has_others_busy(const struct tow_rma_rail *rail)
+bool tow_rma_relay_has_busy_links(struct tow_rma_relay *relay)
 {
-    struct tow_rma_relay *relay = rail->peer->relay;
     bool any = false;
     pthread_mutex_lock(&relay->lock);
     tow_chain_each (at, &relay->rails) {
-        const struct tow_rma_rail *other = TOW_CONTAINER(at, struct tow_rma_rail, in_relay);
-        any |= other != rail && other->backlog.op_count;
+        const struct tow_rma_rail *rail = TOW_CONTAINER(at, struct tow_rma_rail, in_relay);
+        any |= rail->link && rail->backlog.op_count;
     }
     pthread_mutex_unlock(&relay->lock);
     return any;
