@@ -4,8 +4,11 @@ set(TOW_FABRIC_TOOLS ${CMAKE_BINARY_DIR}/fabric-tools CACHE PATH "Where `make fa
 set(current ${TOW_FABRIC_TOOLS}/lib/libfabric.so.1)
 set(leaks LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.txt)
 set(on_tcp FI_PROVIDER=tcp TOW_FABRIC_LIB=${current} ${leaks})
-set(on_efa EFA_DOUBLE_LIB=${current} TOW_FABRIC_LIB=$<TARGET_FILE:efa_double>
-           TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double> CUDA_DOUBLE_FATAL=1)
+# Without FI_TCP_MAX_RX_SIZE, each endpoint of the double clears 16 MB that it never uses. On a busy
+# machine that takes longer than the short timeouts of some tests.
+set(on_efa EFA_DOUBLE_LIB=${current} FI_TCP_MAX_RX_SIZE=128
+           TOW_FABRIC_LIB=$<TARGET_FILE:efa_double> TOW_CUDA_LIB=$<TARGET_FILE:cuda13_double>
+           CUDA_DOUBLE_FATAL=1)
 
 # The made-up host of gpu/topology/topology.c, with the double's names for its NICs.
 file(READ ../samples/two_sockets.xml host)

@@ -60,8 +60,8 @@ void pair_connect(struct pair *pair)
 int pair_setup_impatient(void **state)
 {
     struct pair *pair = *state = pair_open("400 ms");
-    /* On a busy machine, making UCX's first worker takes about that long. */
-    if (strcmp(pair_routes, "ucx") == 0)
+    /* On a busy machine, making the library's first worker takes about that long. */
+    if (strcmp(pair_routes, "ucx") == 0 || strcmp(pair_routes, "fabric") == 0)
         pair_connect(pair);
     return 0;
 }
