@@ -1,6 +1,7 @@
 """What each version of each format looks like when stored. Samples are added, and never changed."""
 
 import base64
+import contextlib
 import json
 import pickle
 import subprocess
@@ -116,8 +117,12 @@ def test_metadata_in_a_series():
     with towline.Agent("reader") as agent:
         assert agent.load(sample("metadata-series-2.bin")) == "sample"
         blocks = agent.blocks([(BASE + 8192 * n, n + 1, 0) for n in range(600)], "sample")
-        agent.write(bytearray(599), blocks[598], post=False)
-        with pytest.raises(towline.DeniedError, match="read-only"):
-            agent.write(bytearray(600), blocks[599], post=False)
+        for n in range(0, 600, 2):
+            # The sample's only address is the loopback of the host that wrote it. Access is judged
+            # before a route is sought.
+            with contextlib.suppress(towline.NoRouteError):
+                agent.write(bytearray(n + 1), blocks[n], post=False)
+            with pytest.raises(towline.DeniedError, match="read-only"):
+                agent.write(bytearray(n + 2), blocks[n + 1], post=False)
         with pytest.raises(towline.NotRegisteredError):
             agent.blocks([(BASE + 8192 * 300, 302, 0)], "sample")
