@@ -135,19 +135,7 @@ tow_feature(versions STAND_IN versions/hash_absent.c SOURCES versions/hash.c
 tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensors/checkpoint/json.c
             LINKS ${jansson} NEEDS jansson jansson)
 
-set(s3_needs CURL_HEADERS "the headers of libcurl" EXPAT_HEADERS "the headers of expat")
-if(CURL_HEADERS AND EXPAT_HEADERS)
-  add_subdirectory(packaging/aws)
-  list(APPEND s3_needs aws "the sources of aws-c-sdkutils from PyPI")
-endif()
-if(TARGET aws-c-sdkutils)
-  set(aws $<LINK_ONLY:aws-c-sdkutils>)
-  target_link_options(tow_libraries INTERFACE -Wl,--gc-sections)
-  target_include_directories(tow_libraries SYSTEM INTERFACE
-                             $<TARGET_PROPERTY:aws-c-sdkutils,INTERFACE_INCLUDE_DIRECTORIES>)
-endif()
-tow_feature(s3 STAND_IN backends/s3/s3_absent.c SOURCES backends/s3/*.c engines/objects/*.c
-            LINKS ${aws} NEEDS ${s3_needs})
+include(packaging/objects.cmake)
 
 tow_use_header(TOML_HEADERS toml++/toml.h)
 set(toml_needs TOML_HEADERS "the headers of toml++")
