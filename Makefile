@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 VENV := $(BUILD)/venv
 S3_TOOLS := $(abspath $(BUILD))/s3-tools
+AZURE_TOOLS := $(abspath $(BUILD))/azure-tools
 CUDA_HEADERS := $(abspath $(BUILD))/cuda-headers
 CHECK_TOOLS := $(abspath $(BUILD))/check-tools
 UCX_TOOLS := $(abspath $(BUILD))/ucx-tools
@@ -12,7 +13,7 @@ TORCH_TOOLS := $(abspath $(BUILD))/torch-tools
 export TOW_AWS_SOURCES ?= $(abspath $(BUILD))/aws-sources
 
 # Tests and benchmarks keep to loopback.
-LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo TOWLINE_BUILD=$(abspath $(BUILD))
+LOCAL := TOW_BIND=127.0.0.1 UCX_NET_DEVICES=lo AWS_EC2_METADATA_DISABLED=true TOWLINE_BUILD=$(abspath $(BUILD))
 CONFIGURE := cmake -S . -G Ninja --log-level=WARNING $(if $(CI),-DTOW_WERROR=ON)
 QUIET := --quiet --disable-pip-version-check
 CTEST := ctest --output-on-failure --no-tests=error
@@ -20,7 +21,8 @@ CTEST := ctest --output-on-failure --no-tests=error
 .PHONY: build build-tests nixl-venv s3-tools ucx-tools wheel-files wheels deb gpu-kit demo test \
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
-	release test-release bench-release test-gpu-kit bench-links bench-weights fabric-tools bench-fabric
+	release test-release bench-release test-gpu-kit bench-links bench-weights fabric-tools bench-fabric \
+	azure-tools
 
 build:
 	@bash scripts/need.sh build
@@ -52,7 +54,11 @@ nixl-venv:
 	@$(BUILD)/nixl-venv/bin/pip install $(QUIET) --no-deps -r tests/requirements-nixl.txt
 
 s3-tools:
-	@bash scripts/conda_tools.sh $(S3_TOOLS) bin/minio minio-server=2025.01.20.14.49.07 rclone=1.73.3
+	@bash scripts/conda_tools.sh $(S3_TOOLS) bin/minio minio-server=2025.01.20.14.49.07 garage=2.2.0 \
+		rclone=1.73.3
+
+azure-tools:
+	@bash scripts/azurite.sh $(AZURE_TOOLS)
 
 ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
@@ -83,12 +89,15 @@ deb: build
 
 dist: wheel-files $(if $(shell command -v dpkg),deb)
 
-test: build-tests nixl-venv s3-tools ucx-tools fabric-tools torch-tools check-tools wheels
+test: build-tests nixl-venv s3-tools azure-tools ucx-tools fabric-tools torch-tools check-tools wheels
 	@bash scripts/need.sh package
-	@# Side by side, since both spend much of their time waiting.
+	@# Side by side, since all spend much of their time waiting. Credentials are tested in a network
+	@# namespace, which has no way to a cloud's metadata service.
 	$(LOCAL) $(VENV)/bin/pytest -q >$(BUILD)/pytest.log 2>&1 & python=$$!; \
-		(cd $(BUILD) && $(CTEST) --parallel 8); c=$$?; \
-		wait $$python; python=$$?; cat $(BUILD)/pytest.log; [ $$c$$python = 00 ]
+		$(LOCAL) bash tests/two_hosts.sh 4 $(VENV)/bin/pytest -q tests/cloud >$(BUILD)/cloud.log 2>&1 & \
+		cloud=$$!; (cd $(BUILD) && $(CTEST) --parallel 8); c=$$?; \
+		wait $$python; python=$$?; wait $$cloud; cloud=$$?; \
+		cat $(BUILD)/cloud.log $(BUILD)/pytest.log; [ $$c$$python$$cloud = 000 ]
 
 # Source builds with GCC 8 on glibc 2.28: with the oldest libraries, and with OpenSSL 4 alone.
 test-old: nixl-venv wheels
@@ -134,11 +143,11 @@ test-vllm:
 
 test-asan: SANITIZE := address,undefined
 test-tsan: SANITIZE := thread
-test-asan test-tsan: s3-tools ucx-tools fabric-tools torch-tools
+test-asan test-tsan: s3-tools azure-tools ucx-tools fabric-tools torch-tools
 	@bash scripts/need.sh build test
 	@$(CONFIGURE) -B $(BUILD)/$@ -DTOW_TESTS=ON -DTOW_SANITIZE=$(SANITIZE) \
 		-DTOW_S3_TOOLS=$(S3_TOOLS) -DTOW_CUDA_HEADERS=$(CUDA_HEADERS) -DTOW_UCX_TOOLS=$(UCX_TOOLS) \
-		-DTOW_FABRIC_TOOLS=$(FABRIC_TOOLS) -DTOW_TORCH_TOOLS=$(TORCH_TOOLS)
+		-DTOW_FABRIC_TOOLS=$(FABRIC_TOOLS) -DTOW_TORCH_TOOLS=$(TORCH_TOOLS) -DTOW_AZURE_TOOLS=$(AZURE_TOOLS)
 	@cmake --build $(BUILD)/$@
 	cd $(BUILD)/$@ && setarch --addr-no-randomize $(CTEST) --parallel 11
 

@@ -5,8 +5,9 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC towline_static ${CMOCKA})
 set(TOW_S3_TOOLS ${CMAKE_BINARY_DIR}/s3-tools CACHE PATH "Where `make s3-tools` put MinIO")
-set_source_files_properties(support/s3_server.c PROPERTIES
-                            COMPILE_DEFINITIONS MINIO="${TOW_S3_TOOLS}/bin/minio")
+set(TOW_AZURE_TOOLS ${CMAKE_BINARY_DIR}/azure-tools CACHE PATH "Where `make azure-tools` put Azurite")
+set_property(SOURCE support/s3_server.c PROPERTY COMPILE_DEFINITIONS
+             S3_TOOLS="${TOW_S3_TOOLS}" AZURE_TOOLS="${TOW_AZURE_TOOLS}")
 set(TOW_TORCH_TOOLS ${CMAKE_BINARY_DIR}/torch-tools CACHE PATH "Where `make torch-tools` put torch")
 set_property(SOURCE support/torch_store.c PROPERTY COMPILE_DEFINITIONS
              TORCH_PYTHON="${TOW_TORCH_TOOLS}/bin/python"
@@ -29,14 +30,14 @@ endfunction()
 # Their code and threads are those of a run that is kept, and the plain build has them all.
 string(CONCAT near_duplicates "self:.*|map:gpu|ring:.*|tcp:gpu:host|auto:.*|file-direct:gpu|loop|"
               "file-threads|example|ucx-system|ucx-rma-system|map-one-thread|.*-two-hosts-.*|file:gpu|s3:gpu|ring|"
-              "cuda_ipc:virtual:virtual")
+              "cuda_ipc:virtual:virtual|s3-garage|azure")
 # The same for ThreadSanitizer alone: other tests have the threads of these.
-set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener")
+set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener|azure")
 
 # These spend most of their time waiting. Each takes one of ctest's places, and any other test three,
 # so that they run beside the others.
 string(CONCAT waiters "takeover|outage|link|addresses|failover|striping|ucx_hosts|faults-links|"
-              "fabric-nics|etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|tcpstore_faults|sharing-beacon|farewell|exit")
+              "fabric-nics|etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|credentials|tcpstore_faults|sharing-beacon|farewell|exit")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
@@ -48,7 +49,7 @@ function(tow_test name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;${test_ENV}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;AWS_EC2_METADATA_DISABLED=true;${test_ENV}")
   if(NOT name MATCHES "^(${waiters})$")
     set_tests_properties(${name} PROPERTIES PROCESSORS 3)
   endif()
@@ -97,6 +98,8 @@ foreach(engine uring threads)
 endforeach()
 tow_test(conformance-loop COMMAND conformance loop)
 tow_test(conformance-s3 COMMAND conformance s3)
+tow_test(conformance-s3-garage COMMAND conformance s3-garage)
+tow_test(conformance-azure COMMAND conformance azure)
 
 # On the doubles. Their two versions take turns, and one run has no batch copy.
 file(STRINGS gpu/pairings.txt pairings REGEX "^[a-z]")

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 # Nothing that a test starts may leave loopback.
-os.environ.update(TOW_BIND="127.0.0.1", UCX_NET_DEVICES="lo")
+os.environ.update(TOW_BIND="127.0.0.1", UCX_NET_DEVICES="lo", AWS_EC2_METADATA_DISABLED="true")
 os.environ.pop("NIXL_ETCD_ENDPOINTS", None)
 os.environ.pop("NIXL_TCPSTORE_ENDPOINT", None)
 

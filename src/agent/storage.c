@@ -35,7 +35,8 @@ tow_status tow_storage_use_bucket(tow_agent *agent, const char *bucket)
 {
     if (!agent || !bucket)
         return tow_fail_null();
-    const struct tow_backend *keeper = tow_keeper_of(TOW_MEM_OBJECT, "");
+    const struct tow_backend *keeper =
+        tow_keeper_of(agent->registry.instances.at, TOW_MEM_OBJECT, "");
     if (!keeper || !keeper->storage.use_bucket)
         return tow_fail(TOW_ERR_UNSUPPORTED, "no backend has buckets");
     tow_status status = tow_agent_enter(agent);
@@ -133,14 +134,15 @@ static tow_status query(tow_agent *agent, const tow_list *list, tow_stat *stats)
         return status;
 
     size_t count = described.runs->blocks;
+    void *_Atomic *instances = agent->registry.instances.at;
     memset(stats, 0, count * sizeof(*stats));
     const char *const *names = (const char *const *)described.names;
     for (size_t first = 0, end = 0; status == TOW_OK && first < count; first = end) {
-        const struct tow_backend *keeper = tow_keeper_of(list->type, names[first]);
-        while (end < count && tow_keeper_of(list->type, names[end]) == keeper)
+        const struct tow_backend *keeper = tow_keeper_of(instances, list->type, names[first]);
+        while (end < count && tow_keeper_of(instances, list->type, names[end]) == keeper)
             end++;
-        status = keeper ? keeper->storage.query(agent->registry.instances.at[keeper->id],
-                                                names + first, end - first, stats + first)
+        status = keeper ? keeper->storage.query(instances[keeper->id], names + first, end - first,
+                                                stats + first)
                         : tow_fail(TOW_ERR_UNSUPPORTED, "no backend keeps \"%s\"", names[first]);
     }
     tow_description_release(&described);

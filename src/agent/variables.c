@@ -12,6 +12,10 @@
 /* Those that are read elsewhere: by storage, discovery, the exporter, the loaders of libraries, the
  * drop-in and the build. tests/test_variables.py compares the list with the sources. */
 static const char *const others[] = {"TOW_AWS_SOURCES",
+                                     "TOW_AZURE_CONNECTIONS",
+                                     "TOW_AZURE_PART_SIZE",
+                                     "TOW_AZURE_PROXY",
+                                     "TOW_AZURE_RETRIES",
                                      "TOW_CUDA_LIB",
                                      "TOW_CUFILE",
                                      "TOW_CUFILE_BATCH",

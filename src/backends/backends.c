@@ -48,14 +48,19 @@ tow_status tow_backends_check(void)
                     misfit->name, TOW_BACKENDS_MAX, TOW_ROUTES_MAX);
 }
 
-const struct tow_backend *tow_keeper_of(tow_memory type, const char *name)
+static bool takes_name(const struct tow_storage_ops *storage, void *instance, const char *name)
+{
+    return strncmp(name, storage->prefix, strlen(storage->prefix)) == 0 &&
+           (!storage->takes_prefix || storage->takes_prefix(instance));
+}
+
+const struct tow_backend *tow_keeper_of(void *_Atomic *instances, tow_memory type, const char *name)
 {
     const struct tow_backend *keeper = NULL;
     for (size_t i = 0; i < TOW_COUNT(listed); i++) {
         const struct tow_storage_ops *storage = &listed[i]->storage;
         if ((storage->types >> type & 1) &&
-            (storage->prefix ? strncmp(name, storage->prefix, strlen(storage->prefix)) == 0
-                             : !keeper))
+            (storage->prefix ? takes_name(storage, instances[listed[i]->id], name) : !keeper))
             keeper = listed[i];
     }
     return keeper;

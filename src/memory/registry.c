@@ -48,7 +48,7 @@ static tow_status detect(const struct tow_device *device, void **scratch, struct
 
 static tow_status claim(struct tow_registry *registry, struct tow_region *region, const char *name)
 {
-    const struct tow_backend *keeper = tow_keeper_of(region->type, name);
+    const struct tow_backend *keeper = tow_keeper_of(registry->instances.at, region->type, name);
     if (!keeper)
         return tow_fail(TOW_ERR_UNSUPPORTED, "no backend keeps it");
     region->keeper = keeper->id;

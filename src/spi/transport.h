@@ -31,6 +31,9 @@ struct tow_storage_ops {
     unsigned types;     /* that it registers, as bits by tow_memory */
     const char *prefix; /* of the names that it takes; NULL for all that no other backend takes */
 
+    /* Optional, and must not block. With false, names with the prefix are taken like any other. */
+    bool (*takes_prefix)(void *instance);
+
     /* Opens what `description` names, and fills in the region's `facts` and, with malloc, its
      * `name`. The key goes to the domain's dispose() in the end. */
     tow_status (*claim)(void *instance, struct tow_region *region, const char *description,
@@ -178,8 +181,10 @@ extern const struct tow_route *tow_routes[TOW_ROUTES_MAX + 1];
 /* Fails if the list has too many routes, or an id that is taken or too high. */
 tow_status tow_backends_check(void);
 
-/* The backend that registers storage of this type and name, or NULL. */
-const struct tow_backend *tow_keeper_of(tow_memory type, const char *name);
+/* The backend that registers storage of this type and name, or NULL. `instances` has an agent's
+ * instance of each backend, by id. */
+const struct tow_backend *tow_keeper_of(void *_Atomic *instances, tow_memory type,
+                                        const char *name);
 
 /* Ends connect(): hands over the endpoint, or drops it if `status` is a failure. */
 static inline tow_status tow_endpoint_finish(struct tow_endpoint *endpoint, tow_status status,

@@ -38,6 +38,8 @@ static const struct {
     {"cufile", STORAGE | IN_PLACE, &cufile_store},
     {"loop", STORAGE | IN_PLACE, &loop_store},
     {"s3", STORAGE, &s3_store},
+    {"s3-garage", STORAGE, &garage_store},
+    {"azure", STORAGE, &azure_store},
 };
 
 const char *expected_route;

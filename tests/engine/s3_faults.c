@@ -91,7 +91,7 @@ static void a_fault_that_stays_leaves_the_old_object_and_no_upload(void **state)
         tow_status status;
         const char *words;
     } cases[] = {
-        {OPEN, HTTP_SLOW_DOWN, TOW_ERR_IO, "503 SlowDown"},
+        {OPEN, HTTP_ERROR_IN_200, TOW_ERR_IO, "200 InternalError"},
         {PART, HTTP_FORBID, TOW_ERR_DENIED, "403 AccessDenied"},
         {PART, HTTP_CUT_REQUEST, TOW_ERR_IO, "object \"kept\""},
         {COMPLETE, HTTP_ERROR_IN_200, TOW_ERR_IO, "200 InternalError"},
@@ -108,6 +108,20 @@ static void a_fault_that_stays_leaves_the_old_object_and_no_upload(void **state)
         http_relay_clear(client->relay);
     }
     s3_round_trip(client, "kept", S3_LARGE);
+}
+
+static void slow_down_is_borne_past_the_retries_until_the_timeout(void **state)
+{
+    struct s3_client *client = *state;
+    s3_reopen(client, NULL, SETTINGS({"retries", "1"}));
+    http_relay_spoil(client->relay, "PUT *", HTTP_SLOW_DOWN, 4);
+    s3_round_trip(client, "patient", 100);
+    assert_int_equal(spoilt(client), 4);
+
+    s3_reopen(client, "2s", NULL);
+    http_relay_spoil(client->relay, "PUT *", HTTP_SLOW_DOWN, HTTP_ALWAYS);
+    assert_fails(s3_write(client, "patient", 200), TOW_ERR_IO, "503 SlowDown");
+    assert_object("patient", client->out, 100);
 }
 
 static void an_upload_that_has_vanished_is_not_taken_for_complete(void **state)
@@ -183,7 +197,7 @@ static void an_error_never_repeats_the_token(void **state)
 {
     struct s3_client *client = *state;
     s3_reopen(client, NULL, SETTINGS({"session_token", "hush-hush"}));
-    http_relay_spoil(client->relay, "*x-amz-security-token: hush-hush*", HTTP_FORBID, 1);
+    http_relay_spoil(client->relay, "*X-Amz-Security-Token: hush-hush*", HTTP_FORBID, 1);
     assert_fails(s3_read(client, "token", 0, 1), TOW_ERR_DENIED, "AccessDenied");
     assert_null(strstr(tow_last_error(), "hush"));
 }
@@ -356,6 +370,7 @@ int main(int argc, char **argv)
         S3_TEST(every_call_is_repeated_after_a_passing_fault),
         S3_TEST(a_cut_reply_is_resumed_and_a_lost_one_is_made_up_for),
         S3_TEST(a_fault_that_stays_leaves_the_old_object_and_no_upload),
+        S3_TEST(slow_down_is_borne_past_the_retries_until_the_timeout),
         S3_TEST(an_upload_that_has_vanished_is_not_taken_for_complete),
         S3_TEST(one_refused_object_spoils_no_other_of_a_write),
         S3_TEST(other_bytes_than_those_asked_for_are_not_taken),

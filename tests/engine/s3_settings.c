@@ -2,9 +2,9 @@
 #include "support/s3_client.h"
 
 #include "backends/s3/config.h"
-#include "backends/s3/text.h"
 #include "base/codec.h"
 #include "base/util.h"
+#include "engines/objects/text.h"
 #include "support/process.h"
 
 #include <stdio.h>
@@ -39,9 +39,9 @@ static void set_file(const char *variable, const char *bytes, size_t size)
 
 static void assert_keys(const char *access, const char *secret, const char *token)
 {
-    assert_string_equal(config.keys.access, access);
-    assert_string_equal(config.keys.secret, secret);
-    assert_string_equal(config.keys.token ? config.keys.token : "none", token);
+    assert_string_equal(config.chain.keys.id, access);
+    assert_string_equal(config.chain.keys.secret, secret);
+    assert_string_equal(config.chain.keys.token ? config.chain.keys.token : "none", token);
 }
 
 static void endpoints_are_taken_as_people_type_them(void **state)
@@ -50,22 +50,22 @@ static void endpoints_are_taken_as_people_type_them(void **state)
         const char *endpoint, *scheme, *by_host, *host, *path;
         bool tls;
     } cases[] = {
-        {"", "", "", "s3.eu-west-1.amazonaws.com", "/b", true},
-        {"", "HTTP", "true", "b.s3.eu-west-1.amazonaws.com", "", false},
-        {" localhost:9000\n", "http", "", "localhost:9000", "/b", false},
-        {"HTTP://localhost:9000/", "https", "", "localhost:9000", "/b", false},
-        {"https://[::1]:9000/under/here//", "", "0", "[::1]:9000", "/under/here/b", true},
-        {"localhost", "", "ON", "b.localhost", "", true},
+        {"", "", "", "s3.eu-west-1.amazonaws.com", "/bee", true},
+        {"", "HTTP", "true", "bee.s3.eu-west-1.amazonaws.com", "", false},
+        {" localhost:9000\n", "http", "", "localhost:9000", "/bee", false},
+        {"HTTP://localhost:9000/", "https", "", "localhost:9000", "/bee", false},
+        {"https://[::1]:9000/under/here//", "", "0", "[::1]:9000", "/under/here/bee", true},
+        {"localhost", "", "ON", "bee.localhost", "", true},
     };
     unsetenv("AWS_ENDPOINT_URL");
     setenv("AWS_DEFAULT_REGION", "eu-west-1", 1);
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
-        assert_ok(load(SETTINGS({"endpoint_override", cases[i].endpoint}, {"Bucket", " s3://b/"},
+        assert_ok(load(SETTINGS({"endpoint_override", cases[i].endpoint}, {"Bucket", " s3://bee/"},
                                 {"scheme", cases[i].scheme},
                                 {"use_virtual_addressing", cases[i].by_host})));
-        assert_string_equal(config.host, cases[i].host);
-        assert_string_equal(config.path, cases[i].path);
-        assert_int_equal(config.tls, cases[i].tls);
+        assert_string_equal(config.site.host, cases[i].host);
+        assert_string_equal(config.site.path, cases[i].path);
+        assert_int_equal(config.site.tls, cases[i].tls);
     }
 }
 
@@ -108,16 +108,16 @@ static void keys_come_together_from_the_first_place_that_has_any(void **state)
                                    "[profile role]\nrole_arn=arn:x\n";
     static const char credentials[] = "[work]\naws_access_key_id=F\naws_secret_access_key=f\n";
     assert_ok(load(NULL));
-    assert_null(config.keys.access);
+    assert_null(config.chain.keys.id);
     unsetenv("AWS_ENDPOINT_URL");
     set_file("AWS_CONFIG_FILE", settings, strlen(settings));
     setenv("AWS_PROFILE", "role", 1);
-    assert_fails(load(NULL), TOW_ERR_UNSUPPORTED, "role_arn");
+    assert_fails(load(NULL), TOW_ERR_INVALID, "role_arn has no source_profile");
     setenv("AWS_PROFILE", "work", 1);
     assert_ok(load(NULL));
     assert_keys("C", "c", "ct");
     assert_string_equal(config.region, "r2");
-    assert_string_equal(config.host, "usual.localhost:1");
+    assert_string_equal(config.site.host, "usual.localhost:1");
 
     set_file("AWS_SHARED_CREDENTIALS_FILE", credentials, strlen(credentials));
     assert_ok(load(NULL));
@@ -176,7 +176,7 @@ static tow_status load_config(const char *text, const char *profile)
 static void assert_host(const char *text, const char *profile, const char *host)
 {
     assert_ok(load_config(text, profile));
-    assert_string_equal(config.host, host);
+    assert_string_equal(config.site.host, host);
 }
 
 static void the_services_section_gives_the_endpoint(void **state)
@@ -193,7 +193,7 @@ static void the_services_section_gives_the_endpoint(void **state)
     assert_ok(load_config("[default]\nservices = x\n[services x]\ns3 =\n  " OTHER, ""));
     setenv("AWS_ENDPOINT_URL", "http://localhost:1", 1);
     assert_ok(load(NULL));
-    assert_string_equal(config.host, "localhost:1");
+    assert_string_equal(config.site.host, "localhost:1");
 }
 
 static void a_config_file_is_read_as_people_type_it(void **state)
@@ -261,7 +261,7 @@ static void files_that_would_be_misread_are_refused_unless_nothing_needs_them(vo
         assert_fails(load_config(cases[i][0], cases[i][1]), TOW_ERR_INVALID, cases[i][2]);
         assert_null(strstr(tow_last_error(), "hush"));
         assert_ok(load(SETTINGS({"endpoint_override", "localhost:3"})));
-        assert_string_equal(config.host, "localhost:3");
+        assert_string_equal(config.site.host, "localhost:3");
         assert_keys("E", "e", "none");
     }
 }
@@ -306,15 +306,15 @@ static void a_parser_that_runs_out_of_memory_fails_and_does_not_abort(void **sta
 
 static void the_longest_key_fits_with_every_byte_escaped(void **state)
 {
-    char key[TOW_S3_KEY_MAX + 1] = "";
-    memset(key, 0xc3, TOW_S3_KEY_MAX);
+    char key[1025] = "";
+    memset(key, 0xc3, 1024);
     struct tow_writer out = {0};
-    tow_s3_put_escaped(&out, key, true);
-    assert_int_equal(strlen(tow_s3_text(&out)), 3 * TOW_S3_KEY_MAX);
+    tow_put_escaped(&out, key, true);
+    assert_int_equal(strlen(tow_text_of(&out)), 3 * 1024);
     out.size = 0;
-    tow_s3_put_escaped(&out, "a/ +~é", true);
-    tow_s3_put_escaped(&out, "/", false);
-    assert_string_equal(tow_s3_text(&out), "a/%20%2B~%C3%A9%2F");
+    tow_put_escaped(&out, "a/ +~é", true);
+    tow_put_escaped(&out, "/", false);
+    assert_string_equal(tow_text_of(&out), "a/%20%2B~%C3%A9%2F");
     free(out.data);
 }
 

@@ -3,8 +3,9 @@
 #include "support/fuzz.h"
 
 #include "agent/settings.h"
-#include "backends/s3/config.h"
-#include "backends/s3/reply.h"
+#include "backends/azure/config.h"
+#include "backends/s3/protocol.h"
+#include "backends/s3/s3.h"
 #include "base/parse.h"
 #include "engines/storage/open_file.h"
 #include "exchange/options.h"
@@ -26,6 +27,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         "bucket=b\nendpoint_override=https://host:9000/p\npart_size=8M\naccess_key=a\nsecret_key=s",
         "[default]\nregion = r\ns3 =\n  addressing_style = path\naws_access_key_id=a # note",
         "[default]\nservices = 'a b'\n[services \"a b\"]\nS3:\n  endpoint_url = http://h ; note",
+        "[default]\nrole_arn = r\nsource_profile = b\n[profile b]\ncredential_process = c",
+        "bucket=b--usw2-az1--x-s3\nregion=us-west-2",
+        "AccountName=a;AccountKey=a2V5;EndpointSuffix=core.windows.net",
+        "https://a.blob.core.windows.net/container?sv=1&sig=s",
         "HTTP/1.1 206 Partial\nContent-Range: bytes 0-9/10\nETag: \"e\"\nContent-Length: 10",
         "HTTP/1.1 200 OK\nLast-Modified: Wed, 21 Oct 2015 07:28:00 GMT"};
     for (size_t i = 0; i < TOW_COUNT(seeds); i++)
@@ -69,8 +74,13 @@ static void apply(const tow_setting *given)
     if (tow_options_read(&options, given) == TOW_OK)
         tow_options_free(&options);
     if (tow_s3_config_read(&config, given) == TOW_OK) {
-        require(!strpbrk(config.host, "\r\n") && !strpbrk(config.path, "\r\n"));
+        require(!strpbrk(config.site.host, "\r\n") && !strpbrk(config.site.path, "\r\n"));
         tow_s3_config_free(&config);
+    }
+    struct tow_azure_config azure;
+    if (tow_azure_config_read(&azure, given) == TOW_OK) {
+        require(!strpbrk(azure.account.host, "\r\n") && !strpbrk(azure.account.path, "\r\n"));
+        tow_azure_config_free(&azure);
     }
 }
 
@@ -79,10 +89,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(ftruncate(profile, 0) == 0 && pwrite(profile, data, size, 0) == (ssize_t)size);
     char *text = strndup((const char *)data, size), *rest = text;
     tow_setting given[9] = {{NULL}};
-    struct tow_s3_reply reply = {0};
+    struct tow_object_reply reply = {0};
     for (size_t i = 0; rest && i + 1 < TOW_COUNT(given); i++) {
         char *value = strsep(&rest, "\n");
-        tow_s3_reply_add_header(&reply, value, strlen(value));
+        tow_object_reply_add_header(&reply, &tow_s3_dialect.headers, value, strlen(value));
         parse_value(value);
         given[i].key = strsep(&value, "=");
         given[i].value = value;
@@ -90,6 +100,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     apply(given);
     apply((tow_setting[]){{"bucket", "bucket"}, {NULL}});
+    apply((tow_setting[]){{"connection_string", text}, {NULL}});
+    apply((tow_setting[]){{"account_url", text}, {NULL}});
     free(text);
     return 0;
 }

@@ -8,13 +8,17 @@ import time
 from pathlib import Path
 
 BUCKET, ACCESS_KEY, SECRET_KEY = "cache", "tester", "not/much+of=a-secret"
+PREFIXES = ("AWS_", "TOW_S3_", "AZURE_", "TOW_AZURE_", "IDENTITY_", "MSI_")
 
 
 def clean_environment(environ):
-    """Leaves no AWS variable or file that could lead off loopback."""
-    for name in [name for name in environ if name.startswith(("AWS_", "TOW_S3_"))]:
+    """Leaves no variable or file of a cloud's that could lead off loopback."""
+    for name in [name for name in environ if name.startswith(PREFIXES)]:
         del environ[name]
-    environ["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"
+    environ["AWS_ENDPOINT_URL"] = environ["AZURE_POD_IDENTITY_AUTHORITY_HOST"] = (
+        "http://127.0.0.1:1"
+    )
+    environ["AWS_EC2_METADATA_DISABLED"] = "true"
     environ["AWS_CONFIG_FILE"] = environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
 
 

@@ -107,7 +107,7 @@ static int choose_fault(struct http_relay *relay, const char *head)
 
 static bool refuse(int fd, int status, const char *code, const char *head)
 {
-    const char *token = strstr(head, "x-amz-security-token");
+    const char *token = strcasestr(head, "x-amz-security-token");
     char body[512] = "", reply[1024];
     if (code)
         snprintf(body, sizeof(body),

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-struct s3_server s3;
+struct s3_server s3 = {.access_key = S3_ACCESS_KEY, .secret_key = S3_SECRET_KEY};
 
 int s3_group_setup(void **state)
 {

@@ -35,5 +35,5 @@ extern const struct store file_store, direct_store, loop_store;
 /* By path with O_DIRECT, for GPU memory. */
 extern const struct store cufile_store;
 
-/* Objects on a real server, which possible() starts. */
-extern const struct store s3_store;
+/* Objects on a real server, which possible() starts: MinIO, Garage and Azurite. */
+extern const struct store s3_store, garage_store, azure_store;

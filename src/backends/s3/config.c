@@ -1,17 +1,10 @@
 #include "backends/s3/config.h"
 
-#include "backends/s3/text.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/settings.h"
-#include "engines/objects/pool.h"
 
 #include <strings.h>
-#include <unistd.h>
-
-#define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum choice {
     UNSET,
@@ -24,25 +17,15 @@ struct draft {
     char *endpoint, *profile;
     enum choice tls, by_host;
     bool checks_replies;
+    bool ignores_endpoints; /* those of AWS's own variables and files */
 };
-
-static tow_status read_text(const char *text, void *field)
-{
-    char *copy = *(char **)field = strdup(text);
-    if (!copy)
-        return tow_fail_memory();
-    const char *trimmed = tow_s3_trim(copy);
-    memmove(copy, trimmed, strlen(trimmed) + 1);
-    return TOW_OK;
-}
 
 static tow_status read_scheme(const char *text, void *field)
 {
-    bool tls = tow_word_in(text, "https https: https://");
-    if (!tls && !tow_word_in(text, "http http: http://"))
-        return tow_fail(TOW_ERR_INVALID, "\"%s\" is neither http nor https", text);
+    bool tls = false;
+    tow_status status = tow_url_read_scheme(text, &tls);
     *(enum choice *)field = tls ? YES : NO;
-    return TOW_OK;
+    return status;
 }
 
 static tow_status read_choice(const char *text, void *field)
@@ -70,111 +53,52 @@ static tow_status read_part_size(const char *text, void *field)
     return status;
 }
 
-static tow_status read_count(const char *text, uint64_t least, uint64_t most, unsigned *field)
-{
-    uint64_t count = 0;
-    tow_status status = tow_parse_count(text, least, most, &count);
-    *field = (unsigned)count;
-    return status;
-}
-
-static tow_status read_connections(const char *text, void *field)
-{
-    return read_count(text, 1, TOW_OBJECT_CONNECTIONS_MAX, field);
-}
-
-static tow_status read_retries(const char *text, void *field)
-{
-    return read_count(text, 0, 100, field);
-}
-
 #define AT(member) offsetof(struct draft, member)
 
 static const struct tow_known_setting known[] = {
-    {"access_key", NULL, read_text, AT(config.keys.access)},
-    {"secret_key", NULL, read_text, AT(config.keys.secret)},
-    {"session_token", NULL, read_text, AT(config.keys.token)},
-    {"profile", NULL, read_text, AT(profile)},
-    {"bucket", "AWS_DEFAULT_BUCKET", read_text, AT(config.bucket)},
-    {"endpoint_override", "AWS_ENDPOINT_OVERRIDE", read_text, AT(endpoint)},
+    {"access_key", NULL, tow_object_read_text, AT(config.chain.keys.id)},
+    {"secret_key", NULL, tow_object_read_text, AT(config.chain.keys.secret)},
+    {"session_token", NULL, tow_object_read_text, AT(config.chain.keys.token)},
+    {"profile", NULL, tow_object_read_text, AT(profile)},
+    {"bucket", "AWS_DEFAULT_BUCKET", tow_object_read_text, AT(config.siting.bucket)},
+    {"endpoint_override", "AWS_ENDPOINT_OVERRIDE", tow_object_read_text, AT(endpoint)},
     {"scheme", NULL, read_scheme, AT(tls)},
-    {"region", "AWS_REGION", read_text, AT(config.region)},
+    {"region", "AWS_REGION", tow_object_read_text, AT(config.region)},
     {"use_virtual_addressing", NULL, read_choice, AT(by_host)},
-    {"ca_bundle", "AWS_CA_BUNDLE", read_text, AT(config.ca_bundle)},
+    {"ca_bundle", "AWS_CA_BUNDLE", tow_object_read_text, AT(config.common.ca_bundle)},
     {"req_checksum", "AWS_REQUEST_CHECKSUM_CALCULATION", read_checksum, AT(config.signs_payload)},
     {"resp_checksum", NULL, read_checksum, AT(checks_replies)},
-    {"proxy", "TOW_S3_PROXY", read_text, AT(config.proxy)},
-    {"part_size", "TOW_S3_PART_SIZE", read_part_size, AT(config.part_size)},
-    {"connections", "TOW_S3_CONNECTIONS", read_connections, AT(config.connections)},
-    {"retries", "TOW_S3_RETRIES", read_retries, AT(config.retries)},
+    {"proxy", "TOW_S3_PROXY", tow_object_read_text, AT(config.common.proxy)},
+    {"part_size", "TOW_S3_PART_SIZE", read_part_size, AT(config.common.part_size)},
+    {"connections", "TOW_S3_CONNECTIONS", tow_object_read_connections,
+     AT(config.common.connections)},
+    {"retries", "TOW_S3_RETRIES", tow_object_read_retries, AT(config.common.retries)},
 };
-
-/* Gives an unset field the value of the first of `variables` that is set, or else `last`, which may
- * be NULL. False if memory ran out. */
-static bool fill(char **field, const char *const *variables, const char *last)
-{
-    for (; !*field && variables && *variables; variables++) {
-        const char *text = getenv(*variables);
-        if (text && text[strspn(text, " \t\r\n")])
-            return read_text(text, field) == TOW_OK;
-    }
-    return *field || !last || read_text(last, field) == TOW_OK;
-}
-
-static bool is_printable(const char *text)
-{
-    for (; text && *text; text++) {
-        if ((uint8_t)*text < ' ')
-            return false;
-    }
-    return true;
-}
-
-static tow_status check_keys(const struct tow_s3_keys *keys, const char *source)
-{
-    if (!keys->access != !keys->secret || (keys->token && !keys->access))
-        return tow_fail(TOW_ERR_INVALID, "the credentials in %s lack the %s key", source,
-                        keys->access ? "secret" : "access");
-    if (!is_printable(keys->access) || !is_printable(keys->secret) || !is_printable(keys->token))
-        return tow_fail(TOW_ERR_INVALID, "the credentials in %s hold a control character", source);
-    return TOW_OK;
-}
 
 /* Takes the keys from the settings, or else from the environment, or else leaves them unset. Both
  * keys and the token come from one place, since a token is good only with its own keys. */
-static tow_status take_given_keys(struct tow_s3_keys *keys, bool prefer_profile)
+static tow_status take_given_keys(struct tow_credential *keys, bool prefer_profile)
 {
-    if (keys->access || keys->secret || keys->token)
-        return check_keys(keys, "the settings");
-    if (!prefer_profile && !(fill(&keys->access, WORDS("AWS_ACCESS_KEY_ID"), NULL) &&
-                             fill(&keys->secret, WORDS("AWS_SECRET_ACCESS_KEY"), NULL)))
-        return TOW_ERR_NO_MEMORY;
-    if (!keys->access && !keys->secret)
-        return TOW_OK;
-    return fill(&keys->token, WORDS("AWS_SESSION_TOKEN"), NULL)
-               ? check_keys(keys, "the environment")
-               : TOW_ERR_NO_MEMORY;
+    if (keys->id || keys->secret || keys->token)
+        return tow_aws_keys_check(keys, "the settings");
+    return prefer_profile ? TOW_OK : tow_aws_keys_from_environment(keys);
 }
 
-static tow_status take_profile_keys(struct tow_s3_keys *keys, struct tow_s3_profile *profile)
+static const char *profile_name(const struct draft *draft)
 {
-    if (profile->indirect && !profile->keys.access)
-        return tow_fail(TOW_ERR_UNSUPPORTED,
-                        "the AWS profile uses %s, which is not supported; give its keys instead",
-                        profile->indirect);
-    *keys = profile->keys;
-    profile->keys = (struct tow_s3_keys){0};
-    return check_keys(keys, "the AWS profile");
+    return draft->profile ? draft->profile : "default";
 }
 
 /* A profile that is missing or unreadable might have named an endpoint or keys. So the route goes
  * on without it only if the endpoint and the keys are known already. */
-static tow_status read_profile(struct draft *draft, struct tow_s3_profile *profile)
+static tow_status read_profile(struct draft *draft, struct tow_aws_profile *profile)
 {
-    bool needed = draft->profile || !draft->endpoint || !draft->config.keys.access;
-    if (!fill(&draft->profile, WORDS("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), NULL))
+    bool has_endpoint = draft->endpoint || tow_object_variable("AWS_ENDPOINT_URL_S3") ||
+                        tow_object_variable("AWS_ENDPOINT_URL");
+    bool needed = draft->profile || !has_endpoint || !draft->config.chain.keys.id;
+    if (!tow_object_fill(&draft->profile, TOW_WORDS("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), NULL))
         return TOW_ERR_NO_MEMORY;
-    tow_status status = tow_s3_profile_read(draft->profile ? draft->profile : "default", profile);
+    tow_status status = tow_aws_profile_read(profile_name(draft), profile);
     if (status == TOW_OK && draft->profile && !profile->found)
         status =
             tow_fail(TOW_ERR_INVALID, "the AWS credentials and config files have no profile \"%s\"",
@@ -186,125 +110,119 @@ static tow_status read_profile(struct draft *draft, struct tow_s3_profile *profi
     return TOW_OK;
 }
 
-static tow_status fall_back(struct draft *draft)
+static tow_status take_switches(struct draft *draft, const struct tow_aws_profile *profile)
 {
-    struct tow_s3_config *config = &draft->config;
-    struct tow_s3_profile profile = {0};
-    if (!fill(&draft->endpoint, WORDS("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), NULL))
-        return TOW_ERR_NO_MEMORY;
-    tow_status status = take_given_keys(&config->keys, draft->profile);
-    if (status == TOW_OK)
-        status = read_profile(draft, &profile);
-    if (status == TOW_OK && !config->keys.access)
-        status = take_profile_keys(&config->keys, &profile);
-    if (status == TOW_OK && !(fill(&draft->endpoint, NULL, profile.endpoint) &&
-                              fill(&config->region, WORDS("AWS_DEFAULT_REGION"),
-                                   profile.region ? profile.region : "us-east-1") &&
-                              fill(&config->ca_bundle, NULL, profile.ca_bundle)))
-        status = TOW_ERR_NO_MEMORY;
-    if (draft->by_host == UNSET && profile.addressing && tow_word_in(profile.addressing, "virtual"))
-        draft->by_host = YES;
-    tow_s3_profile_free(&profile);
+    struct tow_s3_siting *siting = &draft->config.siting;
+    const struct {
+        const char *variable, *key, *text;
+        bool *on;
+    } switches[] = {
+        {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls",
+         profile->ignores_endpoints, &draft->ignores_endpoints},
+        {"AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint", profile->fips, &siting->fips},
+        {"AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint", profile->dual_stack,
+         &siting->dual_stack},
+        {NULL, "use_accelerate_endpoint", profile->accelerate, &siting->accelerate},
+        {"AWS_S3_DISABLE_EXPRESS_SESSION_AUTH", "s3_disable_express_session_auth",
+         profile->without_express_sessions, &siting->without_sessions},
+    };
+    tow_status status = TOW_OK;
+    for (size_t i = 0; status == TOW_OK && i < TOW_COUNT(switches); i++)
+        status = tow_aws_read_switch(switches[i].variable, switches[i].key, switches[i].text,
+                                     switches[i].on);
     return status;
 }
 
-static bool is_name(const char *text)
+/* Gives an unset endpoint the value of the service's `variable`, the general one or the profile. */
+static bool fill_endpoint(const struct draft *draft, char **endpoint, const char *variable,
+                          const char *in_profile)
 {
-    return *text && *text != '.' && strlen(text) <= 255 && !text[strspn(text, NAME_BYTES)];
+    return draft->ignores_endpoints ||
+           tow_object_fill(endpoint, TOW_WORDS(variable, "AWS_ENDPOINT_URL"), in_profile);
 }
 
-static void cut_slashes(char *text)
+static tow_status check_bucket(char *bucket)
 {
-    for (size_t size = strlen(text); size && text[size - 1] == '/';)
-        text[--size] = '\0';
-}
-
-static tow_status check_names(struct tow_s3_config *config)
-{
-    char *bucket = config->bucket;
     if (!bucket)
-        return tow_fail(TOW_ERR_INVALID, "no bucket is set: give \"bucket\" or AWS_DEFAULT_BUCKET");
+        return tow_fail(TOW_ERR_INVALID,
+                        "no bucket is set: give \"bucket\" or AWS_DEFAULT_BUCKET. For Azure, set "
+                        "an account and name the blob az://container/name");
     if (strncasecmp(bucket, "s3://", 5) == 0)
         memmove(bucket, bucket + 5, strlen(bucket + 5) + 1);
-    cut_slashes(bucket);
-    if (!is_name(bucket))
+    for (size_t size = strlen(bucket); size && bucket[size - 1] == '/';)
+        bucket[--size] = '\0';
+    bool is_arn = strncmp(bucket, "arn:", 4) == 0 && !bucket[strspn(bucket, TOW_NAME_BYTES ":/")];
+    if (!is_arn && !tow_object_is_name(bucket))
         return tow_fail(TOW_ERR_INVALID, "bucket: \"%s\" is not the name of a bucket", bucket);
-    if (!is_name(config->region))
-        return tow_fail(TOW_ERR_INVALID, "region: \"%s\" is not a name such as us-east-1",
-                        config->region);
     return TOW_OK;
 }
 
-/* Leaves the host and port in `*authority`, and what follows their slash in `*path`. */
-static tow_status split_endpoint(struct draft *draft, char **authority, char **path)
-{
-    char *rest = draft->endpoint, *mark = strstr(rest, "://");
-    if (strchr(rest, '@'))
-        return tow_fail(TOW_ERR_INVALID, "it must not hold a user or a password");
-    if (mark) {
-        *mark = '\0';
-        if (read_scheme(rest, &draft->tls) != TOW_OK)
-            return TOW_ERR_INVALID;
-        rest = mark + 3;
-    }
-    cut_slashes(rest);
-    *authority = strsep(&rest, "/");
-    *path = rest;
-    if (rest && rest[strspn(rest, NAME_BYTES "/~")])
-        return tow_fail(TOW_ERR_INVALID, "its path may hold only letters, digits and -._~/");
-
-    char host[256];
-    uint16_t port = 1;
-    if (tow_parse_host(*authority, host, sizeof(host), &port) != TOW_OK)
-        return TOW_ERR_INVALID;
-    bool six = **authority == '[';
-    if (!port || (*authority)[strspn(*authority, NAME_BYTES ":[]")] || !(six || is_name(host)))
-        return tow_fail(TOW_ERR_INVALID, "\"%s\" is not a host, or a host and a port", *authority);
-    if (draft->by_host == YES && (six || !host[strspn(host, "0123456789.")]))
-        return tow_fail(TOW_ERR_INVALID, "use_virtual_addressing needs a host name, not %s", host);
-    return TOW_OK;
-}
-
-static tow_status locate(struct draft *draft)
+/* Amazon's endpoints for FIPS and for acceleration take a bucket only in the host name. */
+static tow_status locate(struct draft *draft, const struct tow_aws_profile *profile)
 {
     struct tow_s3_config *config = &draft->config;
-    char *authority = NULL, *prefix = NULL;
-    if (draft->endpoint && split_endpoint(draft, &authority, &prefix) != TOW_OK)
+    struct tow_s3_siting *siting = &config->siting;
+    if (!fill_endpoint(draft, &draft->endpoint, "AWS_ENDPOINT_URL_S3", profile->s3_endpoint) ||
+        !tow_object_fill(&config->region, TOW_WORDS("AWS_DEFAULT_REGION"),
+                         profile->region ? profile->region : "us-east-1") ||
+        !tow_object_fill(&config->common.ca_bundle, NULL, profile->ca_bundle))
+        return TOW_ERR_NO_MEMORY;
+    siting->endpoint.tls = draft->tls != NO;
+    if (draft->endpoint &&
+        tow_url_read(draft->endpoint, draft->tls != NO, &siting->endpoint) != TOW_OK)
         return tow_fail(TOW_ERR_INVALID, "the endpoint: %s", tow_last_error());
-    config->tls = draft->tls != NO;
-    if (config->tls && config->ca_bundle && access(config->ca_bundle, R_OK) != 0)
-        return tow_fail_errno(TOW_ERR_INVALID, errno, "ca_bundle: cannot read %s",
-                              config->ca_bundle);
+    bool by_host = (profile->addressing && tow_word_in(profile->addressing, "virtual")) ||
+                   (!draft->endpoint && (siting->fips || siting->accelerate));
+    siting->by_host = draft->by_host == UNSET ? by_host : draft->by_host == YES;
+    tow_status status = tow_s3_locate(siting, config->region, &config->site);
+    if (status == TOW_OK && config->site.tls)
+        status = tow_object_check_authorities(&config->common);
+    return status;
+}
 
-    struct tow_writer host = {0}, path = {0};
-    tow_put_format(&path, "%s%s", prefix ? "/" : "", prefix ? prefix : "");
-    if (draft->by_host == YES)
-        tow_put_format(&host, "%s.", config->bucket);
-    else
-        tow_put_format(&path, "/%s", config->bucket);
-    if (authority)
-        tow_put_format(&host, "%s", authority);
-    else
-        tow_put_format(&host, "s3.%s.amazonaws.com%s", config->region,
-                       strncmp(config->region, "cn-", 3) == 0 ? ".cn" : "");
-    config->host = (char *)host.data;
-    config->path = (char *)path.data;
-    return host.failed || path.failed ? tow_fail_memory() : TOW_OK;
+static tow_status locate_sts(struct draft *draft, const struct tow_aws_profile *profile)
+{
+    struct tow_s3_config *config = &draft->config;
+    char *endpoint = NULL;
+    if (!fill_endpoint(draft, &endpoint, "AWS_ENDPOINT_URL_STS", profile->sts_endpoint))
+        return TOW_ERR_NO_MEMORY;
+    tow_status status =
+        endpoint ? tow_url_read(endpoint, true, &config->chain.sts)
+                 : tow_s3_locate_sts(config->site.region, config->siting.fips, &config->chain.sts);
+    free(endpoint);
+    return status == TOW_OK ? TOW_OK : tow_fail(status, "STS's endpoint: %s", tow_last_error());
+}
+
+static tow_status complete(struct draft *draft, struct tow_aws_profile *profile)
+{
+    struct tow_aws_chain *chain = &draft->config.chain;
+    tow_status status = take_given_keys(&chain->keys, draft->profile);
+    if (status == TOW_OK)
+        status = read_profile(draft, profile);
+    if (status == TOW_OK && !chain->keys.id)
+        status = tow_aws_chain_find(chain, profile_name(draft), profile);
+    if (status == TOW_OK)
+        status = take_switches(draft, profile);
+    if (status == TOW_OK)
+        status = check_bucket(draft->config.siting.bucket);
+    if (status == TOW_OK)
+        status = locate(draft, profile);
+    if (status == TOW_OK && tow_aws_chain_needs_sts(chain))
+        status = locate_sts(draft, profile);
+    return status;
 }
 
 tow_status tow_s3_config_read(struct tow_s3_config *config, const tow_setting *given)
 {
-    struct draft draft = {.config = {.part_size = 16 * TOW_MIB, .connections = 32, .retries = 7}};
+    struct draft draft = {.config.common = TOW_OBJECT_DEFAULTS};
+    struct tow_aws_profile profile = {0};
     tow_status status = tow_settings_apply(known, TOW_COUNT(known), given, &draft);
     if (status == TOW_OK)
-        status = fall_back(&draft);
-    if (status == TOW_OK)
-        status = check_names(&draft.config);
-    if (status == TOW_OK)
-        status = locate(&draft);
+        status = complete(&draft, &profile);
     if (status != TOW_OK)
         tow_s3_config_free(&draft.config);
     *config = draft.config;
+    tow_aws_profile_free(&profile);
     free(draft.endpoint);
     free(draft.profile);
     return status;
@@ -312,12 +230,9 @@ tow_status tow_s3_config_read(struct tow_s3_config *config, const tow_setting *g
 
 void tow_s3_config_free(struct tow_s3_config *config)
 {
-    tow_s3_keys_free(&config->keys);
-    free(config->bucket);
+    tow_object_settings_free(&config->common);
+    tow_aws_chain_free(&config->chain);
+    free(config->siting.bucket);
     free(config->region);
-    free(config->ca_bundle);
-    free(config->proxy);
-    free(config->host);
-    free(config->path);
     *config = (struct tow_s3_config){0};
 }

@@ -1,17 +1,16 @@
 /* The route's settings: those given, then the environment, then the AWS profile. */
 #pragma once
 
-#include "backends/s3/profile.h"
+#include "backends/s3/aws/chain.h"
+#include "backends/s3/site.h"
 
 struct tow_s3_config {
-    struct tow_s3_keys keys; /* all NULL for anonymous requests */
-    char *bucket, *region;
-    char *ca_bundle, *proxy; /* may be NULL */
-    char *host;              /* with the port, and the bucket if that is addressed by host */
-    char *path;              /* what a URL's path has before the slash and the key */
-    bool tls, signs_payload;
-    uint64_t part_size;
-    unsigned connections, retries;
+    struct tow_object_settings common;
+    struct tow_aws_chain chain;
+    struct tow_s3_siting siting;
+    char *region;
+    struct tow_s3_site site; /* in that region */
+    bool signs_payload;
 };
 
 /* Reads and checks the settings, and sends nothing. On failure there is nothing to free. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "engines/objects/text.h"
 #include "net/gate.h"
 
 #include <limits.h>
@@ -119,4 +120,33 @@ bool tow_http_connection_wait(struct tow_http_connection *connection, uint64_t u
     if (wake.revents)
         eventfd_read(wake.fd, &count);
     return code == CURLM_OK;
+}
+
+bool tow_http_list_headers(char *lines, struct curl_slist **list)
+{
+    struct tow_writer header = {0};
+    bool done = true;
+    for (char *line; done && (line = strsep(&lines, "\n")) && *line;) {
+        const char *name = strsep(&line, ":");
+        header.size = 0;
+        tow_put_format(&header, "%s: %s", name, line ? line : "");
+        struct curl_slist *longer = tow_curl.slist_append(*list, tow_text_of(&header));
+        done = longer && !header.failed;
+        *list = longer ? longer : *list;
+    }
+    free(header.data);
+    return done;
+}
+
+tow_status tow_http_fail_broken(const struct tow_http_connection *connection, CURLcode code,
+                                const char *origin)
+{
+    const char *detail = connection->error, *proxy = connection->client->proxy;
+    bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    if (code == CURLE_OUT_OF_MEMORY)
+        return tow_fail_memory();
+    /* The detail may quote a proxy's address, password and all. */
+    if (!*detail || (proxy && strchr(proxy, '@')))
+        detail = tow_curl.easy_strerror(code);
+    return tow_fail(untrusted ? TOW_ERR_DENIED : TOW_ERR_IO, "%s: %s", origin, detail);
 }

@@ -44,3 +44,11 @@ void tow_http_connection_wake(struct tow_http_connection *connection);
 
 /* Fails for lack of file descriptors. */
 tow_status tow_http_fail_short(const struct tow_http_client *client);
+
+/* Appends a header to `*list` for each "name:value" line of `lines`, which it destroys. An empty
+ * value removes a header of libcurl's own. False if memory ran out. */
+bool tow_http_list_headers(char *lines, struct curl_slist **list);
+
+/* Fails a transfer to `origin` that libcurl gave up. TOW_ERR_DENIED is for a certificate. */
+tow_status tow_http_fail_broken(const struct tow_http_connection *connection, CURLcode code,
+                                const char *origin);

@@ -1,5 +1,6 @@
 #include "nixl/model/agent.h"
 
+#include "base/codec.h"
 #include "base/log.h"
 #include "nixl/model/config.h"
 #include "nixl/model/rows.h"
@@ -146,12 +147,57 @@ const char *nx_peer_name(const struct nx_agent *agent, const char *name)
     return strcmp(name, tow_agent_name(agent->agent)) == 0 ? NULL : name;
 }
 
+/* Copies a list as the plugin's storage, with its prefix before each name.
+ * Without `whole`, only the names are kept. An object with no name is named by its device. */
+static tow_status rename_all(const tow_list *list, const struct nx_plugin *plugin, bool whole,
+                             tow_list **copy)
+{
+    tow_status status = tow_list_create(plugin->queried_as, copy);
+    struct tow_writer full = {0};
+    for (size_t i = 0, count = tow_list_count(list); status == TOW_OK && i < count; i++) {
+        tow_bytes name = {0};
+        tow_block block = {0};
+        status = tow_list_get_metadata(list, i, &name);
+        if (status == TOW_OK && whole)
+            status = tow_list_get(list, i, 1, &block);
+        full.size = 0;
+        if (plugin->prefix && name.size)
+            tow_put_format(&full, "%s", plugin->prefix);
+        else if (plugin->prefix && whole)
+            tow_put_format(&full, "%s%lu", plugin->prefix, block.device);
+        tow_put(&full, name.data, name.size);
+        if (status == TOW_OK)
+            status = full.failed ? tow_fail_memory()
+                                 : tow_list_add_described(*copy, &block, full.data, full.size);
+        tow_bytes_free(&name);
+    }
+    free(full.data);
+    return status;
+}
+
+/* NIXL would register an object in both stores, and leave the choice to each request. */
+static nx_status register_objects(struct nx_agent *agent, const tow_list *list, unsigned backends)
+{
+    const struct nx_plugin *plugin = nx_plugins[__builtin_ctz(backends)];
+    if (__builtin_popcount(backends) > 1)
+        return tow_fail(NX_INVALID_PARAM, "the agent has two backends for objects, so name the one "
+                                          "that has these");
+    tow_list *named = NULL;
+    tow_status status = plugin->prefix ? rename_all(list, plugin, true, &named) : TOW_OK;
+    if (status == TOW_OK)
+        status = tow_register_list(agent->agent, named ? named : list, 0);
+    tow_list_destroy(named);
+    return status == TOW_OK ? NX_SUCCESS : NX_BACKEND;
+}
+
 nx_status nx_register(struct nx_agent *agent, const tow_list *list,
                       const struct nx_options *options)
 {
     unsigned backends;
     if (nx_backends_for(agent, options, tow_list_type(list), &backends) != NX_SUCCESS)
         return options && options->backends ? NX_BACKEND : NX_NOT_FOUND;
+    if (tow_list_type(list) == TOW_MEM_OBJECT)
+        return register_objects(agent, list, backends);
     tow_list *filled = NULL;
     tow_status status = tow_register_list(agent->agent, list, 0);
     if (status == TOW_ERR_INVALID && nx_rows_without_empty(list, &filled) == TOW_OK && filled)
@@ -174,26 +220,13 @@ nx_status nx_deregister(struct nx_agent *agent, const tow_list *list,
     return nx_status_of(status);
 }
 
-static tow_status retype(const tow_list *list, tow_memory type, size_t count, tow_list **copy)
-{
-    tow_status status = tow_list_create(type, copy);
-    for (size_t i = 0; status == TOW_OK && i < count; i++) {
-        tow_bytes name = {0};
-        status = tow_list_get_metadata(list, i, &name);
-        if (status == TOW_OK)
-            status = tow_list_add_described(*copy, &(tow_block){0}, name.data, name.size);
-        tow_bytes_free(&name);
-    }
-    return status;
-}
-
 static nx_status ask(tow_agent *agent, const struct nx_plugin *plugin, const tow_list *list,
                      struct nx_answer *answers)
 {
     size_t count = tow_list_count(list);
     tow_list *names = NULL;
     tow_stat *stats = calloc(count + 1, sizeof(*stats));
-    tow_status found = stats ? retype(list, plugin->queried_as, count, &names) : tow_fail_memory();
+    tow_status found = stats ? rename_all(list, plugin, false, &names) : tow_fail_memory();
     if (found == TOW_OK)
         found = tow_storage_query(agent, names, stats);
     nx_status status = found == TOW_OK ? NX_SUCCESS : NX_BACKEND;

@@ -25,4 +25,5 @@ const struct nx_plugin nx_obj_plugin = {
     .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_OBJECT,
     .open = open_objects,
     .queried_as = TOW_MEM_OBJECT,
+    .route = "s3",
 };

@@ -1,11 +1,9 @@
 #include "nixl/model/plugins.h"
 
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
-    [NX_GDS] = &nx_gds_plugin,
-    [NX_GDS_MT] = &nx_gds_mt_plugin,
-    [NX_LIBFABRIC] = &nx_libfabric_plugin,
-    [NX_OBJ] = &nx_obj_plugin,
-    [NX_POSIX] = &nx_posix_plugin,
+    [NX_AZURE_BLOB] = &nx_azure_plugin, [NX_GDS] = &nx_gds_plugin,
+    [NX_GDS_MT] = &nx_gds_mt_plugin,    [NX_LIBFABRIC] = &nx_libfabric_plugin,
+    [NX_OBJ] = &nx_obj_plugin,          [NX_POSIX] = &nx_posix_plugin,
     [NX_UCX] = &nx_ucx_plugin,
 };
 

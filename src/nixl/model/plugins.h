@@ -6,13 +6,16 @@
 #include "towline/towline.h"
 
 enum {
+    NX_AZURE_BLOB,
     NX_GDS,
     NX_GDS_MT,
     NX_LIBFABRIC,
     NX_OBJ,
     NX_POSIX,
     NX_UCX,
-    NX_PLUGINS
+    NX_PLUGINS,
+
+    NX_OBJECT_STORES = 1 << NX_AZURE_BLOB | 1 << NX_OBJ
 };
 
 /* What a query found out about one block. */
@@ -35,12 +38,16 @@ struct nx_plugin {
     /* The storage in which a query looks, whatever its list's type; 0 if it answers none. */
     tow_memory queried_as;
 
+    /* For a plugin that keeps objects: its route, and what Towline's name for an object has before
+     * NIXL's name, or NULL. */
+    const char *route, *prefix;
+
     /* Optional. Fills in the answer for something that exists. */
     nx_status (*describe)(const tow_stat *stat, struct nx_params *params);
 };
 
-extern const struct nx_plugin nx_gds_plugin, nx_gds_mt_plugin, nx_libfabric_plugin, nx_obj_plugin,
-    nx_posix_plugin, nx_ucx_plugin;
+extern const struct nx_plugin nx_azure_plugin, nx_gds_plugin, nx_gds_mt_plugin, nx_libfabric_plugin,
+    nx_obj_plugin, nx_posix_plugin, nx_ucx_plugin;
 
 /* In the order of their names. */
 extern const struct nx_plugin *const nx_plugins[NX_PLUGINS];

@@ -40,15 +40,33 @@ static tow_status set_notification(tow_request *request, const struct nx_options
                                         options->notification.size);
 }
 
+/* An object is in the store whose backend registered it, so the request must allow that one. */
+static tow_status match_store(tow_request *request, unsigned *backends)
+{
+    const char *route = tow_request_route(request);
+    for (unsigned i = 0; i < NX_PLUGINS; i++) {
+        if (!nx_plugins[i]->route || strcmp(nx_plugins[i]->route, route) != 0)
+            continue;
+        if (!(*backends >> i & 1))
+            return tow_fail(TOW_ERR_NOT_REGISTERED, "the objects are registered with %s alone",
+                            nx_plugins[i]->name);
+        *backends = 1u << i;
+    }
+    return TOW_OK;
+}
+
 static nx_status finish(const struct nx_agent *agent, tow_status status, unsigned backends,
                         const struct nx_options *options, struct nx_request *request)
 {
-    if (status == TOW_OK && options && options->notifies) {
+    bool made = status == TOW_OK;
+    if (made && (backends & NX_OBJECT_STORES) &&
+        (agent->backends & NX_OBJECT_STORES) == NX_OBJECT_STORES)
+        status = match_store(request->request, &backends);
+    if (status == TOW_OK && options && options->notifies)
         status = set_notification(request->request, options);
-        if (status != TOW_OK) {
-            tow_request_release(request->request);
-            request->request = NULL;
-        }
+    if (made && status != TOW_OK) {
+        tow_request_release(request->request);
+        request->request = NULL;
     }
     request->backend = (unsigned)__builtin_ctz(backends);
     request->telemetry = agent->telemetry;

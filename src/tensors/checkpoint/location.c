@@ -101,7 +101,8 @@ static tow_status open_path(struct tow_shelf *shelf, const char *location)
         return tow_fail_errno(TOW_ERR_IO, errno, "cannot find the working directory");
     bool exists = stat(location, &about) == 0, is_directory = exists && S_ISDIR(about.st_mode);
     if (!exists && strstr(location, "://"))
-        return tow_fail(TOW_ERR_UNSUPPORTED, "a checkpoint's URL starts with s3://, not \"%.*s\"",
+        return tow_fail(TOW_ERR_UNSUPPORTED,
+                        "a checkpoint's URL starts with s3:// or az://, not \"%.*s\"",
                         (int)tow_min(strcspn(location, ":") + 3, 40), location);
     if (asprintf(&path, "%s%s%s%s", here, *here && here[1] ? "/" : "", location,
                  is_directory && !ends_with(location, "/") ? "/" : "") < 0)
@@ -120,6 +121,8 @@ static bool may_be_missing(tow_status status)
 /* The key may be a prefix, or an object that has no telling end. */
 static tow_status search_bucket(struct tow_shelf *shelf, const char *key)
 {
+    if (ends_with(key, WEIGHTS) || ends_with(key, ".json"))
+        return try_name(shelf, key, "");
     bool is_prefix = !*key || ends_with(key, "/");
     char *prefix;
     if (asprintf(&prefix, "%s%s", key, is_prefix ? "" : "/") < 0)
@@ -145,21 +148,31 @@ static tow_status open_url(struct tow_shelf *shelf, const char *rest)
     if (!(shelf->bucket = strndup(rest, length)))
         return tow_fail_memory();
     tow_status status = tow_storage_use_bucket(shelf->agent, shelf->bucket);
-    if (status != TOW_OK)
-        return tow_shelf_blame(shelf, key, status);
-    if (ends_with(key, WEIGHTS) || ends_with(key, ".json"))
-        return try_name(shelf, key, "");
-    return search_bucket(shelf, key);
+    return status == TOW_OK ? search_bucket(shelf, key) : tow_shelf_blame(shelf, key, status);
+}
+
+/* A blob's URL is its key. The error must not repeat a signature. */
+static tow_status open_blob(struct tow_shelf *shelf, const char *rest)
+{
+    char *key;
+    shelf->type = TOW_MEM_OBJECT;
+    if (strstr(rest, "sig=") || strcspn(rest, "@") < strcspn(rest, "/"))
+        return tow_fail(TOW_ERR_INVALID, "a checkpoint's URL has the form az://container/name");
+    if (asprintf(&key, "az://%s%s", rest, strchr(rest, '/') ? "" : "/") < 0)
+        return tow_fail_memory();
+    tow_status status = search_bucket(shelf, key);
+    free(key);
+    return status;
 }
 
 /* Python's pathlib leaves a URL one slash. */
 tow_status tow_location_open(struct tow_shelf *shelf, const char *location)
 {
-    static const char scheme[] = "s3:/";
+    bool is_blob = strncasecmp(location, "az:/", 4) == 0;
     if (!*location)
         return tow_fail(TOW_ERR_INVALID, "the checkpoint's location is empty");
-    if (strncasecmp(location, scheme, strlen(scheme)) != 0)
+    if (!is_blob && strncasecmp(location, "s3:/", 4) != 0)
         return open_path(shelf, location);
-    const char *rest = location + strlen(scheme);
-    return open_url(shelf, rest + (*rest == '/'));
+    const char *rest = location + 4;
+    return (is_blob ? open_blob : open_url)(shelf, rest + (*rest == '/'));
 }

@@ -35,7 +35,8 @@ tow_status tow_shelf_add(struct tow_shelf *shelf, const char *directory, size_t 
 static tow_status enrol(const struct tow_shelf *shelf, const char *mode, const char *path,
                         uint64_t *device)
 {
-    unsigned flags = TOW_REGISTER_READ_ONLY | (shelf->bucket ? TOW_STORAGE_ONE_VERSION : 0);
+    unsigned flags =
+        TOW_REGISTER_READ_ONLY | (shelf->type == TOW_MEM_OBJECT ? TOW_STORAGE_ONE_VERSION : 0);
     char *description;
     if (asprintf(&description, "%s%s", mode, path) < 0)
         return tow_fail_memory();
@@ -100,7 +101,7 @@ static tow_status open_objects(struct tow_shelf *shelf, size_t first)
 
 tow_status tow_shelf_open(struct tow_shelf *shelf, size_t first)
 {
-    return (shelf->bucket ? open_objects : open_files)(shelf, first);
+    return (shelf->type == TOW_MEM_OBJECT ? open_objects : open_files)(shelf, first);
 }
 
 static tow_status request_list(const struct tow_shelf *shelf, const tow_list *blocks,
@@ -209,12 +210,12 @@ static const char *change_in(const struct tow_shelved *file)
     return is_same ? NULL : "changed";
 }
 
-/* The route "s3" compares an object's version itself. */
+/* The route of an object store compares an object's version itself. */
 tow_status tow_shelf_confirm(const struct tow_shelf *shelf, size_t file, tow_status outcome)
 {
     if (outcome == TOW_ERR_NOT_REGISTERED && shelf->is_closed)
         return tow_fail(outcome, "the checkpoint has been closed");
-    const char *change = shelf->bucket ? NULL : change_in(&shelf->files[file]);
+    const char *change = shelf->type == TOW_MEM_OBJECT ? NULL : change_in(&shelf->files[file]);
     if (!change)
         return outcome;
     return tow_shelf_blame(

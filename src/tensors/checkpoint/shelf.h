@@ -20,7 +20,7 @@ struct tow_shelf {
     tow_agent *agent;
     tow_memory type;  /* TOW_MEM_FILE or TOW_MEM_OBJECT */
     bool fills_cache; /* as in tow_checkpoint_options */
-    char *bucket;     /* from malloc, for objects */
+    char *bucket;     /* from malloc, for objects in S3 */
     struct tow_shelved *files;
     size_t count, capacity;
     atomic_bool is_closed;

@@ -1,0 +1,83 @@
+"""These tests run in a network namespace of their own, as `make test` starts them."""
+
+import os
+import subprocess
+
+import pytest
+import s3_server
+from amazon import Amazon
+from doubles import SECRET
+
+import towline
+
+os.environ["TOW_LOG"] = "debug"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_network():
+    assert "TOWLINE_TEST_NETNS" in os.environ, "start pytest through tests/two_hosts.sh"
+
+
+@pytest.fixture(autouse=True)
+def env():
+    before = dict(os.environ)
+    s3_server.clean_environment(os.environ)
+    yield os.environ
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(autouse=True)
+def log(capfd, caplog):
+    """Gives the log so far. Every test fails if its log, at the level debug, has a secret."""
+    lines = []
+
+    def read():
+        lines.append(capfd.readouterr().err)
+        records = [one for when in ("setup", "call", "teardown") for one in caplog.get_records(when)]
+        return "".join([*lines, *(record.getMessage() for record in records)])
+
+    yield read
+    assert SECRET not in read()
+
+
+@pytest.fixture
+def agents(log):
+    """Makes agents, which are closed before the log is checked."""
+    made = []
+
+    def make(route, timeout="30 s", **settings):
+        made.append(towline.Agent("client", routes="self", timeout_ms=timeout))
+        made[-1].configure(route, **settings)
+        return made[-1]
+
+    yield make
+    for agent in made:
+        agent.close()
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """The paths of a certificate for 127.0.0.1, and of its key."""
+    certificate, key = (str(tmp_path_factory.mktemp("tls") / "pem") for _ in range(2))
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=server"]
+    command += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
+
+
+@pytest.fixture
+def amazon(env):
+    """The double is S3 and STS. No source of credentials leads to it yet."""
+    with Amazon() as double:
+        env.update(AWS_ENDPOINT_URL=double.url, AWS_DEFAULT_BUCKET="cache")
+        yield double
+
+
+@pytest.fixture
+def profiles(env, tmp_path):
+    def write(text):
+        (tmp_path / "config").write_text(text)
+        env["AWS_CONFIG_FILE"] = str(tmp_path / "config")
+
+    return write
