@@ -22,7 +22,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
 	release test-release bench-release test-gpu-kit bench-links bench-weights fabric-tools bench-fabric \
-	azure-tools
+	azure-tools bench-azure
 
 build:
 	@bash scripts/need.sh build
@@ -194,8 +194,9 @@ bench-files: build-tests nixl-venv
 	python3 bench/files.py $(BUILD) $(ONLY)
 
 # ONLY may be put or get.
-bench-s3: s3-tools wheels
-	$(LOCAL) $(VENV)/bin/python bench/s3.py $(BUILD) $(ONLY)
+bench-azure: azure-tools
+bench-s3 bench-azure: s3-tools wheels
+	$(LOCAL) $(VENV)/bin/python bench/objects.py $(BUILD) $(@:bench-%=%) $(ONLY)
 
 bench-engine: build-tests
 	$(LOCAL) $(BUILD)/tow bench --route map,auto,tcp --samples 21

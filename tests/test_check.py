@@ -186,7 +186,7 @@ def test_each_route_of_a_plain_host_moves_verified_bytes_and_nothing_stays(tmp_p
         report.expect_transfer(f"route {route}", route)
     for name in ("agent", "ptrace", "syscall memfd_create", "syscall process_vm_readv"):
         report.expect(name, "ok")
-    for name in ("key", "gpu", "etcd", "s3"):
+    for name in ("key", "gpu", "etcd", "s3", "azure"):
         report.expect(name, "off")
     assert not list(tmp_path.iterdir())
     if "Seccomp:\t0" in Path("/proc/self/status").read_text():

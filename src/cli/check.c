@@ -74,7 +74,7 @@ static tow_status parse_options(int argc, char **argv, struct options *options)
 
 static void check_this_host(const struct options *options)
 {
-    struct probe servers[] = {store_probe(), s3_probe(options->object)};
+    struct probe servers[] = {store_probe(), s3_probe(options->object), azure_probe()};
     check_limits();
     check_kernel();
     check_rdma();

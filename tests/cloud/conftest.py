@@ -34,7 +34,9 @@ def log(capfd, caplog):
 
     def read():
         lines.append(capfd.readouterr().err)
-        records = [one for when in ("setup", "call", "teardown") for one in caplog.get_records(when)]
+        records = [
+            one for when in ("setup", "call", "teardown") for one in caplog.get_records(when)
+        ]
         return "".join([*lines, *(record.getMessage() for record in records)])
 
     yield read

@@ -1,8 +1,10 @@
 """What the doubles of a cloud's services share, and steps that many tests take."""
 
 import contextlib
+import json
 import os
 import ssl
+import subprocess
 import sys
 import threading
 import traceback
@@ -87,3 +89,14 @@ def fails(kind, words):
     with pytest.raises(kind, match=words) as caught:
         yield
     assert SECRET not in str(caught.value)
+
+
+def finding_of(build, name, *arguments):
+    """What `tow check` says of one thing."""
+    command, env = (
+        [build / "tow", "check", "--json", *arguments],
+        os.environ | {"TOW_ROUTES": "self"},
+    )
+    said = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert SECRET not in said.stdout + said.stderr
+    return next(one for one in json.loads(said.stdout)["findings"] if one["check"] == name)

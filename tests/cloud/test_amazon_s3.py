@@ -6,7 +6,7 @@ import botocore.session
 import pytest
 from amazon import Refusal
 from botocore.config import Config
-from doubles import fails, read, round_trip, write
+from doubles import fails, finding_of, read, round_trip, write
 
 import towline
 
@@ -195,3 +195,13 @@ def test_other_refusals_of_a_query_are_not_taken_for_a_missing_key(agents, amazo
         agents("s3").query_objects(["private"])
     with fails(towline.DeniedError, "InvalidAccessKeyId"):
         agents("s3", access_key="other", secret_key="s").query_objects(["key"])
+
+
+def test_tow_check_does_not_overwrite_an_object_that_it_may_not_read(amazon, build):
+    def refuse(request):
+        if request.command != "PUT":
+            raise Refusal(403, "AccessDenied", "Access Denied")
+
+    amazon.before, amazon.objects["kept"] = refuse, b"old"
+    assert finding_of(build, "s3", "--s3-object", "kept")["verdict"] == "fail"
+    assert amazon.objects == {"kept": b"old"}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from azure.storage.blob import generate_container_sas
 from azure_server import ACCOUNT, CONTAINER, KEY
-from doubles import SECRET, Double, fails, read, round_trip, write
+from doubles import SECRET, Double, fails, finding_of, read, round_trip, write
 from safetensors.numpy import save_file
 
 import nixl
@@ -177,6 +177,12 @@ def test_an_untrusted_server_gets_nothing(agents, azurite, env):
     del env["AZURE_CA_BUNDLE"]
     with fails(towline.DeniedError, "certificate"):
         write(agents("azure", connection_string=azurite.connection), BLOB)
+
+
+@pytest.mark.parametrize(("container", "verdict"), [(CONTAINER, "ok"), ("lost", "fail")])
+def test_tow_check_tries_the_container(entra, env, build, container, verdict):
+    env["AZURE_STORAGE_CONTAINER_NAME"] = container
+    assert finding_of(build, "azure")["verdict"] == verdict
 
 
 def test_a_checkpoint_is_pulled_from_its_url(azurite, env, tmp_path):

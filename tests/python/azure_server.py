@@ -22,6 +22,7 @@ class Server:
             self._port = str(probe.getsockname()[1])
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._port}/{ACCOUNT}"
         self.connection = f"AccountName={ACCOUNT};AccountKey={KEY};BlobEndpoint={self.url}"
+        self.settings = {"connection_string": self.connection, "container_name": CONTAINER}
 
     def __enter__(self):
         tools = self._build / "azure-tools/bin"

@@ -150,7 +150,8 @@ tow_status tow_azure_refuse(struct tow_object_service *service, struct tow_objec
     const char *code = call->reply.code, *path = path_of(call->key);
     unsigned http = call->reply.status;
     bool bad_credential =
-        http == 401 || tow_word_in(code, "AuthenticationFailed InvalidAuthenticationInfo AccountIsDisabled");
+        http == 401 ||
+        tow_word_in(code, "AuthenticationFailed InvalidAuthenticationInfo AccountIsDisabled");
     call->general = bad_credential;
     call->passing |= tow_word_in(code, "Md5Mismatch");
     call->throttled |= tow_word_in(code, "OperationTimedOut");

@@ -10,3 +10,6 @@ struct probe store_probe(void);
 /* S3. `object` is the key of an object to read, which is first written if it is missing. With NULL
  * the probe only asks for a key that does not exist, since Towline cannot delete objects. */
 struct probe s3_probe(const char *object);
+
+/* Azure Blob Storage. The probe only asks whether a blob exists. */
+struct probe azure_probe(void);

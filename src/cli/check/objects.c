@@ -85,12 +85,24 @@ static tow_status look_up(tow_agent *agent, const char *key, tow_stat *about)
     return status;
 }
 
+/* A query also calls an object missing if the credentials may neither read it nor list the bucket.
+ * Such an object must not be overwritten. */
+static tow_status confirm_missing(tow_agent *agent, const char *key)
+{
+    tow_status status = move(agent, TOW_READ, key, 1, &(struct finding){0});
+    if (status == TOW_OK)
+        return tow_fail(TOW_ERR_IO, "\"%s\" has appeared during the test", key);
+    return status == TOW_ERR_NOT_FOUND ? TOW_OK : status;
+}
+
 static tow_status try_object(tow_agent *agent, const char *key)
 {
     struct finding finding = {VERDICT_OK, "s3", .route = "s3"};
     tow_stat about = {0};
     tow_status status = look_up(agent, key, &about);
     uint64_t size = about.exists ? tow_min(about.size, OBJECT_SIZE) : OBJECT_SIZE;
+    if (status == TOW_OK && !about.exists)
+        status = confirm_missing(agent, key);
     if (status == TOW_OK && !about.exists && (status = tow_random(written, size)) == TOW_OK)
         status = move(agent, TOW_WRITE, key, size, &finding);
     if (status == TOW_OK && size)
@@ -106,7 +118,18 @@ static tow_status try_object(tow_agent *agent, const char *key)
     return TOW_OK;
 }
 
-static void run(const struct probe *probe)
+static tow_status start_agent(const char *route, tow_agent **agent)
+{
+    environment_limit_timeout(4);
+    tow_status status = tow_agent_create(
+        "tow-check", (const tow_setting[]){{"routes", "none"}, {NULL, NULL}}, agent);
+    if (status != TOW_OK)
+        return status;
+    return tow_storage_configure(*agent, route,
+                                 (const tow_setting[]){{"retries", "2"}, {NULL, NULL}});
+}
+
+static void try_s3(const struct probe *probe)
 {
     static const struct advice unset = {
         "nothing, unless objects are to be read or written",
@@ -117,12 +140,7 @@ static void run(const struct probe *probe)
         return;
     }
     tow_agent *agent = NULL;
-    environment_limit_timeout(4);
-    tow_status status = tow_agent_create(
-        "tow-check", (const tow_setting[]){{"routes", "none"}, {NULL, NULL}}, &agent);
-    if (status == TOW_OK)
-        status = tow_storage_configure(agent, "s3",
-                                       (const tow_setting[]){{"retries", "2"}, {NULL, NULL}});
+    tow_status status = start_agent("s3", &agent);
     if (status == TOW_OK)
         status = given_object ? try_object(agent, given_object) : ask_for_nothing(agent);
     if (status != TOW_OK)
@@ -134,5 +152,36 @@ static void run(const struct probe *probe)
 struct probe s3_probe(const char *object)
 {
     given_object = object;
-    return (struct probe){{"s3", NULL, true, 15}, run};
+    return (struct probe){{"s3", NULL, true, 15}, try_s3};
+}
+
+static void try_azure(const struct probe *probe)
+{
+    static const struct advice unset = {"nothing, unless blobs are to be read or written",
+                                        "if they are, set AZURE_STORAGE_CONTAINER_NAME, and the "
+                                        "account's URL or connection string"};
+    static const struct advice refused = {"no blob can be read or written",
+                                          "check the AZURE_ variables and the identity's role, and "
+                                          "that this host reaches the account"};
+    if (!environment_get("AZURE_STORAGE_CONTAINER_NAME") && !environment_names_route("azure")) {
+        probe_say((struct finding){VERDICT_OFF, "azure", NULL, unset},
+                  "AZURE_STORAGE_CONTAINER_NAME is not set");
+        return;
+    }
+    tow_agent *agent = NULL;
+    tow_status status = start_agent("azure", &agent);
+    if (status == TOW_OK)
+        status = look_up(agent, "az:///tow-check", &(tow_stat){0});
+    if (status == TOW_OK)
+        probe_say((struct finding){VERDICT_OK, "azure"},
+                  "the container answers and accepts the credentials");
+    else
+        probe_say((struct finding){VERDICT_FAIL, "azure", NULL, refused}, "%s", tow_last_error());
+    probe_conclude();
+    tow_agent_destroy(agent);
+}
+
+struct probe azure_probe(void)
+{
+    return (struct probe){{"azure", NULL, true, 15}, try_azure};
 }

@@ -1,7 +1,8 @@
-"""usage: s3.py BUILD_DIRECTORY [put|get]...
+"""usage: objects.py BUILD_DIRECTORY s3|azure [put|get]...
 
-Moves one object of 1 GiB with Towline and with rclone, in turns, on a MinIO that keeps its data in
-/dev/shm. rclone gets the best of several settings, and its time to start is taken off.
+Moves one object of 1 GiB with Towline and with rclone, in turns, on a MinIO or an Azurite that
+keeps its data in /dev/shm. rclone gets the best of several settings, and its time to start is taken
+off.
 """
 
 import os
@@ -18,13 +19,13 @@ import numpy as np
 import towline
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests/python"))
+import azure_server
 import s3_server
 
 SIZE = 1 << 30
 SAMPLES = 5
 KEY = "object"
-REMOTE = f"s3:{s3_server.BUCKET}/{KEY}"
-# Towline sends a CRC32C of each part. rclone is spared all its digests, which cost more.
+# Over HTTP, Towline sends a checksum of each part. rclone is spared all the digests that it can be.
 UNCHECKED = [
     "--ignore-checksum",
     "--no-check-dest",
@@ -33,9 +34,16 @@ UNCHECKED = [
     "--s3-no-check-bucket",
     "--s3-no-head",
     "--s3-use-unsigned-payload=true",
+    "--azureblob-disable-checksum",
+    "--azureblob-no-check-container",
 ]
+DIRECTIONS = ("put", "get")
 SETTINGS = {
-    "put": [
+    "put to azure": [
+        f"--azureblob-chunk-size={size} --azureblob-upload-concurrency={count}"
+        for size, count in (("4M", 16), ("16M", 4), ("16M", 16), ("64M", 2), ("64M", 8))
+    ],
+    "put to s3": [
         "--s3-upload-cutoff=5G --multi-thread-streams=0",
         "--s3-chunk-size=16M --s3-upload-concurrency=4",
         "--s3-chunk-size=16M --s3-upload-concurrency=16",
@@ -72,8 +80,9 @@ def same(a: Any, b: Any) -> bool:
 
 
 class Bench:
-    def __init__(self, server: s3_server.Server) -> None:
-        self.server = server
+    def __init__(self, store: str, server: Any) -> None:
+        self.store, self.server = store, server
+        self.remote = f"{store}:{s3_server.BUCKET}/{KEY}"
         self.source_path, self.copy_path = server.directory / "source", server.directory / "copy"
         self.source = np.memmap(self.source_path, "uint8", "w+", shape=SIZE)
         self.source[:] = np.random.default_rng(1).integers(0, 1 << 63, SIZE // 8).view("uint8")
@@ -84,8 +93,8 @@ class Bench:
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         self.resident = memory("VmRSS")
         self.agent = towline.Agent("bench")
-        self.agent.configure("s3", **server.settings)
-        self.object = self.agent.open_object(KEY).pages(SIZE)
+        self.agent.configure(store, **server.settings)
+        self.object = self.agent.open_object(KEY if store == "s3" else f"az:///{KEY}").pages(SIZE)
         self.put = self.agent.write(
             self.agent.register(self.source).pages(SIZE), self.object, post=False
         )
@@ -111,12 +120,12 @@ class Bench:
         return self.checked_put(lambda: self.put.post().wait())
 
     def rclone_put(self, settings: str) -> float:
-        arguments = ["copyto", *UNCHECKED, *settings.split(), self.source_path, REMOTE]
+        arguments = ["copyto", *UNCHECKED, *settings.split(), self.source_path, self.remote]
         return self.checked_put(partial(self.server.rclone, *arguments)) - self.start_up
 
     def rclone_get(self, settings: str) -> float:
         self.copy_path.unlink()
-        arguments = ["copyto", *UNCHECKED, *settings.split(), REMOTE, self.copy_path]
+        arguments = ["copyto", *UNCHECKED, *settings.split(), self.remote, self.copy_path]
         seconds = timed(partial(self.server.rclone, *arguments))
         with self.copy_path.open("rb") as copy:
             copy.readinto(self.back)
@@ -125,12 +134,12 @@ class Bench:
         return seconds - self.start_up
 
     def rclone_discard(self) -> float:
-        return timed(partial(self.server.rclone, "cat", "--discard", REMOTE)) - self.start_up
+        return timed(partial(self.server.rclone, "cat", "--discard", self.remote)) - self.start_up
 
 
 def compare(bench: Bench, direction: str) -> None:
     rclone = getattr(bench, f"rclone_{direction}")
-    best = min(SETTINGS[direction], key=rclone)
+    best = min(SETTINGS["get" if direction == "get" else f"put to {bench.store}"], key=rclone)
     contenders = {
         "Towline": getattr(bench, f"towline_{direction}"),
         f"rclone {best}": partial(rclone, best),
@@ -149,12 +158,13 @@ def compare(bench: Bench, direction: str) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(SETTINGS):
+    servers = {"s3": s3_server.Server, "azure": azure_server.Server}
+    if len(sys.argv) < 3 or sys.argv[2] not in servers or not set(sys.argv[3:]) <= set(DIRECTIONS):
         sys.exit(__doc__)
     s3_server.clean_environment(os.environ)
-    with s3_server.Server(sys.argv[1], "/dev/shm") as server:
-        bench = Bench(server)
-        for direction in sys.argv[2:] or SETTINGS:
+    with servers[sys.argv[2]](sys.argv[1], "/dev/shm") as server:
+        bench = Bench(sys.argv[2], server)
+        for direction in sys.argv[3:] or DIRECTIONS:
             compare(bench, direction)
         print(f"Towline's extra memory: {(memory('VmHWM') - bench.resident) >> 20} MiB at its peak")
         bench.agent.close()
