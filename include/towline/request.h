@@ -63,7 +63,7 @@ TOW_API tow_status tow_request_post_after(tow_request *request, void *stream);
  * hold unspecified bytes, and nothing writes the local ones again.
  *
  * A thread that has done nothing for 200 microseconds but poll one request on the route "file" or
- * "s3" sleeps as long in each further call, or until the agent has any news. */
+ * "s3" or "azure" sleeps as long in each further call, or until the agent has any news. */
 TOW_API tow_status tow_request_status(tow_request *request);
 
 /* Works and then sleeps until the request ends. TOW_PENDING if `timeout_ms` runs out first, in

@@ -9,13 +9,14 @@
  * metadata, or none, the device is a descriptor, which stays the caller's. Once another file is
  * registered under that descriptor's number, the earlier file counts as deregistered.
  *
- * The metadata of an object is its key. Without any, the key is the device in decimal. */
+ * The metadata of an object is its key. Without any, the key is the device in decimal. In an
+ * agent that has an account in Azure, "az://container/name" is a blob there. */
 #ifndef TOWLINE_STORAGE_H
 #define TOWLINE_STORAGE_H
 
 #include "towline/list.h"
 
-/* Changes the settings of the route "file", "cufile" or "s3". Those not given come from the
+/* Changes the settings of the route "file", "cufile", "s3" or "azure". Those not given come from the
  * environment. TOW_ERR_ACTIVE once the route has been used. For "cufile" it also initialises CUDA
  * and loads cuFile, which it opens if the thread has a CUDA context. It gives TOW_ERR_UNSUPPORTED
  * if the settings are good but that fails. */

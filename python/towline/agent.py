@@ -166,13 +166,14 @@ class Agent:
     def checkpoint(self, location: PathLike, *, fill_cache: bool = False) -> Checkpoint:
         """Opens a safetensors checkpoint as a source for pull().
 
-        `location` is a path or "s3://bucket/key": a file, an index, or a directory that has either.
+        `location` is a path, "s3://bucket/key" or "az://container/name": a file, an index, or a
+        directory that has either.
         With `fill_cache`, a load from disk is slower but leaves the files in the page cache.
         """
         return Checkpoint(self, location, fill_cache)
 
     def configure(self, route: str, **settings: object) -> None:
-        """Changes the settings of the route "file", "cufile" or "s3", before its first use."""
+        """Changes the settings of the route "file", "cufile", "s3" or "azure" before its use."""
         _core.storage_configure(self._handle, route, as_text(settings))
 
     def open_file(
