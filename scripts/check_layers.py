@@ -77,7 +77,8 @@ def objection(user: str, used: str) -> str | None:
     if used.startswith("src/devices/cuda/") and not user.startswith(MAY_INCLUDE_CUDA):
         return "CUDA is reached through spi/device.h"
     if ours == theirs == "src/backends" and user not in TABLES:
-        return "backends share code only through src/engines"
+        is_own = used.startswith(folder_of(user) + "/") and folder_of(user) != ours
+        return None if is_own else "backends share code only through src/engines"
     if ours in CORE and theirs in ("src/backends", "src/engines", "src/devices"):
         return None if used in TABLES else "it is reached through src/spi"
     return None

@@ -1,5 +1,5 @@
-/* Checkpoints in the safetensors format, on disk or in an object store, as sources of a pull. Every call
- * is thread-safe. docs/checkpoints.md is the guide. */
+/* Checkpoints in the safetensors format, on disk or in an object store, as sources of a pull. Every
+ * call is thread-safe. docs/checkpoints.md is the guide. */
 #ifndef TOWLINE_CHECKPOINT_H
 #define TOWLINE_CHECKPOINT_H
 
@@ -17,9 +17,9 @@ typedef struct tow_checkpoint_options {
 } tow_checkpoint_options;
 
 /* Opens a checkpoint, and blocks until it has read and checked its headers. `location` is a path,
- * "s3://bucket/key" or "az://container/name", and names a safetensors file, an index that ends in ".json", or a directory or
- * prefix that holds either. A URL's bucket is as in tow_storage_use_bucket(). `options` may be
- * NULL.
+ * "s3://bucket/key" or "az://container/name", and names a safetensors file, an index that ends in
+ * ".json", or a directory or prefix that holds either. A URL's bucket is as in
+ * tow_storage_use_bucket(). `options` may be NULL.
  *
  * The set is a source for tow_transfer_create(), as an attached one is, and goes back with
  * tow_tensors_destroy(). Its owner is `location`, and gets no notifications. Its tensors are whole,

@@ -16,10 +16,10 @@
 
 #include "towline/list.h"
 
-/* Changes the settings of the route "file", "cufile", "s3" or "azure". Those not given come from the
- * environment. TOW_ERR_ACTIVE once the route has been used. For "cufile" it also initialises CUDA
- * and loads cuFile, which it opens if the thread has a CUDA context. It gives TOW_ERR_UNSUPPORTED
- * if the settings are good but that fails. */
+/* Changes the settings of the route "file", "cufile", "s3" or "azure". Those not given come from
+ * the environment. TOW_ERR_ACTIVE once the route has been used. For "cufile" it also initialises
+ * CUDA and loads cuFile, which it opens if the thread has a CUDA context. It gives
+ * TOW_ERR_UNSUPPORTED if the settings are good but that fails. */
 TOW_API tow_status tow_storage_configure(tow_agent *agent, const char *route,
                                          const tow_setting *settings);
 

@@ -119,16 +119,16 @@ static void accounts_are_taken_as_people_type_them(void **state)
 {
     const char *cases[][6] = {
         {"connection_string",
-         " DefaultEndpointsProtocol=https;AccountName=me;AccountKey=a2V5;"
-         "EndpointSuffix=core.chinacloudapi.cn\r\n",
+         (" DefaultEndpointsProtocol=https;AccountName=me;AccountKey=a2V5;"
+          "EndpointSuffix=core.chinacloudapi.cn\r\n"),
          "me.blob.core.chinacloudapi.cn", "", "a2V5"},
         {"connection_string", "\"accountname = me;\r\n ACCOUNTKEY=a2V5cw==;QueueEndpoint=x;\"",
          "me.blob.core.windows.net", "", "a2V5cw=="},
         {"connection_string",
          "BlobEndpoint=https://me.blob.x/;SharedAccessSignature=?sv=1&sig=s%3D", "me.blob.x", "",
          "sv=1&sig=s%3D"},
-        {"connection_string", "UseDevelopmentStorage=True", "127.0.0.1:10000", "/" AZURITE_ACCOUNT,
-         AZURITE_KEY},
+        {"connection_string", "UseDevelopmentStorage=True", "127.0.0.1:10000",
+         ("/" AZURITE_ACCOUNT), AZURITE_KEY},
         {"account_url", "HTTPS://me.blob.x/box?sig=s", "me.blob.x", "", "sig=s", "box"},
         {"account_url", "me.blob.x/", "me.blob.x", ""},
     };

@@ -135,6 +135,25 @@ static void keys_come_together_from_the_first_place_that_has_any(void **state)
     assert_keys("S", "s", "none");
 }
 
+static void the_services_of_a_host_have_their_usual_addresses(void **state)
+{
+    unsetenv("AWS_EC2_METADATA_DISABLED");
+    assert_ok(load(NULL));
+    assert_int_equal(config.chain.source, TOW_AWS_INSTANCE);
+    assert_string_equal(config.chain.server.host, "169.254.169.254");
+    setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6", 1);
+    assert_ok(load(NULL));
+    assert_string_equal(config.chain.server.host, "[fd00:ec2::254]");
+    setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://[fd00:ec2::23]/v1/credentials", 1);
+    assert_ok(load(NULL));
+    assert_string_equal(config.chain.server.host, "[fd00:ec2::23]");
+    setenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "/v2/a?b", 1);
+    assert_ok(load(NULL));
+    assert_int_equal(config.chain.source, TOW_AWS_CONTAINER);
+    assert_string_equal(config.chain.server.host, "169.254.170.2");
+    assert_string_equal(config.chain.target, "/v2/a?b");
+}
+
 static void a_credentials_file_is_read_as_people_save_it(void **state)
 {
     const char *files[] = {
@@ -343,6 +362,7 @@ int main(void)
         cmocka_unit_test_setup(endpoints_are_taken_as_people_type_them, clean),
         cmocka_unit_test_setup(a_bad_value_is_named_and_a_secret_is_not, clean),
         cmocka_unit_test_setup(keys_come_together_from_the_first_place_that_has_any, clean),
+        cmocka_unit_test_setup(the_services_of_a_host_have_their_usual_addresses, clean),
         cmocka_unit_test_setup(a_credentials_file_is_read_as_people_save_it, clean),
         cmocka_unit_test_setup(the_services_section_gives_the_endpoint, clean),
         cmocka_unit_test_setup(a_config_file_is_read_as_people_type_it, clean),

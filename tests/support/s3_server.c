@@ -187,7 +187,7 @@ void s3_start(struct s3_server *server, bool secure)
     wait_until(makes_bucket, server);
 }
 
-#define GARAGE(...) WORDS(S3_TOOLS "/bin/garage", "--config", "garage.toml", __VA_ARGS__)
+#define GARAGE(...) WORDS((S3_TOOLS "/bin/garage"), "--config", "garage.toml", __VA_ARGS__)
 
 static bool garage_answers(void *server)
 {
@@ -227,7 +227,7 @@ void s3_start_azurite(struct s3_server *server)
     /* Azure's own library made this from the emulator's key. */
     server->signature = "se=2099-01-01T00%3A00%3A00Z&sp=rwdlc&sv=2026-10-06&ss=b&srt=sco&"
                         "sig=7sVbVSR1WZEUo/FmnT%2BzAHfrmvtZlJBuW21kYQW45VU%3D";
-    server->pid = spawn(server, WORDS(AZURE_TOOLS "/bin/node", AZURE_TOOLS "/bin/azurite-blob",
+    server->pid = spawn(server, WORDS((AZURE_TOOLS "/bin/node"), (AZURE_TOOLS "/bin/azurite-blob"),
                                       "--silent", "--disableTelemetry", "--inMemoryPersistence",
                                       "--blobHost", "127.0.0.1", "--blobPort", port));
     wait_until(makes_bucket, server);

@@ -54,11 +54,11 @@ tow_status tow_azure_check_key(struct tow_object_service *service, const char *k
 }
 
 /* strftime() would use the process's language. */
-static void write_date(char text[32])
+static void write_date(char *text, size_t size)
 {
     struct tm at;
     gmtime_r(&(time_t){time(NULL)}, &at);
-    snprintf(text, 32, "%.3s, %02hhu %.3s %04hu %02hhu:%02hhu:%02hhu GMT",
+    snprintf(text, size, "%.3s, %02d %.3s %d %02d:%02d:%02d GMT",
              &"SunMonTueWedThuFriSat"[3 * (size_t)at.tm_wday], at.tm_mday,
              &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * (size_t)at.tm_mon], at.tm_year + 1900,
              at.tm_hour, at.tm_min, at.tm_sec);
@@ -102,8 +102,8 @@ static bool sign(const struct tow_object_call *call, const char *path, struct to
 
 static void put_headers(const struct tow_object_call *call, struct tow_writer *headers)
 {
-    char date[32];
-    write_date(date);
+    char date[80];
+    write_date(date, sizeof(date));
     bool is_whole = call->body && !call->query;
     const char *sorted[][2] = {
         {"x-ms-blob-type", is_whole ? "BlockBlob" : NULL},
