@@ -1,8 +1,12 @@
 """These tests run in a network namespace of their own, as `make test` starts them."""
 
+import logging.handlers
 import os
+import queue
 import subprocess
+import uuid
 
+import azure_server
 import pytest
 import s3_server
 from amazon import Amazon
@@ -28,19 +32,25 @@ def env():
 
 
 @pytest.fixture(autouse=True)
-def log(capfd, caplog):
+def log():
     """Gives the log so far. Every test fails if its log, at the level debug, has a secret."""
-    lines = []
+    logger, lines, seen = logging.getLogger("towline"), queue.SimpleQueue(), []
+    handler = logging.handlers.QueueHandler(lines)
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
 
     def read():
-        lines.append(capfd.readouterr().err)
-        records = [
-            one for when in ("setup", "call", "teardown") for one in caplog.get_records(when)
-        ]
-        return "".join([*lines, *(record.getMessage() for record in records)])
+        """Lines come through a thread, so it waits for one that a new agent logs."""
+        mark = uuid.uuid4().hex
+        towline.Agent(mark, routes="self").close()
+        while not any(mark in line for line in seen[-1:]):
+            seen.append(lines.get(timeout=30).getMessage())
+        return "\n".join(seen)
 
     yield read
-    assert SECRET not in read()
+    text = read()
+    logger.removeHandler(handler)
+    assert SECRET not in text and azure_server.KEY not in text
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Each source of AWS's chain, their order, and renewal."""
 
 import json
+import os
 import socket
 import time
 
@@ -197,7 +198,7 @@ def test_a_profile_that_cannot_work_is_refused_at_once(agents, amazon, profiles,
 def test_a_process_that_fails_is_named_and_nothing_is_sent(agents, amazon, sources, command, words):
     sources("container", more=f"credential_process = {command.replace(';', '&&')}\n")
     with fails(towline.Error, f"no credentials from credential_process: .*{words}"):
-        write(agents("s3", timeout="2 s" if "sleep" in command else "30 s"), "key")
+        write(agents("s3", timeout="4 s" if "sleep" in command else "30 s"), "key")
     assert not amazon.s3
 
 
@@ -210,8 +211,8 @@ def test_a_refused_token_is_no_reason_to_try_the_next_source(
 ):
     sources(source, "instance")
     amazon.token = f"{SECRET} rotated"
-    agent = agents("s3")
-    with fails(towline.DeniedError, words):
+    agent = agents("s3", retries=1)
+    with fails(towline.Error, words):
         write(agent, "key")
     assert not amazon.s3
 
@@ -263,11 +264,36 @@ def test_a_host_with_no_role_is_anonymous_and_one_whose_service_fails_is_not(
     assert amazon.owners() == {None}
 
 
+def test_an_instance_that_fails_to_give_a_token_once_is_asked_again(agents, amazon, sources):
+    def refuse(request):
+        if request.url.path == "/latest/api/token" and statuses:
+            raise Refusal(statuses.pop(), "Busy")
+
+    sources("instance")
+    statuses, amazon.before, amazon.instance_versions = [503, 429], refuse, {2}
+    round_trip(agents("s3", retries=2))
+    assert amazon.owners() == {"instance"}
+
+
+def test_a_token_in_a_pipe_and_a_role_under_a_path_are_refused(
+    agents, amazon, env, sources, tmp_path
+):
+    sources("web as pod")
+    os.mkfifo(tmp_path / "pipe")
+    env["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(tmp_path / "pipe")
+    with fails(towline.InvalidError, "not a regular file"):
+        write(agents("s3"), "key")
+    sources("profile", more=f"role_arn = {ARN}cache\n")
+    env["AWS_ENDPOINT_URL"] += "/under"
+    with fails(towline.InvalidError, "AWS_ENDPOINT_URL_STS"):
+        agents("s3")
+
+
 def test_a_silent_source_is_named(agents, amazon, env):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
         with fails(towline.Error, "the container's agent: .* did not answer"):
-            write(agents("s3", timeout="2 s", retries=0), "key")
+            write(agents("s3", timeout="8 s"), "key")
 
 
 @pytest.mark.parametrize("source", ["web as pod", "container"])

@@ -142,6 +142,8 @@ def test_an_applications_secret_comes_first_and_is_not_quoted(agents, entra, env
     ],
 )
 def test_a_managed_identity_gives_a_token(agents, entra, env, names, path, header, version):
+    if header == "secret":
+        env["DEFAULT_IDENTITY_CLIENT_ID"] = env.pop("AZURE_CLIENT_ID")
     env.update(zip(names or (), (entra.url + path, SECRET), strict=False))
     round_trip(agents("azure"), BLOB)
     ((asked, query, headers),) = entra.requests
@@ -163,7 +165,7 @@ def test_a_token_that_ends_early_is_replaced(agents, entra):
 def test_a_host_with_no_identity_uses_the_login_of_az(agents, entra, env, tmp_path):
     env.update(AZURE_POD_IDENTITY_AUTHORITY_HOST="http://127.0.0.1:1", PATH=str(tmp_path))
     with fails(
-        towline.DeniedError, "the managed identity: .*nor from the login of az: .*not found"
+        towline.DeniedError, "the managed identity: .*; no token from the login of az: .*not found"
     ):
         write(agents("azure"), BLOB)
     (tmp_path / "az").write_text(
@@ -171,6 +173,19 @@ def test_a_host_with_no_identity_uses_the_login_of_az(agents, entra, env, tmp_pa
     )
     (tmp_path / "az").chmod(0o700)
     round_trip(agents("azure"), BLOB)
+
+
+def test_a_named_identity_whose_service_falters_does_not_give_way_to_az(
+    agents, entra, env, tmp_path
+):
+    (tmp_path / "az").write_text(
+        f"#!/bin/sh\necho '{json.dumps({'accessToken': make_token(600)})}'"
+    )
+    (tmp_path / "az").chmod(0o700)
+    env["PATH"], entra.refusal = str(tmp_path), (404, "", {})
+    with fails(towline.Error, "the managed identity: .*answered 404"):
+        write(agents("azure", retries=2), BLOB)
+    assert len(entra.requests) == 3
 
 
 def test_an_untrusted_server_gets_nothing(agents, azurite, env):

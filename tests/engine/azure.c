@@ -45,10 +45,13 @@ static void what_is_missing_or_misnamed_is_told_apart(void **state)
     assert_fails(s3_read(client, BLOB("absent"), 0, 1), TOW_ERR_NOT_FOUND, "no such blob");
     assert_fails(s3_stat(client, "az://lost/a", &stat), TOW_ERR_INVALID, "no container \"lost\"");
     assert_fails(s3_write(client, "az://lost/a", 1), TOW_ERR_INVALID, "no container \"lost\"");
-    const char *bad[] = {"az://cache",        "az://cache/",     "az://Cache/a", "az://cache/a.",
-                         "az://cache/a/../b", "az://cache/a\\b", "az://cache/a/"};
+    const char *bad[] = {"az://cache",    "az://cache/",       "az://Cache/a",
+                         "az://cache/a.", "az://cache/a/../b", "az://cache/a\\b",
+                         "az://cache/a/", "az://cache/a./b",   "az://cache/a//b"};
     for (size_t i = 0; i < TOW_COUNT(bad); i++)
         assert_fails(s3_stat(client, bad[i], &stat), TOW_ERR_INVALID, bad[i]);
+    assert_fails(s3_stat(client, BLOB("a?sv=1&sig=hush"), &stat), TOW_ERR_INVALID, "signature");
+    assert_null(strstr(tow_last_error(), "hush"));
     char name[1100] = "az:///";
     memset(name + strlen(name), 'x', 1025);
     assert_fails(s3_stat(client, name, &stat), TOW_ERR_LIMIT, "1024 characters");

@@ -118,9 +118,13 @@ static void slow_down_is_borne_past_the_retries_until_the_timeout(void **state)
     s3_round_trip(client, "patient", 100);
     assert_int_equal(spoilt(client), 4);
 
-    s3_reopen(client, "2s", NULL);
-    http_relay_spoil(client->relay, "PUT *", HTTP_SLOW_DOWN, HTTP_ALWAYS);
+    s3_reopen(client, "8s", NULL);
+    http_relay_spoil(client->relay, "*", HTTP_SLOW_DOWN, HTTP_ALWAYS);
+    tow_request *read = s3_request(client, TOW_READ, "patient", 0, 100);
+    assert_pending(tow_request_post(read));
     assert_fails(s3_write(client, "patient", 200), TOW_ERR_IO, "503 SlowDown");
+    assert_fails(tow_request_wait(read, PATIENCE_MS), TOW_ERR_IO, "503 SlowDown");
+    tow_request_release(read);
     assert_object("patient", client->out, 100);
 }
 

@@ -67,11 +67,14 @@ tow_status tow_azure_identity_find(struct tow_azure_identity *identity)
                                              "with a certificate is not supported");
     const char *proof = sources[identity->source].proof,
                *variable = sources[identity->source].server;
+    const char *usual_client =
+        identity->source == TOW_AZURE_STUDIO ? "DEFAULT_IDENTITY_CLIENT_ID" : NULL;
     char *server = NULL;
-    bool filled = tow_object_fill(&identity->tenant, TOW_WORDS("AZURE_TENANT_ID"), NULL) &&
-                  tow_object_fill(&identity->client, TOW_WORDS("AZURE_CLIENT_ID"), NULL) &&
-                  tow_object_fill(&identity->proof, TOW_WORDS(proof), "true") &&
-                  tow_object_fill(&server, TOW_WORDS(variable), sources[identity->source].usual);
+    bool filled =
+        tow_object_fill(&identity->tenant, TOW_WORDS("AZURE_TENANT_ID"), NULL) &&
+        tow_object_fill(&identity->client, TOW_WORDS("AZURE_CLIENT_ID", usual_client), NULL) &&
+        tow_object_fill(&identity->proof, TOW_WORDS(proof), "true") &&
+        tow_object_fill(&server, TOW_WORDS(variable), sources[identity->source].usual);
     tow_status status = filled ? tow_url_read(server, true, &identity->server) : TOW_ERR_NO_MEMORY;
     free(server);
     if (status != TOW_OK)
@@ -174,39 +177,59 @@ static tow_status ask_server(const struct tow_azure_identity *identity,
 
 static tow_status ask_login(const struct tow_petitioner *petitioner, struct tow_credential *fresh)
 {
-    struct tow_fault machine = tow_fault_of(TOW_ERR_DENIED);
     struct tow_writer output = {0};
     tow_status status = tow_petition_run(petitioner, LOGIN_COMMAND, &output);
     if (status == TOW_OK)
         status = read_token(&output, "accessToken", fresh);
     free(output.data);
-    if (status != TOW_OK)
-        tow_set_error("%.300s; nor from the login of az: %s", machine.message, tow_last_error());
-    return status;
+    return status == TOW_OK
+               ? TOW_OK
+               : tow_fail(status, "no token from the login of az: %s", tow_last_error());
 }
 
-tow_status tow_azure_identity_fetch(struct tow_azure_identity *identity,
-                                    const struct tow_petitioner *petitioner,
-                                    struct tow_credential *fresh)
+/* A machine's service answers 404 while it is being updated. So does another cloud's, which is the
+ * likelier cause unless an identity is named or has worked. */
+static tow_status ask_source(const struct tow_azure_identity *identity,
+                             const struct tow_petitioner *petitioner, struct tow_petition *petition,
+                             struct tow_credential *fresh)
 {
-    bool is_doubtful = identity->source == TOW_AZURE_MACHINE && !identity->proven;
-    struct tow_petition petition = {.connect_ns = is_doubtful ? PROBE_NS : 0};
     struct tow_writer token = {0};
     tow_status status = identity->source == TOW_AZURE_WORKLOAD
                             ? tow_petition_read_token(identity->proof, &token)
                             : TOW_OK;
     if (status == TOW_OK)
         status = ask_server(identity, petitioner,
-                            token.data ? tow_text_of(&token) : identity->proof, &petition);
+                            token.data ? tow_text_of(&token) : identity->proof, petition);
     if (status == TOW_OK)
-        status = read_token(&petition.reply, "access_token", fresh);
+        status = read_token(&petition->reply, "access_token", fresh);
     free(token.data);
-    free(petition.reply.data);
+    free(petition->reply.data);
+    if (identity->source == TOW_AZURE_MACHINE && petition->status == 404 &&
+        (identity->client || identity->proven))
+        status = TOW_ERR_IO;
+    return status == TOW_OK ? TOW_OK
+                            : tow_fail(status, "no token from %s: %s",
+                                       sources[identity->source].name, tow_last_error());
+}
+
+/* Whichever of the machine and `az` gives the first token gives all later ones. */
+tow_status tow_azure_identity_fetch(struct tow_azure_identity *identity,
+                                    const struct tow_petitioner *petitioner,
+                                    struct tow_credential *fresh)
+{
+    if (identity->source == TOW_AZURE_LOGIN)
+        return ask_login(petitioner, fresh);
+    bool is_doubtful = identity->source == TOW_AZURE_MACHINE && !identity->proven;
+    struct tow_petition petition = {.connect_ns = is_doubtful ? PROBE_NS : 0};
+    tow_status status = ask_source(identity, petitioner, &petition, fresh);
     identity->proven |= status == TOW_OK;
-    if (status != TOW_OK)
-        tow_set_error("no token from %s: %s", sources[identity->source].name, tow_last_error());
-    bool has_none = status == TOW_ERR_DENIED || (status == TOW_ERR_IO && !petition.reached);
-    return is_doubtful && has_none ? ask_login(petitioner, fresh) : status;
+    if (!is_doubtful || !(status == TOW_ERR_DENIED || (status == TOW_ERR_IO && !petition.reached)))
+        return status;
+    struct tow_fault machine = tow_fault_of(status);
+    if ((status = ask_login(petitioner, fresh)) != TOW_OK)
+        return tow_fail(status, "%.300s; %s", machine.message, tow_last_error());
+    identity->source = TOW_AZURE_LOGIN;
+    return TOW_OK;
 }
 
 void tow_azure_identity_free(struct tow_azure_identity *identity)

@@ -9,7 +9,8 @@ enum tow_azure_source {
     TOW_AZURE_WORKLOAD, /* a pod's federated token */
     TOW_AZURE_HOSTED,   /* the managed identity of App Service or Container Apps */
     TOW_AZURE_STUDIO,   /* that of Azure Machine Learning */
-    TOW_AZURE_MACHINE,  /* that of a virtual machine or, if there is none, the login of `az` */
+    TOW_AZURE_MACHINE,  /* that of a virtual machine */
+    TOW_AZURE_LOGIN,    /* the login of `az`, once it has stood in for a machine that has none */
 };
 
 struct tow_azure_identity {

@@ -18,21 +18,24 @@ static const char *path_of(const char *key)
     return key + strlen(TOW_AZURE_PREFIX);
 }
 
-/* Azure drops a dot or a slash at the end of a name and resolves dot segments, so that two such
- * names would be one blob. It also reads a backslash as a slash. */
+/* Azure may drop an empty segment of a name or the dots at a segment's end, and reads a backslash
+ * as a slash. Two names would then be one blob. */
 static bool has_alias(const char *slash)
 {
-    return strchr("./", slash[strlen(slash) - 1]) || strstr(slash, "/./") ||
-           strstr(slash, "/../") || strchr(slash, '\\');
+    return strchr("./", slash[strlen(slash) - 1]) || strstr(slash, "./") || strstr(slash, "//") ||
+           strchr(slash, '\\');
 }
 
 tow_status tow_azure_check_key(struct tow_object_service *service, const char *key)
 {
     const char *path = path_of(key), *slash = strchr(path, '/');
+    if (strstr(key, "?sig=") || (strchr(key, '?') && strstr(key, "&sig=")))
+        return tow_fail(
+            TOW_ERR_INVALID,
+            "a shared access signature goes in the account's URL, and not in a blob's name");
     if (!slash || !slash[1] ||
         (slash != path && !tow_azure_is_container(path, (size_t)(slash - path))))
-        return tow_fail(TOW_ERR_INVALID, "\"%.*s\" is not az://container/name",
-                        (int)tow_min(strcspn(key, "?"), 100), key);
+        return tow_fail(TOW_ERR_INVALID, "\"%.100s\" is not az://container/name", key);
     if (slash == path && !tow_azure_of(service)->config.container)
         return tow_fail(TOW_ERR_INVALID,
                         "\"%.100s\" names no container, and neither "
@@ -47,8 +50,8 @@ tow_status tow_azure_check_key(struct tow_object_service *service, const char *k
                         slash + 1, NAME_CHARACTERS);
     if (has_alias(slash))
         return tow_fail(TOW_ERR_INVALID,
-                        "Azure may take \"%.200s\" for another name, since it has a backslash or a "
-                        "segment of dots, or ends in a dot or a slash",
+                        "Azure may take \"%.200s\" for another name, since it has a backslash, or "
+                        "a segment that is empty or ends in a dot",
                         key);
     return TOW_OK;
 }

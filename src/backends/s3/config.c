@@ -190,6 +190,10 @@ static tow_status locate_sts(struct draft *draft, const struct tow_aws_profile *
         endpoint ? tow_url_read(endpoint, true, &config->chain.sts)
                  : tow_s3_locate_sts(config->site.region, config->siting.fips, &config->chain.sts);
     free(endpoint);
+    if (status == TOW_OK && config->chain.role_count && *config->chain.sts.path)
+        status = tow_fail(
+            TOW_ERR_INVALID,
+            "a role cannot be assumed under a path; set AWS_ENDPOINT_URL_STS to a URL without one");
     return status == TOW_OK ? TOW_OK : tow_fail(status, "STS's endpoint: %s", tow_last_error());
 }
 

@@ -341,6 +341,9 @@ tow_status tow_exchange_attempt(struct tow_object_exchange *exchange)
     exchange->buffers_full = connection->sockets.ran_short = false;
     exchange->buffers_full_at = tow_now() + connection->client->timeout_ns / 16;
     connection->error[0] = '\0';
+    /* Time that went into waiting before this attempt does not make its connection a silent one. */
+    tow_patience_spent(&exchange->patience, tow_now());
+    exchange->redialled |= exchange->patience.left <= connection->client->timeout_ns / 4 * 3;
     if (!tow_exchange_goes_on(exchange, false))
         return TOW_ERR_CANCELED;
     struct curl_slist *headers = NULL;

@@ -20,6 +20,8 @@ struct tow_object_exchange {
     bool asks_first; /* the next attempt waits for "100 Continue" before it sends the body */
     bool exiting;    /* the process is exiting, so net/gate.h has closed */
 
+    struct tow_fault lack; /* why the last attempt had no pass, if it had none */
+
     /* For a GET of a whole object that has its CRC32C stored. */
     char expected_crc[TOW_OBJECT_CRC_TEXT], last_wrong_crc[TOW_OBJECT_CRC_TEXT];
     uint32_t crc; /* of the bytes that have come */

@@ -93,13 +93,24 @@ static bool sleep_until(struct tow_object_exchange *exchange, uint64_t until)
     return tow_exchange_pass_gate(exchange) && lives;
 }
 
+/* Once a fetch has failed, the call gives up a little before its request would time out, so that
+ * the request fails with that cause. */
+static bool awaits_pass(struct tow_object_exchange *exchange)
+{
+    return sleep_until(exchange, tow_now() + PASS_NAP_NS) &&
+           (exchange->lack.status == TOW_OK ||
+            exchange->patience.left > exchange->patience.period / 8);
+}
+
 static tow_status take_pass(struct tow_object_exchange *exchange)
 {
     struct tow_object_call *call = exchange->call;
     tow_status status;
     while ((status = tow_wallet_take(&exchange->service->wallet, &call->pass)) == TOW_PENDING &&
-           sleep_until(exchange, tow_now() + PASS_NAP_NS))
+           awaits_pass(exchange))
         continue;
+    if (status != TOW_PENDING)
+        exchange->lack = tow_fault_of(status);
     if (status == TOW_OK) {
         const struct tow_credential *credential = &call->pass->credential;
         call->anonymous = !credential->secret && !credential->token;
@@ -109,9 +120,9 @@ static tow_status take_pass(struct tow_object_exchange *exchange)
         return TOW_ERR_CANCELED;
     call->general = true;
     call->passing = status == TOW_ERR_IO;
-    if (status == TOW_PENDING)
+    if (exchange->lack.status == TOW_OK)
         return tow_fail(TOW_ERR_TIMEOUT, "no credentials came within the timeout (TOW_TIMEOUT_MS)");
-    return status;
+    return tow_fault_raise(&exchange->lack);
 }
 
 /* Each attempt takes a pass of its own, so a long call outlives its first credential. */
@@ -134,7 +145,8 @@ static void back_off(struct tow_object_exchange *exchange, unsigned failures)
 {
     uint64_t longest = tow_min(FIRST_PAUSE << tow_min(failures, 16), LONGEST_PAUSE);
     uint64_t now = tow_now(), jitter = tow_crc32c(0, &now, sizeof(now));
-    sleep_until(exchange, now + longest / 2 + jitter % (longest / 2));
+    uint64_t least = exchange->lack.status == TOW_OK ? 0 : TOW_WALLET_REST_NS;
+    sleep_until(exchange, now + tow_max(least, longest / 2 + jitter % (longest / 2)));
 }
 
 /* Throttling uses up time and not retries. The call gives up a little before its request would time

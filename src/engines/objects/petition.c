@@ -123,6 +123,9 @@ tow_status tow_petition_fail_refused(const struct tow_petition *petition, const 
 /* The file is being replaced every hour or so, and may be missing or empty for a moment. */
 tow_status tow_petition_read_token(const char *path, struct tow_writer *token)
 {
+    struct stat about;
+    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode)) /* a pipe could block for ever */
+        return tow_fail(TOW_ERR_INVALID, "%s is not a regular file", path);
     int error = tow_put_file(token, path, TOW_PETITION_BYTES);
     if (error)
         return tow_fail_errno(error == EACCES ? TOW_ERR_DENIED : TOW_ERR_IO, error,

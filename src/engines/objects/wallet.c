@@ -4,8 +4,6 @@
 #include "base/os.h"
 #include "engines/objects/text.h"
 
-#define REST_NS (250 * TOW_MS)
-
 enum {
     RENEWAL_LEAD_MS = 300000, /* AWS's and Azure's sources have a new credential by then */
     MARGIN_MS = 10000,        /* for a request to arrive before its credential expires */
@@ -108,7 +106,7 @@ static void *renew(void *arg)
     } else {
         tow_pass_put(&pass);
         wallet->renew_at = now + at_most(left / 4, RETRY_MS);
-        wallet->rests_until = tow_now() + REST_NS;
+        wallet->rests_until = tow_now() + TOW_WALLET_REST_NS;
     }
     pthread_mutex_unlock(&wallet->lock);
     if (fault.status != TOW_OK && fault.status != TOW_ERR_CANCELED && left > 0)
@@ -129,7 +127,7 @@ static void start_renewal(struct tow_wallet *wallet)
     wallet->fault = tow_fault_of(tow_thread_start(&wallet->thread, "tow-wallet", renew, wallet));
     wallet->fetching = wallet->joinable = wallet->fault.status == TOW_OK;
     if (!wallet->fetching)
-        wallet->rests_until = tow_now() + REST_NS;
+        wallet->rests_until = tow_now() + TOW_WALLET_REST_NS;
 }
 
 tow_status tow_wallet_take(struct tow_wallet *wallet, struct tow_pass **pass)

@@ -8,6 +8,8 @@
 
 #include <pthread.h>
 
+#define TOW_WALLET_REST_NS (250 * TOW_MS) /* for which a failed fetch is not repeated */
+
 enum {
     TOW_WALLET_AGE_MS = 250 /* a credential that is refused sooner is as good as its source has */
 };

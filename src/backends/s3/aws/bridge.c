@@ -2,6 +2,7 @@
 
 #include "backends/s3/aws/guard.h"
 #include "backends/s3/aws/sign.h"
+#include "base/parse.h"
 #include "engines/objects/text.h"
 #include "net/gate.h"
 
@@ -101,7 +102,7 @@ static tow_status fail_refused(const struct tow_petition *petition)
     tow_xml_pick(petition->reply.data, petition->reply.size,
                  &(struct tow_xml_field){"Code", code, sizeof(code)}, 1);
     tow_status status = tow_petition_fail_refused(petition, code);
-    bool passing = strcmp(code, "Throttling") == 0 || strcmp(code, "IDPCommunicationError") == 0;
+    bool passing = tow_word_in(code, "Throttling IDPCommunicationError InvalidIdentityToken");
     return passing ? TOW_ERR_IO : status;
 }
 
@@ -133,6 +134,15 @@ static tow_status send_request(struct tow_aws_bridge *bridge,
                                                               : status;
 }
 
+/* If an instance fails to give a token, the provider asks without one. The 401 that follows says
+ * nothing new, and must not hide that the first failure may pass. */
+static void note_outcome(struct tow_aws_bridge *bridge, tow_status status)
+{
+    bridge->reached |= bridge->petition.reached;
+    if (bridge->fault.status != TOW_ERR_IO || bridge->petition.status != 401)
+        bridge->fault = tow_fault_of(status);
+}
+
 /* A refusal reaches the provider as a failure with no body, which it could take for a role's name.
  * A server that could not be reached is not tried again. */
 static void serve_request(struct tow_aws_bridge *bridge)
@@ -140,7 +150,7 @@ static void serve_request(struct tow_aws_bridge *bridge)
     struct aws_http_make_request_options request = current.request;
     current.request.request = NULL;
     if (bridge->fault.status == TOW_OK || bridge->petition.reached)
-        bridge->fault = tow_fault_of(send_request(bridge, request.request));
+        note_outcome(bridge, send_request(bridge, request.request));
     int error = bridge->fault.status == TOW_OK ? AWS_ERROR_SUCCESS : AWS_ERROR_UNKNOWN;
     struct aws_byte_cursor body =
         aws_byte_cursor_from_array(bridge->petition.reply.data, bridge->petition.reply.size);

@@ -28,6 +28,7 @@ struct tow_aws_bridge {
     /* The last request, and why it failed if it did. */
     struct tow_petition petition;
     struct tow_fault fault;
+    bool reached; /* by any request */
 
     struct tow_writer url, headers;
 };

@@ -161,8 +161,7 @@ static tow_status ask_instance(struct step step, bool *optional)
     step.bridge.nearby = true;
     step.bridge.timeout_ns = step.chain->timeout_ns;
     tow_status status = take_step(&step);
-    if (*optional &&
-        (status == TOW_ERR_DENIED || (status == TOW_ERR_IO && !step.bridge.petition.reached))) {
+    if (*optional && (status == TOW_ERR_DENIED || (status == TOW_ERR_IO && !step.bridge.reached))) {
         tow_log(TOW_LOG_INFO, "requests to S3 are anonymous, since this host has no role: %s",
                 tow_last_error());
         step.credential->expires = time(NULL) + ANONYMOUS_SECONDS;
