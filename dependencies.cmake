@@ -118,11 +118,33 @@ endif()
 tow_feature(io_uring STAND_IN backends/file/uring_absent.c SOURCES backends/file/uring.c
             LINKS ${uring} NEEDS URING_IS_RECENT "liburing 2.1 or later")
 
-tow_find_library(jansson jansson jansson.h)
+# protobuf-c's generator is a program of its own in older releases, and later a plugin of protoc.
+tow_find_library(protobuf protobuf-c protobuf-c/protobuf-c.h)
+find_program(PROTOC_C NAMES protoc-c protoc-gen-c)
+set(generate ${PROTOC_C})
+if(PROTOC_C MATCHES "^(.*)/protoc-gen-c$")
+  find_program(PROTOC protoc HINTS ${CMAKE_MATCH_1})
+  set(generate "")
+  if(PROTOC)
+    set(generate ${PROTOC} --plugin=${PROTOC_C})
+  endif()
+endif()
+if(CURL_HEADERS AND protobuf AND generate)
+  set(generated ${PROJECT_BINARY_DIR}/generated)
+  set(proto ${PROJECT_SOURCE_DIR}/src/exchange/etcd.proto)
+  file(MAKE_DIRECTORY ${generated})
+  add_custom_command(OUTPUT ${generated}/etcd.pb-c.c ${generated}/etcd.pb-c.h DEPENDS ${proto}
+                     COMMAND ${generate} -I${PROJECT_SOURCE_DIR}/src/exchange --c_out=${generated} ${proto})
+  add_library(etcd_messages STATIC ${generated}/etcd.pb-c.c)
+  target_include_directories(etcd_messages SYSTEM PUBLIC ${generated} ${protobuf-c_HEADERS})
+  target_link_libraries(etcd_messages PUBLIC ${protobuf})
+endif()
 tow_feature(etcd STAND_IN exchange/etcd_absent.c
-            SOURCES exchange/etcd.c exchange/follower.c exchange/gateway.c
-                    exchange/publisher.c exchange/split.c exchange/store.c
-            LINKS ${jansson} NEEDS CURL_HEADERS "the headers of libcurl" jansson jansson)
+            SOURCES exchange/etcd*.c exchange/follower.c exchange/grpc*.c exchange/publisher.c
+                    exchange/split.c exchange/store.c
+            LINKS etcd_messages NEEDS CURL_HEADERS "the headers of libcurl" protobuf protobuf-c
+            generate "protobuf-c's compiler")
+
 # Its functions are compiled in from the header.
 tow_use_header(XXHASH_HEADERS xxhash.h)
 if(XXHASH_HEADERS)
@@ -132,6 +154,7 @@ endif()
 tow_feature(versions STAND_IN versions/hash_absent.c SOURCES versions/hash.c
             NEEDS xxhash "the header of xxHash 0.8 or later")
 
+tow_find_library(jansson jansson jansson.h)
 tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensors/checkpoint/json.c
             LINKS ${jansson} NEEDS jansson jansson)
 

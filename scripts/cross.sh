@@ -8,7 +8,8 @@ mkdir -p "$1" && cd "$1"
 export TOWLINE_SYSROOT=$PWD/sysroot
 
 packages=(libssl-dev libssl3 libcurl4-openssl-dev libjansson-dev libjansson4 liburing-dev
-    liburing2 libexpat1-dev libucx-dev libfabric-dev libhwloc-dev libxxhash-dev libcmocka-dev libcmocka0)
+    liburing2 libexpat1-dev libucx-dev libfabric-dev libhwloc-dev libxxhash-dev libcmocka-dev
+    libcmocka0 libprotobuf-c-dev libprotobuf-c1)
 if [ "$(cat sysroot/installed 2>/dev/null)" != "${packages[*]}" ]; then
     rm -rf sysroot apt/*.deb
     echo "Unpacking into $TOWLINE_SYSROOT, for arm64: ${packages[*]}"

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 declare -A groups=(
-    [build]="gcc g++ libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev liburing-dev libexpat1-dev libucx-dev libfabric-dev libhwloc-dev libtomlplusplus-dev libxxhash-dev python3 python3-venv"
+    [build]="gcc g++ libc6-dev make cmake ninja-build libssl-dev libcurl4-openssl-dev libjansson-dev libprotobuf-c-dev protobuf-c-compiler liburing-dev libexpat1-dev libucx-dev libfabric-dev libhwloc-dev libtomlplusplus-dev libxxhash-dev python3 python3-venv"
     [python]="python3 python3-venv"
     [test]="libcmocka-dev iproute2 util-linux binutils etcd-server etcd-client openssl git python3 python3-dev python3-venv"
     [package]="dpkg-dev file pkg-config abigail-tools"

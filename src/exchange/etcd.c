@@ -2,9 +2,9 @@
 #include "exchange/clerk.h"
 
 #include "exchange/follower.h"
+#include "exchange/grpc.h"
 #include "exchange/outage.h"
 #include "exchange/publisher.h"
-#include "net/libcurl.h"
 
 #include <openssl/crypto.h>
 
@@ -24,17 +24,18 @@ static void notice(struct tow_etcd *etcd, const struct tow_change *change)
     tow_follower_notice(&etcd->follower, change);
 }
 
-static void on_event(void *arg, const json_t *event)
+static void on_event(void *arg, const Etcd__Event *event)
 {
     struct tow_etcd *etcd = arg;
     struct tow_change change;
     notice(etcd, tow_change_read(&change, etcd->store.options->space, event) ? &change : NULL);
-    free(change.key.data);
 }
 
 static void take(void *state, const struct tow_order *order)
 {
     struct tow_etcd *etcd = state;
+    if (etcd->outage.fault.status == TOW_ERR_DENIED)
+        etcd->outage.resume_at = 0;
     if (order->verb == TOW_PUBLISH)
         tow_publisher_add(&etcd->publisher, order->place, order->blob);
     else if (order->verb == TOW_LOOK_UP)
@@ -55,7 +56,7 @@ static bool needs_watch(const struct tow_etcd *etcd)
 
 static bool watch_is_right(const struct tow_etcd *etcd)
 {
-    if (!tow_gateway_watching(etcd->store.gateway))
+    if (!tow_etcd_watching(etcd->store.client))
         return !needs_watch(etcd);
     return needs_watch(etcd) && (etcd->watches_puts || !follows(etcd));
 }
@@ -66,7 +67,7 @@ static tow_status mend_watch(struct tow_etcd *etcd)
 {
     if (watch_is_right(etcd))
         return TOW_OK;
-    tow_gateway_unwatch(etcd->store.gateway);
+    tow_etcd_unwatch(etcd->store.client);
     if (!needs_watch(etcd))
         return TOW_OK;
     etcd->watches_puts = follows(etcd);
@@ -79,7 +80,7 @@ static tow_status mend_watch(struct tow_etcd *etcd)
 static uint64_t next_work(const struct tow_etcd *etcd)
 {
     /* A server that ends every watch at once must not make this spin. */
-    if (needs_watch(etcd) && !tow_gateway_watching(etcd->store.gateway))
+    if (needs_watch(etcd) && !tow_etcd_watching(etcd->store.client))
         return tow_max(etcd->outage.resume_at, etcd->watched_at + TOW_RETRY_LEAST_NS);
     if (etcd->outage.fault.status != TOW_OK || !watch_is_right(etcd) ||
         tow_publisher_has_work(&etcd->publisher) || tow_follower_has_work(&etcd->follower))
@@ -87,30 +88,46 @@ static uint64_t next_work(const struct tow_etcd *etcd)
     return etcd->store.lease ? etcd->store.renew_at : TOW_NEVER;
 }
 
+/* Unlike an outage, a denial does not pass by itself, so nobody waits for its end. Unless there is
+ * a new order, etcd is asked again only as often as a lease is renewed: each login costs it a slow
+ * hash of the password. */
+static void note_denial(struct tow_etcd *etcd, bool stops_lookups)
+{
+    const struct tow_options *options = etcd->store.options;
+    struct tow_outage *outage = &etcd->outage;
+    outage->resume_at = tow_now() + tow_min(options->lease_ns / 4, options->timeout_ns);
+    tow_waiters_settle(&etcd->publisher.waiters, tow_fault_raise(&outage->fault));
+    if (stops_lookups)
+        tow_follower_give_up(&etcd->follower, &outage->fault);
+}
+
 static void work(struct tow_etcd *etcd)
 {
     tow_status status = tow_store_renew(&etcd->store);
     if (status == TOW_OK)
         status = mend_watch(etcd);
-    if (status == TOW_OK) {
+    bool can_read = status == TOW_OK;
+    if (can_read) {
         /* An etcd that is out of space takes no writes, but lookups can go on. */
         struct tow_fault writing = {0};
         if ((status = tow_publisher_work(&etcd->publisher)) != TOW_OK)
             tow_fault_keep(&writing, status);
-        if (status == TOW_OK || tow_gateway_watching(etcd->store.gateway))
+        if (status == TOW_OK || tow_etcd_watching(etcd->store.client))
             status = tow_follower_work(&etcd->follower);
         status = writing.status != TOW_OK ? tow_fault_raise(&writing) : status;
     }
     tow_outage_note(&etcd->outage, status);
     if (status == TOW_OK)
-        tow_gateway_reset_patience(etcd->store.gateway);
+        tow_etcd_reset_patience(etcd->store.client);
+    if (status == TOW_ERR_DENIED)
+        note_denial(etcd, !can_read);
 }
 
 static void serve(void *state)
 {
     struct tow_etcd *etcd = state;
     struct tow_clerk *clerk = etcd->clerk;
-    struct tow_gateway *gateway = etcd->store.gateway;
+    struct tow_etcd_client *client = etcd->store.client;
     for (tow_clerk_take_orders(clerk); !clerk->stopping;) {
         if (tow_now() >= next_work(etcd)) {
             work(etcd);
@@ -119,17 +136,16 @@ static void serve(void *state)
         uint64_t expiry = tow_follower_tend(&etcd->follower, &etcd->outage.fault);
         /* A call may have swallowed the wake-up, so the queue is checked just before sleeping. */
         if (!tow_clerk_take_orders(clerk) && !clerk->stopping)
-            tow_gateway_sleep(gateway, tow_min(expiry, next_work(etcd)));
+            tow_etcd_sleep(client, tow_min(expiry, next_work(etcd)));
     }
     tow_clerk_take_orders(clerk);
-    tow_gateway_wind_up(gateway, tow_now() + TOW_FAREWELL_NS);
+    tow_etcd_wind_up(client, tow_now() + TOW_FAREWELL_NS);
     tow_leads_close(&etcd->follower.leads, clerk->ledger);
     tow_publisher_close(&etcd->publisher);
 }
 
 static void prepare_process(void)
 {
-    json_object_seed(0);
     /* Exit handlers run in reverse, so OpenSSL's has to be registered first. */
     OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_DIGESTS, NULL);
     tow_clerks_stop_at_exit();
@@ -138,7 +154,7 @@ static void prepare_process(void)
 static tow_status open_etcd(struct tow_clerk *clerk, void **state)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    tow_status status = tow_libcurl_load();
+    tow_status status = tow_grpc_load();
     if (status != TOW_OK)
         return tow_fail(status, "etcd needs libcurl: %s", tow_last_error());
     pthread_once(&once, prepare_process);
@@ -153,8 +169,8 @@ static tow_status open_etcd(struct tow_clerk *clerk, void **state)
         .agent = clerk->agent, .store = &etcd->store, .ledger = clerk->ledger};
     tow_chain_init(&etcd->publisher.records);
     tow_leads_init(&etcd->follower.leads);
-    struct tow_gateway_owner owner = {clerk->wake_fd, &clerk->stopping, on_event, etcd};
-    status = tow_gateway_create(clerk->options, owner, &etcd->store.gateway);
+    struct tow_etcd_owner owner = {clerk->wake_fd, &clerk->stopping, on_event, etcd};
+    status = tow_etcd_create(clerk->options, owner, &etcd->store.client);
     if (status == TOW_OK)
         *state = etcd;
     else
@@ -165,7 +181,7 @@ static tow_status open_etcd(struct tow_clerk *clerk, void **state)
 static void close_etcd(void *state)
 {
     struct tow_etcd *etcd = state;
-    tow_gateway_destroy(etcd->store.gateway);
+    tow_etcd_destroy(etcd->store.client);
     free(etcd);
 }
 

@@ -203,6 +203,15 @@ tow_status tow_follower_work(struct tow_follower *follower)
     return status;
 }
 
+void tow_follower_give_up(struct tow_follower *follower, const struct tow_fault *fault)
+{
+    tow_chain_each (node, &follower->leads.all) {
+        if (tow_lead_of(node)->waiters)
+            tow_lead_settle(tow_lead_of(node), follower->ledger, tow_fault_raise(fault));
+    }
+    follower->tend_at = 0;
+}
+
 /* Returns when to call it again. */
 static uint64_t ping(struct tow_follower *follower, struct tow_lead *lead, uint64_t now)
 {

@@ -25,6 +25,9 @@ bool tow_follower_has_work(const struct tow_follower *follower);
 /* A failure means that etcd could not serve, and the work is still to do. */
 tow_status tow_follower_work(struct tow_follower *follower);
 
+/* Fails every lookup that is waiting, with `fault`. The peers that are loaded stay followed. */
+void tow_follower_give_up(struct tow_follower *follower, const struct tow_fault *fault);
+
 /* Fails the lookups that have waited too long and pings the peers whose keys are missing. Returns
  * when to call again. */
 uint64_t tow_follower_tend(struct tow_follower *follower, const struct tow_fault *outage);

@@ -47,6 +47,8 @@ static const struct tow_known_setting known[] = {
     {"etcd_cacert", "TOW_ETCD_CACERT", read_path, FIELD(ca_file)},
     {"etcd_cert", "TOW_ETCD_CERT", read_path, FIELD(cert_file)},
     {"etcd_key", "TOW_ETCD_KEY", read_path, FIELD(key_file)},
+    {"etcd_user", "TOW_ETCD_USER", tow_setting_text, FIELD(user)},
+    {"etcd_password", "TOW_ETCD_PASSWORD", tow_setting_text, FIELD(password)},
     /* Kept as text, since NIXL ignores a bad timeout while there is no endpoint. */
     {"tcpstore_endpoint", "NIXL_TCPSTORE_ENDPOINT", tow_setting_text, FIELD(tcpstore.endpoint)},
     {"tcpstore_timeout", "NIXL_TCPSTORE_TIMEOUT_MS", tow_setting_text, FIELD(tcpstore.timeout)},
@@ -84,7 +86,9 @@ static tow_status parse_endpoints(struct tow_endpoints *endpoints, const char *t
 {
     /* Checked first, so that no later message quotes a password. */
     if (strchr(text, '@'))
-        return tow_fail(TOW_ERR_INVALID, "a user name or password is not supported");
+        return tow_fail(TOW_ERR_INVALID,
+                        "a user name and password belong in etcd_user (TOW_ETCD_USER) and "
+                        "etcd_password (TOW_ETCD_PASSWORD)");
     endpoints->urls = calloc(TOW_ENDPOINTS_MAX, sizeof(*endpoints->urls));
     if (!endpoints->urls)
         return tow_fail_memory();
@@ -102,6 +106,25 @@ static tow_status parse_endpoints(struct tow_endpoints *endpoints, const char *t
     return endpoints->count ? TOW_OK : tow_fail(TOW_ERR_INVALID, "the list is empty");
 }
 
+/* As for etcdctl, the user may be "name:password" if no password is set beside it. So no message
+ * quotes either setting. */
+static tow_status finish_user(struct tow_options *options)
+{
+    if (!options->user && options->password)
+        return tow_fail(
+            TOW_ERR_INVALID,
+            "etcd_password (TOW_ETCD_PASSWORD) is set without etcd_user (TOW_ETCD_USER)");
+    if (!options->user || options->password)
+        return TOW_OK;
+    char *colon = strchr(options->user, ':');
+    if (!colon || colon == options->user)
+        return tow_fail(TOW_ERR_INVALID,
+                        "etcd_user (TOW_ETCD_USER) needs etcd_password (TOW_ETCD_PASSWORD), or the "
+                        "form name:password");
+    *colon = '\0';
+    return tow_setting_text(colon + 1, &options->password);
+}
+
 static tow_status finish_etcd(struct tow_options *options)
 {
     if (options->key_file && !options->cert_file)
@@ -110,7 +133,8 @@ static tow_status finish_etcd(struct tow_options *options)
     tow_status status = parse_endpoints(&options->endpoints, options->etcd, secure);
     if (status != TOW_OK)
         return tow_fail(status, "etcd_endpoints (NIXL_ETCD_ENDPOINTS): %s", tow_last_error());
-    return options->space ? TOW_OK : tow_setting_text("/nixl/agents/", &options->space);
+    status = options->space ? TOW_OK : tow_setting_text("/nixl/agents/", &options->space);
+    return status == TOW_OK ? finish_user(options) : status;
 }
 
 /* Removes every blank but those that part two words, as in "node 5000". */

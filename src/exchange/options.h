@@ -29,7 +29,8 @@ struct tow_tcpstore_options {
 /* At most one of `etcd` and `tcpstore.endpoint` is set. */
 struct tow_options {
     char *listen, *bind, *etcd, *space, *ca_file, *cert_file, *key_file; /* NULL if unset */
-    bool bind_is_given; /* as a setting, and not by the variable */
+    char *user, *password; /* for etcd: both or neither */
+    bool bind_is_given;    /* as a setting, and not by the variable */
     uint64_t timeout_ns, lease_ns, wait_ns;
     struct tow_endpoints endpoints; /* parsed from `etcd` */
     struct tow_tcpstore_options tcpstore;

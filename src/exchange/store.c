@@ -3,60 +3,32 @@
 #include "base/error.h"
 #include "base/log.h"
 
-#include <openssl/evp.h>
-
 /* After the namespace. It holds the marker of the last agent to withdraw, under that agent's lease.
  * No agent's key can be this one, as each has a second slash. */
 #define WITHDRAWAL_KEY "/withdrawn"
 
-static json_t *encode(tow_bytes bytes)
+/* The numbers of two enums in etcd.proto. */
+enum {
+    EVENT_DELETE = 1,
+    FILTER_PUTS = 0
+};
+
+static ProtobufCBinaryData text_field(const char *text)
 {
-    unsigned char *text = malloc(bytes.size / 3 * 4 + 5);
-    if (!text)
-        return NULL;
-    int length = EVP_EncodeBlock(text, bytes.data, (int)bytes.size);
-    json_t *string = json_stringn_nocheck((const char *)text, (size_t)length);
-    free(text);
-    return string;
+    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
 }
 
-static json_t *encode_text(const char *text)
+static tow_bytes bytes_of(ProtobufCBinaryData field)
 {
-    return encode((tow_bytes){(void *)text, strlen(text)});
+    return (tow_bytes){field.data, field.len};
 }
 
-/* The gateway leaves out empty bytes and zeros, and writes 64-bit numbers as strings. */
-static tow_status bytes_at(const json_t *object, const char *field, tow_bytes *bytes)
+/* Moves a value out of a reply, whose fields come from malloc(). */
+static tow_bytes take_value(Etcd__KeyValue *pair)
 {
-    const json_t *string = json_object_get(object, field);
-    const char *text = json_string_value(string);
-    size_t length = json_string_length(string);
-    *bytes = (tow_bytes){0};
-    if (length == 0)
-        return TOW_OK;
-    bytes->data = malloc(length / 4 * 3 + 3);
-    if (!bytes->data)
-        return tow_fail_memory();
-    int size = EVP_DecodeBlock(bytes->data, (const unsigned char *)text, (int)length);
-    if (size < 3) {
-        tow_bytes_free(bytes);
-        return tow_fail(TOW_ERR_IO, "etcd sent a %s that is not base64", field);
-    }
-    bytes->size = (size_t)size - (text[length - 1] == '=') - (text[length - 2] == '=');
-    return TOW_OK;
-}
-
-static int64_t number_at(const json_t *object, const char *field)
-{
-    const char *text = json_string_value(json_object_get(object, field));
-    return text ? strtoll(text, NULL, 10) : 0;
-}
-
-static json_t *number(int64_t value)
-{
-    char text[24];
-    snprintf(text, sizeof(text), "%ld", value);
-    return json_string(text);
+    tow_bytes value = bytes_of(pair->value);
+    pair->value = (ProtobufCBinaryData){0};
+    return value;
 }
 
 tow_status tow_store_locate(struct tow_place *place, const struct tow_options *options,
@@ -72,36 +44,38 @@ tow_status tow_store_locate(struct tow_place *place, const struct tow_options *o
     return TOW_OK;
 }
 
-bool tow_change_read(struct tow_change *change, const char *space, const json_t *event)
+bool tow_change_read(struct tow_change *change, const char *space, const Etcd__Event *event)
 {
-    const json_t *pair = json_object_get(event, "kv");
-    const char *type = json_string_value(json_object_get(event, "type"));
-    change->deleted = type && strcmp(type, "DELETE") == 0;
-    change->lease = number_at(pair, "lease");
-    if (bytes_at(pair, "key", &change->key) != TOW_OK || !change->key.data)
+    const Etcd__KeyValue *pair = event->kv;
+    if (!pair || !pair->key.len)
         return false;
-    size_t skip = tow_min(strlen(space), change->key.size);
-    tow_bytes rest = {(char *)change->key.data + skip, change->key.size - skip};
+    size_t skip = tow_min(strlen(space), pair->key.len);
+    tow_bytes rest = {pair->key.data + skip, pair->key.len - skip};
+    change->deleted = event->type == EVENT_DELETE;
+    change->lease = pair->lease;
     change->withdraws = !change->deleted && tow_key_is(rest, WITHDRAWAL_KEY);
-    if (!change->withdraws)
-        return true;
-    tow_bytes_free(&change->key);
-    return bytes_at(pair, "value", &change->key) == TOW_OK && change->key.data;
+    change->key = bytes_of(change->withdraws ? pair->value : pair->key);
+    return change->key.size > 0;
 }
 
 tow_status tow_store_watch(struct tow_store *store, bool puts)
 {
-    char *prefix;
-    int length = asprintf(&prefix, "%s/", store->options->space);
-    if (length < 0)
+    /* The keys that start with "namespace/" end before "namespace0". */
+    const char *space = store->options->space;
+    char *first;
+    if (asprintf(&first, "%s/%c%s0", space, '\0', space) < 0)
         return tow_fail_memory();
-    json_t *first = encode_text(prefix);
-    prefix[length - 1]++;
-    json_t *request =
-        json_pack("{s{sososbso}}", "create_request", "key", first, "range_end", encode_text(prefix),
-                  "fragment", true, "filters", puts ? json_array() : json_pack("[s]", "NOPUT"));
-    free(prefix);
-    return tow_gateway_watch(store->gateway, request);
+    Etcd__WatchCreateRequest create = ETCD__WATCH_CREATE_REQUEST__INIT;
+    create.key = text_field(first);
+    create.range_end = text_field(first + create.key.len + 1);
+    create.fragment = true;
+    create.filters = (int32_t[]){FILTER_PUTS};
+    create.n_filters = puts ? 0 : 1;
+    Etcd__WatchRequest request = ETCD__WATCH_REQUEST__INIT;
+    request.create_request = &create;
+    tow_status status = tow_etcd_watch(store->client, &request);
+    free(first);
+    return status;
 }
 
 static void schedule_renewal(struct tow_store *store)
@@ -109,101 +83,169 @@ static void schedule_renewal(struct tow_store *store)
     store->renew_at = tow_now() + store->options->lease_ns / 4;
 }
 
+static tow_status call_on_lease(struct tow_store *store, enum tow_etcd_method method, int64_t lease,
+                                void **reply)
+{
+    Etcd__LeaseRequest request = ETCD__LEASE_REQUEST__INIT;
+    request.id = lease;
+    return tow_etcd_call(store->client, method, &request.base, reply);
+}
+
 tow_status tow_store_renew(struct tow_store *store)
 {
     if (!store->lease || tow_now() < store->renew_at)
         return TOW_OK;
-    json_t *reply = NULL;
-    tow_status status = tow_gateway_call(store->gateway, "lease/keepalive",
-                                         json_pack("{so}", "ID", number(store->lease)), &reply);
+    void *reply;
+    tow_status status = call_on_lease(store, TOW_ETCD_RENEW, store->lease, &reply);
     if (status != TOW_OK && status != TOW_ERR_NOT_FOUND)
         return status;
-    if (number_at(json_object_get(reply, "result"), "TTL") <= 0) {
+    if (!reply || ((Etcd__LeaseResponse *)reply)->ttl <= 0) {
         tow_log(TOW_LOG_INFO, "etcd no longer has this agent's lease");
         store->lease = 0;
     }
     schedule_renewal(store);
-    json_decref(reply);
+    tow_grpc_free(reply);
     return TOW_OK;
 }
 
 tow_status tow_store_grant(struct tow_store *store)
 {
-    int64_t seconds = (int64_t)((store->options->lease_ns + TOW_SECOND - 1) / TOW_SECOND);
-    json_t *reply = NULL;
-    tow_status status = tow_gateway_call(store->gateway, "lease/grant",
-                                         json_pack("{so}", "TTL", number(seconds)), &reply);
-    store->lease = number_at(reply, "ID");
-    json_decref(reply);
+    Etcd__LeaseGrantRequest request = ETCD__LEASE_GRANT_REQUEST__INIT;
+    request.ttl = (int64_t)((store->options->lease_ns + TOW_SECOND - 1) / TOW_SECOND);
+    void *reply;
+    tow_status status = tow_etcd_call(store->client, TOW_ETCD_GRANT, &request.base, &reply);
+    store->lease = reply ? ((Etcd__LeaseResponse *)reply)->id : 0;
+    tow_grpc_free(reply);
     schedule_renewal(store);
     return status == TOW_OK && !store->lease ? tow_fail(TOW_ERR_IO, "etcd granted no lease")
                                              : status;
 }
 
-static tow_status call(struct tow_store *store, const char *path, json_t *request, json_t **reply)
+/* Some libcurls drop the reason of a refusal, which may be that the lease has run out. */
+static bool may_lack_lease(const struct tow_store *store, tow_status status)
+{
+    return status == TOW_ERR_IO && tow_etcd_answered(store->client);
+}
+
+/* A `*reply` that was NULL stays so on failure. */
+static tow_status call(struct tow_store *store, enum tow_etcd_method method,
+                       const ProtobufCMessage *request, void **reply)
 {
     tow_status status = tow_store_renew(store);
     if (status == TOW_OK)
-        return tow_gateway_call(store->gateway, path, request, reply);
-    json_decref(request);
+        status = tow_etcd_call(store->client, method, request, reply);
+    if (may_lack_lease(store, status))
+        store->renew_at = 0;
     return status;
 }
 
-static json_t *range(const char *key, bool with_value)
+static Etcd__RangeRequest range(const char *key, bool with_value)
 {
-    return json_pack("{sosb}", "key", encode_text(key), "keys_only", !with_value);
+    Etcd__RangeRequest request = ETCD__RANGE_REQUEST__INIT;
+    request.key = text_field(key);
+    request.keys_only = !with_value;
+    return request;
 }
 
-static const json_t *first_pair(const json_t *range_reply)
+static Etcd__KeyValue *first_pair(const Etcd__RangeResponse *reply)
 {
-    return json_array_get(json_object_get(range_reply, "kvs"), 0);
+    return reply->n_kvs ? reply->kvs[0] : NULL;
 }
 
 tow_status tow_store_get(struct tow_store *store, const char *key, tow_bytes *value)
 {
-    json_t *reply = NULL;
-    tow_status status = call(store, "kv/range", range(key, true), &reply);
-    if (status == TOW_OK)
-        status = first_pair(reply) ? bytes_at(first_pair(reply), "value", value) : TOW_PENDING;
-    json_decref(reply);
-    return status;
+    Etcd__RangeRequest request = range(key, true);
+    void *reply = NULL;
+    tow_status status = call(store, TOW_ETCD_RANGE, &request.base, &reply);
+    Etcd__KeyValue *pair = reply ? first_pair(reply) : NULL;
+    if (pair)
+        *value = take_value(pair);
+    tow_grpc_free(reply);
+    return status == TOW_OK && !pair ? TOW_PENDING : status;
 }
 
-static const json_t *pair_in_transaction(const json_t *reply, size_t index)
+static tow_status transact(struct tow_store *store, Etcd__RequestOp **steps, size_t count,
+                           Etcd__TxnResponse **out)
 {
-    const json_t *response = json_array_get(json_object_get(reply, "responses"), index);
-    return first_pair(json_object_get(response, "response_range"));
+    Etcd__TxnRequest request = ETCD__TXN_REQUEST__INIT;
+    request.success = steps;
+    request.n_success = count;
+    void *reply = NULL;
+    tow_status status = call(store, TOW_ETCD_TXN, &request.base, &reply);
+    const Etcd__TxnResponse *done = *out = reply;
+    if (status != TOW_OK)
+        return status;
+    bool whole = done->n_responses == count;
+    for (size_t i = 0; whole && i < count; i++)
+        whole = !steps[i]->request_range || done->responses[i]->response_range;
+    return whole ? TOW_OK : tow_fail(TOW_ERR_IO, "etcd's answer does not match the transaction");
+}
+
+static void read_sighting(struct tow_sighting *sighting, const Etcd__TxnResponse *reply,
+                          bool with_value)
+{
+    const Etcd__KeyValue *marker = first_pair(reply->responses[0]->response_range);
+    Etcd__KeyValue *pair = first_pair(reply->responses[1]->response_range);
+    if (marker) {
+        sighting->marked = true;
+        sighting->marker_lease = marker->lease;
+    }
+    if (pair) {
+        sighting->revision = pair->mod_revision;
+        sighting->lease = pair->lease;
+    }
+    if (pair && with_value)
+        sighting->value = take_value(pair);
 }
 
 tow_status tow_store_look(struct tow_store *store, const struct tow_place *place, bool with_value,
                           struct tow_sighting *sighting)
 {
     /* From etcd 3.7 a reply without values has no leases either. The marker's value is empty. */
-    json_t *request =
-        json_pack("{s[{so}{so}]}", "success", "request_range", range(place->marker, true),
-                  "request_range", range(place->key, with_value));
-    json_t *reply = NULL;
-    tow_status status = call(store, "kv/txn", request, &reply);
-    const json_t *marker = pair_in_transaction(reply, 0), *pair = pair_in_transaction(reply, 1);
-    *sighting = (struct tow_sighting){.marked = marker,
-                                      .marker_lease = number_at(marker, "lease"),
-                                      .revision = number_at(pair, "mod_revision"),
-                                      .lease = number_at(pair, "lease")};
-    if (status == TOW_OK && with_value)
-        status = bytes_at(pair, "value", &sighting->value);
-    json_decref(reply);
+    Etcd__RangeRequest marker = range(place->marker, true), key = range(place->key, with_value);
+    Etcd__RequestOp get_marker = ETCD__REQUEST_OP__INIT, get_key = ETCD__REQUEST_OP__INIT;
+    get_marker.request_range = &marker;
+    get_key.request_range = &key;
+    Etcd__RequestOp *steps[] = {&get_marker, &get_key};
+    Etcd__TxnResponse *reply;
+    tow_status status = transact(store, steps, TOW_COUNT(steps), &reply);
+    *sighting = (struct tow_sighting){0};
+    if (status == TOW_OK)
+        read_sighting(sighting, reply, with_value);
+    tow_grpc_free(reply);
+    /* A watch outlives the permission to read. Without one, every key is read again as soon as
+     * etcd allows a new watch, so the change that led here is not lost. */
+    if (status == TOW_ERR_DENIED)
+        tow_etcd_unwatch(store->client);
     return status;
 }
 
-static json_t *put(int64_t lease, const char *key, tow_bytes value)
+static Etcd__PutRequest put(int64_t lease, const char *key, tow_bytes value)
 {
-    return json_pack("{sososo}", "key", encode_text(key), "value", encode(value), "lease",
-                     number(lease));
+    Etcd__PutRequest request = ETCD__PUT_REQUEST__INIT;
+    request.key = text_field(key);
+    request.value = (ProtobufCBinaryData){value.size, value.data};
+    request.lease = lease;
+    return request;
 }
 
 tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key, tow_bytes value)
 {
-    return call(store, "kv/put", put(lease, key, value), NULL);
+    Etcd__PutRequest request = put(lease, key, value);
+    return call(store, TOW_ETCD_PUT, &request.base, NULL);
+}
+
+static tow_status revoke_lease(struct tow_store *store, int64_t lease)
+{
+    tow_status status = call_on_lease(store, TOW_ETCD_REVOKE, lease, NULL);
+    if (!may_lack_lease(store, status))
+        return status;
+    struct tow_fault refusal = tow_fault_of(status);
+    void *reply;
+    call_on_lease(store, TOW_ETCD_TIME_LEFT, lease, &reply);
+    bool has_run_out = reply && ((Etcd__LeaseResponse *)reply)->ttl < 0;
+    tow_grpc_free(reply);
+    return has_run_out ? TOW_OK : tow_fault_raise(&refusal);
 }
 
 tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char *marker)
@@ -215,9 +257,8 @@ tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char
         tow_store_put(store, lease, key, (tow_bytes){(void *)marker, strlen(marker)});
     free(key);
     /* An etcd that answers but takes no writes, such as a full one, still revokes. */
-    if (tow_gateway_answered(store->gateway))
-        status = tow_gateway_call(store->gateway, "lease/revoke",
-                                  json_pack("{so}", "ID", number(lease)), NULL);
+    if (tow_etcd_answered(store->client))
+        status = revoke_lease(store, lease);
     return status == TOW_ERR_NOT_FOUND ? TOW_OK : status;
 }
 
@@ -225,13 +266,20 @@ tow_status tow_store_commit(struct tow_store *store, int64_t lease, const struct
                             tow_bytes value, const char *stale, const char *stale_end,
                             int64_t *revision)
 {
-    json_t *request = json_pack("{s[{so}{so}{s{soso}}]}", "success", "request_put",
-                                put(lease, place->marker, (tow_bytes){"", 0}), "request_put",
-                                put(lease, place->key, value), "request_delete_range", "key",
-                                encode_text(stale), "range_end", encode_text(stale_end));
-    json_t *reply = NULL;
-    tow_status status = call(store, "kv/txn", request, &reply);
-    *revision = number_at(json_object_get(reply, "header"), "revision");
-    json_decref(reply);
+    Etcd__PutRequest marker = put(lease, place->marker, (tow_bytes){0});
+    Etcd__PutRequest key = put(lease, place->key, value);
+    Etcd__DeleteRangeRequest parts = ETCD__DELETE_RANGE_REQUEST__INIT;
+    parts.key = text_field(stale);
+    parts.range_end = text_field(stale_end);
+    Etcd__RequestOp put_marker = ETCD__REQUEST_OP__INIT, put_key = ETCD__REQUEST_OP__INIT;
+    Etcd__RequestOp delete_parts = ETCD__REQUEST_OP__INIT;
+    put_marker.request_put = &marker;
+    put_key.request_put = &key;
+    delete_parts.request_delete_range = &parts;
+    Etcd__RequestOp *steps[] = {&put_marker, &put_key, &delete_parts};
+    Etcd__TxnResponse *reply;
+    tow_status status = transact(store, steps, TOW_COUNT(steps), &reply);
+    *revision = status == TOW_OK ? reply->header->revision : 0;
+    tow_grpc_free(reply);
     return status;
 }

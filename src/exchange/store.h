@@ -1,12 +1,12 @@
-/* NIXL's keys in etcd, and the lease that ours hold. Statuses are those of the gateway. */
+/* NIXL's keys in etcd, and the lease that ours hold. Statuses are those of the client. */
 #pragma once
 
-#include "exchange/gateway.h"
+#include "exchange/etcd_client.h"
 #include "exchange/place.h"
 
 struct tow_store {
     const struct tow_options *options;
-    struct tow_gateway *gateway;
+    struct tow_etcd_client *client;
     int64_t lease; /* 0 if none has been granted, or if it has run out */
     uint64_t renew_at;
 };
@@ -21,7 +21,7 @@ struct tow_sighting {
 };
 
 struct tow_change {
-    tow_bytes key; /* the caller frees it */
+    tow_bytes key; /* points into the event */
     bool deleted;
     bool withdraws; /* `key` is a marker, and its owner is about to revoke `lease` on purpose */
     int64_t lease;
@@ -31,7 +31,7 @@ tow_status tow_store_locate(struct tow_place *place, const struct tow_options *o
                             const char *agent, const char *label);
 
 /* False if the watch's event cannot be read, so that any key may have changed. */
-bool tow_change_read(struct tow_change *change, const char *space, const json_t *event);
+bool tow_change_read(struct tow_change *change, const char *space, const Etcd__Event *event);
 
 /* Watches every agent's keys, for deletions alone unless `puts`. */
 tow_status tow_store_watch(struct tow_store *store, bool puts);

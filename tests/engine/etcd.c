@@ -158,6 +158,29 @@ static void large_metadata_is_split_and_never_seen_in_part(void **state)
     member_close(&peer);
 }
 
+/* libcurl must not sit on the end of a stream's data until more comes. */
+static void an_event_behind_large_ones_is_not_held_back(void **state)
+{
+    struct member seeker = member_open("seeker", NULL), peer = member_open("peer", NULL);
+    struct member bulky = member_open("bulky", NULL);
+    tow_bytes blob = {pages_map(2 * MIB), 0};
+    member_publish(&peer, NULL, NULL);
+    member_look_up(&seeker, "peer", NULL);
+    size_t watches = etcd_calls(*state, "Watch");
+    for (blob.size = 15 * KIB; blob.size < 1500 * KIB; blob.size *= 3) {
+        member_publish(&bulky, NULL, &blob);
+        member_unpublish(&peer);
+        member_await(&seeker, "peer", false);
+        member_publish(&peer, NULL, NULL);
+        member_await(&seeker, "peer", true);
+        watches++; /* the peer's, which it makes anew */
+    }
+    assert_int_equal(etcd_calls(*state, "Watch"), watches + 1); /* and the bulky agent's */
+    member_close(&seeker);
+    member_close(&peer);
+    member_close(&bulky);
+}
+
 static void dead_and_silent_endpoints_are_passed_over(void **state)
 {
     struct etcd *etcd = *state;
@@ -176,7 +199,7 @@ static void dead_and_silent_endpoints_are_passed_over(void **state)
     member_publish(&peer, NULL, NULL);
     member_look_up(&seeker, "peer", NULL);
     tow_bytes seen = relay_stop(relay);
-    assert_true(count_of(seen, "POST /v3/watch") > 0);
+    assert_true(count_of(seen, "/nixl/agents/0") > 0); /* the end of a watch's range */
     member_close(&peer);
     member_await(&seeker, "peer", false);
     member_close(&seeker);
@@ -276,14 +299,18 @@ static void bad_settings_are_named(void **state)
                                     {"etcd_endpoints", "[::1", "[address]:port"},
                                     {"etcd_endpoints", ",", "empty"},
                                     {"etcd_endpoints", "me:secret@127.0.0.1", "password"},
+                                    {"etcd_user", "secret", "name:password"},
+                                    {"etcd_user", ":secret", "name:password"},
+                                    {"etcd_password", "secret", "without etcd_user"},
                                     {"etcd_lease", "10", "etcd_lease"},
                                     {"etcd_key", "secret", "etcd_key"}};
     struct member member = member_open("member", NULL);
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
         tow_discovery *none = NULL;
-        assert_fails(
-            tow_discovery_create(member.agent, SETTINGS({cases[i][0], cases[i][1]}), &none),
-            TOW_ERR_INVALID, cases[i][2]);
+        const tow_setting *settings =
+            SETTINGS({"etcd_endpoints", "127.0.0.1"}, {cases[i][0], cases[i][1]});
+        assert_fails(tow_discovery_create(member.agent, settings, &none), TOW_ERR_INVALID,
+                     cases[i][2]);
         assert_null(strstr(tow_last_error(), "secret"));
     }
     member_close(&member);
@@ -301,6 +328,7 @@ int main(int argc, char **argv)
         ETCD_TEST(unpublishing_spares_an_agent_whose_name_extends_ours),
         ETCD_TEST(a_key_with_the_wrong_content_loads_nothing),
         ETCD_TEST(large_metadata_is_split_and_never_seen_in_part),
+        ETCD_TEST(an_event_behind_large_ones_is_not_held_back),
         ETCD_TEST(dead_and_silent_endpoints_are_passed_over),
         cmocka_unit_test_setup_teardown(tls_checks_the_certificates_of_both_ends, etcd_setup_secure,
                                         etcd_teardown),

@@ -258,6 +258,29 @@ static void an_old_lease_never_drops_a_restarted_peer(void **state)
     tow_bytes_free(&blob);
 }
 
+/* A connection that a NAT has forgotten would never answer again. */
+static void a_silent_connection_is_replaced(void **state)
+{
+    struct etcd *etcd = *state;
+    uint16_t port;
+    struct relay *relay = relay_start(etcd->port, &port);
+    char endpoint[32];
+    snprintf(endpoint, sizeof(endpoint), "127.0.0.1:%u", port);
+    struct member peer =
+        member_open("peer", SETTINGS({"etcd_endpoints", endpoint}, {"etcd_lease", "1 min"},
+                                     {"discovery_timeout", "1 s"}));
+    member_publish(&peer, NULL, NULL);
+    kill(etcd->pid, SIGSTOP);
+    assert_ok(tow_discovery_publish(peer.discovery, "extra", NULL));
+    assert_fails(member_flush(&peer), TOW_ERR_IO, "no answer");
+    kill(etcd->pid, SIGCONT);
+    await_keys(etcd, "/nixl/agents//peer/", 3);
+    member_close(&peer);
+    tow_bytes seen = relay_stop(relay);
+    assert_true(count_of(seen, "PRI * HTTP/2.0") >= 4);
+    tow_bytes_free(&seen);
+}
+
 static void an_idle_agent_only_renews_its_lease(void **state)
 {
     struct etcd *etcd = *state;
@@ -265,6 +288,7 @@ static void an_idle_agent_only_renews_its_lease(void **state)
     struct relay *relay = relay_start(etcd->port, &port);
     char endpoint[32];
     snprintf(endpoint, sizeof(endpoint), "127.0.0.1:%u", port);
+    size_t others = etcd_calls(etcd, "") - etcd->controls;
     struct member idle =
         member_open("idle", SETTINGS({"etcd_endpoints", endpoint}, {"etcd_lease", "4 s"}));
     member_publish(&idle, NULL, NULL);
@@ -276,10 +300,11 @@ static void an_idle_agent_only_renews_its_lease(void **state)
     assert_int_equal(etcd_count(etcd, ""), 2);
     member_close(&idle);
     tow_bytes seen = relay_stop(relay);
-    size_t renewals = count_of(seen, "POST /v3/lease/keepalive");
+    size_t renewals = etcd_calls(etcd, "LeaseKeepAlive");
     assert_true(renewals > 0);
     /* The watch, the grant, the write, the notice of withdrawal and the revocation. */
-    assert_int_equal(count_of(seen, "POST /v3/"), renewals + 5);
+    assert_int_equal(etcd_calls(etcd, "") - etcd->controls - others, renewals + 5);
+    assert_int_equal(count_of(seen, "PRI * HTTP/2.0"), 2); /* the start of a connection */
     tow_bytes_free(&seen);
 }
 
@@ -297,6 +322,7 @@ int main(int argc, char **argv)
         ETCD_TEST(deleted_keys_are_written_again),
         ETCD_TEST(a_deletion_that_was_missed_and_compacted_still_counts),
         ETCD_TEST(an_old_lease_never_drops_a_restarted_peer),
+        ETCD_TEST(a_silent_connection_is_replaced),
         ETCD_TEST(an_idle_agent_only_renews_its_lease),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;

@@ -74,6 +74,7 @@ static bool control(struct etcd *etcd, const char *const *arguments)
     if (etcd->secure)
         count = append(words, count, WORDS("--cacert=ca.pem", "--cert=good.pem", "--key=good.key"));
     append(words, count, arguments);
+    etcd->controls++;
     return succeeds(etcd, words);
 }
 
@@ -96,6 +97,22 @@ size_t etcd_count(struct etcd *etcd, const char *prefix)
 {
     etcdctl(etcd, "get", "--prefix", "--keys-only", prefix);
     return count_of(etcd->output, "\n\n");
+}
+
+size_t etcd_calls(const struct etcd *etcd, const char *method)
+{
+    static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n",
+                      name[] = "grpc_server_started_total{";
+    int fd = connect_to_port(etcd->port);
+    assert_int_equal(write(fd, request, strlen(request)), strlen(request));
+    FILE *metrics = fdopen(fd, "r");
+    size_t count = 0;
+    for (char line[1024]; fgets(line, sizeof(line), metrics);) {
+        if (strncmp(line, name, strlen(name)) == 0 && strstr(line, method))
+            count += strtoul(strrchr(line, ' '), NULL, 10);
+    }
+    fclose(metrics);
+    return count;
 }
 
 static bool serves(void *arg)
@@ -207,8 +224,8 @@ void etcd_clean_environment(void)
 {
     for (const char *const *name =
              WORDS("NIXL_ETCD_ENDPOINTS", "NIXL_ETCD_NAMESPACE", "TOW_ETCD_LEASE", "TOW_ETCD_WAIT",
-                   "TOW_ETCD_CACERT", "TOW_ETCD_CERT", "TOW_ETCD_KEY", "NIXL_TCPSTORE_ENDPOINT",
-                   "no_proxy", "NO_PROXY");
+                   "TOW_ETCD_CACERT", "TOW_ETCD_CERT", "TOW_ETCD_KEY", "TOW_ETCD_USER",
+                   "TOW_ETCD_PASSWORD", "NIXL_TCPSTORE_ENDPOINT", "no_proxy", "NO_PROXY");
          *name; name++)
         unsetenv(*name);
     char url[64];

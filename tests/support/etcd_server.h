@@ -9,6 +9,7 @@ struct etcd {
     bool secure; /* TLS, and clients need a certificate */
     char directory[64];
     tow_bytes output; /* of the last etcdctl */
+    size_t controls;  /* how often etcdctl has run */
 };
 
 /* The address at which it serves clients. Change it only in a private network namespace. */
@@ -36,4 +37,9 @@ void etcd_wipe(struct etcd *etcd);
 const char *etcd_control(struct etcd *etcd, const char *const *arguments);
 
 size_t etcd_count(struct etcd *etcd, const char *prefix);
+
+/* How many gRPC calls the server has had since it started, of the methods whose names contain
+ * `method`. Each run of etcdctl is one. */
+size_t etcd_calls(const struct etcd *etcd, const char *method);
+
 size_t count_of(tow_bytes text, const char *word);

@@ -113,8 +113,8 @@ static void run(const struct probe *probe)
     }
     struct advice broken = {
         "agents cannot publish their metadata or look up their peers'",
-        members ? "check " ETCD " and the TOW_ETCD_* certificates, and that etcd 3.4 or later "
-                  "serves its JSON gateway there"
+        members ? "check " ETCD " and the TOW_ETCD_* certificates, user and password, and that "
+                  "etcd 3.4 or later serves there"
                 : "check " TCPSTORE ", and that the job has started its TCPStore there"};
     probe_intercept(""); /* the log only repeats the failures */
     if (exchange_metadata() != TOW_OK) {
