@@ -22,7 +22,7 @@ LDFLAGS="-static-libstdc++ -static-libgcc" SKBUILD_BUILD_DIR=$work/build \
     "${pip[@]}" wheel --no-deps --no-build-isolation --wheel-dir "$work/unrepaired" . ./compat/nixl
 mkdir -p "$build/packages"
 mv "$work"/unrepaired/towline_nixl-*.whl "$build/packages"
-# auditwheel adds OpenSSL, liburing and jansson, and checks the versions of glibc's symbols.
+# auditwheel adds OpenSSL, liburing, jansson and protobuf-c, and checks glibc's symbol versions.
 from_the_host=(libibverbs.so.1 libmlx5.so.1 libefa.so.1 libcuda.so.1 libnvidia-ml.so.1)
 LD_LIBRARY_PATH=$libraries/lib auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \
     "${from_the_host[@]/#/--exclude=}" --wheel-dir "$build/packages" "$work"/unrepaired/towline-*.whl \

@@ -258,6 +258,11 @@ static void an_old_lease_never_drops_a_restarted_peer(void **state)
     tow_bytes_free(&blob);
 }
 
+static bool has_had_two_watches(void *etcd)
+{
+    return etcd_calls(etcd, "Watch") >= 2;
+}
+
 /* A connection that a NAT has forgotten would never answer again. */
 static void a_silent_connection_is_replaced(void **state)
 {
@@ -274,6 +279,7 @@ static void a_silent_connection_is_replaced(void **state)
     assert_ok(tow_discovery_publish(peer.discovery, "extra", NULL));
     assert_fails(member_flush(&peer), TOW_ERR_IO, "no answer");
     kill(etcd->pid, SIGCONT);
+    wait_until(has_had_two_watches, etcd);
     await_keys(etcd, "/nixl/agents//peer/", 3);
     member_close(&peer);
     tow_bytes seen = relay_stop(relay);

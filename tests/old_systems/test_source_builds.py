@@ -13,7 +13,7 @@ from environment import MOVE_OVER_UCX, MOVE_WITH_NIXL, Venv
 ROOT = Path(__file__).parents[2]
 # conda-forge's oldest liburing; a test below checks that nothing later than 2.1 is used.
 OLDEST = "ucx=1.12.1 openssl=1.1.1 liburing=2.5 jansson=2.7 expat=2.2.5 tomlplusplus=3.3.0"
-OLDEST += " libhwloc=2.4.1 xxhash=0.8.0 libfabric=1.15.2"
+OLDEST += " libhwloc=2.4.1 xxhash=0.8.0 libfabric=1.15.2 protobuf-c=1.5.2"
 
 
 def conda(prefix, *packages):
@@ -23,8 +23,10 @@ def conda(prefix, *packages):
 
 
 def venv_with_gcc_8(path, build, name, libraries):
-    script = f". scripts/toolchain.sh; use_toolchain {build} 8.5 {name} {libraries} >&2; env -0"
-    printed = subprocess.check_output(["bash", "-ec", script], cwd=ROOT, text=True)
+    script = f". scripts/toolchain.sh; use_toolchain {build} 8.5 {name} {libraries} >&2; "
+    if "protobuf-c" in libraries:
+        script += f". packaging/wheel/protobuf.sh {build} >&2; "
+    printed = subprocess.check_output(["bash", "-ec", script + "env -0"], cwd=ROOT, text=True)
     variables = dict(entry.split("=", 1) for entry in printed.split("\0") if entry)
     variables["CMAKE_ARGS"] += " -DTOW_WERROR=ON"
     variables["LD_LIBRARY_PATH"] = f"{build}/{name}-libraries/lib"
@@ -91,7 +93,7 @@ def test_a_ucx_that_is_too_old_is_reported_and_nvidias_serves_instead(oldest):
 def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path):
     assert "CANNOT USE RDMA" in bare.told
     info = bare.run("tow", "info")
-    lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "jansson", "s3": "expat"}
+    lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "protobuf-c", "s3": "expat"}
     lacking |= {"checkpoints": "jansson", "versions": "xxHash", "fabric": "libfabric"}
     (tmp_path / "model.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
     for feature, library in {**lacking, "nixl.cfg": "toml", "hwloc": "hwloc"}.items():

@@ -34,9 +34,10 @@ def test_the_wheel_is_small_and_has_the_licences_of_what_it_carries(wheels):
     for module in ("ib", "ib_mlx5", "ib_efa", "cuda"):
         assert f"towline/lib/ucx/libuct_{module}.towline.so.0" in files
     grafted = sorted(re.findall(r"towline\.libs/lib(\w+)", " ".join(files)))
-    assert grafted == ["crypto", "jansson", "ssl", "uring"]
+    assert grafted == ["crypto", "jansson", "protobuf", "ssl", "uring"]
     licensed = set(re.findall(r"licenses/([^/ ]+)/", " ".join(files)))
     assert licensed >= {"ucx", "openssl", "jansson", "liburing", "tomlplusplus", "aws-c-common"}
+    assert "protobuf-c" in licensed
     # A library would read settings from the folder that it was installed in, whoever owns that.
     built_in = re.compile(rb"(gcc-[\d.]+|wheel-libraries)/(ssl|etc)")
     assert not [name for name, data in files.items() if built_in.search(data)]
