@@ -43,7 +43,7 @@ TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *
 
 /* Puts a blob in the store under `label`, for as long as `discovery` lives, across restarts of the
  * store. A NULL `label` is "metadata". This and the next two give TOW_ERR_UNSUPPORTED if no store
- * is set. */
+ * is set. If etcd refuses the user, flush reports TOW_ERR_DENIED. */
 TOW_API tow_status tow_discovery_publish(tow_discovery *discovery, const char *label,
                                          const tow_bytes *blob);
 

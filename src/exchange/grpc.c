@@ -40,16 +40,24 @@ static size_t receive_body(char *bytes, size_t one, size_t size, void *arg)
     return exchange->fault.status == TOW_OK ? size : 0;
 }
 
+/* Told to speak HTTP/2 without TLS, libcurl 7.88 starts the protocol afresh on a connection that it
+ * reuses, which breaks it. So it is first asked for no protocol and refused any new socket. That
+ * either uses the kept connection, or fails and leads to a second attempt. */
+static bool only_reuses(const struct tow_grpc_exchange *exchange)
+{
+    return exchange->may_reuse && !exchange->secure && libcurl_is_between(0x075800, 0x080000);
+}
+
 static curl_socket_t open_socket(void *arg, curlsocktype purpose, struct curl_sockaddr *address)
 {
     struct tow_grpc_exchange *exchange = arg;
-    exchange->needs_socket = exchange->only_reuses;
-    if (exchange->only_reuses)
+    if (only_reuses(exchange))
         return CURL_SOCKET_BAD;
+    exchange->has_new_socket = true;
     return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-/* Each request has a new handle, since in libcurl 7.61 one that was cut short can never send again.
+/* Each attempt has a new handle, since in libcurl 7.61 one that was cut short can never send again.
  * The connections belong to the multi handle. */
 static bool make_handle(struct tow_grpc_exchange *exchange, const struct tow_options *options)
 {
@@ -95,24 +103,24 @@ tow_status tow_grpc_open(struct tow_grpc *grpc, const struct tow_options *option
 
 static void halt(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange)
 {
-    if (!exchange->running)
-        return;
-    /* libcurl would reset the stream alone, and send the next request into the same silence. */
-    tow_curl.easy_setopt(exchange->easy, CURLOPT_FORBID_REUSE, 1L);
-    tow_curl.multi_remove_handle(grpc->multi, exchange->easy);
+    if (exchange->running) {
+        /* libcurl would reset the stream alone, and send the next request into the same silence. */
+        tow_curl.easy_setopt(exchange->easy, CURLOPT_FORBID_REUSE, 1L);
+        tow_curl.multi_remove_handle(grpc->multi, exchange->easy);
+    }
+    tow_curl.easy_cleanup(exchange->easy);
+    exchange->easy = NULL;
     exchange->running = false;
 }
 
 void tow_grpc_stop(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange)
 {
     halt(grpc, exchange);
-    tow_curl.easy_cleanup(exchange->easy);
     tow_curl.slist_free_all(exchange->headers);
-    free(exchange->body);
+    free(exchange->body.data);
     free(exchange->answer.unread.data);
-    exchange->easy = NULL;
     exchange->headers = NULL;
-    exchange->body = NULL;
+    exchange->body = (tow_bytes){0};
     exchange->answer.unread = (struct tow_writer){0};
 }
 
@@ -138,60 +146,55 @@ static bool set_headers(struct tow_grpc_exchange *exchange, const struct tow_grp
             return false;
         exchange->headers = longer;
     }
-    return tow_curl.easy_setopt(exchange->easy, CURLOPT_HTTPHEADER, exchange->headers) == CURLE_OK;
+    return true;
 }
 
 static bool set_body(struct tow_grpc_exchange *exchange, const ProtobufCMessage *message)
 {
     size_t size = protobuf_c_message_get_packed_size(message);
-    uint8_t *body = exchange->body = malloc(TOW_GRPC_PREFIX + size);
+    uint8_t *body = malloc(TOW_GRPC_PREFIX + size);
     if (!body)
         return false;
     body[0] = 0;
     memcpy(body + 1, &(uint32_t){htobe32((uint32_t)size)}, sizeof(uint32_t));
     protobuf_c_message_pack(message, body + TOW_GRPC_PREFIX);
-    tow_curl.easy_setopt(exchange->easy, CURLOPT_POSTFIELDSIZE, (long)(TOW_GRPC_PREFIX + size));
-    return tow_curl.easy_setopt(exchange->easy, CURLOPT_POSTFIELDS, body) == CURLE_OK;
+    exchange->body = (tow_bytes){body, TOW_GRPC_PREFIX + size};
+    return true;
 }
 
-/* Told to speak HTTP/2 without TLS, libcurl 7.88 starts the protocol afresh on a connection that it
- * reuses, which breaks it. So it is first asked for no protocol and refused any new socket. That
- * either uses the kept connection, or shows that there is none. */
-static bool must_probe_for_connection(void)
+static tow_status attempt(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange, bool may_reuse)
 {
-    return libcurl_is_between(0x075800, 0x080000);
-}
-
-static tow_status launch(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange, long protocol)
-{
-    long is_stream = exchange == &grpc->stream;
     exchange->error[0] = '\0';
-    exchange->needs_socket = false;
-    tow_curl.easy_setopt(exchange->easy, CURLOPT_HTTP_VERSION, protocol);
-    tow_curl.easy_setopt(exchange->easy, CURLOPT_FRESH_CONNECT, is_stream);
-    tow_curl.easy_setopt(exchange->easy, CURLOPT_FORBID_REUSE, is_stream);
-    exchange->running = tow_curl.multi_add_handle(grpc->multi, exchange->easy) == CURLM_OK;
+    exchange->may_reuse = may_reuse;
+    exchange->has_new_socket = false;
+    if (!make_handle(exchange, grpc->options))
+        return tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot make a handle with these settings");
+    CURL *easy = exchange->easy;
+    CURLcode (*set)(CURL *, CURLoption, ...) = tow_curl.easy_setopt;
+    long protocol = exchange->secure || only_reuses(exchange) ? CURL_HTTP_VERSION_2TLS
+                                                              : CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE;
+    set(easy, CURLOPT_HTTP_VERSION, protocol);
+    set(easy, CURLOPT_FRESH_CONNECT, (long)!may_reuse);
+    set(easy, CURLOPT_FORBID_REUSE, (long)(exchange == &grpc->stream));
+    set(easy, CURLOPT_HTTPHEADER, exchange->headers);
+    set(easy, CURLOPT_POSTFIELDSIZE, (long)exchange->body.size);
+    set(easy, CURLOPT_POSTFIELDS, exchange->body.data);
+    exchange->running = set(easy, CURLOPT_URL, exchange->url) == CURLE_OK &&
+                        tow_curl.multi_add_handle(grpc->multi, easy) == CURLM_OK;
     return exchange->running ? TOW_OK : tow_fail_memory();
 }
 
 tow_status tow_grpc_start(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange,
                           const struct tow_grpc_request *request)
 {
-    char url[TOW_ENDPOINT_TEXT + 64];
-    snprintf(url, sizeof(url), "%s/%s", request->endpoint, request->method);
     tow_grpc_stop(grpc, exchange);
+    snprintf(exchange->url, sizeof(exchange->url), "%s/%s", request->endpoint, request->method);
+    exchange->secure = strncmp(exchange->url, "https:", strlen("https:")) == 0;
     exchange->answer = (struct tow_grpc_answer){request->reader};
     exchange->fault.status = TOW_OK;
-    if (!make_handle(exchange, grpc->options))
-        return tow_fail(TOW_ERR_NO_MEMORY, "libcurl cannot make a handle with these settings");
-    if (!set_headers(exchange, request) || !set_body(exchange, request->message) ||
-        tow_curl.easy_setopt(exchange->easy, CURLOPT_URL, url) != CURLE_OK)
+    if (!set_headers(exchange, request) || !set_body(exchange, request->message))
         return tow_fail_memory();
-    bool secure = strncmp(url, "https:", strlen("https:")) == 0;
-    exchange->only_reuses = !secure && exchange == &grpc->call && must_probe_for_connection();
-    return launch(grpc, exchange,
-                  secure || exchange->only_reuses ? CURL_HTTP_VERSION_2TLS
-                                                  : CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE);
+    return attempt(grpc, exchange, exchange == &grpc->call);
 }
 
 /* libcurl 7.65.2 to 7.76 drops trailers that arrive by themselves, as etcd's do over TLS. A call
@@ -223,13 +226,12 @@ static tow_status conclude(struct tow_grpc_exchange *exchange, CURLcode result)
 static void finish(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange, CURLcode result)
 {
     halt(grpc, exchange);
-    if (exchange->needs_socket) {
-        exchange->only_reuses = false;
-        tow_fault_keep(&exchange->fault,
-                       launch(grpc, exchange, CURL_HTTP_VERSION_2_PRIOR_KNOWLEDGE));
-    } else if (exchange->fault.status == TOW_OK) {
+    /* libcurl does not always see that the server has closed a kept connection. */
+    if (exchange->may_reuse && !exchange->has_new_socket && !exchange->answer.http_status &&
+        result != CURLE_COULDNT_RESOLVE_HOST)
+        tow_fault_keep(&exchange->fault, attempt(grpc, exchange, false));
+    else if (exchange->fault.status == TOW_OK)
         tow_fault_keep(&exchange->fault, conclude(exchange, result));
-    }
 }
 
 void tow_grpc_poll(struct tow_grpc *grpc, int wake_fd, uint64_t deadline)

@@ -18,10 +18,13 @@ struct tow_grpc_exchange {
 
     /* The rest is private to grpc.c. */
     CURL *easy;
+    char url[TOW_ENDPOINT_TEXT + 64];
     struct curl_slist *headers;
-    uint8_t *body;
-    bool only_reuses, needs_socket; /* see must_probe_for_connection() */
-    bool has_received;              /* in the last poll */
+    tow_bytes body;
+    bool secure;
+    bool may_reuse;      /* this attempt may go over the kept connection */
+    bool has_new_socket; /* this attempt has opened a connection */
+    bool has_received;   /* in the last poll */
     char error[CURL_ERROR_SIZE];
 };
 
@@ -47,7 +50,8 @@ tow_status tow_grpc_load(void);
 tow_status tow_grpc_open(struct tow_grpc *grpc, const struct tow_options *options);
 void tow_grpc_close(struct tow_grpc *grpc);
 
-/* Replaces what `exchange` was doing. It copies the request, and does not block. */
+/* Replaces what `exchange` was doing. It copies the request, and does not block. A call that gets
+ * nothing back over the kept connection is sent again, so it must be safe to repeat. */
 tow_status tow_grpc_start(struct tow_grpc *grpc, struct tow_grpc_exchange *exchange,
                           const struct tow_grpc_request *request);
 

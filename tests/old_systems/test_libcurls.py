@@ -25,7 +25,7 @@ def test_discovery_works(build, version):
     which = "import ctypes as c; f = c.CDLL('libcurl.so.4').curl_version; f.restype = c.c_char_p"
     assert f"libcurl/{version}" in python_on(build, version, "-c", f"{which}; print(f())").stdout
     tests = [
-        "test_a_server_that_is_set_up_by_a_file",
+        "test_a_connection_that_the_server_has_closed_costs_no_call",
         "test_an_agent_recovers_from_refusals_over_tls",
     ]
     names = [f"tests/python/test_etcd_servers.py::{test}[system]" for test in tests]

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import etcd_server
 import pytest
@@ -77,6 +78,18 @@ def keys_in(etcd, prefix="/nixl/agents/"):
 
 def test_a_server_that_is_set_up_by_a_file(start, join):
     Pair(join, start()).still_works()
+
+
+def test_a_connection_that_the_server_has_closed_costs_no_call(start, join):
+    """etcd ends a connection that does not answer its pings, and libcurl leaves an idle one alone."""
+    second = 10**9
+    etcd = start(grpc_keepalive_interval=second, grpc_keepalive_timeout=second)
+    _, discovery = join(etcd, "peer", etcd_lease="1 h")
+    discovery.publish()
+    closed_by_etcd = f":{int(etcd.urls[0].rpartition(':')[2]):04X} 08 "
+    eventually(lambda: closed_by_etcd in Path("/proc/net/tcp").read_text())
+    discovery.close()  # which tries only once
+    assert keys_in(etcd) == []
 
 
 def test_a_certificate_for_servers_only_and_users_that_certificates_name(start, join):
@@ -160,7 +173,8 @@ def test_a_denial_is_reported_with_its_cause_and_not_waited_out(start, join):
 def test_a_token_that_expires_or_goes_out_of_date_is_replaced(start, join, tmp_path, tokens):
     (tmp_path / "jwt.key").write_text("a key for signing")
     kinds = {"simple": "simple", "jwt": "jwt,priv-key=jwt.key,sign-method=HS256,ttl=1h"}
-    etcd = with_logins(start(auth_token=kinds[tokens], auth_token_ttl=2, logger="zap"))
+    etcd = start(auth_token=kinds[tokens], auth_token_ttl=2, logger="zap", log_level="debug")
+    with_logins(etcd)
     member = etcd.members[0]
     pair = Pair(join, etcd, etcd_lease="1 h", **LOGIN)
     if tokens == "simple":
@@ -247,7 +261,4 @@ def test_no_password_or_token_is_shown(tmp_path, build):
         change = ["etcdctl", f"--endpoints={etcd.urls[0]}", *etcd.root, "user", "passwd", "worker"]
         said = run(sys.executable, "-c", LOG_IN_TWICE, *change, "--interactive=false", **login)
         assert "logging in to etcd again" in said and "DeniedError" in said
-        tokens = re.findall(
-            r"invalid auth token.*?([A-Za-z]{16})\.\d", etcd.members[0].log.read_text()
-        )
-        assert tokens and not [token for token in tokens if token in said]
+        assert not re.search(r"[A-Za-z]{16}\.\d", said)  # the form of a token
