@@ -81,7 +81,7 @@ def test_a_server_that_is_set_up_by_a_file(start, join):
 
 
 def test_a_connection_that_the_server_has_closed_costs_no_call(start, join):
-    """etcd ends a connection that does not answer its pings, and libcurl leaves an idle one alone."""
+    """etcd ends a connection that does not answer its pings, as an idle one does not."""
     second = 10**9
     etcd = start(grpc_keepalive_interval=second, grpc_keepalive_timeout=second)
     _, discovery = join(etcd, "peer", etcd_lease="1 h")
