@@ -17,8 +17,6 @@ static const struct {
     [TOW_ETCD_GRANT] = {"etcdserverpb.Lease/LeaseGrant", &etcd__lease_response__descriptor},
     [TOW_ETCD_RENEW] = {"etcdserverpb.Lease/LeaseKeepAlive", &etcd__lease_response__descriptor},
     [TOW_ETCD_REVOKE] = {"etcdserverpb.Lease/LeaseRevoke", &etcd__bare_response__descriptor},
-    [TOW_ETCD_TIME_LEFT] = {"etcdserverpb.Lease/LeaseTimeToLive",
-                            &etcd__lease_response__descriptor},
     [TOW_ETCD_LOG_IN] = {"etcdserverpb.Auth/Authenticate",
                          &etcd__authenticate_response__descriptor},
     [TOW_ETCD_WATCH] = {"etcdserverpb.Watch/Watch", &etcd__watch_response__descriptor},
@@ -33,7 +31,7 @@ struct tow_etcd_client {
     uint64_t end_by;
     void *reply; /* to the call that is under way */
     bool answered, watch_created;
-    bool token_refused; /* etcd has just said that the token is out of date, or may have */
+    bool token_refused; /* etcd has just said that the token is out of date */
     bool logged_in;     /* there is no token even so, if etcd has authentication turned off */
     char *token_header;
 };
@@ -47,7 +45,7 @@ static bool says(const char *reason, const char *words)
  * count too. */
 static tow_status judge(struct tow_etcd_client *client, unsigned code, const char *reason)
 {
-    client->token_refused = code == TOW_GRPC_UNAUTHENTICATED || code == TOW_GRPC_LOST ||
+    client->token_refused = code == TOW_GRPC_UNAUTHENTICATED ||
                             says(reason, "invalid auth token") ||
                             (says(reason, "revision") && says(reason, " is old"));
     bool is_denial = code == TOW_GRPC_INVALID_ARGUMENT || code == TOW_GRPC_PERMISSION_DENIED ||

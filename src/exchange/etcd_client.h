@@ -23,14 +23,13 @@ struct tow_etcd_owner {
 
 /* The methods, each with the types of its request and its reply. */
 enum tow_etcd_method {
-    TOW_ETCD_RANGE,     /* RangeRequest, RangeResponse */
-    TOW_ETCD_PUT,       /* PutRequest, BareResponse */
-    TOW_ETCD_TXN,       /* TxnRequest, TxnResponse */
-    TOW_ETCD_GRANT,     /* LeaseGrantRequest, LeaseResponse */
-    TOW_ETCD_RENEW,     /* LeaseRequest, LeaseResponse */
-    TOW_ETCD_REVOKE,    /* LeaseRequest, BareResponse */
-    TOW_ETCD_TIME_LEFT, /* LeaseRequest, LeaseResponse */
-    TOW_ETCD_LOG_IN,    /* for the client itself, as is the next */
+    TOW_ETCD_RANGE,  /* RangeRequest, RangeResponse */
+    TOW_ETCD_PUT,    /* PutRequest, BareResponse */
+    TOW_ETCD_TXN,    /* TxnRequest, TxnResponse */
+    TOW_ETCD_GRANT,  /* LeaseGrantRequest, LeaseResponse */
+    TOW_ETCD_RENEW,  /* LeaseRequest, LeaseResponse */
+    TOW_ETCD_REVOKE, /* LeaseRequest, BareResponse */
+    TOW_ETCD_LOG_IN, /* for the client itself, as is the next */
     TOW_ETCD_WATCH
 };
 

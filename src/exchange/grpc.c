@@ -197,23 +197,17 @@ tow_status tow_grpc_start(struct tow_grpc *grpc, struct tow_grpc_exchange *excha
     return attempt(grpc, exchange, exchange == &grpc->call);
 }
 
-/* libcurl 7.65.2 to 7.76 drops trailers that arrive by themselves, as etcd's do over TLS. A call
- * that has its reply has worked. Of any other it is known only that it was refused. */
-static void make_up_for_lost_trailers(struct tow_grpc_answer *answer)
+/* libcurl 7.65.2 to 7.76 drops trailers that arrive by themselves after a body, as etcd's do over
+ * TLS. A refusal has no body, and a call that has its reply has worked. */
+static bool has_lost_trailers(const struct tow_grpc_answer *answer)
 {
-    if (answer->has_code || !answer->has_grpc_type || answer->unread.size ||
-        !libcurl_is_between(0x074102, 0x074d00))
-        return;
-    answer->has_code = true;
-    answer->code = answer->has_message ? TOW_GRPC_OK : TOW_GRPC_LOST;
-    tow_text_copy(answer->reason, sizeof(answer->reason),
-                  "it refuses, and this libcurl drops the reason; 7.77 or later would give it");
+    return answer->has_message && !answer->has_code && libcurl_is_between(0x074102, 0x074d00);
 }
 
 static tow_status conclude(struct tow_grpc_exchange *exchange, CURLcode result)
 {
-    if (result == CURLE_OK)
-        make_up_for_lost_trailers(&exchange->answer);
+    if (result == CURLE_OK && has_lost_trailers(&exchange->answer))
+        exchange->answer.has_code = true;
     /* The status ends an answer. Some libcurls complain of a reset or a close that follows it. */
     if (result == CURLE_OK || exchange->answer.has_code)
         return tow_grpc_answer_end(&exchange->answer);

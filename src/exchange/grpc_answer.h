@@ -21,8 +21,7 @@ enum tow_grpc_code {
     TOW_GRPC_PERMISSION_DENIED = 7,
     TOW_GRPC_OUT_OF_RANGE = 11,
     TOW_GRPC_UNIMPLEMENTED = 12,
-    TOW_GRPC_UNAUTHENTICATED = 16,
-    TOW_GRPC_LOST = 1000 /* no server's: a refusal whose status libcurl has dropped */
+    TOW_GRPC_UNAUTHENTICATED = 16
 };
 
 /* Where the messages of an answer go. */

@@ -121,22 +121,12 @@ tow_status tow_store_grant(struct tow_store *store)
                                              : status;
 }
 
-/* Some libcurls drop the reason of a refusal, which may be that the lease has run out. */
-static bool may_lack_lease(const struct tow_store *store, tow_status status)
-{
-    return status == TOW_ERR_IO && tow_etcd_answered(store->client);
-}
-
 /* A `*reply` that was NULL stays so on failure. */
 static tow_status call(struct tow_store *store, enum tow_etcd_method method,
                        const ProtobufCMessage *request, void **reply)
 {
     tow_status status = tow_store_renew(store);
-    if (status == TOW_OK)
-        status = tow_etcd_call(store->client, method, request, reply);
-    if (may_lack_lease(store, status))
-        store->renew_at = 0;
-    return status;
+    return status == TOW_OK ? tow_etcd_call(store->client, method, request, reply) : status;
 }
 
 static Etcd__RangeRequest range(const char *key, bool with_value)
@@ -235,19 +225,6 @@ tow_status tow_store_put(struct tow_store *store, int64_t lease, const char *key
     return call(store, TOW_ETCD_PUT, &request.base, NULL);
 }
 
-static tow_status revoke_lease(struct tow_store *store, int64_t lease)
-{
-    tow_status status = call_on_lease(store, TOW_ETCD_REVOKE, lease, NULL);
-    if (!may_lack_lease(store, status))
-        return status;
-    struct tow_fault refusal = tow_fault_of(status);
-    void *reply;
-    call_on_lease(store, TOW_ETCD_TIME_LEFT, lease, &reply);
-    bool has_run_out = reply && ((Etcd__LeaseResponse *)reply)->ttl < 0;
-    tow_grpc_free(reply);
-    return has_run_out ? TOW_OK : tow_fault_raise(&refusal);
-}
-
 tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char *marker)
 {
     char *key;
@@ -258,7 +235,7 @@ tow_status tow_store_withdraw(struct tow_store *store, int64_t lease, const char
     free(key);
     /* An etcd that answers but takes no writes, such as a full one, still revokes. */
     if (tow_etcd_answered(store->client))
-        status = revoke_lease(store, lease);
+        status = call_on_lease(store, TOW_ETCD_REVOKE, lease, NULL);
     return status == TOW_ERR_NOT_FOUND ? TOW_OK : status;
 }
 

@@ -117,7 +117,7 @@ def test_three_members_lose_their_leader(start, join):
 
 
 def test_an_agent_recovers_from_refusals_over_tls(start, join):
-    """Some libcurls drop their reasons, which over TLS come in trailers of their own."""
+    """Over TLS a status comes in trailers of its own, and some libcurls drop those of a success."""
     etcd = with_logins(start(secure=True))
     member = etcd.members[0]
     pair = Pair(join, etcd, etcd_lease="1 h", **etcd.certificate("other"), **LOGIN)
@@ -130,6 +130,8 @@ def test_an_agent_recovers_from_refusals_over_tls(start, join):
     join(etcd, "peer", **etcd.certificate("other"), **LOGIN)[1].publish()
     etcd.control("lease", "revoke", lease)
     pair.publisher.unpublish()
+    with pytest.raises(towline.DeniedError, match="invalid user ID or password"):
+        join(etcd, "a", **etcd.certificate("other"), etcd_user="worker:wrong")[1].publish()
 
 
 def test_a_role_for_the_namespace_is_enough_for_split_metadata(start, join):
