@@ -22,7 +22,7 @@ CTEST := ctest --output-on-failure --no-tests=error
 	test-rust test-vllm test-callers test-old test-rdma test-gpu test-asan test-tsan test-models fuzz soak lint \
 	bench bench-files bench-s3 bench-engine bench-tls test-cross check-tools torch-tools dist install clean \
 	release test-release bench-release test-gpu-kit bench-links bench-weights fabric-tools bench-fabric \
-	azure-tools bench-azure
+	azure-tools etcd-tools bench-azure
 
 build:
 	@bash scripts/need.sh build
@@ -60,6 +60,9 @@ s3-tools:
 azure-tools:
 	@bash scripts/azurite.sh $(AZURE_TOOLS)
 
+etcd-tools:
+	@bash scripts/conda_tools.sh $(abspath $(BUILD))/etcd-tools bin/etcd etcd=3.4.16
+
 ucx-tools:
 	@bash scripts/conda_tools.sh $(UCX_TOOLS) lib/libucp.so.0 ucx=1.22.0
 
@@ -89,7 +92,8 @@ deb: build
 
 dist: wheel-files $(if $(shell command -v dpkg),deb)
 
-test: build-tests nixl-venv s3-tools azure-tools ucx-tools fabric-tools torch-tools check-tools wheels
+test: build-tests nixl-venv etcd-tools s3-tools azure-tools ucx-tools fabric-tools torch-tools \
+		check-tools wheels
 	@bash scripts/need.sh package
 	@# Side by side, since all spend much of their time waiting. Credentials are tested in a network
 	@# namespace, which has no way to a cloud's metadata service.

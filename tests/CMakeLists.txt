@@ -37,7 +37,7 @@ set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener|
 # These spend most of their time waiting. Each takes one of ctest's places, and any other test three,
 # so that they run beside the others.
 string(CONCAT waiters "takeover|outage|link|addresses|failover|striping|ucx_hosts|faults-links|"
-              "fabric-nics|etcd|etcd_faults|s3_faults|s3_patience|s3_stalls|credentials|tcpstore_faults|sharing-beacon|farewell|exit")
+              "fabric-nics|etcd|etcd_answers|etcd_faults|s3_faults|s3_patience|s3_stalls|credentials|tcpstore_faults|sharing-beacon|farewell|exit")
 
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)

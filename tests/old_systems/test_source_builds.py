@@ -95,6 +95,7 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
     info = bare.run("tow", "info")
     lacking = {"ucx": "UCX", "io_uring": "liburing", "etcd": "protobuf-c", "s3": "expat"}
     lacking |= {"checkpoints": "jansson", "versions": "xxHash", "fabric": "libfabric"}
+    lacking["azure"] = "expat"
     (tmp_path / "model.safetensors").write_bytes(b"\2\0\0\0\0\0\0\0{}")
     for feature, library in {**lacking, "nixl.cfg": "toml", "hwloc": "hwloc"}.items():
         assert re.search(rf"\n  {feature}: this build was made without .*{library}", info)
@@ -104,6 +105,7 @@ def test_each_missing_library_turns_its_feature_off_with_a_reason(bare, tmp_path
         "io_uring": f"towline.Agent('a').open_file('{sys.executable}')",
         "etcd": "towline.Discovery(towline.Agent('a'), etcd_endpoints='127.0.0.1:1').publish()",
         "s3": "towline.Agent('a').open_object('key')",
+        "azure": "towline.Agent('a').configure('azure')",
         "versions": "towline.Agent('a').tensors({'w': bytearray(1)}).publish()",
         "checkpoints": f"towline.Agent('a').checkpoint('{tmp_path}')",
     }
