@@ -2,14 +2,15 @@
 
 Moves one object of 1 GiB with Towline and with rclone, in turns, on a MinIO or an Azurite that
 keeps its data in /dev/shm. rclone gets the best of several settings, and its time to start is taken
-off.
+off. Azurite frees old blobs late, so it needs 20 GiB there.
 """
 
 import os
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -157,17 +158,27 @@ def compare(bench: Bench, direction: str) -> None:
         print(f"  {median:.2f} ({min(samples):.2f}-{max(samples):.2f}) {ours / median:.2f}x {name}")
 
 
-def main() -> None:
-    servers = {"s3": s3_server.Server, "azure": azure_server.Server}
-    if len(sys.argv) < 3 or sys.argv[2] not in servers or not set(sys.argv[3:]) <= set(DIRECTIONS):
-        sys.exit(__doc__)
-    s3_server.clean_environment(os.environ)
-    with servers[sys.argv[2]](sys.argv[1], "/dev/shm") as server:
-        bench = Bench(sys.argv[2], server)
-        for direction in sys.argv[3:] or DIRECTIONS:
+def measure(store: str, server: Any, directions: Sequence[str]) -> None:
+    with server:
+        bench = Bench(store, server)
+        for direction in directions:
             compare(bench, direction)
         print(f"Towline's extra memory: {(memory('VmHWM') - bench.resident) >> 20} MiB at its peak")
         bench.agent.close()
+
+
+def main() -> None:
+    if len(sys.argv) < 3 or sys.argv[2] not in ("s3", "azure") or set(sys.argv[3:]) - {*DIRECTIONS}:
+        sys.exit(__doc__)
+    build, store, directions = sys.argv[1], sys.argv[2], sys.argv[3:] or DIRECTIONS
+    s3_server.clean_environment(os.environ)
+    if store == "s3":
+        measure(store, s3_server.Server(build, "/dev/shm"), directions)
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        for scheme, tls in (("HTTPS", azure_server.make_certificate(directory)), ("HTTP", None)):
+            print(f"Over {scheme}")
+            measure(store, azure_server.Server(build, "/dev/shm", tls), directions)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import logging.handlers
 import os
 import queue
-import subprocess
 import uuid
 
 import azure_server
@@ -70,12 +69,7 @@ def agents(log):
 
 @pytest.fixture(scope="session")
 def tls(tmp_path_factory):
-    """The paths of a certificate for 127.0.0.1, and of its key."""
-    certificate, key = (str(tmp_path_factory.mktemp("tls") / "pem") for _ in range(2))
-    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=server"]
-    command += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    return certificate, key
+    return azure_server.make_certificate(tmp_path_factory.mktemp("tls"))
 
 
 @pytest.fixture

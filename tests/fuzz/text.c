@@ -89,6 +89,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     require(ftruncate(profile, 0) == 0 && pwrite(profile, data, size, 0) == (ssize_t)size);
     char *text = strndup((const char *)data, size), *rest = text;
+    const char *endpoint =
+        strstr(text, "_endpoint") || strstr(text, "endpoint_url") ? NULL : "host";
     tow_setting given[9] = {{NULL}};
     struct tow_object_reply reply = {0};
     for (size_t i = 0; rest && i + 1 < TOW_COUNT(given); i++) {
@@ -100,7 +102,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         parse_value(value ? value : "");
     }
     apply(given);
-    apply((tow_setting[]){{"bucket", "bucket"}, {NULL}});
+    /* Finding Amazon's endpoint takes a hundred times as long as all the rest. */
+    apply((tow_setting[]){{"bucket", "bucket"}, {"endpoint_override", endpoint}, {NULL}});
     apply((tow_setting[]){{"connection_string", text}, {NULL}});
     apply((tow_setting[]){{"account_url", text}, {NULL}});
     free(text);

@@ -11,6 +11,15 @@ CONTAINER, ACCOUNT = "cache", "devstoreaccount1"
 KEY = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw=="
 
 
+def make_certificate(directory):
+    """Gives the paths of a certificate for 127.0.0.1, and of its key."""
+    certificate, key = f"{directory}/certificate.pem", f"{directory}/key.pem"
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-subj", "/CN=server"]
+    command += ["-pkeyopt", "ec_paramgen_curve:P-256", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
+
+
 class Server:
     """With `tls`, the paths of a certificate and its key, it also takes tokens."""
 
@@ -23,6 +32,7 @@ class Server:
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._port}/{ACCOUNT}"
         self.connection = f"AccountName={ACCOUNT};AccountKey={KEY};BlobEndpoint={self.url}"
         self.settings = {"connection_string": self.connection, "container_name": CONTAINER}
+        self.settings |= {"ca_bundle": tls[0]} if tls else {}
 
     def __enter__(self):
         tools = self._build / "azure-tools/bin"
