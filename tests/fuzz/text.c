@@ -23,8 +23,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         "routes=ring, tcp\nthreads=auto\ntimeout_ms=2 min\ninbox_size=1.5 GiB\ntcp_checksum=Yes",
         "cache_size=inf\ncache_alignment=4K\ncache_overhead=0.5us\nucx_method=rma\nconnections=9",
         "histogram_bounds=0.5, 10;2ms 1s\nadopt=Yes\nmetrics=off",
-        "listen=[::1]:8888\netcd_endpoints=https://[::1]:2379, "
-        "host\netcd_namespace=/a/\netcd_user=a:b",
+        "listen=[::1]:8888\netcd_endpoints=https://[::1]:2379, host\netcd_namespace=/a/",
+        "etcd_endpoints=host\netcd_user=a:b",
         "bucket=b\nendpoint_override=https://host:9000/p\npart_size=8M\naccess_key=a\nsecret_key=s",
         "[default]\nregion = r\ns3 =\n  addressing_style = path\naws_access_key_id=a # note",
         "[default]\nservices = 'a b'\n[services \"a b\"]\nS3:\n  endpoint_url = http://h ; note",
