@@ -138,6 +138,7 @@ if(CURL_HEADERS AND protobuf AND generate)
   add_library(etcd_messages STATIC ${generated}/etcd.pb-c.c)
   target_include_directories(etcd_messages SYSTEM PUBLIC ${generated} ${protobuf-c_HEADERS})
   target_link_libraries(etcd_messages PUBLIC ${protobuf})
+  target_compile_definitions(etcd_messages PRIVATE NDEBUG) # Towline never aborts
 endif()
 tow_feature(etcd STAND_IN exchange/etcd_absent.c
             SOURCES exchange/etcd*.c exchange/follower.c exchange/grpc*.c exchange/publisher.c

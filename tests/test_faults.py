@@ -8,7 +8,7 @@ from pathlib import Path
 HARMLESS = {
     *("clock_gettime", "close", "geteuid", "getpid", "lseek", "munlock", "nanosleep", "prctl"),
     *("getuid", "sched_yield", "shutdown", "time", "timerfd_settime", "unlink", "unlinkat"),
-    "getrusage",
+    *("getrusage", "kill"),
 }
 
 

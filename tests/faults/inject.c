@@ -275,6 +275,13 @@ DEFINE(syscall, long, long number, ...)
     return result;
 }
 
+DEFINE(realloc, void *, void *old, size_t size)
+{
+    if (strikes("realloc", ENOMEM))
+        return NULL;
+    return count_allocation(__real_realloc(count_allocation(old, -1), size), 1);
+}
+
 DEFINE(reallocarray, void *, void *old, size_t count, size_t size)
 {
     if (strikes("reallocarray", ENOMEM))

@@ -1,6 +1,7 @@
 """NIXL's high-level API. Every call goes through `agent.agent`, which some callers replace."""
 
 import enum as _enum
+import os as _os
 import pickle as _pickle
 from typing import Any as _Any
 
@@ -121,6 +122,8 @@ class nixl_agent:
         }
         # The first backend for memory chooses the routes, and unless asked that is to be UCX.
         every = sorted(self.plugin_list, key=lambda name: name == "LIBFABRIC")
+        if not _os.environ.get("AZURE_STORAGE_CONTAINER_NAME"):
+            every.remove("AZURE_BLOB")  # it would fail, and take the agent with it
         for name in every if instantiate_all and not nixl_conf else config.backends:
             if name not in self.plugin_list:
                 logger.warning("there is no plugin %r, so that backend is not created", name)
