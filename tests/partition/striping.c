@@ -152,14 +152,10 @@ static void a_link_that_is_down_at_first_joins_later(void **state)
     pair_teardown((void **)&pair);
 }
 
-/* In two_sockets.xml, near0 and near1 are on the NUMA node that has all memory here. The other two
- * are faster, and take their part of a large request. */
-static void small_requests_prefer_the_nics_near_their_memory(void **state)
+/* Times the links with a large request, and returns what the far ones carry of small requests. */
+static uint64_t small_bytes_by_far_links(struct pair *pair)
 {
-    links_make(4, (unsigned[]){40, 40, 50, 50});
-    struct pair *pair = pair_open(NULL);
     uint64_t before[4], carried[4] = {0}, by_far = 0;
-    links_await(pair, 15);
     move(pair, TOW_READ, 4 * MIB, 4, carried);
     assert_true(carried[2] > MIB / 4 && carried[3] > MIB / 4);
     for (unsigned i = 0; i < 4; i++)
@@ -168,7 +164,19 @@ static void small_requests_prefer_the_nics_near_their_memory(void **state)
         assert_ok(pair_move(pair, TOW_READ, pair->local, pair->remote, 64 * KIB));
     for (unsigned i = 2; i < 4; i++)
         by_far += link_info(pair, i).bytes - before[i];
-    assert_int_equal(by_far, 0);
+    return by_far;
+}
+
+/* In two_sockets.xml, near0 and near1 are on the NUMA node that has all memory here. The other two
+ * are faster, and take their part of a large request. A far link rightly wins if it seems three
+ * times as fast, which a pause of a loaded machine can cause. So the links may be timed twice. */
+static void small_requests_prefer_the_nics_near_their_memory(void **state)
+{
+    links_make(4, (unsigned[]){40, 40, 50, 50});
+    struct pair *pair = pair_open(NULL);
+    links_await(pair, 15);
+    if (small_bytes_by_far_links(pair) != 0)
+        assert_int_equal(small_bytes_by_far_links(pair), 0);
     pair_teardown((void **)&pair);
 }
 
