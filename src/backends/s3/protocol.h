@@ -22,8 +22,8 @@ struct tow_s3 {
     pthread_mutex_t site_lock;
     struct tow_s3_site site; /* the config's, until the server names another region */
 
-    atomic_bool bucket_seen; /* a query has found that the bucket is not missing */
-    _Atomic enum tow_s3_listing listing;
+    _Atomic enum tow_s3_listing listing; /* once it is tried, the bucket is not missing */
+    atomic_bool warned_of_listing;
 };
 
 static inline struct tow_s3 *tow_s3_of(struct tow_object_service *service)

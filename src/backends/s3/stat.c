@@ -3,33 +3,18 @@
 #include "backends/s3/protocol.h"
 #include "base/log.h"
 
-/* A HEAD's 404 does not say whether the object or the bucket is missing. Credentials may well be
- * good for objects only, so being refused the bucket is no failure. */
+/* Makes a HEAD of the bucket, once for each agent. That fails if the bucket is missing, and shows
+ * whether it may be listed. Credentials may well be good for objects only, so a refusal is no
+ * failure. */
 static tow_status check_bucket(struct tow_object_thread *thread, struct tow_s3 *s3)
 {
-    struct tow_object_call call = {.method = "HEAD"};
-    tow_status status = s3->bucket_seen ? TOW_OK : tow_object_call(thread, &call);
-    if (status != TOW_OK && call.reply.status != 403)
-        return status;
-    s3->bucket_seen = true;
-    return TOW_OK;
-}
-
-/* Asks once for each agent. Listing is the right that a HEAD of the bucket needs. */
-static tow_status try_listing(struct tow_object_thread *thread, struct tow_s3 *s3)
-{
-    struct tow_object_call call = {.method = "HEAD"};
     if (s3->listing != TOW_S3_LISTING_UNTRIED)
         return TOW_OK;
+    struct tow_object_call call = {.method = "HEAD"};
     tow_status status = tow_object_call(thread, &call);
     if (status != TOW_OK && call.reply.status != 403)
         return status;
-    enum tow_s3_listing found = status == TOW_OK ? TOW_S3_LISTING_ALLOWED : TOW_S3_LISTING_DENIED;
-    if (atomic_exchange(&s3->listing, found) == TOW_S3_LISTING_UNTRIED && status != TOW_OK)
-        tow_log(TOW_LOG_WARN,
-                "these credentials may not list bucket \"%s\", so a query cannot tell an object "
-                "that they may not read from a missing one, and reports both as missing",
-                s3->config.siting.bucket);
+    s3->listing = status == TOW_OK ? TOW_S3_LISTING_ALLOWED : TOW_S3_LISTING_DENIED;
     return TOW_OK;
 }
 
@@ -42,9 +27,17 @@ static tow_status judge_denial(struct tow_object_thread *thread, struct tow_s3 *
         strstr(call->reply.message, "not authorized to perform"))
         return TOW_ERR_DENIED;
     struct tow_fault denial = tow_fault_of(TOW_ERR_DENIED);
-    tow_status status = try_listing(thread, s3);
-    return status != TOW_OK || s3->listing == TOW_S3_LISTING_DENIED ? status
-                                                                    : tow_fault_raise(&denial);
+    tow_status status = check_bucket(thread, s3);
+    if (status != TOW_OK)
+        return status;
+    if (s3->listing == TOW_S3_LISTING_ALLOWED)
+        return tow_fault_raise(&denial);
+    if (!atomic_exchange(&s3->warned_of_listing, true))
+        tow_log(TOW_LOG_WARN,
+                "these credentials may not list bucket \"%s\", so a query cannot tell an object "
+                "that they may not read from a missing one, and reports both as missing",
+                s3->config.siting.bucket);
+    return TOW_OK;
 }
 
 /* A refused HEAD has no body to give the reason. A GET of one byte has, and it also mends an
@@ -62,5 +55,6 @@ tow_status tow_s3_stat(struct tow_object_thread *thread, const char *key, tow_st
         if (status == TOW_OK || call.reply.status == 416) /* which an empty object gets */
             status = tow_object_head(thread, &call, stat);
     }
+    /* A HEAD's 404 does not say whether the object or the bucket is missing. */
     return status == TOW_ERR_NOT_FOUND ? check_bucket(thread, s3) : status;
 }
