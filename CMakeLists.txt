@@ -4,6 +4,7 @@ project(towline VERSION 0.1.0 LANGUAGES C
 
 option(TOW_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TOW_FUZZ "Build the fuzz targets; needs clang" OFF)
+option(TOW_NIXL_CXX "Build NIXL's C++ API, if there is a compiler of C++20" ON)
 option(TOW_COMPLETE "Fail, rather than leave out a feature whose library is missing" OFF)
 option(TOW_WERROR "Treat warnings as errors" OFF)
 set(TOW_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
@@ -39,7 +40,7 @@ endif()
 
 include(dependencies.cmake)
 include(packaging/notice.cmake)
-# The one C++ file reads a few lines once, so it is made small and quick to compile.
+# This file reads a few lines once, so it is made small and quick to compile.
 set_source_files_properties(src/nixl/model/toml.cpp PROPERTIES COMPILE_OPTIONS "-Os;-g1")
 
 function(tow_sources variable)
@@ -85,7 +86,7 @@ target_compile_options(tow_front_end INTERFACE -fno-plt)
 target_link_options(tow_front_end INTERFACE -Wl,--disable-new-dtags)
 target_link_libraries(tow_front_end INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
-# NIXL's semantics, which its C API and its Python API share.
+# NIXL's semantics, which its C, C++ and Python APIs share.
 tow_sources(nixl_model_sources nixl/model)
 add_library(nixl_model STATIC ${nixl_model_sources})
 target_link_libraries(nixl_model PUBLIC tow_front_end)
@@ -101,6 +102,10 @@ set_target_properties(nixl_capi PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INST
 target_include_directories(nixl_capi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/nixl/capi.map
                     -Wl,-z,nodelete)
+
+if(nixl_cxx)
+  add_subdirectory(src/nixl/cxx)
+endif()
 
 tow_sources(cli_sources cli)
 add_executable(tow ${cli_sources})

@@ -161,14 +161,30 @@ tow_feature(checkpoints STAND_IN tensors/checkpoint/json_absent.c SOURCES tensor
 
 include(packaging/objects.cmake)
 
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+
 tow_use_header(TOML_HEADERS toml++/toml.h)
 set(toml_needs TOML_HEADERS "the headers of toml++")
 if(TOML_HEADERS)
-  check_language(CXX)
   list(APPEND toml_needs CMAKE_CXX_COMPILER "a C++ compiler")
-endif()
-if(TOML_HEADERS AND CMAKE_CXX_COMPILER)
-  enable_language(CXX)
 endif()
 tow_feature(nixl.cfg STAND_IN nixl/model/toml_absent.c SOURCES nixl/model/toml.cpp
             NEEDS ${toml_needs})
+
+# NIXL's C++ API is made of whole libraries, so it needs no stand-in. A wheel leaves it out, since
+# programs must share their own C++ runtime with it.
+if(TOW_NIXL_CXX AND NOT SKBUILD)
+  if(CMAKE_CXX_COMPILER)
+    try_compile(nixl_cxx ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src/nixl/cxx/names.cpp
+                CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/src/nixl/cxx/include
+                LINK_OPTIONS -shared COMPILE_DEFINITIONS -fPIC CXX_STANDARD 20)
+  endif()
+  if(NOT nixl_cxx AND (TOW_COMPLETE OR TOW_TESTS))
+    message(FATAL_ERROR "NIXL's C++ API needs a compiler of C++20, such as GCC 10 or later.")
+  elseif(NOT nixl_cxx)
+    list(APPEND features_left_out "libnixl: this build was made without a compiler of C++20")
+  endif()
+endif()

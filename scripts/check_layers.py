@@ -35,6 +35,7 @@ LAYERS = (
     "src/versions",
     "src/nixl/model",
     "src/nixl/capi",
+    "src/nixl/cxx",
     "src/cli",
     "python/ext",
 )
@@ -47,9 +48,12 @@ MORE_HELPERS = {
     "src/versions/": ("src/tensors/",),
     "src/cli/": ("src/spi/device.h",),
     "src/nixl/capi/": ("src/nixl/model/",),
+    "src/nixl/cxx/": ("src/nixl/model/", "src/nixl/cxx/"),
     "python/ext/nixl.c": ("src/nixl/model/",),
 }
 MAY_INCLUDE_CUDA = ("src/devices/", "src/backends/cufile/", "src/cli/")
+
+INCLUDE_PATH = ("src", "include", "src/nixl/cxx/include")
 
 # The files behind src/spi's tables of backends and devices.
 TABLES = ("src/backends/backends.c", "src/devices/devices.c")
@@ -98,7 +102,7 @@ def include_objection(user: str, header: str) -> str | None:
 def includes(files: dict[str, str]) -> Iterator[Use]:
     for path, text in files.items():
         for name in re.findall(r'^\s*#\s*include\s+"([^"]+)"', text, re.MULTILINE):
-            places = (f"{folder_of(path)}/{name}", f"src/{name}", f"include/{name}")
+            places = [f"{top}/{name}" for top in (folder_of(path), *INCLUDE_PATH)]
             yield path, next((place for place in places if place in files), name)
 
 

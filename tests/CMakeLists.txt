@@ -152,6 +152,10 @@ foreach(name capi capi_v05)
   tow_test(${name} COMMAND test_${name})
 endforeach()
 
+if(nixl_cxx)
+  add_subdirectory(nixl/cxx)
+endif()
+
 add_executable(rust_partner rust/partner.c)
 target_link_libraries(rust_partner PRIVATE towline)
 

@@ -57,6 +57,20 @@ def test_a_program_builds_with_pkg_config_and_with_cmake_and_runs(prefix, tmp_pa
     assert "ring" in run(prefix / "bin/tow", "info")
 
 
+def test_a_program_of_cxx_17_builds_with_the_root_of_nixls_api_and_runs(prefix, tmp_path):
+    root = next(prefix.rglob("towline/nixl"))
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "nixl", PKG_CONFIG_PATH=root / "lib64/pkgconfig"
+    )
+    (tmp_path / "user.cpp").write_text(
+        "#include <nixl.h>\n#include <utils/serdes/serdes.h>\n#include <utils/common/nixl_time.h>\n"
+        'int main() { nixlBackendH *b; return nixlAgent("a", {}).createBackend("UCX", {}, b); }\n'
+    )
+    strict = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    run("c++", *strict, tmp_path / "user.cpp", "-o", tmp_path / "user", *flags.split())
+    run(tmp_path / "user", LD_LIBRARY_PATH=root / "lib" / f"{os.uname().machine}-linux-gnu")
+
+
 def test_the_abi_is_that_of_the_baseline(build):
     baseline = (ROOT / "tests/abi/libtowline.abi").read_text()
     assert "<var-decl name='merged_blocks'" in baseline and "tow_region" not in baseline

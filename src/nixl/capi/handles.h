@@ -5,6 +5,7 @@
 #include "nixl_capi.h"
 #include "nixl_capi_v05.h"
 
+#include "base/error.h"
 #include "nixl/model/transfer.h"
 
 #define INVALID NIXL_CAPI_ERROR_INVALID_PARAM

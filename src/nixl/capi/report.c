@@ -1,8 +1,6 @@
 /* How NIXL's statuses leave the C API. */
 #include "nixl/capi/handles.h"
 
-#include "base/log.h"
-
 nixl_capi_status_t narrow(nixl_capi_agent_t agent, nx_status status)
 {
     if (status >= 0)
@@ -23,7 +21,5 @@ nixl_capi_status_t narrow(nixl_capi_agent_t agent, nx_status status)
 
 nixl_capi_status_t report(nixl_capi_agent_t agent, const char *function, nx_status status)
 {
-    if (status < 0)
-        tow_log(TOW_LOG_ERROR, "%s: %s", function, tow_last_error());
-    return narrow(agent, status);
+    return narrow(agent, nx_report(function, status));
 }

@@ -1,6 +1,7 @@
 #include "nixl/model/agent.h"
 
 #include "base/codec.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "nixl/model/config.h"
 #include "nixl/model/rows.h"

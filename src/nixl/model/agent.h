@@ -5,6 +5,15 @@
 
 #include <pthread.h>
 
+#ifdef __cplusplus
+extern "C++" {
+#include <atomic>
+}
+using std::atomic_uint;
+#else
+#include <stdatomic.h>
+#endif
+
 struct nx_config {
     bool listen, telemetry;
     uint16_t port;

@@ -1,6 +1,7 @@
 /* The "AZURE_BLOB" plugin. */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
 #include "nixl/model/config.h"
 
 /* The parameters, each with NIXL's setting if it has one. */

@@ -1,6 +1,7 @@
 /* The "GDS" and "GDS_MT" plugins, which are both the route "cufile". */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
 #include "base/parse.h"
 
 enum {
@@ -54,7 +55,8 @@ static nx_status open_cufile(tow_agent *agent, struct nx_params *params)
 
 #define GDS_FIELDS                                                                                 \
     .memory_types = 1u << TOW_MEM_HOST | 1u << TOW_MEM_CUDA | 1u << TOW_MEM_FILE,                  \
-    .open = open_cufile, .queried_as = TOW_MEM_FILE, .describe = nx_describe_file
+    .open = open_cufile, .posts_never_finish = true, .queried_as = TOW_MEM_FILE,                   \
+    .describe = nx_describe_file
 
 const struct nx_plugin nx_gds_plugin = {"GDS", GDS_FIELDS};
 const struct nx_plugin nx_gds_mt_plugin = {"GDS_MT", GDS_FIELDS};

@@ -2,6 +2,7 @@
  * among them. */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/parse.h"
 

@@ -1,5 +1,6 @@
 #include "nixl/model/metadata.h"
 
+#include "base/error.h"
 #include "lists/envelope.h"
 #include "nixl/model/rows.h"
 

@@ -1,6 +1,7 @@
 /* The "OBJ" plugin. */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
 #include "nixl/model/config.h"
 
 static const char *const keys[] = {

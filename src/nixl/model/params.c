@@ -1,6 +1,7 @@
 #include "nixl/model/params.h"
 
 #include "base/codec.h"
+#include "base/error.h"
 
 static size_t place_of(const struct nx_params *params, const char *key, bool *found)
 {

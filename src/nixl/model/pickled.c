@@ -1,5 +1,6 @@
 #include "nixl/model/pickled.h"
 
+#include "base/error.h"
 #include "lists/envelope.h"
 
 /* A transfer list has one field with all its blocks, a registration list one field for each. */

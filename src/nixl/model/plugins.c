@@ -1,5 +1,7 @@
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
+
 const struct nx_plugin *const nx_plugins[NX_PLUGINS] = {
     [NX_AZURE_BLOB] = &nx_azure_plugin, [NX_GDS] = &nx_gds_plugin,
     [NX_GDS_MT] = &nx_gds_mt_plugin,    [NX_LIBFABRIC] = &nx_libfabric_plugin,

@@ -35,6 +35,9 @@ struct nx_plugin {
     /* For a `remote` plugin: takes the place of open() if another has opened the routes. */
     nx_status (*join)(tow_agent *agent, struct nx_params *params);
 
+    /* A post that succeeds says IN_PROG even if the request is done. TensorRT-LLM asserts that. */
+    bool posts_never_finish;
+
     /* The storage in which a query looks, whatever its list's type; 0 if it answers none. */
     tow_memory queried_as;
 

@@ -1,6 +1,8 @@
 /* The "POSIX" plugin. */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
+
 /* NIXL's keys are there for callers that look them up. They tune only NIXL's own engines. */
 static tow_setting defaults[] = {{"ios_pool_size", "65536"},
                                  {"kernel_queue_size", "256"},

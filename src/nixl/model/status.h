@@ -1,7 +1,7 @@
 /* NIXL's statuses, as its C++ and Python APIs have them. A failure also sets tow_last_error(). */
 #pragma once
 
-#include "base/error.h"
+#include "towline/types.h"
 
 typedef enum nx_status {
     NX_IN_PROG = 1,
@@ -57,3 +57,9 @@ static inline nx_status nx_status_of(tow_status status)
         return NX_BACKEND;
     }
 }
+
+/* Sets this thread's last error to `cause`, and returns `status`. */
+nx_status nx_refuse(nx_status status, const char *cause);
+
+/* Logs the last error under the name of `function` if `status` is a failure, and returns it. */
+nx_status nx_report(const char *function, nx_status status);

@@ -1,6 +1,15 @@
 #include "nixl/model/transfer.h"
 
-/* A storage backend takes memory only as the local side. */
+#include "base/error.h"
+
+/* Storage may be given as either side of a request to the agent itself. The engine takes it as the
+ * remote side, and the operation stays: as in NIXL, a READ reads the storage wherever it stands. */
+static bool sides_swap(tow_memory local, tow_memory remote)
+{
+    return tow_is_storage(local) && !tow_is_storage(remote);
+}
+
+/* A storage backend does not move memory to memory. */
 static nx_status remote_backends_for(const struct nx_agent *agent, const struct nx_options *options,
                                      tow_memory type, unsigned *backends)
 {
@@ -17,6 +26,7 @@ nx_status nx_prepare(struct nx_agent *agent, const char *peer, const tow_list *l
                      const struct nx_options *options, struct nx_prepared *prepared)
 {
     prepared->initiator = !*peer;
+    prepared->own = !*peer || !nx_peer_name(agent, peer);
     nx_status status = nx_backends_for(agent, options, tow_list_type(list), &prepared->backends);
     prepared->type = tow_list_type(list);
     if (status != NX_SUCCESS)
@@ -85,6 +95,11 @@ nx_status nx_request_make(struct nx_agent *agent, int operation, struct nx_indic
     if (local.count == 0 || local.count != remote.count || !local.at || !remote.at)
         return tow_fail(NX_INVALID_PARAM, "there are %zu local and %zu remote indices", local.count,
                         remote.count);
+    if (remote.list->own && sides_swap(local.list->type, remote.list->type)) {
+        struct nx_indices storage = local;
+        local = remote;
+        remote = storage;
+    }
     unsigned able = 0;
     remote_backends_for(agent, options, remote.list->type, &able);
     if (!(backends &= able))
@@ -105,6 +120,11 @@ nx_status nx_request_create(struct nx_agent *agent, int operation, const tow_lis
     if (count != tow_list_count(remote))
         return tow_fail(NX_INVALID_PARAM, "the local list has %zu blocks and the remote list %zu",
                         count, tow_list_count(remote));
+    if (!nx_peer_name(agent, peer) && sides_swap(tow_list_type(local), tow_list_type(remote))) {
+        const tow_list *storage = local;
+        local = remote;
+        remote = storage;
+    }
     unsigned here, there;
     if (nx_backends_for(agent, options, tow_list_type(local), &here) != NX_SUCCESS ||
         remote_backends_for(agent, options, tow_list_type(remote), &there) != NX_SUCCESS)
@@ -123,7 +143,11 @@ nx_status nx_request_create(struct nx_agent *agent, int operation, const tow_lis
 nx_status nx_request_post(const struct nx_request *request, const struct nx_options *options)
 {
     tow_status status = options ? set_notification(request->request, options) : TOW_OK;
-    return nx_status_of(status == TOW_OK ? tow_request_post(request->request) : status);
+    if (status == TOW_OK)
+        status = tow_request_post(request->request);
+    if (status == TOW_OK && nx_plugins[request->backend]->posts_never_finish)
+        return NX_IN_PROG;
+    return nx_status_of(status);
 }
 
 /* Callers divide by durations. */

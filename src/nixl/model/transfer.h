@@ -8,6 +8,7 @@ struct nx_prepared {
     unsigned backends;
     tow_memory type;
     bool initiator; /* prepared under the empty name */
+    bool own;       /* prepared under that, or under the agent's own name */
 };
 
 struct nx_request {

@@ -1,6 +1,7 @@
 /* The "UCX" plugin, which stands for all the routes to memory. */
 #include "nixl/model/plugins.h"
 
+#include "base/error.h"
 #include "base/settings.h"
 
 #include <ctype.h>
