@@ -103,6 +103,11 @@ target_include_directories(nixl_capi PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_link_options(nixl_capi PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/src/nixl/capi.map
                     -Wl,-z,nodelete)
 
+# Mooncake's transfer engine, for its Python package.
+tow_sources(mooncake_sources mooncake)
+add_library(mooncake_engine STATIC ${mooncake_sources})
+target_link_libraries(mooncake_engine PUBLIC tow_front_end)
+
 if(nixl_cxx)
   add_subdirectory(src/nixl/cxx)
 endif()

@@ -4,7 +4,7 @@ file(GLOB extension_sources CONFIGURE_DEPENDS ext/*.c)
 add_library(python_core MODULE ${extension_sources})
 target_include_directories(python_core SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030A0000)
-target_link_libraries(python_core PRIVATE nixl_model towline)
+target_link_libraries(python_core PRIVATE mooncake_engine nixl_model towline)
 target_link_options(python_core PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/ext/core.map)
 set_target_properties(python_core PROPERTIES OUTPUT_NAME _core PREFIX "" SUFFIX .abi3.so
                       INSTALL_RPATH $ORIGIN/lib)

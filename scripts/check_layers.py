@@ -36,6 +36,7 @@ LAYERS = (
     "src/nixl/model",
     "src/nixl/capi",
     "src/nixl/cxx",
+    "src/mooncake",
     "src/cli",
     "python/ext",
 )
@@ -49,6 +50,7 @@ MORE_HELPERS = {
     "src/cli/": ("src/spi/device.h",),
     "src/nixl/capi/": ("src/nixl/model/",),
     "src/nixl/cxx/": ("src/nixl/model/", "src/nixl/cxx/"),
+    "python/ext/mooncake.c": ("src/mooncake/",),
     "python/ext/nixl.c": ("src/nixl/model/",),
 }
 MAY_INCLUDE_CUDA = ("src/devices/", "src/backends/cufile/", "src/cli/")

@@ -1,7 +1,7 @@
 /* Getting metadata from one agent to another: through NIXL's socket protocol, or through a store,
- * which is etcd or torch's TCPStore. Every call is thread-safe, and none but flush and destroy
- * waits for the network: the others queue their work, in order for each destination. A failure is
- * logged and reported by flush. */
+ * which is etcd or torch's TCPStore. Every call is thread-safe, and none but load, flush and
+ * destroy waits for the network: the others queue their work, in order for each destination. A
+ * failure is logged and reported by flush. */
 #ifndef TOWLINE_DISCOVERY_H
 #define TOWLINE_DISCOVERY_H
 
@@ -37,6 +37,10 @@ TOW_API tow_status tow_discovery_send(tow_discovery *discovery, const char *addr
 
 /* Asks the listener at `address` for its agent's metadata, and loads it. */
 TOW_API tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address);
+
+/* As tow_discovery_fetch(), but it waits, and returns its own outcome, which is neither logged nor
+ * reported by flush. `name` is NULL, or has room for TOW_NAME_MAX + 1 bytes and gets the peer's. */
+TOW_API tow_status tow_discovery_load(tow_discovery *discovery, const char *address, char *name);
 
 /* Tells the listener to forget this incarnation of the agent. It is done when a send would be. */
 TOW_API tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address);

@@ -30,6 +30,11 @@ TOW_API tow_status tow_peer_load(tow_agent *agent, const void *blob, size_t size
 /* TOW_OK if `peer` is loaded and, unless `list` is NULL, its regions hold all of `list`. */
 TOW_API tow_status tow_peer_check(tow_agent *agent, const char *peer, const tow_list *list);
 
+/* Makes a list of the regions of one type that `peer` has, as far as its metadata has been loaded,
+ * oldest first. A NULL `peer` is the agent itself. */
+TOW_API tow_status tow_peer_regions(tow_agent *agent, const char *peer, tow_memory type,
+                                    tow_list **regions);
+
 /* Connects now, instead of at the first request. Blocks for up to the agent's timeout. */
 TOW_API tow_status tow_peer_connect(tow_agent *agent, const char *peer);
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: build.sh BUILD_DIRECTORY
-# Puts the manylinux_2_28 wheel and the drop-in's wheel in BUILD_DIRECTORY/packages.
+# Puts the manylinux_2_28 wheel and the drop-ins' wheels in BUILD_DIRECTORY/packages.
 set -euo pipefail
 build=$(realpath -m "$1")
 cd "$(dirname "$0")/../.."
@@ -19,9 +19,9 @@ cp -r "$tools/share/licenses/libstdc++" "$work/extra/licenses/"
 
 CMAKE_ARGS+=" -DTOW_COMPLETE=ON -DTOW_WHEEL_EXTRA=$work/extra"
 LDFLAGS="-static-libstdc++ -static-libgcc" SKBUILD_BUILD_DIR=$work/build \
-    "${pip[@]}" wheel --no-deps --no-build-isolation --wheel-dir "$work/unrepaired" . ./compat/nixl
+    "${pip[@]}" wheel --no-deps --no-build-isolation --wheel-dir "$work/unrepaired" . ./compat/*
 mkdir -p "$build/packages"
-mv "$work"/unrepaired/towline_nixl-*.whl "$build/packages"
+mv "$work"/unrepaired/towline_{nixl,mooncake}-*.whl "$build/packages"
 # auditwheel adds OpenSSL, liburing, jansson and protobuf-c, and checks glibc's symbol versions.
 from_the_host=(libibverbs.so.1 libmlx5.so.1 libefa.so.1 libcuda.so.1 libnvidia-ml.so.1)
 LD_LIBRARY_PATH=$libraries/lib auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \

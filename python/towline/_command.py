@@ -10,18 +10,19 @@ from pathlib import Path
 PROGRAM = Path(__file__).parent / "lib/tow"
 
 
-def nixl_provider() -> str:
-    """What `import nixl` would get in this interpreter, and why."""
-    hook = sys.modules.get("_towline_nixl")
+def provider(module: str, original: str, choice: str) -> str:
+    """What importing `module` would get in this interpreter, and why."""
+    package = module.partition(".")[0]
+    hook = sys.modules.get(f"_towline_{package}")
     try:
-        spec = importlib.util.find_spec("nixl")
+        if hook and hook.is_wanted():
+            return f"gets Towline's drop-in, from {Path(hook.FOLDER, package)}"
+        spec = importlib.util.find_spec(package)
     except ValueError as error:
         return f"fails: {error}"
     folder = spec and spec.origin and Path(spec.origin).parent
-    if hook and folder and folder.parent == Path(hook.FOLDER):
-        return f"gets Towline's drop-in, from {folder}"
-    cause = "TOW_NIXL=nvidia" if hook else "the package towline-nixl is not installed"
-    return f"gets NVIDIA's NIXL, from {folder}, as {cause}" if folder else f"fails, as {cause}"
+    cause = choice if hook else f"the package towline-{package} is not installed"
+    return f"gets {original}, from {folder}, as {cause}" if folder else f"fails, as {cause}"
 
 
 def main() -> int:
@@ -29,5 +30,7 @@ def main() -> int:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
         os.execv(PROGRAM, [str(PROGRAM), *sys.argv[1:]])
     status = subprocess.run([PROGRAM, "info"], check=False).returncode
-    print(f"\nPython\n  import nixl {nixl_provider()}")
+    print("\nPython\n  import nixl", provider("nixl", "NVIDIA's NIXL", "TOW_NIXL=nvidia"))
+    engine = provider("mooncake.engine", "Mooncake's own", "TOW_MOONCAKE=mooncake")
+    print("  import mooncake.engine", engine)
     return status

@@ -95,7 +95,8 @@ static void note_sender(struct tow_channel *channel)
 static void obey_load(struct tow_channel *channel)
 {
     const struct tow_writer *blob = &channel->in_body;
-    tow_status status = blob->size ? tow_peer_load(channel->agent, blob->data, blob->size, NULL)
+    char *name = channel->asking ? channel->answer_name : NULL;
+    tow_status status = blob->size ? tow_peer_load(channel->agent, blob->data, blob->size, name)
                                    : tow_fail(TOW_ERR_NOT_FOUND, "it has no metadata to give");
     if (status == TOW_OK)
         note_sender(channel);

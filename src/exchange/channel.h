@@ -55,9 +55,11 @@ struct tow_channel {
     uint64_t introduced;
     uint32_t introduced_name;
 
-    /* Set by whoever has asked for metadata. The next LOAD clears it and fills `answer`. */
+    /* Set by whoever has asked for metadata. The next LOAD clears it and fills `answer`, and
+     * `answer_name` with the peer's name unless that is NULL. */
     bool asking;
     struct tow_fault answer;
+    char *answer_name;
 
     bool sending;
     struct tow_frame_head out_head;

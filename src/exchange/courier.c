@@ -17,8 +17,16 @@ enum {
     KEPT_MAX = 256
 };
 
+/* A thread that waits for the end of its own message, which the ledger then does not count. */
+struct sender {
+    atomic_uint told;
+    struct tow_fault outcome;
+    char *name;
+};
+
 struct message {
     struct tow_chain node;
+    struct sender *sender; /* or NULL */
     enum tow_verb verb;
     tow_bytes body;
 };
@@ -71,9 +79,17 @@ static void finish(struct destination *to, tow_status status)
     if (status != TOW_OK)
         tow_set_error("cannot %s %s port %u: %s", deeds[to->current->verb], to->host, to->port,
                       tow_last_error());
+    struct sender *sender = to->current->sender;
     free_message(to->current);
     to->current = NULL;
-    tow_ledger_settle(courier->ledger, 1, status);
+    if (sender) {
+        to->channel.answer_name = NULL;
+        tow_fault_keep(&sender->outcome, status);
+        sender->told = 1;
+        tow_futex_wake_all(&sender->told);
+    } else {
+        tow_ledger_settle(courier->ledger, 1, status);
+    }
     if (--courier->undelivered == 0)
         tow_futex_wake_all(&courier->undelivered);
 }
@@ -149,6 +165,7 @@ static tow_status converse(struct destination *to)
     if (to->current && !to->started && !channel->sending) {
         tow_channel_send(channel, to->current->verb, to->current->body);
         channel->asking = to->current->verb == TOW_VERB_SEND;
+        channel->answer_name = to->current->sender ? to->current->sender->name : NULL;
         to->started = true;
     }
     tow_status status = tow_channel_pump(channel);
@@ -248,7 +265,8 @@ static tow_status enqueue(struct tow_courier *courier, struct tow_loop *loop, co
     pthread_mutex_lock(&courier->lock);
     struct destination *to = find_or_add(courier, loop, host, port);
     if (to) {
-        tow_ledger_add(courier->ledger);
+        if (!message->sender)
+            tow_ledger_add(courier->ledger);
         courier->undelivered++;
         tow_chain_append(&to->queue, &message->node);
         tow_task_wake(&to->task);
@@ -257,19 +275,35 @@ static tow_status enqueue(struct tow_courier *courier, struct tow_loop *loop, co
     return to ? TOW_OK : tow_fail_memory();
 }
 
-tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, const char *address,
-                            enum tow_verb verb, tow_bytes body)
+static tow_status post(struct tow_courier *courier, struct tow_loop *loop, const char *address,
+                       enum tow_verb verb, tow_bytes body, struct sender *sender)
 {
     struct message *message = malloc(sizeof(*message));
     if (!message) {
         free(body.data);
         return tow_fail_memory();
     }
-    *message = (struct message){.verb = verb, .body = body};
+    *message = (struct message){.sender = sender, .verb = verb, .body = body};
     tow_status status = enqueue(courier, loop, address, message);
     if (status != TOW_OK)
         free_message(message);
     return status;
+}
+
+tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, const char *address,
+                            enum tow_verb verb, tow_bytes body)
+{
+    return post(courier, loop, address, verb, body, NULL);
+}
+
+tow_status tow_courier_fetch(struct tow_courier *courier, struct tow_loop *loop,
+                             const char *address, char *name)
+{
+    struct sender sender = {.name = name};
+    tow_status status = post(courier, loop, address, TOW_VERB_SEND, (tow_bytes){0}, &sender);
+    while (status == TOW_OK && !sender.told)
+        tow_futex_wait(&sender.told, 0, TOW_NEVER);
+    return status == TOW_OK ? tow_fault_raise(&sender.outcome) : status;
 }
 
 tow_status tow_courier_init(struct tow_courier *courier, tow_agent *agent,

@@ -24,6 +24,10 @@ tow_status tow_courier_init(struct tow_courier *courier, tow_agent *agent,
 tow_status tow_courier_post(struct tow_courier *courier, struct tow_loop *loop, const char *address,
                             enum tow_verb verb, tow_bytes body);
 
+/* Sends a SEND and waits for its end. `name` gets that of the peer, unless it is NULL. */
+tow_status tow_courier_fetch(struct tow_courier *courier, struct tow_loop *loop,
+                             const char *address, char *name);
+
 /* Waits until nothing is queued, or for the deadline. */
 void tow_courier_drain(struct tow_courier *courier, uint64_t deadline);
 

@@ -157,6 +157,13 @@ tow_status tow_discovery_fetch(tow_discovery *discovery, const char *address)
     return status == TOW_OK ? post(discovery, address, TOW_VERB_SEND, (tow_bytes){0}) : status;
 }
 
+tow_status tow_discovery_load(tow_discovery *discovery, const char *address, char *name)
+{
+    tow_status status = discovery && address ? enter_sockets(discovery) : tow_fail_null();
+    return status == TOW_OK ? tow_courier_fetch(&discovery->courier, discovery->loop, address, name)
+                            : status;
+}
+
 tow_status tow_discovery_withdraw(tow_discovery *discovery, const char *address)
 {
     tow_status status = discovery && address ? enter_sockets(discovery) : tow_fail_null();

@@ -12,7 +12,8 @@ from etcd_server import Cluster
 
 PUBLIC = re.compile(
     r"(nixlAgent|nixlSerDes|nixl(Basic|Blob|Remote)Desc|nixlEnumStrings)::"
-    r"|(vtable for |typeinfo for |bool operator==<|nixlDescList<)+nixl(Basic|Blob|Remote|Stride)Desc>"
+    r"|(vtable for |typeinfo for |bool operator==<|nixlDescList<)+"
+    r"nixl(Basic|Blob|Remote|Stride)Desc>"
     r"|operator[=!]=\(nixl|nixl_null_agent|default_metadata_label|nixl_exit_on_failure"
 )
 
