@@ -12,7 +12,7 @@ import signal
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +21,7 @@ from typing import Protocol
 
 from perftest import Perftest, contenders
 
+HERE = Path(__file__).parent
 SHAPES = [(4096, 32 * 1024), (16384, 4 * 1024)]
 LARGE = 64 << 20
 WARM_UPS = 6
@@ -133,6 +134,11 @@ def on_ucx(env: dict[str, str], *args: str) -> list[Contender]:
 
 GROUPS["ucx-shm"] = on_ucx(TUNED, "--parameter", "ucx_error_handling_mode=none")
 GROUPS["ucx-tcp"] = on_ucx(TUNED_TCP)
+GROUPS["python-mooncake"] = [
+    Contender("Towline", ["mooncake"], MOONCAKE),
+    Contender("Towline, tcp", ["mooncake"], {"TOW_ROUTES": "tcp"}),
+    Contender("Mooncake", ["mooncake"], MOONCAKE),
+]
 GROUPS["python-calls"] = GROUPS["python"]
 GROUPS["c-calls"] = [
     one for one in GROUPS["c"] if one.name in ("Towline", "NIXL sleeping", "NIXL tuned")
@@ -232,9 +238,12 @@ def print_table(title: str, columns: list[str], rows: dict[str, list[float]]) ->
 
 
 def compare_rates(
-    runners: Mapping[str, Runner | Perftest], shapes: list[tuple[int, int]], path: Path
+    runners: Mapping[str, Runner | Perftest],
+    shapes: list[tuple[int, int]],
+    path: Path,
+    ops: Sequence[str] = ("read", "write"),
 ) -> None:
-    cases = [(op, blocks, size) for blocks, size in shapes for op in ("read", "write")]
+    cases = [(op, blocks, size) for blocks, size in shapes for op in ops]
     rates: dict[str, list[float]] = {name: [] for name in runners}
     costs: dict[str, list[float]] = {name: [] for name in runners}
     for op, blocks, size in cases:
@@ -342,9 +351,7 @@ def start(build: Path, group: str, contender: Contender, engine: Path) -> Runner
     launcher = [bench, "--old-kernel"] if group.endswith("old-kernel") else []
     if group.startswith(("python", "tensors")):
         python = (engine / "venv" if ours else build / "nixl-venv") / "bin/python"
-        script = Path(__file__).with_name(
-            "tensors.py" if group.startswith("tensors") else "python_api.py"
-        )
+        script = HERE / ("tensors.py" if group.startswith("tensors") else "python_api.py")
         command = [*launcher, str(python), str(script), *contender.args]
         return Runner(command, linked if launcher else contender.env)
     ucx = next((build / "nixl-venv").rglob("libucp-*"))
@@ -383,10 +390,26 @@ def compare(build: Path, group: str, runners: dict[str, Runner]) -> None:
         compare_posts(runners)
 
 
+def compare_sglang(build: Path) -> None:
+    """Runs only if it is named, since it needs what `make test-callers ONLY=sglang` installs."""
+    command = [str(build / "callers/sglang/bin/python"), str(HERE / "sglang_handover.py")]
+    for shape in SHAPES:
+        with ExitStack() as stack:
+            runners = {}
+            for one in GROUPS["python-mooncake"]:
+                engine = "towline" if one.name.startswith("Towline") else "mooncake"
+                env = {**one.env, "TOW_MOONCAKE": engine, "SGLANG_HOST_IP": "127.0.0.1"}
+                runners[one.name] = stack.enter_context(closing(Runner(command, env)))
+            compare_rates(runners, [shape], build / f"bench/sglang-{shape[1]}.json", ["write"])
+
+
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     for group in sys.argv[2:] or GROUPS:
         print(f"\n== {group}", flush=True)
+        if group == "sglang":
+            compare_sglang(build)
+            continue
         if group == "c-first":
             begin = partial(start, build, group, engine=build)
             compare_first_requests(

@@ -1,6 +1,6 @@
 """usage: python_api.py nixl|nixl-spin|mooncake|mooncake-far
 
-Times work through whichever `nixl` is installed, or through the Mooncake Transfer Engine. Like
+Times work through whichever `nixl` or `mooncake.engine` is installed. Like
 bench_nixl_api it starts a target, then answers each line of standard input with nanoseconds.
 With mooncake-far the target is on the far host, at the other end of link 0 of links.py.
 """

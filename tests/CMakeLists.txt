@@ -152,6 +152,10 @@ foreach(name capi capi_v05)
   tow_test(${name} COMMAND test_${name})
 endforeach()
 
+tow_test_program(test_mooncake mooncake/threads.c)
+target_link_libraries(test_mooncake PRIVATE mooncake_engine towline_static)
+tow_test(mooncake COMMAND test_mooncake)
+
 if(nixl_cxx)
   add_subdirectory(nixl/cxx)
 endif()

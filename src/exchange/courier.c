@@ -108,13 +108,25 @@ static bool take_next(struct destination *to)
     return true;
 }
 
-/* After a timeout the queued messages fail too, or each would wait out a timeout of its own. */
+static size_t count_queued(const struct destination *to)
+{
+    size_t count = 0;
+    pthread_mutex_lock(&to->courier->lock);
+    tow_chain_each (node, &to->queue)
+        count++;
+    pthread_mutex_unlock(&to->courier->lock);
+    return count;
+}
+
+/* After a timeout the queued messages fail too, or each would wait out a timeout of its own. They
+ * are counted first, since whoever hears of the failure may send again at once. */
 static void fail(struct destination *to, tow_status status)
 {
     struct tow_fault cause = tow_fault_of(status);
+    size_t others = status == TOW_ERR_TIMEOUT ? count_queued(to) : 0;
     do
         finish(to, tow_fault_raise(&cause));
-    while (status == TOW_ERR_TIMEOUT && take_next(to));
+    while (others-- && take_next(to));
 }
 
 static tow_status resolve(struct destination *to)

@@ -5,8 +5,8 @@ struct sides {
     tow_list *local, *remote;
 };
 
-static tow_status add_pair(struct sides *sides, const struct mc_span *here, uint64_t local,
-                           const struct mc_span *there, uint64_t remote, uint64_t length)
+static tow_status add_pair(struct sides *sides, const struct mc_estate *here, uint64_t local,
+                           const struct mc_estate *there, uint64_t remote, uint64_t length)
 {
     tow_status status = sides->local ? TOW_OK : tow_list_create(here->type, &sides->local);
     if (status == TOW_OK && !sides->remote)
@@ -20,22 +20,22 @@ static tow_status add_pair(struct sides *sides, const struct mc_span *here, uint
  * so only that gives TOW_ERR_NOT_REGISTERED. */
 static tow_status sort_ranges(const struct mc_batch *batch, struct sides *by_types)
 {
-    static const struct mc_span none;
+    static const struct mc_estate none;
     const struct mc_order *order = &batch->order;
-    struct mc_span here = none;
-    const struct mc_span *there = &none;
+    struct mc_estate here = none;
+    const struct mc_estate *there = &none;
     tow_status status = TOW_OK;
     for (size_t i = 0; status == TOW_OK && i < order->count; i++) {
         uint64_t local = order->local[i], remote = order->remote[i], length = order->lengths[i];
         if (length == 0)
             continue;
-        if (!mc_span_holds(&here, local, length) &&
-            !mc_regions_find(batch->regions, local, length, &here))
+        if (!mc_estate_holds(&here, local, length) &&
+            !mc_regions_find(batch->regions, local, length, batch->began_at, &here))
             return tow_fail(TOW_ERR_INVALID,
                             "range %zu: %lu bytes at %#lx lie in no region that is registered here",
                             i, length, local);
-        if (!mc_span_holds(there, remote, length) &&
-            !(there = mc_survey_find(batch->survey, remote, length)))
+        if (!mc_estate_holds(there, remote, length) &&
+            !(there = mc_inventory_find(batch->inventory, remote, length)))
             return tow_fail(TOW_ERR_NOT_REGISTERED,
                             "range %zu: %lu bytes at %#lx lie in no region of the target's", i,
                             length, remote);
@@ -66,7 +66,7 @@ static tow_status launch(struct mc_batch *batch)
     for (struct sides *sides = by_types; sides < by_types + TOW_COUNT(by_types); sides++) {
         if (status == TOW_OK && sides->local) {
             status = tow_request_create(batch->targets->agent, order->direction, sides->local,
-                                        batch->survey->peer, sides->remote, 0,
+                                        batch->inventory->peer, sides->remote, 0,
                                         &batch->requests[batch->request_count]);
             batch->request_count += status == TOW_OK;
         }
@@ -92,22 +92,22 @@ static void drop_requests(struct mc_batch *batch)
     batch->done_count = 0;
 }
 
-/* Whether a newer survey is worth a second start after `failure`. Between the same two engines a
+/* Whether a newer inventory is worth a second start after `failure`. Between the same two engines a
  * batch that lost its connection is not repeated, since its notification may have arrived. */
-static bool resurvey(struct mc_batch *batch, tow_status failure)
+static bool take_newer_inventory(struct mc_batch *batch, tow_status failure)
 {
-    bool unknown =
-        failure == TOW_ERR_NOT_REGISTERED || (failure == TOW_ERR_NOT_FOUND && !batch->notifying);
-    bool unreached =
-        failure == TOW_ERR_PEER_LOST || failure == TOW_ERR_DENIED || failure == TOW_ERR_NOT_FOUND;
+    bool refused = failure == TOW_ERR_NOT_FOUND || failure == TOW_ERR_DENIED;
+    bool unknown = failure == TOW_ERR_NOT_REGISTERED || (refused && !batch->notifying);
+    bool unreached = refused || failure == TOW_ERR_PEER_LOST;
     if (failure == TOW_ERR_TIMEOUT) /* asking now would keep the caller waiting as long again */
         mc_targets_doubt(batch->targets, batch->order.target);
-    struct mc_survey *old = batch->survey, *fresh;
+    struct mc_inventory *old = batch->inventory, *fresh;
     if (!(unknown || unreached) || old->asked_at >= batch->began_at ||
-        mc_targets_survey(batch->targets, batch->order.target, batch->began_at, &fresh) != TOW_OK)
+        mc_targets_inventory(batch->targets, batch->order.target, batch->began_at, &fresh) !=
+            TOW_OK)
         return false;
     bool replaced = strcmp(old->peer, fresh->peer) != 0;
-    batch->survey = fresh;
+    batch->inventory = fresh;
     tow_ref_put(&old->ref);
     return unknown || replaced;
 }
@@ -118,7 +118,7 @@ static void recover(struct mc_batch *batch, tow_status status)
     while (status < 0) {
         struct tow_fault fault = tow_fault_of(status);
         drop_requests(batch);
-        if (!resurvey(batch, status)) {
+        if (!take_newer_inventory(batch, status)) {
             batch->fault = fault;
             return;
         }
@@ -130,7 +130,8 @@ tow_status mc_batch_start(struct mc_batch *batch, struct mc_regions *regions,
                           struct mc_targets *targets, const struct mc_order *order)
 {
     *batch = (struct mc_batch){regions, targets, *order, tow_now()};
-    tow_status status = mc_targets_survey(targets, order->target, 0, &batch->survey);
+    uint64_t since = order->outlives_call ? batch->began_at : 0;
+    tow_status status = mc_targets_inventory(targets, order->target, since, &batch->inventory);
     if (status == TOW_OK)
         recover(batch, launch(batch));
     return status;
@@ -158,5 +159,5 @@ tow_status mc_batch_advance(struct mc_batch *batch, bool waits)
 void mc_batch_end(struct mc_batch *batch)
 {
     drop_requests(batch);
-    tow_ref_put(&batch->survey->ref);
+    tow_ref_put(&batch->inventory->ref);
 }

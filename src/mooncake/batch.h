@@ -1,5 +1,6 @@
 /* A batch moves ranges between an engine and one target. It becomes a request for each pair of
- * memory types among its ranges. If it fails on metadata that was out of date, it starts again. */
+ * memory types among its ranges. If it fails on metadata that was out of date, it starts
+ * again, but only within the call that began it: later its addresses may mean other memory. */
 #pragma once
 
 #include "base/error.h"
@@ -16,6 +17,7 @@ struct mc_order {
     tow_bytes notification; /* none if `data` is NULL */
     bool after_stream;      /* nothing moves until the work that is on `stream` has ended */
     void *stream;
+    bool outlives_call; /* so it fetches the metadata first, and never starts again */
 };
 
 struct mc_batch {
@@ -23,7 +25,7 @@ struct mc_batch {
     struct mc_targets *targets;
     struct mc_order order;
     uint64_t began_at;
-    struct mc_survey *survey;
+    struct mc_inventory *inventory;
     tow_request *requests[MC_TYPES * MC_TYPES];
     size_t request_count, done_count;
     bool last_waits; /* the last request carries the notification, and is posted after the others */

@@ -3,6 +3,8 @@
 #include "base/os.h"
 #include "base/parse.h"
 
+#include <unistd.h>
+
 /* Mooncake's, which users have opened in their firewalls. */
 enum {
     FIRST_PORT = 15000,
@@ -76,7 +78,7 @@ static tow_status start_listener(tow_agent *agent, tow_discovery **discovery)
 tow_status mc_engine_open(struct mc_engine *engine, const char *host, const char *metadata_server,
                           const char *protocol, const char *devices)
 {
-    *engine = (struct mc_engine){0};
+    *engine = (struct mc_engine){.owner = getpid()};
     /* The server's address is not repeated, since it may hold a password. */
     if (!tow_word_in(metadata_server, "p2phandshake"))
         return tow_fail(TOW_ERR_UNSUPPORTED, "Towline uses no metadata server of Mooncake's: give "
@@ -100,7 +102,7 @@ tow_status mc_engine_open(struct mc_engine *engine, const char *host, const char
 
 void mc_engine_close(struct mc_engine *engine)
 {
-    if (!engine->agent)
+    if (!engine->agent || engine->owner != getpid())
         return;
     tow_agent_wind_down(engine->agent, 0); /* a collector must not wait for a frozen peer */
     tow_discovery_destroy(engine->discovery);
@@ -123,12 +125,12 @@ tow_status mc_transfer(struct mc_engine *engine, const struct mc_order *order)
 
 mc_code mc_probe(struct mc_engine *engine, const char *target, uint64_t *first_address)
 {
-    struct mc_survey *survey;
-    tow_status status = mc_targets_survey(&engine->targets, target, tow_now(), &survey);
-    *first_address = status == TOW_OK ? survey->first_address : 0;
+    struct mc_inventory *inventory;
+    tow_status status = mc_targets_inventory(&engine->targets, target, tow_now(), &inventory);
+    *first_address = status == TOW_OK ? inventory->first_address : 0;
     if (status != TOW_OK)
         return status == TOW_ERR_INVALID || status == TOW_ERR_NOT_FOUND ? MC_BAD_NAME
                                                                         : MC_UNREACHABLE;
-    tow_ref_put(&survey->ref);
+    tow_ref_put(&inventory->ref);
     return MC_OK;
 }

@@ -5,6 +5,7 @@
 #include "mooncake/pending.h"
 
 struct mc_engine {
+    pid_t owner; /* a forked child must not use it */
     tow_agent *agent;
     tow_discovery *discovery;
     struct mc_regions regions;
@@ -16,7 +17,8 @@ struct mc_engine {
 tow_status mc_engine_open(struct mc_engine *engine, const char *host, const char *metadata_server,
                           const char *protocol, const char *devices);
 
-/* No other call may be running. It does nothing to an engine that is zeroed or closed. */
+/* No other call may be running. It does nothing to an engine that is zeroed or closed, or in a
+ * forked child. */
 void mc_engine_close(struct mc_engine *engine);
 
 /* Runs a batch to its end. */

@@ -48,6 +48,7 @@ static struct filing *filing_for(struct mc_order *order)
     order->remote = memcpy(filing->copied + order->count, order->remote, size);
     order->lengths = memcpy(filing->copied + 2 * order->count, order->lengths, size);
     order->target = memcpy(filing->copied + 3 * order->count, order->target, text);
+    order->outlives_call = true;
     tow_ref_init(&filing->ref, destroy_filing);
     pthread_mutex_init(&filing->lock, NULL);
     return filing;

@@ -5,7 +5,8 @@
 #include <search.h>
 
 struct region {
-    struct mc_span span; /* the key of the tree */
+    struct mc_estate estate; /* the key of the tree */
+    uint64_t added_at;
     bool writable, managed;
     bool busy; /* a call is registering or deregistering it, outside the lock */
 };
@@ -28,7 +29,7 @@ static void free_with_buffer(void *node)
 {
     struct region *region = node;
     if (region->managed)
-        tow_free(tow_pointer(region->span.address));
+        tow_free(tow_pointer(region->estate.address));
     free(region);
 }
 
@@ -42,7 +43,8 @@ void mc_regions_free(struct mc_regions *regions, bool memory_is_unused)
 /* The region that has the byte at `address`, or NULL. The caller holds the lock. */
 static struct region *region_at(const struct mc_regions *regions, uint64_t address)
 {
-    struct region **found = tfind(&(struct mc_span){address, 1}, &regions->tree, mc_span_compare);
+    struct region **found =
+        tfind(&(struct mc_estate){address, 1}, &regions->tree, mc_estate_compare);
     return found ? *found : NULL;
 }
 
@@ -59,8 +61,8 @@ static void settle(struct mc_regions *regions, struct claim *claim, unsigned dro
     for (size_t i = 0; i < claim->count; i++) {
         struct region *region = claim->at[i];
         region->busy = false;
-        if (dropped >> region->span.type & 1) {
-            tdelete(region, &regions->tree, mc_span_compare);
+        if (dropped >> region->estate.type & 1) {
+            tdelete(region, &regions->tree, mc_estate_compare);
             free(region);
         }
     }
@@ -74,9 +76,9 @@ static tow_status apply(tow_agent *agent, const struct claim *claim, tow_memory 
     tow_list *list = NULL;
     tow_status status = tow_list_create(type, &list);
     for (size_t i = 0; status == TOW_OK && i < claim->count; i++) {
-        const struct mc_span *span = &claim->at[i]->span;
-        if (span->type == type)
-            status = tow_list_add(list, span->address, span->length, span->device);
+        const struct mc_estate *estate = &claim->at[i]->estate;
+        if (estate->type == type)
+            status = tow_list_add(list, estate->address, estate->length, estate->device);
     }
     if (status == TOW_OK && tow_list_count(list))
         status = adding ? tow_register_list(agent, list, 0) : tow_deregister_list(agent, list);
@@ -87,12 +89,12 @@ static tow_status apply(tow_agent *agent, const struct claim *claim, tow_memory 
 /* `last` keeps what was found for the range before, which saves a search of the mappings. */
 static tow_status identify(tow_domain *domain, struct region *region, tow_location *last)
 {
-    struct mc_span *span = &region->span, known = {last->base, last->length};
+    struct mc_estate *estate = &region->estate, known = {last->base, last->length};
     tow_status status = TOW_OK;
-    if (!last->writable || !mc_span_holds(&known, span->address, span->length))
-        status = tow_domain_locate(domain, tow_pointer(span->address), span->length, last);
-    span->type = status == TOW_OK ? last->type : TOW_MEM_HOST;
-    span->device = span->type == TOW_MEM_CUDA ? last->device : 0;
+    if (!last->writable || !mc_estate_holds(&known, estate->address, estate->length))
+        status = tow_domain_locate(domain, tow_pointer(estate->address), estate->length, last);
+    estate->type = status == TOW_OK ? last->type : TOW_MEM_HOST;
+    estate->device = estate->type == TOW_MEM_CUDA ? last->device : 0;
     region->writable = last->writable;
     return status;
 }
@@ -104,13 +106,14 @@ static mc_code reserve(struct mc_regions *regions, const struct region *wanted, 
     if (!region)
         return tow_fail(MC_FAILED, "out of memory");
     *region = *wanted;
+    region->added_at = tow_now();
     pthread_rwlock_wrlock(&regions->lock);
-    struct region **place = tsearch(region, &regions->tree, mc_span_compare);
+    struct region **place = tsearch(region, &regions->tree, mc_estate_compare);
     mc_code code = place ? MC_OK : tow_fail(MC_FAILED, "out of memory");
     if (place && *place != region)
         code = tow_fail(MC_OVERLAP, "%lu bytes at %#lx overlap the region of %lu bytes at %#lx",
-                        wanted->span.length, wanted->span.address, (*place)->span.length,
-                        (*place)->span.address);
+                        wanted->estate.length, wanted->estate.address, (*place)->estate.length,
+                        (*place)->estate.address);
     pthread_rwlock_unlock(&regions->lock);
     if (code == MC_OK)
         claim->at[claim->count++] = region;
@@ -163,7 +166,7 @@ static mc_code drop(struct mc_regions *regions, const uint64_t *addresses, size_
     pthread_rwlock_wrlock(&regions->lock);
     for (size_t i = 0; code == MC_OK && i < count; i++) {
         struct region *region = region_at(regions, addresses[i]);
-        if (region && region->span.address == addresses[i] && region->managed == managed &&
+        if (region && region->estate.address == addresses[i] && region->managed == managed &&
             !region->busy) {
             region->busy = true;
             claim.at[claim.count++] = region;
@@ -210,18 +213,20 @@ static const struct region *holder_of(const struct mc_regions *regions, uint64_t
                                       uint64_t length)
 {
     const struct region *region = region_at(regions, address);
-    return region && !region->busy && mc_span_holds(&region->span, address, length) ? region : NULL;
+    return region && !region->busy && mc_estate_holds(&region->estate, address, length) ? region
+                                                                                        : NULL;
 }
 
-bool mc_regions_find(struct mc_regions *regions, uint64_t address, uint64_t length,
-                     struct mc_span *span)
+bool mc_regions_find(struct mc_regions *regions, uint64_t address, uint64_t length, uint64_t since,
+                     struct mc_estate *estate)
 {
     pthread_rwlock_rdlock(&regions->lock);
     const struct region *region = holder_of(regions, address, length);
-    if (region)
-        *span = region->span;
+    bool found = region && region->added_at <= since;
+    if (found)
+        *estate = region->estate;
     pthread_rwlock_unlock(&regions->lock);
-    return region;
+    return found;
 }
 
 mc_code mc_regions_copy(struct mc_regions *regions, tow_direction direction, uint64_t address,
@@ -232,7 +237,7 @@ mc_code mc_regions_copy(struct mc_regions *regions, tow_direction direction, uin
     mc_code code = MC_OK;
     pthread_rwlock_rdlock(&regions->lock);
     const struct region *region = holder_of(regions, address, length);
-    if (!region || region->span.type != TOW_MEM_HOST)
+    if (!region || region->estate.type != TOW_MEM_HOST)
         code = tow_fail(MC_FAILED, "%zu bytes at %#lx lie in no registered region of host memory",
                         length, address);
     else if (direction == TOW_WRITE && !region->writable)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mooncake/codes.h"
-#include "mooncake/span.h"
+#include "mooncake/estate.h"
 #include "towline/domain.h"
 
 #include <pthread.h>
@@ -29,9 +29,10 @@ mc_code mc_unregister(struct mc_regions *regions, const uint64_t *addresses, siz
 mc_code mc_buffer_allocate(struct mc_regions *regions, uint64_t length, uint64_t *address);
 mc_code mc_buffer_free(struct mc_regions *regions, uint64_t address);
 
-/* Finds the region that holds a range, which is not empty. */
-bool mc_regions_find(struct mc_regions *regions, uint64_t address, uint64_t length,
-                     struct mc_span *span);
+/* Finds the region that holds a range, which is not empty, and that was there already at the
+ * time `since`. */
+bool mc_regions_find(struct mc_regions *regions, uint64_t address, uint64_t length, uint64_t since,
+                     struct mc_estate *estate);
 
 /* Copies between `bytes` and a range of registered host memory: into the range for TOW_WRITE. With
  * NULL for `bytes` it only checks the range. */

@@ -11,6 +11,7 @@ from other_process import Other
 def _provider():
     ours = "towline_nixl" in importlib.util.find_spec("nixl").origin
     assert ours == (os.environ["TOW_NIXL"] == "towline")
+    assert ours == ("towline_mooncake" in importlib.util.find_spec("mooncake.engine").origin)
 
 
 @pytest.fixture

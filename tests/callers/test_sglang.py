@@ -4,61 +4,38 @@ import numpy as np
 import pages
 import pytest
 import torch
-from sglang.srt.disaggregation.base.conn import KVArgs, KVPoll
-from sglang.srt.disaggregation.nixl import conn
-from sglang.srt.disaggregation.utils import DisaggregationMode
+from sglang.srt.disaggregation.base.conn import KVPoll
 from sglang.srt.mem_cache.device_pool_info import KVBufferLayout, KVBuffers, MHABufferInfo
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorageConfig
 from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
 from sglang.srt.mem_cache.storage.nixl.hicache_nixl import HiCacheNixl
-from sglang.srt.runtime_context import get_context, get_parallel
+from sglang_ranks import configure, manager, part
 
 
-def configure(port=0):
-    """What SGLang's launcher does for a single rank."""
-    settings = {"device": "cpu", "host": "127.0.0.1", "disaggregation_bootstrap_port": port}
-    arguments = get_context().override_server_args(**settings).install()
-    ranks = {
-        f"{kind}_rank": 0 for kind in ("attn_tp", "attn_cp", "attn_dp", "attn_dcp", "tp", "pp")
-    }
-    get_parallel().override_permanently(pp_group=None, **ranks)
-    return arguments
+def cache_of(seed):
+    return [pages.filled(seed + number) for number in range(3)]
 
 
-def manager(mode, port, seed):
-    """The cache is the keys and the values of one layer, and then the first tokens."""
-    cache, args = [pages.filled(seed + part) for part in range(3)], KVArgs()
-    for name, parts in (("kv", cache[:2]), ("aux", cache[2:])):
-        setattr(args, f"{name}_data_ptrs", [part.ctypes.data for part in parts])
-        setattr(args, f"{name}_data_lens", [part.nbytes for part in parts])
-        setattr(args, f"{name}_item_lens", [pages.SIZE for _ in parts])
-    for name in KVArgs.__annotations__:
-        if name.startswith("state_") or name == "kv_layer_ids":
-            setattr(args, name, [])
-    vars(args).update(engine_rank=0, gpu_id=0, system_dp_rank=0, pp_rank=0, prefill_start_layer=0)
-    vars(args).update(page_size=1, kv_head_num=1, total_kv_head_num=1, kv_cache_dtype_str="auto")
-    vars(args).update(ib_device=None, rust_http_port=None, prefill_end_layer=None)
-    args.kv_data_mem_kinds = ["DRAM"] * 2
-    return cache, conn.NixlKVManager(args, DisaggregationMode(mode), configure(port))
-
-
-def test_prefill_to_decode(other, port, until):
+@pytest.mark.parametrize("backend", ["Nixl", "Mooncake"])
+def test_prefill_to_decode(other, port, until, backend):
     number = port()
     address = f"127.0.0.1:{number}"
-    other("server = module.conn.NixlKVBootstrapServer('127.0.0.1', port)", port=number)
-    other("cache, prefill = module.manager('prefill', port, 10)")
-    cache, decode = manager("decode", number, 20)
+    other("from sglang_ranks import *", backend=backend, port=number, address=address)
+    other("server = part(backend, 'BootstrapServer')('127.0.0.1', port)")
+    other("cache = module.cache_of(10); prefill = manager(backend, 'prefill', port, cache)")
+    cache = cache_of(20)
+    decode = manager(backend, "decode", number, cache)
     until(lambda: decode.try_ensure_parallel_info(address))
-    other("sender = module.conn.NixlKVSender(prefill, address, 7)", address=address)
-    receiver = conn.NixlKVReceiver(decode, address, 7)
+    other("sender = part(backend, 'Sender')(prefill, address, 7)")
+    receiver = part(backend, "Receiver")(decode, address, 7)
     receiver.init(0)
     receiver.send_metadata(np.array([5, 6, 40], "int32"), aux_index=2)
     until(lambda: other("sender.poll()") == KVPoll.WaitingForInput)
     other("sender.init(3, 9), sender.send(module.np.array([0, 30, 31], 'int32'))")
     until(lambda: receiver.poll() in (KVPoll.Success, KVPoll.Failed))
     assert receiver.poll() == KVPoll.Success
-    for part in range(2):
-        assert cache[part].tobytes() == pages.mixed(20 + part, [5, 6, 40], 10 + part, [0, 30, 31])
+    for at in range(2):
+        assert cache[at].tobytes() == pages.mixed(20 + at, [5, 6, 40], 10 + at, [0, 30, 31])
     assert cache[2].tobytes() == pages.mixed(22, [2], 12, [9])
 
 

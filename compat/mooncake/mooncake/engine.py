@@ -75,14 +75,13 @@ class TransferEngine:
 
     def __init__(self) -> None:
         self._handle: _core.Handle | None = None
-        self._port = 0
+        self._port = self._process = 0
 
     def _call(self, function: Any, failure: Any, *args: object) -> Any:
-        handle = self._handle
-        if handle is None:
-            _core.mc_log("has not been initialized")
+        if self._process != os.getpid():  # a fork may have caught one of the engine's locks held
+            _core.mc_log("has not been initialized in this process")
             return failure
-        return function(handle, *args)
+        return function(self._handle, *args)
 
     def initialize(
         self, local_hostname: Text, metadata_server: Text, protocol: Text, device_name: Text | None
@@ -92,6 +91,7 @@ class TransferEngine:
         if opened is None:
             return _FAILED
         self._handle, self._port = opened
+        self._process = os.getpid()
         return 0
 
     def initialize_ext(
@@ -136,9 +136,10 @@ class TransferEngine:
 
     def read_bytes_from_buffer(self, buffer: int, length: int) -> bytes:
         """Raises ValueError unless the range is registered host memory."""
-        if self._handle is None:
-            raise ValueError("the engine has not been initialized")
-        return _core.mc_read_bytes(self._handle, buffer, length)
+        data: bytes | None = self._call(_core.mc_read_bytes, None, buffer, length)
+        if data is None:
+            raise ValueError("the engine has not been initialized in this process")
+        return data
 
     def batch_transfer_sync(
         self,

@@ -244,5 +244,5 @@ int main()
         cmocka_unit_test(blocks_at_the_end_of_the_address_space_compare_rightly),
         cmocka_unit_test(a_string_is_replaced_with_any_part_of_itself),
     };
-    return cmocka_run_group_tests(tests, nullptr, nullptr);
+    return cmocka_run_group_tests(tests, nullptr, nullptr) != 0;
 }
