@@ -4,6 +4,11 @@
 #include "peers/outbox.h"
 #include "peers/presence.h"
 
+#include <sched.h>
+
+#define POLLS_IN_A_RUN 32
+#define SPINNING_RUN_NS (100 * TOW_US)
+
 static tow_status invalidate(tow_agent *agent, const char *name, const uint64_t *incarnation)
 {
     tow_status status = tow_agent_enter(agent);
@@ -128,13 +133,31 @@ static bool take_or_closed(void *arg)
     return taker->taken || agent->lifetime.closed;
 }
 
+/* A target that spins for a notification may share its core with the worker that moves the bytes.
+ * So it gives way after each run of polls that came too quickly for it to have had other work. */
+static void give_way_if_spinning(void)
+{
+    static _Thread_local struct {
+        unsigned polls;
+        uint64_t began_at;
+    } run;
+    if (++run.polls % POLLS_IN_A_RUN)
+        return;
+    if (tow_now() - run.began_at < SPINNING_RUN_NS)
+        sched_yield();
+    run.began_at = tow_now();
+}
+
 static tow_status take(struct taker taker, int timeout_ms)
 {
     struct tow_lifetime *lifetime = &taker.agent->lifetime;
-    if (!tow_lifetime_inherited(lifetime) && !take_or_closed(&taker) &&
-        (timeout_ms == 0 ||
-         !tow_wakeup_wait(&lifetime->wakeup, take_or_closed, &taker, tow_deadline(timeout_ms))))
-        return TOW_PENDING;
+    if (!tow_lifetime_inherited(lifetime) && !take_or_closed(&taker)) {
+        if (timeout_ms == 0)
+            give_way_if_spinning();
+        if (timeout_ms == 0 ||
+            !tow_wakeup_wait(&lifetime->wakeup, take_or_closed, &taker, tow_deadline(timeout_ms)))
+            return TOW_PENDING;
+    }
     return taker.taken ? TOW_OK : tow_lifetime_fail(lifetime);
 }
 

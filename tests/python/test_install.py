@@ -53,6 +53,16 @@ def test_one_command_gives_towline_nixl_and_tow(installed):
     assert "GB/s" in installed.run("tow", "bench", "--route", "ring", "--samples", "1")
 
 
+def test_mooncakes_engine_is_replaced_only_by_a_wheel_of_its_own(installed, build):
+    assert "No module named" in installed.python("import mooncake.engine", succeeds=False)
+    (wheel,) = (build / "packages/mooncake").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert all(name.lstrip("_").startswith("towline_mooncake") for name in archive.namelist())
+    installed.run("pip", "install", "--no-index", wheel)
+    start = "TransferEngine().initialize('127.0.0.1', 'P2PHANDSHAKE', 'tcp', '')"
+    assert installed.python(f"from mooncake.engine import *; print({start})") == "0\n"
+
+
 def test_ucx_is_the_wheels_own_unless_another_is_named(installed, build):
     files = installed.python(MOVE_OVER_UCX)
     assert all(file.startswith(f"{installed.site}/towline/lib/") for file in files.splitlines())
