@@ -176,11 +176,16 @@ tow_feature(nixl.cfg STAND_IN nixl/model/toml_absent.c SOURCES nixl/model/toml.c
 
 # NIXL's C++ API is made of whole libraries, so it needs no stand-in. A wheel leaves it out, since
 # programs must share their own C++ runtime with it.
+unset(nixl_cxx CACHE)
 if(TOW_NIXL_CXX AND NOT SKBUILD)
   if(CMAKE_CXX_COMPILER)
-    try_compile(nixl_cxx ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src/nixl/cxx/names.cpp
-                CMAKE_FLAGS -DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/src/nixl/cxx/include
-                LINK_OPTIONS -shared COMPILE_DEFINITIONS -fPIC CXX_STANDARD 20)
+    # With a file of C too, since a cross build may find the host's compiler of C++.
+    set(top ${PROJECT_SOURCE_DIR})
+    try_compile(nixl_cxx ${PROJECT_BINARY_DIR}
+                SOURCES ${top}/src/nixl/cxx/names.cpp ${top}/src/nixl/model/status.c
+                COMPILE_DEFINITIONS -fPIC -D_GNU_SOURCE
+                CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${top}/include;${top}/src;${top}/src/nixl/cxx/include"
+                LINK_OPTIONS -shared CXX_STANDARD 20)
   endif()
   if(NOT nixl_cxx AND (TOW_COMPLETE OR TOW_TESTS))
     message(FATAL_ERROR "NIXL's C++ API needs a compiler of C++20, such as GCC 10 or later.")

@@ -18,8 +18,7 @@ static int to_engine(PyObject *object, void *engine)
 /* Mooncake raises TypeError for a number that is negative or too large, too. */
 static int to_number(PyObject *object, void *number)
 {
-    if (PyLong_CheckExact(object) &&
-        (*(uint64_t *)number = PyLong_AsUnsignedLong(object)) != UINT64_MAX)
+    if ((*(uint64_t *)number = PyLong_AsUnsignedLong(object)) != UINT64_MAX)
         return 1;
     PyErr_Clear();
     if (to_u64(object, number))

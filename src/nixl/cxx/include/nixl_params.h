@@ -15,6 +15,7 @@ struct nixlAgentConfig {
     static constexpr uint64_t kDefaultLthrDelayUs = 100'000;
     static constexpr chrono_period_us_t kDefaultEtcdWatchTimeout = std::chrono::seconds(5);
 
+    // NOLINTBEGIN(misc-non-private-member-variables-in-classes): callers set them
     bool useProgThread{kDefaultUseProgThread};
     bool useListenThread{kDefaultUseListenThread};
     uint16_t listenPort{kDefaultListenPort};
@@ -23,6 +24,7 @@ struct nixlAgentConfig {
     uint64_t pthrDelay{kDefaultPthrDelayUs};
     uint64_t lthrDelay{kDefaultLthrDelayUs};
     chrono_period_us_t etcdWatchTimeout{kDefaultEtcdWatchTimeout};
+    // NOLINTEND(misc-non-private-member-variables-in-classes)
 
     nixlAgentConfig() = default;
 
