@@ -99,8 +99,8 @@ def figures(engine: Path, program: str) -> Iterator[tuple[str, float]]:
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     engines = [build / "release/build", build]
-    # Here "python-top" and "c-first" would repeat others. The release has no tensors or TOW_POLL.
-    left_out = ("python-top", "c-first", "c-busy", "tensors")
+    # Here "python-top" and "c-first" would repeat others. The release lacks what the rest measure.
+    left_out = ("python-top", "c-first", "c-busy", "tensors", "python-mooncake")
     groups = [group for group in compare.GROUPS if not group.startswith(left_out)]
     for group in sys.argv[2:] or [*groups, *PROGRAMS]:
         costs: Costs = defaultdict(lambda: ([], []))

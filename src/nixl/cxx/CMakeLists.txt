@@ -8,7 +8,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${root}/lib64)
 function(tow_cxx_library name)
   add_library(${name} SHARED ${ARGN})
   target_include_directories(${name} PUBLIC include)
-  target_compile_options(${name} PRIVATE $<$<NOT:$<BOOL:${TOW_SANITIZE}>>:-O2> -g1)
+  target_compile_options(${name} PRIVATE -g1) # quicker to compile
   target_link_options(${name} PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
                         BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN:$ORIGIN/../../..)
