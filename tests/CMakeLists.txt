@@ -39,6 +39,10 @@ set(same_threads "conformance-(s3|self|file-direct-threads)|etcd_fleet|listener|
 string(CONCAT waiters "takeover|outage|link|addresses|failover|striping|ucx_hosts|faults-links|"
               "fabric-nics|etcd|etcd_answers|etcd_faults|s3_faults|s3_patience|s3_stalls|credentials|tcpstore_faults|sharing-beacon|farewell|exit")
 
+# Up to GCC 13, LeakSanitizer can misread the thread-local storage of a library that was loaded at
+# run time, and crash as the process exits.
+set(sanitiser_options ASAN_OPTIONS=intercept_tls_get_addr=0)
+
 # tow_test(name [ENV variable=value...] COMMAND command...). Status 77 means skipped.
 function(tow_test name)
   if(TOW_SANITIZE AND name MATCHES "^conformance-(${near_duplicates})$")
@@ -49,7 +53,7 @@ function(tow_test name)
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 test "" "" "ENV;COMMAND")
   add_test(NAME ${name} COMMAND ${test_COMMAND})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;AWS_EC2_METADATA_DISABLED=true;${test_ENV}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 ENVIRONMENT "TOW_BIND=127.0.0.1;UCX_NET_DEVICES=lo;AWS_EC2_METADATA_DISABLED=true;${sanitiser_options};${test_ENV}")
   if(NOT name MATCHES "^(${waiters})$")
     set_tests_properties(${name} PROPERTIES PROCESSORS 3)
   endif()

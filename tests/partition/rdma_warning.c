@@ -162,9 +162,6 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: TOW_UCX_LIB=PREFIX two_hosts.sh 4 rdma_warning\n");
         return 2;
     }
-    /* LeakSanitizer can take a loaded library's thread-local storage for a wild range, and crash.
-     */
-    setenv("ASAN_OPTIONS", "intercept_tls_get_addr=0", 0);
     give_ucx_device("all");
     fake_rdma_begin();
     const struct CMUnitTest tests[] = {
