@@ -46,7 +46,9 @@ static int to_numbers(PyObject *object, void *out)
         return 0;
     numbers->count = (size_t)PyTuple_Size(items);
     numbers->at = reallocarray(NULL, numbers->count + 1, sizeof(uint64_t));
-    bool good = numbers->at || PyErr_NoMemory();
+    bool good = numbers->at;
+    if (!good)
+        PyErr_NoMemory();
     for (size_t i = 0; good && i < numbers->count; i++)
         good = to_number(PyTuple_GetItem(items, (Py_ssize_t)i), &numbers->at[i]);
     Py_DECREF(items);
