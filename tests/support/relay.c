@@ -40,10 +40,19 @@ int listen_anywhere(uint16_t *port)
     return plain;
 }
 
+/* A connection leaves the port in TIME_WAIT, so that the kernel gives it to no other test before a
+ * server has bound it. Two MinIO servers would otherwise share it without an error. */
 uint16_t free_port(void)
 {
     uint16_t port;
-    close(listen_anywhere(&port));
+    int listener = listen_anywhere(&port);
+    assert_int_equal(setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)), 0);
+    int client = connect_to_port(port);
+    assert_true(client >= 0);
+    assert_int_equal(poll(&(struct pollfd){listener, POLLIN}, 1, -1), 1);
+    close(accept(listener, NULL, NULL));
+    close(client);
+    close(listener);
     return port;
 }
 
