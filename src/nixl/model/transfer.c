@@ -120,7 +120,7 @@ nx_status nx_request_create(struct nx_agent *agent, int operation, const tow_lis
     if (count != tow_list_count(remote))
         return tow_fail(NX_INVALID_PARAM, "the local list has %zu blocks and the remote list %zu",
                         count, tow_list_count(remote));
-    if (!nx_peer_name(agent, peer) && sides_swap(tow_list_type(local), tow_list_type(remote))) {
+    if (sides_swap(tow_list_type(local), tow_list_type(remote)) && !nx_peer_name(agent, peer)) {
         const tow_list *storage = local;
         local = remote;
         remote = storage;
