@@ -6,10 +6,6 @@
 #include "nixl/model/pickled.h"
 #include "nixl/model/transfer.h"
 
-enum {
-    TAKEN_PER_CALL = 1 << 20
-};
-
 static void destroy_agent(void *agent)
 {
     (void)WITHOUT_GIL(nx_agent_destroy(agent));
@@ -348,7 +344,7 @@ TAKES_TUPLE(nx_notifications)
         return NULL;
     if (nx_check_remote_backend(agent, &options, NX_BACKEND) != NX_SUCCESS)
         return nixl_result(NX_BACKEND, NULL);
-    PyObject *taken = take_notifications(agent->agent, TAKEN_PER_CALL, 0, &status);
+    PyObject *taken = take_notifications(agent->agent, NX_TAKEN_PER_CALL, 0, &status);
     return taken ? nixl_result(nx_status_of(status), taken) : NULL;
 }
 

@@ -186,12 +186,16 @@ static tow_status list_regions(struct tow_table *table, tow_list *list)
     struct tow_regions all = {0};
     pthread_rwlock_rdlock(&table->lock);
     tow_status status = tow_table_list(table, &all) ? TOW_OK : tow_fail_memory();
-    if (all.count)
-        qsort(all.at, all.count, sizeof(struct tow_region *), compare_serials);
-    for (size_t i = 0; status == TOW_OK && i < all.count; i++) {
-        tow_block block = tow_region_block(all.at[i]);
+    size_t kept = 0;
+    for (size_t i = 0; i < all.count; i++) {
         if (all.at[i]->type == tow_list_type(list) && !all.at[i]->dead)
-            status = tow_list_add_blocks(list, &block, 1);
+            all.at[kept++] = all.at[i];
+    }
+    if (kept)
+        qsort(all.at, kept, sizeof(struct tow_region *), compare_serials);
+    for (size_t i = 0; status == TOW_OK && i < kept; i++) {
+        tow_block block = tow_region_block(all.at[i]);
+        status = tow_list_add_blocks(list, &block, 1);
     }
     pthread_rwlock_unlock(&table->lock);
     free(all.at);
@@ -200,19 +204,17 @@ static tow_status list_regions(struct tow_table *table, tow_list *list)
 
 tow_status tow_peer_regions(tow_agent *agent, const char *name, tow_memory type, tow_list **regions)
 {
-    tow_status status = agent && regions ? tow_agent_enter(agent) : tow_fail_null();
+    struct tow_peer *peer;
+    tow_status status = agent && regions ? enter_peer(agent, name, &peer) : tow_fail_null();
     if (status != TOW_OK)
         return status;
-    struct tow_peer *peer;
     tow_list *list = NULL;
     status = tow_list_create(type, &list);
-    if (status == TOW_OK && (status = tow_peer_find(&agent->peers, name, &peer)) == TOW_OK) {
+    if (status == TOW_OK)
         status = list_regions(peer->table, list);
-        tow_ref_put(&peer->ref);
-    }
     if (status == TOW_OK)
         *regions = list;
     else
         tow_list_destroy(list);
-    return tow_agent_leave(agent, status);
+    return leave_peer(agent, peer, status);
 }

@@ -208,8 +208,7 @@ tow_status mc_targets_inventory(struct mc_targets *targets, const char *address,
     }
     target->users++;
     target->used_at = tow_now();
-    tow_chain_remove(&target->node);
-    tow_chain_append(&targets->by_use, &target->node);
+    tow_chain_move(&targets->by_use, &target->node);
     tow_status status = await_inventory(targets, target, since);
     if (status == TOW_OK)
         tow_ref_get(&(*inventory = target->inventory)->ref);

@@ -2,11 +2,6 @@
 
 #include "base/codec.h"
 
-/* Bounds one call against senders that never pause. */
-enum {
-    TAKEN_PER_CALL = 1 << 20
-};
-
 /* Holds at least one notification. */
 struct sender {
     tow_notification **at;
@@ -69,7 +64,7 @@ nixl_capi_status_t nixl_capi_get_notifs(nixl_capi_agent_t agent, nixl_capi_notif
     if (!agent || !notif_map)
         return INVALID;
     nx_status status = nx_check_remote_backend(&agent->nx, options_of(opt_args), NX_BACKEND);
-    for (size_t i = 0; status == NX_SUCCESS && i < TAKEN_PER_CALL; i++) {
+    for (size_t i = 0; status == NX_SUCCESS && i < NX_TAKEN_PER_CALL; i++) {
         if (!notif_map->unfiled)
             status = nx_status_of(tow_notification_take(agent->nx.agent, 0, &notif_map->unfiled));
         if (status == NX_SUCCESS && !file(notif_map, notif_map->unfiled))

@@ -9,9 +9,6 @@ const std::string default_metadata_label = "metadata"; // NOLINT(cert-err58-cpp)
 
 namespace
 {
-/* Bounds one call against senders that never pause. */
-constexpr size_t TAKEN_PER_CALL = 1 << 20;
-
 /* Frees what the model has allocated, also when copying it throws. */
 template <class T, void (*release)(T *)>
 using Owned = std::unique_ptr<T, std::integral_constant<decltype(release), release>>;
@@ -163,7 +160,7 @@ nixl_status_t nixlAgent::getNotifs(nixl_notifs_t &notifications, const nixl_opt_
 {
     Call call(__func__, args);
     call.then([&] { return nx_check_remote_backend(data.get(), call.options(), NX_BACKEND); });
-    for (size_t i = 0; call.ok() && i < TAKEN_PER_CALL; i++) {
+    for (size_t i = 0; call.ok() && i < NX_TAKEN_PER_CALL; i++) {
         tow_notification *one = nullptr;
         call.then([&] { return nx_status_of(tow_notification_take(data->agent, 0, &one)); });
         const Owned<tow_notification, tow_notification_free> owner(one);

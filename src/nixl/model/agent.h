@@ -14,6 +14,11 @@ using std::atomic_uint;
 #include <stdatomic.h>
 #endif
 
+/* Bounds one call for notifications against senders that never pause. */
+enum {
+    NX_TAKEN_PER_CALL = 1 << 20
+};
+
 struct nx_config {
     bool listen, telemetry;
     uint16_t port;

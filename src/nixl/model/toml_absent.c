@@ -1,7 +1,6 @@
 /* Stands in for toml.cpp in a build without toml++. dependencies.cmake defines TOW_ABSENCE. */
 #include "nixl/model/toml.h"
 
-#include "base/error.h"
 #include <stdio.h>
 
 tow_status nx_toml_read(const char *path, struct nx_toml **file, char *cause, size_t cause_size)
